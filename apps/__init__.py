@@ -1,0 +1,1 @@
+"""Django apps, layered as docs/architecture.md describes."""

@@ -1,0 +1,1 @@
+"""Speed and accuracy figures. Run each as ``python -m benchmarks.NAME``."""

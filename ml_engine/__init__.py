@@ -1,0 +1,1 @@
+"""The physics and machine learning: arrays in, frozen results out, no Django."""

@@ -1,0 +1,1 @@
+"""Plans, logs, portal images, scans and phantoms with known answers. All of it is simulated."""

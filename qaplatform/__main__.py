@@ -1,0 +1,5 @@
+import sys
+
+from qaplatform.cli import main
+
+sys.exit(main())

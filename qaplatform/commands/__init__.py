@@ -1,0 +1,5 @@
+"""Commands that run without Django, one module each.
+
+A module's docstring is its help. It has ``add_arguments(parser)`` and ``run(args) -> int``, and imports
+anything slow inside ``run``, since listing the commands imports them all.
+"""
