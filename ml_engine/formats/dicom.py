@@ -1,0 +1,52 @@
+"""The one way DICOM files are opened."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pydicom
+from pydicom.dataset import Dataset
+
+from ml_engine.errors import InputError
+
+MAX_BYTES = 512 * 2**20
+
+
+@contextmanager
+def open_dicom(data: bytes, *, max_bytes: int = MAX_BYTES, pixels: bool = True) -> Iterator[Dataset]:
+    """Open a file with or without its preamble.
+
+    pydicom decodes an element only when it is asked for, so read what you need inside the ``with`` block:
+    there, whatever goes wrong becomes an InputError.
+    """
+    if len(data) > max_bytes:
+        raise InputError(f"the DICOM file is larger than {max_bytes // 2**20} MB")
+    # Without the preamble, a file starts with an element of group 2 or 8.
+    if data[128:132] != b"DICM" and data[:2] not in (b"\x02\x00", b"\x08\x00"):
+        raise InputError("not a DICOM file")
+    try:
+        # pydicom's warnings quote values, which can identify a patient.
+        with warnings.catch_warnings(action="ignore"):
+            _refuse_deflated(data)
+            dataset = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=not pixels)
+            if "TransferSyntaxUID" not in dataset.file_meta:
+                uid = pydicom.uid
+                implicit = dataset.read_implicit_vr
+                dataset.file_meta.TransferSyntaxUID = (
+                    uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+                )
+            yield dataset
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the DICOM file is damaged or incomplete ({type(error).__name__})") from error
+
+
+def _refuse_deflated(data: bytes) -> None:
+    """pydicom would inflate such a file whole, to any size."""
+    stream = io.BytesIO(data)
+    pydicom.filereader.read_preamble(stream, force=True)
+    meta = pydicom.filereader.read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
+        raise InputError("deflated DICOM is not supported; export the file uncompressed")
