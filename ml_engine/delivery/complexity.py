@@ -36,7 +36,7 @@ _JAW_SLACK_MM = 0.5  # a jaw set on a leaf boundary reads slightly to either sid
 
 def complexity(delivery: Delivery, dose_gy: float | None = None) -> dict[str, float]:
     """Finite floats by the keys of ``METRICS``. ``mu_per_gy`` is left out without the beam's dose."""
-    looks = delivery.at(delivery.index_at((np.arange(_LOOKS) + 0.5) / _LOOKS * delivery.total_mu))
+    looks = delivery.looks(_LOOKS)
     left, right, height = openings(looks)
     is_open = (right - left > _SHUT_MM) & (height > _JAW_SLACK_MM)
     lit, used = is_open.any(axis=1), np.flatnonzero(is_open.any(axis=0))

@@ -37,9 +37,8 @@ class Grid:
 
     @classmethod
     def around(cls, *deliveries: Delivery, pixel_mm: float = 1.0, margin_mm: float = 5.0) -> "Grid":
-        """The pixels of the full field that these deliveries' jaws and leaves could light, plus a margin."""
-        half = FULL_FIELD_MM / 2
-        boxes = np.clip([_reach(delivery) for delivery in deliveries], -half, half)
+        """The pixels that these deliveries' jaws and leaves could light, plus a margin."""
+        boxes = np.clip([_reach(delivery) for delivery in deliveries], -300, 300)
         left, bottom = np.floor((boxes[:, ::2].min(0) - margin_mm) / pixel_mm).astype(int).tolist()
         right, top = np.ceil((boxes[:, 1::2].max(0) + margin_mm) / pixel_mm).astype(int).tolist()
         return cls(left * pixel_mm, bottom * pixel_mm, pixel_mm, max(top - bottom, 1), max(right - left, 1))

@@ -1,9 +1,12 @@
 """The leaf widths of standard MLCs, at isocentre."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
+from ml_engine.delivery.model import LeafLayer
 from ml_engine.errors import InputError
 
 
@@ -47,3 +50,14 @@ def identify_mlc(boundaries_mm: list[np.ndarray]) -> str:
         ):
             return key
     return ""
+
+
+def split_layers(
+    x1_mm: np.ndarray, x2_mm: np.ndarray, boundaries_mm: Sequence[np.ndarray]
+) -> tuple[LeafLayer, ...]:
+    """Share out banks that list one layer's leaves after another's."""
+    ends = list(accumulate((len(edges) - 1 for edges in boundaries_mm), initial=0))
+    return tuple(
+        LeafLayer(edges, x1_mm[:, start:end], x2_mm[:, start:end])
+        for edges, (start, end) in zip(boundaries_mm, pairwise(ends), strict=True)
+    )

@@ -44,7 +44,8 @@ class Delivery:
 
         def mix(values: np.ndarray) -> np.ndarray:
             start = values[low]
-            return start + (values[high] - start) * (part if values.ndim == 1 else part[:, None])
+            share = part if values.ndim == 1 else part[:, None].astype(np.result_type(values, np.float32))
+            return start + (values[high] - start) * share
 
         def turn(angles_deg: np.ndarray) -> np.ndarray:
             return (angles_deg[low] + angle_difference(angles_deg[high], angles_deg[low]) * part) % 360
@@ -57,6 +58,10 @@ class Delivery:
     def index_at(self, mu: np.ndarray) -> np.ndarray:
         """The fractional sample numbers at which these MU are reached."""
         return np.interp(mu, self.mu, np.arange(len(self.mu)))
+
+    def looks(self, count: int) -> "Delivery":
+        """The states at even steps of MU, which make control points and log samples comparable."""
+        return self.at(self.index_at((np.arange(count) + 0.5) / count * self.total_mu))
 
     def between(self, start_mu: float, end_mu: float) -> "Delivery":
         """The part delivered between two meter readings, counted from 0."""
@@ -82,9 +87,7 @@ class Beam:
     machine_name: str = ""
     dose_gy: float | None = None  # per fraction
     radiation: str = "PHOTON"
-    modifiers: tuple[
-        str, ...
-    ] = ()  # what the fluence leaves out: "wedge", "block", "compensator", "applicator"
+    modifiers: tuple[str, ...] = ()  # what the fluence leaves out: "wedge", "dynamic wedge", "block", …
     couch_deg: float = 0.0
     isocentre_mm: tuple[float, ...] | None = None  # DICOM patient coordinates
     fraction_group: int = 1  # beams of one group are delivered in the same fractions
@@ -98,6 +101,9 @@ class Plan:
     patient_name: str
     beams: tuple[Beam, ...]
     fractions: int | None = None  # of all fraction groups together
+    unread_beams: tuple[
+        str, ...
+    ] = ()  # why a beam that may treat is not among `beams`; never clear such a plan
 
     @property
     def fingerprint(self) -> str:
@@ -127,11 +133,11 @@ class LogField:
     log_format: LogFormat = "trajectory"
     beam_mu: float | None = None  # the whole beam's MU, where the log states it
     start_mu: float = 0.0  # delivered before this log began, when it resumes an interrupted beam
-    control_point: np.ndarray | None = None  # (samples,), fractional, counted from this beam's first
     # What the `mu` arrays hold. A Dynalog has only the fraction of the beam, from 0 to 1, and for an arc
     # not even that: there they hold the fraction of the gantry's travel, and the plan must give the dose.
     meter: Literal["mu", "fraction", "gantry"] = "mu"
     interrupted: bool = False  # the log itself says that the beam stopped early
+    beams_not_started: int = 0  # further beams that the log lists and never reached
     truncated: bool = False  # the recording stopped before the beam did
     mlc_known: bool = True  # false when the log cannot tell the leaf widths and nobody named the MLC
 
@@ -151,3 +157,6 @@ class Log:
     mlc: str = ""  # a key of ml_engine.delivery.mlc.MLCS, or empty when the log cannot tell
     truncated: bool = False
     imaging_mu: float = 0.0
+    # "<patient>_<plan>" from the file name, where underscores hide which part is the patient's ID
+    patient_and_plan: str = ""
+    notes: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ml_engine.delivery.model import Delivery, angle_difference
 
@@ -17,29 +18,30 @@ TECHNIQUES: dict[Technique, str] = {
     "vmat": "VMAT",
 }
 
-_LOOKS = 200
+_LOOKS = 400
+_JITTER_MM = 0.25
 _STILL_MM = 1.0
 
 
 def gantry_travel_deg(delivery: Delivery) -> float:
     """The span of gantry angles at which MU was given."""
     turned_deg = np.cumsum(angle_difference(delivery.gantry_deg[1:], delivery.gantry_deg[:-1]))
-    on = np.diff(delivery.mu) > 0
+    on = np.diff(delivery.mu) > 1e-6 * delivery.total_mu
     return float(np.ptp(np.r_[np.r_[0, turned_deg[:-1]][on], turned_deg[on]])) if on.any() else 0.0
 
 
 def technique(delivery: Delivery) -> Technique:
     """Give a plan's beam or a log's expected values: actual ones jitter."""
-    # Looks at even steps of MU make a plan's few control points and a log's many samples comparable.
-    looks = delivery.at(delivery.index_at((np.arange(2 * _LOOKS) + 0.5) / (2 * _LOOKS) * delivery.total_mu))
+    looks = delivery.looks(_LOOKS)
     banks = [bank for layer in looks.layers for bank in (layer.x1_mm, layer.x2_mm)]
-    leaves_mm = np.hstack(banks) if banks else np.zeros((2 * _LOOKS, 1))
+    leaves_mm = np.hstack(banks) if banks else np.zeros((_LOOKS, 1))
     leaves_move = np.ptp(leaves_mm, axis=0).max() > _STILL_MM
     if gantry_travel_deg(delivery) > 2:
         return "vmat" if leaves_move else "arc"
     if not leaves_move:
         return "dynamic_wedge" if np.ptp(looks.jaws_mm, axis=0).max() > 5 * _STILL_MM else "static"
-    moving = np.abs(np.diff(leaves_mm, axis=0)).max(axis=1) > 0.02
-    # A jump between segments shows in one step alone; sliding leaves move in one step after another.
-    sliding = moving[:-2] & moving[1:-1] & moving[2:]
+    # Over a few looks, a jump between segments is one step, while sliding leaves move in every step.
+    steps_mm = np.abs(np.diff(leaves_mm, axis=0)).max(axis=1)
+    moved_mm = np.abs(leaves_mm[4:] - leaves_mm[:-4]).max(axis=1)
+    sliding = (moved_mm > _JITTER_MM) & (sliding_window_view(steps_mm, 4).max(axis=1) < 0.6 * moved_mm)
     return "sliding_window" if sliding.mean() > 0.25 else "step_and_shoot"

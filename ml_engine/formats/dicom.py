@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pydicom
+from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
@@ -30,6 +31,7 @@ def open_dicom(data: bytes, *, max_bytes: int = MAX_BYTES, pixels: bool = True) 
         with warnings.catch_warnings(action="ignore"):
             _refuse_deflated(data)
             dataset = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=not pixels)
+            _refuse_cut_short(dataset)
             if "TransferSyntaxUID" not in dataset.file_meta:
                 uid = pydicom.uid
                 implicit = dataset.read_implicit_vr
@@ -50,3 +52,10 @@ def _refuse_deflated(data: bytes) -> None:
     meta = pydicom.filereader.read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
     if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
         raise InputError("deflated DICOM is not supported; export the file uncompressed")
+
+
+def _refuse_cut_short(dataset: Dataset) -> None:
+    """pydicom takes whatever is left of an element that the file's end cuts through."""
+    for element in dataset.elements():
+        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < 0xFFFFFFFF:
+            raise InputError("the DICOM file is cut short")

@@ -1,0 +1,143 @@
+"""Varian Dynalogs (Clinac, Trilogy): one text file for each leaf bank."""
+
+import io
+import re
+from itertools import islice
+
+import numpy as np
+from numba import njit
+
+from ml_engine.delivery.mlc import MLCS
+from ml_engine.delivery.model import Delivery, LeafLayer, Log, LogField, angle_difference
+from ml_engine.errors import InputError
+from ml_engine.formats.checks import checked, clean_text
+from ml_engine.formats.log_files import time_in_name
+
+INTERVAL_S = 0.05
+FULL_DOSE = 25000
+DOSE, HOLD, BEAM_ON, GANTRY, COLLIMATOR, Y1, Y2, X1, X2, LEAVES = 0, 2, 3, 6, 7, 8, 9, 10, 11, 14
+_HEADER_LINES = 6
+_BY_PAIRS = {60: "millennium120", 40: "millennium80"}
+
+
+def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale: float) -> Log:
+    (header, a), (other_header, b) = _bank(bank_a, "A"), _bank(bank_b, "B")
+    if a.shape != b.shape:
+        raise InputError(f"the Dynalog's banks differ in size: A has {len(a)} rows and B {len(b)}")
+    if header[2] != other_header[2] or not np.array_equal(a[:, DOSE], b[:, DOSE]):
+        raise InputError("the Dynalog's banks are from different deliveries")
+    pairs = (a.shape[1] - LEAVES) // 4
+    mlc_known = bool(mlc) or pairs == 40
+    mlc = mlc or _BY_PAIRS[pairs]
+    boundaries_mm = MLCS[mlc].boundaries_mm[0]
+    if len(boundaries_mm) != pairs + 1:
+        raise InputError(f"the Dynalog has {pairs} leaf pairs, which does not fit the {MLCS[mlc].label} MLC")
+    if not 1.5 < leaf_scale < 2.5:
+        raise InputError("the Dynalog leaf scale must be between 1.5 and 2.5")
+
+    gantry_deg, collimator_deg = ((180 - a[:, column] / 10) % 360 for column in (GANTRY, COLLIMATOR))
+    is_arc = (
+        np.abs(angle_difference(a[:, DOSE] / 10, a[:, GANTRY] / 10)).max() < 3 and a[:, DOSE].max() <= 3600
+    )
+    if is_arc:
+        turned_deg = np.r_[0, np.cumsum(angle_difference(gantry_deg[1:], gantry_deg[:-1]))]
+        done = np.maximum.accumulate(turned_deg / (turned_deg[-1] or 1))
+    elif a[:, DOSE].min() < 0 or a[:, DOSE].max() > FULL_DOSE:
+        raise InputError(f"the Dynalog's dose fraction is outside 0 to {FULL_DOSE}")
+    else:
+        done = np.maximum.accumulate(a[:, DOSE] / FULL_DOSE)
+    # The first row can come a moment after the beam began.
+    start = float(done[0]) if done[0] > 0.01 else 0.0
+    done = np.r_[0.0, done[1:] - start]
+    jaws_mm = a[:, [X1, X2, Y1, Y2]] * np.array([-1.0, 1, -1, 1])
+
+    def delivery(column: int) -> Delivery:
+        x1_mm, x2_mm = (
+            np.multiply(bank[:, column::4], sign * leaf_scale / 100, dtype=np.float32)
+            for bank, sign in ((b, -1), (a, 1))
+        )
+        layer = LeafLayer(boundaries_mm, x1_mm, x2_mm)
+        return checked(Delivery(done, (layer,), jaws_mm, gantry_deg, collimator_deg))
+
+    plan = re.fullmatch(r"(\d+(?:\.\d+)+)\W+(\d{1,9})", header[2])
+    field = LogField(
+        name=f"Beam {plan[2]}" if plan else "",
+        planned=delivery(LEAVES),
+        delivered=delivery(LEAVES + 1),
+        interval_s=INTERVAL_S,
+        beam_held=a[:, HOLD] != 0,
+        beam_number=int(plan[2]) if plan else None,
+        log_format="dynalog",
+        meter="gantry" if is_arc else "fraction",
+        start_mu=start,
+        interrupted=bool(not is_arc and start + done[-1] < 0.999),
+        mlc_known=mlc_known,
+    )
+    *names, patient_id = (part.strip(' "') for part in re.split("[,;]", header[1]))
+    in_name = re.fullmatch(r".\d{14}_(.+)\.dlg", name, re.IGNORECASE)
+    return Log(
+        format="dynalog",
+        kind="treatment",
+        fields=(field,) if done[-1] > 0 else (),
+        delivered_at=time_in_name(name, first=True),
+        patient_id=patient_id if len(names) >= 2 else clean_text(in_name[1]) if in_name else "",
+        patient_name="^".join(names).strip("^") if len(names) >= 2 else "",
+        plan_uid=plan[1] if plan else "",
+        version=header[0],
+        mlc=mlc if mlc_known else "",
+        notes=() if done[-1] > 0 else ("The beam was stopped before any MU was given.",),
+    )
+
+
+def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
+    lines = list(islice(io.BytesIO(data[: 2**16]), _HEADER_LINES))
+    # A spreadsheet pads each line with separators.
+    header = [
+        clean_text(line.decode("utf-8-sig", "replace").rstrip(",; \t\r\n")).strip('"') for line in lines
+    ]
+    if len(header) < _HEADER_LINES or header[0].upper() != "B":
+        raise InputError(
+            f"bank {bank} is not a Dynalog: it must start with six header lines, the first being B"
+        )
+    if header[4] not in map(str, _BY_PAIRS):
+        raise InputError(f"line 5 of Dynalog bank {bank} must give 40 or 60 leaves")
+    width = LEAVES + 4 * int(header[4])
+    text = np.frombuffer(data, np.uint8, offset=sum(map(len, lines)))
+    table = np.empty((len(text) // (2 * width) + 2, width), np.int32)
+    rows, bad_line = _read_integers(text, table)
+    if bad_line:
+        raise InputError(
+            f"line {_HEADER_LINES + bad_line} of Dynalog bank {bank} is not {width} whole numbers"
+        )
+    if rows < 2:
+        raise InputError(f"Dynalog bank {bank} has fewer than two rows")
+    return header, table[:rows]
+
+
+@njit(cache=True, nogil=True)
+def _read_integers(text: np.ndarray, table: np.ndarray) -> tuple[int, int]:
+    """Fill the table faster than NumPy can. Gives the rows read, and the number of any bad line."""
+    row, column, line, at = 0, 0, 1, 0
+    while at <= len(text):
+        byte = text[at] if at < len(text) else 10
+        if 48 <= byte <= 57 or byte == 45:
+            sign = -1 if byte == 45 else 1
+            at += sign < 0
+            start, value = at, 0
+            while at < len(text) and 48 <= text[at] <= 57:
+                value = value * 10 + (text[at] - 48)
+                at += 1
+            if not 0 < at - start < 10 or column == table.shape[1] or row == len(table):
+                return row, line
+            table[row, column] = sign * value
+            column += 1
+            at += at < len(text) and text[at] == 44
+            continue
+        if byte == 10:
+            if 0 < column < table.shape[1]:
+                return row, line
+            row, column, line = row + (column > 0), 0, line + 1
+        elif byte not in (44, 13, 32, 9, 59, 34):  # comma, return, space, tab, semicolon, quote
+            return row, line
+        at += 1
+    return row, 0

@@ -1,0 +1,82 @@
+"""Read a delivery log or an RT Plan, from a path or from bytes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ml_engine.delivery.mlc import mlc_key
+from ml_engine.delivery.model import Log, Plan
+from ml_engine.errors import InputError
+from ml_engine.formats.log_files import group_log_files
+
+# A trajectory log stops recording at about 67 MB.
+MAX_FILE_BYTES = 128 * 2**20
+DYNALOG_LEAF_SCALE = 1.96078
+
+
+def parse_log(
+    files: Mapping[str, bytes], *, mlc: str | None = None, leaf_scale: float = DYNALOG_LEAF_SCALE
+) -> Log:
+    """Read the files of one log, by name. ``mlc`` and ``leaf_scale`` serve Dynalogs only."""
+    groups = group_log_files(files)
+    if not groups:
+        raise InputError("not a delivery log: expected a .bin, .dlg or .trf file")
+    if len(groups) > 1:
+        raise InputError("these files do not belong to one log")
+    (group,) = groups
+    if group.waiting:
+        raise InputError(group.waiting)
+    contents = [files[name] for name in group.names]
+    _check_size(max(map(len, contents)))
+    if not contents[0]:
+        raise InputError("the file is empty")
+    name = group.names[0].rpartition("/")[2]
+    if group.format == "trajectory":
+        from ml_engine.formats.trajectory import parse_trajectory
+
+        return parse_trajectory(name, *contents)
+    if group.format == "trf":
+        from ml_engine.formats.trf import parse_trf
+
+        return parse_trf(contents[0])
+    if len(contents) == 1:
+        raise InputError("a Dynalog's name must start with its bank, A or B")
+    from ml_engine.formats.dynalog import parse_dynalog
+
+    return parse_dynalog(name, contents[0], contents[1], mlc_key(mlc) if mlc else "", leaf_scale)
+
+
+def read_log(
+    path: str | os.PathLike[str], *, mlc: str | None = None, leaf_scale: float = DYNALOG_LEAF_SCALE
+) -> Log:
+    """Read the log that this file is part of, with its sidecar or partner from the same folder."""
+    path = Path(path)
+    data = _read(path)
+    # Partners differ in their first letter, sidecars in their time and suffix.
+    alike = path.name.lower()[1:-18]
+    beside = (name for name in os.listdir(path.parent) if name.lower().startswith(alike, 1))  # noqa: PTH208
+    names = next((group.names for group in group_log_files(beside) if path.name in group.names), (path.name,))
+    files = {name: data if name == path.name else _read(path.with_name(name)) for name in names}
+    return parse_log(files, mlc=mlc, leaf_scale=leaf_scale)
+
+
+def parse_plan(data: bytes) -> Plan:
+    from ml_engine.formats.dicom import open_dicom
+    from ml_engine.formats.rtplan import plan_from_dataset
+
+    with open_dicom(data, max_bytes=MAX_FILE_BYTES, pixels=False) as dataset:
+        return plan_from_dataset(dataset)
+
+
+def read_plan(path: str | os.PathLike[str]) -> Plan:
+    return parse_plan(_read(Path(path)))
+
+
+def _read(path: Path) -> bytes:
+    _check_size(path.stat().st_size)
+    return path.read_bytes()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"the file is larger than {MAX_FILE_BYTES // 2**20} MB")
