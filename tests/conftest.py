@@ -1,8 +1,12 @@
 import os
+import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.support import PASSWORD, owner_connection
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -14,3 +18,76 @@ def real_data():
     if not (folder := os.environ.get("QAPLATFORM_REAL_DATA")):
         pytest.skip("QAPLATFORM_REAL_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_blocker):
+    """The embedded server as users get it, so tests run under the application's restricted role."""
+    from django.db import connection
+
+    from apps.registry.services import register_shipped
+    from qaplatform import home
+    from qaplatform.launcher.installation import opened
+
+    def flush(operations, statements):
+        # Only a superuser who switches triggers off can empty the append-only tables.
+        if statements:
+            with owner_connection() as owner:
+                tables = connection.introspection.django_table_names(only_existing=True)
+                owner.execute("; ".join(f'DELETE FROM "{table}"' for table in tables))
+            register_shipped()
+
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        patch.setattr(type(connection.ops), "execute_sql_flush", flush)
+        stack.callback(shutil.rmtree, home.data_dir(), ignore_errors=True)
+        with django_db_blocker.unblock():
+            stack.enter_context(opened())
+        yield
+        with django_db_blocker.unblock():
+            stack.close()
+
+
+@pytest.fixture
+def make_user(db):
+    from apps.accounts.models import User
+
+    def make(username, *roles):
+        user = User(username=username, roles=list(roles), email=f"{username}@clinic.example")
+        user.set_password(PASSWORD)
+        user.save()
+        return user
+
+    return make
+
+
+@pytest.fixture
+def physicist(make_user):
+    return make_user("physicist", "physicist")
+
+
+@pytest.fixture
+def physicist_client(client, physicist):
+    client.force_login(physicist)
+    return client
+
+
+@pytest.fixture
+def machine(db):
+    from apps.machines.models import Machine
+
+    return Machine.objects.create(name="Linac 1", mlc="millennium120")
+
+
+@pytest.fixture
+def run_jobs(db):
+    """Runs queued jobs in this process until none is left. A job that fails fails the test, unless allowed."""
+    from apps.jobs import runner
+    from apps.jobs.models import Job
+
+    def run(allow_failure=False):
+        while job := Job.objects.filter(state="queued").order_by("id").first():
+            runner.run(job.pk)
+            job.refresh_from_db()
+            assert allow_failure or job.state != "failed", job.error
+
+    return run

@@ -1,0 +1,15 @@
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import path
+
+from apps.accounts import views
+from apps.core.access import Can, requires
+
+app_name = "accounts"
+urlpatterns = [
+    path("login/", LoginView.as_view(template_name="accounts/login.html"), name="login"),
+    path("logout/", requires(Can.OWN_ACCOUNT)(LogoutView.as_view()), name="logout"),
+    path("password/", views.password, name="password"),
+    path("people/", views.user_list, name="list"),
+    path("people/add/", views.user_edit, name="add"),
+    path("people/<int:pk>/", views.user_edit, name="edit"),
+]

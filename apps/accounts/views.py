@@ -1,0 +1,45 @@
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.forms import PasswordChangeForm
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from apps.accounts import services
+from apps.accounts.forms import UserForm
+from apps.accounts.models import User
+from apps.accounts.tables import UserTable
+from apps.core.access import Can, Request, requires
+from apps.core.forms import form_page, posted
+from apps.core.lists import list_page
+
+
+@requires(Can.CONFIGURE)
+def user_list(request: Request) -> HttpResponse:
+    add = ("Add a person", reverse("accounts:add"))
+    return list_page(request, User.objects.all(), UserTable, title="People", add=add)
+
+
+@requires(Can.CONFIGURE)
+def user_edit(request: Request, pk: int | None = None) -> HttpResponse:
+    def save(form: UserForm) -> str:
+        user = services.save_user(request.user, form.instance, form.cleaned_data["new_password"])
+        if user == request.user:
+            update_session_auth_hash(request, user)
+        return reverse("accounts:list")
+
+    form = UserForm(**posted(request), instance=get_object_or_404(User, pk=pk) if pk is not None else None)
+    return form_page(request, form, save, title="Change a person" if pk else "Add a person")
+
+
+@requires(Can.OWN_ACCOUNT)
+def password(request: Request) -> HttpResponse:
+    def save(form: PasswordChangeForm) -> str:
+        services.save_user(request.user, request.user, form.cleaned_data["new_password1"])
+        update_session_auth_hash(request, request.user)
+        messages.success(request, "Your password is changed.")
+        return "/"
+
+    return form_page(
+        request, PasswordChangeForm(request.user, **posted(request)), save, title="Change password"
+    )

@@ -1,0 +1,1 @@
+"""Mail: the morning digest and alerts."""

@@ -1,0 +1,28 @@
+"""Rules that PostgreSQL holds for us."""
+
+import pgtrigger
+from django.db import connection
+
+
+def append_only() -> list[pgtrigger.Trigger]:
+    """For ``Meta.triggers``: rows can be added, but never changed or removed."""
+    return [
+        pgtrigger.Trigger(
+            name="append_only",
+            when=pgtrigger.Before,
+            operation=pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate,
+            level=pgtrigger.Statement,
+            func="RAISE EXCEPTION USING MESSAGE = TG_TABLE_NAME || ' is append-only';",
+        )
+    ]
+
+
+def frozen(*columns: str) -> pgtrigger.Trigger:
+    """For ``Meta.triggers``: these columns keep the values they were given."""
+    return pgtrigger.ReadOnly(name="frozen", fields=list(columns))
+
+
+def lock(name: str) -> None:
+    """Wait for a named lock and hold it until the transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])

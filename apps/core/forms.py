@@ -1,0 +1,80 @@
+"""Form rendering, shared fields, and the page that shows one form."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Model
+from django.forms.renderers import TemplatesSetting
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from ml_engine.errors import InputError
+
+Form = TypeVar("Form", bound=forms.BaseForm)
+MAX_TEXT_CHARACTERS = 4000
+
+
+class Renderer(TemplatesSetting):
+    form_template_name = "core/form.html"
+    field_template_name = "core/field.html"
+
+
+class DateInput(forms.DateInput):
+    input_type = "date"
+
+
+class ProseField(forms.CharField):
+    """A reason or a comment."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(max_length=MAX_TEXT_CHARACTERS, widget=forms.Textarea({"rows": 3}), **kwargs)
+
+
+class _FilesInput(forms.FileInput):
+    allow_multiple_selected = True
+
+
+class FilesField(forms.FileField):
+    """Several files at once; cleans to a list."""
+
+    widget = _FilesInput
+
+    def clean(self, data: Any, initial: Any = None) -> list[Any]:
+        cleaned = [super(FilesField, self).clean(file, initial) for file in data or [None]]
+        return [file for file in cleaned if file]
+
+
+def posted(request: HttpRequest) -> dict[str, Any]:
+    """Keyword arguments that bind a form on POST and leave it blank otherwise."""
+    return {"data": request.POST, "files": request.FILES} if request.method == "POST" else {}
+
+
+def form_page(
+    request: HttpRequest,
+    form: Form,
+    save: Callable[[Form], str | Model],
+    *,
+    title: str,
+    submit: str = "Save",
+    template: str = "core/form_page.html",
+    **context: Any,
+) -> HttpResponse:
+    """Show the form, or save it and go where ``save`` says. An InputError comes back as the form's error."""
+    if form.is_valid():
+        try:
+            return redirect(save(form))
+        except InputError as error:
+            form.add_error(None, str(error))
+    return render(request, template, {"form": form, "title": title, "submit": submit, **context})
+
+
+@contextmanager
+def showing_errors(request: HttpRequest) -> Iterator[None]:
+    """For a button with no form: an InputError becomes a message on the next page."""
+    try:
+        yield
+    except InputError as error:
+        messages.error(request, str(error))

@@ -1,0 +1,114 @@
+"""PDF reports, made without a browser. Import this inside the view: ReportLab and Matplotlib are slow to load."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+import matplotlib
+from django.conf import settings
+from django.utils import timezone
+from matplotlib.figure import Figure
+from reportlab.lib import colors
+from reportlab.lib.pagesizes import A4
+from reportlab.lib.styles import ParagraphStyle
+from reportlab.lib.units import mm
+from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.ttfonts import TTFont
+from reportlab.platypus import Flowable, Image, Paragraph, SimpleDocTemplate, Spacer, Table
+
+MARGIN_MM = 16
+WIDTH_MM = A4[0] / mm - 2 * MARGIN_MM
+DISCLAIMER = "Supports a physicist's measurements and decisions. Not a certified medical device."
+
+# PDF's built-in fonts lack most of the world's names.
+for _name, _file in (("Body", "DejaVuSans.ttf"), ("Bold", "DejaVuSans-Bold.ttf")):
+    pdfmetrics.registerFont(TTFont(_name, Path(matplotlib.get_data_path(), "fonts/ttf", _file)))
+matplotlib.rcParams.update(
+    {"font.size": 7, "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+)
+
+BODY = ParagraphStyle("body", fontName="Body", fontSize=8.5, leading=11.5, spaceAfter=4)
+CELL = ParagraphStyle("cell", BODY, fontSize=7.5, leading=9.5, spaceAfter=0)
+STRONG = ParagraphStyle("strong", CELL, fontName="Bold")
+HEADING = ParagraphStyle(
+    "heading", BODY, fontName="Bold", fontSize=11, leading=14, spaceBefore=10, keepWithNext=1
+)
+TITLE = ParagraphStyle("title", HEADING, fontSize=16, leading=20, spaceBefore=0)
+NOTICE = ParagraphStyle(
+    "notice", BODY, fontName="Bold", backColor="#fff4d6", borderPadding=4, spaceBefore=6, spaceAfter=10
+)
+
+
+def _paragraph(text: object, style: ParagraphStyle) -> Paragraph:
+    return Paragraph(escape("—" if text is None else str(text)).replace("\n", "<br/>"), style)
+
+
+def when(moment: Any) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"
+
+
+class Report:
+    """Add parts in order, then ``render``. All text is taken as plain text."""
+
+    def __init__(self, title: str, subject: str) -> None:
+        self.title, self.subject = title, subject
+        self.parts: list[Flowable] = [_paragraph(title, TITLE), _paragraph(subject, BODY)]
+        if settings.DEMO:
+            self.notice("Demo: every patient, plan and result in this report is simulated.")
+
+    def heading(self, text: str) -> None:
+        self.parts.append(_paragraph(text, HEADING))
+
+    def text(self, text: str) -> None:
+        self.parts.append(_paragraph(text, BODY))
+
+    def notice(self, text: str) -> None:
+        self.parts.append(_paragraph(text, NOTICE))
+
+    def facts(self, pairs: Iterable[tuple[str, object]]) -> None:
+        self._grid([[_paragraph(name, STRONG), _paragraph(value, CELL)] for name, value in pairs], [1, 3], 0)
+
+    def table(
+        self, header: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[float] = ()
+    ) -> None:
+        """``widths`` are shares of the page's width."""
+        cells = [[_paragraph(cell, CELL) for cell in row] for row in rows]
+        if not cells:
+            self.text("None.")
+            return
+        self._grid([[_paragraph(name, STRONG) for name in header], *cells], widths or [1] * len(header), 1)
+
+    def _grid(self, cells: list[list[Paragraph]], widths: Sequence[float], header_rows: int) -> None:
+        style = [
+            ("LINEBELOW", (0, 0), (-1, -1), 0.25, colors.lightgrey),
+            ("VALIGN", (0, 0), (-1, -1), "TOP"),
+            ("LEFTPADDING", (0, 0), (-1, -1), 0),
+        ]
+        points = [(WIDTH_MM * mm - 12) * width / sum(widths) for width in widths]
+        self.parts += [Table(cells, points, style=style, repeatRows=header_rows, splitInRow=1), Spacer(0, 6)]
+
+    @staticmethod
+    def figure(height_mm: float = 60) -> Figure:
+        """A Matplotlib figure as wide as the page, to draw on and hand to ``plot``."""
+        return Figure(figsize=((WIDTH_MM - 5) / 25.4, height_mm / 25.4), layout="constrained")
+
+    def plot(self, figure: Figure) -> None:
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=170)
+        width_in, height_in = figure.get_size_inches()
+        self.parts.append(Image(picture, width_in * 72, height_in * 72))
+
+    def render(self) -> bytes:
+        def footer(canvas: Any, document: SimpleDocTemplate) -> None:
+            canvas.setFont("Body", 6.5)
+            canvas.drawString(MARGIN_MM * mm, 11 * mm, " ".join(self.subject.split())[:130])
+            canvas.drawString(MARGIN_MM * mm, 8 * mm, DISCLAIMER)
+            canvas.drawRightString(A4[0] - MARGIN_MM * mm, 8 * mm, f"Page {document.page}")
+
+        data = io.BytesIO()
+        margins = {f"{side}Margin": MARGIN_MM * mm for side in ("left", "right", "top", "bottom")}
+        document = SimpleDocTemplate(data, pagesize=A4, title=self.title, **margins)
+        document.build(self.parts, onFirstPage=footer, onLaterPages=footer)
+        return data.getvalue()

@@ -1,0 +1,47 @@
+"""Tags that every template has without loading them."""
+
+from typing import Any
+
+from django import forms, template
+from django.templatetags.static import static
+from django.utils.html import format_html, json_script
+
+register = template.Library()
+register.simple_tag(static, name="static")
+
+# Each tone has a mark of its own, so that status never rests on colour alone.
+MARKS = {"bad": "✕", "warn": "▲", "unknown": "?", "info": "●", "good": "✓", "neutral": "–"}
+
+
+@register.simple_tag
+def badge(text: object, tone: str = "neutral") -> str:
+    return format_html(
+        '<span class="qa-badge qa-{}"><span aria-hidden="true">{}</span> {}</span>', tone, MARKS[tone], text
+    )
+
+
+@register.simple_tag
+def chart(figure: dict[str, Any], description: str) -> str:
+    return format_html(
+        '<div class="qa-chart" role="figure" aria-label="{}" style="min-height:{}px">{}</div>',
+        description,
+        figure["layout"]["height"],
+        json_script(figure),
+    )
+
+
+@register.filter
+def number(value: float | None, digits: int = 1) -> str:
+    return f"{value:.{digits}f}" if isinstance(value, int | float) else "—"
+
+
+@register.filter
+def control(field: forms.BoundField) -> str:
+    """The field's widget with Tabler's classes."""
+    widget = field.field.widget
+    if isinstance(widget, forms.CheckboxSelectMultiple | forms.RadioSelect):
+        return field.as_widget()
+    css = "form-select" if isinstance(widget, forms.Select) else "form-control"
+    if isinstance(widget, forms.CheckboxInput):
+        css = "form-check-input"
+    return field.as_widget(attrs={"class": f"{css} is-invalid" if field.errors else css})

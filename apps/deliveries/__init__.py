@@ -1,0 +1,1 @@
+"""Linac logs, their fields and findings."""

@@ -1,0 +1,1 @@
+"""Originals, compressed and kept by hash."""

@@ -1,0 +1,1 @@
+"""Watched folders, uploads, the DICOM receiver and the nightly run."""

@@ -1,0 +1,74 @@
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+
+class Queue(models.TextChoices):
+    INTAKE = "intake", "Intake"  # sees the watched folders
+    CPU = "cpu", "CPU"  # forks, so never runs torch or LightGBM
+    ML = "ml", "ML"
+
+
+class Job(models.Model):
+    """A piece of background work. This row is the truth; the broker only says when to look at it."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        DONE = "done"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    UNFINISHED = (State.QUEUED, State.RUNNING)
+    TONES = {"queued": "neutral", "running": "info", "done": "good", "failed": "bad", "cancelled": "warn"}
+
+    kind = models.CharField(max_length=100)
+    title = models.CharField(max_length=200)
+    queue = models.CharField(max_length=10, choices=Queue)
+    arguments = models.JSONField(default=dict)
+    group = models.CharField(max_length=50, blank=True, db_index=True)  # inherited by the jobs it starts
+    requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True)
+    state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    cancel_asked = models.BooleanField(default=False)
+    progress = models.FloatField(default=0)
+    message = models.TextField(blank=True)
+    error = models.TextField(blank=True)
+    result = models.JSONField(null=True, blank=True)
+    created_at = models.DateTimeField("created", default=timezone.now)
+    sent_at = models.DateTimeField(null=True, blank=True)
+    started_at = models.DateTimeField("started", null=True, blank=True)
+    finished_at = models.DateTimeField("finished", null=True, blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [
+            models.Index(fields=["state", "-id"], name="job_not_done", condition=~models.Q(state="done"))
+        ]
+
+    def __str__(self) -> str:
+        return f"job {self.pk} ({self.title})"
+
+    def get_absolute_url(self) -> str:
+        return reverse("jobs:detail", args=[self.pk])
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in self.UNFINISHED
+
+    @property
+    def tone(self) -> str:
+        return self.TONES[self.state]
+
+
+class Worker(models.Model):
+    """A worker's heartbeat."""
+
+    name = models.CharField(max_length=300, primary_key=True)
+    queues = models.JSONField()
+    device = models.CharField(max_length=100)
+    seen_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name

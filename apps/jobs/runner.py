@@ -1,0 +1,97 @@
+"""Runs each job to one outcome, however often its message arrives and whichever process dies."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db import DatabaseError, InterfaceError, connection
+from django.db.models import F, Q
+from django.utils import timezone
+
+from apps.jobs.handlers import HANDLERS, PERIODIC, Cancelled, Context, Pause, job_finished
+from apps.jobs.models import Job
+from apps.jobs.services import in_group, send
+from ml_engine.errors import InputError
+
+logger = logging.getLogger(__name__)
+MAX_ATTEMPTS = 3
+RESEND_AFTER = timedelta(minutes=1)
+RESEND_AT_ONCE = 200
+
+
+@contextmanager
+def _holding(name: str) -> Iterator[bool]:
+    """Try for a lock that PostgreSQL frees by itself when this process dies."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_lock(hashtextextended(%s, 0))", [name])
+        held = cursor.fetchone()[0]
+    try:
+        yield held
+    finally:
+        if held:
+            with suppress(DatabaseError, InterfaceError), connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])
+
+
+def _attempt(job: Job) -> dict[str, Any]:
+    """Call the handler, and say what its row becomes."""
+    try:
+        if job.cancel_asked:
+            raise Cancelled
+        if job.attempts > MAX_ATTEMPTS:
+            raise InputError(job.error or f"Its worker died {MAX_ATTEMPTS} times while running it.")
+        with in_group(job.group):
+            result = HANDLERS[job.kind].function(Context(job), **job.arguments)
+    except Pause:
+        return {"state": Job.State.QUEUED, "attempts": F("attempts") - 1}
+    except Cancelled:
+        return {"state": Job.State.CANCELLED}
+    except InputError as error:
+        return {"state": Job.State.FAILED, "error": str(error)}
+    except Exception as error:
+        logger.exception("Job %s (%s) failed on attempt %s", job.pk, job.kind, job.attempts)
+        state = Job.State.QUEUED if job.attempts < MAX_ATTEMPTS else Job.State.FAILED
+        # Left for the sweeper to send, which gives a passing fault a few seconds to pass.
+        return {"state": state, "error": f"{type(error).__name__}: {error}", "sent_at": None}
+    return {"state": Job.State.DONE, "result": result, "progress": 1, "error": ""}
+
+
+def run(job_id: int) -> None:
+    with _holding(f"job:{job_id}") as held:
+        row = Job.objects.filter(pk=job_id)
+        started = {"state": Job.State.RUNNING, "attempts": F("attempts") + 1, "started_at": timezone.now()}
+        if not held or not row.filter(state__in=Job.UNFINISHED).update(**started):
+            return
+        outcome = _attempt(row.get())
+        row.update(**outcome, finished_at=None if outcome["state"] == Job.State.QUEUED else timezone.now())
+        job = row.get()
+    if job.is_finished:
+        job_finished.send(Job, job=job)
+    elif "sent_at" not in outcome:
+        send(job)
+
+
+def sweep() -> None:
+    """Send again the jobs whose worker died, or whose message was never sent or got lost."""
+    for job_id in Job.objects.filter(state=Job.State.RUNNING).values_list("pk", flat=True):
+        with _holding(f"job:{job_id}") as is_free:
+            if is_free:
+                Job.objects.filter(pk=job_id, state=Job.State.RUNNING).update(
+                    state=Job.State.QUEUED, sent_at=None
+                )
+    unheard = Q(sent_at=None) | Q(sent_at__lt=timezone.now() - RESEND_AFTER)
+    waiting = Job.objects.filter(unheard, state=Job.State.QUEUED)
+    for job in waiting.order_by(F("sent_at").asc(nulls_first=True))[:RESEND_AT_ONCE]:
+        if not send(job):
+            return
+
+
+def tick() -> None:
+    with _holding("tick") as held:
+        for function in [sweep, *PERIODIC] if held else []:
+            try:
+                function()
+            except Exception:
+                logger.exception("Periodic task %s failed", function.__name__)

@@ -1,0 +1,88 @@
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.audit.services import record
+from apps.jobs.handlers import HANDLERS, job_finished
+from apps.jobs.models import Job
+from ml_engine.errors import InputError
+
+logger = logging.getLogger(__name__)
+_group: ContextVar[str] = ContextVar("group", default="")
+
+
+@contextmanager
+def in_group(group: str) -> Iterator[None]:
+    """Jobs queued inside belong to the group, as do the jobs that they queue."""
+    token = _group.set(group)
+    try:
+        yield
+    finally:
+        _group.reset(token)
+
+
+def send(job: Job) -> bool:
+    """Tell a worker about the job. If the broker is down, the sweeper tries again."""
+    from qaplatform.celery import app
+
+    try:
+        app.send_task("jobs.run", [job.pk], queue=job.queue)
+    except Exception as error:  # each transport has its own
+        logger.warning("Job %s waits for the broker (%s)", job.pk, type(error).__name__)
+        return False
+    Job.objects.filter(pk=job.pk).update(sent_at=timezone.now())
+    return True
+
+
+def enqueue(kind: str, /, *, by: User | None = None, **arguments: Any) -> Job:
+    """Queue the handler declared under ``kind``. It starts once the caller's transaction commits."""
+    handler = HANDLERS[kind]
+    job = Job.objects.create(
+        kind=kind,
+        title=handler.title,
+        queue=handler.queue,
+        arguments=arguments,
+        group=_group.get(),
+        requested_by=by,
+    )
+    transaction.on_commit(partial(send, job))
+    return job
+
+
+def enqueue_once(kind: str, /, **arguments: Any) -> Job:
+    """Like ``enqueue``, unless the same work is already queued or running."""
+    return Job.objects.filter(kind=kind, arguments=arguments, state__in=Job.UNFINISHED).first() or enqueue(
+        kind, **arguments
+    )
+
+
+@transaction.atomic
+def cancel(user: User, job: Job) -> None:
+    """Stop a job, or give up on one that failed."""
+    job = Job.objects.select_for_update().get(pk=job.pk)
+    if job.state in (Job.State.DONE, Job.State.CANCELLED):
+        raise InputError("That job has already ended.")
+    job.cancel_asked = True
+    if job.state != Job.State.RUNNING:
+        job.state, job.finished_at = Job.State.CANCELLED, timezone.now()
+        transaction.on_commit(partial(job_finished.send, Job, job=job))
+    job.save()
+    record(user, "job.cancelled", f"Cancelled {job}", subject=job)
+
+
+@transaction.atomic
+def retry(user: User, job: Job) -> None:
+    ended_badly = Job.objects.filter(pk=job.pk, state__in=[Job.State.FAILED, Job.State.CANCELLED])
+    if not ended_badly.update(
+        state=Job.State.QUEUED, attempts=0, cancel_asked=False, error="", sent_at=None, finished_at=None
+    ):
+        raise InputError("Only a job that failed or was cancelled can be retried.")
+    record(user, "job.retried", f"Retried {job}", subject=job)
+    transaction.on_commit(partial(send, job))

@@ -1,0 +1,62 @@
+"""What a Celery worker runs: two tasks, and a heartbeat."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+from typing import Any
+
+from celery import shared_task
+from celery.signals import worker_ready, worker_shutting_down
+from django.db import DatabaseError, InterfaceError, close_old_connections, connection
+from django.db.models.functions import Now
+
+from apps.jobs import runner
+from apps.jobs.models import Queue, Worker
+
+HEARTBEAT_S = 5
+_stopping = threading.Event()
+
+
+@shared_task(name="jobs.run")
+def run(job_id: int) -> None:
+    close_old_connections()
+    runner.run(job_id)
+
+
+@shared_task(name="jobs.tick")
+def tick() -> None:
+    close_old_connections()
+    runner.tick()
+
+
+def _device(queues: list[str]) -> str:
+    if Queue.ML not in queues:
+        return "CPU"
+    import torch
+
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+
+
+def _beat(queues: list[str], device: str) -> None:
+    name = f"{socket.gethostname()}:{os.getpid()}"
+    while not _stopping.is_set():
+        with suppress(DatabaseError, InterfaceError):
+            Worker.objects.update_or_create(
+                name=name, defaults={"queues": queues, "device": device, "seen_at": Now()}
+            )
+        connection.close()  # a forked child must not inherit it
+        _stopping.wait(HEARTBEAT_S)
+    with suppress(DatabaseError, InterfaceError):
+        Worker.objects.filter(name=name).delete()
+
+
+@worker_ready.connect
+def start_heartbeat(sender: Any, **_: Any) -> None:
+    queues = sorted(queue.name for queue in sender.task_consumer.queues)
+    threading.Thread(target=_beat, args=(queues, _device(queues)), daemon=True).start()
+
+
+@worker_shutting_down.connect
+def stop_heartbeat(**_: Any) -> None:
+    _stopping.set()

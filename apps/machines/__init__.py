@@ -1,0 +1,1 @@
+"""The clinic, its linacs, their limits and service events."""

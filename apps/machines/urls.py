@@ -1,0 +1,13 @@
+from django.urls import path
+
+from apps.machines import views
+
+app_name = "machines"
+urlpatterns = [
+    path("", views.machine_list, name="list"),
+    path("add/", views.machine_edit, name="add"),
+    path("clinic/", views.clinic_edit, name="clinic"),
+    path("<int:pk>/", views.machine_detail, name="detail"),
+    path("<int:pk>/edit/", views.machine_edit, name="edit"),
+    path("<int:pk>/service/", views.service_add, name="service"),
+]

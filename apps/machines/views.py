@@ -1,0 +1,64 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.audit.services import save_and_record
+from apps.core.access import Can, Request, requires
+from apps.core.forms import form_page, posted
+from apps.core.lists import list_page
+from apps.machines import selectors, services
+from apps.machines.forms import ClinicForm, MachineForm, ServiceForm
+from apps.machines.models import Machine
+from apps.machines.tables import MachineTable, ServiceTable
+
+
+@requires(Can.VIEW)
+def machine_list(request: Request) -> HttpResponse:
+    add = ("Add a machine", reverse("machines:add")) if Can.CONFIGURE in request.user.abilities else None
+    return list_page(request, Machine.objects.all(), MachineTable, title="Machines", add=add)
+
+
+@requires(Can.VIEW)
+def machine_detail(request: Request, pk: int) -> HttpResponse:
+    machine = get_object_or_404(Machine, pk=pk)
+    events = machine.service_events.select_related("recorded_by")
+    return list_page(
+        request, events, ServiceTable, title=machine.name, template="machines/detail.html", machine=machine
+    )
+
+
+@requires(Can.CONFIGURE)
+def machine_edit(request: Request, pk: int | None = None) -> HttpResponse:
+    def save(form: MachineForm) -> Machine:
+        save_and_record(request.user, form.instance)
+        return form.instance
+
+    form = MachineForm(
+        **posted(request), instance=get_object_or_404(Machine, pk=pk) if pk is not None else None
+    )
+    return form_page(request, form, save, title="Change a machine" if pk else "Add a machine")
+
+
+@requires(Can.CONFIGURE)
+def clinic_edit(request: Request) -> HttpResponse:
+    def save(form: ClinicForm) -> str:
+        save_and_record(request.user, form.instance)
+        messages.success(request, "Saved.")
+        return request.path
+
+    return form_page(
+        request, ClinicForm(**posted(request), instance=selectors.clinic()), save, title="Clinic"
+    )
+
+
+@requires(Can.OPERATE)
+def service_add(request: Request, pk: int) -> HttpResponse:
+    machine = get_object_or_404(Machine, pk=pk)
+    return form_page(
+        request,
+        ServiceForm(**posted(request), initial={"day": timezone.localdate()}),
+        lambda form: services.record_service(request.user, machine, **form.cleaned_data),
+        title=f"Record a service of {machine}",
+    )

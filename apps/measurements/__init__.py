@@ -1,0 +1,1 @@
+"""Measured passing rates."""

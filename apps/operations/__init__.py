@@ -1,0 +1,1 @@
+"""Health, metrics, backups and checks of the store."""

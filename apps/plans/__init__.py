@@ -1,0 +1,1 @@
+"""Patients, plans and beams."""

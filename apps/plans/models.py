@@ -1,0 +1,76 @@
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.core.db import append_only
+from apps.files.models import StoredFile
+from apps.machines.models import Machine, technique_choices
+
+
+class Patient(models.Model):
+    identifier = models.TextField("patient ID")
+    key = models.TextField(unique=True)  # see key_for
+    name = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.identifier})" if self.name else self.identifier
+
+    @staticmethod
+    def key_for(identifier: str) -> str:
+        """Systems differ in the letter case and padding of one and the same ID."""
+        return identifier.strip().casefold()
+
+
+class Plan(models.Model):
+    """A DICOM RT Plan; or, until it arrives, a stand-in without beams that gathers the logs which name it."""
+
+    patient = models.ForeignKey(Patient, models.PROTECT, null=True, related_name="plans")
+    label = models.TextField("plan")
+    uid = models.TextField("UID", blank=True, db_index=True)
+    machine = models.ForeignKey(Machine, models.PROTECT, null=True, related_name="plans")
+    fractions = models.PositiveIntegerField(null=True)
+    original = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")  # none: a stand-in
+    key = models.CharField(max_length=64, unique=True)  # a hash of what makes it this plan and no other
+    # The plan that a stand-in turned out to be. Its measurements then count for that plan.
+    merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="stand_ins")
+    received_at = models.DateTimeField("received", default=timezone.now)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"plan {self.label}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("review:plan", args=[self.pk])
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.original_id is None
+
+    @property
+    def patient_identifier(self) -> str:
+        return self.patient.identifier if self.patient else ""
+
+
+class Beam(models.Model):
+    plan = models.ForeignKey(Plan, models.PROTECT, related_name="beams")
+    number = models.IntegerField()
+    name = models.TextField(blank=True)
+    mu = models.FloatField("MU")
+    energy = models.TextField(blank=True)
+    technique = models.CharField(max_length=20, choices=technique_choices)
+    machine_name = models.TextField(blank=True)  # as the plan has it
+    fraction_group = models.IntegerField(default=1)
+    complexity = models.JSONField(default=dict)
+    signature = models.JSONField(default=dict)  # its geometry in brief, to match logs against
+    model_input = models.BinaryField(null=True)  # for the passing-rate network; none when it cannot be scored
+    not_scorable = models.TextField(blank=True)  # why not
+
+    class Meta:
+        ordering = ["plan_id", "number"]
+        triggers = append_only()
+        constraints = [models.UniqueConstraint(fields=["plan", "number"], name="one_beam_per_number")]
+
+    def __str__(self) -> str:
+        return f"beam {self.number} {self.name}".strip()

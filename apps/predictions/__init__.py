@@ -1,0 +1,1 @@
+"""Predicted passing rates, triage and training."""

@@ -1,0 +1,1 @@
+"""Model versions and their life from trained to retired."""

@@ -1,0 +1,8 @@
+import django_filters
+
+from apps.registry.models import Status, Task
+
+
+class VersionFilter(django_filters.FilterSet):
+    task = django_filters.ChoiceFilter(choices=Task.choices, label="Task")
+    status = django_filters.ChoiceFilter(choices=Status.choices, label="Status")

@@ -1,0 +1,1 @@
+"""The worklist, decisions and plan reports."""

@@ -1,0 +1,1 @@
+"""Water-tank scans and their deconvolution."""

@@ -1,0 +1,1 @@
+"""Trends, control charts and leaf drift."""

@@ -1,0 +1,25 @@
+"""Run the tests, in a checkout, on a throwaway PostgreSQL. Paths after the command choose among them."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ml_engine.errors import InputError
+
+ROOT = Path(__file__).parents[2]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH")
+    parser.add_argument("-k", default="", metavar="WORDS", help="only tests whose names match")
+
+
+def run(args: Namespace) -> int:
+    if not (ROOT / "tests").is_dir():
+        raise InputError("The tests come with a checkout, not with the installed package.")
+    paths = [str(path.resolve()) for path in args.paths]
+    processes = [] if paths else [f"--numprocesses={min(os.cpu_count() or 1, 4)}", "--dist=loadfile"]
+    os.chdir(ROOT)
+    del os.environ["DJANGO_SETTINGS_MODULE"]  # the tests have their own
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", "-q", "-k", args.k, *processes, *paths])

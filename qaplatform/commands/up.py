@@ -1,0 +1,81 @@
+"""Run the database, workers, scheduler and site until interrupted."""
+
+import socket
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+
+from ml_engine.errors import InputError
+from qaplatform import home
+
+SITE_START_S = 120
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--demo", action="store_true", help="a simulated clinic, in a database of its own")
+    parser.add_argument("--port", type=int, default=8000, help="on 127.0.0.1 (default 8000)")
+
+
+def _refuse_unusable(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Port {port} cannot be used ({error}). Choose another with --port.") from error
+
+
+def _wait_for_site(port: int) -> None:
+    deadline_s = time.monotonic() + SITE_START_S
+    while time.monotonic() < deadline_s:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    raise InputError("The site did not start. The messages above say why.")
+
+
+def run(args: Namespace) -> int:
+    import signal
+
+    import django
+    from django.core.management import call_command
+
+    from qaplatform.launcher import postgres, processes
+    from qaplatform.launcher.installation import opened
+
+    _refuse_unusable(args.port)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start out deaf to it
+    if args.demo:
+        home.enter_demo()
+    django.setup()
+    from apps.accounts.services import first_login
+
+    try:
+        with opened() as server, processes.Supervisor() as supervisor:
+            supervisor.start("CPU worker", processes.cpu_worker())
+            supervisor.start("ML worker", processes.ml_worker())
+            supervisor.start("site", processes.site(args.port))
+            call_command("check", stdout=sys.stderr)
+            login = first_login()
+            if args.demo:
+                from apps.demo.clinic import populate
+
+                from qaplatform.console import progress_printer
+
+                populate(progress_printer(every_s=3))
+            supervisor.start("scheduler", processes.scheduler())
+            _wait_for_site(args.port)
+            print(f"\nAddress:  http://127.0.0.1:{args.port}/")
+            if login:
+                print(f"User:     {login.username}\nPassword: {login.password}")
+            print(f"Data:     {home.data_dir()}\nPress Ctrl-C to stop.", flush=True)
+            while True:
+                time.sleep(2)
+                supervisor.revive()
+                if server:
+                    try:
+                        postgres.revive(server)
+                    except InputError as error:
+                        print(error, file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+    return 0

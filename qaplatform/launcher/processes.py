@@ -1,0 +1,102 @@
+"""Starts, revives and stops the platform's processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import TracebackType
+
+MAX_CPU_WORKERS = 8
+STOP_WAIT_S = 5
+RESTART_PAUSE_S = 2
+CELERY = ["celery", "--quiet", "--app=qaplatform.celery"]
+WORKER = [*CELERY, "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
+
+
+def cpu_worker(processes: int | None = None) -> list[str]:
+    processes = processes or min(os.cpu_count() or 1, MAX_CPU_WORKERS)
+    return [
+        *WORKER,
+        "--queues=intake,cpu",
+        "--pool=prefork",
+        f"--concurrency={processes}",
+        "--hostname=cpu@%h",
+    ]
+
+
+def ml_worker() -> list[str]:
+    # Solo, since forking after torch has run hangs.
+    return [*WORKER, "--queues=ml", "--pool=solo", "--prefetch-multiplier=1", "--hostname=ml@%h"]
+
+
+def scheduler() -> list[str]:
+    # What is due is worked out from the database, so beat keeps no file.
+    return [*CELERY, "beat", "--scheduler=celery.beat.Scheduler"]
+
+
+def site(port: int) -> list[str]:
+    from django.conf import settings
+
+    size_limit = f"--max-request-body-size={settings.MAX_REQUEST_BYTES}"
+    return [
+        "waitress",
+        f"--listen=127.0.0.1:{port}",
+        "--threads=8",
+        size_limit,
+        "qaplatform.wsgi:application",
+    ]
+
+
+class Supervisor:
+    """Runs Python modules as children, and stops them all on leaving."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, tuple[list[str], subprocess.Popen[bytes], float]] = {}
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._children
+
+    def start(self, name: str, module_and_arguments: list[str]) -> None:
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+        # The child reads its standard input to the end, which comes when this process dies, however it does.
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "qaplatform.launcher.child", *module_and_arguments],
+            env={**os.environ, "PYTHONPATH": path, "C_FORCE_ROOT": "1"},
+            stdin=subprocess.PIPE,
+            stdout=sys.stderr,
+            start_new_session=True,
+        )
+        self._children[name] = (module_and_arguments, child, time.monotonic())
+
+    def revive(self) -> None:
+        for name, (command, child, started_s) in list(self._children.items()):
+            if child.poll() is not None and time.monotonic() - started_s > RESTART_PAUSE_S:
+                print(f"The {name} ended with status {child.returncode}; starting it again.", file=sys.stderr)
+                _kill_group(child)
+                self.start(name, command)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        children = [child for _, child, _ in self._children.values()]
+        try:
+            for child in children:
+                child.terminate()
+            deadline_s = time.monotonic() + STOP_WAIT_S
+            for child in children:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(max(0.0, deadline_s - time.monotonic()))
+        finally:
+            # A job cut off here is found by the sweeper and run again.
+            for child in children:
+                _kill_group(child)
+
+
+def _kill_group(child: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.communicate()

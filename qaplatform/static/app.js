@@ -1,0 +1,49 @@
+// Draws every {% chart %}, also those that htmx brings in later.
+const CONFIG = { responsive: true, displaylogo: false, showSendToCloud: false };
+const AXIS = { automargin: true, gridcolor: "#e6e8eb", zeroline: false };
+const TEMPLATE = {
+  layout: {
+    font: { family: "system-ui, sans-serif", size: 12, color: "#1f2937" },
+    colorway: ["#1b5fa8", "#c2570c", "#1f7a3f", "#7b3fa0", "#5b6472", "#b3261e"],
+    margin: { l: 10, r: 10, t: 28, b: 10 },
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
+    hovermode: "closest",
+    xaxis: AXIS,
+    yaxis: AXIS,
+  },
+};
+
+let plotlyLoaded;
+function loadPlotly() {
+  // Several megabytes, so only pages with a chart fetch it.
+  plotlyLoaded ??= new Promise((resolve) => {
+    const script = Object.assign(document.createElement("script"), { src: document.body.dataset.plotly, onload: resolve });
+    document.head.append(script);
+  });
+  return plotlyLoaded;
+}
+
+async function drawChart(element, figure) {
+  await loadPlotly();
+  await Plotly.react(element, figure.data, { template: TEMPLATE, ...figure.layout }, CONFIG);
+  element.removeAllListeners("plotly_click");
+  element.on("plotly_click", ({ points: [point] }) => {
+    const link = point.data.meta?.links?.[point.pointIndex];
+    if (link) location.assign(link);
+  });
+}
+
+function drawCharts() {
+  for (const data of document.querySelectorAll(".qa-chart > script")) {
+    const element = data.parentElement;
+    data.remove();
+    drawChart(element, JSON.parse(data.textContent));
+  }
+}
+
+document.addEventListener("DOMContentLoaded", drawCharts);
+document.addEventListener("htmx:afterSettle", drawCharts);
+document.addEventListener("change", ({ target }) => {
+  if (!target.dataset.checkAll) return;
+  for (const box of document.getElementsByName(target.dataset.checkAll)) box.checked = target.checked;
+});
