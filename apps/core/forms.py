@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Model
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -55,14 +54,17 @@ def posted(request: HttpRequest) -> dict[str, Any]:
 def form_page(
     request: HttpRequest,
     form: Form,
-    save: Callable[[Form], str | Model],
+    save: Callable[[Form], Any],
     *,
     title: str,
     submit: str = "Save",
     template: str = "core/form_page.html",
     **context: Any,
 ) -> HttpResponse:
-    """Show the form, or save it and go where ``save`` says. An InputError comes back as the form's error."""
+    """Show the form, or save it and go to the URL or row that ``save`` returns.
+
+    An InputError comes back as the form's error.
+    """
     if form.is_valid():
         try:
             return redirect(save(form))

@@ -10,5 +10,5 @@ def clinic() -> Clinic:
 def machine_called(name: str) -> Machine | None:
     """The one machine that a plan or a result means by this name."""
     name = name.strip()
-    found = Machine.objects.filter(Q(name__iexact=name) | Q(plan_name__iexact=name))[:2] if name else []
-    return found[0] if len(found) == 1 else None
+    found = Machine.objects.filter(Q(name__iexact=name) | Q(plan_name__iexact=name))
+    return found[0] if name and len(found) == 1 else None
