@@ -1,0 +1,102 @@
+"""How good a passing-rate model is, on results it never saw. A figure that is undefined is None."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
+from scipy.stats import binom, rankdata
+
+from ml_engine.errors import InputError
+from ml_engine.gpr.calibration import paired
+
+_ROUNDING = 1e-9  # a result on the very end of its range must not fall out through log and exp
+
+
+@dataclass(frozen=True)
+class Share:
+    """A count out of a total, with its exact (Clopper–Pearson) 95% confidence interval, in percent."""
+
+    count: int
+    total: int
+    percent: float | None
+    low: float | None
+    high: float | None
+
+
+def share(count: int, total: int) -> Share:
+    count, total = int(count), int(total)
+    if not total:
+        return Share(0, 0, None, None, None)
+    low = betaincinv(count, total - count + 1, 0.025) if count else 0
+    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
+    return Share(count, total, 100 * count / total, 100 * float(low), 100 * float(high))
+
+
+@dataclass(frozen=True)
+class Triage:
+    caught: Share  # of the failures, those sent to measurement
+    missed: Share  # of the failures, those called low risk
+    spared: Share  # of all plans, those called low risk
+    failed_among_spared: Share
+
+
+def triage(cleared: ArrayLike, measured: ArrayLike, limit_percent: float = 95.0) -> Triage:
+    """What following the low-risk calls would have done, with one entry per plan."""
+    calls, truth = paired(cleared, measured)
+    spared, failed = calls > 0, truth < limit_percent
+    missed = int((spared & failed).sum())
+    return Triage(
+        caught=share(failed.sum() - missed, failed.sum()),
+        missed=share(missed, failed.sum()),
+        spared=share(spared.sum(), len(truth)),
+        failed_among_spared=share(missed, spared.sum()),
+    )
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Errors are in percentage points."""
+
+    results: int
+    mae: float
+    mse: float
+    rmse: float
+    bias: float  # above zero, the model is optimistic
+    spearman: float | None
+    r2: float | None  # 1 − SSE/SST: unlike a squared correlation it punishes bias, and can be negative
+    auc: float | None  # the chance that a failure is predicted lower than a pass
+
+
+def accuracy(predicted: ArrayLike, measured: ArrayLike, limit_percent: float = 95.0) -> Accuracy:
+    guess, truth = paired(predicted, measured)
+    if not len(truth):
+        raise InputError("there are no measured results to judge the model on")
+    error = guess - truth
+    mse = float(np.mean(error**2))
+    ranks, passed = rankdata(guess), truth >= limit_percent
+    passes, failures = int(passed.sum()), int((~passed).sum())
+    wins = float(ranks[passed].sum()) - passes * (passes + 1) / 2
+    return Accuracy(
+        results=len(truth),
+        mae=float(np.abs(error).mean()),
+        mse=mse,
+        rmse=mse**0.5,
+        bias=float(error.mean()),
+        spearman=float(np.corrcoef(ranks, rankdata(truth))[0, 1])
+        if np.ptp(guess) and np.ptp(truth)
+        else None,
+        r2=1 - mse / float(truth.var()) if np.ptp(truth) else None,
+        auc=wins / (passes * failures) if passes and failures else None,
+    )
+
+
+def coverage(low: ArrayLike, high: ArrayLike, measured: ArrayLike) -> Share:
+    """The results that fell inside their ranges."""
+    (lows, truth), (highs, _) = paired(low, measured), paired(high, measured)
+    return share(((lows - _ROUNDING <= truth) & (truth <= highs + _ROUNDING)).sum(), len(truth))
+
+
+def chance_of_misses(missed: int, failures: int, sensitivity_percent: float) -> float:
+    """How likely at least this many misses are if the promise holds. A small chance means it is broken."""
+    return float(binom.sf(missed - 1, failures, 1 - sensitivity_percent / 100))
