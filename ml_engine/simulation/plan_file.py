@@ -1,0 +1,141 @@
+"""Write a plan as a DICOM RT Plan."""
+
+import io
+from typing import Any
+
+import numpy as np
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.tag import Tag
+from pydicom.uid import ImplicitVRLittleEndian, RTPlanStorage, generate_uid
+
+from ml_engine.delivery.model import NO_JAW_MM, Beam, Plan, angle_difference
+
+
+def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
+    """The same plan always gives the same bytes."""
+    groups = sorted({beam.fraction_group for beam in plan.beams})
+    dataset = _item(
+        SpecificCharacterSet="ISO_IR 192",
+        SOPClassUID=RTPlanStorage,
+        SOPInstanceUID=plan.uid,
+        StudyInstanceUID=study_uid or generate_uid(entropy_srcs=[plan.uid, "study"]),
+        SeriesInstanceUID=generate_uid(entropy_srcs=[plan.uid, "series"]),
+        FrameOfReferenceUID=frame_of_reference_uid or generate_uid(entropy_srcs=[plan.uid, "frame"]),
+        Modality="RTPLAN",
+        Manufacturer="Simulated",
+        PatientID=plan.patient_id,
+        PatientName=plan.patient_name,
+        RTPlanLabel=plan.label,
+        RTPlanGeometry="TREATMENT_DEVICE",
+        BeamSequence=[_beam(beam) for beam in plan.beams],
+        FractionGroupSequence=[_group(plan, group, group == groups[0]) for group in groups],
+    )
+    dataset.file_meta = FileMetaDataset(
+        _item(
+            MediaStorageSOPClassUID=RTPlanStorage,
+            MediaStorageSOPInstanceUID=plan.uid,
+            TransferSyntaxUID=ImplicitVRLittleEndian,
+        )
+    )
+    dataset.is_little_endian = dataset.is_implicit_VR = True
+    stream = io.BytesIO()
+    dataset.save_as(stream, write_like_original=False)
+    return stream.getvalue()
+
+
+def _group(plan: Plan, number: int, first: bool) -> Dataset:
+    references = [
+        _item(
+            ReferencedBeamNumber=beam.number,
+            BeamMeterset=_decimal(beam.delivery.total_mu),
+            BeamDose=beam.dose_gy and _decimal(beam.dose_gy),
+        )
+        for beam in plan.beams
+        if beam.fraction_group == number
+    ]
+    return _item(
+        FractionGroupNumber=number,
+        NumberOfFractionsPlanned=plan.fractions if first else None,
+        NumberOfBeams=len(references),
+        ReferencedBeamSequence=references,
+    )
+
+
+def _beam(beam: Beam) -> Dataset:
+    d = beam.delivery
+    positions = {"ASYMX": d.jaws_mm[:, :2], "ASYMY": d.jaws_mm[:, 2:]}
+    if d.layers and (np.abs(positions["ASYMX"]) == NO_JAW_MM).all():
+        del positions["ASYMX"]
+    devices = [_item(RTBeamLimitingDeviceType=kind, NumberOfLeafJawPairs=1) for kind in positions]
+    for n, layer in enumerate(d.layers, 1):
+        kind = f"MLCX{n}" if len(d.layers) > 1 else "MLCX"
+        positions[kind] = np.hstack([layer.x1_mm, layer.x2_mm])
+        devices.append(_item(RTBeamLimitingDeviceType=kind, NumberOfLeafJawPairs=layer.x1_mm.shape[1]))
+        devices[-1].LeafPositionBoundaries = [_decimal(edge) for edge in layer.boundaries_mm]
+
+    turns = np.sign(angle_difference(np.r_[d.gantry_deg[1:], d.gantry_deg[-1]], d.gantry_deg)).astype(int)
+    points = [
+        _item(
+            ControlPointIndex=n,
+            CumulativeMetersetWeight=_decimal(d.mu[n] / d.total_mu),
+            GantryAngle=_decimal(d.gantry_deg[n]),
+            GantryRotationDirection=("NONE", "CW", "CC")[turns[n]],
+            BeamLimitingDeviceAngle=_decimal(d.collimator_deg[n]),
+            # As planning systems do, leave out what has not moved.
+            BeamLimitingDevicePositionSequence=[
+                _positions(kind, table[n])
+                for kind, table in positions.items()
+                if not n or (table[n] != table[n - 1]).any()
+            ],
+        )
+        for n in range(len(d.mu))
+    ]
+    points[0].NominalBeamEnergy = beam.energy.rstrip("XFE") or None
+    points[0].PatientSupportAngle = _decimal(beam.couch_deg)
+    points[0].IsocenterPosition = [_decimal(value) for value in beam.isocentre_mm or ()]
+    mode = (
+        {"FluenceMode": "NON_STANDARD", "FluenceModeID": "FFF"}
+        if "FFF" in beam.energy
+        else {"FluenceMode": "STANDARD"}
+    )
+    wedges = {"wedge": "STANDARD", "dynamic wedge": "DYNAMIC"}
+    return _item(
+        BeamNumber=beam.number,
+        BeamName=beam.name,
+        BeamType="DYNAMIC" if len(points) > 2 or turns.any() else "STATIC",
+        RadiationType=beam.radiation,
+        TreatmentMachineName=beam.machine_name,
+        TreatmentDeliveryType="TREATMENT",
+        PrimaryDosimeterUnit="MU",
+        SourceAxisDistance=1000,
+        PrimaryFluenceModeSequence=[_item(**mode)],
+        WedgeSequence=[_item(WedgeType=wedges[name]) for name in beam.modifiers if name in wedges],
+        BeamLimitingDeviceSequence=devices,
+        FinalCumulativeMetersetWeight=1,
+        NumberOfControlPoints=len(points),
+        ControlPointSequence=points,
+    )
+
+
+def _positions(kind: str, values_mm: np.ndarray) -> Dataset:
+    """Ready encoded, since pydicom would check each of a plan's 100,000 numbers."""
+    item = Dataset()
+    numbers = "\\".join(map(_decimal, values_mm.tolist()))
+    for keyword, vr, text in (("RTBeamLimitingDeviceType", "CS", kind), ("LeafJawPositions", "DS", numbers)):
+        value = (text + " " * (len(text) % 2)).encode()
+        item[Tag(keyword)] = RawDataElement(Tag(keyword), vr, len(value), value, 0, True, True)
+    item.set_original_encoding(True, True, item._character_set)
+    item.is_little_endian = item.is_implicit_VR = True
+    return item
+
+
+def _decimal(value: float) -> str:
+    return f"{value:.9g}"
+
+
+def _item(**elements: Any) -> Dataset:
+    item = Dataset()
+    for keyword, value in elements.items():
+        setattr(item, keyword, value)
+    return item
