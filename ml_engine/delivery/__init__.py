@@ -7,11 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ml_engine.delivery.analysis import FieldAnalysis, analyse
     from ml_engine.delivery.maps import Fluence, Grid, fluence
 
-__all__ = ["Fluence", "Grid", "fluence"]
+__all__ = ["FieldAnalysis", "Fluence", "Grid", "analyse", "fluence"]
 
-_MODULES = {"Fluence": "maps", "Grid": "maps", "fluence": "maps"}
+_MODULES = {
+    "FieldAnalysis": "analysis",
+    "analyse": "analysis",
+    "Fluence": "maps",
+    "Grid": "maps",
+    "fluence": "maps",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -43,6 +43,11 @@ class Grid:
         right, top = np.ceil((boxes[:, 1::2].max(0) + margin_mm) / pixel_mm).astype(int).tolist()
         return cls(left * pixel_mm, bottom * pixel_mm, pixel_mm, max(top - bottom, 1), max(right - left, 1))
 
+    def finer(self, times: int) -> "Grid":
+        return Grid(
+            self.left_mm, self.bottom_mm, self.pixel_mm / times, self.rows * times, self.columns * times
+        )
+
     @property
     def x_mm(self) -> np.ndarray:
         """The centre of each column."""

@@ -25,9 +25,13 @@ _STILL_MM = 1.0
 
 def gantry_travel_deg(delivery: Delivery) -> float:
     """The span of gantry angles at which MU was given."""
-    turned_deg = np.cumsum(angle_difference(delivery.gantry_deg[1:], delivery.gantry_deg[:-1]))
-    on = np.diff(delivery.mu) > 1e-6 * delivery.total_mu
-    return float(np.ptp(np.r_[np.r_[0, turned_deg[:-1]][on], turned_deg[on]])) if on.any() else 0.0
+    turned_deg = np.r_[0, np.cumsum(angle_difference(delivery.gantry_deg[1:], delivery.gantry_deg[:-1]))]
+    mu, total_mu = delivery.mu, delivery.total_mu
+    # A log's first trace of MU can share a sample with the end of the move from the beam before.
+    if np.ptp(np.interp(np.linspace(0.02, 0.98, 50) * total_mu, mu, turned_deg)) < 1:
+        return 0.0
+    on = np.diff(mu) > 1e-6 * total_mu
+    return float(np.ptp(np.r_[turned_deg[:-1][on], turned_deg[1:][on]])) if on.any() else 0.0
 
 
 def technique(delivery: Delivery) -> Technique:

@@ -1,8 +1,6 @@
 """Varian Dynalogs (Clinac, Trilogy): one text file for each leaf bank."""
 
-import io
 import re
-from itertools import islice
 
 import numpy as np
 from numba import njit
@@ -90,11 +88,12 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
 
 
 def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
-    lines = list(islice(io.BytesIO(data[: 2**16]), _HEADER_LINES))
-    # A spreadsheet pads each line with separators.
-    header = [
-        clean_text(line.decode("utf-8-sig", "replace").rstrip(",; \t\r\n")).strip('"') for line in lines
-    ]
+    lines = data[: 2**16].splitlines(keepends=True)
+    # Pass over a title above the header, and the separators that a spreadsheet pads lines with.
+    header = [clean_text(line.decode("utf-8-sig", "replace").replace("\t", ",")) for line in lines[:16]]
+    header = [line.rstrip(",; ").strip('"') for line in header]
+    above = next((n for n, line in enumerate(header) if line.upper() == "B"), 0)
+    header, lines = header[above : above + _HEADER_LINES], lines[: above + _HEADER_LINES]
     if len(header) < _HEADER_LINES or header[0].upper() != "B":
         raise InputError(
             f"bank {bank} is not a Dynalog: it must start with six header lines, the first being B"
@@ -106,9 +105,7 @@ def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
     table = np.empty((len(text) // (2 * width) + 2, width), np.int32)
     rows, bad_line = _read_integers(text, table)
     if bad_line:
-        raise InputError(
-            f"line {_HEADER_LINES + bad_line} of Dynalog bank {bank} is not {width} whole numbers"
-        )
+        raise InputError(f"line {len(lines) + bad_line} of Dynalog bank {bank} is not {width} whole numbers")
     if rows < 2:
         raise InputError(f"Dynalog bank {bank} has fewer than two rows")
     return header, table[:rows]
@@ -133,7 +130,7 @@ def _read_integers(text: np.ndarray, table: np.ndarray) -> tuple[int, int]:
             column += 1
             at += at < len(text) and text[at] == 44
             continue
-        if byte == 10:
+        if byte == 10 or (byte == 13 and at + 1 < len(text) and text[at + 1] != 10):
             if 0 < column < table.shape[1]:
                 return row, line
             row, column, line = row + (column > 0), 0, line + 1

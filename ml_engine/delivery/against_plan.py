@@ -1,0 +1,143 @@
+"""Complete a log's field from its plan's beam, and compare the two."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ml_engine.delivery.mlc import split_layers
+from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LogField, angle_difference
+
+_LOOKS = 200
+_ARC_SLACK_DEG = 1.5  # a whole arc's rows begin and end a little inside it
+_FIT_MM = 3.0
+# A Dynalog reads the dose a row or two late, and a TRF in tenths of an MU.
+METER_SLACK = {"trajectory": 0.0, "trf": 0.0025, "dynalog": 0.01}
+
+
+def with_plan(field: LogField, beam: Beam) -> LogField:
+    """The field with what its log lacks, taken from the plan: leaf widths, MU, dose by angle."""
+    plan = beam.delivery
+    if not field.mlc_known:
+        field = _with_leaves_of(field, plan)
+    if field.meter == "fraction":
+        field = _with_mu(field, (field.start_mu + field.delivered.mu) * plan.total_mu, plan)
+    elif field.meter == "gantry":
+        field = _with_dose_by_angle(field, plan)
+    elif field.log_format == "trf" and not (field.interrupted or field.truncated):
+        # A TRF does not say that it resumes a beam, but then it starts where the plan has that much left.
+        start_mu = plan.total_mu - field.delivered.total_mu
+        if start_mu > 1 and _misfit(field.planned, plan, start_mu) < _FIT_MM < _misfit(
+            field.planned, plan, 0
+        ):
+            field = replace(field, start_mu=start_mu, beam_mu=plan.total_mu)
+    return field
+
+
+def _with_mu(field: LogField, mu: np.ndarray, plan: Delivery) -> LogField:
+    planned, delivered = (replace(d, mu=mu - mu[0]) for d in (field.planned, field.delivered))
+    return replace(
+        field, planned=planned, delivered=delivered, meter="mu", beam_mu=plan.total_mu, start_mu=float(mu[0])
+    )
+
+
+def _with_dose_by_angle(field: LogField, plan: Delivery) -> LogField:
+    plan_deg, log_deg = (
+        np.r_[0, np.cumsum(angle_difference(d.gantry_deg[1:], d.gantry_deg[:-1]))]
+        for d in (plan, field.delivered)
+    )
+    way = np.sign(plan_deg[-1])
+    if way * log_deg[-1] <= 0:
+        return field
+    plan_deg, log_deg = (np.maximum.accumulate(way * turned) for turned in (plan_deg, log_deg))
+    log_deg += (
+        way * (field.delivered.gantry_deg[0] - plan.gantry_deg[0]) + _ARC_SLACK_DEG
+    ) % 360 - _ARC_SLACK_DEG
+    mu = np.interp(log_deg, plan_deg, plan.mu)
+    if log_deg[-1] > plan_deg[-1] + _ARC_SLACK_DEG or mu[-1] <= mu[0]:
+        return field
+    interrupted = bool(log_deg[-1] < plan_deg[-1] - _ARC_SLACK_DEG)
+    if log_deg[0] < _ARC_SLACK_DEG:
+        mu[0] = 0
+    if not interrupted:
+        mu[-1] = plan.total_mu
+    return replace(_with_mu(field, mu, plan), interrupted=interrupted)
+
+
+def _with_leaves_of(field: LogField, plan: Delivery) -> LogField:
+    boundaries_mm = [layer.boundaries_mm for layer in plan.layers]
+    if sorted(map(len, boundaries_mm)) != sorted(len(layer.boundaries_mm) for layer in field.planned.layers):
+        return field
+
+    def relaid(delivery: Delivery, order: int) -> Delivery:
+        x1_mm, x2_mm = _banks(delivery)
+        return replace(delivery, layers=split_layers(x1_mm, x2_mm, boundaries_mm[::order])[::order])
+
+    order = 1
+    if len(boundaries_mm) == 2:  # which layer a Halcyon log lists first is not documented
+        order = min((1, -1), key=lambda way: _misfit(relaid(field.planned, way), plan, field.start_mu))
+    return replace(
+        field, planned=relaid(field.planned, order), delivered=relaid(field.delivered, order), mlc_known=True
+    )
+
+
+def _banks(delivery: Delivery) -> tuple[np.ndarray, np.ndarray]:
+    return np.hstack([one.x1_mm for one in delivery.layers]), np.hstack(
+        [one.x2_mm for one in delivery.layers]
+    )
+
+
+def _misfit(expected: Delivery, plan: Delivery, start_mu: float) -> float:
+    leaf_mm = differences(expected, plan.between(start_mu, start_mu + expected.total_mu))[0]
+    return np.inf if leaf_mm is None else leaf_mm
+
+
+def as_planned(expected: Delivery, beam: Beam) -> Delivery:
+    """A plan holds a dynamic wedge as still jaws, so the log's are held at their widest to compare."""
+    if "dynamic wedge" not in beam.modifiers or np.ptp(beam.delivery.jaws_mm, axis=0).any():
+        return expected
+    widest_mm = np.where(
+        [True, False, True, False], expected.jaws_mm.min(axis=0), expected.jaws_mm.max(axis=0)
+    )
+    return replace(expected, jaws_mm=np.tile(widest_mm, (len(expected.mu), 1)))
+
+
+def differences(
+    expected: Delivery, plan: Delivery, slack: float = 0.0
+) -> tuple[float | None, float, float, float]:
+    """Of leaves, jaws, gantry and collimator, at equal fractions of the MU.
+
+    Each is the worst axis's 90th percentile: at a step between segments, the least difference in MU sets one
+    segment against the next. A change that this passes over shows in the fluence. ``slack`` is the fraction
+    of the MU by which the log's meter may run ahead or behind.
+    """
+    ours, fractions = expected.looks(_LOOKS), (np.arange(_LOOKS) + 0.5) / _LOOKS
+    shifts = (0, -slack, slack) if slack else (0,)
+    theirs = [plan.at(plan.index_at((fractions + shift) * plan.total_mu)) for shift in shifts]
+
+    def typical(apart: list[np.ndarray]) -> float:
+        least = np.maximum(np.maximum(np.min(apart, axis=0), -np.max(apart, axis=0)), 0)
+        return float(np.sort(least, axis=0)[int(0.9 * _LOOKS)].max())
+
+    leaf_mm = None
+    if plan.layers and [len(a.boundaries_mm) for a in ours.layers] == [
+        len(a.boundaries_mm) for a in plan.layers
+    ]:
+        leaf_mm = 0.0
+        x1, x2, y1, y2 = theirs[0].jaws_mm.T[:, :, None]
+        for a, *others in zip(ours.layers, *(d.layers for d in theirs), strict=True):
+            b = others[0]
+            exposed = np.minimum(y2, b.boundaries_mm[1:]) - np.maximum(y1, b.boundaries_mm[:-1]) > 0.5
+            # Where a closed pair parks, and how far a leaf hides behind a jaw, is up to the linac.
+            exposed &= (a.x2_mm - a.x1_mm > 0.6) | (b.x2_mm - b.x1_mm > 0.6)
+            for bank in ("x1_mm", "x2_mm"):
+                mine, *planned = (np.clip(getattr(layer, bank), x1, x2) for layer in (a, *others))
+                leaf_mm = max(leaf_mm, typical([(mine - other) * exposed for other in planned]))
+    # An Agility head has no X jaws and a Halcyon none at all, whatever their plans say.
+    unlogged, unplanned = ((np.abs(d.jaws_mm) == NO_JAW_MM).all(axis=0) for d in (expected, plan))
+    compared = ~(unlogged & unlogged[:2].all() | unplanned)
+    return (
+        leaf_mm,
+        typical([(ours.jaws_mm - d.jaws_mm) * compared for d in theirs]),
+        typical([angle_difference(ours.gantry_deg, d.gantry_deg) for d in theirs]),
+        typical([angle_difference(ours.collimator_deg, d.collimator_deg) for d in theirs]),
+    )

@@ -1,0 +1,62 @@
+"""The gamma between two deliveries' fluences."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ml_engine.criteria import Criteria
+from ml_engine.delivery.maps import Fluence, Grid, fluence
+from ml_engine.delivery.model import Delivery
+from ml_engine.gamma import gamma, pass_rate
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """A delivery's fluence on a grid, made when first needed.
+
+    Gamma is taken on pixels ``fineness`` times smaller: slits a pixel wide never reach their true height,
+    which would turn an error of 0.03 mm into one of 6% in dose.
+    """
+
+    delivery: Delivery
+    grid: Grid
+    fineness: int
+
+    @cached_property
+    def fluence(self) -> Fluence:
+        return fluence(self.delivery, grid=self.grid)
+
+    @cached_property
+    def fine(self) -> Fluence:
+        return (
+            self.fluence
+            if self.fineness == 1
+            else fluence(self.delivery, grid=self.grid.finer(self.fineness))
+        )
+
+    def of(self, delivery: Delivery) -> "Sampled":
+        return self if delivery is self.delivery else replace(self, delivery=delivery)
+
+
+def passing(planned: Sampled, delivered: Sampled, criteria: Criteria) -> float | None:
+    """Percent of points, or None when nothing was planned to be open."""
+    a, b = planned.fine.values, delivered.fine.values
+    if not a.any():
+        return None
+    return pass_rate(
+        a, b, planned.fine.grid.pixel_mm, replace(criteria, cutoff_percent=0), mask=_lit(a, b, criteria)
+    )
+
+
+def gamma_map(planned: Sampled, delivered: Sampled, criteria: Criteria) -> np.ndarray:
+    a, b, grid, n = planned.fine.values, delivered.fine.values, planned.grid, planned.fineness
+    found = gamma(
+        a, b, grid.pixel_mm / n, criteria.dose_percent, criteria.distance_mm, 0, mask=_lit(a, b, criteria)
+    )
+    return np.fmax.reduce(found.map.reshape(grid.rows, n, grid.columns, n), axis=(1, 3))
+
+
+def _lit(planned: np.ndarray, delivered: np.ndarray, criteria: Criteria) -> np.ndarray:
+    """Either map counts, or MU given outside the planned opening would go unseen."""
+    return np.maximum(planned, delivered) >= planned.max() * criteria.cutoff_percent / 100

@@ -1,0 +1,235 @@
+"""Check one delivered field."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ml_engine.criteria import Criteria
+from ml_engine.delivery import against_plan, tracking
+from ml_engine.delivery.agreement import Sampled, gamma_map, passing
+from ml_engine.delivery.complexity import complexity
+from ml_engine.delivery.findings import findings
+from ml_engine.delivery.limits import Limits, default_limits
+from ml_engine.delivery.maps import Fluence, Grid
+from ml_engine.delivery.model import Beam, Delivery, LogField
+from ml_engine.delivery.results import Finding, LeafErrors, PlanComparison
+from ml_engine.delivery.technique import Technique, technique
+
+
+@dataclass(frozen=True, eq=False)
+class FieldAnalysis:
+    """None stands for what the log cannot tell."""
+
+    field: LogField  # completed from the plan; use its deliveries rather than the ones passed in
+    technique: Technique
+    limits: Limits
+    not_assessed: str  # the reason, or empty. Findings can still be present, but their absence clears nothing
+    notes: tuple[str, ...]
+    planned_mu: float | None  # of the whole beam
+    delivered_mu: float | None
+    mu_from_plan: bool  # the log has no MU, so both are the plan's
+    mu_error_percent: float | None  # against what this log should have delivered
+    # The whole beam as planned, and as delivered; None when no fluence can be made.
+    maps: tuple[Sampled, Sampled] | None
+    log_gamma: float | None  # percent passing, delivered against planned
+    part_gamma: float | None  # the same against only the part that this log covers
+    leaves: tuple[LeafErrors, ...]
+    jaw_errors_mm: dict[str, float]  # RMS, by jaw
+    gantry_error_deg: float | None  # RMS
+    collimator_error_deg: float | None
+    holds: int
+    held_s: float
+    complexity: dict[str, float]
+    plan: PlanComparison | None
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def whole(self) -> bool:
+        """False for an interrupted, resumed or partly recorded delivery."""
+        return not (self.field.interrupted or self.field.truncated or self.field.start_mu)
+
+    @property
+    def planned(self) -> Fluence | None:
+        """On millimetre pixels around the field. It is per 1 MU when the MU is unknown."""
+        return self.maps[0].fluence if self.maps else None
+
+    @property
+    def delivered(self) -> Fluence | None:
+        return self.maps[1].fluence if self.maps else None
+
+    @property
+    def criteria(self) -> Criteria:
+        return self.limits.criteria
+
+    @property
+    def leaf_convention(self) -> str:
+        row = "the previous row's" if self.field.log_format == "dynalog" else "the same sample's"
+        return f"actual against {row} expected position, weighted by MU"
+
+    def worst_leaf_mm(self, statistic: str = "rms_mm") -> float | None:
+        values = np.concatenate([[-1.0], *(getattr(layer, statistic).ravel() for layer in self.leaves)])
+        return worst if (worst := float(np.nanmax(values))) >= 0 else None
+
+    def gamma_map(self) -> np.ndarray | None:
+        """On the fluences' grid; NaN where both are under the cut-off."""
+        return gamma_map(*self.maps, self.criteria) if self.maps and self.log_gamma is not None else None
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the maps, per-leaf values and limits, fit for JSON."""
+        plain = (
+            "technique not_assessed planned_mu delivered_mu mu_from_plan mu_error_percent whole log_gamma "
+            "part_gamma leaf_convention jaw_errors_mm gantry_error_deg collimator_error_deg "
+            "holds held_s complexity"
+        )
+        return {
+            "name": self.field.name,
+            **{key: getattr(self, key) for key in plain.split()},
+            "interrupted": self.field.interrupted,
+            "resumed": self.field.start_mu > 0,
+            "start_mu": self.field.start_mu if self.field.meter == "mu" else None,
+            "fluence_mu_mm2": self.delivered.mu_mm2 if self.delivered else None,
+            "log_gamma_criteria": str(self.criteria),
+            **{f"leaf_{key}": self.worst_leaf_mm(key) for key in ("rms_mm", "p95_mm", "max_mm")},
+            "plan": asdict(self.plan) if self.plan else None,
+            "notes": list(self.notes),
+            "findings": [asdict(finding) for finding in self.findings],
+        }
+
+
+def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = None) -> FieldAnalysis:
+    """``beam`` is the plan's beam, if linked. ``limits`` default to those of the technique and log format."""
+    logged_mu = field.meter == "mu"
+    field = against_plan.with_plan(field, beam) if beam else field
+    mu_known, delivered = field.meter == "mu", field.delivered
+    is_part = field.interrupted or field.truncated
+    whole_mu = (field.beam_mu or (beam.delivery.total_mu if beam else None)) if mu_known else 1.0
+
+    # Where one of the two meters never moved, the other orders the samples.
+    expected = field.planned if field.planned.total_mu > 0 else replace(field.planned, mu=delivered.mu)
+    weighed = replace(
+        field, delivered=delivered if delivered.total_mu > 0 else replace(delivered, mu=expected.mu)
+    )
+    if whole_mu and not is_part:
+        expected = _scaled(expected, whole_mu - field.start_mu)
+    kind = technique(expected)
+    limits = limits or default_limits(kind, field.log_format)
+
+    maps = log_gamma = part_gamma = comparison = None
+    metrics = {}
+    if not (reason := _missing(field, beam)):
+        metrics = complexity(expected, beam.dose_gy if beam and not (is_part or field.start_mu) else None)
+        grid = Grid.around(expected, delivered, *([beam.delivery] if beam else []))
+        planned = Sampled(expected, grid, fineness=4 if metrics["small_aperture_5mm"] > 0.8 else 1)
+        actual = planned.of(delivered)
+        log_gamma = part_gamma = passing(planned, actual, limits.criteria)
+        comparison = _compare(field, beam, planned, actual, limits.criteria) if beam else None
+        if whole_mu and (field.interrupted or field.start_mu):
+            # Without the plan, the rest of the beam is taken to be shaped like the part that was seen.
+            has_shape = beam and "dynamic wedge" not in beam.modifiers
+            planned = planned.of(beam.delivery if beam and has_shape else _scaled(expected, whole_mu))
+            log_gamma = passing(planned, actual, limits.criteria)
+        maps = planned, actual
+        if field.truncated:
+            reason = "the log ends before the beam does"
+        elif part_gamma is None:
+            reason = "the log shows no opening between its leaves and jaws"
+
+    # A Dynalog holds one value for jaws and angles. A TRF has no X jaws, and no expected MU but its total.
+    x1, x2, y1, y2, gantry, collimator = tracking.axis_errors(weighed.planned, weighed.delivered)
+    jaws = {
+        "trajectory": {"X1": x1, "X2": x2, "Y1": y1, "Y2": y2},
+        "trf": {"Y1": y1, "Y2": y2},
+        "dynalog": {},
+    }
+    has_mu_error = logged_mu and (field.log_format == "trajectory" or (whole_mu and not is_part))
+    held = tracking.holds(weighed)
+    result = FieldAnalysis(
+        field=field,
+        technique=kind,
+        limits=limits,
+        not_assessed=reason,
+        notes=_notes(field, beam, mu_known and not logged_mu),
+        planned_mu=whole_mu if mu_known else None,
+        delivered_mu=delivered.total_mu if mu_known else None,
+        mu_from_plan=mu_known and not logged_mu,
+        mu_error_percent=100 * (delivered.total_mu / expected.total_mu - 1) if has_mu_error else None,
+        maps=maps,
+        log_gamma=log_gamma,
+        part_gamma=part_gamma,
+        leaves=tracking.leaf_errors(weighed, kind),
+        jaw_errors_mm=jaws[field.log_format],
+        gantry_error_deg=gantry if logged_mu else None,
+        collimator_error_deg=collimator if logged_mu else None,
+        holds=held.count,
+        held_s=held.seconds,
+        complexity={key: value for key, value in metrics.items() if mu_known or not key.startswith("mu")},
+        plan=comparison,
+    )
+    return replace(result, findings=findings(result))
+
+
+def _missing(field: LogField, beam: Beam | None) -> str:
+    """Why no fluence can be made."""
+    if field.meter == "gantry":
+        if beam:
+            return "the logged arc is not the linked beam's arc"
+        return "needs its plan, since a Dynalog of an arc does not record the dose"
+    if not field.mlc_known and len(field.planned.layers) == 2:
+        return (
+            "the linked beam has another MLC" if beam else "needs its plan, to tell the two leaf layers apart"
+        )
+    return ""
+
+
+def _notes(field: LogField, beam: Beam | None, mu_from_plan: bool) -> tuple[str, ...]:
+    notes = []
+    if mu_from_plan:
+        notes.append("A Dynalog records no MU: these are the plan's.")
+    elif field.meter == "fraction":
+        notes.append("A Dynalog records no MU: the fluence is per 1 MU.")
+    if not field.mlc_known and len(field.planned.layers) == 1:
+        notes.append("A Dynalog does not name its MLC: the leaf widths are those of a Millennium 120.")
+    if beam and (left_out := [name for name in beam.modifiers if name != "dynamic wedge"]):
+        notes.append(f"The fluence leaves out the beam's {' and '.join(left_out)}.")
+    return tuple(notes)
+
+
+def _scaled(delivery: Delivery, total_mu: float) -> Delivery:
+    if total_mu <= 0 or math.isclose(total_mu, delivery.total_mu, rel_tol=1e-6):
+        return delivery
+    return replace(delivery, mu=delivery.mu * (total_mu / delivery.total_mu))
+
+
+def _compare(
+    field: LogField, beam: Beam, planned: Sampled, actual: Sampled, criteria: Criteria
+) -> PlanComparison:
+    plan, expected = beam.delivery, planned.delivery
+    if field.interrupted or field.truncated or field.start_mu:
+        part = plan.between(field.start_mu, field.start_mu + expected.total_mu)
+        plan = part if part.total_mu > 0 else plan
+    planned, actual = (one.of(against_plan.as_planned(one.delivery, beam)) for one in (planned, actual))
+    reference = planned.of(plan)
+    peak = reference.fluence.values.max()
+    worst = np.abs(planned.fluence.values - reference.fluence.values).max()
+    slack = against_plan.METER_SLACK[field.log_format]
+    leaf_mm, jaw_mm, gantry_deg, collimator_deg = against_plan.differences(planned.delivery, plan, slack)
+    # A Dynalog does not follow the jaws, and a wedge's jaw waits until late in the beam.
+    wedged = "dynamic wedge" in beam.modifiers and field.log_format == "trajectory"
+    return PlanComparison(
+        plan_mu=beam.delivery.total_mu,
+        gamma=passing(reference, actual, criteria),
+        fluence_percent=float(100 * worst / peak) if peak else None,
+        leaf_mm=leaf_mm,
+        jaw_mm=jaw_mm,
+        gantry_deg=gantry_deg,
+        collimator_deg=collimator_deg,
+        plan_energy=beam.energy,
+        log_energy=field.energy,
+        wedge_missing=bool(
+            wedged
+            and not (field.interrupted or field.truncated)
+            and np.ptp(expected.jaws_mm, axis=0).max() < 5
+        ),
+    )

@@ -1,0 +1,110 @@
+"""How closely the linac followed its own expected values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from ml_engine.delivery.model import Delivery, LogField, angle_difference
+from ml_engine.delivery.results import LeafErrors
+
+_LOOKS = 500
+_EXPOSED_MM = 0.5
+_LEAST_EXPOSURE = 0.02  # of the MU; a leaf that shows for less has too few samples to judge
+
+
+@dataclass(frozen=True)
+class Holds:
+    count: int
+    seconds: float
+
+
+def leaf_errors(field: LogField, technique: str) -> tuple[LeafErrors, ...]:
+    """One for each layer. A Dynalog's actual positions are set against the previous row's expected ones."""
+    lag = int(field.log_format == "dynalog")
+    mu = np.ascontiguousarray(field.delivered.mu, float)
+    if lag and technique == "step_and_shoot":
+        # While the beam is held, a Dynalog expects the leaves at the next segment already.
+        steps = np.diff(mu, prepend=0) * ~field.beam_held
+        mu = np.cumsum(steps) if steps.any() else mu
+    looks = np.searchsorted(mu, (np.arange(_LOOKS) + 0.5) / _LOOKS * mu[-1])
+    bottom_mm = np.minimum(field.planned.jaws_mm[:, 2], field.delivered.jaws_mm[:, 2]) + _EXPOSED_MM
+    top_mm = np.maximum(field.planned.jaws_mm[:, 3], field.delivered.jaws_mm[:, 3]) - _EXPOSED_MM
+    found = []
+    for planned, delivered in zip(field.planned.layers, field.delivered.layers, strict=True):
+        edges_mm, pairs = planned.boundaries_mm, len(planned.boundaries_mm) - 1
+        first, end = np.searchsorted(edges_mm[1:], bottom_mm), np.searchsorted(edges_mm[:-1], top_mm)
+        sums, looked = np.zeros((2, 4, pairs)), np.full((2, pairs, _LOOKS), np.inf, np.float32)
+        for bank, positions in enumerate(
+            ((planned.x1_mm, delivered.x1_mm), (planned.x2_mm, delivered.x2_mm))
+        ):
+            expected, actual = (np.require(values, np.float32, ["C", "W"]) for values in positions)
+            _accumulate(mu, expected, actual, lag, first, end, looks, sums[bank], looked[bank])
+        weight, total, squares, largest = sums.transpose(1, 0, 2)
+        weight = np.where(weight > _LEAST_EXPOSURE * mu[-1], weight, np.nan)
+        looked.sort()
+        rank = (0.95 * np.isfinite(looked).sum(axis=2, keepdims=True)).astype(int)
+        p95 = np.take_along_axis(looked, rank, axis=2)[..., 0]
+        found.append(
+            LeafErrors(
+                rms_mm=np.sqrt(squares / weight),
+                p95_mm=np.where(np.isnan(weight) | np.isinf(p95), np.nan, p95),
+                max_mm=np.where(np.isnan(weight), np.nan, largest),
+                mean_mm=total / weight * [[-1], [1]],
+            )
+        )
+    return tuple(found)
+
+
+@njit(cache=True, nogil=True)
+def _accumulate(
+    mu: np.ndarray,
+    expected: np.ndarray,
+    actual: np.ndarray,
+    lag: int,
+    first: np.ndarray,
+    end: np.ndarray,
+    looks: np.ndarray,
+    sums: np.ndarray,
+    looked: np.ndarray,
+) -> None:
+    weight, total, squares, largest = sums[0], sums[1], sums[2], sums[3]
+    for t in range(1, len(mu)):
+        step_mu = mu[t] - mu[t - 1]
+        if step_mu > 0:
+            for pair in range(first[t], end[t]):
+                error = actual[t, pair] - expected[t - lag, pair]
+                weight[pair] += step_mu
+                total[pair] += step_mu * error
+                squares[pair] += step_mu * error * error
+                largest[pair] = max(largest[pair], abs(error))
+    for look, t in enumerate(looks):
+        for pair in range(first[t], end[t]):
+            looked[pair, look] = abs(actual[t, pair] - expected[t - lag, pair])
+
+
+def axis_errors(planned: Delivery, delivered: Delivery) -> list[float]:
+    """RMS errors weighted by MU: jaws X1, X2, Y1 and Y2 in mm, then gantry and collimator in degrees."""
+    errors = np.vstack(
+        [
+            (delivered.jaws_mm - planned.jaws_mm).T,
+            angle_difference(delivered.gantry_deg, planned.gantry_deg),
+            angle_difference(delivered.collimator_deg, planned.collimator_deg),
+        ]
+    )
+    return np.sqrt((errors[:, 1:] ** 2 * np.diff(delivered.mu)).sum(axis=1) / delivered.total_mu).tolist()
+
+
+def holds(field: LogField) -> Holds:
+    """Holds between the first and last MU, without those in which the plan moves on to its next segment."""
+    mu, planned = field.delivered.mu, field.planned
+    start, end = np.searchsorted(mu, [1e-3 * mu[-1], (1 - 1e-3) * mu[-1]])
+    held = np.r_[False, field.beam_held[start:end], False]
+    begins, ends = (start + np.flatnonzero(held[1:] != held[:-1])).reshape(-1, 2).T
+    before = np.maximum(begins - 1, 0)
+    moved_mm = np.abs(planned.jaws_mm[ends] - planned.jaws_mm[before]).max(axis=1)
+    for bank in (bank for layer in planned.layers for bank in (layer.x1_mm, layer.x2_mm)):
+        moved_mm = np.maximum(moved_mm, np.abs(bank[ends] - bank[before]).max(axis=1))
+    # Sliding leaves cover up to 2 mm while a hold begins and ends.
+    step = (moved_mm > 2) & (ends - begins > 2)
+    return Holds(int((~step).sum()), float((ends - begins)[~step].sum() * field.interval_s))
