@@ -1,0 +1,194 @@
+"""Cases and their plans as NumPy ``.npz`` archives. docs/dose-model.md lists the arrays."""
+
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ml_engine.errors import InputError
+from ml_engine.voltron.case import Case, Goal, GoalKind, Plan, Role, Structure
+from ml_engine.voltron.geometry import check_coverage
+from ml_engine.voltron.goals import default_goals, outline_body
+from ml_engine.voltron.grid import Grid, vector
+
+FORMAT_VERSION = 1
+MAX_VOXELS = 512 * 512 * 600
+MAX_UNPACKED_BYTES = 3 * 2**30
+MAX_STRUCTURES = 200
+MAX_TABLE_BYTES = 2**20
+BODY_NAMES = {"body", "external", "patient", "outer contour"}
+OBJECTIVES = {
+    GoalKind.DEVIATION: ("Squared Deviation", "d_ref"),
+    GoalKind.OVERDOSE: ("Squared Overdosing", "d_max"),
+}
+
+
+class _Arrays:
+    """An archive's arrays, each unpacked only after its header has passed the limits."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+        self.names = {name.removesuffix(".npy") for name in archive.namelist()}
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise InputError(f"the archive unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB")
+
+    def read(self, name: str, volume: bool = False) -> np.ndarray:
+        if name not in self.names:
+            raise InputError(f"the archive has no array named {name}")
+        with self.archive.open(f"{name}.npy") as stream:
+            npy = np.lib.format
+            short = npy.read_magic(stream) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(stream)
+            count = math.prod(shape)
+            if volume and (len(shape) != 3 or dtype.kind not in "biuf"):
+                raise InputError(f"array {name} is not a volume of numbers")
+            if count > MAX_VOXELS if volume else count * max(dtype.itemsize, 1) > MAX_TABLE_BYTES:
+                raise InputError(f"array {name} is too large")
+            if count * dtype.itemsize > self.archive.getinfo(f"{name}.npy").file_size:
+                raise InputError(f"array {name} is cut short")
+            stream.seek(0)
+            array = npy.read_array(stream, allow_pickle=False)
+        if volume and dtype.kind == "f" and not np.isfinite(array).all():
+            raise InputError(f"array {name} holds values that are not numbers")
+        return np.ascontiguousarray(array) if volume else array
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[_Arrays]:
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
+        try:
+            arrays = _Arrays(zipfile.ZipFile(stream))
+            if "format_version" in arrays.names and arrays.read("format_version") > FORMAT_VERSION:
+                raise InputError("the archive needs a later release of the platform")
+            yield arrays
+        except InputError:
+            raise
+        except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
+            raise InputError(f"not a readable .npz archive ({type(error).__name__})") from error
+
+
+def read_case(source: Path | bytes) -> Case:
+    """Without goals in the archive, the case gets the defaults; without a body, one is outlined."""
+    with _opened(source) as arrays:
+        hu = arrays.read("hu", volume=True)
+        if hu.dtype != np.int16:
+            hu = np.rint(hu.astype(np.float32)).clip(-(2**15), 2**15 - 1).astype(np.int16)
+        structures = _structures(arrays)
+        listed = (
+            json.loads(arrays.read("objectives_json").item()) if "objectives_json" in arrays.names else []
+        )
+        goals = tuple(map(_goal, listed))
+        if not any(each.role == Role.BODY for each in structures):
+            structures += (Structure("BODY", Role.BODY, outline_body(hu)),)
+            goals += default_goals(structures)[-1:] if goals else ()
+        spacing, origin, isocentre = (
+            vector(arrays.read(name)) for name in ("spacing_mm", "origin_mm", "isocentre_mm")
+        )
+        return Case(hu, spacing, origin, isocentre, structures, goals or default_goals(structures))
+
+
+def _structures(arrays: _Arrays) -> tuple[Structure, ...]:
+    keys = ("structure_names", "structure_types", "overlap_priority", "prescription_gy")
+    columns = [arrays.read(key).tolist() for key in keys]
+    if len({len(column) for column in columns}) != 1:
+        raise InputError(f"{', '.join(keys)} must have the same length")
+    if len(columns[0]) > MAX_STRUCTURES:
+        raise InputError(f"the archive has more than {MAX_STRUCTURES} structures")
+    if len(set(columns[0])) != len(columns[0]):
+        raise InputError("two structures have the same name")
+    bodies = arrays.read("body_names").tolist() if "body_names" in arrays.names else None
+    structures = []
+    for name, kind, priority, prescription_gy in zip(*columns, strict=True):
+        if kind.upper() not in ("TARGET", "OAR"):
+            raise InputError(f"structure {name} is typed {kind}, not TARGET or OAR")
+        mask = arrays.read(f"mask_{name}", volume=True).astype(bool, copy=False)
+        if kind.upper() == "TARGET":
+            structures.append(Structure(name, Role.TARGET, mask, float(prescription_gy), int(priority)))
+        else:
+            is_body = name.lower() in BODY_NAMES if bodies is None else name in bodies
+            structures.append(Structure(name, Role.BODY if is_body else Role.OAR, mask, None, int(priority)))
+    return tuple(structures)
+
+
+def _goal(entry: dict) -> Goal:
+    for kind, (name, parameter) in OBJECTIVES.items():
+        if entry["name"] == name:
+            dose_gy = float(entry["parameters"][parameter])
+            return Goal(entry["structure"], kind, dose_gy, float(entry["penalty"]))
+    raise InputError(f"the model has no goal of the kind {entry['name']}")
+
+
+def read_plan(source: Path | bytes, case: Case) -> Plan:
+    with _opened(source) as arrays:
+        couch_deg = arrays.read("couch_angles_deg") if "couch_angles_deg" in arrays.names else ()
+        gantry_deg = check_coverage(arrays.read("gantry_angles_deg"), couch_deg=couch_deg)
+        dose_gy = arrays.read("dose_gy", volume=True).astype(np.float32)
+        if dose_gy.shape != case.hu.shape:
+            raise InputError("the dose is not on the case's grid")
+        return Plan(gantry_deg, dose_gy)
+
+
+def read_beamlet(source: Path | bytes) -> tuple[np.ndarray, Grid]:
+    """One beamlet's dose in water, for fitting the physics."""
+    with _opened(source) as arrays:
+        dose = arrays.read("dose", volume=True).astype(float)
+        return dose, Grid(dose.shape, vector(arrays.read("spacing_mm")), vector(arrays.read("origin_mm")))
+
+
+def plan_paths(folder: Path) -> dict[Path, list[Path]]:
+    """Each case ``NAME.npz`` in a folder that has plans ``NAME_C<k>.npz``, with those plans."""
+    found: dict[Path, list[Path]] = {}
+    for plan in sorted(folder.glob("*_C[0-9]*.npz")):
+        found.setdefault(plan.with_stem(plan.stem.rpartition("_C")[0]), []).append(plan)
+    if not found:
+        raise InputError("the folder holds no plan named NAME_C<k>.npz")
+    return found
+
+
+def write_case(case: Case) -> bytes:
+    structures = case.structures
+    ranks = sorted({each.rank for each in structures})
+    objectives = [
+        {
+            "structure": goal.structure,
+            "name": OBJECTIVES[goal.kind][0],
+            "penalty": float(goal.penalty),
+            "parameters": {OBJECTIVES[goal.kind][1]: float(goal.dose_gy)},
+        }
+        for goal in case.goals
+    ]
+    return _packed(
+        {
+            "hu": case.hu,
+            "spacing_mm": case.spacing_mm,
+            "origin_mm": case.origin_mm,
+            "isocentre_mm": case.isocentre_mm,
+            "structure_names": [each.name for each in structures],
+            "structure_types": ["TARGET" if each.role == Role.TARGET else "OAR" for each in structures],
+            "body_names": [each.name for each in structures if each.role == Role.BODY],
+            "overlap_priority": [ranks.index(each.rank) + 1 for each in structures],
+            "prescription_gy": [each.prescription_gy or math.nan for each in structures],
+            "objectives_json": json.dumps(objectives),
+            **{f"mask_{each.name}": each.mask for each in structures},
+        }
+    )
+
+
+def write_plan(plan: Plan, **notes: str) -> bytes:
+    """``notes`` are stored beside the dose, such as one saying that it is a prediction."""
+    return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg, **notes})
+
+
+def _packed(arrays: Mapping[str, "np.typing.ArrayLike"]) -> bytes:
+    # Members carry no date, so the same case always gives the same bytes.
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, value in {"format_version": FORMAT_VERSION, **arrays}.items():
+            with archive.open(f"{name}.npy", "w") as stream:
+                np.lib.format.write_array(stream, np.asarray(value), allow_pickle=False)
+    return buffer.getvalue()

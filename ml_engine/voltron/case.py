@@ -1,0 +1,145 @@
+"""A patient as the model sees one: CT, structures and planning goals on one grid.
+
+Arrays and vectors are (z, y, x) in DICOM patient coordinates, head first supine.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+
+from ml_engine.errors import InputError
+from ml_engine.voltron.grid import Grid, Vector
+
+MAX_DOSE_GY = 200.0  # above any course, and below any course given in cGy by mistake
+MAX_EXTENT_MM = 2500.0
+SPACING_RANGE_MM = (0.2, 10.0)
+
+
+class Role(StrEnum):
+    TARGET = "target"
+    OAR = "oar"
+    BODY = "body"
+
+
+class GoalKind(StrEnum):
+    DEVIATION = "deviation"  # any difference from the dose costs
+    OVERDOSE = "overdose"  # only dose above it costs
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    name: str
+    role: Role
+    mask: np.ndarray  # bool, on the case's grid
+    prescription_gy: float | None = None  # targets only, for the whole course
+    priority: int | None = None  # where structures overlap, the lower number keeps the voxel
+
+    def __post_init__(self) -> None:
+        if self.role == Role.TARGET and not 0 < (self.prescription_gy or 0) <= MAX_DOSE_GY:
+            raise InputError(f"target {self.name} needs a prescription above 0 and up to {MAX_DOSE_GY:g} Gy")
+
+    @property
+    def rank(self) -> float:
+        """The priority if one is set; else targets by falling prescription, then organs, then the body."""
+        if self.priority is not None:
+            return self.priority
+        return {Role.TARGET: -(self.prescription_gy or 0), Role.OAR: 1000, Role.BODY: 1001}[self.role]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Costs ``penalty`` times the mean, over the structure, of the squared miss in Gy."""
+
+    structure: str
+    kind: GoalKind
+    dose_gy: float
+    penalty: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.dose_gy <= MAX_DOSE_GY:
+            raise InputError(f"the goal for {self.structure} needs a dose from 0 to {MAX_DOSE_GY:g} Gy")
+        if not 0 < self.penalty <= 1e9:
+            raise InputError(f"the goal for {self.structure} needs a penalty above 0 and up to 1e9")
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Checked when made. ``goals.make_case`` fills in the body, the isocentre and the goals."""
+
+    hu: np.ndarray  # int16
+    spacing_mm: Vector
+    origin_mm: Vector  # the centre of the first voxel
+    isocentre_mm: Vector
+    structures: tuple[Structure, ...]
+    goals: tuple[Goal, ...]
+
+    def __post_init__(self) -> None:
+        self._check_grid()
+        names = [structure.name for structure in self.structures]
+        for structure in self.structures:
+            if names.count(structure.name) > 1:
+                raise InputError(f"two structures are named {structure.name}")
+            if structure.mask.shape != self.hu.shape or structure.mask.dtype != bool:
+                raise InputError(f"structure {structure.name} is not a mask on the CT's grid")
+        if not self.targets:
+            raise InputError("the case has no target")
+        for goal in self.goals:
+            if goal.structure not in names:
+                raise InputError(f"a goal names {goal.structure}, which is not a structure of the case")
+        aimed_at = {goal.structure for goal in self.goals if goal.kind == GoalKind.DEVIATION and goal.dose_gy}
+        for target in self.targets:
+            if not target.mask.any():
+                raise InputError(f"target {target.name} holds no voxel of the CT")
+            if target.name not in aimed_at:
+                raise InputError(f"target {target.name} has no goal that asks for its dose")
+
+    def _check_grid(self) -> None:
+        if self.hu.ndim != 3 or min(self.hu.shape) < 2:
+            raise InputError("the CT must be a volume of at least two slices")
+        if not all(map(math.isfinite, (*self.origin_mm, *self.isocentre_mm))):
+            raise InputError("the CT's origin and the isocentre must be finite")
+        low, high = SPACING_RANGE_MM
+        if not all(low <= step <= high for step in self.spacing_mm):
+            raise InputError(f"the CT's voxels must measure {low:g} to {high:g} mm each way")
+        if max(np.multiply(self.hu.shape, self.spacing_mm)) > MAX_EXTENT_MM:
+            raise InputError(f"the CT is longer than {MAX_EXTENT_MM:g} mm")
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.hu.shape, self.spacing_mm, self.origin_mm)
+
+    @property
+    def targets(self) -> tuple[Structure, ...]:
+        return tuple(structure for structure in self.structures if structure.role == Role.TARGET)
+
+    @property
+    def prescription_gy(self) -> float:
+        """The highest prescription, by which the networks scale every dose."""
+        return max(target.prescription_gy or 0.0 for target in self.targets)
+
+    @cached_property
+    def target_mask(self) -> np.ndarray:
+        return union(self.targets)
+
+    @cached_property
+    def patient_mask(self) -> np.ndarray:
+        """Every structure together. What lies outside, such as the couch, counts as air."""
+        return union(self.structures)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A planning system's dose for the whole course, on its case's grid."""
+
+    gantry_deg: tuple[float, ...]
+    dose_gy: np.ndarray
+
+
+def union(structures: tuple[Structure, ...]) -> np.ndarray:
+    mask = np.zeros_like(structures[0].mask)
+    for structure in structures:
+        mask |= structure.mask
+    return mask

@@ -1,0 +1,151 @@
+"""SOTA-UNet3D, Res-UNet3D and Trans-UNet3D: one four-level U-Net with three kinds of block."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ml_engine.voltron.inputs import CHANNELS, TOTAL
+from ml_engine.voltron.presets import NETWORKS, Preset
+
+SIZE_MULTIPLE = 8
+HOTTEST_SHARE = 1.5  # of the prescription: what the paper's sigmoid spans, since no reference maximum exists
+RESIDUAL_SHARE = 0.25  # of the prescription per unit of output, which keeps the first steps small
+
+
+def _finish(width: int, norm: bool) -> nn.Module:
+    return nn.Sequential(nn.GroupNorm(8, width) if norm else nn.Identity(), nn.GELU())
+
+
+def _conv(before: int, after: int, dilation: int = 1) -> nn.Conv3d:
+    conv = nn.Conv3d(before, after, 3, padding=dilation, dilation=dilation)
+    nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")  # keeps the signal's size where no norm does
+    return conv
+
+
+def plain_block(before: int, after: int, norm: bool) -> nn.Module:
+    return nn.Sequential(
+        _conv(before, after), _finish(after, norm), _conv(after, after), _finish(after, norm)
+    )
+
+
+class MultiScaleBlock(nn.Module):
+    """Convolutions at dilations 1 and 2, side by side, then mixed."""
+
+    def __init__(self, before: int, after: int, norm: bool) -> None:
+        super().__init__()
+        self.near, self.far = _conv(before, after // 2), _conv(before, after // 2, dilation=2)
+        self.mix = nn.Sequential(_finish(after, norm), _conv(after, after), _finish(after, norm))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mix(torch.cat([self.near(x), self.far(x)], 1))
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, before: int, after: int, norm: bool) -> None:
+        super().__init__()
+        self.body = plain_block(before, after, norm)
+        self.shortcut = nn.Identity() if before == after else nn.Conv3d(before, after, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x) + self.shortcut(x)
+
+
+class AttentionGate(nn.Module):
+    """Weighs a skip connection by what the decoder sees at each voxel and over the whole volume."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.local = nn.Conv3d(2 * width, width // 2, 1)
+        self.whole = nn.Linear(2 * width, width // 2)
+        self.score = nn.Conv3d(width // 2, 1, 1)
+
+    def forward(self, skip: Tensor, decoded: Tensor) -> Tensor:
+        both = torch.cat([skip, decoded], 1)
+        context = self.whole(both.mean((2, 3, 4)))[..., None, None, None]
+        return skip * self.score(functional.relu(self.local(both) + context)).sigmoid()
+
+
+class UpBlock(nn.Module):
+    """Trilinear upsampling, then a depthwise and a pointwise convolution."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv3d(before, before, 3, padding=1, groups=before, bias=False)
+        self.pointwise = nn.Conv3d(before, after, 1)
+        nn.init.dirac_(self.depthwise.weight, groups=before)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.interpolate(x, scale_factor=2, mode="trilinear")
+        if x.is_cuda:  # the same map as one dense convolution, which tensor cores can run
+            dense = self.pointwise.weight * self.depthwise.weight.transpose(0, 1)
+            return functional.conv3d(x, dense, self.pointwise.bias, padding=1)
+        return self.pointwise(self.depthwise(x))
+
+
+class Transformer(nn.Module):
+    """One encoder layer over the bottleneck's voxels."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(
+            width, 4, 2 * width, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer(x.flatten(2).mT).mT.reshape(x.shape)
+
+
+BLOCKS: dict[str, Callable[[int, int, bool], nn.Module]] = {
+    "sota": MultiScaleBlock,
+    "res": ResidualBlock,
+    "trans": plain_block,
+}
+
+
+class UNet3D(nn.Module):
+    """From (batch, 13, z, y, x), each size a multiple of 8, to dose as a share of the prescription."""
+
+    def __init__(self, kind: str, preset: Preset) -> None:
+        super().__init__()
+        self.residual = preset.residual
+        widths = [min(preset.width * 2**level, preset.max_width) for level in range(4)]
+        block, norm = BLOCKS[kind], preset.group_norm
+        self.encoder = nn.ModuleList(block(a, b, norm) for a, b in pairwise([CHANNELS, *widths]))
+        self.bottleneck = Transformer(widths[-1]) if kind == "trans" else nn.Identity()
+        rising = list(pairwise(reversed(widths)))
+        self.up = nn.ModuleList(UpBlock(a, b) for a, b in rising)
+        self.gates = nn.ModuleList(AttentionGate(b) for _, b in rising)
+        self.decoder = nn.ModuleList(block(2 * b, b, norm) for _, b in rising)
+        self.head = nn.Conv3d(widths[0], 1, 1)
+        if preset.residual:  # untrained, it returns the quick plan unchanged
+            for parameter in self.head.parameters():
+                nn.init.zeros_(parameter)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        x, skips = self.encoder[0](inputs), []
+        for block in list(self.encoder)[1:]:
+            skips.append(x)
+            x = block(functional.max_pool3d(x, 2))
+        x = self.bottleneck(x)
+        for up, gate, block in zip(self.up, self.gates, self.decoder, strict=True):
+            x = up(x)
+            x = block(torch.cat([gate(skips.pop(), x), x], 1))
+        output = self.head(x).float()
+        if self.residual:
+            return inputs[:, TOTAL, None] + RESIDUAL_SHARE * output
+        return HOTTEST_SHARE * output.sigmoid()
+
+
+class Voltron(nn.ModuleDict):
+    """The three networks. Their doses come out as three channels, and the ensemble's is the mean."""
+
+    def __init__(self, preset: Preset) -> None:
+        super().__init__({kind: UNet3D(kind, preset) for kind in NETWORKS})
+        self.preset = preset
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.contiguous(memory_format=torch.channels_last_3d)
+        return torch.cat([network(inputs) for network in self.values()], 1)
