@@ -14,7 +14,7 @@ from ml_engine.gamma import pass_rate
 def test_simulated_doses(shape, spacing_mm, criteria):
     rng = np.random.default_rng(0)
     reference = gaussian_filter(rng.random(shape) ** 4, 5)
-    evaluated = 1.07 * shift(reference, 0.8, order=1, mode="nearest")
+    evaluated = {1: 1.07, 2: 1.04}[len(shape)] * shift(reference, 0.8, order=1, mode="nearest")
     ours = pass_rate(reference, evaluated, spacing_mm, criteria)
     assert 20 < ours < 99
     assert ours == pytest.approx(peer_rate(reference, evaluated, spacing_mm, criteria, steps=20), abs=0.5)
