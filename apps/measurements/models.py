@@ -1,0 +1,196 @@
+import pgtrigger
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.core.db import frozen
+from apps.files.models import StoredFile
+from apps.jobs.models import Job
+from apps.plans.models import Beam, Plan
+from ml_engine.criteria import Criteria
+
+
+class Normalisation(models.TextChoices):
+    GLOBAL = "global"
+    LOCAL = "local"
+
+
+class Verdict(models.TextChoices):
+    ACTION = "action", "Under the action limit"
+    TOLERANCE = "tolerance", "Under tolerance"
+    LOW = "low", "Low, at other criteria"
+    NOT_JUDGED = "not_judged", "Not judged"
+    PASSED = "passed", "Passed"
+
+
+class Sheet(models.Model):
+    """An uploaded CSV file or workbook. Until ``stored_at`` it has only been previewed."""
+
+    original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
+    name = models.TextField()
+    layout = models.JSONField(null=True)  # how it was read, as Layout.to_json
+    uploaded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    uploaded_at = models.DateTimeField(default=timezone.now)
+    stored_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"results sheet {self.pk}"  # its name may be a patient's
+
+    def get_absolute_url(self) -> str:
+        return reverse("measurements:sheet", args=[self.pk])
+
+
+class ColumnMapping(models.Model):
+    """How to read every sheet that has this header."""
+
+    header_sha256 = models.CharField(max_length=64, unique=True)
+    layout = models.JSONField()
+
+    def __str__(self) -> str:
+        return str(self.layout["name"])
+
+
+class Comparison(models.Model):
+    """A predicted and a measured portal image. Its job adds ``maps`` and a measurement at each criteria."""
+
+    predicted = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
+    measured = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
+    patient_identifier = models.TextField(blank=True)
+    beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="+")  # if a person named it
+    job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
+    maps = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
+    requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["predicted", "measured"], name="one_comparison_a_pair")
+        ]
+
+    def __str__(self) -> str:
+        return f"portal image comparison {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("measurements:comparison", args=[self.pk])
+
+
+class Measurement(models.Model):
+    """One passing rate of one attempt. What was measured never changes: a correction is a new row."""
+
+    class Source(models.TextChoices):
+        ENTERED = "entered"
+        IMPORTED = "imported"
+        PORTAL = "portal", "Portal images"
+
+    TONES = {"action": "bad", "tolerance": "warn", "low": "warn", "not_judged": "unknown", "passed": "good"}
+
+    # What the source says was measured. With no field name, the whole plan.
+    patient_identifier = models.TextField("patient ID", blank=True)
+    patient_key = models.TextField(blank=True, db_index=True)
+    plan_name = models.TextField(blank=True)
+    plan_uid = models.TextField("plan UID", blank=True, db_index=True)
+    field_name = models.TextField("field", blank=True)
+    beam_number = models.IntegerField(null=True)  # from DICOM, and so only within the plan of plan_uid
+
+    # Null or blank where the source does not say. Nothing is assumed in its place.
+    pass_rate = models.FloatField("passing (%)")
+    dose_percent = models.FloatField("dose (%)")
+    distance_mm = models.FloatField("distance (mm)")
+    cutoff_percent = models.FloatField("cut-off (%)", null=True)
+    normalisation = models.CharField(max_length=6, choices=Normalisation, blank=True)
+    device = models.TextField(blank=True)
+    measured_at = models.DateTimeField("measured", null=True, db_index=True)
+    comment = models.TextField(blank=True)
+
+    source = models.CharField(max_length=10, choices=Source)
+    sheet = models.ForeignKey(Sheet, models.PROTECT, null=True, related_name="measurements")
+    comparison = models.ForeignKey(Comparison, models.PROTECT, null=True, related_name="measurements")
+    key = models.UUIDField(unique=True, null=True)  # a hash of the source row, so that a repeat adds nothing
+    recorded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    recorded_at = models.DateTimeField(default=timezone.now)
+    supersedes = models.OneToOneField("self", models.PROTECT, null=True, related_name="superseded_by")
+    withdrawn = models.BooleanField(default=False)  # it supersedes a row and puts nothing in its place
+    reason = models.TextField(blank=True)
+
+    # Set when the plan is found, from the limits then in force; until then, from the default limits.
+    plan = models.ForeignKey(Plan, models.PROTECT, null=True, related_name="measurements")
+    beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="measurements")
+    link_evidence = models.TextField(blank=True)
+    limit_criteria = models.CharField(max_length=40)
+    tolerance_percent = models.FloatField()
+    action_percent = models.FloatField()
+    verdict = models.CharField(max_length=10, choices=Verdict)
+
+    class Meta:
+        ordering = ["-id"]
+        triggers = [
+            frozen(
+                *("patient_identifier", "patient_key", "plan_name", "plan_uid", "field_name", "beam_number"),
+                *("pass_rate", "dose_percent", "distance_mm", "cutoff_percent", "normalisation", "device"),
+                *("measured_at", "comment", "source", "sheet", "comparison", "key"),
+                *("recorded_by", "recorded_at", "supersedes", "withdrawn", "reason"),
+            ),
+            pgtrigger.Protect(name="kept", operation=pgtrigger.Delete),
+        ]
+        constraints = [
+            models.CheckConstraint(condition=Q(pass_rate__range=(0, 100)), name="rate_is_a_percentage"),
+            models.CheckConstraint(
+                condition=Q(dose_percent__gt=0, distance_mm__gt=0), name="rate_has_criteria"
+            ),
+            models.CheckConstraint(
+                condition=Q(supersedes=None) | ~Q(reason=""), name="correction_has_reason"
+            ),
+            models.CheckConstraint(
+                condition=Q(beam=None) | (Q(plan__isnull=False) & ~Q(field_name="")), name="beam_is_a_field"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"measurement {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("measurements:detail", args=[self.pk])
+
+    @property
+    def is_whole_plan(self) -> bool:
+        """Not the same as having no beam: a field's name may match none of the plan's beams."""
+        return not self.field_name
+
+    @property
+    def criteria(self) -> Criteria | None:
+        """None unless the source gave them in full."""
+        if self.cutoff_percent is None or not self.normalisation:
+            return None
+        local = self.normalisation == Normalisation.LOCAL
+        return Criteria(self.dose_percent, self.distance_mm, self.cutoff_percent, local)
+
+    @property
+    def criteria_text(self) -> str:
+        cutoff = "cut-off not stated" if self.cutoff_percent is None else f"{self.cutoff_percent:g}% cut-off"
+        mode = self.normalisation or "global or local not stated"
+        return f"{self.dose_percent:g}%/{self.distance_mm:g} mm, {mode}, {cutoff}"
+
+    @property
+    def rate_text(self) -> str:
+        """One decimal, or as many as it takes not to round a failing rate up to its limit."""
+        rounded = round(self.pass_rate, 1)
+        crosses = any(
+            self.pass_rate < limit <= rounded for limit in (self.tolerance_percent, self.action_percent)
+        )
+        return f"{self.pass_rate:.10g}%" if crosses else f"{rounded:.1f}%"
+
+    @property
+    def missing(self) -> list[str]:
+        """What it lacks. Such a result can fail a plan, but never passes one or trains a model."""
+        lacks = {
+            "global or local": not self.normalisation,
+            "cut-off": self.cutoff_percent is None,
+            "device": not self.device,
+            "date": self.measured_at is None,
+        }
+        return [name for name, lacking in lacks.items() if lacking]
+
+    @property
+    def tone(self) -> str:
+        return self.TONES[self.verdict]

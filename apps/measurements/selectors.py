@@ -1,0 +1,73 @@
+from collections import defaultdict
+from collections.abc import Iterable
+
+from django.db.models import Case, Func, Q, QuerySet, TextField, Value, When
+
+from apps.measurements.models import Measurement, Normalisation, Verdict
+from apps.plans.models import Patient, Plan
+from ml_engine.criteria import Criteria
+
+INCOMPLETE = Q(normalisation="") | Q(cutoff_percent=None) | Q(device="") | Q(measured_at=None)
+
+
+def current() -> QuerySet[Measurement]:
+    """Every attempt that has not been corrected or withdrawn."""
+    return Measurement.objects.filter(superseded_by=None, withdrawn=False)
+
+
+def _in_time_order(rows: QuerySet[Measurement]) -> QuerySet[Measurement]:
+    """Where the order is unknown, the worse result goes last, so the last row never hides a failure."""
+    harmless = Q(measured_at=None, verdict=Verdict.NOT_JUDGED)
+    return rows.order_by(Case(When(harmless, then=0), default=1), "measured_at", "-pass_rate", "id")
+
+
+def current_results(plan_ids: Iterable[int]) -> QuerySet[Measurement]:
+    """The plans' attempts, oldest first."""
+    return _in_time_order(current().filter(plan_id__in=plan_ids).select_related("beam"))
+
+
+def comparable_results(criteria: Iterable[Criteria]) -> QuerySet[Measurement]:
+    """Complete results at exactly these criteria, each of a known beam or a whole plan, oldest first."""
+    wanted = Q(pk=None)
+    for one in criteria:
+        wanted |= Q(
+            dose_percent=one.dose_percent,
+            distance_mm=one.distance_mm,
+            cutoff_percent=one.cutoff_percent,
+            normalisation=Normalisation.LOCAL if one.local else Normalisation.GLOBAL,
+        )
+    linked = Q(beam__isnull=False) | Q(field_name="", plan__isnull=False)
+    return _in_time_order(current().filter(wanted, linked).exclude(INCOMPLETE))
+
+
+def unlinked() -> QuerySet[Measurement]:
+    """Results whose plan, or whose beam within a DICOM plan, is not known."""
+    return current().filter(Q(plan=None) | (Q(beam=None, plan__original__isnull=False) & ~Q(field_name="")))
+
+
+def unlinked_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
+    """Results that may belong to any plan of these patients, so a failure among them must be seen."""
+    return _in_time_order(current().filter(plan=None, patient_key__in=patient_keys))
+
+
+def history(measurement: Measurement) -> list[Measurement]:
+    """Its corrections and what it corrects, oldest first."""
+    while measurement.supersedes:
+        measurement = measurement.supersedes
+    versions = [measurement]
+    while hasattr(versions[-1], "superseded_by"):
+        versions.append(versions[-1].superseded_by)
+    return versions
+
+
+def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:
+    """For a person to choose from. Spreadsheets drop an ID's leading zeros, so those are ignored here."""
+    wanted = {row.pk: row.patient_key.lstrip("0") for row in measurements}
+    bare = Func("key", Value("0"), function="ltrim", output_field=TextField())
+    patients = Patient.objects.alias(bare=bare).filter(bare__in=set(wanted.values()) - {""})
+    plans = defaultdict(list)
+    for plan in Plan.objects.filter(patient__in=patients, merged_into=None).select_related(
+        "patient", "machine"
+    ):
+        plans[Patient.key_for(plan.patient_identifier).lstrip("0")].append(plan)
+    return {pk: plans[key] for pk, key in wanted.items()}
