@@ -49,6 +49,13 @@ def passing(planned: Sampled, delivered: Sampled, criteria: Criteria) -> float |
     )
 
 
+def failing_mm2(planned: Sampled, other: Sampled, criteria: Criteria) -> float:
+    if (rate := passing(planned, other, criteria)) is None or rate == 100:
+        return 0.0
+    points = _lit(planned.fine.values, other.fine.values, criteria).sum()
+    return float((1 - rate / 100) * points * planned.fine.grid.pixel_mm**2)
+
+
 def gamma_map(planned: Sampled, delivered: Sampled, criteria: Criteria) -> np.ndarray:
     a, b, grid, n = planned.fine.values, delivered.fine.values, planned.grid, planned.fineness
     found = gamma(

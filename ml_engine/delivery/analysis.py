@@ -8,7 +8,7 @@ import numpy as np
 
 from ml_engine.criteria import Criteria
 from ml_engine.delivery import against_plan, tracking
-from ml_engine.delivery.agreement import Sampled, gamma_map, passing
+from ml_engine.delivery.agreement import Sampled, failing_mm2, gamma_map, passing
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.findings import findings
 from ml_engine.delivery.limits import Limits, default_limits
@@ -221,6 +221,8 @@ def _compare(
         plan_mu=beam.delivery.total_mu,
         gamma=passing(reference, actual, criteria),
         fluence_percent=float(100 * worst / peak) if peak else None,
+        # Other formats record too coarsely for a small patch to mean anything.
+        differing_mm2=failing_mm2(reference, planned, criteria) if field.log_format == "trajectory" else None,
         leaf_mm=leaf_mm,
         jaw_mm=jaw_mm,
         gantry_deg=gantry_deg,

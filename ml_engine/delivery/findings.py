@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from ml_engine.delivery.results import BANKS, Finding
+from ml_engine.delivery.results import BANKS, Finding, PlanComparison
 
 if TYPE_CHECKING:
     from ml_engine.delivery.analysis import FieldAnalysis
@@ -133,6 +133,15 @@ def _gamma(a: "FieldAnalysis") -> Iterator[Finding]:
 def _plan(a: "FieldAnalysis") -> Iterator[Finding]:
     if not (plan := a.plan):
         return
+    named = list(_plan_settings(a, plan))
+    yield from named
+    if not named and plan.differing_mm2:  # a change too brief to show in any one axis
+        area, limit = plan.differing_mm2, a.limits.plan_area_mm2
+        words = f"The linac aimed for a fluence that differs from the stored plan's over {area:.0f} mm²"
+        yield from _over("plan_fluence", area, limit, limit, " mm²", words)
+
+
+def _plan_settings(a: "FieldAnalysis", plan: PlanComparison) -> Iterator[Finding]:
     limits = a.limits
     if a.planned_mu and abs(a.planned_mu - plan.plan_mu) > _PLAN_MU_FLOOR:
         words = f"The linac was set to {a.planned_mu:.1f} MU, but the stored plan has {plan.plan_mu:.1f}"

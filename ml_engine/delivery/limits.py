@@ -61,6 +61,10 @@ class Limits:
     )
     plan_angle_deg: float = _setting(1.0, "Difference from the stored plan, angles", "°")
 
+    plan_area_mm2: float = _setting(
+        50.0, "Difference from the stored plan, area", "mm²", "Expected fluence that fails the log gamma."
+    )
+
     def __post_init__(self) -> None:
         for setting in fields(self):
             value, label = getattr(self, setting.name), setting.metadata["label"]

@@ -37,6 +37,7 @@ class PlanComparison:
     plan_mu: float
     gamma: float | None  # percent passing, delivered fluence against the plan's
     fluence_percent: float | None  # the largest pixel difference, as a percentage of the plan's peak
+    differing_mm2: float | None  # the area that fails gamma against the plan
     leaf_mm: float | None  # the worst exposed leaf
     jaw_mm: float
     gantry_deg: float

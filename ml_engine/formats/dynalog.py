@@ -22,7 +22,9 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
     (header, a), (other_header, b) = _bank(bank_a, "A"), _bank(bank_b, "B")
     if a.shape != b.shape:
         raise InputError(f"the Dynalog's banks differ in size: A has {len(a)} rows and B {len(b)}")
-    if header[2] != other_header[2] or not np.array_equal(a[:, DOSE], b[:, DOSE]):
+    if re.findall(r"\w+", header[2]) != re.findall(r"\w+", other_header[2]) or not np.array_equal(
+        a[:, DOSE], b[:, DOSE]
+    ):
         raise InputError("the Dynalog's banks are from different deliveries")
     pairs = (a.shape[1] - LEAVES) // 4
     mlc_known = bool(mlc) or pairs == 40
@@ -114,27 +116,28 @@ def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
 @njit(cache=True, nogil=True)
 def _read_integers(text: np.ndarray, table: np.ndarray) -> tuple[int, int]:
     """Fill the table faster than NumPy can. Gives the rows read, and the number of any bad line."""
-    row, column, line, at = 0, 0, 1, 0
-    while at <= len(text):
+    flat, width = table.reshape(-1), table.shape[1]
+    count, row_start, line, value, sign, digits = 0, 0, 1, 0, 1, 0
+    for at in range(len(text) + 1):
         byte = text[at] if at < len(text) else 10
-        if 48 <= byte <= 57 or byte == 45:
-            sign = -1 if byte == 45 else 1
-            at += sign < 0
-            start, value = at, 0
-            while at < len(text) and 48 <= text[at] <= 57:
-                value = value * 10 + (text[at] - 48)
-                at += 1
-            if not 0 < at - start < 10 or column == table.shape[1] or row == len(table):
-                return row, line
-            table[row, column] = sign * value
-            column += 1
-            at += at < len(text) and text[at] == 44
+        if 48 <= byte <= 57:
+            value, digits = value * 10 + (byte - 48), digits + 1
             continue
-        if byte == 10 or (byte == 13 and at + 1 < len(text) and text[at + 1] != 10):
-            if 0 < column < table.shape[1]:
-                return row, line
-            row, column, line = row + (column > 0), 0, line + 1
+        if digits:
+            if digits > 9 or byte == 45 or count == len(flat):
+                return 0, line
+            flat[np.uint64(count)] = sign * value
+            count, value, sign, digits = count + 1, 0, 1, 0
+            if byte == 44:
+                continue
+        elif sign < 0:
+            return 0, line
+        if byte == 45:
+            sign = -1
+        elif byte == 10 or (byte == 13 and at + 1 < len(text) and text[at + 1] != 10):
+            if count - row_start not in (0, width):
+                return 0, line
+            row_start, line = count, line + 1
         elif byte not in (44, 13, 32, 9, 59, 34):  # comma, return, space, tab, semicolon, quote
-            return row, line
-        at += 1
-    return row, 0
+            return 0, line
+    return count // width, 0

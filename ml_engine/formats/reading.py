@@ -1,7 +1,9 @@
 """Read a delivery log or an RT Plan, from a path or from bytes."""
 
 import os
+import time
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from ml_engine.delivery.mlc import mlc_key
@@ -52,12 +54,18 @@ def read_log(
     """Read the log that this file is part of, with its sidecar or partner from the same folder."""
     path = Path(path)
     data = _read(path)
-    # Partners differ in their first letter, sidecars in their time and suffix.
-    alike = path.name.lower()[1:-18]
-    beside = (name for name in os.listdir(path.parent) if name.lower().startswith(alike, 1))  # noqa: PTH208
-    names = next((group.names for group in group_log_files(beside) if path.name in group.names), (path.name,))
+    changed = path.parent.stat().st_mtime
+    # A folder is listed once for all its logs, unless it changed so lately that its time may not show more.
+    listing = _logs_in if time.time() - changed > 5 else _logs_in.__wrapped__
+    names = listing(path.parent.resolve(), changed).get(path.name, (path.name,))
     files = {name: data if name == path.name else _read(path.with_name(name)) for name in names}
     return parse_log(files, mlc=mlc, leaf_scale=leaf_scale)
+
+
+@lru_cache(maxsize=4)
+def _logs_in(folder: Path, changed: float) -> dict[str, tuple[str, ...]]:
+    groups = group_log_files(path.name for path in folder.iterdir())
+    return {name: group.names for group in groups for name in group.names}
 
 
 def parse_plan(data: bytes) -> Plan:

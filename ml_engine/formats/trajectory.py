@@ -72,7 +72,10 @@ def parse_trajectory(name: str, data: bytes, sidecar: bytes = b"") -> Log:
 def _key_values(text: bytes) -> dict[str, str]:
     """``key:<TAB>value`` lines, by key in lower case without spaces."""
     pairs = (line.partition(":") for line in reversed(text.decode("utf-8-sig", "replace").splitlines()))
-    found = {"".join(key.lower().split()): clean_text(value) for key, _, value in pairs}
+    found = {
+        "".join(filter(str.isalnum, key.lower())): clean_text(value.strip(' \t,;"').partition("\t")[0])
+        for key, _, value in pairs
+    }
     return {key: value for key, value in found.items() if value}
 
 

@@ -219,6 +219,18 @@ def test_a_faithful_delivery_of_a_changed_beam_differs_from_the_stored_plan(chan
     assert linked(log, plan, replace(plan, beams=(changed,))).key == (1, stored.number)
 
 
+def test_two_leaves_changed_in_one_brief_segment_differ_from_the_stored_plan():
+    plan = plan_for("trajectory", "static", size_mm=120)
+    still = plan.beams[0].delivery.at(np.zeros(4))
+    stored = replace(plan.beams[0], delivery=replace(still, mu=np.array([0, 94, 94, 100.0])))
+    x2_mm = still.layers[0].x2_mm.copy()
+    x2_mm[2:, 29:31] -= 20
+    changed = replace(
+        stored, delivery=replace(stored.delivery, layers=(replace(still.layers[0], x2_mm=x2_mm),))
+    )
+    assert codes(analyse(logged(plan, beam=changed).fields[0], stored)) == {"plan_fluence"}
+
+
 def test_another_energy_and_a_missing_wedge_need_action():
     plan = plan_for("trajectory", "dynamic_wedge")
     beam = plan.beams[0]

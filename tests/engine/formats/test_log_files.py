@@ -102,6 +102,18 @@ def test_without_a_sidecar_the_name_gives_the_patient_only_if_it_is_plain(patien
     assert (log.patient_id, log.plan_name, log.patient_and_plan) == found
 
 
+@pytest.mark.parametrize("separator", [b":", b" : ", b":;", b":,", b'"\t:"'])
+def test_a_sidecar_saved_again_reads_alike(separator):
+    files = trajectory_files(PLAN, [delivered()], AT)
+    name = list(files)[1]
+    log = parse_log(files | {name: b"\xef\xbb\xbf" + files[name].upper().replace(b":\t", separator)})
+    assert (log.patient_id, log.plan_uid, log.fields[0].beam_number) == (
+        "P 17",
+        PLAN.uid,
+        PLAN.beams[0].number,
+    )
+
+
 @pytest.mark.parametrize("layout", [1, 2, 3, 4])
 @pytest.mark.parametrize("label", ["", "1-1/Bröst 頭頸部 " + "long " * 40 + "x"])
 def test_a_trf_reads_whatever_its_layout_and_label(layout, label):
