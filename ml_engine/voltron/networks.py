@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,12 +16,22 @@ HOTTEST_SHARE = 1.5  # of the prescription: what the paper's sigmoid spans, sinc
 RESIDUAL_SHARE = 0.25  # of the prescription per unit of output, which keeps the first steps small
 
 
+class Conv3d(nn.Conv3d):
+    """Always oneDNN on a CPU. For one small volume torch picks a slow kernel, which also changes the layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and torch.backends.mkldnn.is_available():
+            settings: Any = (self.padding, self.stride, self.dilation, self.groups)
+            return torch.mkldnn_convolution(x, self.weight, self.bias, *settings)
+        return super().forward(x)
+
+
 def _finish(width: int, norm: bool) -> nn.Module:
     return nn.Sequential(nn.GroupNorm(8, width) if norm else nn.Identity(), nn.GELU())
 
 
-def _conv(before: int, after: int, dilation: int = 1) -> nn.Conv3d:
-    conv = nn.Conv3d(before, after, 3, padding=dilation, dilation=dilation)
+def _conv(before: int, after: int, dilation: int = 1) -> Conv3d:
+    conv = Conv3d(before, after, 3, padding=dilation, dilation=dilation)
     nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")  # keeps the signal's size where no norm does
     return conv
 
@@ -47,7 +58,7 @@ class ResidualBlock(nn.Module):
     def __init__(self, before: int, after: int, norm: bool) -> None:
         super().__init__()
         self.body = plain_block(before, after, norm)
-        self.shortcut = nn.Identity() if before == after else nn.Conv3d(before, after, 1)
+        self.shortcut = nn.Identity() if before == after else Conv3d(before, after, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(x) + self.shortcut(x)
@@ -58,9 +69,9 @@ class AttentionGate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.local = nn.Conv3d(2 * width, width // 2, 1)
+        self.local = Conv3d(2 * width, width // 2, 1)
         self.whole = nn.Linear(2 * width, width // 2)
-        self.score = nn.Conv3d(width // 2, 1, 1)
+        self.score = Conv3d(width // 2, 1, 1)
 
     def forward(self, skip: Tensor, decoded: Tensor) -> Tensor:
         both = torch.cat([skip, decoded], 1)
@@ -73,8 +84,8 @@ class UpBlock(nn.Module):
 
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
-        self.depthwise = nn.Conv3d(before, before, 3, padding=1, groups=before, bias=False)
-        self.pointwise = nn.Conv3d(before, after, 1)
+        self.depthwise = Conv3d(before, before, 3, padding=1, groups=before, bias=False)
+        self.pointwise = Conv3d(before, after, 1)
         nn.init.dirac_(self.depthwise.weight, groups=before)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -119,7 +130,7 @@ class UNet3D(nn.Module):
         self.up = nn.ModuleList(UpBlock(a, b) for a, b in rising)
         self.gates = nn.ModuleList(AttentionGate(b) for _, b in rising)
         self.decoder = nn.ModuleList(block(2 * b, b, norm) for _, b in rising)
-        self.head = nn.Conv3d(widths[0], 1, 1)
+        self.head = Conv3d(widths[0], 1, 1)
         if preset.residual:  # untrained, it returns the quick plan unchanged
             for parameter in self.head.parameters():
                 nn.init.zeros_(parameter)

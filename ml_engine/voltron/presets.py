@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ml_engine.errors import InputError
+
 NETWORKS = ("sota", "res", "trans")
 LABELS = {"physics": "Physics alone", "sota": "SOTA-UNet3D", "res": "Res-UNet3D", "trans": "Trans-UNet3D"}
 
@@ -16,7 +18,7 @@ class Preset:
 
     def __post_init__(self) -> None:
         if not all(0 < size <= 512 and size % 8 == 0 for size in (self.width, self.max_width, self.patch)):
-            raise ValueError("widths and the patch size must be multiples of 8, up to 512")
+            raise InputError("widths and the patch size must be multiples of 8, up to 512")
 
 
 def default_preset(width: int = 16, patch: int = 64) -> Preset:

@@ -1,0 +1,113 @@
+"""The training loop: AdamW with cosine annealing and a warm restart, on MSE + L1."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ml_engine.errors import InputError
+from ml_engine.progress import Progress
+from ml_engine.voltron.inputs import CHANNELS
+from ml_engine.voltron.networks import Voltron
+from ml_engine.voltron.patches import DOSE, SUPPORT, Patches
+
+CHECKPOINT_EVERY_S = 60.0
+WARM_UP_STEPS = 30
+WEIGHT_DECAY = 0.01
+CURVE_POINTS = 40
+PAPER_PATCHES_PER_PLAN = 16 * 40  # per epoch, times epochs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int = 1000
+    batch: int = 2
+    learning_rate: float = 1e-3
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        if not (self.steps >= 1 and self.batch >= 1 and 0 < self.learning_rate < 1):
+            raise InputError(
+                "training needs a step and a patch at least, and a learning rate between 0 and 1"
+            )
+
+    def rate_at(self, step: int) -> float:
+        """Two cosine cycles, the second twice as long, so that the last step is also the gentlest."""
+        first = self.steps / 3
+        done = step / first if step < first else (step - first) / (2 * first)
+        return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * done)) / 2
+
+
+def loss_of(dose: Tensor, batch: Tensor) -> Tensor:
+    weight = batch[:, SUPPORT, None]
+    error = dose - batch[:, DOSE, None]
+    return ((error.square() + error.abs()) * weight).sum() / weight.sum().clamp(min=1)
+
+
+def fit(
+    networks: Voltron, samples: list[np.ndarray], recipe: Recipe, checkpoint: Path, progress: Progress
+) -> dict[str, list[float]]:
+    """Train in place, each network on its own loss, and return their loss curves.
+
+    A step's patches depend only on its number, so a resumed run is the run that would have been.
+    """
+    device = next(networks.parameters()).device
+    on_gpu = device.type == "cuda"
+    patches = Patches(samples, networks.preset, device)
+    optimiser = torch.optim.AdamW(networks.parameters(), weight_decay=WEIGHT_DECAY, fused=on_gpu)
+    losses = torch.zeros(recipe.steps, len(networks), device=device)
+    first = _restore(checkpoint, networks, optimiser, losses) if checkpoint.exists() else 0
+    saved_s = time.monotonic()
+    for step in range(first, recipe.steps):
+        try:
+            progress(step / recipe.steps, f"training step {step + 1} of {recipe.steps}")
+        except BaseException:  # cancelled between two steps, so nothing need be lost
+            _save(checkpoint, networks, optimiser, losses[:step])
+            raise
+        batch = patches.draw(recipe.batch, np.random.default_rng([recipe.seed, step]))
+        inputs = batch[:, :CHANNELS].contiguous(memory_format=torch.channels_last_3d)
+        for number, network in enumerate(networks.values()):
+            with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
+                loss = loss_of(network(inputs), batch)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            losses[step, number] = loss.detach()
+        optimiser.param_groups[0]["lr"] = recipe.rate_at(step)
+        optimiser.step()
+        optimiser.zero_grad()
+        if time.monotonic() - saved_s > CHECKPOINT_EVERY_S or step + 1 == recipe.steps:
+            _save(checkpoint, networks, optimiser, losses[: step + 1])
+            saved_s = time.monotonic()
+    spans = losses.tensor_split(min(CURVE_POINTS, recipe.steps))
+    return {name: [round(float(span[:, n].mean()), 5) for span in spans] for n, name in enumerate(networks)}
+
+
+def _save(path: Path, networks: Voltron, optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
+    if not losses.isfinite().all():
+        raise InputError("training diverged: try a lower learning rate")
+    tensors = {"losses": losses}
+    for name, parameter in networks.named_parameters():
+        tensors[name] = parameter.detach()
+        tensors |= {f"{name}/{key}": value for key, value in optimiser.state.get(parameter, {}).items()}
+    partial = path.with_suffix(".partial")
+    safetensors.torch.save_file({key: value.cpu().contiguous() for key, value in tensors.items()}, partial)
+    partial.replace(path)
+
+
+def _restore(path: Path, networks: Voltron, optimiser: torch.optim.Optimizer, losses: Tensor) -> int:
+    tensors = safetensors.torch.load_file(path)
+    done = len(tensors["losses"])
+    losses[:done] = tensors["losses"]
+    networks.load_state_dict({name: tensors[name] for name, _ in networks.named_parameters()})
+    for name, parameter in networks.named_parameters() if done else ():
+        state = {
+            key: torch.empty_like(parameter).copy_(tensors[f"{name}/{key}"])
+            for key in ("exp_avg", "exp_avg_sq")
+        }
+        optimiser.state[parameter] = {**state, "step": tensors[f"{name}/step"].to(parameter.device)}
+    return done
