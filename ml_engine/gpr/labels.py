@@ -22,12 +22,13 @@ class LabelScale:
 
     @classmethod
     def equalised(cls, rates: np.ndarray) -> "LabelScale":
-        """Each rate's rank among these, from −50 to 50. Give training labels only; NaN is not measured."""
+        """Each rate's rank among these. Give training labels only; NaN is not measured."""
         steps = np.linspace(0, 1, _KNOTS)
         knots = np.nanquantile(rates, steps, axis=0).T
         # Equal rates share their middle rank.
         ranks = [(np.searchsorted(row, row) + np.searchsorted(row, row, "right") - 1) / 2 for row in knots]
-        return cls(knots, np.array(ranks) / (_KNOTS - 1) * 100 - 50)
+        # The published range, −50 to 50, in units of 25: a new network starts near 0 and in small steps.
+        return cls(knots, np.array(ranks) / (_KNOTS - 1) * 4 - 2)
 
     def encode(self, rates: np.ndarray) -> np.ndarray:
         return _through(rates, self.rates, self.values)

@@ -51,7 +51,7 @@ class PassRateNet(nn.Module):
 
     def __init__(self, width: int = FULL_WIDTH, outputs: int = 4, use_mu: bool = False) -> None:
         super().__init__()
-        self.use_mu = use_mu
+        self.width, self.use_mu = width, use_mu
         self.blocks = nn.ModuleList()
         channels = 3
         for convolutions, multiple in BLOCKS:

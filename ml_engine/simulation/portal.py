@@ -2,7 +2,8 @@
 
 A passing rate falls where the planning system's picture of the beam differs from the machine's. Both images
 therefore come from one model with two sets of parameters; the measured one also gets the delivery as it
-happened, the day's drift and noise. The parameters are plausible, and fitted to no real machine.
+happened, the day's drift and noise. The parameters describe no real machine: their mismatch was set so that
+rates spread about like those of the 584 chest fields in the published method.
 """
 
 from dataclasses import dataclass, replace
@@ -42,14 +43,13 @@ class Portal:
 
     planning: BeamModel = BeamModel()
     machine: BeamModel = BeamModel(
-        leaf_end_mm=0.82,
-        tongue_mm=0.4,
-        transmission=0.0175,
-        interleaf=0.006,
+        leaf_end_mm=0.37,
+        tongue_mm=0.58,
+        transmission=0.008,
+        interleaf=0.003,
         blur_mm=1.15,
-        scatter=0.11,
-        backscatter=0.02,
-        output=1.008,
+        backscatter=0.012,
+        output=0.986,
     )
     daily_output_sd: float = 0.002
     daily_leaf_end_sd_mm: float = 0.01

@@ -1,0 +1,96 @@
+"""The starter model: a narrow network trained on simulated portal dosimetry."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ml_engine.bundles import Bundle, Card
+from ml_engine.criteria import LABELS
+from ml_engine.device import best_device
+from ml_engine.gpr.batches import Batches
+from ml_engine.gpr.calibration import calibrate_interval
+from ml_engine.gpr.examples import Example, fingerprint, rate_table
+from ml_engine.gpr.network import PassRateNet
+from ml_engine.gpr.predict import Predictor, network_tensors
+from ml_engine.gpr.recipes import STARTER_RECIPE, Recipe
+from ml_engine.gpr.train import fit, within
+from ml_engine.progress import Progress, silent
+from ml_engine.simulation.measured import measured_plan, measured_plans
+
+FAULT_SHARE = 0.15  # far above a clinic's, so that the network sees enough of each fault
+TEST_SEEDS = 10_000_000  # plans from this seed on are never trained on or used to choose anything
+INTENDED_USE = (
+    "Ranks fields by risk until a clinic has trained its own model. It has seen only simulated portal "
+    "dosimetry of a 6 MV beam, so it may flag a plan and never clears one."
+)
+
+
+def train_starter(
+    plans: int, recipe: Recipe = STARTER_RECIPE, workers: int = 1, progress: Progress = silent
+) -> Bundle:
+    # Two beams of a plan teach nearly as much as seven.
+    simulate = partial(measured_plan, fault_share=FAULT_SHARE, beams=2)
+    examples = measured_plans(simulate, range(plans), workers, within(progress, 0, 0.5))
+    held_back = {example.patient for example in examples[-max(len(examples) // 20, 2) :]}
+    watched = np.array([example.patient in held_back for example in examples])
+    rates = rate_table(examples, LABELS)
+
+    torch.manual_seed(0)
+    network = PassRateNet(recipe.width or 8).to(best_device())
+    scale, losses = fit(
+        network,
+        Batches(examples, network, 0),
+        rates,
+        np.flatnonzero(~watched),
+        np.flatnonzero(watched),
+        recipe,
+        progress=within(progress, 0.5, 1),
+    )
+    config = {"method": "network", "labels": list(LABELS), "width": recipe.width, "use_mu": False}
+    card = Card("gpr", "Starter (simulated)", INTENDED_USE, simulated=True, config=config)
+    bundle = Bundle(card, network_tensors(network, scale))
+
+    predictor = Predictor(bundle)
+    validation = [example for example in examples if example.patient in held_back]
+    predicted = predictor.rates([example.planned[0].input() for example in validation])
+    card.config["intervals"] = {
+        label: asdict(calibrate_interval(predicted[:, column], rates[watched, column]))
+        for column, label in enumerate(LABELS)
+    }
+    card.data.update(
+        plans=plans,
+        fields=len(examples),
+        validation_fields=len(validation),
+        fingerprint=fingerprint(examples),
+        recipe=asdict(recipe),
+        losses=np.round(losses, 4).tolist(),
+    )
+    card.metrics["validation"] = against_median(predicted, rates[watched])
+    return bundle
+
+
+def held_out(plans: int, fault_share: float, workers: int = 1) -> list[Example]:
+    simulate = partial(measured_plan, fault_share=fault_share, beams=2)
+    return measured_plans(simulate, range(TEST_SEEDS, TEST_SEEDS + plans), workers)
+
+
+def against_median(
+    predicted: np.ndarray, measured: np.ndarray, labels: Sequence[str] = LABELS
+) -> dict[str, Any]:
+    """The model's error beside that of the best constant: the median of these very results."""
+    report = {}
+    for label, guess, truth in zip(labels, predicted.T, measured.T, strict=True):
+        mae, baseline = (float(np.abs(truth - rates).mean()) for rates in (guess, np.median(truth)))
+        report[label] = {
+            "fields": len(truth),
+            "mean": round(float(truth.mean()), 2),
+            "sd": round(float(truth.std()), 2),
+            "mae": round(mae, 3),
+            "median_mae": round(baseline, 3),
+            "ratio": round(mae / baseline, 3) if baseline else None,
+        }
+    return report

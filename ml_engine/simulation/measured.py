@@ -1,0 +1,103 @@
+"""Simulated plans, delivered and measured: examples whose passing rates have known causes."""
+
+import multiprocessing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from ml_engine.delivery.complexity import complexity
+from ml_engine.delivery.model import Beam, Delivery
+from ml_engine.delivery.technique import technique
+from ml_engine.gpr.examples import Example, Field
+from ml_engine.gpr.inputs import field_input
+from ml_engine.progress import Progress, silent
+from ml_engine.simulation.linac import NO_FAULTS, Faults, deliver
+from ml_engine.simulation.plans import simulate_plan
+from ml_engine.simulation.portal import TYPICAL, Portal, measure
+
+# A clinic that the starter has not seen: its leaves leak more than planned, where the typical one's leak less.
+OTHER_CLINIC = TYPICAL.with_machine(leaf_end_mm=1.1, tongue_mm=0.4, transmission=0.022, output=1.008)
+
+_MLCS = {
+    "millennium120": 0.5,
+    "hd120": 0.22,
+    "agility": 0.15,
+    "halcyon": 0.07,
+    "millennium80": 0.04,
+    "mridian": 0.02,
+}
+_FIRST_DAY = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+def measured_plan(
+    seed: int,
+    portal: Portal = TYPICAL,
+    *,
+    fault_share: float = 0.0,
+    beams: int | None = None,
+    mlc: str | None = None,
+    kind: str | None = None,
+) -> list[Example]:
+    """An example for each beam. A higher seed is a later plan."""
+    rng = np.random.default_rng([seed, 0xE21D])
+    mlc = mlc or str(rng.choice(list(_MLCS), p=list(_MLCS.values())))
+    plan, examples = simulate_plan(seed, kind, mlc), []
+    for beam in plan.beams[:beams]:
+        faulty = rng.random() < fault_share
+        log = deliver(beam, rng, _random_faults(rng, beam) if faulty else NO_FAULTS)
+        delivered = _lagging(log.delivered, rng.uniform(0.3, 2.5)) if rng.random() < 0.15 else log.delivered
+        metrics = complexity(beam.delivery, beam.dose_gy)
+        before, after = (
+            Field(field_input(*given).to_bytes(), metrics, mlc, technique(beam.delivery), beam.energy)
+            for given in ((beam.delivery,), (log.planned, delivered))
+        )
+        rates = measure(beam.delivery, delivered, rng, portal)
+        # A plan gives no sign of a fault in its delivery, so only the log's view is worth learning from.
+        views = ((after,), ()) if faulty else ((before,), (after,))
+        examples.append(
+            Example(plan.patient_id, plan.uid, _FIRST_DAY + timedelta(minutes=seed), rates, *views)
+        )
+    return examples
+
+
+def measured_plans(
+    one: Callable[[int], list[Example]], seeds: Sequence[int], workers: int = 1, progress: Progress = silent
+) -> list[Example]:
+    """The examples of many plans, in the order of their seeds. ``one`` is ``measured_plan`` or a partial."""
+    examples = one(seeds[0])  # compiles the kernels once, before the workers look for them
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    try:
+        rest = pool.map(one, seeds[1:], chunksize=8) if workers > 1 else map(one, seeds[1:])
+        for done, more in enumerate(rest, 2):
+            progress(done / len(seeds), f"simulated {done} of {len(seeds)} plans")
+            examples += more
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return examples
+
+
+def _random_faults(rng: np.random.Generator, beam: Beam) -> Faults:
+    """Mostly near the size at which a measurement starts to show them, and sometimes gross."""
+    size = float(rng.choice([-1, 1]) * rng.lognormal(0, 0.9))
+    layer = beam.delivery.layers[0]
+    leaf = (int(rng.integers(2)), int(rng.choice(np.flatnonzero((layer.x2_mm > layer.x1_mm).any(axis=0)))))
+    jaws_mm = np.roll([-8 * abs(size), 0, 0, 0], rng.integers(4))
+    choices = (
+        Faults(bank_offset_mm=(0.5 * size, 0)),
+        Faults(bank_offset_mm=(0.3 * size, 0.3 * size)),
+        Faults(bank_offset_mm=(-1.5 * size, 1.5 * size)),
+        Faults(mu_scale=float(np.exp(0.015 * size))),
+        Faults(mu_scale=float(np.exp(0.06 * size))),
+        Faults(leaf_offsets_mm={leaf: 3 * size}),
+        Faults(slow_leaves_mm_s={leaf: 3 / abs(size)}),
+        Faults(jaw_offset_mm=tuple(jaws_mm.tolist())),
+    )
+    return choices[rng.integers(len(choices))]
+
+
+def _lagging(delivered: Delivery, samples: float) -> Delivery:
+    """Older MLC controllers follow the dose some tens of milliseconds late."""
+    return replace(delivered, layers=delivered.at(np.arange(len(delivered.mu)) - samples).layers)
