@@ -73,7 +73,9 @@ def main() -> None:
         "paper_window": {**theirs, "windows": windows, "extrapolated": not args.whole},
         "times_faster": round(theirs[clock] / ours[clock], 1),
     }
-    print(json.dumps(report) if args.json else "\n".join(f"{key:18} {value}" for key, value in report.items()))
+    print(
+        json.dumps(report) if args.json else "\n".join(f"{key:18} {value}" for key, value in report.items())
+    )
 
 
 if __name__ == "__main__":

@@ -89,12 +89,18 @@ class Case:
         for goal in self.goals:
             if goal.structure not in names:
                 raise InputError(f"a goal names {goal.structure}, which is not a structure of the case")
-        aimed_at = {goal.structure for goal in self.goals if goal.kind == GoalKind.DEVIATION and goal.dose_gy}
+        asked_gy = {goal.structure: goal.dose_gy for goal in self.goals if goal.kind == GoalKind.DEVIATION}
         for target in self.targets:
             if not target.mask.any():
                 raise InputError(f"target {target.name} holds no voxel of the CT")
-            if target.name not in aimed_at:
+            if target.name not in asked_gy:
                 raise InputError(f"target {target.name} has no goal that asks for its dose")
+            # The goal decides the dose, so a prescription changed without it would silently do nothing.
+            if not math.isclose(asked_gy[target.name], target.prescription_gy or 0, rel_tol=0.1):
+                raise InputError(
+                    f"target {target.name} is prescribed {target.prescription_gy:g} Gy, "
+                    f"but its goal asks for {asked_gy[target.name]:g} Gy"
+                )
 
     def _check_grid(self) -> None:
         if self.hu.ndim != 3 or min(self.hu.shape) < 2:

@@ -15,6 +15,7 @@ MIN_TARGET_CC = 1.0
 MAX_TARGET_REACH_MM = 200.0  # half of a linac's largest field
 MAX_PATIENT_REACH_MM = 700.0
 COUCH_TOLERANCE_DEG = 0.5
+AIR_HU = -970  # below any lung
 
 
 def equispaced(beams: int, first_deg: float = 0.0) -> tuple[float, ...]:
@@ -80,6 +81,9 @@ def check_case(case: Case) -> None:
         raise InputError(
             f"the model covers targets of {MIN_TARGET_CC:g} cm³ or more, not {volume_cc:.2f} cm³"
         )
+    for target in case.targets:
+        if np.mean(case.hu[target.mask] < AIR_HU) > 0.9:
+            raise InputError(f"target {target.name} lies in air: check that the structures belong to this CT")
     if (reach_mm := _reach_mm(case, case.target_mask).max()) > MAX_TARGET_REACH_MM:
         raise InputError(f"a target reaches {reach_mm:.0f} mm from the isocentre, outside a 400 mm field")
     if (reach_mm := math.hypot(*_reach_mm(case, case.patient_mask)[1:])) > MAX_PATIENT_REACH_MM:

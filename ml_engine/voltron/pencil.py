@@ -20,6 +20,7 @@ PHASES = 256  # positions between two beamlets at which the primary profile is t
 DEPTH_STEP_MM = 0.25
 MAX_DEPTH_MM = 1000.0
 RAY_STEP_MM = 2.5
+HALF_FIELD_MM = 300.0  # past any target that the model covers, with its margin and divergence
 f32 = np.float32
 u32 = np.uint32  # unsigned indices spare Numba its check for negative ones
 
@@ -67,7 +68,7 @@ def build_influence(
 ) -> Influence:
     """Open the beamlets that cross ``aims_mm``. The grid and all positions are relative to the isocentre."""
     angles = np.radians(gantry_deg)
-    half_size = round(2 * SOURCE_DISTANCE_MM / BEAMLET_MM / 8)
+    half_size = round(HALF_FIELD_MM / BEAMLET_MM)
     opened = np.zeros((len(angles), 2 * half_size + 1, 2 * half_size + 1), bool)
     _open_beamlets(angles, aims_mm, opened)
     if fill_gaps:
@@ -144,7 +145,13 @@ def _trace_beam(
     for point in range(len(points_mm)):
         along = _seen_from_source(points_mm[point], sin, cos)[2]
         first, last = min(first, along), max(last, along)
-    first -= 3 * spacing_mm.max()
+    for j in range(density.shape[1]):
+        for k in range(density.shape[2]):
+            y, x = origin_mm[1] + (j - 1) * spacing_mm[1], origin_mm[2] + (k - 1) * spacing_mm[2]
+            along = SOURCE_DISTANCE_MM + y * cos - x * sin
+            if along < first and density[:, j, k].any():
+                first = along
+    first -= 2 * spacing_mm.max()  # the rays start in the air before the nearest tissue
 
     # Radiological depth along a fan of rays, two to a beamlet each way.
     pitch = BEAMLET_MM / 2

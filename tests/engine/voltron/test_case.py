@@ -1,0 +1,174 @@
+import io
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ml_engine.errors import InputError
+from ml_engine.formats.case_archive import read_case, read_plan, write_case, write_plan
+from ml_engine.simulation.phantoms import random_phantom
+from ml_engine.voltron.case import Plan, Role, Structure
+from ml_engine.voltron.geometry import CONFIGURATIONS, check_case, check_coverage, parse_angles
+from ml_engine.voltron.goals import default_goals, goal_costs, make_case, without_overlaps
+from ml_engine.voltron.grid import Grid, linear
+
+
+def edited(case, **changes):
+    arrays = {**np.load(io.BytesIO(write_case(case))), **changes}
+    buffer = io.BytesIO()
+    np.savez(buffer, **{name: value for name, value in arrays.items() if value is not None})
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_phantom_is_covered_and_survives_its_archive(seed):
+    case = random_phantom(seed)
+    check_case(case)
+    back = read_case(write_case(case))
+    assert (back.grid, back.isocentre_mm, back.goals) == (case.grid, case.isocentre_mm, case.goals)
+    assert np.array_equal(back.hu, case.hu)
+    assert [(s.name, s.role, s.prescription_gy) for s in back.structures] == [
+        (s.name, s.role, s.prescription_gy) for s in case.structures
+    ]
+    kept, read = without_overlaps(case.structures), without_overlaps(back.structures)
+    assert all(np.array_equal(kept[name], read[name]) for name in kept)
+
+
+def test_the_same_case_always_gives_the_same_bytes(case):
+    assert {member.date_time[0] for member in zipfile.ZipFile(io.BytesIO(write_case(case))).infolist()} == {
+        1980
+    }
+
+
+def test_a_real_archive(real_data):
+    folder = real_data / "dose" / "train"
+    case = read_case(folder / "HN_OPENKBP1.npz")
+    assert {target.name: target.prescription_gy for target in case.targets} == {
+        "PTV56": 56,
+        "PTV63": 63,
+        "PTV70": 70,
+    }
+    assert [each.name for each in case.structures if each.role == Role.BODY] == ["BODY"]
+    for name, angles in CONFIGURATIONS.items():
+        assert read_plan(folder / f"HN_OPENKBP1_{name}.npz", case).gantry_deg == angles
+
+
+def test_an_archive_without_goals_gets_the_defaults(case):
+    assert read_case(edited(case, objectives_json=None)).goals == default_goals(case.structures)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"hu": None}, "no array named hu"),
+        ({"hu": np.zeros((4, 4))}, "not a volume"),
+        ({"hu": np.full((24, 32, 36), np.nan)}, "not numbers"),
+        ({"hu": np.array([{}])}, "not a volume"),
+        ({"mask_PTV": np.ones((2, 2, 2), bool)}, "not a mask on the CT's grid"),
+        ({"mask_PTV": np.zeros((24, 32, 36), bool)}, "holds no voxel"),
+        ({"spacing_mm": [0.004] * 3}, "voxels must measure"),
+        ({"isocentre_mm": [0, np.nan, 0]}, "must be finite"),
+        ({"prescription_gy": [6000, np.nan, np.nan]}, "needs a prescription"),
+        ({"prescription_gy": [30, np.nan, np.nan]}, "prescribed 30 Gy, but its goal asks for 60 Gy"),
+        ({"overlap_priority": [1]}, "same length"),
+        ({"structure_types": ["OAR"] * 3}, "no target"),
+        ({"objectives_json": '[{"name": "EUD"}]'}, "no goal of the kind EUD"),
+        ({"format_version": 2}, "later release"),
+    ],
+)
+def test_a_bad_archive_is_refused_with_its_cause(case, changes, reason):
+    with pytest.raises(InputError, match=reason):
+        read_case(edited(case, **changes))
+
+
+@pytest.mark.parametrize(("shape", "reason"), [((10**4,) * 3, "too large"), ((500,) * 3, "cut short")])
+def test_a_header_that_claims_a_huge_volume_is_refused_unread(shape, reason):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive, archive.open("hu.npy", "w") as stream:
+        np.lib.format.write_array_header_1_0(stream, {"descr": "<i2", "fortran_order": False, "shape": shape})
+    with pytest.raises(InputError, match=reason):
+        read_case(buffer.getvalue())
+
+
+@given(st.data())
+def test_damaged_bytes_give_an_input_error_or_the_same_case(case, data):
+    raw = bytearray(write_case(case))
+    at = data.draw(st.integers(0, len(raw) - 1))
+    raw[at : at + data.draw(st.integers(0, 40))] = data.draw(st.binary(max_size=8))
+    with suppress(InputError):
+        assert np.array_equal(read_case(bytes(raw)).hu, case.hu)
+
+
+def test_a_plan_must_lie_on_its_cases_grid(case):
+    with pytest.raises(InputError, match="not on the case's grid"):
+        read_plan(write_plan(Plan((0.0,), np.ones((2, 2, 2)))), case)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"gantry_deg": range(0, 360, 36)}, "1 to 9 beam directions, not 10"),
+        ({"gantry_deg": []}, "not 0"),
+        ({"gantry_deg": [np.nan]}, "must be a number"),
+        ({"couch_deg": [0, 270]}, "couch at 270°"),
+        ({"couch_deg": [np.nan]}, "coplanar"),
+        ({"radiation": ["PHOTON", "PROTON"]}, "not proton beams"),
+        ({"arcs": True}, "not arcs"),
+    ],
+)
+def test_beams_outside_the_model_are_refused(settings, reason):
+    with pytest.raises(InputError, match=reason):
+        check_coverage(**{"gantry_deg": [0], **settings})
+
+
+def test_angles_as_people_type_them():
+    assert parse_angles(" c5") == parse_angles("315°; 45°, 135 -135") == (45, 135, 225, 315)
+    assert check_coverage([359.99, 0], couch_deg=[359.9], radiation=["PHOTON"]) == (0,)
+    with pytest.raises(InputError, match="such as 0,72,144"):
+        parse_angles("C9")
+
+
+def test_cases_outside_the_model_are_refused(case):
+    speck = np.zeros_like(case.target_mask)
+    speck[12, 15, 20] = True
+    target, cord, body = case.structures
+    for changes, reason in [
+        ({"structures": (replace(target, mask=speck), cord, body)}, "not 0.06 cm³"),
+        ({"isocentre_mm": (300, 0, 0)}, "outside a 400 mm field"),
+        ({"structures": (target, cord), "goals": case.goals[:2]}, "no body outline"),
+    ]:
+        with pytest.raises(InputError, match=reason):
+            check_case(replace(case, **changes))
+
+
+def test_defaults_from_prescriptions_alone(case):
+    target, cord, body = case.structures
+    wide = Structure("Nodes", Role.TARGET, target.mask | np.roll(target.mask, 2, 0), 50.0)
+    made = make_case(case.hu, case.spacing_mm, case.origin_mm, (wide, target, cord))
+    assert np.array_equal(made.structures[-1].mask, body.mask)
+    assert made.isocentre_mm == pytest.approx((4, -6, 8))
+    assert [goal.dose_gy for goal in made.goals] == [50, 60, 39, 27]
+    assert np.array_equal(without_overlaps(made.structures)["PTV"], target.mask)  # the higher dose wins
+    assert goal_costs(made, np.full(case.hu.shape, 40.0)) == [1000 * 100, 1000 * 400, 100 * 1, 100 * 169]
+    with pytest.raises(InputError, match="Lung, which is not an organ"):
+        default_goals(case.structures, {"Lung": 20})
+
+
+def test_interpolation_is_exact_on_a_ramp():
+    source, target = Grid((5, 6, 7), (2, 3, 4), (0, -5, 1)), Grid((4, 5, 6), (1.5, 2.5, 3.3), (1, -4, 2))
+
+    def ramp(grid):
+        return (grid.points_mm(np.ones(grid.shape, bool)) @ (1, -2, 3)).reshape(grid.shape)
+
+    assert np.allclose(linear(ramp(source), source, target), ramp(target), atol=1e-4)
+
+
+def test_the_web_process_can_read_cases_without_heavy_imports():
+    code = "import sys, ml_engine.formats.case_archive; print({'torch', 'numba', 'scipy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
