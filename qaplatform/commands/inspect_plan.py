@@ -1,0 +1,30 @@
+"""List the beams of DICOM RT Plans, with complexity and predicted passing rates."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from qaplatform.commands.inspect_log import describe_rates
+from qaplatform.console import Report, add_file_arguments, report_files
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_file_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    from ml_engine.delivery.reports import plan_report
+    from ml_engine.formats import read_plan
+
+    return report_files(args, lambda path: plan_report(read_plan(path)), _describe, {"beams": []})
+
+
+def _describe(report: Report) -> Iterator[str]:
+    from ml_engine.delivery.technique import TECHNIQUES
+
+    yield from report["notes"]
+    for beam in report["beams"]:
+        metrics = beam["complexity"]
+        facts = [TECHNIQUES[beam["technique"]], beam["energy"], *beam["modifiers"], f"{beam['mu']:.1f} MU"]
+        facts += [f"MCS {metrics['mcs']:.2f}", f"mean gap {metrics['mean_gap_mm']:.0f} mm"]
+        yield f"Beam {beam['number']} ({beam['name'] or 'unnamed'}): {', '.join(filter(None, facts))}"
+        yield from describe_rates(beam["predicted_gpr"])
