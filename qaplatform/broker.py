@@ -18,7 +18,7 @@ def broker_settings(url: str, database: dict[str, str]) -> tuple[str, dict[str, 
         # libpq still reads the dropped ones, sslmode above all, from the environment.
         if option.envvar and (name := option.keyword.decode()) in database and name not in KEPT_BY_PGMQ:
             os.environ[option.envvar.decode()] = database[name]
-    return "pgmq://", {
+    return "pgmq://database", {
         "conn_string": make_conninfo("", **{key: database[key] for key in KEPT_BY_PGMQ if key in database}),
         "init_extension": False,
         "wait_time_seconds": 0,

@@ -179,6 +179,6 @@ LOGGING = {
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
         "axes": {"level": "ERROR"},
-        "waitress.queue": {"level": "ERROR"},
+        "waitress": {"level": "ERROR"},
     },
 }

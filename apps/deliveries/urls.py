@@ -1,4 +1,11 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.deliveries import views
 
 app_name = "deliveries"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("", views.field_list, name="list"),
+    path("doubtful/", views.doubtful_list, name="doubtful"),
+    path("<int:pk>/link/", views.settle, name="settle"),
+    path("<int:pk>/original/<str:sha256>/", views.original, name="original"),
+]

@@ -1,9 +1,12 @@
+from typing import Any
 from zoneinfo import available_timezones
 
 from django import forms
 
 from apps.core.forms import DateInput, ProseField
+from apps.machines.limits import SETTINGS
 from apps.machines.models import WEEKDAYS, Clinic, Machine, ServiceEvent
+from ml_engine.criteria import STANDARD
 
 
 def _zones() -> list[tuple[str, str]]:
@@ -40,3 +43,26 @@ class ServiceForm(forms.Form):
     )
     day = forms.DateField(widget=DateInput)
     description = ProseField()
+
+
+class LimitsForm(forms.Form):
+    """A box for every limit. An empty one takes the default."""
+
+    reason = ProseField(label="Reason for the change")
+
+    def __init__(self, inherited: dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        for name, about in SETTINGS.items():
+            label = f"{about['label']} ({about['unit']})" if about["unit"] else about["label"]
+            if name == "rate_criteria":
+                choices = [("", f"Default: {inherited[name]}"), *((one.label, str(one)) for one in STANDARD)]
+                self.fields[name] = forms.ChoiceField(label=label, required=False, choices=choices)
+            else:
+                box = forms.NumberInput({"placeholder": f"Default: {inherited[name]:g}", "step": "any"})
+                self.fields[name] = forms.FloatField(
+                    label=label, required=False, min_value=0, widget=box, help_text=about.get("help", "")
+                )
+        self.fields["reason"] = self.fields.pop("reason")
+
+    def own_values(self) -> dict[str, Any]:
+        return {name: value for name in SETTINGS if (value := self.cleaned_data[name]) not in (None, "")}

@@ -13,6 +13,7 @@ from apps.core.db import append_only
 from ml_engine.delivery.mlc import MLCS
 from ml_engine.delivery.technique import TECHNIQUES
 
+LOG_FORMATS = {"trajectory": "Varian trajectory log", "dynalog": "Varian Dynalog", "trf": "Elekta TRF"}
 WEEKDAYS = list(enumerate(["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]))
 
 
@@ -79,6 +80,8 @@ class Machine(models.Model):
         blank=True,
         help_text="A working day without a log marks the linac as silent.",
     )
+    # Of its latest log. The default limits depend on it, so the limits page shows the right ones.
+    log_format = models.CharField(max_length=20, choices=LOG_FORMATS, default="trajectory", editable=False)
     in_service = models.BooleanField(default=True)
 
     class Meta:

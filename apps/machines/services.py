@@ -1,4 +1,5 @@
 from datetime import date
+from typing import Any, get_args
 
 from django.db import transaction
 
@@ -6,7 +7,10 @@ from apps.accounts.models import User
 from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.machines import signals
-from apps.machines.models import Machine, ServiceEvent
+from apps.machines.limits import LimitBook
+from apps.machines.models import LimitSet, Machine, ServiceEvent
+from ml_engine.delivery.model import LogFormat
+from ml_engine.delivery.technique import TECHNIQUES
 from ml_engine.errors import InputError
 
 
@@ -30,3 +34,18 @@ def record_service(user: User, machine: Machine, kind: str, day: date, descripti
     record(user, "service.recorded", f"Recorded {event}", subject=event, reason=description)
     signals.service_recorded.send(ServiceEvent, event=event)
     return event
+
+
+@transaction.atomic
+def set_limits(user: User, machine: Machine, technique: str, values: dict[str, Any], reason: str) -> LimitSet:
+    """Replace the machine's own values for a technique, or for all. Stored results keep their limits."""
+    lock("limits")
+    before = LimitBook().own.get((machine.pk, technique), {})
+    limits = LimitSet.objects.create(machine=machine, technique=technique, values=values, reason=reason, set_by=user)
+    book = LimitBook()
+    for log_format in get_args(LogFormat):
+        for key in TECHNIQUES:
+            book.every_value(machine.pk, key, log_format)  # refuses any mix that contradicts itself
+    record(user, "limits.changed", f"Changed the {limits}", subject=limits, reason=reason, before=before, after=values)
+    signals.limits_changed.send(LimitSet, machine=machine)
+    return limits

@@ -9,5 +9,6 @@ urlpatterns = [
     path("clinic/", views.clinic_edit, name="clinic"),
     path("<int:pk>/", views.machine_detail, name="detail"),
     path("<int:pk>/edit/", views.machine_edit, name="edit"),
+    path("<int:pk>/limits/", views.limits_edit, name="limits"),
     path("<int:pk>/service/", views.service_add, name="service"),
 ]

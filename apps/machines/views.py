@@ -1,5 +1,5 @@
 from django.contrib import messages
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
@@ -9,8 +9,10 @@ from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
 from apps.machines import selectors, services
-from apps.machines.forms import ClinicForm, MachineForm, ServiceForm
-from apps.machines.models import Machine
+from apps.machines.forms import ClinicForm, LimitsForm, MachineForm, ServiceForm
+from apps.machines.limits import SETTINGS, LimitBook
+from apps.machines.models import WEEKDAYS, Machine, technique_choices
+from ml_engine.delivery.technique import TECHNIQUES
 from apps.machines.tables import MachineTable, ServiceTable
 
 
@@ -23,9 +25,38 @@ def machine_list(request: Request) -> HttpResponse:
 @requires(Can.VIEW)
 def machine_detail(request: Request, pk: int) -> HttpResponse:
     machine = get_object_or_404(Machine, pk=pk)
-    events = machine.service_events.select_related("recorded_by")
+    book = LimitBook()
+    columns = {key: book.every_value(machine.pk, key, machine.log_format) for key in TECHNIQUES}
+    own = {key: book.own.get((pk, ""), {}) | book.own.get((pk, key), {}) for key in TECHNIQUES}
+    limits = [
+        (about, [(values[name], name in own[key]) for key, values in columns.items()]) for name, about in SETTINGS.items()
+    ]
     return list_page(
-        request, events, ServiceTable, title=machine.name, template="machines/detail.html", machine=machine
+        request,
+        machine.service_events.select_related("recorded_by"),
+        ServiceTable,
+        title=machine.name,
+        template="machines/detail.html",
+        machine=machine,
+        limits=limits,
+        techniques=TECHNIQUES,
+        working_days=[name for day, name in WEEKDAYS if day in machine.working_days],
+    )
+
+
+@requires(Can.PHYSICS)
+def limits_edit(request: Request, pk: int) -> HttpResponse:
+    machine, technique = get_object_or_404(Machine, pk=pk), request.GET.get("technique", "")
+    if technique and technique not in TECHNIQUES:
+        raise Http404
+    book = LimitBook()
+    own = book.own.pop((pk, technique), {})
+    return form_page(
+        request,
+        LimitsForm(book.every_value(pk, technique, machine.log_format), **posted(request), initial=own),
+        lambda form: services.set_limits(request.user, machine, technique, form.own_values(), form.cleaned_data["reason"]),
+        title=f"Limits of {machine}: {technique_choices().get(technique, 'all techniques')}",
+        lead="They apply from now on. Stored results keep the limits they were judged by.",
     )
 
 

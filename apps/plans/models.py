@@ -33,6 +33,7 @@ class Plan(models.Model):
     key = models.CharField(max_length=64, unique=True)  # a hash of what makes it this plan and no other
     # The plan that a stand-in turned out to be. Its measurements then count for that plan.
     merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="stand_ins")
+    incomplete = models.TextField(blank=True)  # which treatment beams could not be read, and why
     received_at = models.DateTimeField("received", default=timezone.now)
 
     class Meta:

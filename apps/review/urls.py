@@ -1,4 +1,17 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.review import views
 
 app_name = "review"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("", views.plan_list, name="list"),
+    path("sign/", views.sign_together, name="together"),
+    path("<int:pk>/", views.plan_page, name="plan"),
+    path("<int:pk>/decide/", views.decide, name="decide"),
+    path("<int:pk>/note/", views.note, name="note"),
+    path("<int:pk>/fractions/", views.fractions_export, name="fractions"),
+    path("<int:pk>/original/", views.plan_original, name="original"),
+    path("<int:pk>/report/", views.plan_report, name="report"),
+    path("fields/<int:pk>/", views.field_page, name="field"),
+    path("fields/<int:pk>/maps/", views.field_maps, name="maps"),
+]

@@ -67,7 +67,7 @@ class Supervisor:
         # The child reads its standard input to the end, which comes when this process dies, however it does.
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "qaplatform.launcher.child", *module_and_arguments],
-            env={**os.environ, "PYTHONPATH": path, "C_FORCE_ROOT": "1"},
+            env={**os.environ, "PYTHONPATH": path},
             stdin=subprocess.PIPE,
             stdout=sys.stderr,
             start_new_session=True,

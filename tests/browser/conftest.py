@@ -53,6 +53,7 @@ def look(page):
 
     def look(name):
         page.wait_for_load_state()
+        page.locator(".qa-loading").first.wait_for(state="detached")
         page.wait_for_function(
             "() => [...document.querySelectorAll('.qa-chart')].every(c => c.querySelector('.main-svg'))"
         )

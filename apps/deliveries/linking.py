@@ -1,0 +1,51 @@
+"""Chooses which stored beams and fields are worth comparing. The engine weighs the evidence."""
+
+from datetime import timedelta
+from functools import cached_property
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apps.deliveries.models import Field, Link, Verdict
+from apps.plans.models import Beam, Patient, Plan
+from ml_engine.delivery.matching import Match, Signature, match
+
+# A log that names no patient or plan could be anyone's, so it is compared with current plans only.
+CURRENT = timedelta(days=180)
+
+
+class Matcher:
+    """Matches fields, reading each set of candidates once."""
+
+    def __init__(self) -> None:
+        self._named: dict[tuple[str, ...], dict[int, Signature]] = {}
+
+    @staticmethod
+    def _signatures(plans: QuerySet[Plan] | list[int]) -> dict[int, Signature]:
+        return dict(Beam.objects.filter(plan__in=plans).values_list("pk", "signature"))
+
+    @cached_property
+    def _current(self) -> dict[int, Signature]:
+        return self._signatures(Plan.objects.filter(received_at__gte=timezone.now() - CURRENT))
+
+    def match(self, field: Signature) -> Match[int]:
+        uid, parts = field["plan_uid"], field["patient_and_plan"].split("_")
+        # A file name does not say which of its underscores ends the patient's ID.
+        possible = [field["patient_id"] or "_".join(parts[:count]) for count in range(1, len(parts) + 1)]
+        patients = sorted({Patient.key_for(identifier) for identifier in possible} - {""})
+        if not uid and not patients:
+            return match(field, self._current)
+        if (key := (uid, *patients)) not in self._named:
+            plans = Plan.objects.order_by().values_list("pk", flat=True)
+            by_uid = plans.filter(uid=uid) if uid else plans.none()
+            self._named[key] = self._signatures(list(plans.filter(patient__key__in=patients).union(by_uid)))
+        return match(field, self._named[key])
+
+
+def fields_that_may_deliver(plan: Plan) -> list[int]:
+    unnamed = Q(patient=None, uid="", received_at__gte=timezone.now() - CURRENT)
+    named = Q(patient=plan.patient) if plan.patient else Q(pk__in=[])
+    related = Plan.objects.filter(unnamed | named | (Q(uid=plan.uid) if plan.uid else Q(pk__in=[]))).exclude(pk=plan.pk)
+    # A linked field with findings may have delivered this, a later export of its plan.
+    fields = Field.objects.filter(plan__in=list(related.values_list("pk", flat=True)), settled=False, cut_short=False)
+    return list(fields.exclude(link=Link.LINKED, verdict=Verdict.CLEAN).values_list("pk", flat=True))

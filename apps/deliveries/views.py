@@ -1,0 +1,49 @@
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404
+
+from apps.audit.services import record_opened
+from apps.core.access import Can, Request, requires
+from apps.core.exports import download
+from apps.core.forms import form_page, posted
+from apps.core.lists import list_page
+from apps.deliveries import selectors, services
+from apps.deliveries.filtersets import FieldFilter
+from apps.deliveries.forms import SettleForm
+from apps.deliveries.models import Field
+from apps.deliveries.tables import DoubtfulTable, FieldTable
+from apps.files.services import read
+
+
+@requires(Can.VIEW)
+def field_list(request: Request) -> HttpResponse:
+    return list_page(request, selectors.for_lists(), FieldTable, FieldFilter, title="Delivered fields")
+
+
+@requires(Can.VIEW)
+def doubtful_list(request: Request) -> HttpResponse:
+    lead = "A log joins a plan only on evidence. These wait for a physicist, and are checked on their own meanwhile."
+    rows = selectors.doubtful().select_related("detail").defer("detail__model_input", "detail__summary")
+    return list_page(request, rows, DoubtfulTable, title="Doubtful links", lead=lead)
+
+
+@requires(Can.PHYSICS)
+def settle(request: Request, pk: int) -> HttpResponse:
+    field = get_object_or_404(selectors.for_lists(), pk=pk)
+    record_opened(request, field, field.plan.patient_identifier)
+
+    def save(form: SettleForm) -> Field:
+        services.settle(request.user, field, **form.cleaned_data)
+        return field
+
+    form = SettleForm(field, **posted(request))
+    return form_page(request, form, save, title="Settle a link", template="deliveries/settle.html", delivered=field)
+
+
+@requires(Can.VIEW)
+def original(request: Request, pk: int, sha256: str) -> HttpResponse:
+    field = get_object_or_404(Field, pk=pk)
+    names = {stored: name for name, stored in field.log.files.items()}
+    if sha256 not in names:
+        raise Http404
+    record_opened(request, field, field.plan.patient_identifier)
+    return download(read(sha256), names[sha256])

@@ -1,0 +1,178 @@
+"""Everything known about a plan, and the points in it that a decision must answer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Count, Max, Sum
+
+from apps.deliveries import selectors as deliveries
+from apps.deliveries.fractions import Fraction, Slot
+from apps.deliveries.models import Field, Link, Verdict
+from apps.machines.limits import LimitBook
+from apps.machines.selectors import clinic
+from apps.measurements import selectors as measurements
+from apps.measurements.models import Measurement
+from apps.measurements.models import Verdict as Measured
+from apps.plans.models import Beam, Plan
+from apps.predictions.triage import Outcome, Triage, triage
+from apps.review.models import Status
+
+FAILED = (Measured.ACTION, Measured.TOLERANCE, Measured.LOW)
+PART_CODES = {"interrupted", "resumed"}
+
+
+@dataclass(frozen=True)
+class Point:
+    """One thing to weigh. A key that the last decision did not cover reopens the plan."""
+
+    key: str
+    status: Status
+    words: str
+    field: str = ""
+    page: str = ""
+    urgency: float = 0
+    is_failure: bool = False  # accepting it takes a second physicist
+    wants_reason: bool = True  # false for good news
+
+
+class Evidence:
+    def __init__(self, plan: Plan, book: LimitBook | None = None) -> None:
+        self.plan, self.book = plan, book or LimitBook()
+
+    @cached_property
+    def beams(self) -> list[Beam]:
+        return [] if self.plan.is_stand_in else deliveries.beams_of(self.plan)
+
+    @cached_property
+    def delivered(self) -> dict[str, Any]:
+        totals = {"count": Count("pk"), "newest": Max("pk"), "revisions": Sum("revision"), "last_at": Max("delivered_at")}
+        return deliveries.fields().filter(plan=self.plan).aggregate(**totals)
+
+    @cached_property
+    def fractions(self) -> list[Fraction]:
+        return deliveries.fractions_of(self.plan, self.beams) if self.delivered["count"] else []
+
+    @cached_property
+    def triage(self) -> Triage:
+        return triage(self.plan, self.beams, self.book)
+
+    @cached_property
+    def results(self) -> list[Measurement]:
+        return list(measurements.current_results([self.plan.pk]))
+
+    @cached_property
+    def stray_failures(self) -> list[Measurement]:
+        """Failed results of this patient that no plan has claimed, and so may be this plan's."""
+        if not self.plan.patient:
+            return []
+        return list(measurements.unlinked_of_patients([self.plan.patient.key]).filter(verdict__in=FAILED))
+
+    @cached_property
+    def slots(self) -> dict[Slot, str]:
+        """The fields that a measurement must cover, with their names."""
+        if not self.plan.is_stand_in:
+            return {beam.pk: beam.name or str(beam) for beam in self.beams}
+        names = deliveries.fields().filter(plan=self.plan).order_by("name").values_list("name", flat=True).distinct()
+        return {name: name or "unnamed" for name in names}
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """Worst first."""
+        points = [*self._measured(), *self._delivered(), *self._in_fractions(), *self._predicted()]
+        if self.plan.incomplete:
+            points.append(Point("incomplete", Status.NOT_ASSESSED, f"Not read: {self.plan.incomplete}."))
+        return sorted(points, key=lambda point: (point.status, point.urgency))
+
+    def delivered_since(self, moment: datetime) -> Field | None:
+        return deliveries.fields().filter(plan=self.plan, delivered_at__gt=moment).first()
+
+    def _measured(self) -> Iterator[Point]:
+        for index, result in enumerate(self.results):
+            key, page = f"result:{result.pk}:{result.beam_id}", result.get_absolute_url()
+            words = f"Measured {result.rate_text} at {result.criteria_text} (tolerance {result.tolerance_percent:g}%)."
+            if result.verdict not in FAILED:
+                words = words if result.verdict == Measured.PASSED else f"{words} It cannot be judged against the limit."
+                yield Point(key, Status.SIGNATURE_DUE, words, result.field_name, page, -result.pk, wants_reason=False)
+            elif any(_makes_good(later, result) for later in self.results[index + 1 :]):
+                yield Point(key, Status.SIGNATURE_DUE, f"{words} A later attempt passed.", result.field_name, page, -1e12)
+            else:
+                yield Point(key, Status.FAILED_MEASUREMENT, words, result.field_name, page, result.pass_rate, is_failure=True)
+        for result in self.stray_failures:
+            words = f"A result of {result.rate_text} for this patient names no known plan. It may be this one's."
+            yield Point(f"stray:{result.pk}", Status.FAILED_MEASUREMENT, words, result.field_name, result.get_absolute_url(), 100)
+
+    def _delivered(self) -> Iterator[Point]:
+        if not self.delivered["count"]:
+            return
+        unclean = deliveries.fields().filter(plan=self.plan).exclude(verdict=Verdict.CLEAN)
+        parts = dict(unclean.filter(whole=False).values_list("pk", "detail__summary__findings"))
+        made_whole = parts and {
+            part.pk for one in self.fractions for given in one.given.values() if given.is_complete for part in given.parts
+        }
+        for field in unclean.only("revision", "verdict", "reason", "name", "delivered_at", "log_gamma"):
+            verdict, words = field.verdict, field.reason
+            if made_whole and field.pk in made_whole and parts.get(field.pk):
+                # An interruption is no fault once the rest was given.
+                if not (others := [one for one in parts[field.pk] if one["code"] not in PART_CODES]):
+                    continue
+                verdict, words = others[0]["level"], others[0]["message"]
+            status = Status.NOT_ASSESSED if verdict == Verdict.NOT_ASSESSED else Status.DELIVERY_FAULT
+            is_action = verdict == Verdict.ACTION
+            key = f"field:{field.pk}:{field.revision}"
+            yield Point(key, status, words, field.label, field.get_absolute_url(), -is_action, is_failure=is_action)
+        if self.plan.is_stand_in:
+            for field in deliveries.fields().filter(plan=self.plan, link=Link.DOUBTFUL):
+                words = "Its link to a stored plan is in doubt."
+                yield Point(f"doubt:{field.pk}", Status.NOT_ASSESSED, words, field.label, field.get_absolute_url())
+
+    def _in_fractions(self) -> Iterator[Point]:
+        for fraction in self.fractions if self.beams else []:
+            for beam in fraction.missing:
+                words = f"No log of {beam} in the fraction of {_day(fraction.started_at)}."
+                yield Point(f"missing:{fraction.first.pk}:{beam.pk}", Status.DELIVERY_FAULT, words, beam.name, urgency=1)
+            for field in fraction.repeated:
+                words = f"It was delivered twice within hours on {_day(field.delivered_at)}."
+                yield Point(f"twice:{field.pk}", Status.DELIVERY_FAULT, words, field.label, field.get_absolute_url(), 1)
+
+    def _unmeasured(self) -> dict[Slot, str]:
+        judged = [result for result in self.results if result.verdict != Measured.NOT_JUDGED]
+        if any(result.is_whole_plan for result in judged):
+            return {}
+        covered = {result.beam_id or result.field_name.casefold() for result in judged}
+        return {
+            slot: name
+            for slot, name in self.slots.items()
+            if (slot.casefold() if isinstance(slot, str) else slot) not in covered
+        }
+
+    def _predicted(self) -> Iterator[Point]:
+        found, unmeasured = self.triage, self._unmeasured()
+        rows = {row.slot: row for row in found.rows}
+        if found.outcome == Outcome.LOW_RISK:
+            yield Point("low_risk", Status.SIGNATURE_DUE, found.reason, urgency=1, wants_reason=False)
+            return
+        for slot, name in unmeasured.items():
+            row = rows.get(slot)
+            margin = row.rate - row.limits.rate_tolerance_percent if row else 100
+            if row and row.fails:
+                yield Point(f"predicted_fail:{slot}", Status.PREDICTED_FAIL, row.words, name, urgency=margin)
+            # Its own key, so that a prediction which turns for the worse reopens the plan.
+            status = Status.NOT_ASSESSED if found.outcome == Outcome.NOT_ASSESSED else Status.MEASURE
+            words = "Not measured." if found.outcome == Outcome.PREDICTED_FAIL else found.reason
+            if len(unmeasured) < len(self.slots):
+                status, words = Status.MEASURE, f"{len(unmeasured)} of {len(self.slots)} fields have no result."
+            yield Point(f"unmeasured:{slot}", status, words, name, urgency=margin)
+
+
+def _makes_good(later: Measurement, failed: Measurement) -> bool:
+    """Whether a later attempt passed on the same field, or on the whole plan when that is what failed."""
+    if later.beam_id or failed.beam_id:
+        return later.verdict == Measured.PASSED and later.beam_id == failed.beam_id
+    return later.verdict == Measured.PASSED and later.field_name.casefold() == failed.field_name.casefold()
+
+
+def _day(moment: datetime) -> str:
+    return f"{moment.astimezone(clinic().zone):%Y-%m-%d}"

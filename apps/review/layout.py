@@ -1,0 +1,75 @@
+"""A plan's evidence, arranged for its page and its report."""
+
+from dataclasses import dataclass
+
+from apps.deliveries import selectors as deliveries
+from apps.deliveries.fractions import Given
+from apps.deliveries.models import Field, Verdict
+from apps.review.evidence import Evidence, Point
+from apps.review.standing import Standing
+
+WORST_FIRST = list(Verdict.values)
+MAX_FIELD_COLUMNS = 40
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: str
+    page: str = ""
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Points that say the same thing, as one line."""
+
+    point: Point
+    fields: list[str]
+    is_open: bool
+
+
+def grouped_points(standing: Standing) -> list[Grouped]:
+    open_keys = {point.key for point in standing.unanswered}
+    lines: dict[tuple[str, bool], Grouped] = {}
+    for point in standing.points:
+        is_open = point.key in open_keys
+        line = lines.setdefault((point.words, is_open), Grouped(point, [], is_open))
+        if point.field and point.field not in line.fields:
+            line.fields.append(point.field)
+    return sorted(lines.values(), key=lambda line: not line.is_open)
+
+
+def _cell(given: Given) -> Cell:
+    worst = min(given.parts, key=lambda part: WORST_FIRST.index(part.verdict))
+    text = f"{given.mu:.1f} MU" if given.mu is not None else "Given"
+    if not given.is_complete:
+        return Cell(f"{text} of {given.due_mu:.1f}" if given.due_mu else "Part given", "bad", worst.get_absolute_url())
+    if len(given.parts) > 1:
+        return Cell(f"{text} in {len(given.parts)} parts", "info", worst.get_absolute_url())
+    verdict = "" if worst.verdict == Verdict.CLEAN else f", {worst.get_verdict_display().lower()}"
+    return Cell(text + verdict, worst.tone, worst.get_absolute_url())
+
+
+def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Field, list[Cell | None]]]]:
+    """The fields' names, and for each fraction, newest first, its first field and a cell for each name."""
+    seen = {slot for fraction in evidence.fractions for slot in fraction.given}
+    slots = [slot for slot in evidence.slots if evidence.beams or slot in seen][:MAX_FIELD_COLUMNS]
+    rows = []
+    for fraction in reversed(evidence.fractions):
+        cells: dict[object, Cell] = {slot: _cell(given) for slot, given in fraction.given.items()}
+        cells |= {beam.pk: Cell("No log", "bad") for beam in fraction.missing}
+        rows.append((fraction.first, [cells.get(slot) for slot in slots]))
+    return [evidence.slots[slot] for slot in slots], rows
+
+
+def worst_field(evidence: Evidence) -> Field | None:
+    """The delivery to show first: the gravest finding, then the lowest prediction, then the lowest gamma."""
+    fields = deliveries.fields().filter(plan=evidence.plan).select_related("log", "detail", "beam__plan")
+    for verdict in (Verdict.ACTION, Verdict.TOLERANCE):
+        if field := fields.filter(verdict=verdict).order_by("-whole", "log_gamma", "-delivered_at").first():
+            return field
+    if rows := evidence.triage.rows:
+        slot = rows[0].slot
+        if field := fields.filter(**{"beam_id" if isinstance(slot, int) else "name": slot}).first():
+            return field
+    return fields.order_by("log_gamma").first()

@@ -1,0 +1,31 @@
+import django_tables2 as tables
+from django.utils.html import format_html
+
+from apps.core.lists import BadgeColumn
+from apps.review.models import Review
+
+
+class WorklistTable(tables.Table):
+    status = BadgeColumn()
+    patient = tables.Column(accessor="plan__patient", verbose_name="Patient", order_by="plan__patient__key")
+    plan = tables.Column(accessor="plan__label", linkify=lambda record: record.get_absolute_url())
+    machine = tables.Column(accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}})
+    worst_field = tables.Column(orderable=False)
+    reason = tables.Column(orderable=False)
+    predicted_percent = tables.Column("Predicted (%)", attrs={"cell": {"class": "text-end"}})
+    predicted_note = tables.Column("Predicted at", visible=False)
+    assignee = tables.Column("Assigned to", accessor="assignee__username")
+
+    class Meta:
+        empty_text = "No plan is waiting."
+
+    def render_predicted_percent(self, record: Review) -> str:
+        rate = f"{record.predicted_percent:.1f}"
+        return format_html('{}<div class="qa-note text-nowrap">{}</div>', rate, record.predicted_note)
+
+
+class PlanTable(WorklistTable):
+    received_at = tables.DateTimeColumn(accessor="plan__received_at", attrs={"td": {"class": "text-nowrap"}})
+
+    class Meta:
+        empty_text = "No plans."

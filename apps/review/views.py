@@ -1,0 +1,162 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.audit.services import record_opened
+from apps.core.access import Can, Request, requires
+from apps.core.exports import download, spreadsheet
+from apps.core.forms import form_page, posted, showing_errors
+from apps.core.lists import list_page
+from apps.deliveries import charts
+from apps.deliveries.analysis import recomputed
+from apps.deliveries.models import Field
+from apps.files.services import read
+from apps.plans.models import Plan
+from apps.predictions import selectors as predictions
+from apps.review import layout, selectors, services
+from apps.review.evidence import Evidence
+from apps.review.filtersets import ReviewFilter
+from apps.review.forms import DecisionForm, NoteForm, TogetherForm
+from apps.review.models import Kind
+from apps.review.standing import Standing
+from apps.review.tables import PlanTable
+from ml_engine.delivery.complexity import METRICS
+from ml_engine.errors import InputError
+
+MAX_TOGETHER = 25
+MAX_POINTS_SHOWN = 100
+
+
+def _opened_plan(request: Request, pk: int) -> Plan:
+    plan = get_object_or_404(Plan.objects.select_related("patient", "machine"), pk=pk)
+    record_opened(request, plan, plan.patient_identifier)
+    return plan
+
+
+def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
+    evidence, plan = standing.evidence, standing.evidence.plan
+    names, fractions = layout.fraction_grid(evidence)
+    points = layout.grouped_points(standing)
+    namesakes = Plan.objects.filter(uid=plan.uid).exclude(pk=plan.pk).exclude(original=None)
+    return {
+        "plan": plan,
+        "standing": standing,
+        "evidence": evidence,
+        "triage": evidence.triage,
+        "points": points[:MAX_POINTS_SHOWN],
+        "points_left_out": max(len(points) - MAX_POINTS_SHOWN, 0),
+        "field_names": names,
+        "fractions": fractions,
+        "worst_field": layout.worst_field(evidence),
+        "other_versions": namesakes if plan.uid else [],
+        "note_form": NoteForm(initial={"assignee": standing.assignee}),
+        "why_not_accept": standing.refusal(request.user, Kind.ACCEPT_WITH_REASON) if standing.open_order else "",
+    }
+
+
+@requires(Can.VIEW)
+def plan_list(request: Request) -> HttpResponse:
+    rows = selectors.reviews().order_by("-plan_id")
+    return list_page(request, rows, PlanTable, ReviewFilter, title="Plans", template="review/list.html")
+
+
+@requires(Can.VIEW)
+def plan_page(request: Request, pk: int) -> HttpResponse:
+    standing = Standing(Evidence(_opened_plan(request, pk)))
+    context = {"title": "Plan", "form": DecisionForm(request, standing), **_plan_context(request, standing)}
+    return render(request, "review/plan.html", context)
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def decide(request: Request, pk: int) -> HttpResponse:
+    plan = get_object_or_404(Plan, pk=pk)
+    standing = Standing(Evidence(plan))
+
+    def save(form: DecisionForm) -> Plan:
+        data = form.cleaned_data
+        step = services.decide(request.user, plan, data["kind"], data["reason"], seen=data["evidence"])
+        second = " A second physicist must now sign." if step.needs_second else ""
+        messages.success(request, f"Signed: {step.get_kind_display().lower()}.{second}")
+        return plan
+
+    form = DecisionForm(request, standing)
+    return form_page(request, form, save, title="Plan", template="review/plan.html", **_plan_context(request, standing))
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def note(request: Request, pk: int) -> HttpResponse:
+    plan, form = get_object_or_404(Plan, pk=pk), NoteForm(**posted(request))
+    with showing_errors(request):
+        if not form.is_valid():
+            raise InputError(" ".join(str(errors[0]) for errors in form.errors.values()))
+        services.note(request.user, plan, **form.cleaned_data)
+    return redirect(plan)
+
+
+@requires(Can.PHYSICS)
+def sign_together(request: Request) -> HttpResponse:
+    def save(form: TogetherForm) -> str:
+        services.accept_together(request.user, form.cleaned_data["plans"])
+        messages.success(request, f"Accepted and signed: {len(form.cleaned_data['plans'])}.")
+        return "/"
+
+    listed = [Standing(Evidence(one.plan)) for one in selectors.worklist().filter(is_clean=True)[:MAX_TOGETHER]]
+    clean = [standing for standing in listed if standing.is_clean]
+    return form_page(request, TogetherForm(request), save, title="Sign clean plans", template="review/together.html", clean=clean)
+
+
+@requires(Can.VIEW)
+def fractions_export(request: Request, pk: int) -> HttpResponse:
+    names, fractions = layout.fraction_grid(Evidence(_opened_plan(request, pk)))
+    rows = [[first.delivered_at, *(cell and cell.text for cell in cells)] for first, cells in fractions]
+    return spreadsheet([["Fraction", *names], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv"))
+
+
+@requires(Can.VIEW)
+def plan_original(request: Request, pk: int) -> HttpResponse:
+    get_object_or_404(Plan.objects.exclude(original=None), pk=pk)
+    return download(read(str(_opened_plan(request, pk).original_id)), f"plan-{pk}.dcm", "application/dicom")
+
+
+@requires(Can.VIEW)
+def plan_report(request: Request, pk: int) -> HttpResponse:
+    from apps.review.report import plan_pdf
+
+    return plan_pdf(request, Standing(Evidence(_opened_plan(request, pk))))
+
+
+def _opened_field(request: Request, pk: int) -> Field:
+    related = ("log", "detail", "machine", "plan__patient", "beam__plan")
+    field = get_object_or_404(Field.objects.select_related(*related), pk=pk)
+    record_opened(request, field, field.plan.patient_identifier)
+    return field
+
+
+@requires(Can.VIEW)
+def field_page(request: Request, pk: int) -> HttpResponse:
+    field = _opened_field(request, pk)
+    summary = field.detail.summary
+    context = {
+        "title": "Field",
+        "field": field,
+        "summary": summary,
+        "predictions": predictions.of_field(field),
+        "complexity": [(METRICS[key], summary["complexity"][key]) for key in METRICS if key in summary["complexity"]],
+    }
+    return render(request, "review/field.html", context)
+
+
+@requires(Can.VIEW)
+def field_maps(request: Request, pk: int) -> HttpResponse:
+    """Fetched by the field's and the plan's page, so that neither waits for the log to be read again."""
+    field = _opened_field(request, pk)
+    try:
+        maps, problem = charts.map_figures(recomputed(field)), field.detail.summary["not_assessed"]
+    except InputError as error:
+        maps, problem = {}, str(error)
+    return render(request, "review/maps.html", {"maps": maps, "problem": problem, "leaves": charts.leaf_figures(field.detail)})
