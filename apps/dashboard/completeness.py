@@ -1,0 +1,142 @@
+"""Whether Today can be believed. It is worked out as the page loads, so a dead scheduler cannot hide."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
+
+from django.db.models import Count, Min, OuterRef, Subquery
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.dashboard.signals import notices_wanted
+from apps.deliveries.models import Log
+from apps.deliveries.selectors import doubtful
+from apps.intake import selectors as intake
+from apps.intake.models import Arrival, Run
+from apps.jobs.models import Job, Queue
+from apps.jobs.selectors import served_queues
+from apps.machines.models import Machine
+from apps.machines.selectors import clinic
+from apps.measurements.selectors import unlinked
+from apps.registry.models import ModelVersion, Status
+from apps.review.evidence import FAILED
+
+RUN_GRACE = timedelta(minutes=10)
+RUN_TOO_LONG = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """It names no patient, since it is also mailed."""
+
+    text: str
+    page: str = ""
+    tone: str = "bad"
+    is_gap: bool = True  # the worklist may be missing something because of it
+
+
+@dataclass(frozen=True)
+class Linac:
+    machine: Machine
+    newest_log_at: datetime | None
+    expected_day: date | None  # the latest working day whose logs should be in by now
+    is_silent: bool
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{pluralize(count)}"
+
+
+class Completeness:
+    def __init__(self) -> None:
+        self.clinic = clinic()
+        self.due_at = intake.last_time_it_was(self.clinic.nightly_at, self.clinic.zone)
+
+    def _when(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self.clinic.zone):%Y-%m-%d %H:%M}"
+
+    @cached_property
+    def last_run(self) -> Run | None:
+        return Run.objects.filter(trigger__in=Run.OF_FOLDERS).first()
+
+    @cached_property
+    def linacs(self) -> list[Linac]:
+        newest = Log.objects.filter(machine=OuterRef("pk"), delivered_at__lte=timezone.now() + timedelta(days=1))
+        machines = Machine.objects.filter(in_service=True).annotate(
+            newest=Subquery(newest.order_by("-delivered_at").values("delivered_at")[:1])
+        )
+        # Until the run that is due has ended, yesterday's logs are not late. An evening run covers its own day.
+        run = self.last_run
+        is_over = run and run.finished_at and run.started_at >= self.due_at
+        is_pending = not is_over and timezone.now() - self.due_at < RUN_TOO_LONG
+        covered = (self.due_at.astimezone(self.clinic.zone) - timedelta(days=int(is_pending), hours=17)).date()
+        linacs = []
+        for machine in machines:
+            days = (covered - timedelta(days=back) for back in range(7))
+            day = next((day for day in days if day.weekday() in machine.working_days), None)
+            began = day and datetime.combine(day, time(), self.clinic.zone)
+            linacs.append(Linac(machine, machine.newest, day, not machine.newest or bool(began and machine.newest < began)))
+        return linacs
+
+    def _of_folders(self) -> Iterator[Notice]:
+        folders, runs = list(intake.watched()), reverse("intake:runs")
+        if not folders:
+            yield Notice("No folder is watched, so nothing is read at night.", tone="warn")
+        is_due = timezone.now() - self.due_at > RUN_GRACE
+        due_at = self.due_at if is_due else self.due_at - timedelta(hours=25)
+        for folder in folders:
+            whose = f"The folder of {folder.machine}" if folder.machine else f"The folder {folder}"
+            if folder.problem:
+                yield Notice(f"{whose} was not read in full: {folder.problem}.", runs)
+            elif not folder.read_at:
+                yield Notice(f"{whose} has not been read yet.", runs, "warn")
+            elif folder.read_at < due_at:
+                yield Notice(f"{whose} is overdue: it was last read on {self._when(folder.read_at)}.", runs)
+        if (run := self.last_run) and run.problems and not any(folder.problem for folder in folders):
+            yield Notice("The last run failed.", run.get_absolute_url())
+        if oldest := Run.objects.filter(finished_at=None).last():
+            is_stuck = timezone.now() - oldest.started_at > RUN_TOO_LONG
+            text = f"A run that began on {self._when(oldest.started_at)} has not finished."
+            yield Notice(text, oldest.get_absolute_url(), "bad" if is_stuck else "info")
+
+    def _of_linacs(self) -> Iterator[Notice]:
+        for linac in self.linacs:
+            if linac.is_silent:
+                since = f"since {self._when(linac.newest_log_at)}" if linac.newest_log_at else "yet"
+                yield Notice(f"{linac.machine} is silent: no log {since}.", linac.machine.get_absolute_url())
+
+    def _of_files(self) -> Iterator[Notice]:
+        stuck = intake.stuck().order_by("state").values_list("state").annotate(Count("pk"), Min("received_at"))
+        for state, count, oldest_at in stuck:
+            text = f"{_counted(count, 'file')} {state} and not checked, the oldest from {self._when(oldest_at)}."
+            yield Notice(text, f"{reverse('intake:arrivals')}?state={state}", Arrival.TONES[state])
+        if count := doubtful().count():
+            yield Notice(f"{_counted(count, 'field')} with a doubtful plan link.", reverse("deliveries:doubtful"), "warn", False)
+        if count := unlinked().filter(verdict__in=FAILED).count():
+            yield Notice(f"{_counted(count, 'failed measurement')} with no known plan or beam.", "/measurements/unlinked/")
+
+    def _of_workers(self) -> Iterator[Notice]:
+        if idle := [queue.label for queue in Queue if queue not in served_queues()]:
+            yield Notice(f"No worker is running for these queues: {', '.join(idle)}.", reverse("jobs:list"))
+        # A folder that could not be read has its own notice, which ends when it is read again.
+        if count := Job.objects.filter(state=Job.State.FAILED).exclude(kind__startswith="intake.").count():
+            yield Notice(f"{_counted(count, 'background job')} failed.", f"{reverse('jobs:list')}?state=failed")
+
+    def _of_models(self) -> Iterator[Notice]:
+        for version in ModelVersion.objects.filter(status=Status.SUSPENDED).defer("card"):
+            why = version.transitions.last()
+            # A person's own words might name a patient, so only the platform's are repeated.
+            reason = why.reason if why and not why.user_id else "A physicist suspended it."
+            yield Notice(f"Model {version} is suspended. {reason}", version.get_absolute_url(), is_gap=False)
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        own = [*self._of_folders(), *self._of_linacs(), *self._of_files(), *self._of_workers(), *self._of_models()]
+        others = [notice for _, answer in notices_wanted.send(Completeness) for notice in answer]
+        return sorted(own + others, key=lambda notice: (not notice.is_gap, notice.tone != "bad"))
+
+    @property
+    def is_complete(self) -> bool:
+        return not any(notice.is_gap for notice in self.notices)

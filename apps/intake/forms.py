@@ -1,0 +1,50 @@
+from pathlib import PurePosixPath
+from typing import Any
+
+from django import forms
+
+from apps.core.forms import FilesField, ProseField
+from apps.intake.models import Folder
+from apps.intake.sorting import MAX_FILE_BYTES, TOO_LARGE
+from apps.machines.models import Machine
+from ml_engine.formats import group_log_files
+
+
+class FolderForm(forms.ModelForm):
+    class Meta:
+        model = Folder
+        fields = ["path", "machine", "watched"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["path"].disabled = self.instance.pk is not None  # its files are remembered by it
+
+    def clean_path(self) -> str:
+        path = PurePosixPath(self.cleaned_data["path"])
+        if not path.is_absolute() or path == path.parent:
+            raise forms.ValidationError("Give the whole path, such as /mnt/linac1/logs. Mount a Windows share first.")
+        return str(path)
+
+
+class UploadForm(forms.Form):
+    uploads = FilesField(
+        label="Files",
+        allow_empty_file=True,
+        help_text="Linac logs with their sidecars or partners, DICOM files and water-tank scans: up to 1,000 at once.",
+    )
+    machine = forms.ModelChoiceField(Machine.objects.all(), required=False, help_text="Needed for logs.")
+
+    def clean_uploads(self) -> list[Any]:
+        if large := next((file for file in self.cleaned_data["uploads"] if file.size > MAX_FILE_BYTES), None):
+            raise forms.ValidationError(f"{large.name}: {TOO_LARGE}.")
+        return self.cleaned_data["uploads"]
+
+    def clean(self) -> dict[str, Any]:
+        if group_log_files(file.name for file in self.cleaned_data.get("uploads", [])) and not self.cleaned_data.get("machine"):
+            self.add_error("machine", "Choose the machine that these logs came from.")
+        return self.cleaned_data
+
+
+class DismissForm(forms.Form):
+    reason = ProseField(label="Why it can be left out")
+    alike = forms.BooleanField(label="Also every other file with this same cause", required=False)

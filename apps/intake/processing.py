@@ -1,0 +1,131 @@
+"""Turns arrivals into logs, plans and scans. A bad file is rejected with its cause and stops nothing."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from django.db import Error as DatabaseError
+from django.db import transaction
+
+from apps.audit.services import record
+from apps.core.db import lock
+from apps.deliveries.models import Log
+from apps.deliveries.services import Batch, Prepared, mark_cut_short
+from apps.files.services import read
+from apps.intake.models import Arrival
+from apps.plans.services import LINKING, import_plan
+from ml_engine.errors import InputError
+from ml_engine.formats import group_log_files
+from ml_engine.formats.dicom import open_dicom
+
+logger = logging.getLogger(__name__)
+State = Arrival.State
+OUTCOME = ["state", "cause", "log", "page", "files"]
+
+
+@contextmanager
+def _rejecting(arrival: Arrival) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        arrival.state, arrival.cause = State.REJECTED, str(error)
+    except (DatabaseError, OSError, MemoryError):
+        raise  # our trouble, not the file's: the job is tried again
+    except Exception as error:
+        logger.exception("File %s could not be analysed", arrival.pk)
+        arrival.state, arrival.cause = State.REJECTED, f"it could not be analysed ({type(error).__name__})"
+
+
+def _base_names(files: dict[str, str]) -> dict[str, str]:
+    return {name.rpartition("/")[2]: sha256 for name, sha256 in files.items()}
+
+
+def _waiting_for(files: dict[str, str]) -> str:
+    groups = group_log_files(files)
+    return groups[0].waiting if len(groups) == 1 else "not one log"
+
+
+@transaction.atomic
+def _pair_or_wait(arrival: Arrival) -> None:
+    """Half a log joins its other half, however and whenever that came; failing that, it waits."""
+    lock("partners")
+    own = _base_names(arrival.files)
+    alike = Arrival.objects.filter(machine=arrival.machine, state=State.WAITING, name__iendswith=next(iter(own))[1:])
+    for other in alike.exclude(pk=arrival.pk):
+        if not _waiting_for(both := own | _base_names(other.files)) or both == own:
+            Arrival.objects.filter(pk=other.pk).update(state=State.REPLACED)
+            own = both
+    arrival.files = own
+    if cause := _waiting_for(own):
+        arrival.state, arrival.cause = State.WAITING, cause
+    arrival.save(update_fields=OUTCOME)
+
+
+def _dicom(arrival: Arrival, data: bytes) -> tuple[str, bool]:
+    """The page of what it became, and whether it was new."""
+    with open_dicom(data, pixels=False) as dataset:
+        modality = str(dataset.get("Modality", ""))[:16]
+    if modality != "RTPLAN":
+        raise InputError(f"DICOM files of modality {modality or 'unknown'} are not used")
+    plan, is_new = import_plan(data, arrival.run.by)
+    return plan.get_absolute_url(), is_new
+
+
+def _process_other(arrival: Arrival) -> None:
+    with _rejecting(arrival):
+        if arrival.kind == Arrival.Kind.UNKNOWN:
+            raise InputError("it is not a linac log, a DICOM file or a water-tank scan")
+        (sha256,) = arrival.files.values()
+        arrival.page, is_new = _dicom(arrival, read(sha256))
+        arrival.state = State.STORED if is_new else State.DUPLICATE
+    arrival.save(update_fields=OUTCOME)
+
+
+def _set_aside_earlier_starts(arrivals: Sequence[Arrival]) -> None:
+    """Dynalogs and TRFs have no checksum, so one whose writer stalled can have been taken half written."""
+    for arrival in arrivals:
+        if not arrival.folder_id or not arrival.log or arrival.log.format == "trajectory":
+            continue
+        earlier = Arrival.objects.filter(folder=arrival.folder_id, name=arrival.name, state=State.STORED)
+        for old in earlier.exclude(log=arrival.log).select_related("log"):
+            now = _base_names(arrival.files)
+            if old.log and all(name in now and read(now[name]).startswith(read(sha256)) for name, sha256 in old.log.files.items()):
+                mark_cut_short(old.log)
+
+
+def _process_logs(arrivals: Sequence[Arrival]) -> None:
+    batch = Batch()
+    prepared: dict[Arrival, Prepared] = {}
+    for arrival in arrivals:
+        with _rejecting(arrival):
+            if not arrival.machine:
+                raise InputError("a log needs its machine: choose one when uploading, or set the folder's")
+            if _waiting_for(arrival.files):
+                _pair_or_wait(arrival)
+            if arrival.state == State.RECEIVED:
+                prepared[arrival] = batch.prepare(arrival.machine, _base_names(arrival.files), arrival.file_time)
+    with transaction.atomic():
+        lock(LINKING)
+        batch.store(list(prepared.values()))
+        for arrival, one in prepared.items():
+            arrival.log, arrival.cause = one.log, " ".join(one.notes)
+            stored = State.IMAGING if one.log.kind == Log.Kind.IMAGING else State.STORED
+            arrival.state = stored if one.is_new else State.DUPLICATE
+            arrival.page = one.rows[0].field.get_absolute_url() if one.is_new and one.rows else ""
+        # One that now waits is already saved, and its partner may since have claimed it.
+        finished = [arrival for arrival in arrivals if arrival.state != State.WAITING]
+        Arrival.objects.bulk_create(finished, update_conflicts=True, unique_fields=["id"], update_fields=OUTCOME)
+        if new := [arrival for arrival, one in prepared.items() if one.is_new]:
+            _set_aside_earlier_starts(new)
+            run, files = new[0].run, [arrival.files for arrival in new]
+            record(run.by, "logs.imported", f"Imported {len(new)} log(s) in {run}", subject=run, files=files)
+
+
+def process(arrival_ids: Sequence[int]) -> None:
+    pending = Arrival.objects.filter(pk__in=arrival_ids, state=State.RECEIVED)
+    arrivals = list(pending.select_related("machine", "run__by").order_by("pk"))
+    for arrival in arrivals:
+        if arrival.kind != Arrival.Kind.LOG:
+            _process_other(arrival)
+    if logs := [arrival for arrival in arrivals if arrival.kind == Arrival.Kind.LOG]:
+        _process_logs(logs)

@@ -1,0 +1,30 @@
+from apps.intake import services
+from apps.intake.folders import Reading
+from apps.intake.models import Folder, Run
+from apps.jobs.handlers import Context, job, periodic
+from apps.jobs.models import Queue
+from apps.jobs.services import enqueue
+
+
+@job("intake.read_folder", Queue.INTAKE, "Read a folder")
+def read_folder(context: Context, run_id: int, folder_id: int) -> dict[str, int]:
+    return Reading(Run.objects.get(pk=run_id), Folder.objects.get(pk=folder_id)).read(context.report)
+
+
+@job("intake.process", Queue.CPU, "Read and check new files")
+def process(context: Context, arrival_ids: list[int]) -> None:
+    from apps.intake import processing
+
+    if context.job.attempts > 1 and len(arrival_ids) > 1:
+        # If one file brought the worker down, it now takes no other with it.
+        for arrival_id in arrival_ids:
+            enqueue("intake.process", arrival_ids=[arrival_id])
+    else:
+        processing.process(arrival_ids)
+
+
+@periodic
+def keep_runs_going() -> None:
+    services.start_if_due()
+    for run_id in Run.objects.filter(finished_at=None).values_list("pk", flat=True):
+        services.close_if_done(run_id)
