@@ -15,13 +15,13 @@ Report = dict[str, Any]
 
 
 def progress_printer(every_s: float = 1.0) -> Progress:
-    last_s = time.monotonic()
+    last_s, last_line = time.monotonic(), ""
 
     def show(fraction: float, message: str) -> None:
-        nonlocal last_s
-        if time.monotonic() - last_s >= every_s:
-            last_s = time.monotonic()
-            print(f"{fraction:4.0%} {message}", file=sys.stderr, flush=True)
+        nonlocal last_s, last_line
+        if time.monotonic() - last_s >= every_s and (line := f"{fraction:4.0%} {message}") != last_line:
+            last_s, last_line = time.monotonic(), line
+            print(line, file=sys.stderr, flush=True)
 
     return show
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
+from typing import Any
 
 from django.db.models import Count, Min, OuterRef, Subquery
 from django.template.defaultfilters import pluralize
@@ -63,7 +64,9 @@ class Completeness:
 
     @cached_property
     def linacs(self) -> list[Linac]:
-        newest = Log.objects.filter(machine=OuterRef("pk"), delivered_at__lte=timezone.now() + timedelta(days=1))
+        newest = Log.objects.filter(
+            machine=OuterRef("pk"), delivered_at__lte=timezone.now() + timedelta(days=1)
+        )
         machines = Machine.objects.filter(in_service=True).annotate(
             newest=Subquery(newest.order_by("-delivered_at").values("delivered_at")[:1])
         )
@@ -71,13 +74,19 @@ class Completeness:
         run = self.last_run
         is_over = run and run.finished_at and run.started_at >= self.due_at
         is_pending = not is_over and timezone.now() - self.due_at < RUN_TOO_LONG
-        covered = (self.due_at.astimezone(self.clinic.zone) - timedelta(days=int(is_pending), hours=17)).date()
+        covered = (
+            self.due_at.astimezone(self.clinic.zone) - timedelta(days=int(is_pending), hours=17)
+        ).date()
         linacs = []
         for machine in machines:
             days = (covered - timedelta(days=back) for back in range(7))
             day = next((day for day in days if day.weekday() in machine.working_days), None)
             began = day and datetime.combine(day, time(), self.clinic.zone)
-            linacs.append(Linac(machine, machine.newest, day, not machine.newest or bool(began and machine.newest < began)))
+            linacs.append(
+                Linac(
+                    machine, machine.newest, day, not machine.newest or bool(began and machine.newest < began)
+                )
+            )
         return linacs
 
     def _of_folders(self) -> Iterator[Notice]:
@@ -108,21 +117,35 @@ class Completeness:
                 yield Notice(f"{linac.machine} is silent: no log {since}.", linac.machine.get_absolute_url())
 
     def _of_files(self) -> Iterator[Notice]:
-        stuck = intake.stuck().order_by("state").values_list("state").annotate(Count("pk"), Min("received_at"))
+        stuck = (
+            intake.stuck().order_by("state").values_list("state").annotate(Count("pk"), Min("received_at"))
+        )
         for state, count, oldest_at in stuck:
-            text = f"{_counted(count, 'file')} {state} and not checked, the oldest from {self._when(oldest_at)}."
+            text = (
+                f"{_counted(count, 'file')} {state} and not checked, the oldest from {self._when(oldest_at)}."
+            )
             yield Notice(text, f"{reverse('intake:arrivals')}?state={state}", Arrival.TONES[state])
         if count := doubtful().count():
-            yield Notice(f"{_counted(count, 'field')} with a doubtful plan link.", reverse("deliveries:doubtful"), "warn", False)
+            yield Notice(
+                f"{_counted(count, 'field')} with a doubtful plan link.",
+                reverse("deliveries:doubtful"),
+                "warn",
+                False,
+            )
         if count := unlinked().filter(verdict__in=FAILED).count():
-            yield Notice(f"{_counted(count, 'failed measurement')} with no known plan or beam.", "/measurements/unlinked/")
+            yield Notice(
+                f"{_counted(count, 'failed measurement')} with no known plan or beam.",
+                "/measurements/unlinked/",
+            )
 
     def _of_workers(self) -> Iterator[Notice]:
         if idle := [queue.label for queue in Queue if queue not in served_queues()]:
             yield Notice(f"No worker is running for these queues: {', '.join(idle)}.", reverse("jobs:list"))
         # A folder that could not be read has its own notice, which ends when it is read again.
         if count := Job.objects.filter(state=Job.State.FAILED).exclude(kind__startswith="intake.").count():
-            yield Notice(f"{_counted(count, 'background job')} failed.", f"{reverse('jobs:list')}?state=failed")
+            yield Notice(
+                f"{_counted(count, 'background job')} failed.", f"{reverse('jobs:list')}?state=failed"
+            )
 
     def _of_models(self) -> Iterator[Notice]:
         for version in ModelVersion.objects.filter(status=Status.SUSPENDED).defer("card"):
@@ -133,8 +156,15 @@ class Completeness:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        own = [*self._of_folders(), *self._of_linacs(), *self._of_files(), *self._of_workers(), *self._of_models()]
-        others = [notice for _, answer in notices_wanted.send(Completeness) for notice in answer]
+        own = [
+            *self._of_folders(),
+            *self._of_linacs(),
+            *self._of_files(),
+            *self._of_workers(),
+            *self._of_models(),
+        ]
+        answers: list[Any] = notices_wanted.send(Completeness)
+        others = [notice for _, answer in answers for notice in answer]
         return sorted(own + others, key=lambda notice: (not notice.is_gap, notice.tone != "bad"))
 
     @property

@@ -54,13 +54,19 @@ def first_start(request: Request) -> HttpResponse:
 
     if not Clinic.objects.exists():
         clinic_form = FirstClinicForm(**posted(request), instance=clinic())
-        return form_page(request, clinic_form, save_and_go_on, title="Set-up, step 1 of 3: the clinic", submit="Next")
+        return form_page(
+            request, clinic_form, save_and_go_on, title="Set-up, step 1 of 3: the clinic", submit="Next"
+        )
     if not (machine := Machine.objects.first()):
         title = "Set-up, step 2 of 3: the first machine"
-        return form_page(request, FirstMachineForm(**posted(request)), save_and_go_on, title=title, submit="Next")
+        return form_page(
+            request, FirstMachineForm(**posted(request)), save_and_go_on, title=title, submit="Next"
+        )
     if intake.watched().exists():
         return redirect("dashboard:today")
-    folder = Folder.objects.filter(machine=machine).first() or Folder(machine=machine)  # ingest may have made one
+    folder = Folder.objects.filter(machine=machine).first() or Folder(
+        machine=machine
+    )  # ingest may have made one
     folder.watched = True
     return form_page(
         request,

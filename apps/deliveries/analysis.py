@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from ml_engine.delivery.analysis import FieldAnalysis
 
 LINKS = {"certain": Link.LINKED, "doubtful": Link.DOUBTFUL, "none": Link.NONE}
-COPIED = ("planned_mu", "delivered_mu", "whole", "resumed", "mu_error_percent", "log_gamma", "holds", "technique")
+COPIED = (
+    "planned_mu",
+    "delivered_mu",
+    "whole",
+    "resumed",
+    "mu_error_percent",
+    "log_gamma",
+    "holds",
+    "technique",
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,10 @@ def _packed_leaves(result: "FieldAnalysis") -> bytes:
 
 def note_link(rows: Rows, found: Match[int]) -> None:
     rows.field.link = LINKS[found.status]
-    rows.detail.link_evidence, rows.detail.candidates = found.evidence, [list(one) for one in found.candidates]
+    rows.detail.link_evidence, rows.detail.candidates = (
+        found.evidence,
+        [list(one) for one in found.candidates],
+    )
 
 
 def fill(rows: Rows, logged: model.LogField, beam: Beam | None, limits: Limits) -> None:

@@ -44,10 +44,14 @@ def map_figures(result: "FieldAnalysis") -> dict[str, Figure]:
     figures = {
         "Planned fluence": heat_map(planned, grid, unit, colorscale="Viridis", zmin=0, zmax=peak),
         "Delivered fluence": heat_map(delivered, grid, unit, colorscale="Viridis", zmin=0, zmax=peak),
-        "Delivered − planned": heat_map(difference, grid, "%", colorscale=DIFFERENCE_SCALE, zmin=-reach, zmax=reach),
+        "Delivered − planned": heat_map(
+            difference, grid, "%", colorscale=DIFFERENCE_SCALE, zmin=-reach, zmax=reach
+        ),
     }
     if (gamma := result.gamma_map()) is not None:
-        figures[f"Gamma, {result.criteria}"] = heat_map(gamma, grid, "γ", colorscale=GAMMA_SCALE, zmin=0, zmax=2)
+        figures[f"Gamma, {result.criteria}"] = heat_map(
+            gamma, grid, "γ", colorscale=GAMMA_SCALE, zmin=0, zmax=2
+        )
     return figures
 
 
@@ -56,10 +60,16 @@ def leaf_figures(detail: FieldDetail) -> dict[str, Figure]:
         return {}
     rms_mm, p95_mm, _ = leaves_mm(detail.leaf_errors)
     figures = {}
-    for title, banks, name in (("Leaf RMS error", rms_mm, "leaf_rms"), ("Leaf 95th percentile error", p95_mm, "leaf_p95")):
+    for title, banks, name in (
+        ("Leaf RMS error", rms_mm, "leaf_rms"),
+        ("Leaf 95th percentile error", p95_mm, "leaf_p95"),
+    ):
         tolerance_mm = detail.limits[f"{name}_tolerance_mm"]
         figures[title] = figure(
-            [{"type": "bar", "name": f"Bank {bank}", "x0": 1, "y": y} for bank, y in zip(BANKS, banks, strict=True)],
+            [
+                {"type": "bar", "name": f"Bank {bank}", "x0": 1, "y": y}
+                for bank, y in zip(BANKS, banks, strict=True)
+            ],
             "Leaf pair",
             "mm",
             height=240,

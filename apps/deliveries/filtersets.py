@@ -10,7 +10,9 @@ from apps.plans.search import plans_matching
 class FieldFilter(django_filters.FilterSet):
     q = django_filters.CharFilter(label="Patient or plan", method="search", max_length=200)
     machine = django_filters.ModelChoiceFilter(queryset=Machine.objects.all(), label="Machine")
-    technique = django_filters.ChoiceFilter(choices=lambda: list(technique_choices().items()), label="Technique")
+    technique = django_filters.ChoiceFilter(
+        choices=lambda: list(technique_choices().items()), label="Technique"
+    )
     verdict = django_filters.ChoiceFilter(choices=Verdict.choices, label="Result")
     link = django_filters.ChoiceFilter(choices=Link.choices, label="Plan link")
     since = DayFilter("delivered_at", "gte")

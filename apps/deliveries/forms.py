@@ -18,10 +18,10 @@ class SettleForm(forms.Form):
         self.beams = {str(beam.pk): beam for beam in beams.filter(pk__in=evidence)}
         if field.plan.patient:
             self.beams |= {str(beam.pk): beam for beam in beams.filter(plan__patient=field.plan.patient)}
-        choices = [
-            (key, f"{beam.plan.patient or 'No patient'}, {beam.plan}, {beam}, {beam.mu:.1f} MU. {evidence.get(beam.pk, '')}")
-            for key, beam in self.beams.items()
-        ]
+        choices = []
+        for key, beam in self.beams.items():
+            whose = f"{beam.plan.patient or 'No patient'}, {beam.plan}"
+            choices.append((key, f"{whose}, {beam}, {beam.mu:.1f} MU. {evidence.get(beam.pk, '')}"))
         self.fields["beam"].choices = [*choices, ("none", "None of the stored beams")]  # type: ignore[attr-defined]
 
     def clean_beam(self) -> Beam | None:

@@ -67,7 +67,9 @@ def sort_into_fractions(fields: Iterable[Field], beams: Sequence[Beam]) -> list[
         same_visit = last_at is not None and one.delivered_at - last_at <= NEW_FRACTION_AFTER
         last_at = one.delivered_at
         # The rest of a beam may come on a later day. A restart in the same visit adds to it too.
-        if (given := open_parts.pop(slot, None)) and (one.resumed or (same_visit and fractions[-1].given.get(slot) is given)):
+        if (given := open_parts.pop(slot, None)) and (
+            one.resumed or (same_visit and fractions[-1].given.get(slot) is given)
+        ):
             given.parts.append(one)
         else:
             if not same_visit or slot in fractions[-1].given:
@@ -78,5 +80,7 @@ def sort_into_fractions(fields: Iterable[Field], beams: Sequence[Beam]) -> list[
             open_parts[slot] = given
     for fraction in fractions:
         groups = {beam.fraction_group for beam in beams if beam.pk in fraction.given}
-        fraction.missing = [beam for beam in beams if beam.fraction_group in groups and beam.pk not in fraction.given]
+        fraction.missing = [
+            beam for beam in beams if beam.fraction_group in groups and beam.pk not in fraction.given
+        ]
     return fractions

@@ -45,7 +45,11 @@ class Matcher:
 def fields_that_may_deliver(plan: Plan) -> list[int]:
     unnamed = Q(patient=None, uid="", received_at__gte=timezone.now() - CURRENT)
     named = Q(patient=plan.patient) if plan.patient else Q(pk__in=[])
-    related = Plan.objects.filter(unnamed | named | (Q(uid=plan.uid) if plan.uid else Q(pk__in=[]))).exclude(pk=plan.pk)
+    related = Plan.objects.filter(unnamed | named | (Q(uid=plan.uid) if plan.uid else Q(pk__in=[]))).exclude(
+        pk=plan.pk
+    )
     # A linked field with findings may have delivered this, a later export of its plan.
-    fields = Field.objects.filter(plan__in=list(related.values_list("pk", flat=True)), settled=False, cut_short=False)
+    fields = Field.objects.filter(
+        plan__in=list(related.values_list("pk", flat=True)), settled=False, cut_short=False
+    )
     return list(fields.exclude(link=Link.LINKED, verdict=Verdict.CLEAN).values_list("pk", flat=True))

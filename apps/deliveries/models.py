@@ -54,12 +54,18 @@ class Field(models.Model):
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="+", db_index=False)
     delivered_at = models.DateTimeField("delivered")
     name = models.TextField("field", blank=True)
-    plan = models.ForeignKey(Plan, models.PROTECT, related_name="fields", db_index=False)  # a stand-in until linked
+    plan = models.ForeignKey(
+        Plan, models.PROTECT, related_name="fields", db_index=False
+    )  # a stand-in until linked
     beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="fields")
     link = models.CharField(max_length=10, choices=Link)
     settled = models.BooleanField(default=False)  # a person chose the link
-    revision = models.PositiveSmallIntegerField(default=1)  # goes up each time it is analysed with another beam
-    cut_short = models.BooleanField(default=False)  # its file was still growing, and the whole one is stored too
+    revision = models.PositiveSmallIntegerField(
+        default=1
+    )  # goes up each time it is analysed with another beam
+    cut_short = models.BooleanField(
+        default=False
+    )  # its file was still growing, and the whole one is stored too
 
     technique = models.CharField(max_length=20, choices=technique_choices)
     energy = models.TextField(blank=True)
@@ -81,7 +87,8 @@ class Field(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["log", "index"], name="field_stored_once"),
             models.CheckConstraint(
-                condition=models.Q(link="linked", beam__isnull=False) | (~models.Q(link="linked") & models.Q(beam=None)),
+                condition=models.Q(link="linked", beam__isnull=False)
+                | (~models.Q(link="linked") & models.Q(beam=None)),
                 name="linked_means_beam",
             ),
         ]
@@ -89,8 +96,14 @@ class Field(models.Model):
             models.Index(fields=["-delivered_at", "-id"]),
             models.Index(fields=["machine", "-delivered_at"]),
             models.Index(fields=["plan", "-delivered_at"]),
-            models.Index(fields=["verdict", "-delivered_at"], name="field_not_clean", condition=~models.Q(verdict="clean")),
-            models.Index(fields=["link", "-delivered_at"], name="field_not_linked", condition=~models.Q(link="linked")),
+            models.Index(
+                fields=["verdict", "-delivered_at"],
+                name="field_not_clean",
+                condition=~models.Q(verdict="clean"),
+            ),
+            models.Index(
+                fields=["link", "-delivered_at"], name="field_not_linked", condition=~models.Q(link="linked")
+            ),
         ]
 
     def __str__(self) -> str:

@@ -49,14 +49,25 @@ def log_key(files: dict[str, str]) -> str:
 
 
 def _identity(read: model.Log, delivered_at: datetime, zone: tzinfo) -> Identity:
-    unnamed = "Unnamed plan" if read.patient_id or read.plan_uid else f"Unidentified, {delivered_at.astimezone(zone):%Y-%m-%d}"
-    return read.patient_id, read.patient_name, read.plan_uid, read.plan_name or read.patient_and_plan or unnamed
+    unnamed = (
+        "Unnamed plan"
+        if read.patient_id or read.plan_uid
+        else f"Unidentified, {delivered_at.astimezone(zone):%Y-%m-%d}"
+    )
+    return (
+        read.patient_id,
+        read.patient_name,
+        read.plan_uid,
+        read.plan_name or read.patient_and_plan or unnamed,
+    )
 
 
 def _beam(found: Match[int]) -> Beam | None:
     if found.key is None:
         return None
-    return Beam.objects.select_related("plan").defer("signature", "model_input", "complexity").get(pk=found.key)
+    return (
+        Beam.objects.select_related("plan").defer("signature", "model_input", "complexity").get(pk=found.key)
+    )
 
 
 def _announce(field_ids: list[int], plan_ids: Iterable[int]) -> None:
@@ -151,7 +162,9 @@ class Batch:
 
 def _note_machines(fields: Iterable[Field]) -> None:
     """A plan that names no known machine belongs to the one that delivers it."""
-    for plan_id, machine_id in {(field.plan_id, field.machine_id) for field in fields if not field.plan.machine_id}:
+    for plan_id, machine_id in {
+        (field.plan_id, field.machine_id) for field in fields if not field.plan.machine_id
+    }:
         Plan.objects.filter(pk=plan_id, machine=None).update(machine_id=machine_id)
 
 
@@ -173,7 +186,9 @@ def _turned_out_to_be(old: Plan, new: Plan) -> bool:
 
 
 @transaction.atomic
-def _store_again(changed: Sequence[Rows], identities: dict[int, Identity], by: User | None = None, reason: str = "") -> None:
+def _store_again(
+    changed: Sequence[Rows], identities: dict[int, Identity], by: User | None = None, reason: str = ""
+) -> None:
     lock(LINKING)
     stored = Field.objects.select_related("plan", "detail").in_bulk([rows.field.pk for rows in changed])
     moves = set()
@@ -191,7 +206,9 @@ def _store_again(changed: Sequence[Rows], identities: dict[int, Identity], by: U
         record(
             by,
             "field.linked",
-            f"Linked {field} to {field.beam} of {field.plan}" if field.beam else f"Left {field} without a plan",
+            f"Linked {field} to {field.beam} of {field.plan}"
+            if field.beam
+            else f"Left {field} without a plan",
             subject=field,
             reason=reason,
             patient=field.plan.patient_identifier,
@@ -208,7 +225,9 @@ def _store_again(changed: Sequence[Rows], identities: dict[int, Identity], by: U
 def relink(field_ids: Sequence[int], logs_at_once: int = 25) -> None:
     """Match fields again, and analyse again those that have found their beam."""
     matcher, zone = Matcher(), clinic().zone
-    unsettled = Field.objects.filter(pk__in=field_ids, settled=False).select_related("detail", "log", "machine")
+    unsettled = Field.objects.filter(pk__in=field_ids, settled=False).select_related(
+        "detail", "log", "machine"
+    )
     changed: list[Rows] = []
     identities: dict[int, Identity] = {}
     for log, fields in groupby(unsettled.order_by("log_id").iterator(500), lambda field: field.log):
@@ -243,12 +262,19 @@ def settle(user: User, field: Field, beam: Beam | None, reason: str) -> None:
     """A physicist's word on which beam a field delivered, or that it is none of the stored ones."""
     evidence = f"Settled by {user}: {reason}"
     candidates = field.detail.candidates
-    found: Match[int] = Match("certain", evidence, ((beam.pk, evidence),)) if beam else Match("none", evidence)
+    found: Match[int] = (
+        Match("certain", evidence, ((beam.pk, evidence),)) if beam else Match("none", evidence)
+    )
     read = analysis.reread(field.log)
     field.settled = True
     rows = _reanalyse(field, found, read)
     rows.detail.candidates = candidates  # so that a slip can be put right
-    _store_again([rows], {field.log_id: _identity(read, field.delivered_at, timezone.get_current_timezone())}, user, reason)
+    _store_again(
+        [rows],
+        {field.log_id: _identity(read, field.delivered_at, timezone.get_current_timezone())},
+        user,
+        reason,
+    )
 
 
 @transaction.atomic

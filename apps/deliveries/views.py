@@ -36,7 +36,9 @@ def settle(request: Request, pk: int) -> HttpResponse:
         return field
 
     form = SettleForm(field, **posted(request))
-    return form_page(request, form, save, title="Settle a link", template="deliveries/settle.html", delivered=field)
+    return form_page(
+        request, form, save, title="Settle a link", template="deliveries/settle.html", delivered=field
+    )
 
 
 @requires(Can.VIEW)

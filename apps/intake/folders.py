@@ -33,7 +33,9 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _walk(path: str, prefix: str, problems: list[str], above: tuple[str, ...] = ()) -> Iterator[tuple[str, Listed]]:
+def _walk(
+    path: str, prefix: str, problems: list[str], above: tuple[str, ...] = ()
+) -> Iterator[tuple[str, Listed]]:
     try:
         if (real := os.path.realpath(path)) in above:  # a link back up
             return
@@ -88,7 +90,9 @@ class Reading:
         """Its arrival, if it is a file of ours, and whether it can be left alone while it stays as it is."""
         name, first = parcel.names[0], self.files[parcel.names[0]]
         modified = datetime.fromtimestamp(min(max(first.stamp[1] / 1e9, 0), time.time()), UTC)
-        arrival = Arrival(run=self.run, folder=self.folder, machine=self.folder.machine, name=name, file_time=modified)
+        arrival = Arrival(
+            run=self.run, folder=self.folder, machine=self.folder.machine, name=name, file_time=modified
+        )
         arrival.kind = Arrival.Kind.LOG if parcel.is_log else Arrival.Kind.UNKNOWN
         try:
             if not parcel.is_log:
@@ -113,7 +117,12 @@ class Reading:
     def _take_batch(self, batch: list[Parcel]) -> None:
         taken = [(parcel, *self._take(parcel)) for parcel in batch]
         seen = [
-            SeenFile(folder=self.folder, name=name, size_bytes=self.files[name].stamp[0], modified_ns=self.files[name].stamp[1])
+            SeenFile(
+                folder=self.folder,
+                name=name,
+                size_bytes=self.files[name].stamp[0],
+                modified_ns=self.files[name].stamp[1],
+            )
             for parcel, _, is_done in taken
             if is_done
             for name in parcel.names
@@ -122,7 +131,10 @@ class Reading:
         # One transaction: a file is marked as seen only together with the job that will process it.
         with transaction.atomic():
             SeenFile.objects.bulk_create(
-                seen, update_conflicts=True, unique_fields=["folder", "name"], update_fields=["size_bytes", "modified_ns"]
+                seen,
+                update_conflicts=True,
+                unique_fields=["folder", "name"],
+                update_fields=["size_bytes", "modified_ns"],
             )
             earlier = Arrival.objects.filter(folder=self.folder, name__in=names, state__in=Arrival.STUCK)
             earlier.update(state=Arrival.State.REPLACED)
@@ -131,11 +143,17 @@ class Reading:
     def read(self, progress: Progress) -> dict[str, int]:
         self._list()
         remembered = SeenFile.objects.filter(folder=self.folder)
-        seen = {name: (size, ns) for name, size, ns in remembered.values_list("name", "size_bytes", "modified_ns")}
+        seen = {
+            name: (size, ns) for name, size, ns in remembered.values_list("name", "size_bytes", "modified_ns")
+        }
         if seen and not self.files and not self.problems:
             self.problems.append(f"it is empty, though it held {len(seen):,} files. Is the share mounted?")
         changed = {name for name, listed in self.files.items() if seen.get(name) != listed.stamp}
-        new = [parcel for parcel in parcels(self.files) if not changed.isdisjoint(parcel.names)] if changed else []
+        new = (
+            [parcel for parcel in parcels(self.files) if not changed.isdisjoint(parcel.names)]
+            if changed
+            else []
+        )
         for start in range(0, len(new), services.BATCH):
             progress(start / len(new), f"Taking file {start + 1:,} of {len(new):,}")
             self._take_batch(new[start : start + services.BATCH])

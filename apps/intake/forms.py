@@ -22,7 +22,9 @@ class FolderForm(forms.ModelForm):
     def clean_path(self) -> str:
         path = PurePosixPath(self.cleaned_data["path"])
         if not path.is_absolute() or path == path.parent:
-            raise forms.ValidationError("Give the whole path, such as /mnt/linac1/logs. Mount a Windows share first.")
+            raise forms.ValidationError(
+                "Give the whole path, such as /mnt/linac1/logs. Mount a Windows share first."
+            )
         return str(path)
 
 
@@ -40,7 +42,9 @@ class UploadForm(forms.Form):
         return self.cleaned_data["uploads"]
 
     def clean(self) -> dict[str, Any]:
-        if group_log_files(file.name for file in self.cleaned_data.get("uploads", [])) and not self.cleaned_data.get("machine"):
+        if group_log_files(
+            file.name for file in self.cleaned_data.get("uploads", [])
+        ) and not self.cleaned_data.get("machine"):
             self.add_error("machine", "Choose the machine that these logs came from.")
         return self.cleaned_data
 

@@ -10,7 +10,9 @@ from apps.machines.models import Machine
 class Folder(models.Model):
     """A folder that we read and never write to."""
 
-    path = models.CharField(max_length=1000, help_text="As the intake worker sees it. Subfolders are read too.")
+    path = models.CharField(
+        max_length=1000, help_text="As the intake worker sees it. Subfolders are read too."
+    )
     machine = models.ForeignKey(
         Machine,
         models.PROTECT,
@@ -26,7 +28,9 @@ class Folder(models.Model):
     class Meta:
         ordering = ["path"]
         constraints = [
-            models.UniqueConstraint(fields=["path"], name="folder_once", violation_error_message="It is already listed.")
+            models.UniqueConstraint(
+                fields=["path"], name="folder_once", violation_error_message="It is already listed."
+            )
         ]
 
     def __str__(self) -> str:
@@ -95,7 +99,9 @@ class Run(models.Model):
 
     @property
     def tone(self) -> str:
-        return {"Running": "info", "Failed": "bad", "Files rejected": "warn", "Finished": "good"}[self.outcome]
+        return {"Running": "info", "Failed": "bad", "Files rejected": "warn", "Finished": "good"}[
+            self.outcome
+        ]
 
 
 class Arrival(models.Model):

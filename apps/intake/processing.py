@@ -50,7 +50,9 @@ def _pair_or_wait(arrival: Arrival) -> None:
     """Half a log joins its other half, however and whenever that came; failing that, it waits."""
     lock("partners")
     own = _base_names(arrival.files)
-    alike = Arrival.objects.filter(machine=arrival.machine, state=State.WAITING, name__iendswith=next(iter(own))[1:])
+    alike = Arrival.objects.filter(
+        machine=arrival.machine, state=State.WAITING, name__iendswith=next(iter(own))[1:]
+    )
     for other in alike.exclude(pk=arrival.pk):
         if not _waiting_for(both := own | _base_names(other.files)) or both == own:
             Arrival.objects.filter(pk=other.pk).update(state=State.REPLACED)
@@ -89,7 +91,10 @@ def _set_aside_earlier_starts(arrivals: Sequence[Arrival]) -> None:
         earlier = Arrival.objects.filter(folder=arrival.folder_id, name=arrival.name, state=State.STORED)
         for old in earlier.exclude(log=arrival.log).select_related("log"):
             now = _base_names(arrival.files)
-            if old.log and all(name in now and read(now[name]).startswith(read(sha256)) for name, sha256 in old.log.files.items()):
+            if old.log and all(
+                name in now and read(now[name]).startswith(read(sha256))
+                for name, sha256 in old.log.files.items()
+            ):
                 mark_cut_short(old.log)
 
 
@@ -103,7 +108,9 @@ def _process_logs(arrivals: Sequence[Arrival]) -> None:
             if _waiting_for(arrival.files):
                 _pair_or_wait(arrival)
             if arrival.state == State.RECEIVED:
-                prepared[arrival] = batch.prepare(arrival.machine, _base_names(arrival.files), arrival.file_time)
+                prepared[arrival] = batch.prepare(
+                    arrival.machine, _base_names(arrival.files), arrival.file_time
+                )
     with transaction.atomic():
         lock(LINKING)
         batch.store(list(prepared.values()))
@@ -114,7 +121,9 @@ def _process_logs(arrivals: Sequence[Arrival]) -> None:
             arrival.page = one.rows[0].field.get_absolute_url() if one.is_new and one.rows else ""
         # One that now waits is already saved, and its partner may since have claimed it.
         finished = [arrival for arrival in arrivals if arrival.state != State.WAITING]
-        Arrival.objects.bulk_create(finished, update_conflicts=True, unique_fields=["id"], update_fields=OUTCOME)
+        Arrival.objects.bulk_create(
+            finished, update_conflicts=True, unique_fields=["id"], update_fields=OUTCOME
+        )
         if new := [arrival for arrival, one in prepared.items() if one.is_new]:
             _set_aside_earlier_starts(new)
             run, files = new[0].run, [arrival.files for arrival in new]

@@ -40,9 +40,13 @@ def counts(run: Run) -> dict[str, int]:
     states: Counter[str] = Counter()
     for _, state, count in grouped:
         states[state] += count
-    fields = Field.objects.filter(log__in=run.arrivals.filter(state=Arrival.State.STORED, kind=Arrival.Kind.LOG).values("log"))
+    fields = Field.objects.filter(
+        log__in=run.arrivals.filter(state=Arrival.State.STORED, kind=Arrival.Kind.LOG).values("log")
+    )
     readings = Job.objects.filter(group=run.group, kind="intake.read_folder")
-    of_folders = sum((Counter(result) for result in readings.values_list("result", flat=True) if result), Counter[str]())
+    of_folders = sum(
+        (Counter(result) for result in readings.values_list("result", flat=True) if result), Counter[str]()
+    )
     folder_ids = [arguments["folder_id"] for arguments in readings.values_list("arguments", flat=True)]
     earlier = Counter(stuck().filter(folder__in=folder_ids).exclude(run=run).values_list("state", flat=True))
     return {

@@ -46,7 +46,13 @@ def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | Non
     if not (folders := list(folders)):
         raise InputError("No folder is watched yet. An administrator adds them under Folders.")
     run = Run.objects.create(trigger=trigger, by=by)
-    record(by, "run.started", f"Started {run} ({run.get_trigger_display()})", subject=run, folders=[one.path for one in folders])
+    record(
+        by,
+        "run.started",
+        f"Started {run} ({run.get_trigger_display()})",
+        subject=run,
+        folders=[one.path for one in folders],
+    )
     with in_group(run.group):
         for folder in folders:
             enqueue("intake.read_folder", by=by, run_id=run.pk, folder_id=folder.pk)
@@ -57,7 +63,9 @@ def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | Non
 def run_now(by: User) -> Run:
     """Read every watched folder, unless a run is already doing so."""
     lock("runs")
-    running = Run.objects.filter(trigger__in=[Run.Trigger.NIGHTLY, Run.Trigger.MANUAL], finished_at=None).first()
+    running = Run.objects.filter(
+        trigger__in=[Run.Trigger.NIGHTLY, Run.Trigger.MANUAL], finished_at=None
+    ).first()
     return running or read_folders(Run.Trigger.MANUAL, selectors.watched(), by)
 
 
@@ -71,7 +79,9 @@ def start_if_due() -> Run | None:
     return read_folders(Run.Trigger.NIGHTLY, folders)
 
 
-def _receive(hashes: Mapping[str, str], heads: Mapping[str, bytes], run: Run, machine: Machine | None) -> None:
+def _receive(
+    hashes: Mapping[str, str], heads: Mapping[str, bytes], run: Run, machine: Machine | None
+) -> None:
     arrivals = [
         Arrival(
             run=run,
@@ -86,7 +96,12 @@ def _receive(hashes: Mapping[str, str], heads: Mapping[str, bytes], run: Run, ma
         queue_arrivals(arrivals)
 
 
-def upload(files: Iterable[tuple[str, bytes]], machine: Machine | None, by: User | None, trigger: Run.Trigger = Run.Trigger.UPLOAD) -> Run:
+def upload(
+    files: Iterable[tuple[str, bytes]],
+    machine: Machine | None,
+    by: User | None,
+    trigger: Run.Trigger = Run.Trigger.UPLOAD,
+) -> Run:
     """Take files that were sent to us, one in memory at a time. On return they are safely stored."""
     hashes: dict[str, str] = {}
     heads = {}
@@ -104,7 +119,9 @@ def upload(files: Iterable[tuple[str, bytes]], machine: Machine | None, by: User
 
 
 def _stuck(arrival: Arrival) -> Arrival:
-    if not (locked := Arrival.objects.select_for_update().filter(pk=arrival.pk, state__in=Arrival.STUCK).first()):
+    if not (
+        locked := Arrival.objects.select_for_update().filter(pk=arrival.pk, state__in=Arrival.STUCK).first()
+    ):
         raise InputError("That file is no longer rejected or waiting.")
     return locked
 
@@ -118,7 +135,12 @@ def retry(user: User, arrival: Arrival) -> Run:
         SeenFile.objects.filter(folder=arrival.folder, name=arrival.name).delete()
         return read_folders(Run.Trigger.RETRY, [arrival.folder], user)
     Arrival.objects.filter(pk=arrival.pk).update(state=Arrival.State.REPLACED)
-    arrival.pk, arrival.state, arrival.cause, arrival.received_at = None, Arrival.State.RECEIVED, "", timezone.now()
+    arrival.pk, arrival.state, arrival.cause, arrival.received_at = (
+        None,
+        Arrival.State.RECEIVED,
+        "",
+        timezone.now(),
+    )
     arrival.run = Run.objects.create(trigger=Run.Trigger.RETRY, by=user)
     if arrival.folder:
         arrival.machine = arrival.folder.machine  # it may have been set since
@@ -132,7 +154,15 @@ def dismiss(user: User, arrivals: Iterable[Arrival], reason: str) -> None:
     """Take files off Today. Their stored copies stay."""
     for arrival in map(_stuck, arrivals):
         Arrival.objects.filter(pk=arrival.pk).update(state=Arrival.State.DISMISSED)
-        record(user, "file.dismissed", f"Dismissed {arrival}", subject=arrival, reason=reason, file=arrival.name, cause=arrival.cause)
+        record(
+            user,
+            "file.dismissed",
+            f"Dismissed {arrival}",
+            subject=arrival,
+            reason=reason,
+            file=arrival.name,
+            cause=arrival.cause,
+        )
 
 
 @transaction.atomic
@@ -145,8 +175,12 @@ def close_if_done(run_id: int) -> None:
     run.problems = sorted({job.error or f"Cancelled: {job.title}" for job in failed})
     # Their job failed or was cancelled, and they must not pass for being on their way.
     unprocessed = run.arrivals.filter(state=Arrival.State.RECEIVED)
-    unprocessed.update(state=Arrival.State.REJECTED, cause=f"it was not processed: {' '.join(run.problems)}"[:500])
+    unprocessed.update(
+        state=Arrival.State.REJECTED, cause=f"it was not processed: {' '.join(run.problems)}"[:500]
+    )
     run.counts, run.finished_at = selectors.counts(run), timezone.now()
     run.save()
-    record(None, "run.finished", f"{run.outcome}: {run}", subject=run, counts=run.counts, problems=run.problems)
+    record(
+        None, "run.finished", f"{run.outcome}: {run}", subject=run, counts=run.counts, problems=run.problems
+    )
     run_finished.send(Run, run=run)

@@ -22,7 +22,9 @@ from apps.intake.tables import ArrivalTable, FolderTable, RunTable
 def folder_list(request: Request) -> HttpResponse:
     add = ("Watch a folder", reverse("intake:folder_add"))
     lead = "The platform only reads these. It never moves, changes or deletes a file in them."
-    return list_page(request, Folder.objects.select_related("machine"), FolderTable, title="Folders", add=add, lead=lead)
+    return list_page(
+        request, Folder.objects.select_related("machine"), FolderTable, title="Folders", add=add, lead=lead
+    )
 
 
 @requires(Can.CONFIGURE)
@@ -31,7 +33,9 @@ def folder_edit(request: Request, pk: int | None = None) -> HttpResponse:
         save_and_record(request.user, form.instance)
         return reverse("intake:folders")
 
-    form = FolderForm(**posted(request), instance=get_object_or_404(Folder, pk=pk) if pk is not None else None)
+    form = FolderForm(
+        **posted(request), instance=get_object_or_404(Folder, pk=pk) if pk is not None else None
+    )
     return form_page(request, form, save, title="Change a folder" if pk else "Watch a folder")
 
 
@@ -54,7 +58,9 @@ def run_now(request: Request) -> HttpResponse:
 
 @requires(Can.VIEW)
 def run_list(request: Request) -> HttpResponse:
-    return list_page(request, Run.objects.all(), RunTable, RunFilter, title="Runs", template="intake/runs.html")
+    return list_page(
+        request, Run.objects.all(), RunTable, RunFilter, title="Runs", template="intake/runs.html"
+    )
 
 
 @requires(Can.VIEW)
@@ -62,20 +68,28 @@ def run_detail(request: Request, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
     context = {"run": run, "counts": selectors.labelled_counts(run)}
     if "HX-Request" in request.headers:
-        return HttpResponseClientRefresh() if run.finished_at else render(request, "intake/counts.html", context)
+        return (
+            HttpResponseClientRefresh() if run.finished_at else render(request, "intake/counts.html", context)
+        )
     rows = run.arrivals.select_related("machine")
-    return list_page(request, rows, ArrivalTable, ArrivalFilter, title=f"Run {pk}", template="intake/run.html", **context)
+    return list_page(
+        request, rows, ArrivalTable, ArrivalFilter, title=f"Run {pk}", template="intake/run.html", **context
+    )
 
 
 @requires(Can.VIEW)
 def arrival_list(request: Request) -> HttpResponse:
-    return list_page(request, Arrival.objects.select_related("machine"), ArrivalTable, ArrivalFilter, title="Files")
+    return list_page(
+        request, Arrival.objects.select_related("machine"), ArrivalTable, ArrivalFilter, title="Files"
+    )
 
 
 @requires(Can.VIEW)
 def arrival_detail(request: Request, pk: int) -> HttpResponse:
     arrival = get_object_or_404(Arrival, pk=pk)
-    return render(request, "intake/arrival.html", {"title": "File", "arrival": arrival, "form": DismissForm()})
+    return render(
+        request, "intake/arrival.html", {"title": "File", "arrival": arrival, "form": DismissForm()}
+    )
 
 
 @requires(Can.VIEW)
@@ -101,9 +115,18 @@ def arrival_dismiss(request: Request, pk: int) -> HttpResponse:
     arrival = get_object_or_404(Arrival, pk=pk)
 
     def save(form: DismissForm) -> Arrival:
-        alike = list(selectors.stuck().filter(cause=arrival.cause)) if form.cleaned_data["alike"] else [arrival]
+        alike = (
+            list(selectors.stuck().filter(cause=arrival.cause)) if form.cleaned_data["alike"] else [arrival]
+        )
         services.dismiss(request.user, alike, form.cleaned_data["reason"])
         messages.success(request, f"Dismissed: {len(alike)}.")
         return arrival
 
-    return form_page(request, DismissForm(**posted(request)), save, title="File", template="intake/arrival.html", arrival=arrival)
+    return form_page(
+        request,
+        DismissForm(**posted(request)),
+        save,
+        title="File",
+        template="intake/arrival.html",
+        arrival=arrival,
+    )

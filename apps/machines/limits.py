@@ -16,7 +16,9 @@ class RateLimits:
     """What a measured or predicted passing rate is held to. The defaults are TG-218's."""
 
     rate_criteria: str = field(default=TG218.label, metadata={"label": "Passing rate, criteria", "unit": ""})
-    rate_tolerance_percent: float = field(default=95.0, metadata={"label": "Passing rate, tolerance", "unit": "%"})
+    rate_tolerance_percent: float = field(
+        default=95.0, metadata={"label": "Passing rate, tolerance", "unit": "%"}
+    )
     rate_action_percent: float = field(default=90.0, metadata={"label": "Passing rate, action", "unit": "%"})
 
     def __post_init__(self) -> None:
@@ -60,8 +62,12 @@ class LimitBook:
         return self.applied(default_limits(technique, log_format), machine_id, technique)
 
     def every_value(self, machine_id: int, technique: str, log_format: str) -> dict[str, Any]:
-        return asdict(self.rates(machine_id, technique)) | asdict(self.delivery(machine_id, technique, log_format))
+        return asdict(self.rates(machine_id, technique)) | asdict(
+            self.delivery(machine_id, technique, log_format)
+        )
 
     def rate_criteria(self) -> set[str]:
         """The labels of all criteria that any passing rate is judged at."""
-        return {TG218.label} | {values["rate_criteria"] for values in self.own.values() if "rate_criteria" in values}
+        return {TG218.label} | {
+            values["rate_criteria"] for values in self.own.values() if "rate_criteria" in values
+        }

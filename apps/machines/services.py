@@ -41,11 +41,21 @@ def set_limits(user: User, machine: Machine, technique: str, values: dict[str, A
     """Replace the machine's own values for a technique, or for all. Stored results keep their limits."""
     lock("limits")
     before = LimitBook().own.get((machine.pk, technique), {})
-    limits = LimitSet.objects.create(machine=machine, technique=technique, values=values, reason=reason, set_by=user)
+    limits = LimitSet.objects.create(
+        machine=machine, technique=technique, values=values, reason=reason, set_by=user
+    )
     book = LimitBook()
     for log_format in get_args(LogFormat):
         for key in TECHNIQUES:
             book.every_value(machine.pk, key, log_format)  # refuses any mix that contradicts itself
-    record(user, "limits.changed", f"Changed the {limits}", subject=limits, reason=reason, before=before, after=values)
+    record(
+        user,
+        "limits.changed",
+        f"Changed the {limits}",
+        subject=limits,
+        reason=reason,
+        before=before,
+        after=values,
+    )
     signals.limits_changed.send(LimitSet, machine=machine)
     return limits

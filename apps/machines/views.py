@@ -12,8 +12,8 @@ from apps.machines import selectors, services
 from apps.machines.forms import ClinicForm, LimitsForm, MachineForm, ServiceForm
 from apps.machines.limits import SETTINGS, LimitBook
 from apps.machines.models import WEEKDAYS, Machine, technique_choices
-from ml_engine.delivery.technique import TECHNIQUES
 from apps.machines.tables import MachineTable, ServiceTable
+from ml_engine.delivery.technique import TECHNIQUES
 
 
 @requires(Can.VIEW)
@@ -29,7 +29,8 @@ def machine_detail(request: Request, pk: int) -> HttpResponse:
     columns = {key: book.every_value(machine.pk, key, machine.log_format) for key in TECHNIQUES}
     own = {key: book.own.get((pk, ""), {}) | book.own.get((pk, key), {}) for key in TECHNIQUES}
     limits = [
-        (about, [(values[name], name in own[key]) for key, values in columns.items()]) for name, about in SETTINGS.items()
+        (about, [(values[name], name in own[key]) for key, values in columns.items()])
+        for name, about in SETTINGS.items()
     ]
     return list_page(
         request,
@@ -54,7 +55,9 @@ def limits_edit(request: Request, pk: int) -> HttpResponse:
     return form_page(
         request,
         LimitsForm(book.every_value(pk, technique, machine.log_format), **posted(request), initial=own),
-        lambda form: services.set_limits(request.user, machine, technique, form.own_values(), form.cleaned_data["reason"]),
+        lambda form: services.set_limits(
+            request.user, machine, technique, form.own_values(), form.cleaned_data["reason"]
+        ),
         title=f"Limits of {machine}: {technique_choices().get(technique, 'all techniques')}",
         lead="They apply from now on. Stored results keep the limits they were judged by.",
     )

@@ -25,7 +25,9 @@ LINKING = "linking"
 def patient_with(identifier: str, name: str = "") -> Patient | None:
     if not (key := Patient.key_for(identifier)):
         return None
-    patient, _ = Patient.objects.get_or_create(key=key, defaults={"identifier": identifier.strip(), "name": name})
+    patient, _ = Patient.objects.get_or_create(
+        key=key, defaults={"identifier": identifier.strip(), "name": name}
+    )
     if name and not patient.name:
         patient.name = name
         patient.save(update_fields=["name"])
@@ -88,7 +90,14 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
         for beam in beams:
             beam.plan = plan
         Beam.objects.bulk_create(beams)
-        record(by, "plan.imported", f"Imported {plan}", subject=plan, patient=plan.patient_identifier, sha256=original.pk)
+        record(
+            by,
+            "plan.imported",
+            f"Imported {plan}",
+            subject=plan,
+            patient=plan.patient_identifier,
+            sha256=original.pk,
+        )
         plan_added.send(Plan, plan=plan)
         evidence_changed.send(Plan, plan_ids=[plan.pk])
     return plan, True

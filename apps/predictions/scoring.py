@@ -23,7 +23,7 @@ def _predictor(version: ModelVersion) -> Predictor:
     return Predictor(bundle_of(version))
 
 
-def _predicted(inputs: Sequence[bytes], subjects: Sequence[dict[str, Any]]) -> list[Prediction]:
+def _predicted(inputs: Sequence[bytes | memoryview], subjects: Sequence[dict[str, Any]]) -> list[Prediction]:
     if not (version := selectors.starter()):
         raise InputError("No passing-rate model is in use.")
     rates = _predictor(version).predict([FieldInput.from_bytes(bytes(one)) for one in inputs])
@@ -34,7 +34,9 @@ def _predicted(inputs: Sequence[bytes], subjects: Sequence[dict[str, Any]]) -> l
 
 
 def score_plan(plan_id: int) -> None:
-    beams = list(Beam.objects.filter(plan_id=plan_id, model_input__isnull=False).values_list("pk", "model_input"))
+    beams = list(
+        Beam.objects.filter(plan_id=plan_id, model_input__isnull=False).values_list("pk", "model_input")
+    )
     made = _predicted([data for _, data in beams if data], [{"beam_id": pk} for pk, _ in beams])
     with transaction.atomic():
         Prediction.objects.bulk_create(made, ignore_conflicts=True)
@@ -44,7 +46,10 @@ def score_plan(plan_id: int) -> None:
 def score_fields(field_ids: list[int]) -> None:
     details = FieldDetail.objects.filter(pk__in=field_ids, model_input__isnull=False)
     rows = list(details.values_list("pk", "field__revision", "model_input"))
-    made = _predicted([data for *_, data in rows if data], [{"field_id": pk, "revision": revision} for pk, revision, _ in rows])
+    made = _predicted(
+        [data for *_, data in rows if data],
+        [{"field_id": pk, "revision": revision} for pk, revision, _ in rows],
+    )
     with transaction.atomic():
         Prediction.objects.bulk_create(made, ignore_conflicts=True)
         plan_ids = set(Field.objects.filter(pk__in=field_ids).values_list("plan_id", flat=True))

@@ -91,6 +91,6 @@ def triage(plan: Plan, beams: list[Beam], book: LimitBook) -> Triage:
         why = unscored[0].not_scorable or "it is waiting to be scored"
         return Triage(Outcome.NOT_ASSESSED, f"No prediction for {unscored[0]}: {why}.", version, rows)
     if not rows:
-        why = fields().filter(plan=plan).values_list("detail__not_scorable", flat=True).first()
+        why = fields().filter(plan=plan).values_list("detail__not_scorable", flat=True).first() or ""
         return Triage(Outcome.NOT_ASSESSED, f"No prediction: {why or 'it is waiting to be scored'}.", version)
     return Triage(Outcome.MEASURE, f"{rows[0].words} It cannot clear a plan.", version, rows)

@@ -48,7 +48,12 @@ class Evidence:
 
     @cached_property
     def delivered(self) -> dict[str, Any]:
-        totals = {"count": Count("pk"), "newest": Max("pk"), "revisions": Sum("revision"), "last_at": Max("delivered_at")}
+        totals = {
+            "count": Count("pk"),
+            "newest": Max("pk"),
+            "revisions": Sum("revision"),
+            "last_at": Max("delivered_at"),
+        }
         return deliveries.fields().filter(plan=self.plan).aggregate(**totals)
 
     @cached_property
@@ -75,7 +80,13 @@ class Evidence:
         """The fields that a measurement must cover, with their names."""
         if not self.plan.is_stand_in:
             return {beam.pk: beam.name or str(beam) for beam in self.beams}
-        names = deliveries.fields().filter(plan=self.plan).order_by("name").values_list("name", flat=True).distinct()
+        names = (
+            deliveries.fields()
+            .filter(plan=self.plan)
+            .order_by("name")
+            .values_list("name", flat=True)
+            .distinct()
+        )
         return {name: name or "unnamed" for name in names}
 
     @cached_property
@@ -94,15 +105,45 @@ class Evidence:
             key, page = f"result:{result.pk}:{result.beam_id}", result.get_absolute_url()
             words = f"Measured {result.rate_text} at {result.criteria_text} (tolerance {result.tolerance_percent:g}%)."
             if result.verdict not in FAILED:
-                words = words if result.verdict == Measured.PASSED else f"{words} It cannot be judged against the limit."
-                yield Point(key, Status.SIGNATURE_DUE, words, result.field_name, page, -result.pk, wants_reason=False)
+                words = (
+                    words
+                    if result.verdict == Measured.PASSED
+                    else f"{words} It cannot be judged against the limit."
+                )
+                yield Point(
+                    key, Status.SIGNATURE_DUE, words, result.field_name, page, -result.pk, wants_reason=False
+                )
             elif any(_makes_good(later, result) for later in self.results[index + 1 :]):
-                yield Point(key, Status.SIGNATURE_DUE, f"{words} A later attempt passed.", result.field_name, page, -1e12)
+                yield Point(
+                    key,
+                    Status.SIGNATURE_DUE,
+                    f"{words} A later attempt passed.",
+                    result.field_name,
+                    page,
+                    -1e12,
+                )
             else:
-                yield Point(key, Status.FAILED_MEASUREMENT, words, result.field_name, page, result.pass_rate, is_failure=True)
+                yield Point(
+                    key,
+                    Status.FAILED_MEASUREMENT,
+                    words,
+                    result.field_name,
+                    page,
+                    result.pass_rate,
+                    is_failure=True,
+                )
         for result in self.stray_failures:
-            words = f"A result of {result.rate_text} for this patient names no known plan. It may be this one's."
-            yield Point(f"stray:{result.pk}", Status.FAILED_MEASUREMENT, words, result.field_name, result.get_absolute_url(), 100)
+            words = (
+                f"A result of {result.rate_text} for this patient names no known plan. It may be this one's."
+            )
+            yield Point(
+                f"stray:{result.pk}",
+                Status.FAILED_MEASUREMENT,
+                words,
+                result.field_name,
+                result.get_absolute_url(),
+                100,
+            )
 
     def _delivered(self) -> Iterator[Point]:
         if not self.delivered["count"]:
@@ -110,7 +151,11 @@ class Evidence:
         unclean = deliveries.fields().filter(plan=self.plan).exclude(verdict=Verdict.CLEAN)
         parts = dict(unclean.filter(whole=False).values_list("pk", "detail__summary__findings"))
         made_whole = parts and {
-            part.pk for one in self.fractions for given in one.given.values() if given.is_complete for part in given.parts
+            part.pk
+            for one in self.fractions
+            for given in one.given.values()
+            if given.is_complete
+            for part in given.parts
         }
         for field in unclean.only("revision", "verdict", "reason", "name", "delivered_at", "log_gamma"):
             verdict, words = field.verdict, field.reason
@@ -122,20 +167,37 @@ class Evidence:
             status = Status.NOT_ASSESSED if verdict == Verdict.NOT_ASSESSED else Status.DELIVERY_FAULT
             is_action = verdict == Verdict.ACTION
             key = f"field:{field.pk}:{field.revision}"
-            yield Point(key, status, words, field.label, field.get_absolute_url(), -is_action, is_failure=is_action)
+            yield Point(
+                key, status, words, field.label, field.get_absolute_url(), -is_action, is_failure=is_action
+            )
         if self.plan.is_stand_in:
             for field in deliveries.fields().filter(plan=self.plan, link=Link.DOUBTFUL):
                 words = "Its link to a stored plan is in doubt."
-                yield Point(f"doubt:{field.pk}", Status.NOT_ASSESSED, words, field.label, field.get_absolute_url())
+                yield Point(
+                    f"doubt:{field.pk}", Status.NOT_ASSESSED, words, field.label, field.get_absolute_url()
+                )
 
     def _in_fractions(self) -> Iterator[Point]:
         for fraction in self.fractions if self.beams else []:
             for beam in fraction.missing:
                 words = f"No log of {beam} in the fraction of {_day(fraction.started_at)}."
-                yield Point(f"missing:{fraction.first.pk}:{beam.pk}", Status.DELIVERY_FAULT, words, beam.name, urgency=1)
+                yield Point(
+                    f"missing:{fraction.first.pk}:{beam.pk}",
+                    Status.DELIVERY_FAULT,
+                    words,
+                    beam.name,
+                    urgency=1,
+                )
             for field in fraction.repeated:
                 words = f"It was delivered twice within hours on {_day(field.delivered_at)}."
-                yield Point(f"twice:{field.pk}", Status.DELIVERY_FAULT, words, field.label, field.get_absolute_url(), 1)
+                yield Point(
+                    f"twice:{field.pk}",
+                    Status.DELIVERY_FAULT,
+                    words,
+                    field.label,
+                    field.get_absolute_url(),
+                    1,
+                )
 
     def _unmeasured(self) -> dict[Slot, str]:
         judged = [result for result in self.results if result.verdict != Measured.NOT_JUDGED]
@@ -163,7 +225,10 @@ class Evidence:
             status = Status.NOT_ASSESSED if found.outcome == Outcome.NOT_ASSESSED else Status.MEASURE
             words = "Not measured." if found.outcome == Outcome.PREDICTED_FAIL else found.reason
             if len(unmeasured) < len(self.slots):
-                status, words = Status.MEASURE, f"{len(unmeasured)} of {len(self.slots)} fields have no result."
+                status, words = (
+                    Status.MEASURE,
+                    f"{len(unmeasured)} of {len(self.slots)} fields have no result.",
+                )
             yield Point(f"unmeasured:{slot}", status, words, name, urgency=margin)
 
 

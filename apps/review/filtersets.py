@@ -12,7 +12,9 @@ from apps.review.models import Review, Status
 class ReviewFilter(django_filters.FilterSet):
     q = django_filters.CharFilter(label="Patient or plan", method="search", max_length=200)
     status = django_filters.ChoiceFilter(choices=Status.choices, label="Status")
-    machine = django_filters.ModelChoiceFilter("plan__machine", queryset=Machine.objects.all(), label="Machine")
+    machine = django_filters.ModelChoiceFilter(
+        "plan__machine", queryset=Machine.objects.all(), label="Machine"
+    )
     assignee = django_filters.ModelChoiceFilter(queryset=with_role(Role.PHYSICIST), label="Assigned to")
     since = DayFilter("plan__received_at", "gte", label="Received from")
     until = DayFilter("plan__received_at", "lte")

@@ -24,16 +24,23 @@ class DecisionForm(SignatureForm):
 
     def __init__(self, request: Request, standing: Standing) -> None:
         super().__init__(request, standing.fingerprint)
-        offered = [(kind.value, label) for kind, label in DECISIONS.items() if not standing.refusal(request.user, kind)]
+        offered = [
+            (kind.value, label)
+            for kind, label in DECISIONS.items()
+            if not standing.refusal(request.user, kind)
+        ]
         self.fields["kind"].choices = offered  # type: ignore[attr-defined]
 
 
 class NoteForm(forms.Form):
     kind = forms.TypedChoiceField(
-        coerce=Kind, choices=[(kind.value, kind.label) for kind in (Kind.COMMENT, Kind.ORDER, Kind.WITHDRAW, Kind.ASSIGN)]
+        coerce=Kind,
+        choices=[(kind.value, kind.label) for kind in (Kind.COMMENT, Kind.ORDER, Kind.WITHDRAW, Kind.ASSIGN)],
     )
     text = ProseField(label="Comment, or a note for the order", required=False)
-    assignee = forms.ModelChoiceField(with_role(Role.PHYSICIST), label="Assigned to", required=False, empty_label="Nobody")
+    assignee = forms.ModelChoiceField(
+        with_role(Role.PHYSICIST), label="Assigned to", required=False, empty_label="Nobody"
+    )
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(auto_id="note_%s", **kwargs)
@@ -42,7 +49,9 @@ class NoteForm(forms.Form):
 class TogetherForm(SignatureForm):
     """Each ticked box holds a plan's id and the fingerprint of its evidence as the list showed it."""
 
-    plans = forms.Field(widget=forms.MultipleHiddenInput, error_messages={"required": "Tick at least one plan."})
+    plans = forms.Field(
+        widget=forms.MultipleHiddenInput, error_messages={"required": "Tick at least one plan."}
+    )
 
     def __init__(self, request: Request) -> None:
         super().__init__(request, "each plan's own")

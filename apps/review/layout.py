@@ -43,7 +43,9 @@ def _cell(given: Given) -> Cell:
     worst = min(given.parts, key=lambda part: WORST_FIRST.index(part.verdict))
     text = f"{given.mu:.1f} MU" if given.mu is not None else "Given"
     if not given.is_complete:
-        return Cell(f"{text} of {given.due_mu:.1f}" if given.due_mu else "Part given", "bad", worst.get_absolute_url())
+        return Cell(
+            f"{text} of {given.due_mu:.1f}" if given.due_mu else "Part given", "bad", worst.get_absolute_url()
+        )
     if len(given.parts) > 1:
         return Cell(f"{text} in {len(given.parts)} parts", "info", worst.get_absolute_url())
     verdict = "" if worst.verdict == Verdict.CLEAN else f", {worst.get_verdict_display().lower()}"

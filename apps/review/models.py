@@ -21,7 +21,9 @@ class Status(models.IntegerChoices):
 
     @property
     def tone(self) -> str:
-        return {10: "bad", 20: "bad", 30: "warn", 50: "unknown", 100: "good", 110: "neutral"}.get(self, "info")
+        return {10: "bad", 20: "bad", 30: "warn", 50: "unknown", 100: "good", 110: "neutral"}.get(
+            self, "info"
+        )
 
 
 class Review(models.Model):
@@ -85,7 +87,9 @@ class Step(models.Model):
         ordering = ["id"]
         triggers = append_only()
         constraints = [
-            models.CheckConstraint(condition=~models.Q(kind__in=SIGNED, signature=None), name="decision_is_signed"),
+            models.CheckConstraint(
+                condition=~models.Q(kind__in=SIGNED, signature=None), name="decision_is_signed"
+            ),
             models.CheckConstraint(
                 condition=~models.Q(kind__in=[Kind.ACCEPT_WITH_REASON, Kind.REMEASURE, Kind.REPLAN], text=""),
                 name="decision_has_reason",

@@ -29,9 +29,15 @@ def _predictions(report: Report, evidence: Evidence) -> None:
     report.heading("Predicted passing rates")
     report.text(f"{triage.outcome.label}. {triage.reason}")
     if triage.version and triage.rows:
-        report.text(f"Percent passing, global, 10% cut-off. Model: {triage.version}, {triage.version.get_status_display().lower()}.")
+        report.text(
+            f"Percent passing, global, 10% cut-off. Model: {triage.version}, status {triage.version.status}."
+        )
         rows = [
-            [row.name, *map(_figure, row.prediction.rates.values()), f"{row.limits.rate_tolerance_percent:g}% at {row.limits.rate_criteria}"]
+            [
+                row.name,
+                *map(_figure, row.prediction.rates.values()),
+                f"{row.limits.rate_tolerance_percent:g}% at {row.limits.rate_criteria}",
+            ]
             for row in triage.rows
         ]
         report.table(["Field", *LABELS, "Tolerance"], rows, [2, 1, 1, 1, 1, 2])
@@ -51,7 +57,11 @@ def _results(report: Report, evidence: Evidence) -> None:
         ]
         for one in evidence.results
     ]
-    report.table(["Measured", "Field", "Passing", "Criteria", "Device", "Tolerance / action", "Result"], rows, [3, 2, 1.6, 4, 3, 2, 2.4])
+    report.table(
+        ["Measured", "Field", "Passing", "Criteria", "Device", "Tolerance / action", "Result"],
+        rows,
+        [3, 2, 1.6, 4, 3, 2, 2.4],
+    )
 
 
 def _fractions(report: Report, evidence: Evidence) -> None:
@@ -59,17 +69,27 @@ def _fractions(report: Report, evidence: Evidence) -> None:
     names, fractions = layout.fraction_grid(evidence)
     for start in range(0, max(len(names), 1) if fractions else 1, FIELDS_ACROSS):
         part = slice(start, start + FIELDS_ACROSS)
-        rows = [[when(first.delivered_at), *(cell and cell.text for cell in cells[part])] for first, cells in reversed(fractions)]
+        rows = [
+            [when(first.delivered_at), *(cell and cell.text for cell in cells[part])]
+            for first, cells in reversed(fractions)
+        ]
         report.table(["Fraction", *names[part]], rows)
 
 
 def _delivery(report: Report, field: Field) -> None:
     report.heading(f"Worst delivery: {field.label}, {when(field.delivered_at)}")
-    report.text(" ".join(one["message"] for one in field.detail.summary["findings"]) or field.reason or "No findings.")
+    report.text(
+        " ".join(one["message"] for one in field.detail.summary["findings"]) or field.reason or "No findings."
+    )
     result = recomputed(field)
     if result.planned and result.delivered and (gamma := result.gamma_map()) is not None:
         grid, peak = result.planned.grid, result.planned.values.max()
-        extent = (grid.left_mm, grid.left_mm + grid.columns * grid.pixel_mm, grid.bottom_mm, grid.bottom_mm + grid.rows * grid.pixel_mm)
+        extent = (
+            grid.left_mm,
+            grid.left_mm + grid.columns * grid.pixel_mm,
+            grid.bottom_mm,
+            grid.bottom_mm + grid.rows * grid.pixel_mm,
+        )
         figure = report.figure(52)
         panels = (
             ("Planned fluence (MU)", result.planned.values, "viridis", peak),
@@ -77,19 +97,29 @@ def _delivery(report: Report, field: Field) -> None:
             (f"Gamma {result.criteria.label}: {_figure(result.log_gamma)}% pass", gamma, "coolwarm", 2),
         )
         for axes, (title, values, colours, top) in zip(figure.subplots(1, 3), panels, strict=True):
-            figure.colorbar(axes.imshow(values, colours, vmin=0, vmax=top, origin="lower", extent=extent), shrink=0.8)
+            figure.colorbar(
+                axes.imshow(values, colours, vmin=0, vmax=top, origin="lower", extent=extent), shrink=0.8
+            )
             axes.set(title=title, xlabel="x (mm)", ylabel="y (mm)")
         report.plot(figure)
     if field.detail.leaf_errors:
         figure = report.figure(36)
         axes = figure.subplots()
-        for shift, bank, rms_mm in zip((0.8, 1.2), BANKS, leaves_mm(field.detail.leaf_errors)[0], strict=True):
+        for shift, bank, rms_mm in zip(
+            (0.8, 1.2), BANKS, leaves_mm(field.detail.leaf_errors)[0], strict=True
+        ):
             axes.bar(np.arange(len(rms_mm)) + shift, rms_mm, 0.4, label=f"Bank {bank}")
-        axes.axhline(field.detail.limits["leaf_rms_tolerance_mm"], color="#b3261e", ls="--", lw=0.8, label="Tolerance")
+        axes.axhline(
+            field.detail.limits["leaf_rms_tolerance_mm"], color="#b3261e", ls="--", lw=0.8, label="Tolerance"
+        )
         axes.set(xlabel="Leaf pair", ylabel="RMS error (mm)")
         figure.legend(loc="outside upper right", ncols=3, frameon=False)
         report.plot(figure)
-    limits = [f"{about['label']} {field.detail.limits[name]:g}{about['unit']}" for name, about in SETTINGS.items() if name in field.detail.limits]
+    limits = [
+        f"{about['label']} {field.detail.limits[name]:g}{about['unit']}"
+        for name, about in SETTINGS.items()
+        if name in field.detail.limits
+    ]
     report.text(f"Limits it was held to: {'; '.join(limits)}.")
 
 
@@ -103,12 +133,20 @@ def plan_pdf(request: Request, standing: Standing) -> HttpResponse:
             ("Status", headline.status.label),
             ("Machine", plan.machine),
             ("Plan UID", plan.uid or None),
-            ("Source", "Logs alone: no RT Plan is stored" if plan.is_stand_in else f"RT Plan, received {when(plan.received_at)}"),
+            (
+                "Source",
+                "Logs alone: no RT Plan is stored"
+                if plan.is_stand_in
+                else f"RT Plan, received {when(plan.received_at)}",
+            ),
             ("Delivered fields", evidence.delivered["count"]),
         ]
     )
     report.heading("Points weighed")
-    points = [[", ".join(line.fields), line.point.words, "Open" if line.is_open else "Answered"] for line in layout.grouped_points(standing)]
+    points = [
+        [", ".join(line.fields), line.point.words, "Open" if line.is_open else "Answered"]
+        for line in layout.grouped_points(standing)
+    ]
     report.table(["Field", "Point", "State"], points, [2, 7, 1.2])
     _predictions(report, evidence)
     _results(report, evidence)
@@ -117,6 +155,8 @@ def plan_pdf(request: Request, standing: Standing) -> HttpResponse:
         _delivery(report, field)
     if notes := [step for step in standing.steps if not step.signature]:
         report.heading("Orders and comments")
-        rows = [[when(step.at), step.user, step.get_kind_display(), step.assignee or step.text] for step in notes]
+        rows = [
+            [when(step.at), step.user, step.get_kind_display(), step.assignee or step.text] for step in notes
+        ]
         report.table(["Time", "By", "Step", "Text"], rows, [2, 2, 2, 5])
     return finish(request, report, signatures_of(plan), f"plan-{plan.pk}-qa")

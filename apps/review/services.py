@@ -58,7 +58,9 @@ def note(user: User, plan: Plan, kind: Kind, text: str = "", assignee: User | No
     """A step that needs no signature: a comment, an assignment, an order or its withdrawal."""
     standing = _locked(plan)
     if kind in (Kind.COMMENT, Kind.WITHDRAW) and not text.strip():
-        raise InputError("Write the comment." if kind == Kind.COMMENT else "Give the reason for withdrawing the order.")
+        raise InputError(
+            "Write the comment." if kind == Kind.COMMENT else "Give the reason for withdrawing the order."
+        )
     if kind == Kind.ORDER and standing.open_order:
         raise InputError("A measurement is already ordered.")
     if kind == Kind.WITHDRAW and not standing.open_order:
@@ -91,7 +93,9 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         current=standing.fingerprint,
         reason=reason,
         patient=plan.patient_identifier,
-        points=[f"{point.field}: {point.words}" if point.field else point.words for point in standing.unanswered],
+        points=[
+            f"{point.field}: {point.words}" if point.field else point.words for point in standing.unanswered
+        ],
         model=str(standing.evidence.triage.version or ""),
     )
     step = Step.objects.create(
@@ -101,7 +105,8 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         text=reason,
         signature=signature,
         covers=[point.key for point in standing.points],
-        needs_second=kind == Kind.ACCEPT_WITH_REASON and any(point.is_failure for point in standing.unanswered),
+        needs_second=kind == Kind.ACCEPT_WITH_REASON
+        and any(point.is_failure for point in standing.unanswered),
     )
     _keep(Standing(standing.evidence))
     return step

@@ -33,9 +33,13 @@ class Standing:
         step = self._last(*ORDERING, Kind.WITHDRAW, Kind.REPLAN)
         if not step or step.kind not in ORDERING:
             return None
-        day_began = timezone.localtime(step.at, clinic().zone).replace(hour=0, minute=0, second=0, microsecond=0)
+        day_began = timezone.localtime(step.at, clinic().zone).replace(
+            hour=0, minute=0, second=0, microsecond=0
+        )
         answered = any(
-            result.recorded_at > step.at and not result.supersedes_id and (result.measured_at or step.at) >= day_began
+            result.recorded_at > step.at
+            and not result.supersedes_id
+            and (result.measured_at or step.at) >= day_began
             for result in self.evidence.results
         )
         return None if answered else step
@@ -50,9 +54,23 @@ class Standing:
     def points(self) -> list[Point]:
         points = list(self.evidence.points)
         replan = next((step for step in self.steps if step.kind == Kind.REPLAN), None)
-        if replan and self.decision and self.decision.kind == Kind.REPLAN and (field := self.evidence.delivered_since(replan.at)):
+        if (
+            replan
+            and self.decision
+            and self.decision.kind == Kind.REPLAN
+            and (field := self.evidence.delivered_since(replan.at))
+        ):
             words = "It was delivered after it was sent for replanning."
-            points.append(Point(f"after_replan:{field.pk}", Status.DELIVERY_FAULT, words, field.label, field.get_absolute_url(), -2))
+            points.append(
+                Point(
+                    f"after_replan:{field.pk}",
+                    Status.DELIVERY_FAULT,
+                    words,
+                    field.label,
+                    field.get_absolute_url(),
+                    -2,
+                )
+            )
         if order := self.open_order:
             words = f"{order.user} ordered a measurement. {order.text}".strip()
             points.append(Point(f"order:{order.pk}", Status.MEASURE, words, urgency=-1000))
@@ -79,7 +97,11 @@ class Standing:
     @property
     def unanswered(self) -> list[Point]:
         """What a signature now would answer. An acceptance that was never countersigned answered nothing."""
-        return self.points if self.decision and (self.decision.needs_second or self.decision.kind == Kind.REPLAN) else self.open_points
+        return (
+            self.points
+            if self.decision and (self.decision.needs_second or self.decision.kind == Kind.REPLAN)
+            else self.open_points
+        )
 
     @property
     def is_clean(self) -> bool:
@@ -94,7 +116,9 @@ class Standing:
             return Point("", Status.NOT_ASSESSED, "Nothing is known about this plan yet.")
         if self.awaits_second:
             words = f"{decision.user} accepted a failure. A second physicist must sign."
-            return Point("", Status.SIGNATURE_DUE, words, self.points[0].field if self.points else "", urgency=-1e15)
+            return Point(
+                "", Status.SIGNATURE_DUE, words, self.points[0].field if self.points else "", urgency=-1e15
+            )
         status = Status.REPLAN if decision.kind == Kind.REPLAN else Status.ACCEPTED
         return Point("", status, f"{decision.get_kind_display()}: {decision.user}. {decision.text}".strip())
 

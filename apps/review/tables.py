@@ -9,7 +9,9 @@ class WorklistTable(tables.Table):
     status = BadgeColumn()
     patient = tables.Column(accessor="plan__patient", verbose_name="Patient", order_by="plan__patient__key")
     plan = tables.Column(accessor="plan__label", linkify=lambda record: record.get_absolute_url())
-    machine = tables.Column(accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}})
+    machine = tables.Column(
+        accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}}
+    )
     worst_field = tables.Column(orderable=False)
     reason = tables.Column(orderable=False)
     predicted_percent = tables.Column("Predicted (%)", attrs={"cell": {"class": "text-end"}})

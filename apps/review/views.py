@@ -53,7 +53,9 @@ def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
         "worst_field": layout.worst_field(evidence),
         "other_versions": namesakes if plan.uid else [],
         "note_form": NoteForm(initial={"assignee": standing.assignee}),
-        "why_not_accept": standing.refusal(request.user, Kind.ACCEPT_WITH_REASON) if standing.open_order else "",
+        "why_not_accept": standing.refusal(request.user, Kind.ACCEPT_WITH_REASON)
+        if standing.open_order
+        else "",
     }
 
 
@@ -84,7 +86,9 @@ def decide(request: Request, pk: int) -> HttpResponse:
         return plan
 
     form = DecisionForm(request, standing)
-    return form_page(request, form, save, title="Plan", template="review/plan.html", **_plan_context(request, standing))
+    return form_page(
+        request, form, save, title="Plan", template="review/plan.html", **_plan_context(request, standing)
+    )
 
 
 @requires(Can.PHYSICS)
@@ -105,16 +109,27 @@ def sign_together(request: Request) -> HttpResponse:
         messages.success(request, f"Accepted and signed: {len(form.cleaned_data['plans'])}.")
         return "/"
 
-    listed = [Standing(Evidence(one.plan)) for one in selectors.worklist().filter(is_clean=True)[:MAX_TOGETHER]]
+    listed = [
+        Standing(Evidence(one.plan)) for one in selectors.worklist().filter(is_clean=True)[:MAX_TOGETHER]
+    ]
     clean = [standing for standing in listed if standing.is_clean]
-    return form_page(request, TogetherForm(request), save, title="Sign clean plans", template="review/together.html", clean=clean)
+    return form_page(
+        request,
+        TogetherForm(request),
+        save,
+        title="Sign clean plans",
+        template="review/together.html",
+        clean=clean,
+    )
 
 
 @requires(Can.VIEW)
 def fractions_export(request: Request, pk: int) -> HttpResponse:
     names, fractions = layout.fraction_grid(Evidence(_opened_plan(request, pk)))
     rows = [[first.delivered_at, *(cell and cell.text for cell in cells)] for first, cells in fractions]
-    return spreadsheet([["Fraction", *names], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv"))
+    return spreadsheet(
+        [["Fraction", *names], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv")
+    )
 
 
 @requires(Can.VIEW)
@@ -146,7 +161,9 @@ def field_page(request: Request, pk: int) -> HttpResponse:
         "field": field,
         "summary": summary,
         "predictions": predictions.of_field(field),
-        "complexity": [(METRICS[key], summary["complexity"][key]) for key in METRICS if key in summary["complexity"]],
+        "complexity": [
+            (METRICS[key], summary["complexity"][key]) for key in METRICS if key in summary["complexity"]
+        ],
     }
     return render(request, "review/field.html", context)
 
@@ -159,4 +176,8 @@ def field_maps(request: Request, pk: int) -> HttpResponse:
         maps, problem = charts.map_figures(recomputed(field)), field.detail.summary["not_assessed"]
     except InputError as error:
         maps, problem = {}, str(error)
-    return render(request, "review/maps.html", {"maps": maps, "problem": problem, "leaves": charts.leaf_figures(field.detail)})
+    return render(
+        request,
+        "review/maps.html",
+        {"maps": maps, "problem": problem, "leaves": charts.leaf_figures(field.detail)},
+    )

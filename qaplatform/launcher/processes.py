@@ -69,7 +69,7 @@ class Supervisor:
             [sys.executable, "-P", "-m", "qaplatform.launcher.child", *module_and_arguments],
             env={**os.environ, "PYTHONPATH": path},
             stdin=subprocess.PIPE,
-            stdout=sys.stderr,
+            stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
         self._children[name] = (module_and_arguments, child, time.monotonic())

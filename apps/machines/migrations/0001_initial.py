@@ -45,6 +45,7 @@ class Migration(migrations.Migration):
                 ('mlc', models.CharField(blank=True, choices=apps.machines.models.mlc_choices, help_text='Needed for Dynalogs, which do not say.', max_length=20, verbose_name='MLC')),
                 ('dynalog_leaf_scale', models.FloatField(default=1.96078, help_text='From the leaf plane to the isocentre.', validators=[django.core.validators.MinValueValidator(1.8), django.core.validators.MaxValueValidator(2.1)])),
                 ('working_days', django.contrib.postgres.fields.ArrayField(base_field=models.SmallIntegerField(choices=[(0, 'Monday'), (1, 'Tuesday'), (2, 'Wednesday'), (3, 'Thursday'), (4, 'Friday'), (5, 'Saturday'), (6, 'Sunday')]), blank=True, default=apps.machines.models.monday_to_friday, help_text='A working day without a log marks the linac as silent.', size=None)),
+                ('log_format', models.CharField(choices=[('trajectory', 'Varian trajectory log'), ('dynalog', 'Varian Dynalog'), ('trf', 'Elekta TRF')], default='trajectory', editable=False, max_length=20)),
                 ('in_service', models.BooleanField(default=True)),
             ],
             options={

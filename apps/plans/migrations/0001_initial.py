@@ -35,6 +35,7 @@ class Migration(migrations.Migration):
                 ('uid', models.TextField(blank=True, db_index=True, verbose_name='UID')),
                 ('fractions', models.PositiveIntegerField(null=True)),
                 ('key', models.CharField(max_length=64, unique=True)),
+                ('incomplete', models.TextField(blank=True)),
                 ('received_at', models.DateTimeField(default=django.utils.timezone.now, verbose_name='received')),
                 ('machine', models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='plans', to='machines.machine')),
                 ('merged_into', models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='stand_ins', to='plans.plan')),

@@ -28,7 +28,9 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         path = options["folder"].resolve()
         if not path.is_dir():
-            raise InputError(f"{options['folder']}: {'not a folder' if path.exists() else 'the folder cannot be reached'}")
+            raise InputError(
+                f"{options['folder']}: {'not a folder' if path.exists() else 'the folder cannot be reached'}"
+            )
         folder = services.folder_at(path, machine_named(options["machine"]))
         with workers(*Queue) as running:
             run = services.read_folders(Run.Trigger.COMMAND, [folder])
