@@ -1,0 +1,167 @@
+"""The files of a case, from a folder or a zip, and a case read from either or from an archive."""
+
+import io
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from ml_engine.errors import InputError
+from ml_engine.formats.case_archive import read_case
+from ml_engine.formats.checks import clean_text
+from ml_engine.formats.dicom import MAX_BYTES, open_dicom
+from ml_engine.formats.dicom_pieces import NotOfACase, Piece, belongs, identify, slices_for
+from ml_engine.formats.plan_intent import read_intent
+from ml_engine.formats.rtdose import MARK, is_prediction
+from ml_engine.formats.rtstruct import read_anatomy
+from ml_engine.progress import Progress, silent
+from ml_engine.voltron.anatomy import Anatomy, turned
+from ml_engine.voltron.grid import Grid
+from ml_engine.voltron.roles import Intent
+
+MAX_FILES = 10_000
+MAX_UNPACKED_BYTES = 4 * 2**30
+Readers = dict[str, Callable[[], bytes]]  # by file name; a CT is too large to hold twice
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    anatomy: Anatomy
+    plans: tuple[Intent, ...]
+    scanned: Grid  # the CT's own grid, which is the anatomy's unless that was averaged
+
+
+def is_zip(start: bytes) -> bool:
+    return start[:2] == b"PK" and start[128:132] != b"DICM"
+
+
+def _opened_zip(stream: IO[bytes]) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(stream)
+    except Exception as error:  # zipfile has many errors of its own
+        raise InputError("the zip or archive is damaged or incomplete") from error
+
+
+def archive_kind(stream: IO[bytes]) -> str:
+    """Of a zip: "case", "plan" or "prediction" when it is one of the ``.npz`` archives, and else "zip"."""
+    names = set(_opened_zip(stream).namelist())
+    kinds = {"prediction.npy": "prediction", "hu.npy": "case", "dose_gy.npy": "plan"}
+    return next((kind for name, kind in kinds.items() if name in names), "zip")
+
+
+def zip_readers(stream: IO[bytes]) -> Readers:
+    """Nothing is written to disk, so a member's path is only its name."""
+    archive = _opened_zip(stream)
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+        raise InputError(f"the zip holds more than {MAX_FILES:,} files or {MAX_UNPACKED_BYTES >> 30} GB")
+
+    def read(member: zipfile.ZipInfo) -> bytes:
+        if member.file_size > MAX_BYTES:
+            raise InputError(f"the file is larger than {MAX_BYTES >> 20} MB")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+            raise InputError("the zip is encrypted, or packed by a method other than deflate")
+        try:
+            with archive.open(member) as file:
+                return file.read(member.file_size + 1)  # a bare read() would inflate past the stated size
+        except Exception as error:
+            raise InputError("the zip is damaged") from error
+
+    return {clean_text(member.filename, 1000): partial(read, member) for member in members}
+
+
+def _folder_readers(folder: Path) -> Readers:
+    def read(path: Path) -> bytes:
+        with path.open("rb") as file:
+            return file.read(min(path.stat().st_size, MAX_BYTES + 1))
+
+    readers: Readers = {}
+    for parent, _, names in os.walk(folder):
+        paths = (Path(parent, name) for name in names)
+        readers |= {str(path.relative_to(folder)): partial(read, path) for path in paths if path.is_file()}
+        if len(readers) > MAX_FILES:
+            raise InputError(f"the folder holds more than {MAX_FILES:,} files")
+    return readers
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except NotOfACase:
+        pass
+    except InputError as error:
+        raise InputError(f"{Path(name).name}: {error}") from None
+
+
+def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> Imported:
+    """``structure_set`` is a label or a file's name, to choose among several."""
+    names: dict[Piece, str] = {}
+    for name in sorted(readers):
+        with _naming(name):
+            names[identify(readers[name]())] = name
+    sets = [piece for piece in names if piece.modality == "RTSTRUCT"]
+    chosen = [piece for piece in sets if structure_set in ("", piece.label, Path(names[piece]).name)]
+    if not sets:
+        raise InputError("there is no RT Structure Set" if names else "there is no CT or DICOM RT file")
+    if len(chosen) != 1:
+        listed = ", ".join(Path(names[piece]).name for piece in sets)
+        raise InputError(f"choose one of the structure sets: {listed}")
+    slices = slices_for(chosen[0], names)
+    files = (readers[names[piece]]() for piece in slices)
+    anatomy, ct = read_anatomy(readers[names[chosen[0]]](), files, len(slices), progress)
+    plans = []
+    for piece, name in names.items():
+        if piece.modality == "RTPLAN" and belongs(piece, chosen[0]):
+            with _naming(name):
+                plans.append(read_intent(readers[name](), anatomy.position))
+    return Imported(anatomy, tuple(plans), ct.scanned)
+
+
+def load_case(path: Path, structure_set: str = "", progress: Progress = silent) -> Imported:
+    """A DICOM folder, a zip of one, or a case archive."""
+    if path.is_dir():
+        return read_dicom_case(_folder_readers(path), structure_set, progress)
+    with path.open("rb") as stream:
+        if not is_zip(stream.read(132)):
+            raise InputError("not a DICOM folder, a zip of one or a case archive")
+        if (kind := archive_kind(stream)) == "zip":
+            return read_dicom_case(zip_readers(stream), structure_set, progress)
+    if kind != "case":
+        raise InputError("the archive holds a dose, not a case")
+    anatomy = Anatomy.of(read_case(path))
+    return Imported(anatomy, (), anatomy.grid)
+
+
+def write_prediction_archive(
+    dose_gy: np.ndarray, grid: Grid, position: str, *, gantry_deg: tuple[float, ...], model: str
+) -> bytes:
+    """Like an RT Dose, it is in patient coordinates, with every axis ascending."""
+    dose_gy, grid = turned(dose_gy, grid, position)
+    np.savez_compressed(
+        data := io.BytesIO(),
+        format_version=1,
+        dose_gy=dose_gy,
+        spacing_mm=grid.spacing_mm,
+        origin_mm=grid.origin_mm,
+        gantry_angles_deg=gantry_deg,
+        prediction=MARK,
+        model=model,
+    )
+    return data.getvalue()
+
+
+def holds_prediction(data: bytes) -> bool:
+    try:
+        if is_zip(data):
+            return archive_kind(io.BytesIO(data)) == "prediction"
+        with open_dicom(data, pixels=False) as dataset:
+            return is_prediction(dataset)
+    except InputError:
+        return False

@@ -1,0 +1,159 @@
+"""DICOM RT Dose: a planning system's read onto a case's grid, and a prediction written as one."""
+
+import io
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import numpy as np
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.tag import Tag
+from pydicom.uid import ExplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
+
+from ml_engine.errors import InputError
+from ml_engine.formats.ct import IDENTITY, SAME_MM, axial_image
+from ml_engine.formats.dicom import open_dicom
+from ml_engine.formats.dicom_pieces import text
+from ml_engine.voltron.anatomy import signs_of, turned
+from ml_engine.voltron.case import MAX_DOSE_GY
+from ml_engine.voltron.grid import Grid, linear, vector
+
+MARK = "PREDICTION - NOT FOR TREATMENT"
+
+
+def is_prediction(dataset: Dataset) -> bool:
+    return any(MARK in text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription"))
+
+
+def read_dose(data: bytes, grid: Grid, position: str) -> np.ndarray:
+    """The whole course's dose in Gy on the case's grid, and NaN where the planning system computed none."""
+    with open_dicom(data) as dataset:
+        _check_kind(dataset)
+        frames, own, onward = axial_image(dataset, position, "dose grid")
+        offsets_mm = np.array(dataset.GridFrameOffsetVector, float).ravel()
+        scaling = float(dataset.DoseGridScaling)
+        if len(frames) < 2 or len(offsets_mm) != len(frames):
+            raise InputError("the dose is not a volume with a position for each of its planes")
+        # Offsets count from the first plane, unless they start at its z and so are coordinates.
+        if abs(offsets_mm[0]) > SAME_MM:
+            if not abs(offsets_mm[0] - float(dataset.ImagePositionPatient[2])) <= SAME_MM:
+                raise InputError("the dose's planes start neither at 0 nor at its first plane's position")
+            planes_mm = offsets_mm * signs_of(position)[0]
+        else:
+            planes_mm = own.origin_mm[0] + onward * offsets_mm
+        if planes_mm[0] > planes_mm[-1]:
+            frames, planes_mm = frames[::-1], planes_mm[::-1]
+        if not ((np.diff(planes_mm) > 0).all() and np.isfinite(planes_mm).all()):
+            raise InputError("the dose's planes are out of order")
+        if not (scaling > 0 and frames.min() >= 0 and 0 < float(frames.max()) * scaling <= 1.5 * MAX_DOSE_GY):
+            raise InputError(f"the dose is empty, negative or above {1.5 * MAX_DOSE_GY:g} Gy")
+
+    dose_gy = np.full(grid.shape, np.nan, np.float32)
+    axes_mm = (planes_mm, own.axis_mm(1), own.axis_mm(2))
+    box = tuple(
+        slice(*np.searchsorted(grid.axis_mm(axis), (at_mm[0] - SAME_MM, at_mm[-1] + SAME_MM)).tolist())
+        for axis, at_mm in enumerate(axes_mm)
+    )
+    if not dose_gy[box].size:
+        raise InputError("the dose lies outside the CT")
+    part = grid.crop(box)
+    pair = Grid((2, *own.shape[1:]), own.spacing_mm, vector([0, *own.origin_mm[1:]]))
+    indices = np.interp(part.axis_mm(0), planes_mm, np.arange(len(planes_mm)))
+    for plane, index in zip(dose_gy[box], indices, strict=True):  # one at a time, as they may be uneven
+        below = min(int(index), len(frames) - 2)
+        between = Grid((1, *part.shape[1:]), part.spacing_mm, vector([index - below, *part.origin_mm[1:]]))
+        plane[:] = linear(frames[below : below + 2], pair, between)[0] * scaling
+    return dose_gy
+
+
+def _check_kind(dataset: Dataset) -> None:
+    if is_prediction(dataset):
+        raise InputError("it is a predicted dose, not a planning system's")
+    if (units := text(dataset, "DoseUnits").upper()[:16]) != "GY":
+        raise InputError(f"the dose's unit is {units or 'missing'}, not Gy")
+    if (kind := text(dataset, "DoseType").upper()[:16]) != "PHYSICAL":
+        raise InputError(f"the dose's type is {kind or 'missing'}, not PHYSICAL")
+    if (summed := text(dataset, "DoseSummationType").upper()[:16]) not in ("PLAN", "MULTI_PLAN"):
+        raise InputError(f"the dose is summed by {summed or 'nothing'}; export the whole plan's dose")
+    if "PixelData" not in dataset:
+        raise InputError("the RT Dose holds no dose grid")
+
+
+def item(**elements: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in elements.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def decimals(values: "np.typing.ArrayLike") -> list[str]:
+    return [f"{value:.9g}" for value in np.ravel(values).tolist()]
+
+
+def file_bytes(dataset: Dataset) -> bytes:
+    dataset.SpecificCharacterSet = "ISO_IR 192"
+    dataset.file_meta = FileMetaDataset(item(TransferSyntaxUID=ExplicitVRLittleEndian))
+    dataset.is_little_endian, dataset.is_implicit_VR = True, False
+    dataset.save_as(stream := io.BytesIO(), write_like_original=False)
+    return stream.getvalue()
+
+
+def dose_dataset(dose_gy: np.ndarray, grid: Grid, position: str, identity: Mapping[str, str]) -> Dataset:
+    dose_gy, grid = turned(dose_gy, grid, position)
+    scaling = float(f"{max(float(dose_gy.max()), 1e-3) / 65000:.6g}")
+    made_up = {"StudyInstanceUID": generate_uid(), "FrameOfReferenceUID": generate_uid()}
+    return item(
+        **{keyword: identity.get(keyword) or made_up.get(keyword, "") for keyword in IDENTITY},
+        SOPClassUID=RTDoseStorage,
+        SOPInstanceUID=generate_uid(),
+        SeriesInstanceUID=generate_uid(),
+        Modality="RTDOSE",
+        **dict.fromkeys(("ReferringPhysicianName", "OperatorsName", "PositionReferenceIndicator"), ""),
+        Manufacturer="qaplatform",
+        SeriesNumber=None,
+        InstanceNumber=1,
+        SliceThickness=None,
+        ImagePositionPatient=decimals(grid.origin_mm[::-1]),
+        ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
+        PixelSpacing=decimals(grid.spacing_mm[1:]),
+        GridFrameOffsetVector=decimals(np.arange(grid.shape[0]) * grid.spacing_mm[0]),
+        FrameIncrementPointer=Tag("GridFrameOffsetVector"),
+        NumberOfFrames=grid.shape[0],
+        Rows=grid.shape[1],
+        Columns=grid.shape[2],
+        SamplesPerPixel=1,
+        PhotometricInterpretation="MONOCHROME2",
+        BitsAllocated=16,
+        BitsStored=16,
+        HighBit=15,
+        PixelRepresentation=0,
+        DoseUnits="GY",
+        DoseType="PHYSICAL",
+        DoseSummationType="PLAN",
+        DoseGridScaling=decimals(scaling)[0],
+        # A plan's dose must name a plan. It names none that exists, so no system files it under a real one.
+        ReferencedRTPlanSequence=[
+            item(ReferencedSOPClassUID=RTPlanStorage, ReferencedSOPInstanceUID=generate_uid())
+        ],
+        PixelData=np.rint(dose_gy / scaling).astype("<u2").tobytes(),
+    )
+
+
+def write_prediction(
+    dose_gy: np.ndarray,
+    grid: Grid,
+    position: str,
+    identity: Mapping[str, str],
+    *,
+    gantry_deg: tuple[float, ...],
+    model: str,
+) -> bytes:
+    """An RT Dose in the CT's study and frame of reference, marked wherever a viewer may look."""
+    dataset = dose_dataset(dose_gy, grid, position, identity)
+    now = datetime.now(UTC).astimezone()
+    dataset.ContentDate, dataset.ContentTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
+    dataset.ImageType = ["DERIVED", "SECONDARY", "PREDICTION"]
+    dataset.DoseComment = dataset.SeriesDescription = MARK
+    dataset.ManufacturerModelName = "Dose prediction"
+    angles = ", ".join(f"{angle:g}" for angle in gantry_deg)
+    dataset.ImageComments = f"{MARK}. Gantry angles {angles}. Model: {model}."
+    return file_bytes(dataset)

@@ -1,0 +1,163 @@
+"""DICOM RT Structure Sets, filled in on a CT's grid."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from pydicom.dataset import Dataset
+
+from ml_engine.errors import InputError
+from ml_engine.formats.ct import CT, SAME_MM, read_ct
+from ml_engine.formats.dicom import open_dicom
+from ml_engine.formats.dicom_pieces import text
+from ml_engine.progress import Progress, silent
+from ml_engine.voltron.anatomy import Anatomy, Region, signs_of
+from ml_engine.voltron.goals import outline_body
+from ml_engine.voltron.grid import bounding_box
+from ml_engine.voltron.roles import body_of
+
+MAX_BYTES = 256 * 2**20
+MAX_REGIONS = 300
+MAX_CROSSINGS = 1_000_000  # of one plane's contours with its rows of voxels; a lung has a few thousand
+MAX_MASK_VOXELS = 10**9  # all regions together
+MAX_SKIPPED_MM = 10.0
+_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+
+Planes = dict[float, list[np.ndarray]]  # by z: polygons, each a row of (y, x) per corner
+
+
+def read_anatomy(
+    structure_set: bytes, slices: Iterable[bytes], count: int, progress: Progress = silent
+) -> tuple[Anatomy, CT]:
+    progress(0, "reading the CT")
+    ct = read_ct(slices, count)
+    progress(0.5, "filling the contours")
+    regions, notes = read_regions(structure_set, ct)
+    anatomy = Anatomy(ct.hu, ct.grid, regions, ct.position, ct.identity, ct.notes + notes)
+    if not body_of(regions):
+        name = _unused("BODY (outlined)", {region.name for region in regions})
+        body = Region.of(name, outline_body(ct.hu), kind="EXTERNAL")
+        note = "The structure set has no body, so one was outlined on the CT. It may take in the couch."
+        anatomy = replace(anatomy, regions=(*regions, body), notes=(*anatomy.notes, note))
+    return anatomy, ct
+
+
+def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ...]]:
+    """The regions that enclose a volume, and a note on each that was left out or cut short."""
+    regions: list[Region] = []
+    notes = []
+    with open_dicom(data, max_bytes=MAX_BYTES) as dataset:
+        described = dataset.get("StructureSetROISequence") or []
+        if len(described) > MAX_REGIONS:
+            raise InputError(f"the structure set has more than {MAX_REGIONS} structures")
+        if len({int(item.ROINumber) for item in described}) < len(described):
+            raise InputError("two structures have the same number")
+        observed = dataset.get("RTROIObservationsSequence") or []
+        kinds = {int(item.ReferencedROINumber): text(item, "RTROIInterpretedType") for item in observed}
+        contours: dict[int, list[Dataset]] = defaultdict(list)
+        for item in dataset.get("ROIContourSequence") or []:
+            contours[int(item.ReferencedROINumber)] += item.get("ContourSequence") or []
+
+        for item in described:
+            number = int(item.ROINumber)
+            name = _unused(text(item, "ROIName") or f"Structure {number}", {each.name for each in regions})
+            if text(item, "ReferencedFrameOfReferenceUID") not in ("", ct.identity["FrameOfReferenceUID"]):
+                notes.append(f"{name} was left out: it was drawn in another frame of reference.")
+            elif not (planes := _planes(contours[number], name, ct)):
+                notes.append(f"{name} was left out: it has no closed contour.")
+            elif not (region := _region(name, planes, ct)):
+                notes.append(f"{name} was left out: it lies outside the CT.")
+            else:
+                regions.append(replace(region, kind=kinds.get(number, "").upper()[:32], number=number))
+                notes += [f"{name} reaches past the CT, and is cut off there."] * region.cut_off
+            if sum(each.inside.size for each in regions) > MAX_MASK_VOXELS:
+                raise InputError("the structures are too many and too large")
+    if not regions:
+        raise InputError("the structure set has no closed contour inside the CT")
+    return tuple(regions), tuple(notes)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    names = (name, *(f"{name} ({count})" for count in range(2, len(taken) + 2)))
+    return next(each for each in names if each not in taken)
+
+
+def _planes(contours: list[Dataset], name: str, ct: CT) -> Planes:
+    # Keyed by their bytes, since a contour that is listed twice would otherwise be its own hole.
+    planes: dict[float, dict[bytes, np.ndarray]] = defaultdict(dict)
+    for contour in contours:
+        if text(contour, "ContourGeometricType") not in _CLOSED:
+            continue
+        written = contour.get_item("ContourData").value  # pydicom's own conversion is thirty times slower
+        numbers = np.array(written.rstrip(b"\0 ").split(b"\\") if written else [], float)
+        stated = int(contour.get("NumberOfContourPoints") or len(numbers) // 3)
+        if len(numbers) != 3 * stated or not (abs(numbers) < 1e5).all():
+            raise InputError(f"a contour of {name} is damaged")
+        points_mm = numbers.reshape(-1, 3)[:, ::-1] * signs_of(ct.position)
+        if len(points_mm) < 3:
+            continue
+        if np.ptp(points_mm[:, 0]) > 0.5:
+            raise InputError(f"{name} is not contoured on axial planes")
+        z_mm = float(points_mm[:, 0].mean())
+        nearest_mm = float(ct.slices_mm[abs(ct.slices_mm - z_mm).argmin()])
+        z_mm = nearest_mm if abs(nearest_mm - z_mm) <= 2 * SAME_MM else round(z_mm, 1)
+        planes[z_mm][points_mm[:, 1:].tobytes()] = points_mm[:, 1:]
+    return {z_mm: list(planes[z_mm].values()) for z_mm in sorted(planes)}
+
+
+def _nearest(places_mm: np.ndarray, to_mm: np.ndarray) -> np.ndarray:
+    return np.searchsorted((places_mm[1:] + places_mm[:-1]) / 2, to_mm)
+
+
+def _region(name: str, planes: Planes, ct: CT) -> Region | None:
+    """A contour stands for the whole thickness of its slice. A slice with none is outside the structure,
+    unless the structure is contoured throughout at wider steps than the CT's."""
+    grid, drawn_mm = ct.grid, np.array(list(planes))
+    origin_mm, pixel_mm = np.array(grid.origin_mm[1:]), np.array(grid.spacing_mm[1:])
+    polygons = [[(each - origin_mm) / pixel_mm for each in plane] for plane in planes.values()]
+    corners = np.concatenate([each for plane in polygons for each in plane])
+    ends_mm = ct.slices_mm[[0, -1]] + np.diff(ct.slices_mm)[[0, -1]] * (-0.5, 0.5)
+    within = (drawn_mm >= ends_mm[0]) & (drawn_mm <= ends_mm[1])
+    cut_off = not within.all() or (corners < -1.5).any() or (corners > np.add(grid.shape[1:], 0.5)).any()
+    start = np.maximum(np.floor(corners.min(axis=0)).astype(int), 0)
+    stop = np.minimum(np.ceil(corners.max(axis=0)).astype(int) + 1, grid.shape[1:])
+    if not within.any() or (stop <= start).any():
+        return None
+
+    scanned = _nearest(ct.slices_mm, grid.axis_mm(0))
+    plane = _nearest(drawn_mm, ct.slices_mm[scanned])
+    used = within[plane] & (_nearest(ct.slices_mm, drawn_mm[plane]) == scanned)
+    if len(drawn_mm) > 2 and (step_mm := np.diff(drawn_mm).min()) <= MAX_SKIPPED_MM:
+        between = (ct.slices_mm[scanned] > drawn_mm[0]) & (ct.slices_mm[scanned] < drawn_mm[-1])
+        used |= between & (abs(drawn_mm[plane] - ct.slices_mm[scanned]) <= step_mm / 2 + SAME_MM)
+    inside = np.zeros((grid.shape[0], *(stop - start)), bool)
+    for index in np.flatnonzero(used):
+        inside[index] = fill([each - start for each in polygons[plane[index]]], inside.shape[1:])
+    if not inside.any():  # a lens or a nerve can slip between the voxel centres, and must still count
+        for index in np.flatnonzero(within):
+            y, x = np.rint(np.concatenate(polygons[index]) - start).astype(int).T
+            seen = (y >= 0) & (y < inside.shape[1]) & (x >= 0) & (x < inside.shape[2])
+            inside[_nearest(grid.axis_mm(0), drawn_mm[index]), y[seen], x[seen]] = True
+    if not inside.any():
+        return None
+    box = bounding_box(inside)
+    corner = tuple(int(part.start + offset) for part, offset in zip(box, (0, *start), strict=True))
+    return Region(name, corner, inside[box].copy(), cut_off=bool(cut_off))
+
+
+def fill(polygons: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """The pixels whose centres lie inside an odd number of polygons, so that a contour within another is a
+    hole. Corners are fractional (row, column) indices."""
+    y0, x0 = np.concatenate(polygons).T
+    y1, x1 = np.concatenate([np.roll(each, -1, axis=0) for each in polygons]).T
+    first, stop = (np.ceil(y).clip(0, shape[0]).astype(int) for y in (np.minimum(y0, y1), np.maximum(y0, y1)))
+    counts = stop - first
+    if counts.sum() > MAX_CROSSINGS:
+        raise InputError("a contour is too intricate")
+    edge = np.repeat(np.arange(len(counts)), counts)
+    row = first[edge] + np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge]
+    crossing = x0[edge] + (row - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    changes = np.zeros((shape[0], shape[1] + 1), np.uint8)
+    np.bitwise_xor.at(changes, (row, np.ceil(crossing).clip(0, shape[1]).astype(int)), 1)
+    return np.bitwise_xor.accumulate(changes, axis=1)[:, :-1].astype(bool)
