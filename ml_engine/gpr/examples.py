@@ -24,6 +24,12 @@ class Field:
     def input(self) -> FieldInput:
         return FieldInput.from_bytes(self.stored)
 
+    @property
+    def features(self) -> Metrics:
+        """The metrics, and a flag for each of machine, technique and energy."""
+        flags = (f"machine={self.machine}", f"technique={self.technique}", f"energy={self.energy}")
+        return {**self.metrics, **dict.fromkeys(flags, 1.0)}
+
 
 @dataclass(frozen=True, eq=False)
 class Example:
@@ -35,6 +41,7 @@ class Example:
     rates: Mapping[str, float]  # percent passing by criteria label
     planned: tuple[Field, ...]
     delivered: tuple[Field, ...] = ()  # the same fields from the measurement's own logs
+    stands_for: int = 1  # plans; ten for one that was cleared, and measured only as part of the random tenth
 
     @cached_property
     def views(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:

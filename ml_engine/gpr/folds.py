@@ -1,6 +1,5 @@
 """A network trained once for each fold, and what it predicted for the results it was kept from."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ml_engine.criteria import LABELS, Criteria
+from ml_engine.criteria import LABELS
 from ml_engine.device import best_device
 from ml_engine.gpr.batches import Batches
 from ml_engine.gpr.examples import Example, fingerprint, rate_table
@@ -40,6 +39,7 @@ def cross_validate(
     checkpoints: Path | None = None,
     progress: Progress = silent,
     on_curves: OnCurves | None = None,
+    on_saved: Callable[[], None] | None = None,
 ) -> CrossValidated:
     """``folds`` numbers each example's fold from 0. Given the same ``checkpoints``, a stopped run resumes."""
     rates = rate_table(examples, labels)
@@ -61,7 +61,9 @@ def cross_validate(
             validation,
             recipe,
             seed=seed + fold,
-            checkpoint=Checkpoint(checkpoints / f"fold-{fold}.safetensors", key) if checkpoints else None,
+            checkpoint=Checkpoint(checkpoints / f"fold-{fold}.safetensors", key, on_saved)
+            if checkpoints
+            else None,
             progress=within(progress, start, end, f"fold {fold + 1} of {count}, "),
             on_epoch=(lambda so_far: on_curves([*curves, so_far])) if on_curves else None,
         )
@@ -88,12 +90,7 @@ def _untrained(recipe: Recipe, labels: Sequence[str], seed: int) -> PassRateNet:
         if recipe.width:
             return PassRateNet(recipe.width, len(labels), recipe.use_mu).to(best_device())
         source, _ = stored_network(starter())
-        arrays, nearest = source.arrays(), [_nearest_output(label) for label in labels]
-        arrays["out.weight"], arrays["out.bias"] = arrays["out.weight"][nearest], arrays["out.bias"][nearest]
+        arrays, kept = source.arrays(), [LABELS.index(label) for label in labels]
+        arrays["out.weight"], arrays["out.bias"] = arrays["out.weight"][kept], arrays["out.bias"][kept]
         arrays["out.weight"][:, -1] = 0  # the starter never saw MU
         return PassRateNet(source.width, len(labels), recipe.use_mu).load_arrays(arrays).to(best_device())
-
-
-def _nearest_output(label: str) -> int:
-    points = [(c.dose_percent, c.distance_mm) for c in map(Criteria.from_label, (label, *LABELS))]
-    return int(np.argmin([math.dist(points[0], point) for point in points[1:]]))

@@ -84,8 +84,8 @@ def stored_network(bundle: Bundle) -> tuple[PassRateNet, LabelScale]:
 
 
 def metric_table(metrics: Sequence[Metrics], features: Sequence[str]) -> np.ndarray:
-    """A row for each field, with NaN for what is unknown."""
-    return np.array([[row.get(key) for key in features] for row in metrics], dtype=float)
+    """A row for each field, with NaN for a metric that is unknown and 0 for a flag that is not set."""
+    return np.array([[row.get(key, 0 if "=" in key else None) for key in features] for row in metrics], float)
 
 
 @torch.inference_mode()

@@ -30,3 +30,11 @@ RECIPES = {
     ),
 }
 STARTER_RECIPE = Recipe("The starter", epochs=28, batch=128, learning_rate=3e-3, width=8)
+
+# The candidates of every training run. The simplest comes first, and wins a tie.
+METHODS = {
+    "median": "The clinic's median",
+    "boosting": "Boosted trees",
+    "network": "Network",
+    "blend": "Blend of network and trees",
+}

@@ -23,6 +23,7 @@ from ml_engine.progress import Progress, silent
 
 Losses = list[tuple[float, float]]  # training and validation, for each epoch
 
+SAVE_EVERY_S = 20.0
 _WARM_UP = 0.05
 _OVERFLOW = 1e3
 
@@ -33,7 +34,7 @@ class Checkpoint:
 
     path: Path
     key: str
-    every_s: float = 20.0
+    on_saved: Callable[[], None] | None = None  # may raise: this is where stopping loses nothing
 
     def save(self, network: PassRateNet, optimiser: torch.optim.Optimizer | None, losses: Losses) -> None:
         tensors = dict(network.state_dict())
@@ -44,6 +45,8 @@ class Checkpoint:
         partial.parent.mkdir(parents=True, exist_ok=True)
         safetensors.torch.save_file(tensors, partial, {"key": self.key, "losses": json.dumps(losses)})
         partial.replace(self.path)
+        if self.on_saved:
+            self.on_saved()
 
     def restore(self, network: PassRateNet, optimiser: torch.optim.Optimizer) -> Losses:
         """The epochs already done: none when the file is missing, damaged or from another run."""
@@ -122,12 +125,12 @@ def fit(
         losses.append((float(total) / seen, float(watched)))
         if not math.isfinite(losses[-1][0]):
             raise InputError("training diverged: the loss is no longer a number")
-        finished = epoch + 1 == recipe.epochs
-        if checkpoint and (finished or time.monotonic() - saved_s >= checkpoint.every_s):
-            checkpoint.save(network, None if finished else optimiser, losses)
-            saved_s = time.monotonic()
         if on_epoch:
             on_epoch(losses)
+        finished = epoch + 1 == recipe.epochs
+        if checkpoint and (finished or time.monotonic() - saved_s >= SAVE_EVERY_S):
+            checkpoint.save(network, None if finished else optimiser, losses)
+            saved_s = time.monotonic()
     network.eval()
     return scale, losses
 
