@@ -91,3 +91,17 @@ def run_jobs(db):
             assert allow_failure or job.state != "failed", job.error
 
     return run
+
+
+@pytest.fixture
+def send(machine, run_jobs):
+    """Uploads files, given as dicts by name, and runs all that follows."""
+    from apps.intake.services import upload
+
+    def send(*files):
+        run = upload([item for some in files for item in some.items()], machine, None)
+        run_jobs()
+        run.refresh_from_db()
+        return run
+
+    return send
