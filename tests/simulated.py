@@ -29,4 +29,8 @@ def log_of(plan, beam=0, day=0, minute=0, dynalog=False, version="3.0", sidecar=
 
 
 def fraction_of(plan, day=0, **more):
-    return {name: data for beam in range(len(plan.beams)) for name, data in log_of(plan, beam, day, **more).items()}
+    return {
+        name: data
+        for beam in range(len(plan.beams))
+        for name, data in log_of(plan, beam, day, **more).items()
+    }

@@ -62,7 +62,9 @@ def test_an_errors_text_stays_out_of_the_logs():
     try:
         raise KeyError(patient)
     except KeyError as error:
-        line = logging.LogRecord("test", logging.ERROR, "", 0, "Failed", (), (KeyError, error, error.__traceback__))
+        line = logging.LogRecord(
+            "test", logging.ERROR, "", 0, "Failed", (), (KeyError, error, error.__traceback__)
+        )
     text = WithoutErrorText().format(line)
     assert "KeyError" in text
     assert patient not in text

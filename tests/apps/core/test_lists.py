@@ -18,7 +18,9 @@ def machines(db):
 
 def test_text_stays_text_in_pages_and_spreadsheets(physicist_client, machines):
     assert "<script>alert" not in physicist_client.get("/machines/").text
-    rows = list(csv.reader(io.StringIO(physicist_client.get("/machines/?export=csv").content.decode("utf-8-sig"))))
+    rows = list(
+        csv.reader(io.StringIO(physicist_client.get("/machines/?export=csv").content.decode("utf-8-sig")))
+    )
     assert {row[0] for row in rows[1:]} == {f"'{NAMES[0]}", f"'{NAMES[1]}", *NAMES[2:]}
     assert "HD120" in rows[1][2]
     sheet = load_workbook(io.BytesIO(physicist_client.get("/machines/?export=xlsx").content)).active
@@ -38,7 +40,9 @@ def test_paging_through_ties_shows_each_row_once(physicist_client, machines, mon
     assert [table.next_page for table in pages] == [2, 0]
 
 
-@pytest.mark.parametrize("query", ["page=-1", "page=" + "9" * 40, "sort=nothing", "since=9999-12-31", "q=%00", "machine=x"])
+@pytest.mark.parametrize(
+    "query", ["page=-1", "page=" + "9" * 40, "sort=nothing", "since=9999-12-31", "q=%00", "machine=x"]
+)
 @pytest.mark.parametrize("path", ["/", "/plans/", "/deliveries/", "/audit/"])
 def test_a_nonsense_address_is_no_server_error(physicist_client, path, query):
     assert physicist_client.get(f"{path}?{query}").status_code == 200

@@ -1,8 +1,8 @@
 from datetime import UTC, datetime
 
 import pytest
-from django.db.models.functions import Now
 from django.db import connection
+from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
@@ -49,7 +49,9 @@ def test_dead_workers_show(send, morning):
 
 
 @pytest.mark.parametrize("path", ["/", "/plans/", "/deliveries/", "/intake/files/", "/audit/"])
-def test_a_lists_queries_do_not_grow_with_its_rows(physicist_client, send, path, django_assert_max_num_queries):
+def test_a_lists_queries_do_not_grow_with_its_rows(
+    physicist_client, send, path, django_assert_max_num_queries
+):
 
     send(log_of(a_plan()))
     physicist_client.get(path)

@@ -55,7 +55,10 @@ def test_a_rerun_reads_nothing_and_a_copy_is_a_duplicate(night, monkeypatch):
         patch.setattr(Path, "read_bytes", lambda path: pytest.fail(f"read {path} again"))
         run = night()
     assert (brief(run), run.counts["unchanged_files"]) == ({}, 2)
-    assert brief(night({f"copy {name}": data for name, data in files.items()})) == {"received": 1, "duplicates": 1}
+    assert brief(night({f"copy {name}": data for name, data in files.items()})) == {
+        "received": 1,
+        "duplicates": 1,
+    }
     assert Field.objects.count() == 1
 
 
@@ -69,7 +72,9 @@ def test_a_damaged_file_is_rejected_with_its_cause_and_taken_once_it_is_whole(ni
     assert not selectors.stuck().exists()
 
 
-def test_a_file_that_breaks_the_analysis_stops_no_other_and_can_be_retried(night, monkeypatch, physicist, run_jobs):
+def test_a_file_that_breaks_the_analysis_stops_no_other_and_can_be_retried(
+    night, monkeypatch, physicist, run_jobs
+):
     prepare = processing.Batch.prepare
 
     def fragile(batch, machine, files, file_time):
@@ -122,7 +127,9 @@ def test_a_late_sidecar_links_its_log(night):
     assert (field.plan.uid, field.link, field.detail.signature["plan_uid"]) == (PLAN.uid, "linked", PLAN.uid)
 
 
-@pytest.mark.parametrize(("still_a_folder", "cause"), [(False, "No such file"), (True, "Is the share mounted")])
+@pytest.mark.parametrize(
+    ("still_a_folder", "cause"), [(False, "No such file"), (True, "Is the share mounted")]
+)
 def test_an_unreachable_folder_fails_loudly(night, tmp_path, physicist_client, still_a_folder, cause):
     night(log_of(PLAN))
     shutil.rmtree(tmp_path)
@@ -166,7 +173,9 @@ def test_the_nightly_run_follows_the_clinics_clock_and_catches_up_once(night, mo
     assert starts(2026, 3, 20, 12)
     assert [starts(2026, 3, 21, 1, minute) for minute in (29, 30, 31)] == [False, True, False]
     assert [starts(2026, 3, 28, 15, minute) for minute in (0, 1)] == [True, False]  # after a week's downtime
-    assert [starts(2026, 3, 29, hour) for hour in range(4)].count(True) == 1  # 02:30 does not exist that night
+    assert [starts(2026, 3, 29, hour) for hour in range(4)].count(
+        True
+    ) == 1  # 02:30 does not exist that night
     assert starts(2026, 10, 24, 12)
     assert [starts(2026, 10, 25, hour, 45) for hour in range(4)].count(True) == 1  # and here comes twice
 

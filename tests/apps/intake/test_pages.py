@@ -32,4 +32,7 @@ def test_a_dismissed_file_leaves_today_and_enters_the_trail(physicist_client, se
     arrival = Arrival.objects.first()
     physicist_client.post(f"/intake/files/{arrival.pk}/dismiss/", {"reason": "Service files", "alike": "on"})
     assert "files rejected" not in physicist_client.get("/").text
-    assert list(Entry.objects.filter(action="file.dismissed").values_list("reason", flat=True)) == ["Service files"] * 2
+    assert (
+        list(Entry.objects.filter(action="file.dismissed").values_list("reason", flat=True))
+        == ["Service files"] * 2
+    )
