@@ -1,0 +1,74 @@
+"""Two columns, position and signal, from a CSV file or each sheet of a workbook."""
+
+import re
+
+import numpy as np
+
+from ml_engine.errors import InputError
+from ml_engine.formats.scans import model, text
+from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
+from ml_engine.formats.sheets import Rows
+
+MIN_POINTS = 5
+_SIGNAL = re.compile(r"(?i)dose|signal|reading|charge|ratio|%")
+_POSITION = re.compile(r"(?i)position|distance|coordinate|off.?axis|(?<![a-z])(mm|cm)(?![a-z])")
+
+
+def points_by_column(rows: Rows, start: int) -> dict[int, list[tuple[float, float]]]:
+    """(position, reading) for each column after the first. Blanks are skipped, and so are closing notes."""
+    points: dict[int, list[tuple[float, float]]] = {}
+    note = None
+    for line, row in enumerate(rows[start:], start + 1):
+        if not any(row):
+            continue
+        position = text.cell_number(row[0])
+        if position is None:
+            note = note or f"line {line}: {row[0][:30]!r} is not a position"
+            continue
+        if note:
+            raise InputError(note)
+        for column, cell in enumerate(row):
+            if column and cell:
+                if (value := text.cell_number(cell)) is None:
+                    raise InputError(f"line {line}: {cell[:30]!r} is not a reading")
+                points.setdefault(column, []).append((position, value))
+    return points
+
+
+def find(rows: Rows) -> tuple[int, int, int] | None:
+    """The first row of points and its two columns, if the sheet has that shape."""
+    found = []
+    for index, row in enumerate(rows[:200]):
+        filled = [column for column, cell in enumerate(row) if cell]
+        if len(filled) == 2 and all(text.cell_number(row[column]) is not None for column in filled):
+            found.append((index, filled[0], filled[1]))
+        elif len(filled) > 2 and text.cell_number(row[filled[0]]) is not None:
+            return None
+    return found[0] if len(found) >= MIN_POINTS else None
+
+
+def is_labelled(rows: Rows) -> bool:
+    """Whether a heading speaks of positions. Two bare columns of numbers could be anything."""
+    above = " ".join(cell for row in rows[: place[0]] for cell in row) if (place := find(rows)) else ""
+    return bool(_POSITION.search(above) or text.axis_in(above))
+
+
+def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> Scan:
+    above = next((row for row in reversed(rows[:start]) if any(row)), [])
+    if sum(map(bool, above)) > 2:  # split at spaces inside its headings
+        above = []
+    heading, other = ((above[column] if column < len(above) else "") for column in (first, second))
+    if _POSITION.search(other) and not _POSITION.search(heading) and _SIGNAL.search(heading):
+        first, second, heading = second, first, other
+    pairs = [[row[column] if column < len(row) else "" for column in (first, second)] for row in rows]
+    position, signal = np.array(points_by_column(pairs, start)[1]).T
+    mm_per_unit = text.unit_in(heading) or model.MM_PER_UNIT.get(answers.unit or "")
+    axis = text.axis_in(heading) or answers.axis
+    # Depths hardly go below zero, so a curve that does is a profile even if its direction is not known.
+    known = axis is not None or position.min() < -0.25 * abs(position.max())
+    if mm_per_unit is None or not known:
+        wanted = {"unit": "the unit of its positions"} if mm_per_unit is None else {}
+        wanted |= {} if known else {"axis": "its axis"}
+        raise NeedsAnswer(f"the file does not give {' or '.join(wanted.values())}", tuple(wanted))
+    kind = model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE
+    return Scan.from_points(kind, position * mm_per_unit, signal, axis=axis)
