@@ -1,0 +1,228 @@
+import csv
+import io
+import zipfile
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ml_engine.errors import InputError
+from ml_engine.formats.scans import (
+    EXPORTS,
+    Answers,
+    NeedsAnswer,
+    is_scan_file,
+    parse_scans,
+    read_scans,
+    write_scans,
+)
+from ml_engine.profiles.detectors import find_detector
+from ml_engine.profiles.metrics import measure, profile_metrics
+from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
+
+FACTS = {"detector": "IBA CC13", "detector_class": "chamber", "measured_at": datetime(2024, 2, 4)}  # noqa: DTZ001
+
+
+def scans():
+    rng, tank = np.random.default_rng(0), Tank(step_mm=2)
+    return [
+        profile(Linac(slope_per_mm=0.001), 30, 50, None, tank, rng, corrected="model 1", **FACTS),
+        replace(
+            profile(Linac(), 30, 100, None, tank, rng, axis="inline", **FACTS), field_mm=(60, 30), offset_mm=5
+        ),
+        profile(Linac(), 30, 15, None, tank, rng, axis="diagonal", falling=True, **FACTS),
+        depth_dose(Linac(), 100, Tank(step_mm=10), rng, **FACTS),
+    ]
+
+
+def test_every_real_file_matches_its_expected_row(real_data):
+    with (real_data / "scans/expected.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) > 40
+    for row in rows:
+        found = read_scans(real_data / row["file"])
+        assert is_scan_file((real_data / row["file"]).read_bytes()), row["file"]
+        assert len(found) == int(row["scans"]), row["file"]
+        assert all((np.diff(scan.position_mm) > 0).all() for scan in found)
+        if row["detector"] == "ION":
+            assert {(scan.detector, scan.detector_class) for scan in found} == {(None, "chamber")}
+        elif "file name" in row["detector"] or row["file"].endswith(".xlsx"):
+            assert {scan.detector for scan in found} == {None}
+        elif row["detector"] != "-":
+            assert {scan.detector.removesuffix(" F") for scan in found} == set(row["detector"].split(";"))
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "width_mm"),
+    [
+        ("snc/bistro_selftest16_snc.snctxt", "6 MV, 400×400 mm, crossline, 50 mm deep", 420),
+        ("omnipro_txt/bistro_selftest32_x7c15.txt", "7 MV, 150×150 mm, crossline, 50 mm deep", 142.5),
+        ("rfb/radpy_Test1.rfb", "6 MV, 30×30 mm, crossline, 16 mm deep", 30.5),
+        ("rfa300_asc/fanzy_IBA_Example_ASCII_Format.asc", "15 MV, 100×100 mm, profile, 30 mm deep", 103),
+        ("w2cad/rd1d_6X_Beam_Configuration_Eclipse.data", "100×100 mm, profile, 50 mm deep", 105),
+        ("mcc/pymcc_30x30FFFxy.mcc", "10 MV FFF, 300×300 mm, inline, 100 mm deep", 299),
+    ],
+)
+def test_real_widths_follow_from_the_geometry(real_data, name, label, width_mm):
+    scan = read_scans(real_data / "scans" / name)[0]
+    assert scan.label == label
+    assert profile_metrics(scan).width_mm == pytest.approx(width_mm, abs=1)
+
+
+def test_damaged_real_files_raise_only_input_error(real_data):
+    rng = np.random.default_rng(0)
+    names = (
+        "rfb/*Test2*",
+        "snc/*.txt",
+        "snc/*.snctxt",
+        "omnipro_txt/*v74.txt",
+        "omnipro_txt/*32*",
+        "w2cad/*.data",
+    )
+    for name in (*names, "xlsx/*"):
+        data = next((real_data / "scans").glob(name)).read_bytes()
+        for _ in range(25):
+            damaged = bytearray(data)
+            for at in rng.integers(0, min(len(data), 2500), 4):
+                damaged[at] = rng.choice([rng.integers(256), *b"0e-\t\n"])
+            try:
+                [measure(scan, "flattened") for scan in parse_scans(bytes(damaged))]
+            except InputError as error:
+                assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_every_export_reads_back(export):
+    data = write_scans(scans(), export)
+    assert is_scan_file(data)
+    for wrote, read in zip(scans(), parse_scans(data), strict=True):
+        for fact in ("label", "ssd_mm", "falling", "corrected", "processing", *FACTS):
+            assert getattr(read, fact) == getattr(wrote, fact), fact
+        assert read.position_mm == pytest.approx(wrote.position_mm, abs=0.08)
+        assert read.signal / read.signal.max() == pytest.approx(wrote.signal / wrote.signal.max(), abs=0.002)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_a_mirrored_axis_is_exported_in_iec_sense(export):
+    mirrored = parse_scans(write_scans(scans(), "mcc").replace(b"LEFT_RIGHT", b"RIGHT_LEFT"))[0]
+    assert mirrored.mirrored and mirrored.signal == pytest.approx(scans()[0].signal, rel=1e-4)
+    (read,) = parse_scans(write_scans([mirrored], export))
+    assert not read.mirrored
+    assert np.interp(-10, read.position_mm, read.signal) > 1.01 * np.interp(10, read.position_mm, read.signal)
+
+
+def test_an_export_never_invents_a_header():
+    with pytest.raises(InputError, match="needs the SSD of scan 1"):
+        write_scans([replace(scans()[0], ssd_mm=None)], "w2cad")
+
+
+@pytest.mark.parametrize("export", ["mcc", "w2cad", "rfa300"])
+def test_a_file_cut_short_is_refused(export):
+    data = write_scans(scans(), export)
+    for end in range(300, len(data) - 60, 211):
+        with pytest.raises(InputError):
+            parse_scans(data[:end])
+
+
+@given(
+    st.sampled_from(list(EXPORTS)),
+    st.integers(0, 900),
+    st.integers(0, 30),
+    st.binary(max_size=8) | st.just(b"1e999"),
+)
+def test_any_damage_raises_only_input_error(export, at, length, junk):
+    data = write_scans(scans()[:1], export)
+    try:
+        found = parse_scans(data[:at] + junk + data[at + length :])
+    except InputError:
+        return
+    assert all(np.isfinite(scan.signal).all() for scan in found)
+
+
+def test_the_x_of_an_rfa300_file_is_asked_for():
+    data = write_scans(scans()[:2], "rfa300").replace(b"# Axes", b"# ")
+    assert [scan.axis for scan in parse_scans(data)] == [None, None]
+    assert [scan.axis for scan in parse_scans(data, Answers(axis="inline"))] == ["inline", "crossline"]
+
+
+def two_columns(header, separator=",", decimal="."):
+    rows = [f"{x / 2}|{100.5 - x * x}".replace(".", decimal).replace("|", separator) for x in range(-5, 6)]
+    return "\r\n".join([header, *rows])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        two_columns("Position (cm),Dose").encode(),
+        two_columns("Annual scans\n\nPOSITION [CM];Dose", ";", ",").encode("cp1252"),
+        (two_columns("x_cm\tDose °", "\t") + "\n\n\nMeasured by AB\n").encode("utf-16"),
+        two_columns("x_cm dose", "   ").encode("utf-8-sig"),
+    ],
+)
+def test_two_columns_as_people_save_them(data):
+    (scan,) = parse_scans(data)
+    assert (scan.kind, scan.position_mm[0], scan.signal[0], len(scan.signal)) == ("profile", -25, 75.5, 11)
+
+
+def test_a_unit_or_an_axis_is_never_guessed():
+    data = "\n".join(f"{x},{100 - x}" for x in range(10)).encode()
+    with pytest.raises(NeedsAnswer) as error:
+        parse_scans(data)
+    assert error.value.facts == ("unit", "axis")
+    (scan,) = parse_scans(data, Answers("cm", "depth"))
+    assert (scan.kind, scan.position_mm[-1]) == ("depth_dose", 90)
+
+
+def test_a_bad_cell_names_its_line():
+    with pytest.raises(InputError, match="line 4: 'n/a' is not a reading"):
+        parse_scans(two_columns("x (mm),dose").replace("91.5", "n/a").encode())
+
+
+def test_cells_formatted_as_percentages_read_as_shown():
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Depth (mm)", "Dose"])
+    for depth_mm in range(6):
+        book.active.append([depth_mm, 0.95])
+        book.active.cell(depth_mm + 2, 2).number_format = "0.0%" if depth_mm else '0.0"%"'
+    book.save(data)
+    assert parse_scans(data.getvalue())[0].signal.tolist() == [0.95, 95, 95, 95, 95, 95]
+
+
+def test_a_table_in_a_workbook_and_a_zip_bomb():
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    for row in csv.reader(write_scans(scans(), "csv").decode("utf-8-sig").splitlines()):
+        book.active.append([None, *row])
+    book.save(data)
+    assert [scan.label for scan in parse_scans(data.getvalue())] == [scan.label for scan in scans()]
+    with zipfile.ZipFile(data, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("big.xml", bytes(101_000_000))
+    with pytest.raises(InputError, match="unpacks to more than"):
+        parse_scans(data.getvalue())
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"", b"\x00\xff" * 50, b"B\nDoe,Jane,1\n" + b"1,2,3,4\n" * 20, b"plan,rate\n" + b"17,98.5\n" * 20],
+)
+def test_other_files_are_not_scans(data):
+    assert not is_scan_file(data)
+
+
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("CC 13 Field", "IBA CC13"),
+        ("cc04 liggend", "IBA CC04"),
+        ("PTW 31010 Semiflex 2022", "PTW 31010"),
+        ("PTW 31002 Semiflex", None),
+        ("CC130", None),
+        ("Thimble", None),
+        ("CC13 or CC04", None),
+    ],
+)
+def test_a_detector_is_recognised_only_by_its_model(name, found):
+    assert getattr(find_detector(name), "name", None) == found
