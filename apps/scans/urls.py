@@ -1,4 +1,27 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.scans.views import files, models, scans, sets
 
 app_name = "scans"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("", sets.set_list, name="list"),
+    path("upload/", files.upload, name="upload"),
+    path("<int:pk>/", sets.set_detail, name="detail"),
+    path("<int:pk>/upload/", files.upload, name="add_files"),
+    path("<int:pk>/settings/", sets.set_edit, name="edit"),
+    path("<int:pk>/correct/", sets.set_correct, name="correct"),
+    path("<int:pk>/accept/", sets.set_accept, name="accept"),
+    path("<int:pk>/export/", sets.set_export, name="export"),
+    path("<int:pk>/report/", sets.set_report, name="report"),
+    path("files/<int:pk>/", files.file_answer, name="answer"),
+    path("files/<int:pk>/original/", files.file_download, name="original"),
+    path("curves/<int:pk>/", scans.scan_detail, name="scan"),
+    path("trends/", scans.trends, name="trends"),
+    path("detectors/", models.detector_list, name="detectors"),
+    path("detectors/add/", models.detector_edit, name="detector_add"),
+    path("detectors/<int:pk>/", models.detector_edit, name="detector_edit"),
+    path("train/", models.train, name="train"),
+    path("models/<int:pk>/", models.model_validation, name="validation"),
+    path("models/<int:pk>/commission/", models.model_commission, name="commission"),
+    path("models/<int:pk>/report/", models.model_report, name="model_report"),
+]

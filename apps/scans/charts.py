@@ -1,0 +1,142 @@
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from django.utils import timezone
+
+from apps.core.charts import Figure, figure, label
+from apps.scans.models import Scan
+
+if TYPE_CHECKING:
+    from apps.scans.review import Line
+
+MAX_CURVES = 60
+MAX_SERIES = 12
+# Each has a dash of its own, so that colour alone never tells them apart.
+STYLES = {
+    "Measured": ("#5b6472", "dot"),
+    "Corrected": ("#1b5fa8", "solid"),
+    "Reference": ("#c2570c", "dash"),
+    "Compared with": ("#1f7a3f", "dashdot"),
+}
+Curves = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+def _percent(row: Scan, corrected: bool) -> tuple[np.ndarray, np.ndarray]:
+    scan, metrics = (row.final, row.final_metrics) if corrected else (row.measured, row.metrics or {})
+    scan = scan.oriented()
+    return scan.position_mm, 100 * scan.signal / (
+        metrics.get("central_value") or np.abs(scan.signal).max() or 1
+    )
+
+
+def _centre_mm(row: Scan) -> float:
+    return row.final_metrics.get("centre_mm", 0.0) * (-1 if row.measured.mirrored else 1)
+
+
+def curves(line: "Line") -> Curves:
+    """In percent of each one's central value. The reference is moved onto the scan's centre, as for gamma."""
+    found = {"Measured": _percent(line.scan, False)}
+    if line.scan.is_corrected:
+        found["Corrected"] = _percent(line.scan, True)
+    if line.reference:
+        x_mm, percent = _percent(line.reference, False)
+        found["Reference"] = x_mm + _centre_mm(line.scan) - _centre_mm(line.reference), percent
+    if line.baseline:
+        found["Compared with"] = _percent(line.baseline, True)
+    return found
+
+
+def gamma_traces(line: "Line") -> Curves:
+    found = {"Measured": line.before, "Corrected": line.after}
+    return {name: (one.position_mm + _centre_mm(line.scan), one.gamma) for name, one in found.items() if one}
+
+
+def edges_mm(row: Scan) -> list[float]:
+    sense = -1 if row.measured.mirrored else 1
+    return sorted(
+        sense * row.final_metrics[key] for key in ("left_mm", "right_mm") if key in row.final_metrics
+    )
+
+
+def axis_title(row: Scan) -> str:
+    return "Depth (mm)" if row.measured.kind == "depth_dose" else "Position (mm)"
+
+
+def _traces(found: Curves, **more: Any) -> list[dict[str, Any]]:
+    return [
+        {"x": x, "y": y, "name": name, "mode": "lines", "legendgroup": name, **more}
+        | {"line": {"color": STYLES[name][0], "dash": STYLES[name][1], "width": 1.6}}
+        for name, (x, y) in found.items()
+    ]
+
+
+def overlay(line: "Line") -> Figure:
+    traces, gammas = _traces(curves(line)), _traces(gamma_traces(line), yaxis="y2", showlegend=False)
+    layout: dict[str, Any] = {"height": 380, "showlegend": True}
+    if gammas:
+        limit = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "yref": "y2", "y0": 1, "y1": 1}
+        layout |= {
+            "height": 480,
+            "xaxis": {"anchor": "y2"},
+            "yaxis": {"domain": [0.3, 1]},
+            "yaxis2": {"domain": [0, 0.24], "range": [0, 2.05], "title": {"text": "Gamma"}},
+            "shapes": [limit | {"line": {"color": "#b3261e", "width": 1}}],
+        }
+    return figure([*traces, *gammas], axis_title(line.scan), "Relative signal (%)", **layout)
+
+
+def penumbrae(line: "Line") -> list[Figure]:
+    traces = _traces(curves(line), showlegend=False)
+    return [
+        figure(
+            traces,
+            "Position (mm)",
+            "Relative signal (%)",
+            xaxis={"range": [edge_mm - 12, edge_mm + 12]},
+            height=290,
+        )
+        for edge_mm in edges_mm(line.scan)
+    ]
+
+
+def overview(rows: list[Scan]) -> Figure:
+    """Scans of one kind, corrected where they are."""
+    traces = []
+    for row in rows[:MAX_CURVES]:
+        x_mm, percent = _percent(row, True)
+        name = label(row.label + ", corrected" * row.is_corrected)
+        line = {
+            "width": 1.2,
+            "dash": "solid" if row.is_corrected or row.measured.kind == "depth_dose" else "dot",
+        }
+        hover = "%{fullData.name}<br>%{x:.1f} mm, %{y:.1f}%<extra></extra>"
+        traces.append(
+            {"x": x_mm, "y": percent, "name": name, "mode": "lines", "line": line, "hovertemplate": hover}
+        )
+    return figure(traces, axis_title(rows[0]), "Relative signal (%)", showlegend=False, height=280)
+
+
+def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
+    """One line for each set-up and detector, longest first, and how many lines there are in all."""
+    series = defaultdict(list)
+    for row in rows:
+        ssd = f", SSD {row.facts['ssd_mm']:g} mm" if row.facts["ssd_mm"] else ""
+        name = f"{row.label}{ssd}; {row.facts['detector'] or 'detector not named'}{', corrected' * row.is_corrected}"
+        series[name].append(row)
+    symbols = ("circle", "square", "diamond", "triangle-up", "x")
+    traces = [
+        {
+            "x": [f"{timezone.localtime(row.measured_at):%Y-%m-%d %H:%M}" for row in own],
+            "y": [row.final_metrics.get(metric) for row in own],
+            "name": label(name),
+            "mode": "lines+markers",
+            "marker": {"symbol": symbols[index % len(symbols)]},
+            "meta": {"links": [row.get_absolute_url() for row in own]},
+        }
+        for index, (name, own) in enumerate(
+            sorted(series.items(), key=lambda item: -len(item[1]))[:MAX_SERIES]
+        )
+    ]
+    return figure(traces, "", title, height=440, showlegend=True, xaxis={"type": "date"}), len(series)

@@ -1,0 +1,147 @@
+"""What workers do: choose models, correct a set's scans, and train. Import this inside a job."""
+
+from dataclasses import replace
+from functools import cache
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F
+
+from apps.accounts.models import User
+from apps.audit.services import record
+from apps.registry.models import ModelVersion, Status
+from apps.registry.selectors import bundle_of
+from apps.registry.services import register
+from apps.scans import selectors
+from apps.scans.models import Correction, Scan, ScanSet, pack
+from apps.scans.services import locked
+from ml_engine.deconvolution.model import Model
+from ml_engine.deconvolution.pairs import Pair
+from ml_engine.deconvolution.predict import Outcome, deconvolve, reason_to_skip
+from ml_engine.deconvolution.response import Response
+from ml_engine.errors import InputError
+from ml_engine.profiles.detectors import Detector, find_detector
+from ml_engine.profiles.metrics import measure
+from ml_engine.progress import Progress, silent
+
+WITHDRAWN = (Status.SUSPENDED, Status.RETIRED)
+
+
+class NoModelYet(Exception):
+    """A chamber needs its model built, which takes torch."""
+
+
+def simulated_version(detector: Detector, progress: Progress | None) -> ModelVersion:
+    """The model for these dimensions, best one first. With ``progress``, it is built if there is none."""
+    wanted = Response.of(detector)
+    fitting = [
+        version
+        for version in selectors.models_of(detector.name)
+        if not selectors.is_from_pairs(version)
+        and abs(Response(**version.card["config"]["response"]).sigma_mm - wanted.sigma_mm) < 0.005
+    ]
+    if fitting:
+        return min(fitting, key=lambda version: version.status in WITHDRAWN)
+    if progress is None:
+        raise NoModelYet
+    from ml_engine.deconvolution.train import train_simulated
+
+    return register(train_simulated(detector, progress=progress).bundle)
+
+
+def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, build: bool = False) -> int:
+    """Returns how many scans have a new result."""
+    catalogue = selectors.catalogue()
+    detector_called = cache(lambda name: find_detector(name, catalogue))
+
+    @cache
+    def models_for(detector: Detector) -> list[tuple[ModelVersion, Model]]:
+        commissioned = selectors.models_of(detector.name).filter(status=Status.COMMISSIONED)
+        versions = [
+            version for version in commissioned if scan_set.machine_id in version.scope.get("machines", ())
+        ]
+        versions.append(simulated_version(detector, progress if build else None))
+        return [(v, Model.from_bundle(bundle_of(v))) for v in versions if v.status not in WITHDRAWN]
+
+    def correction_of(row: Scan) -> Correction:
+        detector = detector_called(row.measured.detector)
+        if scan_set.source == ScanSet.Source.CALCULATED:
+            return Correction(scan=row, skipped="calculated by the planning system, not measured")
+        if (reason := reason_to_skip(row.measured, detector)) or detector is None:
+            return Correction(scan=row, skipped=reason or "")
+        try:
+            models = models_for(detector)
+        except InputError as error:
+            return Correction(scan=row, skipped=str(error))
+        if not models:
+            return Correction(scan=row, skipped="this chamber's model is suspended or retired")
+        outcome = deconvolve(row.measured, detector, *(model for _, model in models))
+        return _row(
+            row, outcome, next((version for version, model in models if model is outcome.model), None)
+        )
+
+    rows, made = [row for row in selectors.scans_of(scan_set) if again or not row.correction], []
+    for index, row in enumerate(rows):
+        progress(index / len(rows), "correcting scans")
+        made.append(correction_of(row))
+    return _keep(scan_set, made)
+
+
+def _row(row: Scan, outcome: Outcome, version: ModelVersion | None) -> Correction:
+    correction = Correction(
+        scan=row, model=version, skipped=outcome.skipped or "", reblur_percent=outcome.reblur_percent
+    )
+    if not outcome.skipped:
+        correction.points, correction.metrics = pack(outcome.scan), measure(outcome.scan, outcome.shape)[0]
+    return correction
+
+
+@transaction.atomic
+def _keep(scan_set: ScanSet, made: list[Correction]) -> int:
+    """Only results that differ from the standing ones, so that running twice reopens nothing."""
+    now = locked(scan_set)
+    if (now.source, now.machine_id) != (scan_set.source, scan_set.machine_id):
+        return 0  # changed meanwhile, which queued another job
+    current = Scan.objects.filter(file__scan_set=scan_set, current=True)
+    standing = {
+        pk: rest for pk, *rest in current.values_list("pk", "correction__model", "correction__skipped")
+    }
+    new = [
+        one
+        for one in made
+        if one.scan_id in standing and standing[one.scan_id] != [one.model_id, one.skipped]
+    ]
+    if new:
+        Correction.objects.bulk_create(new, batch_size=200)
+        Scan.objects.bulk_update([Scan(pk=one.scan_id, correction=one) for one in new], ["correction"], 500)
+        ScanSet.objects.filter(pk=scan_set.pk).update(revision=F("revision") + 1)
+        skipped = sum(bool(one.skipped) for one in new)
+        summary = f"Corrected {len(new) - skipped} scan(s) of {scan_set} and left {skipped} as measured"
+        models = sorted({one.model.sha256 for one in new if one.model})
+        record(None, "scans.corrected", summary, subject=scan_set, models=models)
+    return len(new)
+
+
+def train_from_pairs(
+    name: str, pair_ids: list[list[int]], user: User | None, progress: Progress
+) -> ModelVersion:
+    from ml_engine.deconvolution.clinic import train_clinic
+
+    if (detector := find_detector(name, selectors.catalogue())) is None:
+        raise InputError(f"{name} is no longer in the catalogue")
+    rows = Scan.objects.select_related("file").in_bulk({pk for pair in pair_ids for pk in pair})
+    pairs, left_out = [], []
+    for chamber, reference in pair_ids:
+        pair = Pair(rows[chamber].measured, rows[reference].measured)
+        if problem := pair.problem():
+            left_out.append(f"{pair.chamber.label}: {problem}")
+        else:
+            pairs.append(pair)
+    base = Model.from_bundle(bundle_of(simulated_version(detector, progress)))
+    bundle = train_clinic(base, pairs, progress=progress).bundle
+    data = bundle.card.data | {
+        "left_out": left_out,
+        "references": sorted({pair.reference.detector or "not named" for pair in pairs}),
+        "files": sorted({row.file.stored_id for row in rows.values()}),
+    }
+    return register(replace(bundle, card=replace(bundle.card, data=data, simulated=settings.DEMO)), user)

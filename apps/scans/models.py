@@ -1,0 +1,246 @@
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from django.conf import settings
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models.functions import Lower
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.audit.services import digest
+from apps.core.db import append_only, frozen
+from apps.files.models import StoredFile
+from apps.jobs.models import Job
+from apps.machines.models import Machine
+from apps.registry.models import ModelVersion
+from ml_engine.formats.scans import model as engine
+from ml_engine.profiles import detectors
+
+
+def between(low: float, high: float) -> list[Any]:
+    return [MinValueValidator(low), MaxValueValidator(high)]
+
+
+def pack(scan: engine.Scan) -> bytes:
+    """Positions, then readings, as little-endian float64."""
+    return np.concatenate([scan.position_mm, scan.signal]).astype("<f8").tobytes()
+
+
+def unpack(points: bytes | memoryview) -> dict[str, Any]:
+    position_mm, signal = np.frombuffer(points, "<f8").reshape(2, -1)
+    return {"position_mm": position_mm, "signal": signal}
+
+
+class Detector(models.Model):
+    """The clinic's addition to the built-in catalogue. One with a built-in's name takes its place."""
+
+    KINDS = {engine.CHAMBER: "Ion chamber", engine.DIAMOND: "Diamond", engine.DIODE: "Diode"}
+
+    name = models.CharField(max_length=100)
+    kind = models.CharField(max_length=10, choices=KINDS, default=engine.CHAMBER)
+    diameter_mm = models.FloatField(
+        "cavity diameter (mm)", null=True, blank=True, validators=between(0.1, 100)
+    )
+    length_mm = models.FloatField("cavity length (mm)", null=True, blank=True, validators=between(0.001, 100))
+    sigma_mm = models.FloatField(
+        "blur σ (mm)",
+        null=True,
+        blank=True,
+        validators=between(0.5, 3.2),
+        help_text="If it was measured against a diamond. Otherwise it follows from the diameter.",
+    )
+    aliases = models.CharField(
+        "names in files", max_length=300, blank=True, help_text="Other names for it, separated by commas."
+    )
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                Lower("name"), name="detector_name_any_case", violation_error_message="That name is taken."
+            ),
+            models.CheckConstraint(
+                condition=~models.Q(kind=engine.CHAMBER, diameter_mm=None),
+                name="chamber_has_diameter",
+                violation_error_message="An ion chamber needs its cavity's diameter.",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("scans:detectors")
+
+    def entry(self) -> detectors.Detector:
+        aliases = tuple(filter(None, map(str.strip, self.aliases.split(","))))
+        return detectors.Detector(
+            self.name, self.kind, self.diameter_mm, self.length_mm, self.sigma_mm, aliases
+        )
+
+
+class ScanSet(models.Model):
+    """Scans that are reviewed, accepted and exported together."""
+
+    class Source(models.TextChoices):
+        MEASURED = "measured", "Measured"
+        CALCULATED = "calculated", "Calculated by the planning system"
+
+    name = models.CharField(max_length=200)
+    machine = models.ForeignKey(Machine, models.PROTECT, null=True, blank=True, related_name="scan_sets")
+    source = models.CharField(max_length=10, choices=Source, default=Source.MEASURED)
+    day = models.DateField("measured", null=True, blank=True)  # of its earliest dated scan
+    reference = models.ForeignKey(
+        "self",
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name="reference detector's scans",
+        help_text="A set with diamond or diode scans of the same beams, to check the correction and to train on.",
+    )
+    baseline = models.ForeignKey(
+        "self",
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        verbose_name="compare with",
+        help_text="A baseline set, or the planning system's curves.",
+    )
+    high_dose_percent = models.FloatField("high-dose tolerance (%)", default=2.0, validators=between(0.1, 10))
+    penumbra_mm = models.FloatField("penumbra tolerance (mm)", default=2.0, validators=between(0.1, 5))
+    tail_percent = models.FloatField("tail tolerance (%)", default=3.0, validators=between(0.1, 10))
+    revision = models.PositiveIntegerField(default=0)  # grows whenever its scans or their corrections change
+    accepted_evidence = models.CharField(max_length=64, blank=True)
+    job = models.ForeignKey(Job, models.SET_NULL, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField("added", default=timezone.now)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = "scan set"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("scans:detail", args=[self.pk])
+
+    @property
+    def evidence(self) -> str:
+        """What an acceptance is bound to."""
+        sets = [one and (one.pk, one.revision) for one in (self, self.reference, self.baseline)]
+        return digest([sets, self.machine_id, self.high_dose_percent, self.penumbra_mm, self.tail_percent])
+
+    @property
+    def status(self) -> str:
+        if not self.accepted_evidence:
+            return "Not accepted"
+        return "Accepted" if self.accepted_evidence == self.evidence else "Changed since accepted"
+
+    @property
+    def tone(self) -> str:
+        return {"Accepted": "good", "Not accepted": "neutral"}.get(self.status, "warn")
+
+
+class ScanFile(models.Model):
+    scan_set = models.ForeignKey(ScanSet, models.PROTECT, related_name="files")
+    stored = models.OneToOneField(StoredFile, models.PROTECT, related_name="+")
+    name = models.CharField(max_length=255)
+    answers = models.JSONField(default=dict)  # what people have said about it: see reading.py
+    needs = models.JSONField(default=list)  # the answers without which it cannot be read
+    added_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)
+    added_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = [frozen("stored", "name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("scans:detail", args=[self.scan_set_id])
+
+
+class Scan(models.Model):
+    """One curve, as read. New answers about its file make new rows, and this one stops being current."""
+
+    file = models.ForeignKey(ScanFile, models.PROTECT, related_name="scans")
+    number = models.PositiveIntegerField()  # its place in the file, from 1
+    current = models.BooleanField(default=True)
+    facts = models.JSONField()  # the engine's Scan, but for its points and time
+    points = models.BinaryField()
+    measured_at = models.DateTimeField("measured", null=True)
+    label = models.CharField("scan", max_length=200)
+    metrics = models.JSONField(null=True)
+    message = models.TextField(blank=True)  # why it has no metrics
+    correction = models.OneToOneField("Correction", models.PROTECT, null=True, related_name="+")  # the newest
+
+    class Meta:
+        ordering = ["file_id", "number"]
+        triggers = [frozen("file", "number", "facts", "points", "metrics")]
+        constraints = [
+            models.UniqueConstraint(
+                "file", "number", condition=models.Q(current=True), name="one_current_scan"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.label
+
+    def get_absolute_url(self) -> str:
+        return reverse("scans:scan", args=[self.pk])
+
+    @cached_property
+    def measured(self) -> engine.Scan:
+        facts: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in self.facts.items()
+        }
+        at = timezone.make_naive(self.measured_at) if self.measured_at else None
+        return engine.Scan(**facts, **unpack(self.points), measured_at=at)
+
+    @cached_property
+    def corrected(self) -> engine.Scan | None:
+        if not self.correction or self.correction.points is None:
+            return None
+        return replace(self.measured, **unpack(self.correction.points), corrected=str(self.correction.model))
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.correction is not None and not self.correction.skipped
+
+    @property
+    def final(self) -> engine.Scan:
+        return self.corrected or self.measured
+
+    @property
+    def final_metrics(self) -> dict[str, Any]:
+        return (self.correction.metrics if self.correction and self.is_corrected else self.metrics) or {}
+
+
+class Correction(models.Model):
+    """What a worker made of a scan: the corrected curve, or the reason that it left the scan alone."""
+
+    scan = models.ForeignKey(Scan, models.PROTECT, related_name="corrections")
+    model = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
+    skipped = models.TextField(blank=True)
+    points = models.BinaryField(null=True)
+    metrics = models.JSONField(null=True)
+    reblur_percent = models.FloatField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        triggers = append_only()
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(skipped="", points__isnull=False, model__isnull=False)
+                | (~models.Q(skipped="") & models.Q(points=None)),
+                name="corrected_or_skipped",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.skipped or "corrected"

@@ -1,0 +1,252 @@
+"""A set as a physicist sees it: each scan against its reference and baseline, and what stands in the way."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+from apps.registry.models import ModelVersion, Status
+from apps.scans import selectors
+from apps.scans.models import Scan, ScanFile, ScanSet
+from ml_engine.errors import InputError
+from ml_engine.formats.scans import model as engine
+from ml_engine.formats.scans import write_scans
+from ml_engine.profiles import compare
+from ml_engine.profiles.detectors import find_detector
+
+_ASKED = {"axis": "axis", "energy": "energy", "field_mm": "field size", "depth_mm": "depth", "ssd_mm": "SSD"}
+REFERENCES = (engine.DIAMOND, engine.DIODE)
+
+
+def _setup(row: Scan) -> tuple[Any, ...] | None:
+    """Equal for scans of the same line through the same beam; None if that cannot be known."""
+    scan = row.measured
+    if None in (scan.axis, scan.energy, scan.field_mm) or (
+        scan.kind == engine.PROFILE and scan.depth_mm is None
+    ):
+        return None
+    fff = bool(scan.fff) or (row.metrics or {}).get("shape") == "FFF"
+    beam = scan.energy, scan.radiation == engine.ELECTRONS, fff, scan.field_mm, scan.wedge_deg
+    return *beam, scan.axis, scan.falling
+
+
+def matcher(candidates: list[Scan]) -> Callable[[Scan], Scan | None]:
+    """Finds a scan's counterpart: of several, the last with metrics."""
+    by_setup = defaultdict(list)
+    for candidate in sorted(candidates, key=lambda row: row.metrics is not None):
+        by_setup[_setup(candidate)].append(candidate)
+    by_setup.pop(None, None)
+
+    def same_place(a: engine.Scan, b: engine.Scan) -> bool:
+        apart_mm = abs((a.depth_mm or 0) - (b.depth_mm or 0)), abs(a.offset_mm - b.offset_mm)
+        return max(apart_mm) <= 1 and (a.ssd_mm is None or b.ssd_mm is None or abs(a.ssd_mm - b.ssd_mm) <= 2)
+
+    def match(row: Scan) -> Scan | None:
+        others = reversed(by_setup.get(_setup(row), ()))
+        return next(
+            (one for one in others if one.pk != row.pk and same_place(one.measured, row.measured)), None
+        )
+
+    return match
+
+
+@dataclass
+class Line:
+    """One scan with its comparisons, which are worked out when first asked for."""
+
+    scan: Scan
+    reference: Scan | None
+    baseline: Scan | None
+    tolerances: compare.Tolerances | None  # None when the set has nothing to be compared with
+
+    def _agreement(self, scan: engine.Scan) -> compare.Agreement | None:
+        if not (self.reference and self.reference.metrics and self.scan.metrics):
+            return None
+        try:
+            return compare.agreement(self.reference.measured, scan)
+        except InputError:
+            return None
+
+    @cached_property
+    def before(self) -> compare.Agreement | None:
+        return self._agreement(self.scan.measured)
+
+    @cached_property
+    def after(self) -> compare.Agreement | None:
+        return self._agreement(self.scan.corrected) if self.scan.corrected else None
+
+    @cached_property
+    def _deviations(self) -> compare.Deviations | str:
+        if not self.baseline:
+            return "no scan has the same set-up" if _setup(self.scan) else "its set-up is not fully known"
+        try:
+            return compare.deviations(self.baseline.final, self.scan.final)
+        except InputError as error:
+            return str(error)
+
+    @property
+    def deviations(self) -> compare.Deviations | None:
+        return None if isinstance(self._deviations, str) else self._deviations
+
+    @property
+    def verdict(self) -> tuple[str, str]:
+        """Words and their tone."""
+        if not self.deviations or not self.tolerances:
+            return "Not compared", "unknown"
+        regions = self.deviations.exceeded(self.tolerances)
+        return (f"Outside: {', '.join(regions)}", "bad") if regions else ("Within", "good")
+
+    @property
+    def curves(self) -> str:
+        """A corrected curve against an uncorrected one differs by the blur, so say which each is."""
+        both = (self.scan, self.baseline) if self.baseline else ()
+        return " against ".join("corrected" if row.final.corrected else "uncorrected" for row in both)
+
+    @property
+    def why_not_compared(self) -> str:
+        return self._deviations if isinstance(self._deviations, str) else ""
+
+    @property
+    def state(self) -> tuple[str, str]:
+        if not self.scan.correction:
+            return "Waiting", "unknown"
+        if self.scan.is_corrected:
+            return "Corrected", "info"
+        return (
+            ("Corrected elsewhere", "info") if self.scan.measured.corrected else ("Not corrected", "neutral")
+        )
+
+    @property
+    def penumbra_before_mm(self) -> float | None:
+        return _penumbra_mm(self.scan.metrics or {})
+
+    @property
+    def penumbra_after_mm(self) -> float | None:
+        return _penumbra_mm(self.scan.final_metrics) if self.scan.is_corrected else None
+
+
+def _penumbra_mm(metrics: dict[str, Any]) -> float | None:
+    left_mm, right_mm = metrics.get("penumbra_left_mm"), metrics.get("penumbra_right_mm")
+    return None if left_mm is None or right_mm is None else (left_mm + right_mm) / 2
+
+
+class Review:
+    def __init__(self, scan_set: ScanSet) -> None:
+        self.scan_set, self.scans = scan_set, selectors.scans_of(scan_set)
+        self.tolerances = compare.Tolerances(
+            scan_set.high_dose_percent, scan_set.penumbra_mm, scan_set.tail_percent
+        )
+        catalogue = selectors.catalogue()
+        self.detector_called = cache(lambda name: find_detector(name, catalogue))
+        references = [
+            row for row in selectors.scans_of(scan_set.reference) if self.kind_of(row) in REFERENCES
+        ]
+        self._reference_of = matcher([row for row in references if row.measured.kind == engine.PROFILE])
+        self._baseline_of = matcher(selectors.scans_of(scan_set.baseline))
+
+    def kind_of(self, row: Scan) -> str | None:
+        known = self.detector_called(row.measured.detector)
+        return row.measured.detector_class or (known.kind if known else None)
+
+    def line(self, row: Scan) -> Line:
+        reference = self._reference_of(row) if self.kind_of(row) not in REFERENCES else None
+        return Line(
+            row, reference, self._baseline_of(row), self.tolerances if self.scan_set.baseline else None
+        )
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return [self.line(row) for row in self.scans]
+
+    @cached_property
+    def files(self) -> list[ScanFile]:
+        return list(self.scan_set.files.all())
+
+    @cached_property
+    def models(self) -> list[ModelVersion]:
+        used = (row.correction.model for row in self.scans if row.correction and row.is_corrected)
+        return list(dict.fromkeys(filter(None, used)))
+
+    def _may_be_blurred(self, row: Scan) -> bool:
+        measured = self.scan_set.source == ScanSet.Source.MEASURED and not row.measured.corrected
+        return (
+            measured and row.measured.kind == engine.PROFILE and self.kind_of(row) in (None, engine.CHAMBER)
+        )
+
+    @cached_property
+    def questions(self) -> list[tuple[ScanFile, str]]:
+        """What each file does not say."""
+        unsaid: dict[int, dict[str, None]] = {file.pk: dict.fromkeys(file.needs) for file in self.files}
+        for row in self.scans:
+            scan, words = row.measured, unsaid[row.file_id]
+            if self._may_be_blurred(row) and not self.detector_called(scan.detector):
+                words["detector model"] = None
+            for name, word in _ASKED.items():
+                if getattr(scan, name) is None and (name != "depth_mm" or scan.kind == engine.PROFILE):
+                    words[word] = None
+            if not scan.measured_at and self.scan_set.source == ScanSet.Source.MEASURED:
+                words["date"] = None
+        return [(file, ", ".join(unsaid[file.pk])) for file in self.files if unsaid[file.pk]]
+
+    @cached_property
+    def blockers(self) -> list[str]:
+        """Why the set can be neither accepted nor exported."""
+        job = self.scan_set.job
+        reasons = {
+            "A file cannot be read until its unit or axis is given.": any(file.needs for file in self.files),
+            "The set holds no scans.": not self.scans,
+            "Scans are waiting to be corrected.": any(not row.correction for row in self.scans)
+            or (job is not None and job.state != job.State.DONE),
+            "A model that corrected these scans is suspended. Correct them again.": any(
+                version.status == Status.SUSPENDED for version in self.models
+            ),
+        }
+        return [reason for reason, applies in reasons.items() if applies]
+
+    @cached_property
+    def concerns(self) -> list[str]:
+        """What an acceptance has to give a reason for."""
+        tones = Counter(line.verdict[1] for line in self.lines if line.tolerances)
+        blurred = [
+            row for row in self.scans if row.correction and not row.is_corrected and self._may_be_blurred(row)
+        ]
+        counts = {
+            f"outside the tolerances against “{self.scan_set.baseline}”": tones["bad"],
+            f"not compared with “{self.scan_set.baseline}”": tones["unknown"],
+            "not corrected, though a chamber may have blurred them": len(blurred),
+            "without metrics": sum(not row.metrics for row in self.scans),
+        }
+        return [f"{count} of {len(self.scans)} scans {what}." for what, count in counts.items() if count]
+
+    def pairs(self, detector: str) -> list[list[int]]:
+        """The chamber's raw scans, each with its reference."""
+        return [
+            [line.scan.pk, line.reference.pk]
+            for line in self.lines
+            if line.reference
+            and getattr(self.detector_called(line.scan.measured.detector), "name", None) == detector
+            and line.scan.measured.axis != engine.DIAGONAL
+            and line.scan.measured.radiation != engine.ELECTRONS
+            and not any(
+                one.measured.processing or one.measured.corrected for one in (line.scan, line.reference)
+            )
+        ]
+
+    def export(self, export: str, content: str, beam: str) -> bytes:
+        if self.blockers:
+            raise InputError(self.blockers[0])
+        wanted: dict[str, Callable[[engine.Scan], bool]] = {
+            "corrected": lambda scan: bool(scan.corrected),
+            "depth": lambda scan: scan.kind == engine.DEPTH_DOSE,
+            "all": lambda scan: True,
+        }
+        scans = [
+            row.final for row in self.scans if wanted[content](row.final) and beam in ("", row.final.beam)
+        ]
+        if export == "w2cad" and len({scan.beam for scan in scans}) > 1:
+            raise InputError("w2CAD does not record the energy, so a file holds one beam. Choose it.")
+        status = self.scan_set.status.lower()
+        return write_scans(
+            [replace(s, corrected=s.corrected and f"{s.corrected}; set {status}") for s in scans], export
+        )

@@ -1,0 +1,52 @@
+from django.db.models import Count, Q, QuerySet
+
+from apps.registry.models import ModelVersion, Task
+from apps.scans.models import Detector, Scan, ScanSet
+from ml_engine.profiles import detectors
+
+
+def catalogue() -> list[detectors.Detector]:
+    own = [row.entry() for row in Detector.objects.all()]
+    taken = {entry.name.lower() for entry in own}
+    built_in = [entry for entry in detectors.CATALOGUE if entry.name.lower() not in taken]
+    return sorted([*built_in, *own], key=lambda entry: entry.name.lower())
+
+
+def scan_sets() -> QuerySet[ScanSet]:
+    return ScanSet.objects.select_related("machine", "reference", "baseline")
+
+
+def counted_sets() -> QuerySet[ScanSet]:
+    current = Q(files__scans__current=True)
+    return (
+        scan_sets()
+        .annotate(
+            scan_count=Count("files__scans", filter=current),
+            corrected_count=Count("files__scans", filter=current & Q(files__scans__correction__skipped="")),
+        )
+        .order_by("-id")
+    )
+
+
+def scans() -> QuerySet[Scan]:
+    rows = Scan.objects.select_related("file", "correction__model")
+    return rows.defer("correction__model__card", "correction__model__files")
+
+
+def scans_of(scan_set: ScanSet | None) -> list[Scan]:
+    return list(scans().filter(file__scan_set=scan_set, current=True)) if scan_set else []
+
+
+def dated_scans() -> QuerySet[Scan]:
+    """Measured scans with a date and metrics, without their points."""
+    rows = scans().filter(current=True, file__scan_set__source=ScanSet.Source.MEASURED)
+    rows = rows.filter(measured_at__isnull=False, metrics__isnull=False).select_related("file__scan_set")
+    return rows.defer("points", "correction__points").order_by("-measured_at", "pk")
+
+
+def models_of(detector: str) -> QuerySet[ModelVersion]:
+    return ModelVersion.objects.filter(task=Task.DECONVOLUTION, card__config__detector=detector)
+
+
+def is_from_pairs(version: ModelVersion) -> bool:
+    return "pairs" in version.card["data"]

@@ -1,0 +1,174 @@
+"""Files into sets, and what people do with a set."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Min
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.audit.services import record, save_and_record, sign
+from apps.core.db import lock
+from apps.files import services as files
+from apps.jobs.services import enqueue
+from apps.machines.models import Machine
+from apps.scans import reading, selectors
+from apps.scans.models import Detector, Scan, ScanFile, ScanSet
+from ml_engine.errors import InputError
+
+MAX_SCANS_IN_SET = 5000
+
+
+@dataclass(frozen=True)
+class Imported:
+    file: ScanFile
+    duplicate: bool
+
+    @property
+    def scan_set(self) -> ScanSet:
+        return self.file.scan_set
+
+    @property
+    def summary(self) -> str:
+        if self.file.needs:
+            return f"Waiting for a person to give its {' and '.join(self.file.needs)}"
+        return f"{self.file.scans.filter(current=True).count()} scan(s) in “{self.scan_set}”"
+
+
+def import_scan_file(
+    data: bytes,
+    name: str,
+    *,
+    machine: Machine | None = None,
+    user: User | None = None,
+    scan_set: ScanSet | None = None,
+    answers: dict[str, Any] | None = None,
+) -> Imported:
+    """Keep a file and its scans, and queue their correction. The same bytes again change nothing.
+
+    Without a set, a machine's scans of one day share one; an unsaved set is saved. A file that cannot be read
+    raises InputError and leaves nothing. One that only lacks its unit or axis is kept, and its page asks.
+    """
+    answers, name = answers or {}, "".join(filter(str.isprintable, name))[-255:]
+    rows, needs = reading.read(data, answers, selectors.catalogue())
+    with transaction.atomic():
+        lock("scans:import")
+        stored = files.store(data)
+        if known := ScanFile.objects.filter(stored=stored).first():
+            return Imported(known, duplicate=True)
+        scan_set = scan_set or _set_for(rows, name, machine)
+        if scan_set.pk is None:
+            scan_set.save()
+        file = ScanFile.objects.create(
+            scan_set=scan_set, stored=stored, name=name, answers=answers, needs=needs, added_by=user
+        )
+        _replace_scans(file, rows, user)
+        details: dict[str, Any] = {"sha256": stored.sha256, "answers": answers}
+        record(
+            user, "scans.imported", f"Imported {len(rows)} scan(s) from {name}", subject=scan_set, **details
+        )
+    return Imported(file, duplicate=False)
+
+
+def _set_for(rows: list[Scan], name: str, machine: Machine | None) -> ScanSet:
+    days = [timezone.localdate(row.measured_at) for row in rows if row.measured_at]
+    if not (machine and days):
+        return ScanSet(name=name[-200:], machine=machine)
+    facts = {"name": f"{machine}, {min(days)}", "machine": machine}
+    return ScanSet.objects.filter(**facts).first() or ScanSet(**facts)
+
+
+def locked(scan_set: ScanSet) -> ScanSet:
+    return ScanSet.objects.select_for_update(no_key=True).get(pk=scan_set.pk)
+
+
+def _replace_scans(file: ScanFile, rows: list[Scan], user: User | None) -> None:
+    scan_set = locked(file.scan_set)
+    file.scans.filter(current=True).update(current=False)
+    current = Scan.objects.filter(file__scan_set=scan_set, current=True)
+    if current.count() + len(rows) > MAX_SCANS_IN_SET:
+        raise InputError(f"a set holds at most {MAX_SCANS_IN_SET:,} scans")
+    for row in rows:
+        row.file = file
+    Scan.objects.bulk_create(rows, batch_size=200)
+    first = current.aggregate(first=Min("measured_at"))["first"]
+    day = timezone.localdate(first) if first else None
+    ScanSet.objects.filter(pk=scan_set.pk).update(day=day, revision=F("revision") + 1)
+    queue_correction(scan_set, user, again=False)
+
+
+def queue_correction(scan_set: ScanSet, user: User | None, *, again: bool) -> None:
+    """Correct what is new; or everything ``again``, with today's models and catalogue."""
+    job = enqueue("scans.correct", by=user, set_id=scan_set.pk, again=again)
+    ScanSet.objects.filter(pk=scan_set.pk).update(job=job)
+
+
+@transaction.atomic
+def answer(user: User, file: ScanFile, answers: dict[str, Any]) -> None:
+    """Read the original again with what a person says about it."""
+    rows, needs = reading.read(files.read(file.stored_id), answers, selectors.catalogue())
+    if needs:
+        raise InputError(f"The file cannot be read without its {' and '.join(needs)}.")
+    locked(file.scan_set)
+    file.refresh_from_db()
+    if answers != file.answers:
+        changes = {"from": file.answers, "to": answers}
+        record(user, "scans.described", f"Described {file}", subject=file.scan_set, changes=changes)
+        file.answers, file.needs = answers, []
+        file.save(update_fields=["answers", "needs"])
+        _replace_scans(file, rows, user)
+
+
+@transaction.atomic
+def change_set(user: User, scan_set: ScanSet, changes: dict[str, Any]) -> None:
+    scan_set = locked(scan_set)
+    changed = {name for name, value in changes.items() if getattr(scan_set, name) != value}
+    for name in changed:
+        setattr(scan_set, name, changes[name])
+    scan_set.revision += bool(changed & {"source", "machine"})
+    save_and_record(user, scan_set)
+    if changed & {"source", "machine"}:  # each decides which model applies
+        queue_correction(scan_set, user, again=True)
+
+
+@transaction.atomic
+def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
+    from apps.scans.review import Review
+
+    review = Review(locked(scan_set))
+    scan_set, evidence = review.scan_set, review.scan_set.evidence
+    if review.blockers:
+        raise InputError(review.blockers[0])
+    if scan_set.accepted_evidence == evidence:
+        raise InputError("This set is already accepted.")
+    if review.concerns and not reason.strip():
+        raise InputError("Give a reason for accepting this set with its open points.")
+    sign(
+        user,
+        "scans.accepted",
+        "Accepted with a reason" if review.concerns else "Accepted",
+        scan_set,
+        seen=seen,
+        current=evidence,
+        reason=reason,
+        concerns=review.concerns,
+        tolerances=vars(review.tolerances),
+        files=[file.stored_id for file in review.files],
+        models=[version.sha256 for version in review.models],
+    )
+    ScanSet.objects.filter(pk=scan_set.pk).update(accepted_evidence=evidence)
+
+
+@transaction.atomic
+def save_detector(user: User, detector: Detector) -> None:
+    """Sets that were waiting for a detector that the catalogue now knows are corrected."""
+    from ml_engine.profiles.detectors import find_detector
+
+    save_and_record(user, detector)
+    waiting = Scan.objects.filter(current=True, correction__skipped__startswith="the detector is not known")
+    named = waiting.values_list("file__scan_set", "facts__detector").order_by().distinct()
+    for scan_set in ScanSet.objects.filter(
+        pk__in={pk for pk, name in named if find_detector(name, [detector.entry()])}
+    ):
+        queue_correction(scan_set, user, again=True)

@@ -1,0 +1,127 @@
+from typing import TYPE_CHECKING, Any
+
+import django_tables2 as tables
+from django.utils.html import format_html
+
+from apps.core.lists import BadgeColumn, NumberColumn
+from apps.core.templatetags.ui import badge
+from apps.scans.models import Scan
+
+if TYPE_CHECKING:
+    from apps.scans.review import Line
+
+
+class SetTable(tables.Table):
+    name = tables.Column(linkify=True)
+    machine = tables.Column()
+    source = tables.Column()
+    day = tables.DateColumn()
+    scan_count = NumberColumn("Scans", digits=0)
+    corrected_count = NumberColumn("Corrected", digits=0)
+    status = BadgeColumn(orderable=False)
+    created_at = tables.DateTimeColumn()
+
+    class Meta:
+        empty_text = "No scans yet. Upload a file, or put one in a watched folder."
+
+
+def _with_note(words_and_tone: tuple[str, str], note: str) -> str:
+    return format_html('{}<div class="qa-note">{}</div>', badge(*words_and_tone), note)
+
+
+class _LineTable(tables.Table):
+    scan = tables.Column(
+        "Scan",
+        accessor="scan__label",
+        linkify=lambda record: record.scan.get_absolute_url(),
+        attrs={"td": {"class": "text-nowrap"}},
+    )
+
+    def __init__(self, lines: list["Line"], prefix: str) -> None:
+        super().__init__(lines, prefix=prefix, orderable=False)
+
+
+class ProfileTable(_LineTable):
+    detector = tables.Column("Detector", accessor="scan__facts__detector")
+    state = tables.Column("Correction", accessor="state__0")
+    width = NumberColumn("Width (mm)", accessor="scan__final_metrics__width_mm")
+    centre = NumberColumn("Centre (mm)", accessor="scan__final_metrics__centre_mm")
+    penumbra_before_mm = NumberColumn("Penumbra measured (mm)", digits=2)
+    penumbra_after_mm = NumberColumn("Penumbra corrected (mm)", digits=2)
+    flatness = NumberColumn("Flatness (%)", accessor="scan__final_metrics__flatness_percent")
+    symmetry = NumberColumn("Symmetry (%)", accessor="scan__final_metrics__symmetry_percent")
+
+    def render_state(self, record: "Line") -> str:
+        correction = record.scan.correction
+        return _with_note(record.state, record.scan.message or (correction.skipped if correction else ""))
+
+    def value_state(self, record: "Line") -> str:
+        correction = record.scan.correction
+        return (
+            f"{record.state[0]}: {correction.skipped or correction.model}" if correction else record.state[0]
+        )
+
+
+class DepthDoseTable(_LineTable):
+    detector = tables.Column("Detector", accessor="scan__facts__detector")
+    dmax = NumberColumn("Maximum at (mm)", accessor="scan__metrics__dmax_mm")
+    at_100 = NumberColumn("At 100 mm (%)", accessor="scan__metrics__pdd_100_percent")
+    at_200 = NumberColumn("At 200 mm (%)", accessor="scan__metrics__pdd_200_percent")
+    r50 = NumberColumn("R50 (mm)", accessor="scan__metrics__r50_mm")
+    message = tables.Column("Note", accessor="scan__message")
+
+
+class ReferenceTable(_LineTable):
+    detector = tables.Column(
+        "Reference", accessor="reference__facts__detector", default="None has this set-up"
+    )
+    difference_before = NumberColumn(
+        "Penumbra difference, measured (mm)", accessor="before__penumbra_mm", digits=2
+    )
+    difference_after = NumberColumn(
+        "Penumbra difference, corrected (mm)", accessor="after__penumbra_mm", digits=2
+    )
+    gamma_before = NumberColumn("Gamma, measured (%)", accessor="before__pass_rate")
+    gamma_after = NumberColumn("Gamma, corrected (%)", accessor="after__pass_rate")
+
+
+class BaselineTable(_LineTable):
+    verdict = tables.Column("Result", accessor="verdict__0")
+    high_dose = NumberColumn("High dose (%)", accessor="deviations__high_dose_percent", digits=2)
+    distance = NumberColumn("Penumbra (mm)", accessor="deviations__penumbra_mm", digits=2)
+    tail = NumberColumn("Tail (%)", accessor="deviations__tail_percent", digits=2)
+    curves = tables.Column("Curves")
+
+    def render_verdict(self, record: "Line") -> str:
+        return _with_note(record.verdict, record.why_not_compared)
+
+    def value_verdict(self, record: "Line") -> str:
+        return record.verdict[0]
+
+
+class TrendTable(tables.Table):
+    measured_at = tables.DateTimeColumn()
+    label = tables.Column(linkify=True)
+    scan_set = tables.Column("Set", accessor="file__scan_set", linkify=True, orderable=False)
+    detector = tables.Column("Detector", accessor="facts__detector", orderable=False)
+    is_corrected = tables.BooleanColumn(verbose_name="Corrected", yesno="yes,no", orderable=False)
+
+    class Meta:
+        empty_text = "No dated scans of this machine have this metric."
+
+    def __init__(self, rows: Any, metric: str, title: str) -> None:
+        value = NumberColumn(title, accessor=f"final_metrics__{metric}", digits=2, orderable=False)
+        super().__init__(rows, extra_columns=[("value", value)])
+
+    def value_scan_set(self, record: Scan) -> str:
+        return record.file.scan_set.name
+
+
+class DetectorTable(tables.Table):
+    name = tables.Column(linkify=lambda record: record["url"])
+    kind = tables.Column()
+    diameter_mm = NumberColumn("Diameter (mm)", digits=2)
+    length_mm = NumberColumn("Length (mm)", digits=2)
+    blur_mm = NumberColumn("Blur σ (mm)", digits=2)
+    aliases = tables.Column("Names in files")
+    origin = tables.Column()

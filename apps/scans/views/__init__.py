@@ -1,0 +1,1 @@
+"""Views import ``apps.scans.review`` when called: it loads SciPy, which the site does not wait for at start-up."""

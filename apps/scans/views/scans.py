@@ -1,0 +1,70 @@
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from apps.core.access import Can, Request, requires
+from apps.core.lists import export_if_asked, page_of
+from apps.scans import charts, selectors
+from apps.scans.filtersets import METRICS, TrendFilter
+from apps.scans.tables import TrendTable
+
+MAX_TREND_POINTS = 5000
+_MORE = {
+    "slope_left_percent_per_mm": "Left slope (%/mm)",
+    "slope_right_percent_per_mm": "Right slope (%/mm)",
+    "peak_mm": "Peak (mm)",
+}
+
+
+@requires(Can.VIEW)
+def scan_detail(request: Request, pk: int) -> HttpResponse:
+    from apps.scans.review import Review
+
+    row = get_object_or_404(selectors.scans(), pk=pk)
+    review = Review(row.file.scan_set)
+    line = review.line(row)
+    columns = {
+        "Measured": row.metrics,
+        "Corrected": row.final_metrics if row.is_corrected else None,
+        "Reference": line.reference and line.reference.metrics,
+        "Compared with": line.baseline and line.baseline.final_metrics,
+    }
+    found = {name: metrics for name, metrics in columns.items() if isinstance(metrics, dict) and metrics}
+    metrics = [(title, [one.get(key) for one in found.values()]) for key, title in (METRICS | _MORE).items()]
+    place = review.scans.index(row) if row.current else None
+    context = {
+        "title": row.label,
+        "scan": row,
+        "scan_set": review.scan_set,
+        "line": line,
+        "overlay": charts.overlay(line),
+        "penumbrae": charts.penumbrae(line),
+        "columns": list(found),
+        "metrics": [(title, values) for title, values in metrics if any(v is not None for v in values)],
+        "previous": review.scans[place - 1] if place else None,
+        "next": review.scans[place + 1] if place is not None and place + 1 < len(review.scans) else None,
+    }
+    return render(request, "scans/scan.html", context)
+
+
+@requires(Can.VIEW)
+def trends(request: Request) -> HttpResponse:
+    """Always of one machine and one metric."""
+    dated, asked = selectors.dated_scans(), request.GET.copy()
+    machines = dated.filter(file__scan_set__machine__isnull=False).values_list(
+        "file__scan_set__machine", flat=True
+    )
+    asked["machine"] = asked.get("machine") or str(machines.first() or "")
+    asked["metric"] = metric = str(asked["metric"]) if asked.get("metric") in METRICS else next(iter(METRICS))
+    filterset = TrendFilter(asked, dated)
+    rows = filterset.qs if filterset.is_valid() and asked["machine"] else dated.none()
+    table = TrendTable(rows, metric, METRICS[metric])
+    if spreadsheet := export_if_asked(request, table, "Scan trends"):
+        return spreadsheet
+    figure, series = charts.trend(rows[:MAX_TREND_POINTS], metric, METRICS[metric])
+    context = {
+        "title": "Scan trends",
+        "filter": filterset,
+        "table": page_of(request, table),
+        "figure": figure,
+    }
+    return render(request, "scans/trends.html", context | {"series": series, "max_series": charts.MAX_SERIES})

@@ -1,0 +1,60 @@
+from datetime import datetime
+
+import pytest
+
+from apps.scans import demo, services
+from ml_engine.formats.scans import read_scans
+from ml_engine.profiles.metrics import profile_metrics
+from ml_engine.simulation.scans import Linac
+from tests.support import PASSWORD
+
+AT = datetime(2024, 3, 5, 9)  # noqa: DTZ001
+
+
+def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs, tmp_path):
+    diamond = services.import_scan_file(demo.scan_file(Linac(), AT, 1, diamond=True), "diamond.mcc").scan_set
+    (path := tmp_path / "tank.mcc").write_bytes(
+        demo.scan_file(Linac(), AT, 0).replace(b"IBA CC13", b"Thimble")
+    )
+    log_in(physicist)
+    page.goto("/scans/")
+    page.get_by_role("link", name="Upload scans").click()
+    page.get_by_label("Files").set_input_files(path)
+    page.get_by_label("Name of the set").fill("Commissioning")
+    page.get_by_label("Machine").select_option(label=machine.name)
+    look("scans-upload")
+    page.get_by_role("button", name="Upload").click()
+
+    page.get_by_text("tank.mcc does not give its detector model").get_by_role("link").click()
+    page.get_by_label("Detector", exact=True).select_option("IBA CC13")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_text("Scans are waiting to be corrected").wait_for()
+    run_jobs()
+    page.get_by_text(
+        "Corrected profiles are calculated by deconvolution"
+    ).wait_for()  # the page follows the job
+
+    page.get_by_role("link", name="Compare and settings").click()
+    page.get_by_label("Reference detector's scans").select_option(str(diamond.pk))
+    page.get_by_label("Compare with").select_option(str(diamond.pk))
+    page.get_by_role("button", name="Save").click()
+    look("scans-set")
+    page.get_by_role("link", name="100×100 mm, crossline, 100 mm deep").first.click()
+    look("scans-scan")
+    assert page.locator(".qa-chart").first.locator(".legendtext").all_text_contents() == [
+        "Measured",
+        "Corrected",
+        "Reference",
+        "Compared with",
+    ]
+    page.get_by_role("link", name="Commissioning").click()
+    page.get_by_label("Your password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign and accept").click()
+    page.get_by_text("signed by").wait_for()
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export").click()
+    exported = read_scans(download.value.path())
+    assert len(exported) == 6 and all(scan.corrected.endswith("set accepted") for scan in exported)
+    wanted_mm = diamond.files.get().scans.get(number=4).metrics["penumbra_left_mm"]
+    assert profile_metrics(exported[3]).penumbra_left_mm == pytest.approx(wanted_mm, abs=0.4)
