@@ -7,7 +7,7 @@ import numpy as np
 
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
-from ml_engine.gamma import gamma
+from ml_engine.gamma import pass_rate
 from ml_engine.voltron.case import Case, Plan
 from ml_engine.voltron.grid import bounding_box
 from ml_engine.voltron.model import DoseModel
@@ -29,11 +29,8 @@ def score(case: Case, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> Sco
         raise InputError("the reference dose is zero everywhere")
     above = reference_gy >= CRITERIA.cutoff_percent / 100 * reference_gy.max()
     box = bounding_box(above, np.ceil(2 * CRITERIA.distance_mm / np.array(case.spacing_mm)))
-    limits = (CRITERIA.dose_percent, CRITERIA.distance_mm, CRITERIA.cutoff_percent)
     between, on_voxels = (
-        gamma(
-            reference_gy[box], predicted_gy[box], case.spacing_mm, *limits, interpolate=interpolate
-        ).pass_rate
+        pass_rate(reference_gy[box], predicted_gy[box], case.spacing_mm, CRITERIA, interpolate=interpolate)
         for interpolate in (True, False)
     )
     error_gy = abs(predicted_gy - reference_gy)

@@ -67,15 +67,16 @@ class ResidualBlock(nn.Module):
 class AttentionGate(nn.Module):
     """Weighs a skip connection by what the decoder sees at each voxel and over the whole volume."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, pool: Callable[..., Tensor]) -> None:
         super().__init__()
+        self.pool = pool
         self.local = Conv3d(2 * width, width // 2, 1)
         self.whole = nn.Linear(2 * width, width // 2)
         self.score = Conv3d(width // 2, 1, 1)
 
     def forward(self, skip: Tensor, decoded: Tensor) -> Tensor:
         both = torch.cat([skip, decoded], 1)
-        context = self.whole(both.mean((2, 3, 4)))[..., None, None, None]
+        context = self.whole(self.pool(both, (2, 3, 4)))[..., None, None, None]
         return skip * self.score(functional.relu(self.local(both) + context)).sigmoid()
 
 
@@ -128,7 +129,9 @@ class UNet3D(nn.Module):
         self.bottleneck = Transformer(widths[-1]) if kind == "trans" else nn.Identity()
         rising = list(pairwise(reversed(widths)))
         self.up = nn.ModuleList(UpBlock(a, b) for a, b in rising)
-        self.gates = nn.ModuleList(AttentionGate(b) for _, b in rising)
+        # The default trains on patches and sees whole patients, whose air would dilute a mean.
+        pool: Any = torch.amax if preset.residual else torch.mean
+        self.gates = nn.ModuleList(AttentionGate(b, pool) for _, b in rising)
         self.decoder = nn.ModuleList(block(2 * b, b, norm) for _, b in rising)
         self.head = Conv3d(widths[0], 1, 1)
         if preset.residual:  # untrained, it returns the quick plan unchanged

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
 from ml_engine.progress import Progress
 from ml_engine.voltron.pencil import Influence
@@ -10,6 +11,7 @@ from ml_engine.voltron.pencil import Influence
 MAX_ITERATIONS = 500
 MEMORY = 10
 TOLERANCE = 1e-5  # stop once a step lowers the cost by less than this share, on average over a round
+STEP_LENGTHS = [0.4**tries for tries in range(12)]
 ROUND = 20  # steps between two looks at every point
 WATCH_SHARE = 0.1  # a point within this share of the highest goal dose of its ceiling is watched
 
@@ -45,23 +47,44 @@ class _Cost:
         return float(np.sum(slope * miss_gy, dtype=float)) / 2, slope
 
 
-def _direction(gradient: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """The two-loop recursion; the newest pair comes last. einsum keeps BLAS's threads out of small sums."""
+@njit(cache=True, fastmath=True)
+def _dot(a: np.ndarray, b: np.ndarray, free: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for at in range(len(a)):
+        total += a[at] * b[at] * free[at]
+    return total
 
-    def dot(a: np.ndarray, b: np.ndarray) -> float:
-        return np.einsum("i,i", a, b)
 
-    curvatures = np.einsum("ij,ij->i", steps, changes)
-    usable = np.flatnonzero(curvatures > 0)
-    direction, shares = -gradient, {}
-    for pair in usable[::-1]:
-        shares[pair] = dot(steps[pair], direction) / curvatures[pair]
-        direction -= shares[pair] * changes[pair]
-    if len(usable):
-        direction *= curvatures[usable[-1]] / dot(changes[usable[-1]], changes[usable[-1]])
-    for pair in usable:
-        direction += (shares[pair] - dot(changes[pair], direction) / curvatures[pair]) * steps[pair]
-    return direction
+@njit(cache=True, fastmath=True)
+def _add(total: np.ndarray, times: np.float32, values: np.ndarray) -> None:
+    for at in range(len(total)):
+        total[at] += times * values[at]
+
+
+@njit(cache=True, error_model="numpy")
+def _direction(
+    gradient: np.ndarray, free: np.ndarray, steps: np.ndarray, changes: np.ndarray, oldest: int
+) -> np.ndarray:
+    """The two-loop recursion over the weights that are free to move."""
+    direction, scale = -gradient, np.float32(0)
+    curvatures, shares = np.zeros(MEMORY, np.float32), np.zeros(MEMORY, np.float32)
+    for age in range(MEMORY - 1, -1, -1):
+        pair = (oldest + age) % MEMORY
+        curvatures[pair] = _dot(steps[pair], changes[pair], free)
+        if curvatures[pair] > 0:
+            shares[pair] = _dot(steps[pair], direction, free) / curvatures[pair]
+            _add(direction, -shares[pair], changes[pair])
+            if scale == 0:
+                scale = curvatures[pair] / _dot(changes[pair], changes[pair], free)
+    if scale > 0:
+        direction *= scale
+    for age in range(MEMORY):
+        pair = (oldest + age) % MEMORY
+        if curvatures[pair] > 0:
+            _add(
+                direction, shares[pair] - _dot(changes[pair], direction, free) / curvatures[pair], steps[pair]
+            )
+    return direction * free
 
 
 def optimise(influence: Influence, wishes: Wishes, progress: Progress) -> np.ndarray:
@@ -79,9 +102,8 @@ def optimise(influence: Influence, wishes: Wishes, progress: Progress) -> np.nda
                 if abs(looked_at - value) <= TOLERANCE * ROUND * value:
                     break
                 looked_at = value
-        free = (weights > 0) | (gradient < 0)
-        order = np.roll(np.arange(MEMORY), -iteration)
-        direction = _direction(gradient * free, steps[order] * free, changes[order] * free)
+        free = ((weights > 0) | (gradient < 0)).astype(np.float32)
+        direction = _direction(gradient, free, steps, changes, iteration)
         if (
             iteration == 0
         ):  # no curvature is known yet: scale the step so that the doses are of the right size
@@ -89,7 +111,7 @@ def optimise(influence: Influence, wishes: Wishes, progress: Progress) -> np.nda
             if not dose_gy.any():
                 break
             direction *= np.sum(cost.wishes.dose_gy * cost.wishes.weight) / dose_gy.sum()
-        for length in 0.4 ** np.arange(12, dtype=np.float32):
+        for length in STEP_LENGTHS:
             trial = np.maximum(weights + length * direction, 0)
             trial_value, slope = cost.value(trial)
             if trial_value < value:

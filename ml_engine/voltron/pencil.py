@@ -51,7 +51,7 @@ class Influence:
         result = np.zeros((self.lattice[0], self.lattice[1] * self.lattice[2]), f32)
         is_open = np.zeros(result.shape, bool)
         is_open.ravel()[self.beamlets] = True
-        points = np.flatnonzero(per_point)
+        points = np.flatnonzero(per_point != 0)
         arrays = (self.cells, self.terms, self.profile, self.scatter)
         _backward(points, per_point[points].astype(f32), is_open, self.lattice[2], *arrays, result)
         return result.ravel()[self.beamlets]
