@@ -10,7 +10,6 @@ dose is the difference from that point in units of the dose criterion. Gamma is 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -43,7 +42,7 @@ class GammaResult:
 def gamma(
     reference: ArrayLike,
     evaluated: ArrayLike,
-    spacing_mm: float | Sequence[float],
+    spacing_mm: ArrayLike,
     dose_percent: float = 3.0,
     distance_mm: float = 2.0,
     cutoff_percent: float = 10.0,
@@ -73,7 +72,7 @@ def gamma(
 def pass_rate(
     reference: ArrayLike,
     evaluated: ArrayLike,
-    spacing_mm: float | Sequence[float],
+    spacing_mm: ArrayLike,
     criteria: Criteria = TG218,
     *,
     normalisation: float | None = None,
@@ -87,7 +86,7 @@ def pass_rate(
 def _compare(
     reference: ArrayLike,
     evaluated: ArrayLike,
-    spacing_mm: float | Sequence[float],
+    spacing_mm: ArrayLike,
     criteria: Criteria,
     normalisation: float | None,
     mask: ArrayLike | None,

@@ -1,0 +1,182 @@
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from django import forms
+from django.core.files.uploadedfile import UploadedFile
+from django.utils import timezone
+
+from apps.core.forms import ProseField
+from apps.measurements.models import Measurement, Normalisation
+from apps.plans.models import Beam, Plan
+from ml_engine.formats import rtimage
+from ml_engine.formats.results import Layout, Table
+from ml_engine.formats.results.dates import ORDERS
+from ml_engine.formats.results.layouts import COLUMNS
+from ml_engine.formats.results.result import MAX_NAME_CHARACTERS
+from ml_engine.formats.results.table import MAX_BYTES
+
+NOT_STATED = [("", "Not stated")]
+
+
+def _name(label: str, **kwargs: Any) -> forms.CharField:
+    return forms.CharField(label=label, max_length=MAX_NAME_CHARACTERS, **kwargs)
+
+
+def _rate(label: str, **kwargs: Any) -> forms.FloatField:
+    return forms.FloatField(label=label, min_value=0, max_value=100, **kwargs)
+
+
+class BytesField(forms.FileField):
+    """Cleans to the file's name and content, refusing a large one before it is read."""
+
+    def __init__(self, max_bytes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_bytes = max_bytes
+
+    def clean(self, data: Any, initial: Any = None) -> tuple[str, bytes]:
+        file: UploadedFile = super().clean(data, initial)
+        if (file.size or 0) > self.max_bytes:
+            raise forms.ValidationError(f"The file is larger than {self.max_bytes // 2**20} MB.")
+        return file.name or "", file.read()
+
+
+class CriteriaForm(forms.Form):
+    dose_percent = forms.FloatField(label="Dose criterion (%)")
+    distance_mm = forms.FloatField(label="Distance criterion (mm)")
+    cutoff_percent = forms.FloatField(label="Low-dose cut-off (%)")
+    normalisation = forms.ChoiceField(label="Global or local", choices=NOT_STATED + Normalisation.choices)
+    device = _name("Device")
+
+
+class AttemptForm(CriteriaForm):
+    measured_at = forms.DateTimeField(
+        label="Measured at", widget=forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+    )
+    comment = ProseField(required=False)
+
+
+class EntryForm(AttemptForm):
+    """One session's rates: the whole plan's, each field's, or both."""
+
+    token = forms.UUIDField(widget=forms.HiddenInput, initial=uuid4)  # so a second click stores nothing
+
+    def __init__(self, plan: Plan, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fields["measured_at"].initial = timezone.now
+        self.beams: dict[str, Beam | None] = {f"rate_{beam.number}": beam for beam in plan.beams.all()}
+        self.beams["rate_plan"] = None
+        for name, beam in self.beams.items():
+            label = f"Beam {beam.number} {beam.name}".strip() if beam else "Whole plan"
+            self.fields[name] = _rate(f"{label}: passing (%)", required=False)
+        if plan.is_stand_in:
+            self.fields["rate_plan"].label = "Passing (%)"
+            self.fields["field_name"] = _name("Field", required=False, help_text="Blank for the whole plan.")
+        self.order_fields([*self.beams, "field_name"])
+
+    def clean(self) -> dict[str, Any]:
+        given = {name: self.cleaned_data.pop(name, None) for name in self.beams}
+        self.rates = {name: rate for name, rate in given.items() if rate is not None}
+        if not self.rates and not self.errors:
+            raise forms.ValidationError("Enter at least one passing rate.")
+        return self.cleaned_data
+
+
+class ReasonForm(forms.Form):
+    reason = ProseField()
+
+
+class CorrectionForm(ReasonForm, AttemptForm):
+    pass_rate = _rate("Passing (%)")
+    patient_identifier = _name("Patient ID")
+    plan_name = _name("Plan name")
+    plan_uid = _name("Plan UID")
+    field_name = _name("Field", help_text="Blank for the whole plan.")
+    field_order = ["reason", "pass_rate"]
+
+    def __init__(self, measurement: Measurement, **kwargs: Any) -> None:
+        super().__init__(initial=vars(measurement), **kwargs)
+        for name, field in self.fields.items():
+            field.required = name in ("reason", "pass_rate", "dose_percent", "distance_mm")
+        if at := measurement.measured_at:  # the input has no seconds, and they are not to be corrected away
+            self.initial["measured_at"] = at.replace(second=0, microsecond=0)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data if name != "reason"}
+
+
+class LinkForm(forms.Form):
+    def __init__(self, measurement: Measurement, plans: list[Plan], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.targets: dict[str, tuple[Plan, Beam | None]] = {}
+        choices = []
+        for plan in plans:
+            received = f"{timezone.localtime(plan.received_at):%Y-%m-%d}"
+            about = f"{plan.patient}, {plan.label}, {plan.machine or 'no machine'}, received {received}"
+            beams: list[Beam | None] = [] if measurement.is_whole_plan else list(plan.beams.all())
+            for beam in beams or [None]:
+                key = f"{plan.pk}-{beam.pk if beam else ''}"
+                self.targets[key] = plan, beam
+                choices.append((key, f"{about}: {beam}" if beam else about))
+        self.fields["target"] = forms.ChoiceField(
+            label="It belongs to", choices=choices, widget=forms.RadioSelect
+        )
+
+
+class SheetForm(forms.Form):
+    file = BytesField(
+        MAX_BYTES,
+        label="CSV or xlsx file",
+        help_text="From Portal Dosimetry, SNC Patient, Delta4, VeriSoft or myQA, or your own sheet. "
+        "You see every row before anything is stored.",
+    )
+
+
+class LayoutForm(CriteriaForm):
+    """What a sheet leaves unsaid and, unless it is a vendor's, which column is which."""
+
+    date_order = forms.ChoiceField(label="Order of dates", choices=[*NOT_STATED, *ORDERS.items()])
+    fractions = forms.BooleanField(label="0.95 means 95%")
+
+    def __init__(self, table: Table, layout: Layout, data: Any = None) -> None:
+        super().__init__(data, initial=vars(layout).copy())
+        self.base, self.stated_names = layout, list(self.fields)
+        if not layout.vendor:
+            headers = list(table.header.items())
+            self.fields["rates"] = forms.MultipleChoiceField(
+                label="Passing rate (one or more)", choices=headers
+            )
+            for name, label in COLUMNS.items():
+                self.fields[f"column_{name}"] = forms.ChoiceField(label=label, choices=[("", "—"), *headers])
+                self.initial[f"column_{name}"] = layout.columns.get(name, ("",))[0]
+        for field in self.fields.values():
+            field.required = False
+
+    def stated(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.stated_names]
+
+    def columns(self) -> list[forms.BoundField]:
+        return [field for field in self if field.name not in self.stated_names]
+
+    def layout(self) -> Layout:
+        if not self.is_valid():
+            return self.base
+        data = self.cleaned_data
+        layout = replace(self.base, **{name: data[name] for name in self.stated_names})
+        if layout.vendor:
+            return layout
+        columns = {name: (key,) for name in COLUMNS if (key := data[f"column_{name}"])}
+        return replace(layout, rates=tuple(data["rates"]), columns=columns)
+
+
+class ComparisonForm(forms.Form):
+    predicted = BytesField(rtimage.MAX_BYTES, label="Predicted image", help_text="A DICOM RT Image.")
+    measured = BytesField(rtimage.MAX_BYTES, label="Measured image", help_text="In the same dose unit.")
+
+    def __init__(self, plan: Plan | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if plan:
+            self.fields["beam"] = forms.ModelChoiceField(
+                plan.beams.all(), required=False, empty_label="The one the images name"
+            )

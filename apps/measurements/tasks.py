@@ -1,0 +1,9 @@
+from apps.jobs.handlers import Context, job
+from apps.jobs.models import Queue
+from apps.measurements import comparing
+from apps.measurements.models import Comparison
+
+
+@job(comparing.JOB, Queue.CPU, "Compare portal images")
+def compare_portal_images(context: Context, comparison_id: int) -> None:
+    comparing.run_comparison(Comparison.objects.get(pk=comparison_id), context.report)

@@ -1,0 +1,83 @@
+"""Numbers, criteria and words as people and vendors write them in a cell."""
+
+import re
+import unicodedata
+
+from ml_engine.errors import InputError
+
+_BLANKS = {"", "n/a", "na", "n.a.", "#n/a", "nan", "none", "null", "-", "--", "–", "—"}
+# No value here reaches a thousand, so a comma can only be a decimal mark.
+_NUMBER = r"[+-]?(?:\d{1,9}(?:[.,]\d{0,20})?|[.,]\d{1,20})(?:e[+-]?\d{1,3})?"
+_QUANTITY = re.compile(rf"'?({_NUMBER})\s*(%|mm|cm)?")
+_SIZE = r"(?<![\d.])(\d{1,2}(?:[.,]\d{1,3})?) ?"
+_CRITERIA = re.compile(rf"{_SIZE}%[ /,;_-]{{0,3}}{_SIZE}mm")
+_CRITERIA_REVERSED = re.compile(rf"{_SIZE}mm[ /,;_-]{{0,3}}{_SIZE}%")
+_CUTOFF = re.compile(
+    rf"{_SIZE}% ?(?:cut-?off|threshold|th\b)|\b(?:cut-?off|threshold|th)[ :=]{{0,3}}{_SIZE}%"
+)
+_ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
+
+
+def plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).casefold().strip()
+
+
+def is_blank(cell: str) -> bool:
+    return cell.casefold() in _BLANKS
+
+
+def name(cell: str) -> str:
+    """Tools that take a column of IDs for numbers write 3 as 3.0."""
+    return cell[:-2] if re.fullmatch(r"\d+[.,]0", cell) else cell
+
+
+def quoted(cell: str) -> str:
+    """For messages. A shifted column could put a patient's name here, so only what looks like a value shows."""
+    return repr(cell) if re.fullmatch(r"[\d\s.,:/%<>=+-]{1,24}(?:[cm]m|c?Gy|[AaPp][Mm])?", cell) else "given"
+
+
+def quantity(cell: str) -> tuple[float, str] | None:
+    """The number and its unit, if the cell holds nothing else."""
+    match = _QUANTITY.fullmatch(plain(cell))
+    return (float(match[1].replace(",", ".")), match[2] or "") if match else None
+
+
+def percent(name: str, cell: str, bare_scale: float) -> float:
+    value, unit = quantity(cell) or (0.0, "?")
+    if unit not in ("", "%"):
+        raise InputError(f"the {name} {quoted(cell)} is not a percentage")
+    return value if unit else round(value * bare_scale, 10)
+
+
+def millimetres(cell: str, header: str) -> float:
+    value, unit = quantity(cell) or (0.0, "?")
+    if unit not in ("", "mm", "cm"):
+        raise InputError(f"the distance criterion {quoted(cell)} is not a length")
+    return round(value * 10, 10) if unit == "cm" or (not unit and header.endswith("cm")) else value
+
+
+def criteria(text: str) -> tuple[float, float] | None:
+    """Percent and millimetres from words such as "GPR 3%/2 mm"."""
+    if match := _CRITERIA.search(plain(text)):
+        dose, distance = match.groups()
+    elif match := _CRITERIA_REVERSED.search(plain(text)):
+        distance, dose = match.groups()
+    else:
+        return None
+    return float(dose.replace(",", ".")), float(distance.replace(",", "."))
+
+
+def cutoff(text: str) -> float | None:
+    match = _CUTOFF.search(plain(text))
+    return float((match[1] or match[2]).replace(",", ".")) if match else None
+
+
+def normalisation(cell: str, header: str = "") -> str:
+    """Global, local or "", from words, or from yes or no under a header that names one of them."""
+    answer = _ANSWERS.get(plain(cell))
+    words = plain(cell) if answer is None else header
+    # Van Dyk's percent difference is SNC Patient's older name for global.
+    is_global = bool(re.search(r"global|van ?dyk|max(?:\.|imum)? dose|selected dose", words))
+    if is_global == ("local" in words):
+        return ""
+    return "global" if is_global != (answer is False) else "local"

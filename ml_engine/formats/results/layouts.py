@@ -1,0 +1,170 @@
+"""Which column holds what: the vendors' layouts, and a guess from common names for any other sheet."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ml_engine.errors import InputError
+from ml_engine.formats.results import cells
+
+VERSION = 1
+COLUMNS = {
+    "patient_identifier": "Patient ID",
+    "plan_name": "Plan name",
+    "plan_uid": "Plan UID",
+    "field_name": "Field",
+    "date": "Date",
+    "time": "Time",
+    "criteria": "Criteria, as 3%/2 mm",
+    "dose_percent": "Dose criterion",
+    "distance_mm": "Distance criterion",
+    "cutoff_percent": "Low-dose cut-off",
+    "normalisation": "Global or local",
+    "device": "Device",
+    "comment": "Comment",
+}
+
+
+def header_key(name: str) -> str:
+    """Letter case, spaces and brackets vary. The percent sign stays: "Pass" is a count, "Pass (%)" a rate."""
+    return re.sub(r"[^\w%.]|_", "", cells.plain(name)).strip(".")
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    rates: tuple[str, ...]  # several when each criteria has a column of its own
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the first filled one counts
+    vendor: bool = False
+
+    # What a person states, for the rows that do not say.
+    device: str = ""
+    dose_percent: float | None = None
+    distance_mm: float | None = None
+    cutoff_percent: float | None = None
+    normalisation: str = ""
+    date_order: str = ""
+    fractions: bool = False  # in a column with no number above 1, 0.95 means 95%
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
+        values = dict(stored)
+        if values.pop("version") != VERSION:
+            raise InputError("this column mapping needs a later release of the platform")
+        columns = {name: tuple(headers) for name, headers in values.pop("columns").items()}
+        return cls(rates=tuple(values.pop("rates")), columns=columns, **values)
+
+
+def _columns(**headers: str) -> dict[str, tuple[str, ...]]:
+    return {name: tuple(map(header_key, text.split("|"))) for name, text in headers.items()}
+
+
+def _vendor(name: str, rate: str, **headers: str) -> Layout:
+    return Layout(name, (header_key(rate),), _columns(**headers), vendor=True, device=name)
+
+
+VENDORS = (
+    _vendor(
+        "Varian Portal Dosimetry",
+        "Gamma Pass Rate(%)",
+        patient_identifier="patient",
+        plan_name="plan",
+        field_name="field id",
+        date="date",
+        dose_percent="DD(%)",
+        distance_mm="DTA(mm)",
+        cutoff_percent="Threshold(%)",
+    ),
+    _vendor(
+        "SNC Patient",
+        "Pass (%)",
+        patient_identifier="Patient ID",
+        plan_name="Plan ID|Plan Name",
+        plan_uid="Verified Plan UID",
+        date="QA Date",
+        dose_percent="Difference (%)",
+        distance_mm="Distance (mm)",
+        cutoff_percent="Threshold (%)",
+        normalisation="Use Global (%)|Use VanDyk",
+        method="Summary Type",
+        comment="Notes",
+    ),
+    _vendor(
+        "Delta4",
+        "Gamma-Index",
+        patient_identifier="Patient ID",
+        plan_name="Plan Name",
+        date="Meas Date",
+        dose_percent="Gamma Dose Criteria",
+        distance_mm="Gamma Dist Criteria",
+        cutoff_percent="Threshold",
+    ),
+    _vendor(
+        "PTW VeriSoft",
+        "Pass Rate",
+        patient_identifier="Patient ID",
+        date="Date",
+        dose_percent="Gamma Dose",
+        distance_mm="Gamma Dist.",
+        cutoff_percent="Threshold",
+        normalisation="Gamma Dose Info",
+        comment="Comment",
+    ),
+    _vendor(
+        "IBA myQA",
+        "PassingValue",
+        patient_identifier="PatientId",
+        plan_name="ProjectId",
+        date="MeasuredAt",
+        dose_percent="DeltaDoseRatio",
+        distance_mm="DeltaDistance",
+        cutoff_percent="Threshold",
+        normalisation="DoseError",
+        method="AnalysisMethod",
+    ),
+)
+
+_COMMON_RATES = _columns(
+    rate="Passing (%)|Pass rate|Pass rate (%)|Passing rate|Passing rate (%)|GPR|GPR (%)|Pass (%)"
+    "|Gamma pass rate|Gamma pass rate (%)|Gamma passing rate|Gamma passing rate (%)"
+)["rate"]
+_COMMON = _columns(
+    patient_identifier="Patient ID|Patient identifier|MRN|Patient",
+    plan_name="Plan ID|Plan|Plan name|Plan label",
+    plan_uid="Plan UID",
+    field_name="Field ID|Field|Field name|Beam|Beam ID|Beam name|Arc",
+    date="Measured|Measured at|Measurement date|QA date|Date",
+    time="Time",
+    criteria="Criteria|Gamma criteria",
+    dose_percent="Dose (%)|Dose percent|DD|DD (%)|Dose difference (%)|Dose criterion",
+    distance_mm="Distance (mm)|DTA (mm)|DTA (cm)|DTA|Distance criterion",
+    cutoff_percent="Cut-off (%)|Cut-off|Cutoff percent|Threshold (%)|Threshold",
+    normalisation="Normalisation|Normalization|Global or local|Global/local|Global|Local",
+    device="Device|Detector",
+    comment="Comment|Comments|Notes",
+)
+
+
+def _present(columns: Mapping[str, tuple[str, ...]], header: Collection[str]) -> dict[str, tuple[str, ...]]:
+    found = {name: tuple(key for key in keys if key in header) for name, keys in columns.items()}
+    return {name: keys for name, keys in found.items() if keys}
+
+
+def recognise(header: Collection[str]) -> Layout:
+    """The layout for these header keys. With no ``rates``, a person must map the columns."""
+    common = {name: keys[:1] for name, keys in _present(_COMMON, header).items()}
+    for layout in VENDORS:
+        marks = (*layout.rates, *layout.columns["dose_percent"], *layout.columns["distance_mm"])
+        if all(mark in header for mark in marks):
+            # Clinics add columns to an export. Missing a field's name would pass its result off as the plan's.
+            added = common.keys() - {"criteria", "time"}
+            columns = {name: common[name] for name in sorted(added)} | _present(layout.columns, header)
+            return replace(layout, columns=columns)
+    rates = [key for key in header if cells.criteria(key)] or [key for key in _COMMON_RATES if key in header][
+        :1
+    ]
+    return Layout("Own sheet", tuple(rates), common)
