@@ -13,6 +13,7 @@ from apps.deliveries.models import Log
 from apps.deliveries.services import Batch, Prepared, mark_cut_short
 from apps.files.services import read
 from apps.intake.models import Arrival
+from apps.measurements.comparing import receive_image
 from apps.plans.services import LINKING, import_plan
 from ml_engine.errors import InputError
 from ml_engine.formats import group_log_files
@@ -67,6 +68,8 @@ def _dicom(arrival: Arrival, data: bytes) -> tuple[str, bool]:
     """The page of what it became, and whether it was new."""
     with open_dicom(data, pixels=False) as dataset:
         modality = str(dataset.get("Modality", ""))[:16]
+    if modality == "RTIMAGE":
+        return receive_image(data, arrival.run.by)
     if modality != "RTPLAN":
         raise InputError(f"DICOM files of modality {modality or 'unknown'} are not used")
     plan, is_new = import_plan(data, arrival.run.by)

@@ -1,15 +1,19 @@
 """Results from a pair of portal images."""
 
+import hashlib
+from contextlib import suppress
+
 from django.db import transaction
 
 from apps.accounts.models import User
-from apps.audit.services import record
+from apps.audit.services import digest, record
 from apps.core.db import lock
 from apps.files import services as files
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
+from apps.machines.selectors import clinic
 from apps.measurements import services
-from apps.measurements.models import Comparison, Measurement, Normalisation
+from apps.measurements.models import Comparison, Image, Measurement, Normalisation
 from apps.plans.models import Beam, Patient
 from ml_engine import portal
 from ml_engine.criteria import STANDARD
@@ -65,6 +69,58 @@ def request_comparison(
         user, "comparison.requested", f"Uploaded {comparison}", subject=comparison, patient=patient, **hashes
     )
     return comparison
+
+
+@transaction.atomic
+def receive_image(data: bytes, by: User | None = None) -> tuple[str, bool]:
+    """Keep one portal dose image and compare it once its partner is here. Gives its page and whether it is new."""
+    read = parse_rt_image(data)
+    if read.kind != "measured" and read.unit in ("", "US", "UNSPECIFIED"):
+        raise InputError("this RT Image has no dose unit, so it is a set-up image or DRR and is not used")
+    patient_key = Patient.key_for(read.patient_identifier)
+    pixels = hashlib.sha256(read.values.tobytes()).hexdigest()
+    key = digest([pixels, read.kind, patient_key, read.plan_uid, read.beam_number])
+    lock(f"images:{patient_key}")
+    if known := Image.objects.filter(key=key).first():
+        return known.get_absolute_url(), False
+    image = Image.objects.create(
+        original=files.store(data),
+        key=key,
+        patient_key=patient_key,
+        taken_at=read.taken_at and read.taken_at.replace(tzinfo=read.taken_at.tzinfo or clinic().zone),
+        **{
+            name: getattr(read, name)
+            for name in ("kind", "patient_identifier", "plan_uid", "beam_number", "label")
+        },
+    )
+    record(
+        by,
+        "image.imported",
+        f"Imported {image}",
+        subject=image,
+        patient=image.patient_identifier,
+        sha256=image.original_id,
+    )
+    if patient_key and image.plan_uid and image.beam_number is not None:
+        _pair_field(by, image)
+    return image.get_absolute_url(), True
+
+
+def _pair_field(by: User | None, image: Image) -> None:
+    """Compare the field's waiting measurements with its prediction. Between two predictions a person chooses."""
+    of_field = Image.objects.filter(
+        patient_key=image.patient_key, plan_uid=image.plan_uid, beam_number=image.beam_number
+    )
+    if len(predictions := of_field.filter(kind="predicted")) == 1:
+        for measured in of_field.filter(kind="measured").exclude(
+            original__in=Comparison.objects.values("measured")
+        ):
+            with suppress(InputError):  # it stays among the unpaired, where a person who tries is told why
+                pair_images(by, predictions[0], measured)
+
+
+def pair_images(user: User | None, predicted: Image, measured: Image) -> Comparison:
+    return request_comparison(user, files.read(predicted.original_id), files.read(measured.original_id))
 
 
 def run_comparison(comparison: Comparison, progress: Progress = silent) -> None:

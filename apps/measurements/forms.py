@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.utils import timezone
 
 from apps.core.forms import ProseField
-from apps.measurements.models import Measurement, Normalisation
+from apps.measurements.models import Image, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
 from ml_engine.formats import rtimage
 from ml_engine.formats.results import Layout, Table
@@ -180,3 +180,20 @@ class ComparisonForm(forms.Form):
             self.fields["beam"] = forms.ModelChoiceField(
                 plan.beams.all(), required=False, empty_label="The one the images name"
             )
+
+
+class ImageField(forms.ModelChoiceField):
+    def label_from_instance(self, image: Image) -> str:
+        received = f"received {timezone.localtime(image.received_at):%Y-%m-%d %H:%M}"
+        beam = "" if image.beam_number is None else f"beam {image.beam_number}"
+        return ", ".join(filter(None, [str(image).capitalize(), image.label, beam, received]))
+
+
+class PairForm(forms.Form):
+    def __init__(self, measured: Image, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        others = Image.objects.filter(patient_key=measured.patient_key).exclude(pk=measured.pk)
+        self.predictions = others.exclude(kind="measured")
+        self.fields["predicted"] = ImageField(
+            self.predictions, label="Compare it with", widget=forms.RadioSelect
+        )

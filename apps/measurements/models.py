@@ -5,7 +5,7 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.core.db import frozen
+from apps.core.db import append_only, frozen
 from apps.files.models import StoredFile
 from apps.jobs.models import Job
 from apps.plans.models import Beam, Plan
@@ -50,6 +50,31 @@ class ColumnMapping(models.Model):
 
     def __str__(self) -> str:
         return str(self.layout["name"])
+
+
+class Image(models.Model):
+    """A portal dose image that arrived on its own, and waits for its partner."""
+
+    original = models.OneToOneField(StoredFile, models.PROTECT, related_name="+")
+    key = models.CharField(max_length=64, unique=True)  # of its pixels and names, which resending keeps
+    kind = models.CharField(max_length=10, blank=True)  # as PortalImage.kind
+    patient_identifier = models.TextField("patient ID", blank=True)
+    patient_key = models.TextField(blank=True, db_index=True)
+    plan_uid = models.TextField("plan UID", blank=True)
+    beam_number = models.IntegerField("beam", null=True)
+    label = models.TextField(blank=True)
+    taken_at = models.DateTimeField("taken", null=True)
+    received_at = models.DateTimeField("received", default=timezone.now)
+
+    class Meta:
+        ordering = ["-id"]
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"{self.kind or 'portal'} image {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("measurements:image", args=[self.pk])
 
 
 class Comparison(models.Model):

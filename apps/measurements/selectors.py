@@ -1,9 +1,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from django.db.models import Case, Func, Q, QuerySet, TextField, Value, When
+from django.db.models import Case, Exists, Func, OuterRef, Q, QuerySet, TextField, Value, When
 
-from apps.measurements.models import Measurement, Normalisation, Verdict
+from apps.measurements.models import Comparison, Image, Measurement, Normalisation, Verdict
 from apps.plans.models import Patient, Plan
 from ml_engine.criteria import Criteria
 
@@ -48,6 +48,15 @@ def unlinked() -> QuerySet[Measurement]:
 def unlinked_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
     """Results that may belong to any plan of these patients, so a failure among them must be seen."""
     return _in_time_order(current().filter(plan=None, patient_key__in=patient_keys))
+
+
+def unpaired_images() -> QuerySet[Image]:
+    """Images that are in no finished comparison."""
+    done = Comparison.objects.exclude(maps=None)
+    return Image.objects.filter(
+        ~Exists(done.filter(measured=OuterRef("original"))),
+        ~Exists(done.filter(predicted=OuterRef("original"))),
+    )
 
 
 def history(measurement: Measurement) -> list[Measurement]:

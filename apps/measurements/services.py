@@ -168,23 +168,34 @@ def withdraw(user: User | None, measurement: Measurement, reason: str) -> Measur
 
 @transaction.atomic
 def link(user: User, measurement: Measurement, plan: Plan, beam: Beam | None = None) -> Measurement:
-    """A person settles a doubtful link."""
+    """A person settles a doubtful link, and with it that of the same measurement at other criteria."""
     row = _locked_current(measurement)
     if not selectors.unlinked().filter(pk=row.pk).exists():
         raise InputError("That result is already linked. If the link is wrong, withdraw the result.")
     before = Measurement(plan_id=row.plan_id, patient_key=row.patient_key)
     _check_link(row, plan, beam)
-    linking.attach(row, plan.merged_into or plan, beam, f"chosen by {user}", LimitBook())
-    row.save(update_fields=linking.LINK_COLUMNS)
-    _record(user, "linked", row, beam=row.beam_id)
+    rows, book = [row, *_same_analysis(row)], LimitBook()
+    for one in rows:
+        linking.attach(one, plan.merged_into or plan, beam, f"chosen by {user}", book)
+    _save_links(rows, user)
     announce([before, row])
     return row
 
 
-def _save_links(rows: list[Measurement]) -> None:
+def _same_analysis(row: Measurement) -> list[Measurement]:
+    # Two rows that name only a patient and a day may be of two plans.
+    if not (row.comparison_id or (row.measured_at and (row.plan_name or row.plan_uid))):
+        return []
+    names = ("patient_key", "plan_name", "plan_uid", "field_name", "measured_at", "comparison_id", "plan_id")
+    return list(
+        selectors.unlinked().filter(**{name: getattr(row, name) for name in names}).exclude(pk=row.pk)
+    )
+
+
+def _save_links(rows: list[Measurement], user: User | None = None) -> None:
     Measurement.objects.bulk_update(rows, linking.LINK_COLUMNS, batch_size=200)
     for row in rows:
-        _record(None, "linked", row, beam=row.beam_id, evidence=row.link_evidence)
+        _record(user, "linked", row, beam=row.beam_id, evidence=row.link_evidence)
 
 
 @transaction.atomic

@@ -48,6 +48,20 @@ class UnlinkedTable(MeasurementTable):
     def render_suggestion(self, record: Measurement) -> str:
         plans = self.candidates[record.pk]
         # A tick is offered only where nothing in the result speaks against the patient's one plan.
-        unopposed = len(plans) == 1 and not (record.plan_id or record.plan_uid or record.plan_name)
+        unopposed = len(plans) == 1 and not (
+            record.plan_id or record.plan_uid or record.plan_name or record.comparison_id
+        )
         context = {"row": record, "plans": plans, "only": plans[0] if unopposed else None}
         return render_to_string("measurements/suggestion.html", context, self.request)
+
+
+class ImageTable(tables.Table):
+    received_at = tables.DateTimeColumn(verbose_name="Received", linkify=True)
+    patient_identifier = tables.Column("Patient ID")
+    kind = tables.Column(default="not stated")
+    label = tables.Column()
+    beam_number = tables.Column("Beam")
+    taken_at = tables.DateTimeColumn(verbose_name="Taken")
+
+    class Meta:
+        empty_text = "Every portal image has been compared."

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.measurements import views
+from apps.measurements import portal_views, sheet_views, views
 
 app_name = "measurements"
 urlpatterns = [
@@ -12,11 +12,14 @@ urlpatterns = [
     path("<int:pk>/withdraw/", views.measurement_withdraw, name="withdraw"),
     path("<int:pk>/link/", views.measurement_link, name="link"),
     path("plan/<int:pk>/add/", views.measurement_add, name="add"),
-    path("import/", views.sheet_upload, name="import"),
-    path("import/<int:pk>/", views.sheet_preview, name="sheet"),
-    path("import/<int:pk>/store/", views.sheet_store, name="store"),
-    path("import/<int:pk>/original/", views.sheet_original, name="original"),
-    path("portal/", views.comparison_upload, name="compare"),
-    path("plan/<int:pk>/portal/", views.comparison_upload, name="compare"),
-    path("portal/<int:pk>/", views.comparison_detail, name="comparison"),
+    path("import/", sheet_views.sheet_upload, name="import"),
+    path("import/<int:pk>/", sheet_views.sheet_preview, name="sheet"),
+    path("import/<int:pk>/store/", sheet_views.sheet_store, name="store"),
+    path("import/<int:pk>/original/", sheet_views.sheet_original, name="original"),
+    path("portal/", portal_views.comparison_upload, name="compare"),
+    path("plan/<int:pk>/portal/", portal_views.comparison_upload, name="compare"),
+    path("portal/<int:pk>/", portal_views.comparison_detail, name="comparison"),
+    path("images/", portal_views.image_list, name="images"),
+    path("images/<int:pk>/", portal_views.image_detail, name="image"),
+    path("images/<int:pk>/pair/", portal_views.image_pair, name="pair"),
 ]

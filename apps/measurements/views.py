@@ -1,8 +1,6 @@
-from typing import Any
 from uuid import uuid5
 
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -10,21 +8,16 @@ from django.views.decorators.http import require_POST
 
 from apps.audit.services import record_opened
 from apps.core.access import Can, Request, requires
-from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import PAGE_ROWS, list_page
-from apps.files import services as files
 from apps.machines.limits import LimitBook
-from apps.measurements import comparing, forms, importing, selectors, services
-from apps.measurements.charts import portal_figures
+from apps.measurements import forms, selectors, services
 from apps.measurements.filtersets import MeasurementFilter
-from apps.measurements.models import Comparison, Measurement, Sheet
+from apps.measurements.models import Measurement
 from apps.measurements.tables import MeasurementTable, UnlinkedTable
 from apps.plans.models import Plan
-from ml_engine.criteria import LABELS, STANDARD, TG218
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Layout, Result, open_table
-from ml_engine.portal import PortalMaps
+from ml_engine.formats.results import Result
 
 
 @requires(Can.VIEW)
@@ -37,6 +30,7 @@ def measurement_list(request: Request) -> HttpResponse:
         title="Measurements",
         template="measurements/list.html",
         unlinked=selectors.unlinked().count(),
+        unpaired=selectors.unpaired_images().count(),
     )
 
 
@@ -162,100 +156,3 @@ def measurement_link(request: Request, pk: int) -> HttpResponse:
         lead=_about(row),
         submit="Link",
     )
-
-
-@requires(Can.PHYSICS)
-def sheet_upload(request: Request) -> HttpResponse:
-    return form_page(
-        request,
-        forms.SheetForm(**posted(request)),
-        lambda form: importing.upload(request.user, *form.cleaned_data["file"]),
-        title="Import results",
-        submit="Preview",
-    )
-
-
-def _read(request: Request, pk: int) -> tuple[Sheet, Any, forms.LayoutForm]:
-    """The layout travels in the query, so what is stored is what was previewed."""
-    sheet = get_object_or_404(Sheet, pk=pk)
-    table = open_table(files.read(sheet.original_id))
-    layout = Layout.from_json(sheet.layout) if sheet.layout else importing.layout_for(table)
-    return sheet, table, forms.LayoutForm(table, layout, request.GET if "device" in request.GET else None)
-
-
-@requires(Can.VIEW)
-def sheet_preview(request: Request, pk: int) -> HttpResponse:
-    sheet, table, form = _read(request, pk)
-    record_opened(request, sheet, "")
-    context = {"title": f"Import {sheet.name}", "sheet": sheet, "form": form, "source": table}
-    try:
-        report = importing.preview(table, form.layout())
-    except InputError as error:
-        context["problem"] = str(error)
-    else:
-        troubled_first = sorted(
-            report.outcomes,
-            key=lambda one: (one.status != "refused", one.status == "duplicate", not one.note),
-        )
-        context |= {
-            "report": report,
-            "page": Paginator(troubled_first, PAGE_ROWS).get_page(request.GET.get("page")),
-        }
-    return render(request, "measurements/preview.html", context)
-
-
-@requires(Can.PHYSICS)
-@require_POST
-def sheet_store(request: Request, pk: int) -> HttpResponse:
-    sheet, _, form = _read(request, pk)
-    with showing_errors(request):
-        if form.errors:
-            raise InputError("Preview the sheet again: its settings are not valid.")
-        report = importing.store(request.user, sheet, form.layout(), remember="remember" in request.POST)
-        messages.add_message(
-            request, messages.WARNING if report.counts["refused"] else messages.INFO, str(report)
-        )
-        return redirect("measurements:list")
-    return redirect(sheet)
-
-
-@requires(Can.VIEW)
-def sheet_original(request: Request, pk: int) -> HttpResponse:
-    sheet = get_object_or_404(Sheet, pk=pk)
-    return download(files.read(sheet.original_id), sheet.name)
-
-
-@requires(Can.PHYSICS)
-def comparison_upload(request: Request, pk: int | None = None) -> HttpResponse:
-    plan = get_object_or_404(Plan, pk=pk) if pk else None
-    if plan:
-        record_opened(request, plan, plan.patient_identifier)
-
-    def save(form: forms.ComparisonForm) -> Comparison:
-        (_, predicted), (_, measured) = form.cleaned_data["predicted"], form.cleaned_data["measured"]
-        return comparing.request_comparison(request.user, predicted, measured, form.cleaned_data.get("beam"))
-
-    lead = (
-        f"{plan.patient or 'No patient'}, {plan}"
-        if plan
-        else "The images' references find the plan and the field."
-    )
-    form = forms.ComparisonForm(plan, **posted(request))
-    return form_page(request, form, save, title="Compare portal images", lead=lead, submit="Compare")
-
-
-@requires(Can.VIEW)
-def comparison_detail(request: Request, pk: int) -> HttpResponse:
-    comparison = get_object_or_404(Comparison, pk=pk)
-    record_opened(request, comparison, comparison.patient_identifier)
-    context: dict[str, Any] = {"title": "Portal images", "comparison": comparison, "job": comparison.job}
-    if comparison.maps_id:
-        maps = PortalMaps.from_bytes(files.read(comparison.maps_id))
-        index = LABELS.index(label if (label := request.GET.get("criteria")) in LABELS else TG218.label)
-        context |= {
-            "rows": list(zip(LABELS, comparison.measurements.order_by("id"), strict=True)),
-            "shown": STANDARD[index],
-            "covered_percent": float(maps.covered_percent),
-            "figures": portal_figures(maps, index),
-        }
-    return render(request, "measurements/comparison.html", context)

@@ -4,6 +4,7 @@ import pytest
 from django.db import DatabaseError, transaction
 
 from apps.audit.models import Entry
+from apps.intake.services import upload
 from apps.machines.models import Clinic, LimitSet
 from apps.measurements import comparing, selectors, services
 from apps.measurements.models import Measurement
@@ -225,3 +226,50 @@ def test_a_verification_plans_images_are_stored_for_the_beam_that_a_person_names
     comparing.request_comparison(physicist, *images(plan_uid="1.9"), beam)
     run_jobs()
     assert [row.beam for row in Measurement.objects.all()] == [beam] * 4
+
+
+def test_linking_one_rate_of_a_comparison_links_all_four(arrive, physicist, physicist_client, run_jobs):
+    plan = arrive(uid="1.2")
+    comparing.request_comparison(physicist, *images(plan_uid="1.9"))
+    run_jobs()
+    url = f"/measurements/{selectors.unlinked()[0].pk}/link/"
+    assert "beam 2 CCW" in physicist_client.get(url).text
+    physicist_client.post(url, {"target": f"{plan.pk}-{plan.beams.get(number=1).pk}"})
+    assert [row.beam.name for row in Measurement.objects.all()] == ["CW"] * 4
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_images_that_arrive_one_at_a_time_find_each_other(arrive, run_jobs, order):
+    plan = arrive(uid="1.2")
+    first, second = images()[::order]
+    for data in (first, images(ReferencedBeamNumber=1)[0]):
+        upload([("RI.dcm", data)], None, None)
+        run_jobs()
+    assert (selectors.unpaired_images().count(), Measurement.objects.count()) == (2, 0)
+    upload([("RI.dcm", second)], None, None)
+    run_jobs()
+    assert [comparing.receive_image(resent)[1] for resent in images()] == [False, False]
+    assert selectors.unpaired_images().get().beam_number == 1
+    assert selectors.current_results([plan.pk]).filter(beam__number=2).count() == 4
+
+
+def test_between_two_predictions_a_person_chooses(physicist_client, run_jobs):
+    predicted, measured = images()
+    for data in (images(sid_mm=1500)[0][:-2] + b"00", predicted):
+        comparing.receive_image(data)
+    page, _ = comparing.receive_image(measured)
+    run_jobs()
+    assert not Measurement.objects.exists()
+    assert page in physicist_client.get("/measurements/images/").text
+    right, wrong = physicist_client.get(page).context["form"].predictions
+    assert "1500 mm" in physicist_client.post(f"{page}pair/", {"predicted": wrong.pk}, follow=True).text
+    physicist_client.post(f"{page}pair/", {"predicted": right.pk})
+    run_jobs()
+    assert (Measurement.objects.count(), selectors.unpaired_images().get()) == (4, wrong)
+
+
+def test_a_set_up_image_is_not_kept():
+    with pytest.raises(InputError, match="set-up image"):
+        comparing.receive_image(
+            portal_image_bytes(field(), ImageType=["DERIVED", "SECONDARY", "DRR"], RescaleType="US")
+        )
