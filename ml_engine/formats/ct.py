@@ -20,7 +20,7 @@ MAX_TILT = 1e-3  # the sine: half a millimetre across a whole slice
 SAME_MM = 0.06  # positions are often written to a tenth of a millimetre
 # A larger CT is averaged in plane. Dose is computed on a 5 mm grid, so finer pixels only cost memory.
 FINE_VOXELS = 16_000_000
-COARSE_PIXEL_MM = 2.5
+COARSE_PIXEL_MM = 2.4  # as nearly as a whole number of pixels comes
 IDENTITY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "FrameOfReferenceUID"),
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
@@ -102,7 +102,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
 
 def _averaging(plane: Grid, count: int) -> int:
     voxels = count * math.prod(plane.shape)
-    factor = max(int(COARSE_PIXEL_MM / max(plane.spacing_mm[1:])), 1) if voxels > FINE_VOXELS else 1
+    factor = max(round(COARSE_PIXEL_MM / max(plane.spacing_mm[1:])), 1) if voxels > FINE_VOXELS else 1
     if voxels / factor**2 > MAX_VOXELS:
         raise InputError("the CT is too large")
     return factor

@@ -1,0 +1,168 @@
+"""Doses arranged for pages: sides, the table of their metrics, histograms and the viewer's settings."""
+
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+from django.urls import reverse
+
+from apps.core import charts
+from apps.dose.models import Case, CasePlan, Comparison, Prediction, Reference, Setup
+from ml_engine.voltron import goals as defaults
+from ml_engine.voltron.case import Role
+
+DEFAULTS = {
+    "organ_percent": 100 * defaults.ORGAN_SHARE,
+    "body_percent": 100 * defaults.BODY_SHARE,
+    "target": defaults.TARGET_PENALTY,
+    "stated": defaults.STATED_LIMIT_PENALTY,
+    "other": defaults.DEFAULT_PENALTY,
+}
+TARGET_COLOURS = ("#e5202a", "#f0599c", "#f27a1a", "#b5446e")
+ORGAN_COLOURS = ("#1fa84f", "#2b8cf0", "#c99a00", "#a25df0", "#00a9b5", "#8a9a1a", "#b0703c", "#6f7bd9")
+BODY_COLOUR = "#8d97a5"
+TARGET_METRICS = {"d98_gy": "D98% (Gy)", "d95_gy": "D95% (Gy)", "mean_gy": "Mean (Gy)", "d2_gy": "D2% (Gy)"}
+TARGET_METRICS |= {"v95_percent": "V95% (%)", "homogeneity": "Homogeneity index"}
+ORGAN_METRICS = {
+    "mean_gy": "Mean (Gy)",
+    "near_max_gy": "D0.03cc (Gy)",
+    "above_limit_percent": "Above the limit (%)",
+}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One dose among those shown together."""
+
+    name: str
+    detail: str
+    summary: dict[str, Any] | None
+    volume_url: str
+
+    @classmethod
+    def predicted(cls, prediction: Prediction) -> "Side":
+        url = volume_url(prediction.setup.case_id, "predicted", prediction.pk)
+        return cls(f"Predicted {prediction}", prediction.angles, prediction.summary, url)
+
+    @classmethod
+    def planned(cls, reference: Reference, comparison: Comparison | None) -> "Side":
+        detail = reference.plan.angles if reference.plan else ""
+        url = volume_url(reference.case_id, "planned", reference.pk)
+        return cls(str(reference), detail, comparison.summary if comparison else None, url)
+
+    @property
+    def histograms(self) -> dict[str, dict[str, Any]]:
+        return {each["name"]: each for each in self.summary["histograms"]} if self.summary else {}
+
+
+def volume_url(case_id: int, kind: str, number: int) -> str:
+    return reverse("dose:volume", args=[case_id, kind, number])
+
+
+def colours(choices: list[dict[str, Any]]) -> dict[str, str]:
+    palettes = {
+        Role.TARGET: cycle(TARGET_COLOURS),
+        Role.OAR: cycle(ORGAN_COLOURS),
+        None: cycle(ORGAN_COLOURS[::-1]),
+    }
+    return {c["name"]: BODY_COLOUR if c["role"] == Role.BODY else next(palettes[c["role"]]) for c in choices}
+
+
+def structures(setup: Setup) -> list[dict[str, Any]]:
+    """Those in use, targets first, each with its colour and its goal in words."""
+    colour, goals = colours(setup.choices), {goal["structure"]: goal for goal in reversed(setup.goals)}
+    rows = []
+    for choice in (choice for role in Role for choice in setup.choices if choice["role"] == role):
+        goal, words = goals.get(choice["name"]), "no limit"
+        if choice["role"] == Role.TARGET:
+            words = f"prescribed {choice['dose_gy']:g} Gy"
+        elif goal:
+            words = f"{'default ' * (choice['dose_gy'] is None)}limit {goal['dose_gy']:g} Gy"
+        rows.append(
+            choice | {"colour": colour[choice["name"]], "goal": words, "weight": goal and goal["penalty"]}
+        )
+    return rows
+
+
+def metric_groups(setup: Setup, sides: list[Side]) -> list[dict[str, Any]]:
+    """For each structure, rows of (label, digits, a value per side)."""
+    histograms, summaries = [side.histograms for side in sides], [side.summary or {} for side in sides]
+    whole = {"cost": ("Goal cost", 0), "conformity": ("Conformity index", 2), "max_gy": ("Maximum (Gy)", 1)}
+    groups = [
+        {"name": "Whole dose", "rows": [(*whole[key], [s.get(key) for s in summaries]) for key in whole]}
+    ]
+    for each in structures(setup):
+        name, metrics = each["name"], TARGET_METRICS if each["role"] == Role.TARGET else ORGAN_METRICS
+        rows = [
+            (label, 2 if key == "homogeneity" else 1, [side.get(name, {}).get(key) for side in histograms])
+            for key, label in metrics.items()
+        ]
+        costs = [summary.get("costs", {}).get(name) for summary in summaries]
+        groups.append(each | {"rows": [*rows, ("Goal cost", 0, costs)]})
+    return groups
+
+
+def ranking(setup: Setup, predictions: list[Prediction]) -> list[dict[str, Any]]:
+    plans, target = list(setup.case.plans.all()), setup.targets[0].name
+    best = predictions[0].summary["cost"] if predictions and predictions[0].summary else 0
+    rows = []
+    for prediction in predictions:
+        summary = prediction.summary or {"cost": 0, "costs": {}}
+        compared = (each for each in prediction.comparisons.all() if each.gamma_map_id and each.same_beams)
+        rows.append(
+            {
+                "prediction": prediction,
+                "plans": [plan.label for plan in plans if prediction.has_beams_of(plan)],
+                "own_isocentre": prediction.isocentre_mm != setup.isocentre_mm,
+                "behind_percent": 100 * (summary["cost"] / best - 1) if best else None,
+                "d95_gy": Side.predicted(prediction).histograms.get(target, {}).get("d95_gy"),
+                "costliest": max(summary["costs"], key=summary["costs"].get, default=""),
+                "comparison": next(compared, None),
+            }
+        )
+    return rows
+
+
+def plan_cautions(plan: CasePlan, setup: Setup | None) -> list[str]:
+    stated_gy = {dose["dose_gy"] for dose in plan.doses if dose["is_target"]}
+    cautions = [plan.caution] if plan.caution else []
+    if setup and (others_gy := stated_gy - {target.dose_gy for target in setup.targets}):
+        listed = " and ".join(f"{dose_gy:g}" for dose_gy in sorted(others_gy))
+        cautions.append(f"the plan prescribes {listed} Gy, which the goals in use do not")
+    return cautions
+
+
+def dvh_figure(setup: Setup, sides: list[Side]) -> charts.Figure:
+    traces = [
+        {
+            "x": histogram["curve_gy"],
+            "y": histogram["curve_percent"],
+            "mode": "lines",
+            "name": charts.label(each["name"]),
+            "legendgroup": charts.label(each["name"]),
+            "showlegend": side is sides[0],
+            "line": {"color": each["colour"], "dash": dash, "width": 2},
+            "meta": [charts.label(each["name"]), charts.label(side.name)],
+            "hovertemplate": "%{meta[0]}: %{y:.1f}% gets %{x:.1f} Gy<extra>%{meta[1]}</extra>",
+        }
+        for side, dash in zip(sides, ("solid", "dash"), strict=False)
+        for each in structures(setup)
+        if (histogram := side.histograms.get(each["name"]))
+    ]
+    mark = {"text": "Predicted: not for treatment", "xref": "paper", "yref": "paper", "x": 0.01, "y": 0.01}
+    layout: dict[str, Any] = {"xaxis": {"rangemode": "tozero"}, "yaxis": {"range": [0, 102]}}
+    layout["annotations"] = [mark | {"showarrow": False}]  # the chart can be saved as a picture
+    return charts.figure(traces, "Dose (Gy)", "Volume (%)", height=440, **layout)
+
+
+def viewer(
+    case: Case, choices: list[dict[str, Any]], isocentre_mm: list[float] | None = None, **doses: Any
+) -> dict[str, Any]:
+    colour = colours(choices)
+    return {
+        "anatomy": reverse("dose:anatomy", args=[case.pk]),
+        "structures": [{"name": c["name"], "role": c["role"], "colour": colour[c["name"]]} for c in choices],
+        "isocentre": isocentre_mm,
+        "doses": [],
+        **doses,
+    }

@@ -1,0 +1,121 @@
+from dataclasses import replace
+from typing import Any
+
+from django import forms
+from django.conf import settings
+
+from apps.audit.forms import SignatureForm
+from apps.core.forms import FilesField, ProseField
+from apps.dose import selectors
+from apps.dose.models import Case, Comparison, choices_from_json
+from apps.registry.models import ModelVersion
+from ml_engine.voltron.case import MAX_DOSE_GY, Role
+from ml_engine.voltron.roles import Choice
+
+ROLES = {"": "Leave out", Role.TARGET: "Target", Role.OAR: "Organ", Role.BODY: "Body"}
+
+
+class UploadForm(forms.Form):
+    chosen = FilesField(
+        label="Files",
+        required=False,
+        allow_empty_file=True,
+        help_text="A zip, DICOM files, or a case archive NAME.npz with its plans NAME_C0.npz and so on.",
+    )
+    folder = FilesField(
+        label="Or a whole folder",
+        required=False,
+        allow_empty_file=True,
+        help_text=f"Of up to {settings.DATA_UPLOAD_MAX_NUMBER_FILES:,} files. Zip a larger one.",
+    )
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fields["folder"].widget.attrs["webkitdirectory"] = True
+
+
+class VersionField(forms.ModelChoiceField):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(selectors.usable_versions(), empty_label=None, **kwargs)
+
+    def label_from_instance(self, obj: ModelVersion) -> str:
+        return f"{obj}: {obj.get_status_display().lower()}"
+
+
+class GoalsForm(forms.Form):
+    """A role, a dose and a weight for each of a case's structures."""
+
+    anatomy = forms.CharField(widget=forms.HiddenInput)
+
+    def __init__(self, case: Case, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        setup = case.setup
+        self.shown = choices_from_json(setup.choices if setup and setup.confirmed_at else case.suggestions)
+        version = setup.version if setup and setup.can_predict else selectors.default_version()
+        self.fields["version"] = VersionField(label="Model", initial=version)
+        self.fields["anatomy"].initial = case.anatomy_id
+        for number, choice in enumerate(self.shown):
+            self.fields |= {
+                f"role-{number}": forms.ChoiceField(choices=ROLES, required=False, initial=choice.role),
+                f"dose-{number}": forms.FloatField(
+                    min_value=0, max_value=MAX_DOSE_GY, required=False, initial=choice.dose_gy
+                ),
+                f"weight-{number}": forms.FloatField(
+                    min_value=0.001, max_value=1e9, required=False, initial=choice.weight
+                ),
+            }
+            for key in ("role", "dose", "weight"):
+                self.fields[f"{key}-{number}"].widget.attrs["aria-label"] = f"{choice.name} {key}"
+
+    def clean_anatomy(self) -> str:
+        if self.cleaned_data["anatomy"] != self.fields["anatomy"].initial:
+            self.add_error(None, "More of the CT has arrived. Open this page again.")
+        return ""
+
+    def rows(self) -> list[tuple[Choice, list[forms.BoundField]]]:
+        keys = ("role", "dose", "weight")
+        return [(choice, [self[f"{key}-{n}"] for key in keys]) for n, choice in enumerate(self.shown)]
+
+    def choices(self) -> list[Choice]:
+        choices = []
+        for before, fields in self.rows():
+            role, dose_gy, weight = (self.cleaned_data[field.name] for field in fields)
+            role = Role(role) if role else None
+            why = before.why if role == before.role else "chosen here"
+            source = (
+                before.dose_source if dose_gy == before.dose_gy else "entered here" * (dose_gy is not None)
+            )
+            choices.append(
+                replace(before, role=role, dose_gy=dose_gy, weight=weight, why=why, dose_source=source)
+            )
+        return choices
+
+
+class TrainingForm(forms.Form):
+    name = forms.CharField(max_length=100, help_text="Such as the site and the year. Name no patient.")
+    base = VersionField(label="Start from")
+    steps = forms.IntegerField(
+        min_value=1,
+        max_value=100_000,
+        initial=1000,
+        help_text="A step takes seconds on a CPU, far less on a GPU.",
+    )
+    simulated = forms.BooleanField(label="These plans are of phantoms or simulated patients", required=False)
+    examples = forms.TypedMultipleChoiceField(
+        label="Plans",
+        coerce=int,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="A fifth of the patients are kept out of training, to validate the result.",
+    )
+
+    def __init__(self, fit: list[Comparison], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fields["base"].initial = selectors.default_version()
+        self.fields["simulated"].initial = self.fields["simulated"].disabled = settings.DEMO
+        self.fields["examples"].initial = [each.pk for each in fit]
+        self.fields["examples"].choices = [(each.pk, each.plan_text) for each in fit]  # type: ignore[attr-defined]
+
+
+class CommissionForm(SignatureForm):
+    sites = forms.CharField(label="Sites and techniques that it may be used for", max_length=500)
+    reason = ProseField(label="Why the evidence is enough")

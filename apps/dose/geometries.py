@@ -1,0 +1,128 @@
+"""Setting a case up, and asking for predictions and comparisons."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.audit.services import record
+from apps.core.db import lock
+from apps.dose import selectors, volumes
+from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Setup, rounded
+from apps.jobs.services import enqueue
+from apps.registry.models import ModelVersion
+from ml_engine.errors import InputError
+from ml_engine.voltron.case import Role
+from ml_engine.voltron.geometry import check_case, check_coverage
+from ml_engine.voltron.grid import vector
+from ml_engine.voltron.roles import Choice, build_case
+
+MAX_GEOMETRIES = 100  # of one set-up
+
+
+def locked(case_id: int) -> Case:
+    """The case as it is now, which nothing else sets up or predicts on until this transaction ends."""
+    lock(f"dose-case:{case_id}")
+    return Case.objects.get(pk=case_id)
+
+
+def set_up(
+    user: User | None,
+    case: Case,
+    choices: Sequence[Choice],
+    version: ModelVersion | None = None,
+    *,
+    confirmed: bool,
+) -> Setup:
+    """Put these roles, goals and model in force, on a locked case. Its geometries are predicted again."""
+    if not (version := version or selectors.default_version()) or version.status not in USABLE:
+        raise InputError("no dose model is in use")
+    if not any(choice.role == Role.BODY for choice in choices):
+        raise InputError("one structure must be the body: what lies outside every structure counts as air")
+    before = case.setup
+    planned = (plan.isocentre_mm for plan in case.plans.all() if plan.isocentre_mm)
+    centre_mm = next(planned, None)
+    built = build_case(volumes.anatomy_of(case), choices, vector(centre_mm) if centre_mm else None)
+    check_case(built)
+    facts = {
+        "goals": [asdict(goal) for goal in built.goals],
+        "isocentre_mm": rounded(built.isocentre_mm),
+        "version": version,
+    }
+    roles = [choice.role for choice in choices]
+    earlier = (each for each in case.setups.filter(**facts) if [c["role"] for c in each.choices] == roles)
+    setup = next(earlier, None) or case.setups.create(choices=[asdict(each) for each in choices], **facts)
+    if confirmed:
+        setup.confirmed_at, setup.confirmed_by = timezone.now(), user
+        setup.save(update_fields=["confirmed_at", "confirmed_by"])
+    case.setup = setup
+    case.save(update_fields=["setup"])
+    summary = f"{'Confirmed' if user else 'Took from its files'} the {setup}"
+    details = {"goals": setup.goals, "model": version.sha256}
+    record(user, "dose.set_up", summary, subject=case, patient=case.patient_identifier, **details)
+    for prediction in before.predictions.all() if before else ():
+        _request(user, setup, prediction.gantry_deg)
+    return setup
+
+
+@transaction.atomic
+def confirm(user: User, case: Case, choices: Sequence[Choice], version: ModelVersion | None = None) -> Setup:
+    seen, case = case.anatomy_id, locked(case.pk)
+    if not seen or case.anatomy_id != seen:
+        raise InputError("More of the CT has arrived. Look at the case again.")
+    setup = set_up(user, case, choices, version, confirmed=True)
+    follow_plans(case)
+    return setup
+
+
+@transaction.atomic
+def add_geometry(user: User | None, case: Case, gantry_deg: Iterable[float]) -> Prediction:
+    """Predict these angles, in any order, unless that has been asked before."""
+    angles, setup = check_coverage(gantry_deg), locked(case.pk).setup
+    if not setup or not setup.confirmed_at:
+        raise InputError("Confirm the roles and prescriptions first.")
+    if not setup.can_predict:
+        raise InputError(f"The model is {setup.version.status}. Choose another under Roles and goals.")
+    if setup.predictions.count() >= MAX_GEOMETRIES:
+        raise InputError(f"A case holds at most {MAX_GEOMETRIES} geometries for one set of goals.")
+    return _request(user, setup, angles)
+
+
+def _request(
+    user: User | None, setup: Setup, gantry_deg: Iterable[float], isocentre_mm: list[float] | None = None
+) -> Prediction:
+    prediction, is_new = setup.predictions.get_or_create(
+        gantry_deg=list(gantry_deg), isocentre_mm=rounded(isocentre_mm or setup.isocentre_mm)
+    )
+    if is_new:
+        prediction.job = enqueue("dose.predict", by=user, prediction=prediction.pk)
+        prediction.save()
+        summary = f"Asked for the dose of {prediction.angles} in {setup.case}"
+        record(user, "dose.requested", summary, subject=setup.case, patient=setup.case.patient_identifier)
+    return prediction
+
+
+def follow_plans(case: Case) -> None:
+    """Predict each plan's beams, and compare with that plan's dose. The case is locked."""
+    if not (setup := case.setup):
+        return
+    for plan in case.plans.filter(refusal="") if setup.can_predict else ():
+        _request(None, setup, plan.gantry_deg, plan.isocentre_mm)
+    references = list(case.references.exclude(dose=None).select_related("plan"))
+    for prediction in setup.predictions.exclude(dose=None).defer("summary"):
+        for reference in references:
+            if prediction.has_beams_of(reference.plan):
+                add_comparison(None, prediction, reference)
+
+
+@transaction.atomic
+def add_comparison(user: User | None, prediction: Prediction, reference: Reference) -> Comparison:
+    if not (prediction.dose_id and reference.dose_id and reference.case_id == prediction.setup.case_id):
+        raise InputError("Only finished doses of one case can be compared.")
+    comparison, is_new = Comparison.objects.get_or_create(prediction=prediction, reference=reference)
+    if is_new:
+        comparison.job = enqueue("dose.compare", by=user, comparison=comparison.pk)
+        comparison.save()
+    return comparison

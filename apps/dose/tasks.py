@@ -1,0 +1,96 @@
+import shutil
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+from django.conf import settings
+from django.db import transaction
+
+from apps.dose import geometries, services, volumes
+from apps.dose.models import Comparison, Prediction, Training
+from apps.jobs.handlers import Context, Pause, job, periodic
+from apps.jobs.models import Queue
+from apps.registry.selectors import bundle_of
+from apps.registry.services import register
+from ml_engine.errors import InputError
+from ml_engine.voltron.case import Case, Plan
+from ml_engine.voltron.dvh import summarise
+
+VALIDATING_FROM = 0.9  # of fine-tuning's progress; that part keeps no checkpoint, so it does not pause
+
+periodic(services.update_settled)
+
+
+@job("dose.update", Queue.CPU, "Read a dose case")
+def update(context: Context, case: int) -> None:
+    from apps.dose import assembly
+
+    assembly.update(case)
+
+
+@job("dose.predict", Queue.ML, "Predict a dose")
+def predict_dose(context: Context, prediction: int) -> None:
+    from ml_engine.voltron.predict import predict
+
+    row = Prediction.objects.get(pk=prediction)
+    if row.dose_id:
+        return
+    if not row.setup.can_predict:
+        raise InputError(f"The model is {row.setup.version.status}.")
+    case = volumes.engine_case(row.setup, row.isocentre_mm)
+    dose_gy = predict(case, row.gantry_deg, bundle_of(row.setup.version), context.report).dose_gy
+    row.dose, row.summary = volumes.store_volume(dose_gy), asdict(summarise(case, dose_gy))
+    with transaction.atomic():
+        current = geometries.locked(row.setup.case_id)
+        row.save()
+        geometries.follow_plans(current)
+
+
+@job("dose.compare", Queue.CPU, "Compare a predicted dose with a planned one")
+def compare_doses(context: Context, comparison: int) -> None:
+    from ml_engine.voltron.compare import CRITERIA, compare
+
+    row = Comparison.objects.get(pk=comparison)
+    if row.gamma_map_id:
+        return
+    case = volumes.engine_case(row.prediction.setup, row.prediction.isocentre_mm)
+    reference_gy = volumes.read_volume(row.reference.dose_id)
+    result = compare(case, reference_gy, volumes.read_volume(row.prediction.dose_id))
+    row.criteria, row.pass_rate, row.clipped = str(CRITERIA), result.pass_rate, result.clipped
+    row.mae_gy, row.bias_gy = result.mae_gy, result.bias_gy
+    row.gamma_map, row.summary = volumes.store_volume(result.gamma_map), asdict(summarise(case, reference_gy))
+    row.save()
+
+
+def _example(comparison: Comparison) -> tuple[Case, Plan]:
+    prediction = comparison.prediction
+    dose_gy = np.nan_to_num(volumes.read_volume(comparison.reference.dose_id))
+    return volumes.engine_case(prediction.setup, prediction.isocentre_mm), Plan(
+        tuple(prediction.gantry_deg), dose_gy
+    )
+
+
+@job("dose.fine_tune", Queue.ML, "Fine-tune the dose model")
+def fine_tune_model(context: Context, training: int) -> None:
+    from ml_engine.voltron.fitting import Recipe
+    from ml_engine.voltron.train import Example, fine_tune
+
+    def progress(fraction: float, message: str) -> None:
+        context.report(fraction, message)
+        if fraction < VALIDATING_FROM and context.should_pause():
+            raise Pause
+
+    row = Training.objects.get(pk=training)
+    folder = settings.DATA_DIR / "work" / f"dose-training-{row.pk}"
+    if not row.version:
+        examples = [
+            Example(str(each.pk), each.reference.case.person, partial(_example, each))
+            for each in row.examples.select_related("prediction__setup__case", "reference__case")
+        ]
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        options = {"name": row.name, "recipe": Recipe(row.steps), "simulated": row.simulated}
+        bundle = fine_tune(examples, folder, bundle_of(row.base), progress, **options)  # type: ignore[arg-type]
+        with transaction.atomic():
+            row.version = register(bundle, context.job.requested_by)
+            row.save()
+    shutil.rmtree(folder, ignore_errors=True)

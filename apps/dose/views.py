@@ -1,0 +1,241 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
+
+from apps.audit.services import record_opened
+from apps.core.access import Can, Request, requires
+from apps.core.exports import download
+from apps.core.forms import form_page, posted, showing_errors
+from apps.core.lists import list_page
+from apps.dose import display, geometries, selectors, services, volumes
+from apps.dose.filtersets import CaseFilter
+from apps.dose.forms import GoalsForm, UploadForm
+from apps.dose.models import Case, Comparison, Prediction
+from apps.dose.tables import CaseTable
+from ml_engine.errors import InputError
+from ml_engine.voltron.anatomy import POSITIONS
+from ml_engine.voltron.geometry import CONFIGURATIONS, MAX_BEAMS, parse_angles
+
+SIDE_BY_SIDE = 6
+ERRORS_SHOWN = 10
+
+
+def _opened(request: Request, case: Case) -> dict[str, Any]:
+    record_opened(request, case, case.patient_identifier)
+    return {"case": case, "position": POSITIONS.get(case.facts.get("position", ""))}
+
+
+def _read_case(pk: int) -> Case:
+    return get_object_or_404(selectors.cases().exclude(anatomy=None), pk=pk)
+
+
+def _finished(pk: int) -> Prediction:
+    return get_object_or_404(
+        Prediction.objects.exclude(dose=None).select_related("setup__case__patient"), pk=pk
+    )
+
+
+@requires(Can.VIEW)
+def case_list(request: Request) -> HttpResponse:
+    cases, strays = selectors.cases().defer("facts", "suggestions"), selectors.strays()
+    return list_page(
+        request,
+        cases,
+        CaseTable,
+        CaseFilter,
+        title="Dose prediction",
+        template="dose/list.html",
+        strays=strays,
+    )
+
+
+@requires(Can.OPERATE)
+def case_upload(request: Request) -> HttpResponse:
+    def save(form: UploadForm) -> Case | str:
+        files = [*form.cleaned_data["chosen"], *form.cleaned_data["folder"]]
+        outcome = services.upload(request.user, ((file.name, file) for file in files))
+        errors = outcome.errors[:ERRORS_SHOWN]
+        if more := len(outcome.errors) - len(errors):
+            errors.append(f"{more} more files could not be read")
+        if not outcome.stored:
+            raise InputError("; ".join(errors) or "There is no CT, DICOM RT file or case archive to read.")
+        for error in errors:
+            messages.error(request, error)
+        if outcome.passed_over:
+            messages.info(request, f"Files of other kinds, passed over: {outcome.passed_over}.")
+        if not outcome.cases:
+            messages.warning(
+                request, "The files are stored. They become a case when their structure set arrives."
+            )
+        return next(iter(outcome.cases.values())) if len(outcome.cases) == 1 else reverse("dose:list")
+
+    lead = "A CT and its RT Structure Set; an RT Plan and an RT Dose are optional. They may come separately."
+    return form_page(
+        request, UploadForm(**posted(request)), save, title="Upload a case", submit="Upload", lead=lead
+    )
+
+
+def _results(request: Request, pk: int) -> dict[str, Any]:
+    # The token is taken first, so that whatever ends while the page is made brings another refresh.
+    busy, token = selectors.activity(get_object_or_404(Case, pk=pk))
+    case = selectors.cases().get(pk=pk)
+    plans = [(plan, display.plan_cautions(plan, case.setup)) for plan in case.plans.all()]
+    references = case.references.select_related("plan")
+    context = _opened(request, case) | {
+        "busy": busy,
+        "token": token,
+        "plans": plans,
+        "references": references,
+    }
+    if setup := case.setup:
+        predictions = selectors.ranked(setup)
+        sides = [display.Side.predicted(each) for each in predictions if each.summary][:SIDE_BY_SIDE]
+        ranking, groups = display.ranking(setup, predictions), display.metric_groups(setup, sides)
+        context |= {"setup": setup, "ranking": ranking, "sides": sides, "groups": groups}
+    return context
+
+
+@requires(Can.VIEW)
+def case_detail(request: Request, pk: int) -> HttpResponse:
+    context = _results(request, pk)
+    if setup := context.get("setup"):
+        dial = {"configurations": CONFIGURATIONS, "maxBeams": MAX_BEAMS}
+        context |= {
+            "dial": dial,
+            "structures": display.structures(setup),
+            "angles": request.GET.get("gantry", ""),
+        }
+    return render(request, "dose/case.html", {"title": "Dose case", **context})
+
+
+@requires(Can.VIEW)
+def case_progress(request: Request, pk: int) -> HttpResponse:
+    """Polled while jobs run. Only the results are replaced, so angles being chosen stay as they are."""
+    case = get_object_or_404(Case, pk=pk)
+    if request.GET.get("token") == selectors.activity(case)[1]:
+        return HttpResponse(status=204)
+    if not case.setup_id or request.GET.get("setup") != str(case.setup_id):
+        return HttpResponseClientRefresh()
+    return render(request, "dose/results.html", _results(request, pk))
+
+
+@requires(Can.PHYSICS)
+def case_goals(request: Request, pk: int) -> HttpResponse:
+    case = _read_case(pk)
+
+    def save(form: GoalsForm) -> Case:
+        geometries.confirm(request.user, case, form.choices(), form.cleaned_data["version"])
+        return case
+
+    form = GoalsForm(case, **posted(request))
+    rows = [(choice, case.facts["volumes_cc"][choice.name], fields) for choice, fields in form.rows()]
+    viewer = display.viewer(case, [vars(choice) for choice in form.shown])
+    context = _opened(request, case)
+    context.update(rows=rows, viewer=viewer, defaults=display.DEFAULTS)
+    return form_page(request, form, save, title="Roles and goals", template="dose/goals.html", **context)
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def case_predict(request: Request, pk: int) -> HttpResponse:
+    case = _read_case(pk)
+    with showing_errors(request):
+        prediction = geometries.add_geometry(request.user, case, parse_angles(request.POST.get("gantry", "")))
+        if prediction.dose_id:
+            messages.info(request, f"{prediction} has already been predicted.")
+    query = {"gantry": request.POST.get("gantry", "")[:200]}
+    return redirect(reverse("dose:case", args=[pk], query=query))
+
+
+def _binary(gzipped: bytes) -> HttpResponse:
+    return HttpResponse(
+        gzipped, content_type="application/octet-stream", headers={"Content-Encoding": "gzip"}
+    )
+
+
+@requires(Can.VIEW)
+def case_anatomy(request: Request, pk: int) -> HttpResponse:
+    return _binary(volumes.anatomy_for_viewer(_read_case(pk)))
+
+
+@requires(Can.VIEW)
+def case_volume(request: Request, pk: int, kind: str, number: int) -> HttpResponse:
+    case = _read_case(pk)
+    stored = {
+        "predicted": Prediction.objects.filter(setup__case=case, pk=number).values_list("dose", flat=True),
+        "planned": case.references.filter(pk=number).values_list("dose", flat=True),
+        "gamma": Comparison.objects.filter(reference__case=case, pk=number).values_list(
+            "gamma_map", flat=True
+        ),
+    }
+    if kind not in stored or not (sha256 := stored[kind].first()):
+        raise Http404
+    return _binary(volumes.volume_for_viewer(case, sha256))
+
+
+@requires(Can.VIEW)
+def prediction_detail(request: Request, pk: int) -> HttpResponse:
+    prediction = _finished(pk)
+    setup, case = prediction.setup, prediction.setup.case
+    others = {f"predicted-{p.pk}": p for p in setup.predictions.exclude(dose=None).exclude(pk=pk)}
+    planned = {f"planned-{r.pk}": r for r in case.references.exclude(dose=None).select_related("plan")}
+    against, comparison = request.GET.get("against", ""), None
+    sides, beams = [display.Side.predicted(prediction)], [prediction]
+    if other := others.get(against):
+        sides.append(display.Side.predicted(other))
+        beams.append(other)
+    if reference := planned.get(against):
+        comparison = prediction.comparisons.filter(reference=reference).first()
+        sides.append(display.Side.planned(reference, comparison))
+    doses: list[dict[str, Any]] = [{"name": side.name, "url": side.volume_url} for side in sides]
+    for dose, each in zip(doses, beams, strict=False):
+        dose |= {"gantry": each.gantry_deg, "isocentre": each.isocentre_mm}
+    gamma = comparison and comparison.gamma_map_id and display.volume_url(case.pk, "gamma", comparison.pk)
+    shown = {"doses": doses, "gamma": gamma, "prescription": setup.targets[0].dose_gy}
+    options = {key: f"Predicted {each}: {each.angles}" for key, each in others.items()}
+    context = {
+        "title": "Predicted dose",
+        "prediction": prediction,
+        "setup": setup,
+        "against": against,
+        "options": options | {key: str(each) for key, each in planned.items()},
+        "reference": reference,
+        "same_beams": reference and prediction.has_beams_of(reference.plan),
+        "comparison": comparison,
+        "sides": sides,
+        "groups": display.metric_groups(setup, sides),
+        "dvh": display.dvh_figure(setup, sides),
+        "viewer": display.viewer(case, setup.choices, prediction.isocentre_mm, **shown),
+    }
+    return render(request, "dose/prediction.html", _opened(request, case) | context)
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def prediction_compare(request: Request, pk: int, reference: int) -> HttpResponse:
+    prediction = _finished(pk)
+    planned = get_object_or_404(prediction.setup.case.references.exclude(dose=None), pk=reference)
+    return redirect(geometries.add_comparison(request.user, prediction, planned))
+
+
+@requires(Can.VIEW)
+def prediction_export(request: Request, pk: int) -> HttpResponse:
+    from ml_engine.formats.rtdose import write_prediction
+
+    prediction = _finished(pk)
+    setup, case = prediction.setup, prediction.setup.case
+    _opened(request, case)
+    data = write_prediction(
+        volumes.read_volume(prediction.dose_id),
+        case.grid,
+        case.facts["position"],
+        case.facts["identity"],
+        gantry_deg=tuple(prediction.gantry_deg),
+        model=f"{setup.version}, {setup.version.get_status_display().lower()}",
+    )
+    return download(data, f"prediction-{pk}-not-for-treatment.dcm", "application/dicom")

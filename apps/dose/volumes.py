@@ -1,0 +1,106 @@
+"""Volumes in the file store, and as the viewer fetches them."""
+
+import gzip
+import io
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from apps.dose.models import Case, Setup, choices_from_json
+from apps.files.models import StoredFile
+from apps.files.services import read, store
+from ml_engine.errors import InputError
+from ml_engine.voltron import case as engine
+from ml_engine.voltron.anatomy import Anatomy, signs_of
+from ml_engine.voltron.grid import Box, vector
+from ml_engine.voltron.roles import build_case
+
+FORMAT_VERSION = 1
+UNKNOWN = 2**16 - 1
+MAX_SHOWN_VOXELS = 12_000_000
+MARGIN_VOXELS = 3
+
+
+def store_volume(values: np.ndarray) -> StoredFile:
+    """To 16 bits, like an RT Dose. NaN stays NaN."""
+    step = max(float(np.nanmax(values)), 1e-6) / 65000
+    levels = np.nan_to_num(np.rint(values / step), nan=UNKNOWN).astype("<u2")
+    np.savez(data := io.BytesIO(), version=FORMAT_VERSION, step=step, levels=levels)
+    return store(data.getvalue())
+
+
+def _levels(sha256: str | None) -> tuple[np.ndarray, float]:
+    arrays = np.load(io.BytesIO(read(sha256 or "")))
+    if arrays["version"] > FORMAT_VERSION:
+        raise InputError("the dose needs a later release of the platform")
+    return arrays["levels"], float(arrays["step"])
+
+
+def read_volume(sha256: str | None) -> np.ndarray:
+    levels, step = _levels(sha256)
+    return np.where(levels == UNKNOWN, np.float32("nan"), levels * np.float32(step))
+
+
+def anatomy_of(case: Case) -> Anatomy:
+    return Anatomy.from_bytes(read(case.anatomy_id or ""))
+
+
+def engine_case(setup: Setup, isocentre_mm: list[float]) -> engine.Case:
+    """With the goals as they were stored, whatever the defaults have since become."""
+    case = build_case(anatomy_of(setup.case), choices_from_json(setup.choices), vector(isocentre_mm))
+    goals = tuple(engine.Goal(**goal | {"kind": engine.GoalKind(goal["kind"])}) for goal in setup.goals)
+    return engine.Case(case.hu, case.spacing_mm, case.origin_mm, case.isocentre_mm, case.structures, goals)
+
+
+def shown_part(anatomy: Anatomy) -> list[list[int]]:
+    """Start, stop and step along each axis: the outlines with a margin, thinned to what a browser can hold."""
+    boxes = [region.box for region in anatomy.regions if region.inside.size]
+    ends = [
+        (
+            max(min(box[axis].start for box in boxes) - MARGIN_VOXELS, 0),
+            min(max(box[axis].stop for box in boxes) + MARGIN_VOXELS, size),
+        )
+        for axis, size in enumerate(anatomy.grid.shape)
+    ]
+    step = math.ceil(math.sqrt(math.prod(stop - start for start, stop in ends) / MAX_SHOWN_VOXELS))
+    return [[*ends[0], 1], [*ends[1], step], [*ends[2], step]]
+
+
+def _shown(case: Case) -> Box:
+    return tuple(slice(*part) for part in case.facts["shown"])
+
+
+def _packed(header: dict[str, Any], *arrays: np.ndarray) -> bytes:
+    """Gzipped: the header's length in four bytes, the header as JSON, then the arrays."""
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 4)  # typed arrays start on a whole element
+    return gzip.compress(b"".join([len(text).to_bytes(4, "little"), text, *(a.tobytes() for a in arrays)]), 1)
+
+
+def anatomy_for_viewer(case: Case) -> bytes:
+    anatomy, shown = anatomy_of(case), _shown(case)
+    hu, regions, masks = anatomy.hu[shown].astype("<i2"), [], []
+    for region in anatomy.regions:
+        starts = [
+            max(-((part.start - at) // part.step), 0) for part, at in zip(shown, region.corner, strict=True)
+        ]
+        own = zip(shown, starts, region.corner, strict=True)
+        masks.append(region.inside[tuple(slice(p.start + n * p.step - at, None, p.step) for p, n, at in own)])
+        regions.append({"name": region.name, "corner": starts, "shape": masks[-1].shape})
+    header = {
+        "shape": hu.shape,
+        "spacing": [
+            part.step * step_mm for part, step_mm in zip(shown, anatomy.grid.spacing_mm, strict=True)
+        ],
+        "origin": anatomy.grid.crop(shown).origin_mm,
+        "signs": signs_of(anatomy.position).tolist(),
+        "regions": regions,
+    }
+    return _packed(header, hu, *masks)
+
+
+def volume_for_viewer(case: Case, sha256: str) -> bytes:
+    levels, step = _levels(sha256)
+    return _packed({"step": step, "unknown": UNKNOWN}, levels[_shown(case)])

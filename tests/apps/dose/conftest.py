@@ -1,0 +1,43 @@
+import io
+
+import pytest
+
+from apps.dose import geometries, services
+from apps.dose.models import choices_from_json
+from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.phantoms import small_phantom
+
+
+@pytest.fixture(scope="session")
+def export():
+    return Export(small_phantom(), "P-1", "<b>Simulated</b>")
+
+
+@pytest.fixture(scope="session")
+def planned_gy(export):
+    """Stands for a planning system's dose: the prescription in the target, and 20 Gy in the rest."""
+    return 20.0 * export.case.patient_mask + 40.0 * export.case.target_mask
+
+
+@pytest.fixture
+def upload(physicist, run_jobs):
+    def send(files):
+        outcome = services.upload(physicist, [(name, io.BytesIO(data)) for name, data in files.items()])
+        run_jobs()
+        for case in outcome.cases.values():
+            case.refresh_from_db()
+        return outcome
+
+    return send
+
+
+@pytest.fixture
+def confirmed(upload, physicist, run_jobs):
+    def make(files):
+        (case,) = upload(files).cases.values()
+        geometries.confirm(physicist, case, choices_from_json(case.suggestions))
+        run_jobs()
+        case.refresh_from_db()
+        return case
+
+    return make

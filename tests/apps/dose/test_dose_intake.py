@@ -1,0 +1,157 @@
+import io
+import random
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import pydicom
+import pytest
+from django.utils import timezone
+
+from apps.dose import demo, selectors, services, volumes
+from apps.dose.assembly import LATE_SLICES
+from apps.dose.models import Case, Comparison, DicomFile, Prediction
+from apps.dose.services import receive_dicom
+from apps.jobs.models import Job
+from apps.plans.services import import_plan
+from ml_engine.errors import InputError
+from ml_engine.formats.case_archive import write_case, write_plan
+from ml_engine.simulation.case_files import zipped
+from ml_engine.voltron.case import Plan
+
+
+def edited(data, **elements):
+    dataset = pydicom.dcmread(io.BytesIO(data))
+    for keyword, value in elements.items():
+        setattr(dataset, keyword, value)
+    dataset.save_as(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_files_in_any_order_and_twice_make_one_predicted_and_compared_case(
+    export, planned_gy, run_jobs, seed
+):
+    files = list(export.files((0, 120, 240), planned_gy).values())
+    random.Random(seed).shuffle(files)
+    for data in files:
+        assert receive_dicom(data).is_new
+        run_jobs()
+    jobs = Job.objects.count()
+    assert not any(receive_dicom(data).is_new for data in files)
+    assert Job.objects.count() == jobs
+
+    case, comparison = Case.objects.get(), Comparison.objects.get()
+    assert (case.status, case.patient.identifier) == ("Roles to confirm", "P-1")
+    assert np.array_equal(volumes.anatomy_of(case).hu, export.case.hu)
+    assert comparison.prediction.gantry_deg == [0, 120, 240]
+    predicted_gy = volumes.read_volume(comparison.prediction.dose_id)
+    assert comparison.mae_gy == pytest.approx(abs(predicted_gy - planned_gy)[planned_gy > 0].mean(), abs=0.01)
+    assert predicted_gy[export.case.target_mask].mean() > 45
+
+
+def test_a_case_says_what_it_waits_for(export, run_jobs, physicist_client):
+    *slices, last = export.ct().values()
+    assert [receive_dicom(data).case for data in slices] == [None] * 23
+    assert "23 CT or dose files" in physicist_client.get("/dose/").text
+    case = receive_dicom(export.structure_set()).case
+    assert not Job.objects.exists()
+    assert "lacks 1 of the 24 slices" in physicist_client.get(case.get_absolute_url()).text
+    assert selectors.strays() == []
+    receive_dicom(last)
+    run_jobs()
+    case.refresh_from_db()
+    assert (case.status, case.setup, case.suggestions[0]["dose_gy"]) == ("Roles to confirm", None, None)
+
+
+def test_slices_that_are_not_listed_are_read_once_they_stop_arriving(export, run_jobs, monkeypatch):
+    receive_dicom(edited(export.structure_set(), ReferencedFrameOfReferenceSequence=[]))
+    for data in export.ct().values():
+        receive_dicom(data)
+        services.update_settled()
+    assert not Job.objects.exists()
+    later = timezone.now() + services.SETTLE + timedelta(seconds=1)
+    monkeypatch.setattr(timezone, "now", lambda: later)
+    services.update_settled()
+    run_jobs()
+    assert (Case.objects.get().grid, Case.objects.get().due_at) == (export.case.grid, None)
+
+
+def test_late_slices_join_a_case_until_it_is_set_up(export, upload, confirmed):
+    slices, middle = export.ct(), replace(export, slices=range(2, 22))
+    (case,) = upload(middle.files(())).cases.values()
+    assert case.grid.shape[0] == 20
+    case = confirmed({name: slices[name] for name in ("CT.001.dcm", "CT.022.dcm")} | {"RP": export.plan([0])})
+    assert case.grid.shape[0] == 22
+    (case,) = upload({"late": slices["CT.000.dcm"]}).cases.values()
+    assert (case.grid.shape[0], case.facts["notes"]) == (22, [LATE_SLICES])
+
+
+def test_an_imported_plan_is_predicted_when_its_case_is_stored_and_its_geometry_new(export, upload, run_jobs):
+    early, _ = import_plan(export.plan([0, 90], "Before the CT"))
+    (case,) = upload(export.files(())).cases.values()
+    assert list(selectors.cases_of_plan(early)) == [case]
+    another_set = pydicom.dcmread(io.BytesIO(export.plan([5]))).ReferencedStructureSetSequence
+    another_set[0].ReferencedSOPInstanceUID = "1.2.3"
+    for data in (
+        export.plan([90, 0], "The same beams"),
+        export.plan([10, 200], "New beams"),
+        export.plan(range(10), "Too many"),
+        edited(export.plan([20], "Redrawn"), ReferencedStructureSetSequence=another_set),
+        edited(export.plan([30], "Not theirs"), PatientID="P-2"),
+    ):
+        import_plan(data)
+    run_jobs()
+    assert [each.gantry_deg for each in Prediction.objects.exclude(dose=None)] == [[0, 90], [10, 200]]
+    assert "not 10" in case.plans.get(label="Too many").refusal
+
+
+def test_nothing_is_predicted_on_a_guessed_prescription(export, upload):
+    target, *others = export.case.structures
+    goals = (replace(export.case.goals[0], structure="PTV60"), *export.case.goals[1:])
+    named = replace(
+        export, case=replace(export.case, structures=(replace(target, name="PTV60"), *others), goals=goals)
+    )
+    (case,) = upload(
+        named.files(()) | {"RP": edited(named.plan([0]), DoseReferenceSequence=[])}
+    ).cases.values()
+    assert (case.suggestions[0]["dose_gy"], case.setup, case.plans.count()) == (60, None, 1)
+
+
+def test_refusals_are_kept_with_their_reasons(export, planned_gy, upload, physicist_client):
+    dose = edited(export.dose(planned_gy), DoseSummationType="BEAM")
+    outcome = upload(
+        {"a.zip": zipped(export.files(()) | {"RD": dose, "x/cut": dose[:900], "x/read.me": b"hi"})}
+    )
+    assert (outcome.stored, outcome.passed_over, outcome.errors[0][:4]) == (26, 1, "cut:")
+    assert "summed by BEAM" in physicist_client.get(Case.objects.get().get_absolute_url()).text
+
+    other = replace(export, patient_id="P-2")
+    lying = {name: edited(data, PatientPosition="HFDR") for name, data in other.ct().items()}
+    (case,) = upload(lying | {"RS": other.structure_set()}).cases.values()
+    assert "decubitus right" in physicist_client.get(case.get_absolute_url()).text
+    stored = DicomFile.objects.count()
+    with pytest.raises(InputError, match="modality is MR"):
+        receive_dicom(edited(lying["CT.000.dcm"], Modality="MR"))
+    assert DicomFile.objects.count() == stored
+
+
+def test_an_archive_states_its_own_goals_and_gives_what_its_dicom_gives(export, planned_gy, upload):
+    plan = write_plan(Plan((0, 120), planned_gy))
+    files = {"b_C1.npz": plan, "a_C1.npz": plan, "a.npz": write_case(export.case), "c.npz": b"PK broken"}
+    outcome = upload(files)
+    (case,) = outcome.cases.values()
+    assert sorted(error[:8] for error in outcome.errors) == ["b_C1.npz", "c.npz: t"]
+    assert (case.status, case.setup.goals[1]["dose_gy"]) == ("Ready", 20)
+    assert upload(files).cases.keys() == {case.pk}
+    assert Comparison.objects.get().same_beams
+
+    body_default = pydicom.dcmread(io.BytesIO(export.plan([0, 120]))).DoseReferenceSequence[:2]
+    upload(export.files(()) | {"RP": edited(export.plan([0, 120]), DoseReferenceSequence=body_default)})
+    from_archive, from_dicom = Prediction.objects.all()
+    assert from_archive.dose_id == from_dicom.dose_id
+
+
+def test_the_demo_queues_two_geometries_once(physicist):
+    assert demo.populate(physicist) == demo.populate(physicist)
+    assert [str(each) for each in Prediction.objects.filter(job__state="queued")] == ["C0", "C3"]

@@ -1,0 +1,74 @@
+import re
+
+from playwright.sync_api import expect
+
+from ml_engine.simulation.case_files import Export, zipped
+from ml_engine.simulation.phantoms import small_phantom
+
+
+def test_from_upload_to_two_compared_geometries(page, log_in, look, physicist, run_jobs, tmp_path):
+    (tmp_path / "case.zip").write_bytes(zipped(Export(small_phantom()).files(())))
+    log_in(physicist)
+    page.get_by_role("link", name="Dose prediction").click()
+    page.get_by_role("link", name="Upload a case").click()
+    page.get_by_label("Files", exact=True).set_input_files(tmp_path / "case.zip")
+    page.get_by_role("button", name="Upload").click()
+    page.get_by_text("Reading the case's files").wait_for()
+    run_jobs()
+
+    page.get_by_role("link", name="Confirm roles and goals").click()
+    expect(page.get_by_label("Cord role")).to_have_value("oar")
+    page.get_by_label("PTV dose").fill("60")
+    page.get_by_label("Cord dose").fill("20")
+    page.locator("#dose-viewer[aria-busy=false]").wait_for()
+    look("dose-goals")
+    page.get_by_role("button", name="Confirm").click()
+
+    page.get_by_role("button", name="C0").click()
+    page.get_by_role("button", name="Predict").click()
+    page.locator("#dose-ranking").get_by_text("Queued").wait_for()
+    page.get_by_role("button", name="Clear").click()
+    dial = page.locator("#dose-dial svg")
+    half = dial.bounding_box()["width"] / 2
+    right, top, left = (
+        {"x": half * (1 + 0.7 * x), "y": half * (1 + 0.7 * y)} for x, y in ((1, 0), (0, -1), (-1, 0))
+    )
+    for place in (right, top, left, left):  # the second click on a beam removes it
+        dial.click(position=place)
+    expect(page.get_by_label("Gantry angles")).to_have_value("0, 90")
+    dial.drag_to(dial, source_position=right, target_position=left)
+    expect(page.get_by_label("Gantry angles")).to_have_value("0, 270")
+    page.get_by_role("button", name="Predict").click()
+    page.locator("#dose-ranking").get_by_text("0°, 270°").wait_for()
+    run_jobs()
+
+    page.get_by_role("link", name="Compare the best two").wait_for()
+    expect(page.locator("#dose-ranking tbody tr").first).to_contain_text("C0")
+    look("dose-case")
+    page.get_by_role("link", name="Compare the best two").click()
+    page.locator("#dose-viewer[aria-busy=false]").wait_for()
+    look("dose-compared")
+    expect(page.locator("#dose-viewer canvas")).to_have_count(9)
+    expect(page.locator(".qa-chart .scatterlayer .trace")).to_have_count(6)
+
+    def doses_gy():
+        page.evaluate("new Promise(requestAnimationFrame)")
+        return [
+            float(x) for x in re.findall(r"(-?[\d.]+) Gy", page.locator("#dose-viewer output").inner_text())
+        ]
+
+    first, second, difference = doses_gy()
+    assert 50 < first < 70
+    assert abs(first - second - difference) < 0.02
+    # The two beams enter from the front and the patient's right, which is the picture's left.
+    axial = page.locator("#dose-viewer canvas").nth(3)
+    box, beside_gy = axial.bounding_box(), []
+    for share in (0.33, 0.5):
+        axial.click(position={"x": share * box["width"], "y": (0.45 if share < 0.5 else 0.8) * box["height"]})
+        beside_gy.append((page.locator("#dose-viewer output").inner_text(), doses_gy()[1]))
+    assert beside_gy[0][0].startswith("x -")
+    assert beside_gy[0][1] > beside_gy[1][1]
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export RT Dose").click()
+    assert download.value.suggested_filename.endswith("not-for-treatment.dcm")
