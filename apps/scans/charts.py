@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from apps.scans.review import Line
 
 MAX_CURVES = 60
-MAX_SERIES = 12
+MAX_SERIES = 8
 # Each has a dash of its own, so that colour alone never tells them apart.
 STYLES = {
     "Measured": ("#5b6472", "dot"),
@@ -122,7 +122,7 @@ def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
     """One line for each set-up and detector, longest first, and how many lines there are in all."""
     series = defaultdict(list)
     for row in rows:
-        ssd = f", SSD {row.facts['ssd_mm']:g} mm" if row.facts["ssd_mm"] else ""
+        ssd = f", SSD {row.facts['ssd_mm']:.0f} mm" if row.facts["ssd_mm"] else ""
         name = f"{row.label}{ssd}; {row.facts['detector'] or 'detector not named'}{', corrected' * row.is_corrected}"
         series[name].append(row)
     symbols = ("circle", "square", "diamond", "triangle-up", "x")
@@ -139,4 +139,11 @@ def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
             sorted(series.items(), key=lambda item: -len(item[1]))[:MAX_SERIES]
         )
     ]
-    return figure(traces, "", title, height=440, showlegend=True, xaxis={"type": "date"}), len(series)
+    legend = {"orientation": "v", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"}
+    layout: dict[str, Any] = {
+        "height": 360 + 20 * len(traces),
+        "showlegend": True,
+        "legend": legend,
+        "xaxis": {"type": "date"},
+    }
+    return figure(traces, "", title, **layout), len(series)

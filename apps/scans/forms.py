@@ -19,7 +19,10 @@ def detector_choices() -> list[tuple[str, str]]:
 
 
 def chamber_choices() -> list[tuple[str, str]]:
-    return [(entry.name, entry.name) for entry in selectors.catalogue() if entry.kind == engine.CHAMBER]
+    return [
+        ("", "Choose…"),
+        *((one.name, one.name) for one in selectors.catalogue() if one.kind == engine.CHAMBER),
+    ]
 
 
 class AddFilesForm(forms.Form):

@@ -99,9 +99,12 @@ class Line:
 
     @property
     def curves(self) -> str:
-        """A corrected curve against an uncorrected one differs by the blur, so say which each is."""
-        both = (self.scan, self.baseline) if self.baseline else ()
-        return " against ".join("corrected" if row.final.corrected else "uncorrected" for row in both)
+        """A corrected curve against an uncorrected one differs by the blur, so say which are corrected."""
+        if not self.baseline or not (self.scan.final.corrected or self.baseline.final.corrected):
+            return ""
+        if self.scan.final.corrected and self.baseline.final.corrected:
+            return "Both"
+        return "This one" if self.scan.final.corrected else "The other"
 
     @property
     def why_not_compared(self) -> str:

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from apps.scans.review import Line
 
 
+_NO_WRAP = {"td": {"class": "text-nowrap"}}
+
+
 class SetTable(tables.Table):
     name = tables.Column(linkify=True)
     machine = tables.Column()
@@ -19,7 +22,6 @@ class SetTable(tables.Table):
     scan_count = NumberColumn("Scans", digits=0)
     corrected_count = NumberColumn("Corrected", digits=0)
     status = BadgeColumn(orderable=False)
-    created_at = tables.DateTimeColumn()
 
     class Meta:
         empty_text = "No scans yet. Upload a file, or put one in a watched folder."
@@ -34,7 +36,7 @@ class _LineTable(tables.Table):
         "Scan",
         accessor="scan__label",
         linkify=lambda record: record.scan.get_absolute_url(),
-        attrs={"td": {"class": "text-nowrap"}},
+        attrs=_NO_WRAP,
     )
 
     def __init__(self, lines: list["Line"], prefix: str) -> None:
@@ -42,7 +44,7 @@ class _LineTable(tables.Table):
 
 
 class ProfileTable(_LineTable):
-    detector = tables.Column("Detector", accessor="scan__facts__detector")
+    detector = tables.Column("Detector", accessor="scan__facts__detector", attrs=_NO_WRAP)
     state = tables.Column("Correction", accessor="state__0")
     width = NumberColumn("Width (mm)", accessor="scan__final_metrics__width_mm")
     centre = NumberColumn("Centre (mm)", accessor="scan__final_metrics__centre_mm")
@@ -63,7 +65,7 @@ class ProfileTable(_LineTable):
 
 
 class DepthDoseTable(_LineTable):
-    detector = tables.Column("Detector", accessor="scan__facts__detector")
+    detector = tables.Column("Detector", accessor="scan__facts__detector", attrs=_NO_WRAP)
     dmax = NumberColumn("Maximum at (mm)", accessor="scan__metrics__dmax_mm")
     at_100 = NumberColumn("At 100 mm (%)", accessor="scan__metrics__pdd_100_percent")
     at_200 = NumberColumn("At 200 mm (%)", accessor="scan__metrics__pdd_200_percent")
@@ -90,7 +92,7 @@ class BaselineTable(_LineTable):
     high_dose = NumberColumn("High dose (%)", accessor="deviations__high_dose_percent", digits=2)
     distance = NumberColumn("Penumbra (mm)", accessor="deviations__penumbra_mm", digits=2)
     tail = NumberColumn("Tail (%)", accessor="deviations__tail_percent", digits=2)
-    curves = tables.Column("Curves")
+    curves = tables.Column("Corrected", default="—")
 
     def render_verdict(self, record: "Line") -> str:
         return _with_note(record.verdict, record.why_not_compared)

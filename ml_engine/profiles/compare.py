@@ -99,21 +99,25 @@ def deviations(reference: Scan, evaluated: Scan) -> Deviations:
     if reference.kind == DEPTH_DOSE:
         return _depth_deviations(reference, evaluated)
     x_mm, wanted, got, first, _ = _overlay(reference, evaluated, centred=False)
-    from_edge_mm = np.minimum(np.abs(x_mm - first.left_mm), np.abs(x_mm - first.right_mm))
-    # The penumbra is where 2 mm is a looser test than 2%, so where either curve changes by over 1% a millimetre.
+    edge_mm = np.where(x_mm < first.centre_mm, first.left_mm, first.right_mm)
+    from_edge_mm, difference = np.abs(x_mm - edge_mm), np.abs(got - wanted)
+    # Distance is the looser test where either curve changes by over 1% a millimetre.
     slopes = [np.abs(np.interp(x_mm + 1, x_mm, y) - np.interp(x_mm - 1, x_mm, y)) / 2 for y in (wanted, got)]
-    penumbra = (from_edge_mm < 1) | ((np.maximum(*slopes) > 1) & (from_edge_mm < MAX_DISTANCE_MM))
+    steep = (from_edge_mm < 1) | ((np.maximum(*slopes) > 1) & (from_edge_mm < MAX_DISTANCE_MM))
+    level = np.interp(edge_mm, x_mm, wanted)
+    penumbra = steep & (np.abs(wanted - level) <= 0.6 * level)  # 20 to 80%
     inside = (x_mm > first.left_mm) & (x_mm < first.right_mm)
-    high, tail = inside & ~penumbra, ~inside & ~penumbra
-    if not (high.any() and tail[x_mm < first.left_mm].any() and tail[x_mm > first.right_mm].any()):
+    if not penumbra.any() or (inside | steep)[[0, -1]].any():
         raise NotMeasurable("the two profiles do not both reach the tails on each side")
-    difference = np.abs(got - wanted)
-    # On a shoulder a small difference in level is a long distance, and no fault.
-    judged = penumbra & ((difference > 2) | (np.abs(wanted - 50) < 30) | (from_edge_mm < 1))
+    distance_mm = np.full(len(x_mm), np.inf)
+    distance_mm[steep] = _distances_mm(wanted, got, np.flatnonzero(steep))
+    worst_mm = float(distance_mm[penumbra].max())
+    # A shoulder or a toe that has only moved with its edge is no fault of dose.
+    by_dose = distance_mm > worst_mm + 1
     return Deviations(
-        float(100 * (difference[high] / np.maximum(wanted[high], 1)).max()),
-        float(_distances_mm(wanted, got, np.flatnonzero(judged)).max()),
-        float(100 * difference[tail].max() / wanted.max()),
+        float(100 * (difference / np.maximum(wanted, 1))[by_dose & inside].max(initial=0)),
+        worst_mm,
+        float(100 * difference[by_dose & ~inside].max() / wanted.max()),
     )
 
 

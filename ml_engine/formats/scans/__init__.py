@@ -69,7 +69,7 @@ def is_scan_file(data: bytes) -> bool:
             found = [sheets.split_rows(head)]
     except InputError:
         return False
-    return any(omnipro_table.find(rows) or columns.is_labelled(rows) for rows in found)
+    return any(omnipro_table.is_labelled(rows) or columns.is_labelled(rows) for rows in found)
 
 
 def parse_scans(data: bytes, answers: Answers | None = None) -> list[Scan]:
@@ -80,9 +80,8 @@ def parse_scans(data: bytes, answers: Answers | None = None) -> list[Scan]:
     with np.errstate(all="ignore"):  # absurd numbers are refused when the scan is built
         scans = _parse(data, answers)
     if not scans:
-        raise InputError("it holds no scans in a known format")
-    if len(scans) > text.MAX_SCANS:
-        raise InputError(f"the file holds more than {text.MAX_SCANS:,} scans")
+        raise InputError("it holds no scans: it is no scanner's format, nor two columns of numbers")
+    text.limit_scans(len(scans))
     lateral = None if answers.axis == model.DEPTH else answers.axis
     return [scan if scan.axis else replace(scan, axis=lateral) for scan in scans]
 

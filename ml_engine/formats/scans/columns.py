@@ -40,11 +40,18 @@ def find(rows: Rows) -> tuple[int, int, int] | None:
     found = []
     for index, row in enumerate(rows[:200]):
         filled = [column for column, cell in enumerate(row) if cell]
-        if len(filled) == 2 and all(text.cell_number(row[column]) is not None for column in filled):
-            found.append((index, filled[0], filled[1]))
-        elif len(filled) > 2 and text.cell_number(row[filled[0]]) is not None:
+        numeric = [column for column in filled if text.cell_number(row[column]) is not None]
+        if len(numeric) > 2 and numeric[0] == filled[0]:
             return None
-    return found[0] if len(found) >= MIN_POINTS else None
+        if len(numeric) == 2 and numeric == filled[:2]:
+            found.append((index, numeric[0], numeric[1]))
+    if len(found) < MIN_POINTS:
+        return None
+    start, first, second = found[0]
+    # A damaged first point is a point, not a heading.
+    while start and any(text.cell_number(cell) is not None for cell in rows[start - 1][first : second + 1]):
+        start -= 1
+    return start, first, second
 
 
 def is_labelled(rows: Rows) -> bool:
@@ -54,10 +61,12 @@ def is_labelled(rows: Rows) -> bool:
 
 
 def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> Scan:
-    above = next((row for row in reversed(rows[:start]) if any(row)), [])
-    if sum(map(bool, above)) > 2:  # split at spaces inside its headings
-        above = []
-    heading, other = ((above[column] if column < len(above) else "") for column in (first, second))
+    above = [row for row in rows[:start] if any(row)]
+    has_units_row = bool(above) and re.fullmatch(r"(?i)\W*[mc]m\W*", "".join(above[-1][first : first + 1]))
+    heading, other = (
+        " ".join(row[column] for row in above[-2 if has_units_row else -1 :] if column < len(row))
+        for column in (first, second)
+    )
     if _POSITION.search(other) and not _POSITION.search(heading) and _SIGNAL.search(heading):
         first, second, heading = second, first, other
     pairs = [[row[column] if column < len(row) else "" for column in (first, second)] for row in rows]

@@ -14,7 +14,7 @@ import numpy as np
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import columns, model, text
 from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
-from ml_engine.formats.sheets import Rows
+from ml_engine.formats.sheets import MAX_CELLS, Rows
 
 _DATE = "%Y-%m-%d %H:%M:%S"
 
@@ -23,12 +23,16 @@ def _label(cell: str) -> str:
     return re.sub(r"[^a-z]", "", cell.lower())
 
 
+def is_labelled(rows: Rows) -> bool:
+    return any(_label(cell) == "scantype" for row in rows[:100] for cell in row[:5])
+
+
 def find(rows: Rows) -> tuple[int, int] | None:
     """The row and column of the ``Coordinate`` heading, if this is such a table."""
     cells = [(r, c, _label(cell)) for r, row in enumerate(rows[:100]) for c, cell in enumerate(row[:5])]
-    if any(label == "scantype" for _, _, label in cells):
-        return next(((r, c) for r, c, label in cells if label.startswith("coordinate")), None)
-    return None
+    return next(
+        ((r, c) for r, c, label in cells if label.startswith("coordinate") and is_labelled(rows)), None
+    )
 
 
 def read(rows: Rows, start: int, left: int, answers: Answers) -> list[Scan]:
@@ -37,8 +41,7 @@ def read(rows: Rows, start: int, left: int, answers: Answers) -> list[Scan]:
     if mm_per_unit is None:
         raise NeedsAnswer("the file does not give the unit of its positions", ("unit",))
     header = {_label(row[0]): row for row in rows[:start] if row}
-    if len(header.get("scantype", ())) > text.MAX_SCANS:
-        raise InputError(f"the file holds more than {text.MAX_SCANS:,} scans")
+    text.limit_scans(len(header.get("scantype", ())) - 1)
     scans = []
     for column, points in sorted(columns.points_by_column(rows, start + 1).items()):
         facts = {label: row[column] for label, row in header.items() if len(row) > column}
@@ -81,6 +84,10 @@ def write(scans: Sequence[Scan]) -> str:
     for column, scan in enumerate(scans):
         for position_mm, value in zip(scan.position_mm, scan.signal, strict=True):
             readings.setdefault(position_mm, {})[column] = f"{value:.6g}"
+    if (len(readings) + 20) * len(scans) > MAX_CELLS:
+        raise InputError(
+            f"one table of these scans would have over {MAX_CELLS:,} cells: export fewer at a time"
+        )
     output = io.StringIO()
     writer = csv.writer(output)
     writer.writerows([f"{label}:", *(header[label] for header in headers)] for label in headers[0])

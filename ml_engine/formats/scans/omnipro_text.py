@@ -19,6 +19,7 @@ def matches(head: str) -> bool:
 
 def read(content: str, answers: Answers) -> list[Scan]:
     header, *rest = _POINTS.split(content)
+    text.limit_scans(len(rest) // 2)
     scans = []
     for unit, body in zip(rest[::2], rest[1::2], strict=True):
         lines = [line for line in text.stripped_lines(body)[1:] if line and not line.startswith("Inline")]

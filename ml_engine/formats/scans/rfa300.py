@@ -20,6 +20,7 @@ def matches(head: str) -> bool:
 def read(content: str, answers: Answers) -> list[Scan]:
     x_axis = model.CROSSLINE if _OUR_AXES in content else answers.axis
     *parts, rest = content.split(":EOM")
+    text.limit_scans(len(parts))
     if re.search(r"^[%=]", rest, re.MULTILINE):
         raise InputError("the file is cut short: its last scan has no :EOM")
     stated = re.search(r":MSR([^#\n]*)", content)

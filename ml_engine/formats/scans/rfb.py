@@ -57,7 +57,9 @@ def read(data: bytes) -> list[Scan]:
         for _ in archive.count():
             beam = _beam(archive)
             for _ in range(_LISTS):
-                scans += [_curve(archive, beam) for _ in archive.count()]
+                curves = archive.count()
+                text.limit_scans(len(scans) + len(curves))
+                scans += [_curve(archive, beam) for _ in curves]
     except struct.error as error:
         raise InputError(
             f"the .rfb file is cut short, or its layout is unknown at byte {archive.at}: export it as text"

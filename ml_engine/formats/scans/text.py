@@ -62,6 +62,11 @@ def table(rows: Sequence[str], columns: int) -> np.ndarray:
     return np.array(points)
 
 
+def limit_scans(count: int) -> None:
+    if count > MAX_SCANS:
+        raise InputError(f"the file holds more than {MAX_SCANS:,} scans")
+
+
 def check_count(stated: str | None, found: int, what: str) -> None:
     if (count := number(stated)) is not None and count > found:
         raise InputError(f"the file is cut short: it holds {found} of {count:.0f} {what}")
@@ -70,7 +75,7 @@ def check_count(stated: str | None, found: int, what: str) -> None:
 def blocks(lines: Sequence[str], begin: str, end: str) -> Iterator[list[str]]:
     """The stripped lines between each line that matches ``begin`` and the next that matches ``end``."""
     marker = re.compile(f"(?P<begin>{begin})|{end}")
-    start = None
+    start, count = None, 0
     for index, line in enumerate(lines):
         if not (found := marker.match(line)):
             continue
@@ -79,6 +84,7 @@ def blocks(lines: Sequence[str], begin: str, end: str) -> Iterator[list[str]]:
         if found["begin"]:
             start = index + 1
         elif start is not None:
+            limit_scans(count := count + 1)
             yield list(lines[start:index])
             start = None
     if start is not None:

@@ -101,6 +101,16 @@ def test_each_mppg_region_has_its_own_tolerance(scan, regions):
     assert deviations(field(), scan).exceeded(Tolerances()) == regions
 
 
+def test_a_tilt_is_a_fault_of_dose_not_of_the_edge():
+    assert deviations(field(), field(times=1 + X_MM / 1600)).exceeded(Tolerances()) == ["high dose"]
+
+
+def test_a_five_millimetre_field_can_be_compared():
+    assert deviations(field(X_MM / 4, 5, 1), field(X_MM / 4, 5, 1, 0.5)).penumbra_mm == pytest.approx(
+        0.5, abs=0.02
+    )
+
+
 def test_a_shift_within_the_distance_tolerance_passes():
     found = deviations(field(), field(centre_mm=1.9))
     assert found.penumbra_mm == pytest.approx(1.9, abs=0.05)

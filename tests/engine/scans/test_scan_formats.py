@@ -160,6 +160,7 @@ def two_columns(header, separator=",", decimal="."):
         two_columns("Position (cm),Dose").encode(),
         two_columns("Annual scans\n\nPOSITION [CM];Dose", ";", ",").encode("cp1252"),
         (two_columns("x_cm\tDose °", "\t") + "\n\n\nMeasured by AB\n").encode("utf-16"),
+        two_columns("Position,Dose,Note\n[cm],%,").replace("75.5", "75.5,checked").encode(),
         two_columns("x_cm dose", "   ").encode("utf-8-sig"),
     ],
 )
@@ -177,9 +178,16 @@ def test_a_unit_or_an_axis_is_never_guessed():
     assert (scan.kind, scan.position_mm[-1]) == ("depth_dose", 90)
 
 
-def test_a_bad_cell_names_its_line():
-    with pytest.raises(InputError, match="line 4: 'n/a' is not a reading"):
-        parse_scans(two_columns("x (mm),dose").replace("91.5", "n/a").encode())
+def test_a_wide_table_is_recognised_and_too_many_scans_are_refused():
+    assert is_scan_file(write_scans(scans()[:1] * 400, "csv"))
+    with pytest.raises(InputError, match="more than 5,000 scans"):
+        parse_scans(b":MSR 1\n" + b"= 0 0 0 1\n:EOM\n" * 5001)
+
+
+@pytest.mark.parametrize(("cell", "line"), [("91.5", 4), ("75.5", 2)])
+def test_a_bad_cell_names_its_line(cell, line):
+    with pytest.raises(InputError, match=f"line {line}: 'n/a' is not a reading"):
+        parse_scans(two_columns("x (mm),dose").replace(cell, "n/a").encode())
 
 
 def test_cells_formatted_as_percentages_read_as_shown():
