@@ -10,6 +10,7 @@ from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
 from ml_engine.formats.sheets import Rows
 
 MIN_POINTS = 5
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _SIGNAL = re.compile(r"(?i)dose|signal|reading|charge|ratio|%")
 _POSITION = re.compile(r"(?i)position|distance|coordinate|off.?axis|(?<![a-z])(mm|cm)(?![a-z])")
 
@@ -32,6 +33,18 @@ def points_by_column(rows: Rows, start: int) -> dict[int, list[tuple[float, floa
                 if (value := text.cell_number(cell)) is None:
                     raise InputError(f"line {line}: {cell[:30]!r} is not a reading")
                 points.setdefault(column, []).append((position, value))
+    readings = [
+        cell
+        for row in rows[start:]
+        if row and text.cell_number(row[0]) is not None
+        for cell in row[1:]
+        if cell
+    ]
+    with_comma = [cell for cell in readings if "," in cell]
+    if 0 < len(with_comma) < len(readings) and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
+        raise InputError(
+            f"the comma in {with_comma[0]!r} could mark thousands or decimals: save it with a point"
+        )
     return points
 
 

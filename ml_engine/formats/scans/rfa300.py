@@ -19,7 +19,7 @@ def matches(head: str) -> bool:
 
 def read(content: str, answers: Answers) -> list[Scan]:
     x_axis = model.CROSSLINE if _OUR_AXES in content else answers.axis
-    *parts, rest = content.split(":EOM")
+    *parts, rest = re.split(r"(?m)^[ \t]*:EOM", content)
     text.limit_scans(len(parts))
     if re.search(r"^[%=]", rest, re.MULTILINE):
         raise InputError("the file is cut short: its last scan has no :EOM")

@@ -51,7 +51,8 @@ def matches(data: bytes) -> bool:
 
 
 def read(data: bytes) -> list[Scan]:
-    archive, scans = _Archive(data), []
+    archive = _Archive(data)
+    scans: list[Scan] = []
     try:
         archive.string()
         for _ in archive.count():

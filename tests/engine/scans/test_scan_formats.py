@@ -178,6 +178,11 @@ def test_a_unit_or_an_axis_is_never_guessed():
     assert (scan.kind, scan.position_mm[-1]) == ("depth_dose", 90)
 
 
+def test_a_comma_that_may_mark_thousands_is_refused():
+    with pytest.raises(InputError, match="'1,200' could mark thousands"):
+        parse_scans(b"x (mm);counts\n-2;300\n-1;1,200\n0;2,400\n1;1,200\n2;300")
+
+
 def test_a_wide_table_is_recognised_and_too_many_scans_are_refused():
     assert is_scan_file(write_scans(scans()[:1] * 400, "csv"))
     with pytest.raises(InputError, match="more than 5,000 scans"):
