@@ -4,9 +4,14 @@ import socket
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from ml_engine.errors import InputError
 from qaplatform import home
+from qaplatform.console import progress_printer
+
+if TYPE_CHECKING:
+    from qaplatform.launcher.processes import Supervisor
 
 SITE_START_S = 120
 
@@ -33,6 +38,15 @@ def _wait_for_site(port: int) -> None:
     raise InputError("The site did not start. The messages above say why.")
 
 
+def _fill_demo(supervisor: "Supervisor", password: str) -> None:
+    from apps.demo.clinic import SECOND_PHYSICIST, Demo
+    from apps.jobs.waiting import Workers
+
+    progress = progress_printer(every_s=3)
+    Demo(lambda group: Workers(supervisor).wait(group, progress), progress).populate(password)
+    print(f"For a second signature, log in as {SECOND_PHYSICIST} with the same password.", file=sys.stderr)
+
+
 def run(args: Namespace) -> int:
     import signal
 
@@ -56,12 +70,8 @@ def run(args: Namespace) -> int:
             supervisor.start("site", processes.site(args.port))
             call_command("check", stdout=sys.stderr)
             login = first_login()
-            if args.demo:
-                from apps.demo.clinic import populate
-
-                from qaplatform.console import progress_printer
-
-                populate(progress_printer(every_s=3))
+            if args.demo and login:
+                _fill_demo(supervisor, login.password)
             supervisor.start("scheduler", processes.scheduler())
             _wait_for_site(args.port)
             print(f"\nAddress:  http://127.0.0.1:{args.port}/")
