@@ -80,7 +80,15 @@ class Demo:
         rng = np.random.default_rng(int(plan.uid[-8:]))
         for beam, stored in zip(plan.beams, row.beams.all(), strict=True) if measured else ():
             rate = measure(beam.delivery, deliver(beam, rng).delivered, rng)[TG218.label]
-            result = Result(round(rate, 1), 3, 2, 10, "global", "Simulated portal imager", self._at(day, 18))
+            result = Result(
+                pass_rate=round(rate, 1),
+                dose_percent=TG218.dose_percent,
+                distance_mm=TG218.distance_mm,
+                cutoff_percent=TG218.cutoff_percent,
+                normalisation="global",
+                device="Simulated portal imager",
+                measured_at=self._at(day, 18),
+            )
             measurements.add(self.user, result, beam=stored, key=uuid5(NAMESPACE_OID, f"{plan.uid}.{beam.number}"))
 
     def _deliver(self, days: range) -> None:

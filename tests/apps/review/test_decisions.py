@@ -45,7 +45,7 @@ def test_a_pass_at_looser_criteria_clears_nothing(desk):
 
 def test_a_failure_that_names_no_plan_holds_up_the_patients_plans(desk):
     desk.measure(99)
-    stray = Result(80, 3, 2, 10, "global", "Array", timezone.now(), desk.plan.patient_identifier, "Another name")
+    stray = Result(pass_rate=80, dose_percent=3, distance_mm=2, patient_identifier=desk.plan.patient_identifier)
     measurements.add(desk.user, stray)
     assert desk.status == Status.FAILED_MEASUREMENT
 
