@@ -19,10 +19,7 @@ ALLOWED_HOSTS = env.list("QAPLATFORM_HOSTS", default=["127.0.0.1", "localhost"])
 ROOT_URLCONF = "qaplatform.urls"
 TIME_ZONE = "UTC"  # pages and reports use the clinic's zone, which is in the database
 USE_I18N = False
-DATETIME_FORMAT = SHORT_DATETIME_FORMAT = "Y-m-d H:i"
-DATE_FORMAT = SHORT_DATE_FORMAT = "Y-m-d"
-TIME_FORMAT = "H:i"
-DATE_INPUT_FORMATS = ["%Y-%m-%d"]
+FORMAT_MODULE_PATH = "qaplatform.formats"
 
 INSTALLED_APPS = [
     "django.contrib.auth",

@@ -47,7 +47,7 @@ class NumberColumn(tables.Column):
         self.digits = digits
 
     def render(self, value: float) -> str:
-        return f"{value:.{self.digits}f}"
+        return f"{value:z.{self.digits}f}"
 
     def value(self, value: float) -> float:
         return value

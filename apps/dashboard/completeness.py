@@ -20,7 +20,7 @@ from apps.jobs.models import Job, Queue
 from apps.jobs.selectors import served_queues
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
-from apps.measurements.selectors import unlinked
+from apps.measurements.selectors import unlinked, unpaired_images
 from apps.registry.models import ModelVersion, Status
 from apps.review.evidence import FAILED
 
@@ -135,8 +135,11 @@ class Completeness:
         if count := unlinked().filter(verdict__in=FAILED).count():
             yield Notice(
                 f"{_counted(count, 'failed measurement')} with no known plan or beam.",
-                "/measurements/unlinked/",
+                reverse("measurements:unlinked"),
             )
+        if count := unpaired_images().filter(kind="measured").count():
+            text = f"{_counted(count, 'measured portal image')} with no predicted image to compare with."
+            yield Notice(text, reverse("measurements:images"), "warn")
 
     def _of_workers(self) -> Iterator[Notice]:
         if idle := [queue.label for queue in Queue if queue not in served_queues()]:

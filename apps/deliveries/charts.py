@@ -24,11 +24,15 @@ def heat_map(values: np.ndarray, grid: "Grid", unit: str, **trace: Any) -> Figur
     bar = {"title": {"text": unit}, "thickness": 10}
     return figure(
         [{"type": "heatmap", "z": values, "colorbar": bar, "hovertemplate": hover, **placed, **trace}],
-        "x (mm)",
-        "y (mm)",
-        height=270,
-        xaxis={"constrain": "domain", "showgrid": False},
-        yaxis={"scaleanchor": "x", "constrain": "domain", "showgrid": False},
+        height=260,
+        margin={"t": 4},
+        xaxis={"constrain": "domain", "showgrid": False, "title": {"text": "x (mm)", "standoff": 4}},
+        yaxis={
+            "scaleanchor": "x",
+            "constrain": "domain",
+            "showgrid": False,
+            "title": {"text": "y (mm)", "standoff": 2},
+        },
     )
 
 
@@ -49,7 +53,7 @@ def map_figures(result: "FieldAnalysis") -> dict[str, Figure]:
         ),
     }
     if (gamma := result.gamma_map()) is not None:
-        figures[f"Gamma, {result.criteria}"] = heat_map(
+        figures[f"Gamma at {result.criteria.label}, global"] = heat_map(
             gamma, grid, "γ", colorscale=GAMMA_SCALE, zmin=0, zmax=2
         )
     return figures

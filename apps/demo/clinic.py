@@ -15,6 +15,7 @@ from apps.accounts.services import save_user
 from apps.audit.services import save_and_record
 from apps.core.access import Role
 from apps.demo import story
+from apps.dose import demo as dose
 from apps.intake import selectors as intake
 from apps.intake.models import Folder, Run
 from apps.intake.services import read_folders, upload
@@ -28,6 +29,7 @@ from apps.review.evidence import Evidence
 from apps.review.models import Kind
 from apps.review.services import decide
 from apps.review.standing import Standing
+from apps.scans import demo as scans
 from ml_engine.criteria import TG218
 from ml_engine.delivery import model
 from ml_engine.formats.results import Result
@@ -61,7 +63,9 @@ class Demo:
         for name, mlc in story.LINACS.items():
             self.machines[name], _ = Machine.objects.get_or_create(name=name, defaults={"mlc": mlc})
             (self.folder / name).mkdir(parents=True, exist_ok=True)
-            Folder.objects.get_or_create(path=str(self.folder / name), defaults={"machine": self.machines[name]})
+            Folder.objects.get_or_create(
+                path=str(self.folder / name), defaults={"machine": self.machines[name]}
+            )
         anchor = self.folder / "day-zero"
         if not anchor.exists():
             anchor.write_text(story.working_day(timezone.localdate() - timedelta(days=1), 0).isoformat())
@@ -89,7 +93,9 @@ class Demo:
                 device="Simulated portal imager",
                 measured_at=self._at(day, 18),
             )
-            measurements.add(self.user, result, beam=stored, key=uuid5(NAMESPACE_OID, f"{plan.uid}.{beam.number}"))
+            measurements.add(
+                self.user, result, beam=stored, key=uuid5(NAMESPACE_OID, f"{plan.uid}.{beam.number}")
+            )
 
     def _deliver(self, days: range) -> None:
         """The last day goes into the linacs' folders, for the nightly run; earlier ones are uploaded."""
@@ -122,9 +128,18 @@ class Demo:
             self._receive(plan, day, measured=True)
         for role, plan in story.new_plans().items():
             self._receive(plan, 0, measured=role not in ("complex", "unmeasured"))
+        with in_group("demo"):
+            dose.populate(self.user)
+            scans.populate(list(self.machines.values()), self.user)
         if not ServiceEvent.objects.exists():
             day = story.working_day(self.day_zero, -32)
-            record_service(self.user, self.machines["Linac A"], ServiceEvent.Kind.MLC, day, "Simulated leaf motor change.")
+            record_service(
+                self.user,
+                self.machines["Linac A"],
+                ServiceEvent.Kind.MLC,
+                day,
+                "Simulated leaf motor change.",
+            )
 
     def populate(self, password: str) -> None:
         self._set_up(password)

@@ -50,7 +50,13 @@ def working_day(day_zero: date, day: int) -> date:
 @cache
 def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float) -> Plan:
     plan = simulate_plan(
-        seed, technique, LINACS[linac], complexity, beams=beams, size_mm=60 + seed * 7 % 35, machine_name=linac
+        seed,
+        technique,
+        LINACS[linac],
+        complexity,
+        beams=beams,
+        size_mm=60 + seed * 7 % 35,
+        machine_name=linac,
     )
     return replace(plan, label=SITES[seed % len(SITES)], patient_name=f"Simulated patient {seed}")
 
@@ -95,5 +101,7 @@ def logs_of(day_zero: date, day: int, linac: str) -> dict[str, bytes]:
         for index, beam in enumerate(plan.beams):
             for faults in EVENTS.get((day, number, index), [usual]):
                 at += timedelta(seconds=95)
-                files |= trajectory_files(plan, [deliver(beam, rng, faults)], at, version="4.0", sidecar=False)
+                files |= trajectory_files(
+                    plan, [deliver(beam, rng, faults)], at, version="4.0", sidecar=False
+                )
     return files

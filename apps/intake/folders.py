@@ -13,7 +13,7 @@ from django.utils import timezone
 from apps.files.services import store_all
 from apps.intake import services
 from apps.intake.models import Arrival, Folder, Run, SeenFile
-from apps.intake.sorting import HEAD_BYTES, MAX_FILE_BYTES, TOO_LARGE, Parcel, kind_of, parcels, storable
+from apps.intake.sorting import MAX_FILE_BYTES, SNIFF_BYTES, TOO_LARGE, Parcel, kind_of, parcels, storable
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 
@@ -97,7 +97,7 @@ class Reading:
         try:
             if not parcel.is_log:
                 with Path(first.path).open("rb") as file:
-                    arrival.kind = kind_of(name, file.read(HEAD_BYTES))
+                    arrival.kind = kind_of(name, file.read(SNIFF_BYTES))
                 if arrival.kind == Arrival.Kind.UNKNOWN:
                     self.ignored += 1
                     return None, True

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from django.db import Error as DatabaseError
 from django.db import transaction
@@ -11,16 +11,20 @@ from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries.models import Log
 from apps.deliveries.services import Batch, Prepared, mark_cut_short
+from apps.dose.services import receive_dicom
 from apps.files.services import read
 from apps.intake.models import Arrival
 from apps.measurements.comparing import receive_image
 from apps.plans.services import LINKING, import_plan
+from apps.scans.services import import_scan_file
 from ml_engine.errors import InputError
 from ml_engine.formats import group_log_files
 from ml_engine.formats.dicom import open_dicom
+from ml_engine.formats.scans import is_scan_file
 
 logger = logging.getLogger(__name__)
 State = Arrival.State
+UNKNOWN = "it is not a linac log, a DICOM file or a water-tank scan (results and case archives have their own pages)"
 OUTCOME = ["state", "cause", "log", "page", "files"]
 
 
@@ -70,20 +74,37 @@ def _dicom(arrival: Arrival, data: bytes) -> tuple[str, bool]:
         modality = str(dataset.get("Modality", ""))[:16]
     if modality == "RTIMAGE":
         return receive_image(data, arrival.run.by)
-    if modality != "RTPLAN":
+    if modality == "RTPLAN":
+        try:
+            plan, is_new = import_plan(data, arrival.run.by)
+        except InputError:
+            # With angles alone it can still be a geometry to predict dose for. It cannot be checked, so say so.
+            with suppress(InputError):
+                receive_dicom(data, arrival.run.by)
+            raise
+        return plan.get_absolute_url(), is_new
+    if modality not in ("CT", "RTSTRUCT", "RTDOSE"):
         raise InputError(f"DICOM files of modality {modality or 'unknown'} are not used")
-    plan, is_new = import_plan(data, arrival.run.by)
-    return plan.get_absolute_url(), is_new
+    received = receive_dicom(data, arrival.run.by)
+    return received.case.get_absolute_url() if received.case else "", received.is_new
+
+
+def _scan(arrival: Arrival, data: bytes) -> tuple[str, bool]:
+    imported = import_scan_file(
+        data, arrival.name.rpartition("/")[2], machine=arrival.machine, user=arrival.run.by
+    )
+    arrival.cause = imported.summary
+    return imported.scan_set.get_absolute_url(), not imported.duplicate
 
 
 def _process_other(arrival: Arrival) -> None:
     with _rejecting(arrival):
         if arrival.kind == Arrival.Kind.UNKNOWN:
-            raise InputError("it is not a linac log, a DICOM file or a water-tank scan")
+            raise InputError(UNKNOWN)
         (sha256,) = arrival.files.values()
-        arrival.page, is_new = _dicom(arrival, read(sha256))
+        arrival.page, is_new = (_scan if arrival.kind == Arrival.Kind.SCAN else _dicom)(arrival, read(sha256))
         arrival.state = State.STORED if is_new else State.DUPLICATE
-    arrival.save(update_fields=OUTCOME)
+    arrival.save(update_fields=[*OUTCOME, "kind"])
 
 
 def _set_aside_earlier_starts(arrivals: Sequence[Arrival]) -> None:
@@ -137,6 +158,9 @@ def process(arrival_ids: Sequence[int]) -> None:
     pending = Arrival.objects.filter(pk__in=arrival_ids, state=State.RECEIVED)
     arrivals = list(pending.select_related("machine", "run__by").order_by("pk"))
     for arrival in arrivals:
+        # A scan saved as text with a time in its name looks like a sidecar without its log.
+        if arrival.name.lower().endswith(".txt") and is_scan_file(read(arrival.files[min(arrival.files)])):
+            arrival.kind = Arrival.Kind.SCAN
         if arrival.kind != Arrival.Kind.LOG:
             _process_other(arrival)
     if logs := [arrival for arrival in arrivals if arrival.kind == Arrival.Kind.LOG]:

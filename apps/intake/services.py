@@ -11,7 +11,7 @@ from apps.files.services import store_all
 from apps.intake import selectors
 from apps.intake.models import Arrival, Folder, Run, SeenFile
 from apps.intake.signals import run_finished
-from apps.intake.sorting import HEAD_BYTES, kind_of, parcels
+from apps.intake.sorting import SNIFF_BYTES, kind_of, parcels
 from apps.jobs.models import Job
 from apps.jobs.selectors import unfinished
 from apps.jobs.services import enqueue, in_group
@@ -80,14 +80,14 @@ def start_if_due() -> Run | None:
 
 
 def _receive(
-    hashes: Mapping[str, str], heads: Mapping[str, bytes], run: Run, machine: Machine | None
+    hashes: Mapping[str, str], kinds: Mapping[str, Arrival.Kind], run: Run, machine: Machine | None
 ) -> None:
     arrivals = [
         Arrival(
             run=run,
             machine=machine,
             name=(name := parcel.names[0]),
-            kind=Arrival.Kind.LOG if parcel.is_log else kind_of(name, heads[name]),
+            kind=Arrival.Kind.LOG if parcel.is_log else kinds[name],
             files={name: hashes[name] for name in parcel.names},
         )
         for parcel in parcels(hashes)
@@ -104,17 +104,17 @@ def upload(
 ) -> Run:
     """Take files that were sent to us, one in memory at a time. On return they are safely stored."""
     hashes: dict[str, str] = {}
-    heads = {}
+    kinds = {}
     for number, (name, data) in enumerate(files, 1):
         name = f"{number}/{name}" if name in hashes else name
         hashes |= store_all({name: data})
-        heads[name] = data[:HEAD_BYTES]
+        kinds[name] = kind_of(name, data[:SNIFF_BYTES])
     if not hashes:
         raise InputError("No file was sent.")
     with transaction.atomic():
         run = Run.objects.create(trigger=trigger, by=by)
         record(by, "run.started", f"Sent {len(hashes)} file(s) as {run}", subject=run, files=hashes)
-        _receive(hashes, heads, run, machine)
+        _receive(hashes, kinds, run, machine)
     return run
 
 

@@ -7,7 +7,8 @@ from apps.intake.models import Arrival
 from ml_engine.formats import group_log_files
 
 MAX_FILE_BYTES = 256 * 2**20
-HEAD_BYTES = 64 * 2**10
+SNIFF_BYTES = 32 * 2**20  # a workbook can only be told whole
+SCAN_SUFFIXES = (".mcc", ".rfb", ".snctxt")
 TOO_LARGE = f"it is larger than {MAX_FILE_BYTES >> 20} MB"
 
 
@@ -26,11 +27,18 @@ def parcels(names: Iterable[str]) -> list[Parcel]:
     return others + [Parcel(group, is_log=True) for group in logs]
 
 
-def kind_of(name: str, head: bytes) -> Arrival.Kind:
-    """Of a file that is no part of a log."""
-    if head[128:132] == b"DICM" or head[:2] in (b"\x02\x00", b"\x08\x00") or name.lower().endswith(".dcm"):
+def kind_of(name: str, data: bytes) -> Arrival.Kind:
+    """Of a file that is no part of a log, from its first SNIFF_BYTES."""
+    from ml_engine.formats.scans import is_scan_file
+
+    if data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00") or name.lower().endswith(".dcm"):
         return Arrival.Kind.DICOM
-    return Arrival.Kind.UNKNOWN
+    # By its name too, so that a damaged scan file is rejected rather than passed over.
+    return (
+        Arrival.Kind.SCAN
+        if name.lower().endswith(SCAN_SUFFIXES) or is_scan_file(data)
+        else Arrival.Kind.UNKNOWN
+    )
 
 
 def storable(name: str) -> str:

@@ -13,7 +13,8 @@ class Patient(models.Model):
     name = models.TextField(blank=True)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.identifier})" if self.name else self.identifier
+        name = ", ".join(filter(None, self.name.split("^")))  # DICOM's family^given
+        return f"{name} ({self.identifier})" if name else self.identifier
 
     @staticmethod
     def key_for(identifier: str) -> str:

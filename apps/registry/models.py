@@ -62,7 +62,8 @@ class ModelVersion(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.name} {self.sha256[:8]}{' (simulated)' if self.simulated else ''}"
+        unmarked = self.simulated and "simulated" not in self.name.lower()
+        return f"{self.name}{' (simulated)' if unmarked else ''} {self.sha256[:8]}"
 
     def get_absolute_url(self) -> str:
         return reverse("registry:detail", args=[self.pk])

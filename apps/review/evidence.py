@@ -104,7 +104,12 @@ class Evidence:
         for index, result in enumerate(self.results):
             key, page = f"result:{result.pk}:{result.beam_id}", result.get_absolute_url()
             words = f"Measured {result.rate_text} at {result.criteria_text} (tolerance {result.tolerance_percent:g}%)."
-            if result.verdict not in FAILED:
+            # Portal dosimetry reports several criteria at once; the ones that the limits are for decide.
+            beside_a_pass = result.verdict == Measured.LOW and any(
+                _makes_good(other, result) and other.measured_at == result.measured_at
+                for other in self.results
+            )
+            if result.verdict not in FAILED or beside_a_pass:
                 words = (
                     words
                     if result.verdict == Measured.PASSED

@@ -8,7 +8,11 @@ from apps.review.models import Review
 class WorklistTable(tables.Table):
     status = BadgeColumn()
     patient = tables.Column(accessor="plan__patient", verbose_name="Patient", order_by="plan__patient__key")
-    plan = tables.Column(accessor="plan__label", linkify=lambda record: record.get_absolute_url())
+    plan = tables.Column(
+        accessor="plan__label",
+        linkify=lambda record: record.get_absolute_url(),
+        attrs={"td": {"style": "min-width: 7rem"}},
+    )
     machine = tables.Column(
         accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}}
     )

@@ -13,6 +13,7 @@ from apps.core.lists import list_page
 from apps.deliveries import charts
 from apps.deliveries.analysis import recomputed
 from apps.deliveries.models import Field
+from apps.dose.selectors import cases_of_plan
 from apps.files.services import read
 from apps.plans.models import Plan
 from apps.predictions import selectors as predictions
@@ -52,6 +53,7 @@ def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
         "fractions": fractions,
         "worst_field": layout.worst_field(evidence),
         "other_versions": namesakes if plan.uid else [],
+        "dose_case": cases_of_plan(plan).first() if plan.uid else None,
         "note_form": NoteForm(initial={"assignee": standing.assignee}),
         "why_not_accept": standing.refusal(request.user, Kind.ACCEPT_WITH_REASON)
         if standing.open_order

@@ -1,6 +1,6 @@
 // Draws every {% chart %}, also those that htmx brings in later.
 const CONFIG = { responsive: true, displaylogo: false, showSendToCloud: false };
-const AXIS = { automargin: true, gridcolor: "#e6e8eb", zeroline: false };
+const AXIS = { automargin: true, gridcolor: "#e6e8eb", zeroline: false, title: { font: { size: 12 } } };
 const TEMPLATE = {
   layout: {
     font: { family: "system-ui, sans-serif", size: 12, color: "#1f2937" },

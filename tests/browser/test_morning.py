@@ -52,7 +52,12 @@ def test_a_morning_from_today_to_a_report_signed_by_two(page, log_in, look, phys
     page.get_by_role("link", name="Enter a result").click()
     page.get_by_label("Device").fill("Diode array")
     page.get_by_label("Global or local").select_option("global")
-    for label, value in (("Dose criterion", "3"), ("Distance criterion", "2"), ("cut-off", "10"), ("Whole plan", "92.4")):
+    for label, value in (
+        ("Dose criterion", "3"),
+        ("Distance criterion", "2"),
+        ("cut-off", "10"),
+        ("Whole plan", "92.4"),
+    ):
         page.get_by_label(label).fill(value)
     page.locator("main form button").click()
     expect(page.locator("#standing")).to_contain_text("Failed measurement")

@@ -32,7 +32,7 @@ def chart(figure: dict[str, Any], description: str) -> str:
 
 @register.filter
 def number(value: float | None, digits: int = 1) -> str:
-    return f"{value:.{digits}f}" if isinstance(value, int | float) else "—"
+    return f"{value:z.{digits}f}" if isinstance(value, int | float) else "—"
 
 
 @register.filter

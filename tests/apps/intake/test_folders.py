@@ -8,11 +8,16 @@ from django.utils import timezone
 
 from apps.deliveries.models import Field, Log
 from apps.deliveries.selectors import fields
+from apps.dose.models import Case
 from apps.files.services import read
 from apps.intake import folders, processing, selectors, services
 from apps.intake.models import Arrival, Folder, Run
 from apps.machines.models import Clinic
+from apps.scans.demo import Linac, scan_file
+from apps.scans.models import ScanSet
+from ml_engine.simulation.case_files import case_files
 from ml_engine.simulation.log_files import imaging_files, save
+from ml_engine.simulation.phantoms import small_phantom
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
 
 PLAN = a_plan()
@@ -184,3 +189,10 @@ def test_a_logs_time_is_read_in_the_clinics_zone(night):
     Clinic.objects.create(time_zone="America/New_York")
     night(log_of(PLAN))
     assert Field.objects.get().delivered_at == datetime(2026, 3, 2, 14, tzinfo=UTC)
+
+
+def test_scans_and_a_case_in_a_watched_folder_reach_their_apps(night):
+    scan = scan_file(Linac(), MONDAY, 1)
+    run = night(case_files(small_phantom()), {"profiles_20260302090000.txt": scan, "broken.mcc": b"?"})
+    assert (ScanSet.objects.count(), Case.objects.exclude(anatomy=None).count()) == (1, 1)
+    assert run.arrivals.get(name="broken.mcc").state == "rejected"

@@ -34,8 +34,12 @@ class Desk:
 
     def measure(self, rate, beam=None, **changes):
         facts = {"dose_percent": 3, "distance_mm": 2, "cutoff_percent": 10, "normalisation": "global"}
-        result = Result(pass_rate=rate, **facts | {"device": "Array", "measured_at": timezone.now()} | changes)
-        return measurements.add(self.user, result, plan=self.plan, beam=beam and self.plan.beams.get(number=beam))
+        result = Result(
+            pass_rate=rate, **facts | {"device": "Array", "measured_at": timezone.now()} | changes
+        )
+        return measurements.add(
+            self.user, result, plan=self.plan, beam=beam and self.plan.beams.get(number=beam)
+        )
 
     def decide(self, kind, reason="", by=None):
         return services.decide(by or self.user, self.plan, kind, reason, seen=self.standing.fingerprint)

@@ -45,7 +45,9 @@ def test_a_pass_at_looser_criteria_clears_nothing(desk):
 
 def test_a_failure_that_names_no_plan_holds_up_the_patients_plans(desk):
     desk.measure(99)
-    stray = Result(pass_rate=80, dose_percent=3, distance_mm=2, patient_identifier=desk.plan.patient_identifier)
+    stray = Result(
+        pass_rate=80, dose_percent=3, distance_mm=2, patient_identifier=desk.plan.patient_identifier
+    )
     measurements.add(desk.user, stray)
     assert desk.status == Status.FAILED_MEASUREMENT
 
@@ -172,7 +174,9 @@ def test_clean_plans_are_signed_together_or_not_at_all(make_desk, physicist_clie
         return [f"{desk.plan.pk}:{desk.standing.fingerprint}" for desk in desks]
 
     def post(plans):
-        physicist_client.post("/plans/sign/", {"plans": plans, "evidence": "each plan's own", "password": PASSWORD})
+        physicist_client.post(
+            "/plans/sign/", {"plans": plans, "evidence": "each plan's own", "password": PASSWORD}
+        )
         return [desk.status for desk in desks]
 
     for desk in desks:
@@ -189,8 +193,15 @@ def test_the_report_holds_limits_model_signature_and_peoples_text_as_text(desk, 
     send(fraction_of(desk.simulated))
     desk.decide(Kind.ACCEPT_WITH_REASON, "<b>Łódź</b> & <img src='x'/>")
     pdf = physicist_client.get(f"/plans/{desk.plan.pk}/report/").content
-    text = " ".join(subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True).stdout.decode().split())
-    for wanted in ("<b>Łódź</b> & <img", "(simulated)", "Leaf RMS error, tolerance 0.35", "Audit chain's head"):
+    text = " ".join(
+        subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True).stdout.decode().split()
+    )
+    for wanted in (
+        "<b>Łódź</b> & <img",
+        "(simulated)",
+        "Leaf RMS error, tolerance 0.35",
+        "Audit chain's head",
+    ):
         assert wanted in text
     patient = Entry.objects.filter(patient=desk.plan.patient_identifier)
     assert {"record.opened", "data.exported"} <= set(patient.values_list("action", flat=True))

@@ -1,0 +1,1 @@
+"""Dates as ISO 8601 has them, which no country misreads."""
