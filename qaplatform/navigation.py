@@ -35,7 +35,7 @@ MENU = {
     "Settings": {
         "Clinic": "machines:clinic",
         "Folders": "intake:folders",
-        "DICOM senders": "intake:senders",
+        "DICOM receiver": "receiver:settings",
         "People": "accounts:list",
         "Mail": "alerts:list",
         "API tokens": "api_pages:tokens",

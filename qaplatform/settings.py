@@ -33,10 +33,12 @@ INSTALLED_APPS = [
     "django_filters",
     "django_htmx",
     "django_tables2",
+    "ninja",
     "pgtrigger",
     "apps.core",
     "apps.audit",
     "apps.accounts",
+    "apps.accounts.directory",
     "apps.files",
     "apps.jobs",
     "apps.machines",
@@ -51,6 +53,7 @@ INSTALLED_APPS = [
     "apps.intake",
     "apps.trends",
     "apps.alerts",
+    "apps.receiver",
     "apps.operations",
     "apps.dashboard",
     "apps.api",
@@ -134,7 +137,12 @@ DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 5000
 
 AUTH_USER_MODEL = "accounts.User"
-AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+    "apps.accounts.directory.backend.DirectoryBackend",
+]
+LDAP = {name: value for name, value in env.ENVIRON.items() if name.startswith("QAPLATFORM_LDAP_") and value}
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},

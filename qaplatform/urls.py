@@ -8,6 +8,7 @@ urlpatterns = [
     path("api/", include("apps.api.urls")),
     path("audit/", include("apps.audit.urls")),
     path("deliveries/", include("apps.deliveries.urls")),
+    path("dicom/", include("apps.receiver.urls")),
     path("dose/", include("apps.dose.urls")),
     path("intake/", include("apps.intake.urls")),
     path("jobs/", include("apps.jobs.urls")),

@@ -1,0 +1,147 @@
+"""The outbox: writes mail when it is due, and tries until the server takes it."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.alerts import selectors, smtp, writing
+from apps.alerts.models import Alert, Mail, MailServer
+from apps.audit.services import record, save_and_record
+from apps.core.db import lock
+from apps.intake.models import Run
+from apps.intake.selectors import last_time_it_was
+from apps.jobs.services import enqueue_once
+from apps.machines.selectors import clinic
+from ml_engine.errors import InputError
+
+MINUTE = timedelta(minutes=1)
+WAIT_FOR_RUN = 5 * MINUTE  # so that one run's findings make one mail
+PAUSES = [minutes * MINUTE for minutes in (0, 5, 15, 30, 60)]  # by the number of alert mails lately
+LATELY = timedelta(hours=6)
+RETRIES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15)]
+NOBODY = "Nobody has a mail address. Give one to a physicist or an administrator."
+
+
+def _write(kind: Mail.Kind, words: tuple[str, str], **more: Any) -> Mail:
+    if not selectors.server():  # and it is not sent later either, when it is old news
+        more |= {"state": Mail.State.DROPPED, "problem": selectors.why_off()}
+    return Mail.objects.create(kind=kind, subject=words[0], body=words[1], **more)
+
+
+@transaction.atomic
+def gather_alerts() -> Mail | None:
+    """Put the new alerts in one mail. The first goes at once; in a flood, each waits longer than the last."""
+    lock("alerts")
+    now = timezone.now()
+    alerts = list(Alert.objects.filter(mail=None).select_for_update(skip_locked=True).order_by("pk"))
+    if not alerts:
+        return None
+    if now - alerts[0].raised_at < WAIT_FOR_RUN and Run.objects.filter(finished_at=None).exists():
+        return None
+    recent = list(Mail.objects.filter(kind=Mail.Kind.ALERT, created_at__gt=now - LATELY)[: len(PAUSES) - 1])
+    if recent and now - recent[0].created_at < PAUSES[len(recent)]:
+        return None
+    mail = _write(Mail.Kind.ALERT, writing.alert(alerts))
+    Alert.objects.filter(pk__in=[alert.pk for alert in alerts]).update(mail=mail)
+    return mail
+
+
+@transaction.atomic
+def write_digest_if_due() -> Mail | None:
+    """One a day, quiet days too, so that its absence means something. After downtime, only the latest."""
+    if not (selectors.server() or settings.DEMO):
+        return None
+    lock("alerts")
+    zone = (own := clinic()).zone
+    day = last_time_it_was(own.digest_at, zone).astimezone(zone).date()
+    if Mail.objects.filter(day__gte=day).exists():
+        return None
+    earlier = selectors.waiting().filter(kind=Mail.Kind.DIGEST, reached=[])
+    earlier.update(state=Mail.State.DROPPED, problem="A newer digest took its place.")
+    return _write(Mail.Kind.DIGEST, writing.digest(day), day=day)
+
+
+def _attempt(server: MailServer, mail: Mail) -> bool:
+    """Offer the mail to those it has not reached. False if the server itself failed."""
+    addresses = [address for address in selectors.recipients(server) if address not in mail.reached]
+    refused: smtp.Refused = {}
+    mail.problem, is_up = "" if addresses or mail.reached else NOBODY, True
+    if addresses:
+        try:
+            refused = smtp.send(server, mail, addresses)
+        except (OSError, ValueError) as error:
+            mail.problem, is_up = smtp.explain(server, error), False
+        else:
+            mail.reached += [address for address in addresses if address not in refused]
+            mail.problem = " ".join(
+                f"{to} was refused: {smtp.answer(*said)}." for to, said in refused.items()
+            )
+    # An address that is refused for good is reported, but does not hold up a mail that reached others.
+    if is_up and mail.reached and all(code >= 500 for code, _ in refused.values()):
+        mail.state, mail.sent_at = Mail.State.SENT, timezone.now()
+    mail.problem = mail.problem.replace("\0", "")[:2000]
+    mail.due_at = timezone.now() + RETRIES[min(mail.attempts, len(RETRIES) - 1)]
+    mail.attempts += 1
+    mail.save()
+    return is_up
+
+
+def send_due() -> None:
+    while server := selectors.server():
+        with transaction.atomic():
+            due = selectors.waiting().filter(due_at__lte=timezone.now())
+            if not (mail := due.select_for_update(skip_locked=True).order_by("pk").first()):
+                return
+            if not _attempt(server, mail):
+                due.update(problem=mail.problem, due_at=mail.due_at)  # one time-out, not one for each mail
+                return
+
+
+def queue_sending() -> None:
+    if selectors.waiting().filter(due_at__lte=timezone.now()).exists() and selectors.server():
+        enqueue_once("alerts.send")
+
+
+def _server_in_use() -> MailServer:
+    if not (server := selectors.server()):
+        raise InputError(selectors.why_off())
+    return server
+
+
+def send_test(user: User) -> Mail:
+    """Tried once, while the person waits."""
+    server = _server_in_use()
+    subject, body = writing.test()
+    mail = Mail(kind=Mail.Kind.TEST, subject=subject, body=body, state=Mail.State.DROPPED)
+    _attempt(server, mail)
+    record(user, "mail.tested", f"Tested {server}: {mail.get_state_display().lower()}", subject=mail)
+    return mail
+
+
+@transaction.atomic
+def retry_now() -> None:
+    _server_in_use()
+    selectors.waiting().update(due_at=timezone.now())
+    queue_sending()
+
+
+@transaction.atomic
+def give_up(user: User, mail: Mail) -> None:
+    if (
+        not selectors.waiting()
+        .filter(pk=mail.pk)
+        .update(state=Mail.State.DROPPED, problem=f"{user} gave it up.")
+    ):
+        raise InputError("That mail is no longer waiting.")
+    record(user, "mail.dropped", f"Gave up {mail}", subject=mail)
+
+
+@transaction.atomic
+def save_server(user: User, server: MailServer) -> None:
+    save_and_record(user, server, hidden=("password",))
+    if selectors.server():
+        retry_now()

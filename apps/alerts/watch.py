@@ -1,0 +1,95 @@
+"""Raises alerts. Labels, names and people's words can identify a patient, so none is ever copied into one."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.utils import timezone
+
+from apps.alerts.models import Alert
+from apps.dashboard.completeness import RUN_TOO_LONG, Completeness
+from apps.deliveries.models import Field, Verdict
+from apps.intake.models import Folder, Run
+from apps.machines.selectors import clinic
+from apps.measurements.models import Verdict as Measured
+from apps.review.evidence import Point
+from apps.review.standing import Standing
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone(clinic().zone):%Y-%m-%d %H:%M}"
+
+
+def _raise(*alerts: Alert) -> None:
+    Alert.objects.bulk_create(alerts, ignore_conflicts=True)
+
+
+def _failures(points: list[Point], *kinds: str) -> set[int]:
+    """The ids in the keys of these points, such as 17 in "field:17:1"."""
+    keys = (point.key.split(":") for point in points if point.is_failure or point.key.startswith("stray:"))
+    return {int(key[1]) for key in keys if key[0] in kinds}
+
+
+def _of_fields(field_ids: set[int]) -> Iterator[Alert]:
+    fields = Field.objects.filter(pk__in=field_ids, verdict=Verdict.ACTION)
+    for pk, machine, findings in fields.values_list("pk", "machine__name", "detail__summary__findings"):
+        codes = dict.fromkeys(one["code"].replace("_", " ") for one in findings if one["level"] == "action")
+        text = f"{machine}: a field is at action level ({', '.join(codes)})."
+        yield Alert(key=f"field:{pk}", kind=Alert.Kind.FIELD, text=text, page=Field(pk=pk).get_absolute_url())
+
+
+def _of_results(standing: Standing) -> Iterator[Alert]:
+    if result_ids := _failures(standing.open_points, "result", "stray"):
+        for result in standing.evidence.results + standing.evidence.stray_failures:
+            if result.pk in result_ids and result.verdict == Measured.ACTION:
+                yield Alert(
+                    key=f"result:{result.pk}",
+                    kind=Alert.Kind.MEASUREMENT,
+                    text=f"Measured {result.rate_text} at {result.criteria_text} "
+                    f"(action limit {result.action_percent:g}%).",
+                    page=result.get_absolute_url(),
+                )
+
+
+def follow_plan(standing: Standing) -> None:
+    """The plan's open failures, so that a beam which was interrupted and then completed raises nothing."""
+    plan = standing.evidence.plan
+    alerts = [*_of_fields(_failures(standing.open_points, "field")), *_of_results(standing)]
+    for alert in alerts:
+        alert.plan = plan
+    # A field keeps its alert when it moves from a stand-in to its plan.
+    Alert.objects.bulk_create(alerts, update_conflicts=True, unique_fields=["key"], update_fields=["plan"])
+    still = [f"field:{pk}" for pk in _failures(standing.points, "field")]
+    Alert.objects.filter(plan=plan, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
+
+
+def _run_alert(run: Run, key: str, words: str) -> Alert:
+    text = f"Run {run.pk} ({run.get_trigger_display()}), begun on {when(run.started_at)}, {words}."
+    return Alert(key=f"{key}:{run.pk}", kind=Alert.Kind.RUN, text=text, page=run.get_absolute_url())
+
+
+def follow_run(run: Run) -> None:
+    if run.problems:
+        _raise(_run_alert(run, "run", "failed"))
+
+
+def look_around() -> None:
+    """For what announces itself only by not happening: a run's end, and a linac's next log."""
+    running = list(Run.objects.filter(finished_at=None))
+    stuck = [run for run in running if timezone.now() - run.started_at > RUN_TOO_LONG]
+    _raise(*(_run_alert(run, "stuck", "has still not finished") for run in stuck))
+    if len(stuck) < len(running):
+        return  # logs are coming in
+    for linac in Completeness().linacs:
+        machine, last_at = linac.machine, linac.newest_log_at
+        if not (linac.is_silent and linac.expected_day):
+            continue
+        # A machine that was only just added is not silent until its folder has been read.
+        if last_at or Folder.objects.filter(machine=machine, watched=True, read_at__isnull=False).exists():
+            _raise(
+                Alert(
+                    key=f"silent:{machine.pk}:{last_at and last_at.timestamp()}",
+                    kind=Alert.Kind.LINAC,
+                    text=f"{machine} is silent: no log {f'since {when(last_at)}' if last_at else 'yet'}.",
+                    page=machine.get_absolute_url(),
+                )
+            )

@@ -1,0 +1,84 @@
+"""The words of each mail: a subject and a body."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from django.conf import settings
+
+from apps.alerts.models import Alert, MailServer
+from apps.alerts.watch import when
+from apps.dashboard.completeness import Completeness
+from apps.intake import selectors as intake
+from apps.machines.selectors import clinic
+from apps.review.selectors import worklist_counts
+
+MAX_LINES_OF_A_KIND = 20
+HEADINGS = {
+    Alert.Kind.MEASUREMENT: "measurement{s} under the action limit",
+    Alert.Kind.FIELD: "field{s} at action level",
+    Alert.Kind.RUN: "failed run{s}",
+    Alert.Kind.LINAC: "silent linac{s}",
+}
+FOOTER = "This mail names no patient. The links ask you to log in."
+
+
+def _site() -> str:
+    return (MailServer.objects.values_list("site", flat=True).first() or "").rstrip("/")
+
+
+def _counted(count: int, words: str) -> str:
+    return f"{count:,} {words.format(s='s' * (count != 1))}"
+
+
+def _letter(subject: str, *paragraphs: Sequence[str]) -> tuple[str, str]:
+    ending = [f"Today: {_site()}/", f"{clinic()}. {FOOTER}"]
+    body = "\n\n".join("\n".join(lines) for lines in (*paragraphs, ending) if lines)
+    return f"QA {subject}{' (simulated)' * settings.DEMO}", body
+
+
+def alert(alerts: Sequence[Alert]) -> tuple[str, str]:
+    site, headings, paragraphs = _site(), [], []
+    for kind in Alert.Kind:
+        if not (own := [one for one in alerts if one.kind == kind]):
+            continue
+        headings.append(_counted(len(own), HEADINGS[kind]))
+        lines = [f"- {one.text}\n  {site}{one.page}" for one in own[:MAX_LINES_OF_A_KIND]]
+        if more := len(own) - len(lines):
+            lines.append(f"- And {more:,} more.")
+        paragraphs.append([f"{headings[-1]}:", *lines])
+    return _letter(f"alert: {', '.join(headings)}", *paragraphs)
+
+
+def digest(day: date) -> tuple[str, str]:
+    completeness, site = Completeness(), _site()
+    believable = (
+        "Complete: every folder was read and every file is accounted for."
+        if completeness.is_complete
+        else "INCOMPLETE: the worklist may be missing something."
+    )
+    notices = [
+        f"- {notice.text}" + f"\n  {site}{notice.page}" * bool(notice.page) for notice in completeness.notices
+    ]
+    waiting = {status: count for status, count in worklist_counts().items() if count}
+    worklist = [f"- {status.label}: {count:,}" for status, count in waiting.items()]
+    last_run = ["No run has read the folders yet."]
+    if run := completeness.last_run:
+        counts = [f"- {label}: {count:,}" for label, count in intake.labelled_counts(run).items() if count]
+        last_run = [f"Last run, {when(run.started_at)}: {run.outcome.lower()}.", *counts]
+    linacs = [
+        f"- {linac.machine}: {when(linac.newest_log_at) if linac.newest_log_at else 'none'}"
+        + " (silent)" * linac.is_silent
+        for linac in completeness.linacs
+    ]
+    gap = "" if completeness.is_complete else "INCOMPLETE, "
+    return _letter(
+        f"digest {day}: {gap}{_counted(sum(waiting.values()), 'plan{s}')} waiting",
+        [believable, *notices],
+        ["Worklist:", *worklist] if worklist else ["No plan is waiting."],
+        last_run,
+        linacs and ["Newest log:", *linacs],
+    )
+
+
+def test() -> tuple[str, str]:
+    return _letter("test mail", ["The morning digest and the alerts will reach this address."])

@@ -1,0 +1,1 @@
+"""The DICOM receiver: listed senders store files, which then go to intake."""

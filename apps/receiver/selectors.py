@@ -1,0 +1,34 @@
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from apps.receiver.models import Listener, Pulse, Sender
+
+SILENT_AFTER = timedelta(seconds=30)
+
+
+def listener() -> Listener:
+    return Listener.objects.first() or Listener()
+
+
+def allowed_senders() -> QuerySet[Sender]:
+    return Sender.objects.filter(allowed=True)
+
+
+def why_off() -> str:
+    """Empty when the receiver should be listening."""
+    if settings.DEMO:
+        return "The demo holds only simulated data, so it receives nothing."
+    if not listener().enabled:
+        return "It is switched off."
+    return "" if allowed_senders().exists() else "No sender is listed."
+
+
+def problem() -> str:
+    """Why it is not listening although it should be."""
+    if why_off():
+        return ""
+    pulse = Pulse.objects.filter(at__gt=Now() - SILENT_AFTER).first()
+    return pulse.problem if pulse else "Its process is not running."

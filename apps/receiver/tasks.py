@@ -1,0 +1,8 @@
+from apps.jobs.handlers import periodic
+from apps.receiver import services
+
+
+@periodic
+def hand_over_dicom_files() -> None:
+    """The receiver does this itself, unless it died or was switched off after it had confirmed a file."""
+    services.hand_over()
