@@ -1,4 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.trends import views
 
 app_name = "trends"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("", views.overview, name="overview"),
+    path("worst/", views.worst, name="worst"),
+    path("control/", views.control_chart, name="control"),
+    path("<int:pk>/leaves/", views.leaf_history, name="leaves"),
+    path("<int:pk>/month/", views.month, name="month"),
+]

@@ -1,0 +1,171 @@
+"""Everything here is worked out from stored fields and predictions, and can be worked out again."""
+
+import numpy as np
+import pgtrigger
+from django.db import models
+from django.db.models.functions import Now
+from django.urls import reverse
+
+from apps.deliveries.models import Field
+from apps.machines.models import Machine
+from apps.predictions.models import Prediction
+from apps.registry.models import ModelVersion
+from ml_engine.trends.leaves import MOTIONS, leaf_name
+
+
+class Span(models.TextChoices):
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+
+
+class Summary(models.Model):
+    """One metric over one day, week or month of the clinic's calendar."""
+
+    span = models.CharField(max_length=5, choices=Span)
+    start = models.DateField()
+    metric = models.CharField(max_length=20)
+    machine = models.ForeignKey(
+        Machine, models.PROTECT, related_name="+", db_index=False, db_constraint=False
+    )
+    technique = models.CharField(max_length=20)
+    energy = models.TextField(blank=True)
+    # Of a predicted rate, since two models' predictions are never pooled.
+    version = models.ForeignKey(
+        ModelVersion, models.PROTECT, null=True, related_name="+", db_index=False, db_constraint=False
+    )
+    count = models.PositiveIntegerField()
+    total = models.FloatField()
+    low = models.FloatField()
+    high = models.FloatField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["span", "metric", "start"]),
+            models.Index(fields=["machine", "span", "start"]),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.metric} in the {self.span} from {self.start}"
+
+
+class LeafDay(models.Model):
+    machine = models.ForeignKey(Machine, models.PROTECT, related_name="+", db_index=False)
+    day = models.DateField()
+    motion = models.CharField(max_length=20, choices=MOTIONS)
+    pairs = models.PositiveSmallIntegerField()
+    errors = models.BinaryField()  # see errors_mm
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["machine", "day", "motion", "pairs"], name="leaf_day_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"leaves on {self.day}"
+
+
+def errors_mm(days: list[bytes], pairs: int) -> np.ndarray:
+    """``LeafDay.errors`` as (day, 4, bank, pair), each day as ``summarise_day`` gave it."""
+    return np.frombuffer(b"".join(days), "<f2").astype(np.float32).reshape(-1, 4, 2, pairs)
+
+
+class DriftWarning(models.Model):
+    """A spell in which a leaf, or a whole bank, stood apart from its own history."""
+
+    class State(models.TextChoices):
+        OPEN = "open", "Drifting"
+        SERVICED = "serviced", "Ended by an MLC service"
+        OVER = "over", "No longer seen"
+
+    machine = models.ForeignKey(Machine, models.PROTECT, related_name="drift_warnings")
+    bank = models.PositiveSmallIntegerField()  # 0 is X1
+    pair = models.PositiveSmallIntegerField(null=True)  # from 0; none for the whole bank
+    pairs = models.PositiveSmallIntegerField()
+    first_day = models.DateField()  # the first whose logs, with those before, show the drift
+    last_day = models.DateField()
+    state = models.CharField(max_length=10, choices=State)
+    kind = models.CharField(max_length=10)
+    motion = models.CharField(max_length=20, choices=MOTIONS)
+    change_mm = models.FloatField()
+    level_mm = models.FloatField()
+    limit_mm = models.FloatField()
+
+    class Meta:
+        ordering = ["-first_day", "bank", "pair"]
+
+    def __str__(self) -> str:
+        return f"{self.leaf} of {self.machine}"
+
+    def get_absolute_url(self) -> str:
+        leaf = "" if self.pair is None else f"leaf={self.bank}-{self.pair}&"
+        show = "rms" if self.kind == "rms" else "offset"
+        return f"{reverse('trends:leaves', args=[self.machine_id])}?{leaf}show={show}"
+
+    @property
+    def leaf(self) -> str:
+        return leaf_name(self.bank, self.pair, self.pairs)
+
+    @property
+    def what(self) -> str:
+        if self.kind == "rms":
+            return f"RMS error {self.change_mm:.2f} mm above its baseline"
+        way = "open" if self.change_mm > 0 else "closed"
+        return f"{abs(self.change_mm):.2f} mm further {way} than its baseline"
+
+    @property
+    def tone(self) -> str:
+        return "warn" if self.state == self.State.OPEN else "neutral"
+
+
+class Stale(models.Model):
+    """Deliveries whose summaries are out of date. Rows repeat freely, so that writers never wait for each other."""
+
+    machine_id = models.BigIntegerField()
+    first_at = models.DateTimeField()
+    last_at = models.DateTimeField()
+    noted_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return f"stale from {self.first_at}"
+
+
+def mark_stale_sql(fields: str) -> str:
+    return (
+        "INSERT INTO trends_stale (machine_id, first_at, last_at)"
+        f" SELECT machine_id, min(delivered_at), max(delivered_at) FROM {fields}"
+        " GROUP BY machine_id, delivered_at::date;"
+    )
+
+
+def _marking_stale(name: str, operation: pgtrigger.Operation, fields: str) -> pgtrigger.Trigger:
+    """The database notes each change, so no way of storing, relinking or setting aside a field can forget to."""
+    return pgtrigger.Trigger(
+        name=name,
+        when=pgtrigger.After,
+        operation=operation,
+        level=pgtrigger.Statement,
+        referencing=pgtrigger.Referencing(new="changed"),
+        func=f"{mark_stale_sql(fields)} RETURN NULL;",
+    )
+
+
+class WatchedField(Field):
+    class Meta:
+        proxy = True
+        triggers = [
+            _marking_stale("stale_when_stored", pgtrigger.Insert, "changed"),
+            _marking_stale("stale_when_changed", pgtrigger.Update, "changed"),
+        ]
+
+
+class WatchedPrediction(Prediction):
+    class Meta:
+        proxy = True
+        triggers = [
+            _marking_stale(
+                "stale_when_scored",
+                pgtrigger.Insert,
+                "deliveries_field WHERE id = ANY(ARRAY(SELECT field_id FROM changed))",
+            )
+        ]

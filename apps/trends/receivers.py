@@ -1,0 +1,58 @@
+from typing import Any
+
+from django.db.models.signals import pre_save
+from django.dispatch import receiver
+
+from apps.dashboard.completeness import Notice
+from apps.dashboard.signals import notices_wanted
+from apps.jobs.handlers import job_finished
+from apps.jobs.models import Job
+from apps.machines.models import Clinic, Machine, ServiceEvent
+from apps.machines.selectors import clinic
+from apps.machines.signals import limits_changed, service_recorded
+from apps.trends import leaves, services
+from apps.trends.models import DriftWarning
+
+
+@receiver(job_finished)
+def catch_up(job: Job, **_: Any) -> None:
+    if job.kind != services.JOB:
+        services.catch_up_if_due()
+
+
+@receiver(service_recorded)
+def restart_histories(event: ServiceEvent, **_: Any) -> None:
+    if event.kind == ServiceEvent.Kind.MLC:
+        services.review_leaves(event.machine)
+
+
+@receiver(limits_changed)
+def judge_by_new_limits(machine: Machine, **_: Any) -> None:
+    services.review_leaves(machine)
+
+
+@receiver(pre_save, sender=Clinic)
+def redraw_the_days(instance: Clinic, **_: Any) -> None:
+    if instance.time_zone != clinic().time_zone:
+        services.start_again()
+
+
+@receiver(notices_wanted)
+def drifting_leaves(**_: Any) -> list[Notice]:
+    """One for each machine, about the leaf that is nearest its tolerance."""
+    found: dict[int, list[DriftWarning]] = {}
+    for warning in sorted(
+        leaves.open_warnings(), key=lambda one: abs(one.level_mm) - one.limit_mm, reverse=True
+    ):
+        found.setdefault(warning.machine_id, []).append(warning)
+    return [
+        Notice(
+            f"{worst} has been drifting since {worst.first_day}: {worst.what}. Its error is now"
+            f" {abs(worst.level_mm):.2f} mm, against a tolerance of {worst.limit_mm:g} mm."
+            + (f" {len(others)} more on this machine." if others else ""),
+            worst.get_absolute_url(),
+            "warn",
+            is_gap=False,
+        )
+        for worst, *others in found.values()
+    ]

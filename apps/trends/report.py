@@ -1,0 +1,93 @@
+"""A machine's month as a PDF."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from django.utils import timezone
+from matplotlib import colormaps
+
+from apps.core.pdf import Report
+from apps.machines.limits import LimitBook
+from apps.trends import leaves, selectors
+from apps.trends.metrics import METRICS, Metric
+from apps.trends.month import Month
+from apps.trends.selectors import Selection
+from ml_engine.criteria import STANDARD, TG218
+from ml_engine.delivery.results import BANKS
+from ml_engine.trends.drift import offset_limit_mm
+from ml_engine.trends.leaves import OFFSET
+
+
+def _days_axis(axes: Any, selection: Selection, service_days: list[int]) -> None:
+    axes.set(xlim=(0.5, selection.until.day + 0.5), xticks=range(1, selection.until.day + 1, 3))
+    for day in service_days:
+        axes.axvline(day, color="#333333", linestyle=":", linewidth=1)
+
+
+def _results(axes: Any, selection: Selection, metric: Metric, tolerance: float | None) -> None:
+    points = list(selection.points(metric).values_list("at", "value"))
+    moments = [timezone.localtime(at) for at, _ in points]
+    days = [at.day - 0.5 + (at.hour + at.minute / 60) / 24 for at in moments]
+    axes.plot(days, [value for _, value in points], ".", color="#1b5fa8", markersize=2.5)
+    axes.set_title(f"{metric.heading}\n{selection.about(metric)[:75]}".strip(), fontsize=6.5, loc="left")
+    if not points:
+        axes.set(yticks=[])
+        axes.text(0.5, 0.5, "No results", transform=axes.transAxes, horizontalalignment="center")
+    elif tolerance:
+        axes.axhline(tolerance, color="#b3261e", linestyle="--", linewidth=0.8)
+
+
+def _plots(report: Report, month: Month, service_days: list[int]) -> None:
+    usual = LimitBook().rates(month.machine.pk).criteria
+    selection = replace(month.selection, criteria=usual if usual in STANDARD else TG218)
+    selection = replace(
+        selection,
+        model=next(iter(selectors.models_by_relevance(selection)), None),
+        results=next(iter(selectors.series_counts(selection)[0]), None),
+    )
+    figure, tolerances = report.figure(115), selectors.tolerances(selection)
+    for axes, metric in zip(figure.subplots(3, 2).flat, METRICS.values(), strict=True):
+        _results(axes, selection, metric, tolerances.get(metric))
+        _days_axis(axes, selection, service_days)
+    report.heading("Each result, by day of the month")
+    report.plot(figure)
+    report.text("Dashed: the tolerance now in force, where one applies to all results. Dotted: a service.")
+
+
+def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
+    since, until = month.selection.since, month.selection.until
+    if not (histories := leaves.of_usual_mlc(leaves.histories(month.machine, since, until))):
+        return
+    found, limit_mm = (
+        leaves.leaf_map(histories, OFFSET),
+        min(offset_limit_mm(one.limits) for one in histories),
+    )
+    offsets_mm = np.full((*found.errors_mm.shape[:2], until.day), np.nan)
+    offsets_mm[..., [(day - since) // timedelta(days=1) for day in found.days]] = found.errors_mm
+    figure = report.figure(68)
+    style = {"cmap": colormaps["RdBu_r"].with_extremes(bad="#d9dce1"), "vmin": -limit_mm, "vmax": limit_mm}
+    for axes, bank, values_mm in zip(figure.subplots(1, 2), BANKS, offsets_mm, strict=True):
+        extent = (0.5, until.day + 0.5, 0.5, len(values_mm) + 0.5)
+        image = axes.imshow(values_mm, origin="lower", aspect="auto", extent=extent, **style)
+        axes.set(title=f"Bank {bank}", xlabel="Day", ylabel="Leaf pair")
+        _days_axis(axes, month.selection, service_days)
+    figure.colorbar(image, label="mm, positive is further open")
+    report.heading("Mean leaf offset")
+    report.plot(figure)
+    report.text(f"The colour is full at the tolerance of {limit_mm:g} mm. Grey: not in use.")
+
+
+def month_report(month: Month) -> Report:
+    report = Report("A machine's month", f"{month.machine}, {month.name}")
+    for caution in month.cautions():
+        report.notice(caution)
+    for section in month.sections:
+        report.heading(section.heading)
+        report.table(section.header, section.rows, section.widths)
+    service_days = [event.day.day for event in selectors.services_in(month.selection)]
+    _plots(report, month, service_days)
+    _leaf_map(report, month, service_days)
+    report.facts([("Evidence (SHA-256)", month.evidence)])
+    return report

@@ -1,0 +1,238 @@
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+from django.db.models import Count, DateField, F, Max, Min, Q, QuerySet, Sum
+from django.db.models.functions import Abs, Trunc
+from django.utils import timezone
+
+from apps.machines.limits import LimitBook
+from apps.machines.models import Machine, ServiceEvent
+from apps.predictions.models import RATE_COLUMNS
+from apps.registry.models import ModelVersion, Status, Task
+from apps.trends.metrics import (
+    MEASURED,
+    METRICS,
+    OF_FIELDS,
+    PREDICTED,
+    Metric,
+    Points,
+    during,
+    field_points,
+    measured_points,
+)
+from apps.trends.models import DriftWarning, Span, Stale, Summary
+from apps.trends.periods import period_of, span_for
+from ml_engine.criteria import TG218, Criteria
+from ml_engine.delivery.technique import TECHNIQUES
+
+MOST_SERIES = 100
+
+
+@dataclass(frozen=True)
+class Series:
+    """Measured results that can be set side by side."""
+
+    criteria: Criteria
+    device: str
+    whole_plans: bool
+
+    def __str__(self) -> str:
+        return f"{self.criteria}; {self.device}; {'whole plans' if self.whole_plans else 'single fields'}"
+
+    @property
+    def condition(self) -> Q:
+        return (Q(field_name="") if self.whole_plans else ~Q(field_name="")) & Q(
+            dose_percent=self.criteria.dose_percent,
+            distance_mm=self.criteria.distance_mm,
+            cutoff_percent=self.criteria.cutoff_percent,
+            normalisation="local" if self.criteria.local else "global",
+            device=self.device,
+        )
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a page's filters ask for. It always names one model, one criteria and one series of results."""
+
+    since: date
+    until: date
+    machine: Machine | None = None
+    technique: str = ""
+    energy: str = ""
+    model: ModelVersion | None = None
+    criteria: Criteria = TG218
+    results: Series | None = None
+
+    @property
+    def span(self) -> Span:
+        return span_for(self.since, self.until)
+
+    def in_whole_periods(self, span: Span) -> "Selection":
+        return replace(self, since=period_of(self.since, span)[0], until=period_of(self.until, span)[1])
+
+    @property
+    def narrowed(self) -> dict[str, Any]:
+        given = {
+            "machine": self.machine and self.machine.pk,
+            "technique": self.technique,
+            "energy": self.energy,
+        }
+        return {name: value for name, value in given.items() if value}
+
+    def about(self, metric: Metric) -> str:
+        """What must go with a passing rate wherever it is shown."""
+        if metric is PREDICTED:
+            shadow = ", in shadow" if self.model and self.model.status == Status.SHADOW else ""
+            return f"{self.criteria}; {self.model or 'no model'}{shadow}"
+        return str(self.results or "") if metric is MEASURED else ""
+
+    def within(self, points: Points) -> Points:
+        period = during("at", self.since, self.until, timezone.get_current_timezone())
+        return points.filter(period, **{f"its_{name}": value for name, value in self.narrowed.items()})
+
+    def points(self, metric: Metric) -> Points:
+        if metric is MEASURED:
+            points = measured_points().filter(self.results.condition if self.results else Q(pk=None))
+        elif metric is PREDICTED:
+            points = field_points(RATE_COLUMNS[self.criteria.label]).filter(version=self.model)
+        else:
+            points = field_points(metric.key)
+        return self.within(points)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One metric, over one period, of one machine, technique or energy."""
+
+    metric: Metric
+    start: date
+    line: Any
+    count: int
+    mean: float
+    worst: float
+
+
+def cells(selection: Selection, span: Span, by: str) -> Iterator[Cell]:
+    """In time order for each metric. ``by`` is "machine", "technique" or "energy"."""
+    rate = RATE_COLUMNS[selection.criteria.label]
+    summaries = Summary.objects.filter(
+        Q(version=None) | Q(version=selection.model),
+        span=span,
+        metric__in=[rate, *(metric.key for metric in OF_FIELDS)],
+        start__range=(selection.since, selection.until),
+        **selection.narrowed,
+    )
+    summed = summaries.values_list("metric", "start", by).annotate(
+        Sum("count"), Sum("total"), Min("low"), Max("high")
+    )
+    measured = (
+        selection.points(MEASURED)
+        .annotate(start=Trunc("at", span.value, output_field=DateField()))
+        .values_list("start", f"its_{by}")
+        .annotate(n=Count("*"), s=Sum("value"), a=Min("value"), z=Max("value"))
+    )
+    rows: list[Any] = [
+        *summed.order_by("start"),
+        *((MEASURED.key, *row) for row in measured.order_by("start")),
+    ]
+    for key, start, line, count, total, low, high in rows:
+        metric = METRICS.get(key, PREDICTED)
+        yield Cell(metric, start, line or "", count, total / count, metric.worst_of(low, high))
+
+
+def worst_row(selection: Selection, metric: Metric) -> int | None:
+    order = {"low": F("value").asc(), "high": F("value").desc(), "either": Abs("value").desc()}[metric.worst]
+    return selection.points(metric).order_by(order).values_list("row", flat=True).first()
+
+
+def series_counts(selection: Selection) -> tuple[dict[Series, int], int]:
+    """Every series, with its number of selected results, the fullest first; and the selected results in none."""
+    period = during("at", selection.since, selection.until, timezone.get_current_timezone())
+    selected = period & (Q(its_machine=selection.machine.pk) if selection.machine else Q())
+    groups = (
+        measured_points()
+        .annotate(whole=Q(field_name=""))
+        .values_list("dose_percent", "distance_mm", "cutoff_percent", "normalisation", "device", "whole")
+        .annotate(selected=Count("pk", filter=selected), ever=Count("pk"))
+        .order_by("-selected", "-ever", "dose_percent", "distance_mm", "device")
+    )
+    found: dict[Series, int] = {}
+    others = 0
+    for dose, distance, cutoff, mode, device, whole, count, _ in groups:
+        if cutoff is not None and mode and device and len(found) < MOST_SERIES:
+            found[Series(Criteria(dose, distance, cutoff, mode == "local"), device, whole)] = count
+        else:
+            others += count
+    return found, others
+
+
+def models_by_relevance(selection: Selection) -> list[ModelVersion]:
+    """First those that scored the selected fields; of them, the commissioned, then the shipped, then the newest."""
+    scored = Summary.objects.filter(
+        span=Span.MONTH,
+        metric=RATE_COLUMNS[selection.criteria.label],
+        start__range=(selection.since.replace(day=1), selection.until),
+        **selection.narrowed,
+    )
+    used = set(scored.values_list("version", flat=True).distinct())
+    versions = ModelVersion.objects.filter(task=Task.GPR).only(
+        "name", "sha256", "simulated", "shipped", "status"
+    )
+    return sorted(versions, key=lambda v: (v.pk not in used, v.status != Status.COMMISSIONED, not v.shipped))
+
+
+def _every_field(span: Span) -> QuerySet[Summary]:
+    return Summary.objects.filter(span=span, metric="holds")  # the one figure that no field lacks
+
+
+def energies() -> list[str]:
+    return sorted(set(_every_field(Span.MONTH).values_list("energy", flat=True).distinct()) - {""})
+
+
+def newest_day(machine: Machine | None) -> date | None:
+    days = _every_field(Span.DAY).filter(
+        Q(machine=machine) if machine else Q(), start__lte=timezone.localdate()
+    )
+    return days.order_by("-start").values_list("start", flat=True).first()
+
+
+def services_in(selection: Selection) -> QuerySet[ServiceEvent]:
+    own = Q(machine=selection.machine) if selection.machine else Q()
+    events = ServiceEvent.objects.filter(own, day__range=(selection.since, selection.until))
+    return events.select_related("machine").order_by("day", "id")
+
+
+def warnings_in(selection: Selection) -> QuerySet[DriftWarning]:
+    return DriftWarning.objects.filter(
+        Q(last_day__gte=selection.since) | Q(state=DriftWarning.State.OPEN),
+        machine=selection.machine,
+        first_day__lte=selection.until,
+    )
+
+
+def is_behind(machine: Machine | None) -> bool:
+    return Stale.objects.filter(Q(machine_id=machine.pk) if machine else Q()).exists()
+
+
+def tolerances(selection: Selection) -> dict[Metric, float]:
+    """Those in force now, where every selected machine and technique has the same and it applies."""
+    book = LimitBook()
+    found: dict[Metric, set[float | None]] = {metric: set() for metric in METRICS.values()}
+    # Machines without limits of their own differ only by their logs' format.
+    own = {machine_id for machine_id, _ in book.own}
+    machines = [selection.machine] if selection.machine else Machine.objects.all()
+    for machine_id, log_format in {(one.pk if one.pk in own else None, one.log_format) for one in machines}:
+        for technique in [selection.technique] if selection.technique else TECHNIQUES:
+            delivery, rates = (
+                book.delivery(machine_id, technique, log_format),
+                book.rates(machine_id, technique),
+            )
+            found[METRICS["leaf_rms_mm"]].add(delivery.leaf_rms_tolerance_mm)
+            for metric, criteria in (
+                (PREDICTED, selection.criteria),
+                (MEASURED, selection.results and selection.results.criteria),
+            ):
+                found[metric].add(rates.rate_tolerance_percent if criteria == rates.criteria else None)
+    return {metric: only for metric, values in found.items() if len(values) == 1 and (only := values.pop())}

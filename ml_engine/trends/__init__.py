@@ -1,0 +1,1 @@
+"""Statistics over time: control limits and leaf drift. NumPy only."""

@@ -1,0 +1,45 @@
+"""A day's leaf errors in brief. Each leaf is set against its bank, which takes out most of what the plan did."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from ml_engine.delivery.mlc import MLCS
+from ml_engine.delivery.results import BANKS
+
+# The first axis of a day's summary. "Own" is what is left once the bank's median in the same field is taken off.
+OFFSET, RMS, OWN_OFFSET, OWN_RMS = range(4)
+# Leaves lag differently in each, so each has a history of its own. Keys but the first are techniques.
+MOTIONS = {"still": "Leaves at rest", "sliding_window": "Sliding window", "vmat": "VMAT"}
+_LEAST_EXPOSED = 3  # with fewer leaves, a faulty one would move its bank's median
+
+
+def motion_of(technique: str) -> str:
+    return technique if technique in MOTIONS else "still"
+
+
+def median(values: np.ndarray, axis: int) -> np.ndarray:
+    """Of what is not NaN, keeping the axis. Several times quicker than NumPy's, and silent when all is NaN."""
+    ordered, count = np.sort(values, axis), np.isfinite(values).sum(axis, keepdims=True)
+    below, above = (np.take_along_axis(ordered, rank, axis) for rank in ((count - 1) // 2, count // 2))
+    return (below + above) / 2
+
+
+def summarise_day(mean_mm: np.ndarray, rms_mm: np.ndarray) -> np.ndarray:
+    """From (fields, bank, pair) errors, NaN where hidden, to the day's medians: (4, bank, pair)."""
+    errors_mm = np.stack([mean_mm, rms_mm])
+    enough = np.isfinite(errors_mm).sum(-1, keepdims=True) >= _LEAST_EXPOSED
+    own_mm = np.where(enough, errors_mm - median(errors_mm, -1), np.nan)
+    return median(np.concatenate([errors_mm, own_mm]), 1)[:, 0]
+
+
+def leaf_name(bank: int, pair: int | None, pairs: int) -> str:
+    """As findings name it. ``pair`` counts from 0 through all layers; None is the whole bank."""
+    if pair is None:
+        return f"Leaf bank {BANKS[bank]}"
+    for mlc in MLCS.values():
+        *starts, total = accumulate((len(edges) - 1 for edges in mlc.boundaries_mm), initial=0)
+        if total == pairs and len(starts) > 1:
+            layer = sum(start <= pair for start in starts)
+            return f"Leaf {pair - starts[layer - 1] + 1} of bank {BANKS[bank]} in layer {layer}"
+    return f"Leaf {pair + 1} of bank {BANKS[bank]}"

@@ -1,0 +1,69 @@
+"""Stored fields and results with chosen values, without the cost of analysing logs."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from uuid import uuid4
+
+import numpy as np
+
+from apps.deliveries.models import Field, FieldDetail, Log
+from apps.measurements.models import Measurement
+from apps.plans.services import stand_in
+from apps.predictions.models import Prediction
+from apps.registry.models import ModelVersion
+
+START = date(2025, 3, 3)  # a Monday
+
+
+def day(number):
+    return START + timedelta(days=number)
+
+
+def noon(number, minutes=0):
+    return datetime.combine(day(number), time(12), UTC) + timedelta(minutes=minutes)
+
+
+class Records:
+    def __init__(self, machine):
+        self.machine, self.rng = machine, np.random.default_rng(0)
+        self.plan = stand_in(machine, "P1", "", "", "Prostate")
+
+    def field(self, at, offsets_mm=None, pairs=60, **columns):
+        columns = {"machine": self.machine, "technique": "vmat", "energy": "6X", "holds": 0} | columns
+        mean_mm = self.rng.normal(0, 0.005, (2, pairs))
+        for leaf, offset_mm in (offsets_mm or {}).items():
+            mean_mm[leaf] += offset_mm
+        rms_mm = np.hypot(mean_mm, 0.04)
+        log = Log.objects.create(
+            machine=columns["machine"],
+            key=uuid4().hex,
+            files={},
+            read_with={},
+            format="trajectory",
+            kind="treatment",
+            delivered_at=at,
+            has_own_time=True,
+        )
+        usual = {"whole": True, "resumed": False, "verdict": "clean", "leaf_rms_mm": rms_mm.max(), "mcs": 0.3}
+        field = Field.objects.create(
+            log=log, index=0, delivered_at=at, plan=self.plan, link="none", **usual | columns
+        )
+        packed = np.stack([rms_mm, 2 * rms_mm, mean_mm]).astype("<f2").tobytes()
+        FieldDetail.objects.create(field=field, summary={}, limits={}, signature={}, leaf_errors=packed)
+        return field
+
+    def drifting(self, days=25, onset=12, leaf=(1, 29)):
+        return [self.field(noon(n), {leaf: 0.02 * max(n - onset, 0)}) for n in range(days)]
+
+    def predict(self, field, rate, version=None):
+        version = version or ModelVersion.objects.get(task="gpr", shipped=True)
+        return Prediction.objects.create(
+            field=field, revision=field.revision, version=version, rate_3_2=rate, rate_2_2=rate - 5
+        )
+
+    def measure(self, at, rate, **columns):
+        usual = {
+            **{"dose_percent": 3, "distance_mm": 2, "cutoff_percent": 10, "normalisation": "global"},
+            **{"device": "EPID", "source": "entered", "plan": self.plan, "verdict": "passed"},
+            **{"tolerance_percent": 95, "action_percent": 90},
+        }
+        return Measurement.objects.create(measured_at=at, pass_rate=rate, **usual | columns)

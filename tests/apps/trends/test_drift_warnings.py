@@ -1,0 +1,71 @@
+import pytest
+from django.utils import timezone
+
+from apps.audit.models import Entry
+from apps.dashboard.completeness import Completeness
+from apps.deliveries.services import mark_cut_short
+from apps.machines.services import record_service, set_limits
+from apps.trends import services
+from apps.trends.leaves import open_warnings
+from apps.trends.models import DriftWarning
+from tests.apps.trends.rows import day, noon
+
+
+@pytest.fixture
+def drifting(records):
+    fields = records.drifting()
+    services.catch_up_a_little()
+    return fields
+
+
+def test_today_names_the_leaf_while_it_is_still_within_tolerance(drifting, physicist_client):
+    warning = open_warnings().get()
+    assert (warning.bank, warning.pair, warning.kind, warning.first_day) == (1, 29, "offset", day(18))
+    assert max(field.leaf_rms_mm for field in drifting) < warning.limit_mm == 0.35
+    (notice,) = [notice for notice in Completeness().notices if "drifting" in notice.text]
+    assert not notice.is_gap
+    assert (
+        "Leaf 30 of bank X2 of Linac 1 has been drifting since 2025-03-21" in physicist_client.get("/").text
+    )
+
+
+def test_a_warning_goes_on_the_trail_once(drifting, records):
+    records.field(noon(25), {(1, 29): 0.26})
+    services.catch_up_a_little()
+    assert open_warnings().get().last_day == day(25)
+    assert Entry.objects.filter(action="drift.raised").count() == 1
+
+
+def test_only_an_mlc_service_ends_it_and_the_leaf_then_has_a_new_baseline(drifting, records, physicist):
+    record_service(physicist, records.machine, "output", day(25), "Output +1%")
+    assert open_warnings().exists()
+
+    record_service(physicist, records.machine, "mlc", day(25), "Motor changed")
+    assert DriftWarning.objects.get().state == "serviced"
+    assert Entry.objects.filter(action="drift.ended").count() == 1
+    for number in range(26, 40):
+        records.field(noon(number), {(1, 29): -0.12})
+    services.catch_up_a_little()
+    assert not open_warnings().exists()
+
+
+def test_it_goes_when_its_fields_are_set_aside(drifting):
+    for field in drifting[14:]:
+        mark_cut_short(field.log)
+    services.catch_up_a_little()
+    assert not DriftWarning.objects.exists()
+
+
+def test_it_follows_the_machines_limits(drifting, machine, physicist):
+    set_limits(physicist, machine, "", {"leaf_rms_tolerance_mm": 0.2}, "Tighter")
+    warning = open_warnings().get()
+    assert warning.limit_mm == 0.2
+    assert warning.first_day < day(18)
+
+
+def test_a_stray_log_of_another_mlc_or_from_a_wrong_clock_hides_nothing(drifting, records):
+    records.field(noon(24), pairs=80)
+    records.field(timezone.now().replace(year=2099, day=1))
+    while services.catch_up_a_little():
+        pass
+    assert open_warnings().get().pair == 29
