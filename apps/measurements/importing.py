@@ -114,17 +114,16 @@ def preview(table: Table, layout: Layout, **origin: Any) -> Report:
             note = "another row gives a different rate for this measurement; both are kept" * row.disagrees
             outcomes.append(Outcome(row.place, Status.NEW, measurement, note))
 
-    rows = [one.measurement for one in outcomes if one.measurement]
-    linking.find_plans(rows)
-    known = Measurement.objects.filter(key__in=[row.key for row in rows])
-    stored, seen = {row.key: row for row in known.select_related("superseded_by")}, set()
+    stored = selectors.latest_by_key(one.measurement.key for one in outcomes if one.measurement)
+    seen = set()
     for outcome in outcomes:
         if new := outcome.measurement:
             if new.key in seen:
                 outcome.status, outcome.note = Status.DUPLICATE, "it repeats an earlier row"
             elif new.key in stored:
-                _against_stored(outcome, new, selectors.history(stored[new.key])[-1], zone, origin)
+                _against_stored(outcome, new, stored[new.key], zone, origin)
             seen.add(new.key)
+    linking.find_plans([new for one in outcomes if (new := one.measurement) and not new.plan_id])
     return Report(outcomes)
 
 
@@ -137,6 +136,7 @@ def _against_stored(
     if old.withdrawn or not gains:
         differs = any(getattr(old, name) != value for name, value in stated.items())
         outcome.status, outcome.note = Status.DUPLICATE, "it is already stored"
+        services.keep_link(old, new)
         if old.withdrawn or differs:
             outcome.note += (
                 ", and was withdrawn" if old.withdrawn else f", as {old.criteria_text} on {old.device}"
@@ -145,8 +145,7 @@ def _against_stored(
     reason = "Completed by importing its sheet again with more stated."
     result = replace(services.result_of(old), **gains)
     completed = services.build(result, zone, supersedes=old, reason=reason, **origin)
-    if not services.keep_link(old, completed):
-        linking.find_plans([completed])
+    services.keep_link(old, completed)
     outcome.status, outcome.measurement = Status.COMPLETES, completed
 
 

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
+from uuid import UUID
 
 from django.db.models import Case, Exists, Func, OuterRef, Q, QuerySet, TextField, Value, When
 
@@ -8,6 +9,7 @@ from apps.plans.models import Patient, Plan
 from ml_engine.criteria import Criteria
 
 INCOMPLETE = Q(normalisation="") | Q(cutoff_percent=None) | Q(device="") | Q(measured_at=None)
+_BULKY = ("beam__model_input", "beam__signature", "beam__complexity")
 
 
 def current() -> QuerySet[Measurement]:
@@ -67,6 +69,18 @@ def history(measurement: Measurement) -> list[Measurement]:
     while hasattr(versions[-1], "superseded_by"):
         versions.append(versions[-1].superseded_by)
     return versions
+
+
+def latest_by_key(keys: Iterable[UUID | None]) -> dict[UUID | None, Measurement]:
+    """What each stored row has become, with one query for each round of corrections."""
+    rows = Measurement.objects.select_related("plan", "beam").defer(*_BULKY)
+    latest = {row.key: row for row in rows.filter(key__in=list(keys))}
+    following: dict[int | None, UUID | None] = {row.pk: key for key, row in latest.items()}
+    while following:
+        newer = {following[row.supersedes_id]: row for row in rows.filter(supersedes__in=list(following))}
+        latest |= newer
+        following = {row.pk: key for key, row in newer.items()}
+    return latest
 
 
 def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:

@@ -1,5 +1,6 @@
 import contextlib
 import json
+from dataclasses import replace
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -8,9 +9,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from apps.audit.models import Entry
-from apps.measurements import selectors, services
+from apps.files.services import read
+from apps.measurements import importing, selectors, services
 from apps.measurements.models import Measurement, Sheet
 from ml_engine.errors import InputError
+from ml_engine.formats.results import open_table, recognise
 
 pytestmark = pytest.mark.django_db
 
@@ -135,6 +138,11 @@ def test_queries_do_not_grow_with_the_rows(physicist_client, arrive, django_asse
         sum("measurements_measurement" in query["sql"] and "INSERT" in query["sql"] for query in queries) == 1
     )
     assert Measurement.objects.count() == 63
+    sheet = Sheet.objects.get()
+    table = open_table(read(sheet.original_id))
+    with django_assert_max_num_queries(10):
+        report = importing.preview(table, replace(recognise(table.header), normalisation="global"))
+    assert report.counts["completed"] == 63
     for url in (preview, "/measurements/", "/measurements/unlinked/", "/measurements/unlinked/?export=csv"):
         with django_assert_max_num_queries(16):
             assert physicist_client.get(url).status_code == 200
