@@ -112,13 +112,15 @@ class LinkForm(forms.Form):
         self.targets: dict[str, tuple[Plan, Beam | None]] = {}
         choices = []
         for plan in plans:
-            received = f"{timezone.localtime(plan.received_at):%Y-%m-%d}"
+            received = f"{timezone.localtime(plan.received_at):%Y-%m-%d %H:%M}"
             about = f"{plan.patient}, {plan.label}, {plan.machine or 'no machine'}, received {received}"
+            if plan.uid:  # a revised plan can share all the rest
+                about += f", UID …{plan.uid[-12:]}"
             beams: list[Beam | None] = [] if measurement.is_whole_plan else list(plan.beams.all())
             for beam in beams or [None]:
                 key = f"{plan.pk}-{beam.pk if beam else ''}"
                 self.targets[key] = plan, beam
-                choices.append((key, f"{about}: {beam}" if beam else about))
+                choices.append((key, f"{about}: {beam}, {beam.mu:.1f} MU" if beam else about))
         self.fields["target"] = forms.ChoiceField(
             label="It belongs to", choices=choices, widget=forms.RadioSelect
         )
