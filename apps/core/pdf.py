@@ -16,7 +16,7 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import mm
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
-from reportlab.platypus import Flowable, Image, Paragraph, SimpleDocTemplate, Spacer, Table
+from reportlab.platypus import CondPageBreak, Flowable, Image, Paragraph, SimpleDocTemplate, Spacer, Table
 
 MARGIN_MM = 16
 WIDTH_MM = A4[0] / mm - 2 * MARGIN_MM
@@ -32,9 +32,7 @@ matplotlib.rcParams.update(
 BODY = ParagraphStyle("body", fontName="Body", fontSize=8.5, leading=11.5, spaceAfter=4)
 CELL = ParagraphStyle("cell", BODY, fontSize=7.5, leading=9.5, spaceAfter=0)
 STRONG = ParagraphStyle("strong", CELL, fontName="Bold")
-HEADING = ParagraphStyle(
-    "heading", BODY, fontName="Bold", fontSize=11, leading=14, spaceBefore=10, keepWithNext=1
-)
+HEADING = ParagraphStyle("heading", BODY, fontName="Bold", fontSize=11, leading=14, spaceBefore=10)
 TITLE = ParagraphStyle("title", HEADING, fontSize=16, leading=20, spaceBefore=0)
 NOTICE = ParagraphStyle(
     "notice", BODY, fontName="Bold", backColor="#fff4d6", borderPadding=4, spaceBefore=6, spaceAfter=10
@@ -59,7 +57,7 @@ class Report:
             self.notice("Demo: every patient, plan and result in this report is simulated.")
 
     def heading(self, text: str) -> None:
-        self.parts.append(_paragraph(text, HEADING))
+        self.parts += [CondPageBreak(30 * mm), _paragraph(text, HEADING)]  # never alone at a page's foot
 
     def text(self, text: str) -> None:
         self.parts.append(_paragraph(text, BODY))

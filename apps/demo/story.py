@@ -64,7 +64,7 @@ def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float
 def course_on(day: int, number: int) -> Plan:
     chair = CHAIRS[number]
     seed = 1000 * (number + 1) + (day + chair.days_ahead) // COURSE_DAYS + 10
-    return plan_of(seed, chair.linac, chair.technique, chair.beams, 0.15 + seed * 13 % 20 / 100)
+    return plan_of(seed, chair.linac, chair.technique, chair.beams, 0.02 + seed * 13 % 10 / 100)
 
 
 def measured_only() -> list[tuple[int, Plan]]:

@@ -16,7 +16,7 @@ class WorklistTable(tables.Table):
     machine = tables.Column(
         accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}}
     )
-    worst_field = tables.Column(orderable=False)
+    worst_field = tables.Column(orderable=False, attrs={"td": {"style": "min-width: 5.5rem"}})
     reason = tables.Column(orderable=False)
     predicted_percent = tables.Column("Predicted (%)", attrs={"cell": {"class": "text-end"}})
     predicted_note = tables.Column("Predicted at", visible=False)
