@@ -1,13 +1,25 @@
+import math
+
+from django.conf import settings
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
 from apps.deliveries.models import Field
+from apps.jobs.models import Job
 from apps.plans.models import Beam
+from apps.predictions.in_use import facts
 from apps.registry.models import ModelVersion
-from ml_engine.criteria import LABELS
+from ml_engine.criteria import LABELS, TG218
+from ml_engine.gpr.recipes import RECIPES
 
 RATE_COLUMNS = dict(zip(LABELS, ("rate_3_3", "rate_3_2", "rate_2_3", "rate_2_2"), strict=True))
+
+
+def floored(rate: float) -> str:
+    """Rounding must not lift a rate to the limit that it is under."""
+    return f"{math.floor(rate * 10 + 1e-9) / 10:.1f}"
 
 
 class Prediction(models.Model):
@@ -41,3 +53,45 @@ class Prediction(models.Model):
     @property
     def rates(self) -> dict[str, float | None]:
         return {label: getattr(self, column) for label, column in RATE_COLUMNS.items()}
+
+    @property
+    def shown_rates(self) -> dict[str, str]:
+        return {label: "—" if rate is None else floored(rate) for label, rate in self.rates.items()}
+
+    def range(self, label: str) -> tuple[float, float]:
+        """The conformal interval. It follows from the rate and the model's card, and neither ever changes."""
+        low, high = facts(self.version).intervals[label].around(getattr(self, RATE_COLUMNS[label]))
+        return float(low), float(high)
+
+    @property
+    def with_ranges(self) -> list[tuple[str, str, tuple[float, float]]]:
+        return [(label, self.shown_rates[label], self.range(label)) for label in facts(self.version).labels]
+
+
+def recipe_choices() -> dict[str, str]:
+    return {key: recipe.title for key, recipe in RECIPES.items()}
+
+
+class TrainingRun(models.Model):
+    """A request to train. It learns from what was stored when it was made, however often it resumes."""
+
+    recipe = models.CharField(max_length=20, choices=recipe_choices, default="fine-tune")
+    use_mu = models.BooleanField("give the network each field's MU", default=False)
+    device = models.TextField()
+    criteria = models.CharField(max_length=10, choices=zip(LABELS, LABELS, strict=True), default=TG218.label)
+    limit_percent = models.FloatField("a failure is under (%)", default=95)
+    sensitivity_percent = models.FloatField("failures to catch (%)", default=95)
+    requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    created_at = models.DateTimeField("started", default=timezone.now)
+    job = models.OneToOneField(Job, models.SET_NULL, null=True, related_name="+")
+    curves = models.JSONField(default=list)  # by fold, then epoch: training and validation loss
+    version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"training run {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("predictions:training", args=[self.pk])

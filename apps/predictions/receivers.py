@@ -4,8 +4,14 @@ from django.dispatch import receiver
 
 from apps.deliveries.signals import fields_analysed
 from apps.jobs.services import enqueue
+from apps.machines.models import ServiceEvent
+from apps.machines.signals import service_recorded
+from apps.measurements.models import Measurement
 from apps.plans.models import Plan
-from apps.plans.signals import plan_added
+from apps.plans.signals import evidence_changed, plan_added
+from apps.predictions import monitoring, services
+from apps.registry.models import ModelVersion, Task
+from apps.registry.signals import status_changed
 
 
 @receiver(plan_added)
@@ -17,3 +23,21 @@ def score_plan(plan: Plan, **_: Any) -> None:
 @receiver(fields_analysed)
 def score_fields(field_ids: list[int], **_: Any) -> None:
     enqueue("predictions.score_fields", field_ids=field_ids)
+
+
+@receiver(evidence_changed, sender=Measurement)
+def watch_the_results(**_: Any) -> None:
+    if monitoring.commissioned().exists():
+        enqueue("predictions.monitor")
+
+
+@receiver(service_recorded)
+def distrust_a_serviced_mlc(event: ServiceEvent, **_: Any) -> None:
+    if event.kind == ServiceEvent.Kind.MLC:
+        monitoring.suspend_on(event.machine, f"{event}: the leaves may no longer behave as it learned.")
+
+
+@receiver(status_changed)
+def follow_the_model(version: ModelVersion, **_: Any) -> None:
+    if version.task == Task.GPR:
+        services.follow_status(version)

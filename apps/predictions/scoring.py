@@ -1,21 +1,23 @@
-"""Runs the model. Only the ML worker imports this."""
+"""Runs the models. Only the ML worker imports this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 from django.db import transaction
 
-from apps.deliveries.models import Field, FieldDetail
+from apps.deliveries.models import Field as Delivered
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed
-from apps.predictions import selectors
+from apps.predictions import fields, in_use
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry.models import ModelVersion
 from apps.registry.selectors import bundle_of
 from ml_engine.errors import InputError
-from ml_engine.gpr.inputs import FieldInput
+from ml_engine.gpr.examples import Field
 from ml_engine.gpr.predict import Predictor
+
+Subject = tuple[dict[str, Any], Field]  # the columns that name it, and what the model is given
 
 
 @lru_cache(maxsize=4)
@@ -23,34 +25,54 @@ def _predictor(version: ModelVersion) -> Predictor:
     return Predictor(bundle_of(version))
 
 
-def _predicted(inputs: Sequence[bytes | memoryview], subjects: Sequence[dict[str, Any]]) -> list[Prediction]:
-    if not (version := selectors.starter()):
-        raise InputError("No passing-rate model is in use.")
-    rates = _predictor(version).predict([FieldInput.from_bytes(bytes(one)) for one in inputs])
+def _predicted(version: ModelVersion, subjects: Sequence[Subject]) -> list[Prediction]:
+    if not subjects:
+        return []
+    rates = _predictor(version).predict(
+        [one.input() for _, one in subjects], [one.features for _, one in subjects]
+    )
     return [
-        Prediction(version=version, **subject, **{RATE_COLUMNS[label]: rate for label, rate in found.items()})
-        for subject, found in zip(subjects, rates, strict=True)
+        Prediction(version=version, **columns, **{RATE_COLUMNS[label]: rate for label, rate in found.items()})
+        for (columns, _), found in zip(subjects, rates, strict=True)
     ]
 
 
-def score_plan(plan_id: int) -> None:
-    beams = list(
-        Beam.objects.filter(plan_id=plan_id, model_input__isnull=False).values_list("pk", "model_input")
+def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
+    """A model is not asked about the plans it learned from: it would only remember them."""
+    beams = Beam.objects.filter(
+        plan__in=plan_ids - in_use.facts(version).own_plans, model_input__isnull=False
     )
-    made = _predicted([data for _, data in beams if data], [{"beam_id": pk} for pk, _ in beams])
+    beams = beams.exclude(predictions__version=version).select_related("plan").defer("signature")
+    return [({"beam_id": beam.pk}, fields.of_beam(beam, beam.plan.machine_id)) for beam in beams]
+
+
+def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
+    if not (versions := in_use.scoring()):
+        raise InputError("No passing-rate model is in use.")
+    made, broken = [], None
+    for version in versions:
+        # A Dynalog without its plan has no MU.
+        subjects = [
+            ({"field_id": one.pk, "revision": one.revision}, fields.of_delivery(one))
+            for one in delivered
+            if version.shipped or one.planned_mu is not None
+        ]
+        try:
+            made += _predicted(version, subjects + _unscored_beams(version, plan_ids))
+        except InputError as error:  # one damaged model must not silence the others
+            broken = InputError(f"Model {version}: {error}")
     with transaction.atomic():
         Prediction.objects.bulk_create(made, ignore_conflicts=True)
-        evidence_changed.send(Plan, plan_ids=[plan_id])
+        evidence_changed.send(Plan, plan_ids=sorted(plan_ids))
+    if broken:
+        raise broken
+
+
+def score_plans(plan_ids: Iterable[int]) -> None:
+    _score(set(plan_ids), [])
 
 
 def score_fields(field_ids: list[int]) -> None:
-    details = FieldDetail.objects.filter(pk__in=field_ids, model_input__isnull=False)
-    rows = list(details.values_list("pk", "field__revision", "model_input"))
-    made = _predicted(
-        [data for *_, data in rows if data],
-        [{"field_id": pk, "revision": revision} for pk, revision, _ in rows],
-    )
-    with transaction.atomic():
-        Prediction.objects.bulk_create(made, ignore_conflicts=True)
-        plan_ids = set(Field.objects.filter(pk__in=field_ids).values_list("plan_id", flat=True))
-        evidence_changed.send(Plan, plan_ids=sorted(plan_ids))
+    rows = Delivered.objects.filter(pk__in=field_ids).select_related("detail")
+    delivered = list(rows.defer("detail__signature", "detail__leaf_errors", "detail__limits"))
+    _score({one.plan_id for one in delivered}, [one for one in delivered if one.detail.model_input])

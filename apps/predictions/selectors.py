@@ -1,9 +1,16 @@
-from django.db.models import F, QuerySet
+from datetime import timedelta
+
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.utils import timezone
 
 from apps.deliveries.models import Field
+from apps.plans.models import Plan
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import versions
+
+UNDER_TREATMENT = timedelta(days=30)
+AWAITING_TREATMENT = timedelta(days=180)
 
 
 def starter() -> ModelVersion | None:
@@ -11,9 +18,18 @@ def starter() -> ModelVersion | None:
 
 
 def of_fields() -> QuerySet[Prediction]:
-    """Predictions of delivered fields as they are now analysed."""
-    return Prediction.objects.filter(revision=F("field__revision"), field__cut_short=False)
+    """Predictions of delivered fields as they are now analysed, by any model that has left the shadow."""
+    shown = ModelVersion.objects.filter(Q(shipped=True) | ~Q(scope={}), task=Task.GPR).values("pk")
+    return Prediction.objects.filter(revision=F("field__revision"), field__cut_short=False, version__in=shown)
 
 
 def of_field(field: Field) -> QuerySet[Prediction]:
-    return of_fields().filter(field=field).select_related("version").defer("version__card").order_by("-id")
+    found = of_fields().filter(field=field).select_related("version").defer("version__card")
+    return found.order_by("version__shipped", "-id")
+
+
+def live_plans() -> QuerySet[Plan]:
+    """Plans that a patient may still receive, and so that a change of model bears on."""
+    now, delivered = timezone.now(), Field.objects.filter(plan=OuterRef("pk"))
+    waiting = Q(received_at__gte=now - AWAITING_TREATMENT) & ~Exists(delivered)
+    return Plan.objects.filter(waiting | Exists(delivered.filter(delivered_at__gte=now - UNDER_TREATMENT)))

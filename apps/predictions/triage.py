@@ -1,16 +1,21 @@
-"""What the predictions say about a plan. The worst field decides."""
+"""What the predictions say about a plan. The worst field decides, and every doubt ends in a measurement."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from django.db import models
 
-from apps.deliveries.fractions import Slot, slot_of
-from apps.deliveries.selectors import fields
-from apps.machines.limits import LimitBook, RateLimits
+from apps.core.charts import Figure
+from apps.deliveries.selectors import fields as deliveries
+from apps.machines.limits import LimitBook
 from apps.plans.models import Beam, Plan
-from apps.predictions import selectors
-from apps.predictions.models import RATE_COLUMNS, Prediction
-from apps.registry.models import ModelVersion
+from apps.predictions import audit_sample, charts, fields, in_use
+from apps.predictions.explanations import Explanation
+from apps.predictions.models import floored
+from apps.predictions.rows import Row, rows_of
+from apps.registry.models import ModelVersion, Status
+from ml_engine.gpr.examples import Field
+from ml_engine.gpr.promise import Promise
 
 
 class Outcome(models.TextChoices):
@@ -24,30 +29,6 @@ TONES = {"predicted_fail": "warn", "measure": "info", "not_assessed": "unknown",
 
 
 @dataclass(frozen=True)
-class Row:
-    """The lowest prediction for one beam, among its plan and its deliveries."""
-
-    slot: Slot
-    name: str
-    prediction: Prediction
-    limits: RateLimits
-
-    @property
-    def rate(self) -> float:
-        return getattr(self.prediction, RATE_COLUMNS[self.limits.rate_criteria])
-
-    @property
-    def fails(self) -> bool:
-        return self.rate < self.limits.rate_tolerance_percent
-
-    @property
-    def words(self) -> str:
-        model = "The simulated starter model" if self.prediction.version.simulated else "The model"
-        limit = f"tolerance {self.limits.rate_tolerance_percent:g}%"
-        return f"{model} predicts {self.rate:.1f}% at {self.limits.rate_criteria} ({limit})."
-
-
-@dataclass(frozen=True)
 class Triage:
     outcome: Outcome
     reason: str
@@ -58,32 +39,105 @@ class Triage:
     def tone(self) -> str:
         return TONES[self.outcome]
 
+    @property
+    def chart(self) -> Figure:
+        promise = in_use.facts(self.version).promise if self.version else None
+        return charts.ranges(self.rows, promise.cutoff.rate_percent if promise else None)
 
-def _rows(plan: Plan, beams: list[Beam], version: ModelVersion, book: LimitBook) -> list[Row]:
-    rows = [
-        Row(beam.pk, beam.name or str(beam), one, book.rates(plan.machine_id, beam.technique))
-        for one in Prediction.objects.filter(beam__in=beams, version=version)
-        for beam in beams
-        if beam.pk == one.beam_id
-    ]
-    delivered = selectors.of_fields().filter(field__plan=plan, version=version).select_related("field")
-    slot = ("field__beam_id", "field__name", "field__machine_id", "field__technique")
-    for column in {RATE_COLUMNS[label] for label in book.rate_criteria()}:
-        for one in delivered.order_by(*slot, column, "id").distinct(*slot):
-            if scored := one.field:
-                limits = book.rates(scored.machine_id, scored.technique)
-                rows.append(Row(slot_of(scored), scored.label, one, limits))
-    worst: dict[Slot, Row] = {}
-    for row in sorted(rows, key=lambda row: row.rate - row.limits.rate_tolerance_percent):
-        row.prediction.version = version
-        worst.setdefault(row.slot, row)
-    return list(worst.values())
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        """Of the worst field. It reads the clinic's other plans, so only pages and reports ask for it."""
+        return Explanation(self.rows[0]) if self.rows else None
+
+    @property
+    def explanations(self) -> list[str]:
+        return self.explanation.lines if self.explanation else []
 
 
 def triage(plan: Plan, beams: list[Beam], book: LimitBook) -> Triage:
-    if not (version := selectors.starter()):
-        return Triage(Outcome.NOT_ASSESSED, "No passing-rate model is in use.")
-    rows = _rows(plan, beams, version, book)
+    in_play = in_use.scoring()
+    starter = next((version for version in in_play if version.shipped), None)
+    signed = [
+        one for one in in_play if one.status in (Status.COMMISSIONED, Status.SUSPENDED) and not one.shipped
+    ]
+    if not signed:
+        return _by_starter(plan, beams, starter, book)
+    kinds = _kinds(plan, beams)
+    # The newest decides even when it is suspended: an older one is no likelier to be right.
+    version = next((one for one in signed if all(in_use.in_scope(one, kind) for _, kind in kinds)), None)
+    if not version:
+        what = (
+            "Its machine is not known, so it" if not plan.machine_id else "Its machine, technique or energy"
+        )
+        return _abstain(
+            _by_starter(plan, beams, starter, book), f"{what} is outside every commissioned scope."
+        )
+    rows, promise = rows_of(plan, beams, version, book), in_use.facts(version).promise
+    if not (promise and rows and {beam.pk for beam in beams} <= {row.slot for row in rows}):
+        return _by_starter(plan, beams, starter, book)
+    if rows[0].fails:
+        return Triage(Outcome.PREDICTED_FAIL, rows[0].words, version, rows)
+    if plan.is_stand_in:
+        return Triage(Outcome.MEASURE, f"{rows[0].words} Only an RT Plan can be cleared.", version, rows)
+    if plan.incomplete:
+        return Triage(Outcome.NOT_ASSESSED, "Some of its beams could not be read.", version, rows)
+    for name, kind in kinds:
+        if why := promise.ranges.outside(kind):
+            return Triage(Outcome.NOT_ASSESSED, f"The model abstains on {name}: {why}.", version, rows)
+    if why := _why_measure(plan, version, promise, rows):
+        return Triage(Outcome.MEASURE, f"{rows[0].words} {why}", version, rows)
+    cutoff = promise.cutoff
+    why = (
+        f"Every field is above the {floored(cutoff.rate_percent or 100)}% cut-off, "
+        f"which was set to catch {cutoff.sensitivity_percent:g}% of failures."
+    )
+    return Triage(Outcome.LOW_RISK, f"{rows[0].words} {why}", version, rows)
+
+
+def _kinds(plan: Plan, beams: list[Beam]) -> list[tuple[str, Field]]:
+    """Each beam, on the machine it was planned for and on any other that has delivered it."""
+    delivered = deliveries().filter(plan=plan).order_by()
+    if plan.is_stand_in:
+        seen = delivered.values_list("machine_id", "technique", "energy").distinct()
+        return [
+            ("", Field(b"", {}, str(machine_id), technique, energy)) for machine_id, technique, energy in seen
+        ]
+    machines = {plan.machine_id, *delivered.values_list("machine_id", flat=True).distinct()}
+    return [(str(beam), fields.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]
+
+
+def _why_measure(plan: Plan, version: ModelVersion, promise: Promise, rows: list[Row]) -> str:
+    cutoff = promise.cutoff
+    if version.status != Status.COMMISSIONED:
+        return "It is suspended, so it clears nothing."
+    if any(
+        row.limits.rate_criteria != promise.criteria
+        or row.limits.rate_tolerance_percent > cutoff.limit_percent
+        for row in rows
+    ):
+        return f"It was calibrated for another limit: {cutoff.limit_percent:g}% at {promise.criteria}."
+    if cutoff.rate_percent is None:
+        return f"It clears nothing until it is trained on {cutoff.more_failures_needed} more failed plans."
+    if not cutoff.clears([row.rate for row in rows]).all():
+        return f"Failures have been predicted as high as {floored(cutoff.rate_percent)}%."
+    if audit_sample.is_drawn(plan):
+        return "That is low risk, but this plan is in the random tenth that is measured to check the model."
+    return ""
+
+
+def _abstain(found: Triage, reason: str) -> Triage:
+    """The starter may still flag what the clinic's model cannot assess."""
+    return (
+        replace(found, outcome=Outcome.NOT_ASSESSED, reason=reason)
+        if found.outcome == Outcome.MEASURE
+        else found
+    )
+
+
+def _by_starter(plan: Plan, beams: list[Beam], version: ModelVersion | None, book: LimitBook) -> Triage:
+    if not version:
+        return Triage(Outcome.NOT_ASSESSED, "No passing-rate model has scored it.")
+    rows = rows_of(plan, beams, version, book)
     if rows and rows[0].fails:
         return Triage(Outcome.PREDICTED_FAIL, rows[0].words, version, rows)
     scored = {row.slot for row in rows}
@@ -91,6 +145,8 @@ def triage(plan: Plan, beams: list[Beam], book: LimitBook) -> Triage:
         why = unscored[0].not_scorable or "it is waiting to be scored"
         return Triage(Outcome.NOT_ASSESSED, f"No prediction for {unscored[0]}: {why}.", version, rows)
     if not rows:
-        why = fields().filter(plan=plan).values_list("detail__not_scorable", flat=True).first() or ""
-        return Triage(Outcome.NOT_ASSESSED, f"No prediction: {why or 'it is waiting to be scored'}.", version)
+        reason = deliveries().filter(plan=plan).values_list("detail__not_scorable", flat=True).first()
+        return Triage(
+            Outcome.NOT_ASSESSED, f"No prediction: {reason or 'it is waiting to be scored'}.", version
+        )
     return Triage(Outcome.MEASURE, f"{rows[0].words} It cannot clear a plan.", version, rows)

@@ -1,4 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from apps.predictions import views
 
 app_name = "predictions"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("training/", views.training_list, name="training_list"),
+    path("training/new/", views.training_start, name="training_start"),
+    path("training/<int:pk>/", views.training, name="training"),
+    path("models/<int:pk>/", views.validation, name="validation"),
+    path("models/<int:pk>/shadow/", views.shadow, name="shadow"),
+]

@@ -18,7 +18,7 @@ class Recipe:
 
 
 RECIPES = {
-    "fine-tune": Recipe("Fine-tune the starter", epochs=30, batch=20, learning_rate=1e-3, frozen_blocks=4),
+    "fine-tune": Recipe("Fine-tune the starter", epochs=15, batch=20, learning_rate=2e-3, frozen_blocks=4),
     "paper": Recipe(
         "The published recipe, from scratch (needs a GPU)",
         epochs=80,

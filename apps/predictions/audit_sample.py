@@ -1,0 +1,46 @@
+"""The random tenth of low-risk plans that is measured all the same."""
+
+from collections.abc import Sequence
+
+from django.db.models import Min
+
+from apps.plans.models import Plan
+from apps.predictions.in_use import facts
+from apps.predictions.models import RATE_COLUMNS, Prediction
+from apps.registry.models import ModelVersion, Status, Task, Transition
+from ml_engine.gpr.promise import AUDIT_ONE_IN
+
+
+def is_drawn(plan: Plan) -> bool:
+    """By the hash of the plan, so that no reload, re-export or new model draws again."""
+    return int(plan.key, 16) % AUDIT_ONE_IN == 0
+
+
+def above_cutoff(version: ModelVersion, plans: Sequence[int] | None = None) -> list[int]:
+    """The plans whose every beam the model predicted above its cut-off."""
+    promise = facts(version).promise
+    if not promise or promise.cutoff.rate_percent is None:
+        return []
+    rows = Prediction.objects.filter(version=version, beam__isnull=False)
+    rows = rows if plans is None else rows.filter(beam__plan__in=plans)
+    lowest = rows.values("beam__plan").annotate(lowest=Min(RATE_COLUMNS[promise.criteria]))
+    return list(lowest.filter(lowest__gt=promise.cutoff.rate_percent).values_list("beam__plan", flat=True))
+
+
+def stands_for(plans: Sequence[Plan]) -> dict[int, int]:
+    """The plans that were measured as the tenth of their kind, for the next model's calibration."""
+    weights: dict[int, int] = {}
+    changes = (
+        Transition.objects.filter(version__task=Task.GPR).select_related("version").defer("version__card")
+    )
+    for began in changes.filter(status=Status.COMMISSIONED):
+        ended = changes.filter(version=began.version, pk__gt=began.pk).first()
+        drawn = [
+            plan.pk
+            for plan in plans
+            if is_drawn(plan)
+            and began.at <= plan.received_at
+            and not (ended and ended.at <= plan.received_at)
+        ]
+        weights |= dict.fromkeys(above_cutoff(began.version, drawn), AUDIT_ONE_IN)
+    return weights

@@ -1,0 +1,81 @@
+"""Plans, results and ready-made models, for tests of what is done with predictions."""
+
+import itertools
+from dataclasses import asdict
+from datetime import timedelta
+
+from django.utils import timezone
+
+from apps.deliveries.selectors import beams_of
+from apps.machines.limits import LimitBook
+from apps.measurements import services as measurements
+from apps.plans.services import import_plan
+from apps.predictions import services
+from apps.predictions.triage import triage
+from apps.registry.selectors import evidence_of
+from apps.registry.services import register
+from ml_engine.bundles import Bundle, Card
+from ml_engine.criteria import LABELS
+from ml_engine.formats.results import Result
+from ml_engine.gpr.calibration import Cutoff, Interval
+from ml_engine.simulation.plan_file import plan_bytes
+from ml_engine.simulation.plans import simulate_plan
+
+_seeds = itertools.count(1)
+
+
+def arrive(machine, *, drawn=False, technique="step_and_shoot", complexity=0.3, seed=None, **options):
+    options = {"beams": 1, "size_mm": 70, "machine_name": machine.name if machine else "?"} | options
+    return store(simulate_plan(seed or next(_seeds), technique, complexity=complexity, **options), drawn)
+
+
+def store(simulated, drawn=False):
+    """A stored plan, with its key moved into or out of the random tenth."""
+    plan, _ = import_plan(plan_bytes(simulated))
+    plan.key = f"{int(plan.key, 16) // 20 * 10 + (not drawn):064x}"
+    plan.save(update_fields=["key"])
+    return plan
+
+
+def measure(plan, rate, *, beam=None, days_ago=0, **facts):
+    usual = {
+        "dose_percent": 3,
+        "distance_mm": 2,
+        "cutoff_percent": 10,
+        "normalisation": "global",
+        "device": "EPID",
+    }
+    usual["measured_at"] = timezone.now() - timedelta(days=days_ago)
+    return measurements.add(None, Result(pass_rate=rate, **usual | facts), plan=plan, beam=beam)
+
+
+def verdict(plan):
+    plan.refresh_from_db()
+    return triage(plan, [] if plan.is_stand_in else beams_of(plan), LimitBook())
+
+
+def constant_model(machine, rate=99.0, cutoff=98.0, failures=30, missed=0, labels=LABELS, simulated=False):
+    """It predicts ``rate`` for everything, and knows step and shoot at 6 MV up to 1,000 MU."""
+    config = {
+        "method": "median",
+        "labels": list(labels),
+        "medians": [rate] * len(labels),
+        "criteria": "3%/2mm" if "3%/2mm" in labels else labels[0],
+        "device": "EPID",
+        "intervals": {label: asdict(Interval(90, 100, 0.4, 0.4)) for label in labels},
+        "cutoff": asdict(Cutoff(95, 95, failures, cutoff)),
+        "surprise": 0.5,
+    }
+    ranges = {
+        "groups": [{"machine": str(machine.pk), "technique": "step_and_shoot", "energy": "6X", "plans": 50}],
+        "floors": {"step_and_shoot": {"union_area_mm2": 900}},
+        "ceilings": {"step_and_shoot": {"mu": 1000}},
+    }
+    metrics = {"triage": {"missed": {"count": missed, "total": 6}}}
+    return register(Bundle(Card("gpr", "Constant", "Tests", simulated, config, ranges, {}, metrics), {}))
+
+
+def commission(user, version, machine, **scope):
+    scope = {"machines": [str(machine.pk)], "techniques": ["step_and_shoot"], "energies": ["6X"]} | scope
+    services.commission(user, version, scope, "The validation supports it.", seen=evidence_of(version))
+    return version

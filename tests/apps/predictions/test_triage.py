@@ -1,0 +1,161 @@
+from dataclasses import replace
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+from django.db import DatabaseError, transaction
+from django.utils import timezone
+
+from apps.audit.services import digest
+from apps.intake.services import upload
+from apps.machines.models import Machine
+from apps.machines.services import set_limits
+from apps.plans.models import Plan
+from apps.predictions import selectors
+from apps.predictions.audit_sample import is_drawn
+from apps.predictions.models import Prediction
+from apps.predictions.triage import Outcome
+from apps.registry.models import Status
+from apps.registry.services import move
+from ml_engine.errors import InputError
+from tests.apps.predictions.clinic import arrive, commission, constant_model, measure, store, verdict
+from tests.simulated import a_plan, log_of
+
+
+@pytest.fixture
+def model(physicist, machine):
+    return commission(physicist, constant_model(machine), machine)
+
+
+def test_the_starter_flags_and_never_clears(physicist, machine, run_jobs):
+    plain, hard = arrive(machine), arrive(machine, technique="vmat", complexity=1, seed=9001)
+    assert verdict(plain).outcome == Outcome.NOT_ASSESSED  # until it is scored
+    run_jobs()
+    assert [verdict(one).outcome for one in (plain, hard)] == [Outcome.MEASURE, Outcome.PREDICTED_FAIL]
+    assert "simulated" in verdict(plain).reason
+    with pytest.raises(InputError, match="cannot be commissioned"):
+        commission(physicist, selectors.starter(), machine)
+    with pytest.raises(InputError, match="simulated"):
+        commission(physicist, constant_model(machine, simulated=True), machine)
+
+
+@pytest.mark.parametrize(
+    "options, outcome, words",
+    [
+        ({}, Outcome.LOW_RISK, "above the 98.0% cut-off"),
+        ({"rate": 98.0}, Outcome.MEASURE, "as high as 98.0%"),
+        ({"rate": 94.99}, Outcome.PREDICTED_FAIL, "94.9%"),
+        ({"cutoff": None, "failures": 12}, Outcome.MEASURE, "7 more failed plans"),
+        ({"labels": ["3%/3mm"]}, Outcome.MEASURE, "starter"),
+    ],
+)
+def test_the_prediction_against_the_cutoff(physicist, machine, run_jobs, options, outcome, words):
+    commission(physicist, constant_model(machine, **options), machine)
+    plan = arrive(machine)
+    assert verdict(plan).outcome == Outcome.NOT_ASSESSED
+    run_jobs()
+    found = verdict(plan)
+    assert found.outcome == outcome and words in found.reason
+    low, high = found.rows[0].range
+    assert low < found.rows[0].rate <= high
+
+
+def test_a_tenth_of_low_risk_plans_is_measured(model, machine, run_jobs):
+    plan = arrive(machine, drawn=True)
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.MEASURE and "random tenth" in plan.review.reason
+    assert sum(is_drawn(SimpleNamespace(key=digest(number))) for number in range(5000)) in range(450, 550)
+
+
+def test_it_abstains_outside_its_scope_and_range(model, machine, run_jobs):
+    other = Machine.objects.create(name="Linac 2")
+    strangers = {
+        "outside every commissioned scope": [
+            arrive(other),
+            arrive(None),
+            arrive(machine, technique="static"),
+            arrive(machine, energy="10X"),
+        ],
+        "Area swept": [arrive(machine, size_mm=12)],
+    }
+    run_jobs()
+    for words, plans in strangers.items():
+        for plan in plans:
+            assert verdict(plan).outcome == Outcome.NOT_ASSESSED and words in verdict(plan).reason
+
+
+def test_nothing_partly_known_is_cleared(model, machine, run_jobs):
+    unread, simulated = arrive(machine), a_plan(7001, machine_name=machine.name)
+    Plan.objects.filter(pk=unread.pk).update(incomplete="beam 2 has no control points")
+    electrons = replace(simulated.beams[1], radiation="ELECTRON", energy="6X")
+    mixed = store(replace(simulated, beams=(simulated.beams[0], electrons)))
+    upload(log_of(a_plan(7002), version="4.0").items(), machine, None)
+    run_jobs()
+    assert verdict(unread).outcome == verdict(mixed).outcome == Outcome.NOT_ASSESSED
+    assert "Only an RT Plan" in verdict(Plan.objects.get(original=None)).reason
+
+
+def test_delivery_on_another_machine_undoes_a_clearance(model, machine, run_jobs):
+    plan = store(simulated := a_plan(7003, beams=1, machine_name=machine.name))
+    upload(log_of(simulated).items(), machine, None)
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.LOW_RISK
+    upload(log_of(simulated, day=1).items(), Machine.objects.create(name="Linac 2"), None)
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.NOT_ASSESSED
+
+
+@pytest.mark.parametrize("values", [{"rate_tolerance_percent": 97}, {"rate_criteria": "2%/2mm"}])
+def test_it_clears_only_at_the_limit_it_was_calibrated_for(model, physicist, machine, run_jobs, values):
+    plan = arrive(machine)
+    set_limits(physicist, machine, "", values, "Tighter")
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.MEASURE and "another limit" in plan.review.reason
+
+
+def test_a_models_life_as_the_worklist_sees_it(physicist, machine, run_jobs):
+    version, plan, finished = constant_model(machine), arrive(machine), arrive(machine)
+    Plan.objects.filter(pk=finished.pk).update(received_at=timezone.now() - timedelta(days=400))
+    run_jobs()
+    assert not Prediction.objects.filter(version=version).exists()
+    move(physicist, version, Status.SHADOW, "Try it")
+    run_jobs()
+    made = Prediction.objects.filter(version=version).values().get(beam__plan=plan)
+    assert not Prediction.objects.filter(version=version, beam__plan=finished).exists()
+    assert verdict(plan).version == selectors.starter()
+
+    commission(physicist, version, machine)
+    assert verdict(plan).outcome == Outcome.LOW_RISK and plan.review.is_clean
+    move(physicist, version, Status.SUSPENDED, "In doubt")
+    assert verdict(plan).outcome == Outcome.MEASURE and "suspended" in plan.review.reason
+    move(physicist, version, Status.RETIRED, "Replaced")
+    assert verdict(plan).version == selectors.starter()
+    assert Prediction.objects.values().get(pk=made["id"]) == made
+    with pytest.raises(DatabaseError), transaction.atomic():
+        Prediction.objects.update(rate_3_2=100)
+
+
+def test_an_older_model_does_not_stand_in_for_a_suspended_one(model, physicist, machine, run_jobs):
+    newer = commission(physicist, constant_model(machine, rate=99.5), machine)
+    plan = arrive(machine)
+    run_jobs()
+    move(physicist, newer, Status.SUSPENDED, "In doubt")
+    assert verdict(plan).outcome == Outcome.MEASURE
+
+
+@pytest.mark.parametrize("scope", [{"techniques": ["vmat"]}, {"energies": []}, {"machines": ["0"]}])
+def test_a_scope_lies_within_the_training(physicist, machine, scope):
+    with pytest.raises(InputError, match="among those"):
+        commission(physicist, constant_model(machine), machine, **scope)
+
+
+def test_a_flag_is_explained(physicist_client, machine, run_jobs):
+    for _ in range(5):
+        measure(arrive(machine, complexity=0.1, beams=4), 99.5)
+    alike, plan = (arrive(machine, complexity=1, beams=4, size_mm=150) for _ in range(2))
+    measure(alike, 91.0)
+    run_jobs()
+    why = verdict(plan).explanation
+    assert why.unusual and why.similar[0].plan == alike and len(why.similar) == 4
+    assert "measured 91.0%, 99.5%" in verdict(plan).explanations[-1]
+    assert alike.get_absolute_url() in physicist_client.get(plan.get_absolute_url()).text
