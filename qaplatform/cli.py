@@ -11,7 +11,7 @@ from ml_engine.errors import InputError
 from qaplatform.console import cause
 
 PACKAGE = Path(__file__).parent
-WITHOUT_DATABASE = {"check", "diffsettings", "makemigrations"}
+WITHOUT_DATABASE = {"check", "diffsettings", "makemigrations", "metrics_token"}
 
 
 def _modules(root: Path, pattern: str) -> dict[str, Path]:
@@ -71,3 +71,8 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        if type(error).__name__ != "OperationalError":  # Django's or psycopg's; both are slow to import
+            raise
+        print(f"The database failed or cannot be reached: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1

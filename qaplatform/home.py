@@ -7,9 +7,12 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from ml_engine.errors import InputError
+
 DATABASE = "qaplatform"
 OWNER_ROLE = "qaplatform_owner"
 APP_ROLE = "qaplatform_app"
+CONNECT_TIMEOUT_S = 10
 
 
 def data_dir() -> Path:
@@ -37,13 +40,19 @@ def enter_demo() -> None:
     os.environ.update(QAPLATFORM_DATA_DIR=str(folder), QAPLATFORM_DEMO="1")
 
 
+def given(variable: str) -> str:
+    """An environment variable, or the contents of the file that <variable>_FILE names."""
+    path = os.environ.get(f"{variable}_FILE")
+    return Path(path).read_text().strip() if path else os.environ.get(variable, "")
+
+
 def secret(name: str) -> str:
     """The value of QAPLATFORM_<NAME>, else one generated once and kept in the data folder."""
-    if given := os.environ.get(f"QAPLATFORM_{name.upper()}"):
-        return given
+    if value := given(f"QAPLATFORM_{name.upper()}"):
+        return value
     path = private_dir("secrets") / name
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".draft-") as draft:
             draft.write(secrets.token_hex(32))
             draft.flush()
             os.fsync(draft.fileno())
@@ -52,8 +61,35 @@ def secret(name: str) -> str:
     return path.read_text().strip()
 
 
+def replace_private(path: Path, text: str) -> None:
+    """Write a small file for its owner alone, whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
+            draft.write(text)
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(path)
+
+
+def kept_audit_head() -> str:
+    """The audit chain's head as last seen, where the database's administrators cannot reach it."""
+    path = data_dir() / "audit-head"
+    return path.read_text().strip() if path.exists() else ""
+
+
+def keep_audit_head(head: str) -> None:
+    replace_private(private_dir() / "audit-head", head)
+
+
+def pulse() -> None:
+    """Show a container's health check that this process is doing its work."""
+    if path := os.environ.get("QAPLATFORM_PULSE_FILE"):
+        with contextlib.suppress(OSError):
+            Path(path).touch()
+
+
 def is_embedded() -> bool:
-    return not os.environ.get("DATABASE_URL")
+    return not given("DATABASE_URL")
 
 
 def socket_dir() -> Path:
@@ -71,7 +107,12 @@ def connection_parameters(*, owner: bool = False) -> dict[str, str]:
             "user": OWNER_ROLE if owner else APP_ROLE,
             "password": secret("database_owner_password" if owner else "database_password"),
         }
+    from psycopg import ProgrammingError
     from psycopg.conninfo import conninfo_to_dict
 
-    url = (owner and os.environ.get("DATABASE_OWNER_URL")) or os.environ["DATABASE_URL"]
-    return {key: str(value) for key, value in conninfo_to_dict(url).items()}
+    variable = "DATABASE_OWNER_URL" if owner and given("DATABASE_OWNER_URL") else "DATABASE_URL"
+    try:
+        parameters = {"connect_timeout": CONNECT_TIMEOUT_S} | conninfo_to_dict(given(variable))
+    except ProgrammingError:  # its message would quote the password
+        raise InputError(f"{variable} must read like postgresql://user:password@host/database") from None
+    return {key: str(value) for key, value in parameters.items()}

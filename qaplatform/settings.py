@@ -1,11 +1,12 @@
-"""Settings, from the environment. docs/operations.md lists the variables."""
+"""Settings, from the environment. docs/installation.md lists the variables."""
 
-from datetime import timedelta
+from datetime import time, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 
 import environ
 
+from apps.files.locations import storage_settings
 from qaplatform import home
 from qaplatform.broker import broker_settings
 
@@ -15,7 +16,9 @@ DATA_DIR = home.data_dir()
 DEMO = env.bool("QAPLATFORM_DEMO", default=False)
 
 SECRET_KEY = home.secret("secret_key")
-ALLOWED_HOSTS = env.list("QAPLATFORM_HOSTS", default=["127.0.0.1", "localhost"])
+_loopback = ["127.0.0.1", "localhost"]
+_published = [host for host in env.list("QAPLATFORM_HOSTS", default=[]) if host not in _loopback]
+ALLOWED_HOSTS = [*_published, *_loopback]
 ROOT_URLCONF = "qaplatform.urls"
 TIME_ZONE = "UTC"  # pages and reports use the clinic's zone, which is in the database
 USE_I18N = False
@@ -111,7 +114,7 @@ DATABASES = {
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 CELERY_BROKER_URL, CELERY_BROKER_TRANSPORT_OPTIONS = broker_settings(
-    env.str("QAPLATFORM_BROKER_URL", default=""), _database
+    home.given("QAPLATFORM_BROKER_URL"), _database
 )
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
@@ -123,9 +126,13 @@ CELERY_DB_REUSE_MAX = 1000
 CELERY_BEAT_SCHEDULE = {"tick": {"task": "jobs.tick", "schedule": 15.0, "options": {"expires": 15}}}
 
 STORAGES = {
-    "default": {"BACKEND": "apps.files.storage.DurableStorage", "OPTIONS": {"location": DATA_DIR / "files"}},
+    "default": storage_settings(),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+BACKUP_DIR = Path(env.str("QAPLATFORM_BACKUP_DIR", default="") or DATA_DIR / "backups").resolve()
+_backup_at = env.str("QAPLATFORM_BACKUP_AT", default="off" if DEMO else "04:00")
+BACKUP_AT = None if _backup_at == "off" else time.fromisoformat(_backup_at.zfill(5))
+BACKUPS_KEPT = env.int("QAPLATFORM_BACKUPS_KEPT", default=14)
 STATIC_URL = "/static/"
 _plotly = Path(find_spec("plotly").origin).parent  # type: ignore[union-attr,arg-type]
 STATICFILES_DIRS = [PACKAGE_DIR / "static", ("plotly", _plotly / "package_data")]
@@ -163,12 +170,14 @@ AXES_DISABLE_ACCESS_LOG = True  # the audit trail has it
 AXES_LOCKOUT_TEMPLATE = "accounts/locked.html"
 SILENCED_SYSTEM_CHECKS = ["axes.W006"]  # locking by name alone is deliberate
 
-if env.bool("QAPLATFORM_BEHIND_TLS", default=False):
+if env.bool("QAPLATFORM_BEHIND_TLS", default=bool(_published)):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_REDIRECT_EXEMPT = [r"^healthz$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+elif not _published:  # these ask for TLS, and no request leaves the machine
+    SILENCED_SYSTEM_CHECKS += ["security.W004", "security.W008", "security.W012", "security.W016"]
 
 LOGGING = {
     "version": 1,

@@ -1,12 +1,16 @@
+import errno
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 
 import zstandard
 from django.core.files.base import ContentFile
-from django.core.files.storage import default_storage
+from django.core.files.storage import Storage, default_storage
 
 from apps.files.models import StoredFile
 from ml_engine.errors import InputError
+
+MAX_FILE_BYTES = 4 * 2**30  # above anything that can be sent to us
 
 
 def storage_name(sha256: str) -> str:
@@ -19,24 +23,49 @@ def store(data: bytes) -> StoredFile:
     if known := StoredFile.objects.filter(pk=sha256).first():
         return known
     packed = zstandard.compress(data, 3)
-    default_storage.save(storage_name(sha256), ContentFile(packed))
+    put(sha256, packed)
     stored = StoredFile(sha256, len(data), len(packed))
     StoredFile.objects.bulk_create([stored], ignore_conflicts=True)
     return stored
 
 
-def read(sha256: str) -> bytes:
-    """The bytes that were stored, checked against their hash."""
+def unpack(packed: bytes, sha256: str) -> bytes:
+    """A stored file's bytes, checked against their hash."""
+    with suppress(zstandard.ZstdError):
+        if 0 <= zstandard.frame_content_size(packed) <= MAX_FILE_BYTES:
+            data = zstandard.decompress(packed)
+            if hashlib.sha256(data).hexdigest() == sha256:
+                return data
+    raise InputError(f"stored file {sha256[:12]} no longer matches its hash; restore it from a backup")
+
+
+def _packed(sha256: str, storage: Storage) -> bytes:
     try:
-        with default_storage.open(storage_name(sha256)) as file:
-            data = zstandard.decompress(file.read())
-    except (FileNotFoundError, zstandard.ZstdError) as error:
-        raise InputError(
-            f"stored file {sha256[:12]} is missing or damaged; restore it from a backup"
-        ) from error
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise InputError(f"stored file {sha256[:12]} no longer matches its hash; restore it from a backup")
-    return data
+        with storage.open(storage_name(sha256)) as file:
+            return file.read()
+    except FileNotFoundError as error:
+        raise InputError(f"stored file {sha256[:12]} is missing; restore it from a backup") from error
+
+
+def read(sha256: str) -> bytes:
+    return unpack(_packed(sha256, default_storage), sha256)
+
+
+def sound_copy(sha256: str, storage: Storage = default_storage) -> bytes | None:
+    """The file as it is kept, compressed, unless it is missing or damaged."""
+    try:
+        unpack(packed := _packed(sha256, storage), sha256)
+    except InputError:
+        return None
+    except OSError as error:
+        if error.errno == errno.EIO:  # a bad sector must not stop every backup
+            return None
+        raise
+    return packed
+
+
+def put(sha256: str, packed: bytes, storage: Storage = default_storage) -> None:
+    storage.save(storage_name(sha256), ContentFile(packed))
 
 
 def store_all(files: Mapping[str, bytes]) -> dict[str, str]:

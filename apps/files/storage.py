@@ -1,10 +1,28 @@
+import errno
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage
+
+RESERVE_BYTES = 128 * 2**20
+
+
+def need_room(folder: Path, size_bytes: int) -> None:
+    """Stop short of a full disk. PostgreSQL may share it, and must be able to record that we stopped."""
+    if shutil.disk_usage(folder).free - size_bytes < RESERVE_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+
+
+def sync_folder(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 class DurableStorage(FileSystemStorage):
@@ -14,8 +32,12 @@ class DurableStorage(FileSystemStorage):
         super().__init__(allow_overwrite=True, **options)  # a name is a hash, so the content is the same
 
     def _save(self, name: str, content: File) -> str:
-        path = Path(self.path(name))
-        path.parent.mkdir(parents=True, exist_ok=True)
+        root, path = Path(self.location), Path(self.path(name))
+        if not path.parent.is_dir():
+            root.mkdir(mode=0o700, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
+            sync_folder(root)
+        need_room(root, content.size)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
             draft = Path(folder, "file")
             with draft.open("wb") as file:
@@ -23,9 +45,5 @@ class DurableStorage(FileSystemStorage):
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
-        handle = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
+        sync_folder(path.parent)
         return name

@@ -11,7 +11,8 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from apps.jobs.handlers import HANDLERS, PERIODIC, Cancelled, Context, Pause, job_finished
-from apps.jobs.models import Job
+from apps.jobs.models import Job, Worker
+from apps.jobs.selectors import served_queues
 from apps.jobs.services import in_group, send
 from ml_engine.errors import InputError
 
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 3
 RESEND_AFTER = timedelta(minutes=1)
 RESEND_AT_ONCE = 200
+FORGET_WORKERS_AFTER = timedelta(days=1)
 
 
 @contextmanager
@@ -33,6 +35,12 @@ def _holding(name: str) -> Iterator[bool]:
         if held:
             with suppress(DatabaseError, InterfaceError), connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:  # without its path, which can name a patient
+        return error.strerror
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"  # later lines can quote a row
 
 
 def _attempt(job: Job) -> dict[str, Any]:
@@ -54,7 +62,7 @@ def _attempt(job: Job) -> dict[str, Any]:
         logger.exception("Job %s (%s) failed on attempt %s", job.pk, job.kind, job.attempts)
         state = Job.State.QUEUED if job.attempts < MAX_ATTEMPTS else Job.State.FAILED
         # Left for the sweeper to send, which gives a passing fault a few seconds to pass.
-        return {"state": state, "error": f"{type(error).__name__}: {error}", "sent_at": None}
+        return {"state": state, "error": _cause(error), "sent_at": None}
     return {"state": Job.State.DONE, "result": result, "progress": 1, "error": ""}
 
 
@@ -64,8 +72,11 @@ def run(job_id: int) -> None:
         started = {"state": Job.State.RUNNING, "attempts": F("attempts") + 1, "started_at": timezone.now()}
         if not held or not row.filter(state__in=Job.UNFINISHED).update(**started):
             return
-        outcome = _attempt(row.get())
-        row.update(**outcome, finished_at=None if outcome["state"] == Job.State.QUEUED else timezone.now())
+        outcome = _attempt(job := row.get())
+        finished_at = None if outcome["state"] == Job.State.QUEUED else timezone.now()
+        # A database that restarted has dropped our lock, and a later attempt may have begun.
+        if not row.filter(attempts=job.attempts).update(**outcome, finished_at=finished_at):
+            return
         job = row.get()
     if job.is_finished:
         job_finished.send(Job, job=job)
@@ -81,7 +92,9 @@ def sweep() -> None:
                 Job.objects.filter(pk=job_id, state=Job.State.RUNNING).update(
                     state=Job.State.QUEUED, sent_at=None
                 )
-    unheard = Q(sent_at=None) | Q(sent_at__lt=timezone.now() - RESEND_AFTER)
+    Worker.objects.filter(seen_at__lt=timezone.now() - FORGET_WORKERS_AFTER).delete()
+    # Repeating ourselves to a queue without a worker would bury it in messages.
+    unheard = Q(sent_at=None) | Q(sent_at__lt=timezone.now() - RESEND_AFTER, queue__in=served_queues())
     waiting = Job.objects.filter(unheard, state=Job.State.QUEUED)
     for job in waiting.order_by(F("sent_at").asc(nulls_first=True))[:RESEND_AT_ONCE]:
         if not send(job):

@@ -86,3 +86,12 @@ def retry(user: User, job: Job) -> None:
         raise InputError("Only a job that failed or was cancelled can be retried.")
     record(user, "job.retried", f"Retried {job}", subject=job)
     transaction.on_commit(partial(send, job))
+
+
+@transaction.atomic
+def retry_failed(user: User) -> int:
+    """For when one cause, such as a full disk, failed many jobs and has been put right."""
+    failed = list(Job.objects.filter(state=Job.State.FAILED).select_for_update().order_by("pk"))
+    for job in failed:
+        retry(user, job)
+    return len(failed)

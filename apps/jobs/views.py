@@ -1,3 +1,4 @@
+from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -14,7 +15,16 @@ from apps.jobs.tables import JobTable
 
 @requires(Can.VIEW)
 def job_list(request: Request) -> HttpResponse:
-    return list_page(request, Job.objects.all(), JobTable, JobFilter, title="Jobs")
+    any_failed = Job.objects.filter(state=Job.State.FAILED).exists()
+    return list_page(
+        request,
+        Job.objects.all(),
+        JobTable,
+        JobFilter,
+        title="Jobs",
+        template="jobs/list.html",
+        any_failed=any_failed,
+    )
 
 
 @requires(Can.VIEW)
@@ -43,3 +53,10 @@ def job_retry(request: Request, pk: int) -> HttpResponse:
     with showing_errors(request):
         services.retry(request.user, job := get_object_or_404(Job, pk=pk))
     return redirect(job)
+
+
+@requires(Can.OPERATE)
+@require_POST
+def retry_failed(request: Request) -> HttpResponse:
+    messages.info(request, f"Jobs queued again: {services.retry_failed(request.user):,}.")
+    return redirect("jobs:list")

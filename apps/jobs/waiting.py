@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.db import InterfaceError, OperationalError, connection
+
 from apps.jobs import runner, selectors
 from apps.jobs.models import Job, Queue
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
-from qaplatform.launcher import processes
+from qaplatform.launcher import postgres, processes
 
 POLL_S = 0.1
 SWEEP_S = 2
@@ -20,33 +22,49 @@ class Workers:
 
     def __init__(self, supervisor: processes.Supervisor) -> None:
         self.supervisor = supervisor
+        self._started: set[str] = set()
 
     def provide(self, *queues: str) -> None:
-        for queue in set(queues) - selectors.served_queues():
-            name = "ML worker" if queue == Queue.ML else "CPU worker"
-            if name not in self.supervisor:
-                self.supervisor.start(
-                    name, processes.ml_worker() if queue == Queue.ML else processes.cpu_worker()
-                )
+        unserved = set(queues) - selectors.served_queues()
+        if Queue.ML in unserved and "ML worker" not in self.supervisor:
+            self.supervisor.start("ML worker", processes.ml_worker())
+        # Only those that lack one: this host may not see the folders that an intake worker does.
+        forking = sorted(queue for queue in unserved - {Queue.ML} if queue not in self._started)
+        if forking:
+            self._started.update(forking)
+            self.supervisor.start(f"{' and '.join(forking)} worker", processes.cpu_worker(queues=forking))
         self.supervisor.revive()
 
-    def wait(self, group: str, progress: Progress) -> None:
-        """Return when every job of the group has ended, well or badly."""
-        swept_s, served_s = 0.0, time.monotonic()
-        while waiting := list(
-            selectors.unfinished(group).order_by("-state").only("queue", "progress", "message", "title")
-        ):
+    def _watch(self, group: str, progress: Progress) -> None:
+        swept_s = 0.0
+        while waiting := list(selectors.unfinished(group).order_by("-state").defer("arguments", "result")):
             if time.monotonic() - swept_s > SWEEP_S:
                 swept_s, queues = time.monotonic(), {job.queue for job in waiting}
                 self.provide(*queues)
                 runner.sweep()
-                if queues <= selectors.served_queues():
-                    served_s = swept_s
-                elif swept_s - served_s > GIVE_UP_S:
-                    raise InputError("No worker could start; is the broker running? The work stays queued.")
+                is_sent = any(job.sent_at for job in waiting)
+                if is_sent and queues <= selectors.served_queues():
+                    self._well_s = swept_s
+                elif swept_s - self._well_s > GIVE_UP_S:
+                    raise InputError(
+                        "No worker can be reached; is the broker running? The work stays queued."
+                    )
                 left = sum(1 - job.progress for job in waiting) / Job.objects.filter(group=group).count()
                 progress(1 - left, waiting[0].message or waiting[0].title)
             time.sleep(POLL_S)
+
+    def wait(self, group: str, progress: Progress) -> None:
+        """Return when every job of the group has ended, well or badly. A database may restart meanwhile."""
+        self._well_s = time.monotonic()
+        while True:
+            try:
+                return self._watch(group, progress)
+            except (OperationalError, InterfaceError):
+                if time.monotonic() - self._well_s > GIVE_UP_S:
+                    raise
+                connection.close()
+                time.sleep(SWEEP_S)
+                postgres.revive()
 
 
 @contextmanager

@@ -7,14 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 from celery import shared_task
-from celery.signals import worker_ready, worker_shutting_down
+from celery.signals import after_task_publish, beat_init, worker_ready, worker_shutting_down
 from django.db import DatabaseError, InterfaceError, close_old_connections, connection
 from django.db.models.functions import Now
 
 from apps.jobs import runner
-from apps.jobs.models import Queue, Worker
+from apps.jobs.models import Job, Queue, Worker
+from qaplatform import home
 
 HEARTBEAT_S = 5
+FIRST_TICK_EXPIRES_S = 60
 _stopping = threading.Event()
 
 
@@ -40,11 +42,15 @@ def _device(queues: list[str]) -> str:
 
 def _beat(queues: list[str], device: str) -> None:
     name = f"{socket.gethostname()}:{os.getpid()}"
+    with suppress(DatabaseError, InterfaceError):
+        # The worker before this one may have died holding their messages.
+        Job.objects.filter(state=Job.State.QUEUED, queue__in=queues).update(sent_at=None)
     while not _stopping.is_set():
         with suppress(DatabaseError, InterfaceError):
             Worker.objects.update_or_create(
                 name=name, defaults={"queues": queues, "device": device, "seen_at": Now()}
             )
+            home.pulse()
         connection.close()  # a forked child must not inherit it
         _stopping.wait(HEARTBEAT_S)
     with suppress(DatabaseError, InterfaceError):
@@ -60,3 +66,10 @@ def start_heartbeat(sender: Any, **_: Any) -> None:
 @worker_shutting_down.connect
 def stop_heartbeat(**_: Any) -> None:
     _stopping.set()
+
+
+@beat_init.connect
+def start_ticking(**_: Any) -> None:
+    after_task_publish.connect(lambda **_: home.pulse(), weak=False)
+    with suppress(Exception):  # each transport has its own, and the next tick is seconds away
+        tick.apply_async(expires=FIRST_TICK_EXPIRES_S)

@@ -64,7 +64,7 @@ def run(args: Namespace) -> int:
     from apps.accounts.services import first_login
 
     try:
-        with opened() as server, processes.Supervisor() as supervisor:
+        with opened(), processes.Supervisor() as supervisor:
             supervisor.start("CPU worker", processes.cpu_worker())
             supervisor.start("ML worker", processes.ml_worker())
             supervisor.start("site", processes.site(args.port))
@@ -85,11 +85,7 @@ def run(args: Namespace) -> int:
             while True:
                 time.sleep(2)
                 supervisor.revive()
-                if server:
-                    try:
-                        postgres.revive(server)
-                    except InputError as error:
-                        print(error, file=sys.stderr)
+                postgres.revive()
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
     return 0

@@ -21,14 +21,14 @@ def _download_dir() -> Path:
     return (Path("/var/cache") if os.geteuid() == 0 else Path.home() / ".cache") / "qaplatform"
 
 
-def _installed() -> Iterator[tuple[int, Path]]:
+def _installed(program: str) -> Iterator[tuple[int, Path]]:
     folders = [folder for pattern in SYSTEM_PATTERNS for folder in Path("/").glob(pattern)]
-    if initdb := shutil.which("initdb"):
-        folders.append(Path(initdb).resolve().parent)
+    if on_path := shutil.which(program):
+        folders.append(Path(on_path).resolve().parent)
     folders += [mark.parent / "bin" for mark in _download_dir().glob("postgresql-*/complete")]
     for folder in folders:
-        if (folder / "postgres").exists():
-            banner = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True).stdout
+        if (folder / program).exists():
+            banner = subprocess.run([folder / program, "--version"], capture_output=True, text=True).stdout
             if version := re.search(r"\d+", banner):
                 yield int(version[0]), folder
 
@@ -46,16 +46,27 @@ async def _download(major: int) -> Path:
     return prefix / "bin"
 
 
-def find(major: int | None = None) -> Path:
-    """The folder of programs for that major version, or for the newest at hand."""
-    usable = [found for found in _installed() if (found[0] == major if major else found[0] >= OLDEST_MAJOR)]
-    if usable:
-        return max(usable)[1]
+def _downloaded(major: int) -> Path:
     try:
-        return asyncio.run(_download(major or DOWNLOADED_MAJOR))
+        return asyncio.run(_download(major))
     except Exception as error:  # rattler's errors share no base class
-        package = f"postgresql-{major}" if major else "postgresql"
         raise InputError(
-            f"PostgreSQL is not installed and could not be downloaded ({error}). "
-            f"Install it (apt install {package}) or set DATABASE_URL."
+            f"PostgreSQL {major} is not installed and could not be downloaded ({' '.join(str(error).split())}). "
+            f"Install it (apt install postgresql, or postgresql-{major}) or set DATABASE_URL."
         ) from error
+
+
+def exactly(major: int) -> Path:
+    """The folder of programs that can run a cluster of that version."""
+    return dict(_installed("postgres")).get(major) or _downloaded(major)
+
+
+def newest(oldest_major: int) -> Path:
+    major, folder = max(_installed("postgres"), default=(0, Path()))
+    return folder if major >= oldest_major else _downloaded(max(oldest_major, DOWNLOADED_MAJOR))
+
+
+def client(program: str, major: int) -> Path:
+    """pg_dump or pg_restore, as near to the server's version as can be had, and never older."""
+    usable = [found for found in _installed(program) if found[0] >= major]
+    return (min(usable)[1] if usable else _downloaded(major)) / program

@@ -2,16 +2,21 @@
 
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
+import psycopg
 from django.conf import settings
 from django.core.management import call_command
-from django.db import OperationalError, connection, connections
+from django.db import DatabaseError, connection, connections
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
 
 from ml_engine.errors import InputError
-from qaplatform import home
+from qaplatform import RELEASE, home
+from qaplatform.console import cause, progress_printer
 from qaplatform.launcher import postgres
 
 GRANTS = """
@@ -19,6 +24,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role};
 GRANT USAGE, SELECT ON ALL SEQUENCES IN SCHEMA public TO {role};
 REVOKE UPDATE, DELETE ON audit_entry, audit_signature FROM {role};
 REVOKE INSERT, UPDATE, DELETE ON audit_link, django_migrations FROM {role};
+REVOKE ALL ON FUNCTION audit_seal() FROM PUBLIC;
 """
 QUEUE_GRANTS = "GRANT ALL ON SCHEMA pgmq TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA pgmq TO {role};"
 
@@ -37,25 +43,87 @@ def as_owner() -> Iterator[None]:
         connection.settings_dict.update(before)
 
 
+def _ask(query: str) -> Any:
+    with connection.cursor() as cursor:
+        cursor.execute(query)
+        return cursor.fetchone()[0]
+
+
+def unknown_migrations(applied: Iterable[str]) -> set[str]:
+    """Those that only a later release can have made."""
+    ours = MigrationLoader(None).disk_migrations
+    replaced = [key for migration in ours.values() for key in migration.replaces]
+    return set(applied) - {".".join(key) for key in [*ours, *replaced]}
+
+
 def _migrations_pending() -> bool:
     executor = MigrationExecutor(connection)
+    if unknown := unknown_migrations(".".join(key) for key in executor.loader.applied_migrations):
+        raise InputError(
+            f"The database belongs to a later release than {RELEASE} (it has {min(unknown)}). "
+            "Install that release, or restore the backup that was made before the upgrade."
+        )
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
 def _lacks_queue() -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT to_regnamespace('pgmq') IS NULL")
-        return settings.CELERY_BROKER_URL.startswith("pgmq") and cursor.fetchone()[0]
+    return settings.CELERY_BROKER_URL.startswith("pgmq") and _ask("SELECT to_regnamespace('pgmq') IS NULL")
 
 
 def _is_ready() -> bool:
-    with connection.cursor() as cursor:
-        # Granting comes last, so an upgrade that was cut short is finished by the next start.
-        cursor.execute(
-            "SELECT bool_and(has_table_privilege(oid, 'SELECT')) FROM pg_class"
-            " WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"
-        )
-        return bool(cursor.fetchone()[0]) and not _migrations_pending() and not _lacks_queue()
+    # Granting comes last, so an upgrade that was cut short is finished by the next start.
+    is_granted = _ask(
+        "SELECT bool_and(has_table_privilege(oid, 'SELECT')) FROM pg_class"
+        " WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"
+    )
+    return bool(is_granted) and not _migrations_pending() and not _lacks_queue()
+
+
+@contextmanager
+def changing() -> Iterator[None]:
+    """One process at a time upgrades or restores."""
+    parameters: dict[str, Any] = home.connection_parameters(owner=True)
+    with psycopg.connect(**parameters, autocommit=True) as holder:
+        holder.execute("SELECT pg_advisory_lock(hashtext('qaplatform.migrate'))")
+        try:
+            yield
+        finally:
+            connections.close_all()
+
+
+def _refuse_while_running() -> None:
+    from apps.jobs.selectors import SILENT_AFTER
+
+    query = f"SELECT count(*) FROM jobs_worker WHERE seen_at > now() - interval '{SILENT_AFTER}'"
+    deadline_s = time.monotonic() + SILENT_AFTER.total_seconds() + 1  # one that was killed says nothing
+    while _ask(query):
+        if time.monotonic() > deadline_s:
+            raise InputError("The earlier release is still running. Stop it, then start this one.")
+        time.sleep(0.5)
+
+
+def _prepare_upgrade() -> None:
+    """Back up, if there is anything to change and anything to lose."""
+    from apps.operations import backups
+
+    with as_owner():
+        is_pending = _migrations_pending()
+        if not _ask("SELECT has_schema_privilege('public', 'CREATE')"):
+            raise InputError(
+                f"The database is not ready for release {RELEASE}. "
+                "Run `qaplatform upgrade` with DATABASE_OWNER_URL set to the role that owns it."
+            )
+        has_trail = _ask("SELECT to_regclass('audit_entry') IS NOT NULL")
+        if not (is_pending and has_trail and _ask("SELECT EXISTS (SELECT FROM audit_entry)")):
+            return
+        _refuse_while_running()
+    try:
+        made = backups.make_in_folder(backups.BEFORE_UPGRADE, progress_printer())
+    except (InputError, OSError) as error:
+        raise InputError(
+            f"Nothing was upgraded, because the backup to {settings.BACKUP_DIR} failed: {cause(error)}"
+        ) from error
+    print(f"Backed up to {made.path}. Upgrading to release {RELEASE}.", file=sys.stderr)
 
 
 def migrate() -> None:
@@ -64,7 +132,6 @@ def migrate() -> None:
         "user"
     )
     with as_owner(), connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(hashtext('qaplatform.migrate'))")
         call_command("migrate", verbosity=0, skip_checks=True)
         if _lacks_queue():
             from pgmq.install import get_embedded_install_sql
@@ -77,22 +144,24 @@ def migrate() -> None:
 
 
 @contextmanager
-def opened() -> Iterator[postgres.Server | None]:
-    """Call after ``django.setup()``. Yields the embedded server, if it is the one in use."""
+def opened() -> Iterator[None]:
+    """Call after ``django.setup()``."""
+    from apps.operations.checker import keep_head
     from apps.registry.services import register_shipped
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, hanging up stays ignored
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    with postgres.running() as server:
-        try:
-            connection.ensure_connection()
-        except OperationalError as error:
-            raise InputError(f"The database cannot be reached: {' '.join(str(error).split())}") from error
+    home.private_dir()
+    with postgres.running():
         try:
             if not _is_ready():
-                migrate()
+                with changing():
+                    _prepare_upgrade()
+                    migrate()
             register_shipped()
-            yield server
+            yield
+            with suppress(DatabaseError, OSError):  # the next command or tick keeps it
+                keep_head()
         finally:
             connections.close_all()

@@ -5,6 +5,8 @@ import os
 import pwd
 import shutil
 import subprocess
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,7 @@ from ml_engine.errors import InputError
 from qaplatform import home
 from qaplatform.launcher import binaries
 
+START_WAIT_S = 600
 OPTIONS = {
     "listen_addresses": "",
     "port": "5432",
@@ -31,12 +34,25 @@ OPTIONS = {
 }
 
 
+def _is_running() -> bool:
+    """The socket answers; a pid file may name a process that merely reuses the number."""
+    address = f"host={home.socket_dir()} port=5432 dbname=postgres".encode()
+    deadline_s = time.monotonic() + START_WAIT_S
+    while (status := psycopg.pq.PGconn.ping(address)) == psycopg.pq.Ping.REJECT:  # recovering, or stopping
+        if time.monotonic() > deadline_s:
+            break
+        time.sleep(0.2)
+    return status == psycopg.pq.Ping.OK
+
+
 class Server:
-    def __init__(self) -> None:
+    def __init__(self, oldest_major: int = binaries.OLDEST_MAJOR) -> None:
         self.folder = home.private_dir("postgres")
         self.cluster = self.folder / "cluster"
         version = self.cluster / "PG_VERSION"
-        self.programs = binaries.find(int(version.read_text()) if version.exists() else None)
+        self.programs = (
+            binaries.exactly(int(version.read_text())) if version.exists() else binaries.newest(oldest_major)
+        )
         self.account = self._unprivileged_account() if os.geteuid() == 0 else None
 
     def _unprivileged_account(self) -> pwd.struct_passwd:
@@ -115,13 +131,8 @@ class Server:
             raise InputError(f"{sockets} belongs to someone else. Remove it and start again.")
         self._own(sockets)
 
-    def is_running(self) -> bool:
-        # The socket answers; a pid file may name a process that merely reuses the number.
-        status = psycopg.pq.PGconn.ping(f"host={home.socket_dir()} port=5432 dbname=postgres".encode())
-        return status == psycopg.pq.Ping.OK
-
     def start(self) -> None:
-        if self.is_running():
+        if _is_running():
             return
         if not self.cluster.exists():
             self._create_cluster()
@@ -129,7 +140,13 @@ class Server:
         options = OPTIONS | {"unix_socket_directories": str(home.socket_dir())}
         flags = " ".join(f"-c {name}={value}" for name, value in options.items())
         self._run(
-            "pg_ctl", "start", "--pgdata={}/cluster", "--log={}/server.log", "--timeout=600", "-o", flags
+            "pg_ctl",
+            "start",
+            "--pgdata={}/cluster",
+            "--log={}/server.log",
+            f"--timeout={START_WAIT_S}",
+            "-o",
+            flags,
         )
         self._create_database()
 
@@ -146,18 +163,18 @@ def _taking_turns() -> Iterator[None]:
 
 
 @contextmanager
-def running() -> Iterator[Server | None]:
+def running(oldest_major: int = binaries.OLDEST_MAJOR) -> Iterator[None]:
     """Keep the embedded server up. The last process to leave stops it. With DATABASE_URL, do nothing."""
     if not home.is_embedded():
-        yield None
+        yield
         return
     with (home.private_dir("locks") / "postgres-users").open("w") as users:
         with _taking_turns():
             fcntl.flock(users, fcntl.LOCK_SH)
-            server = Server()
+            server = Server(oldest_major)
             server.start()
         try:
-            yield server
+            yield
         finally:
             with _taking_turns():
                 try:
@@ -169,6 +186,11 @@ def running() -> Iterator[Server | None]:
                 fcntl.flock(users, fcntl.LOCK_UN)
 
 
-def revive(server: Server) -> None:
-    with _taking_turns():
-        server.start()
+def revive() -> None:
+    """Inside ``running``, start the embedded server again if it has died. Failing that, say why."""
+    if home.is_embedded() and not _is_running():
+        try:
+            with _taking_turns():
+                Server().start()
+        except (InputError, OSError, psycopg.OperationalError) as error:
+            print(error, file=sys.stderr)

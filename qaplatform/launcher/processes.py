@@ -6,24 +6,30 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 
 MAX_CPU_WORKERS = 8
+REPLACE_ABOVE_KB = 1_000_000  # between jobs, so that one large case does not keep its memory for ever
 STOP_WAIT_S = 5
 RESTART_PAUSE_S = 2
 CELERY = ["celery", "--quiet", "--app=qaplatform.celery"]
 WORKER = [*CELERY, "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
 
 
-def cpu_worker(processes: int | None = None) -> list[str]:
-    processes = processes or min(os.cpu_count() or 1, MAX_CPU_WORKERS)
+def _cores() -> int:
+    return min(os.cpu_count() or 1, MAX_CPU_WORKERS)
+
+
+def cpu_worker(processes: int | None = None, queues: Sequence[str] = ("intake", "cpu")) -> list[str]:
     return [
         *WORKER,
-        "--queues=intake,cpu",
+        f"--queues={','.join(queues)}",
         "--pool=prefork",
-        f"--concurrency={processes}",
-        "--hostname=cpu@%h",
+        f"--concurrency={processes or max(_cores(), 2)}",  # a backup must not hold up everything else
+        f"--max-memory-per-child={REPLACE_ABOVE_KB}",
+        f"--hostname={queues[-1]}@%h",
     ]
 
 
@@ -46,8 +52,28 @@ def site(port: int) -> list[str]:
         f"--listen=127.0.0.1:{port}",
         "--threads=8",
         size_limit,
+        "--trusted-proxy=127.0.0.1",
+        "--trusted-proxy-headers=x-forwarded-proto",
         "qaplatform.wsgi:application",
     ]
+
+
+def production_site(address: str, processes: int | None = None) -> list[str]:
+    return [
+        "gunicorn",
+        f"--bind={address}",
+        f"--workers={processes or _cores()}",
+        "--threads=4",
+        "--timeout=120",
+        "--log-level=warning",
+        "--no-control-socket",
+        "qaplatform.wsgi:application",
+    ]
+
+
+def child_environment() -> dict[str, str]:
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path}
 
 
 class Supervisor:
@@ -63,11 +89,10 @@ class Supervisor:
         return name in self._children
 
     def start(self, name: str, module_and_arguments: list[str]) -> None:
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
         # The child reads its standard input to the end, which comes when this process dies, however it does.
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "qaplatform.launcher.child", *module_and_arguments],
-            env={**os.environ, "PYTHONPATH": path},
+            env=child_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,

@@ -7,7 +7,7 @@ from kombu import Connection
 
 from apps.jobs import runner, services
 from apps.jobs.handlers import HANDLERS, Handler, Pause
-from apps.jobs.models import Job, Queue
+from apps.jobs.models import Job, Queue, Worker
 from ml_engine.errors import InputError
 from qaplatform import home
 from qaplatform.broker import broker_settings
@@ -87,8 +87,10 @@ def test_a_lost_message_is_sent_again(queued):
     job = queued(lambda context: None)
     Job.objects.update(sent_at=(long_ago := timezone.now() - timedelta(hours=1)))
     runner.sweep()
-    job.refresh_from_db()
-    assert job.sent_at > long_ago
+    assert Job.objects.get().sent_at == long_ago  # nobody would hear it
+    Worker.objects.create(name="worker", queues=[job.queue], seen_at=timezone.now())
+    runner.sweep()
+    assert Job.objects.get().sent_at > long_ago
 
 
 @pytest.mark.django_db(transaction=True)

@@ -1,0 +1,65 @@
+"""Re-hashes the store, and holds the audit chain to a head that is kept outside the database."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from django.conf import settings
+
+from apps.audit import chain
+from apps.audit.models import Link
+from apps.files import services as files
+from apps.files.models import StoredFile
+from apps.files.storage import DurableStorage
+from apps.operations.archive import ORIGINALS
+from ml_engine.progress import Progress
+from qaplatform import home
+
+PAGE = 2000
+
+
+@dataclass
+class StoreReport:
+    files: int = 0
+    damaged: list[str] = field(default_factory=list)
+    repaired: list[str] = field(default_factory=list)  # in the store or in the backups, each from the other
+
+
+def _hashes() -> Iterator[str]:
+    rows, last = StoredFile.objects.order_by("pk").values_list("pk", flat=True), ""
+    while page := list(rows.filter(pk__gt=last)[:PAGE]):
+        yield from page
+        last = page[-1]
+
+
+def check_store(progress: Progress) -> StoreReport:
+    """A name is a hash, so a sound copy on either side can safely replace a damaged one on the other."""
+    pool = DurableStorage(location=Path(settings.BACKUP_DIR, ORIGINALS))
+    report, total = StoreReport(), StoredFile.objects.count()
+    for sha256 in _hashes():
+        progress(min(report.files / total, 1), f"Checking original {report.files + 1:,} of {total:,}")
+        report.files += 1
+        ours, spare = files.sound_copy(sha256), files.sound_copy(sha256, pool)
+        if ours is None and spare is None:
+            report.damaged.append(sha256)
+        elif ours is None and spare:
+            files.put(sha256, spare)
+            report.repaired.append(sha256)
+        elif ours and spare is None and pool.exists(files.storage_name(sha256)):
+            files.put(sha256, ours, pool)
+            report.repaired.append(sha256)
+    return report
+
+
+def holds_kept_head() -> bool:
+    if not (kept := home.kept_audit_head()):
+        return True
+    sequence, _, digest = kept.partition(":")
+    return sequence.isdecimal() and Link.objects.filter(sequence=sequence, digest=digest).exists()
+
+
+def keep_head() -> None:
+    """Move the kept head forward, but never past a rewrite: then it is the evidence."""
+    head = chain.head()
+    if head != home.kept_audit_head() and holds_kept_head():
+        home.keep_audit_head(head)

@@ -1,0 +1,204 @@
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
+from django.db.models import Count, Min
+from django.template.defaultfilters import filesizeformat
+from django.utils import timezone
+
+from apps.intake.models import Run
+from apps.intake.selectors import last_time_it_was
+from apps.jobs.models import Job, Queue, Worker
+from apps.jobs.selectors import live_workers
+from apps.machines.selectors import clinic
+from apps.operations.checker import holds_kept_head
+from apps.operations.models import Chore, Tick
+from qaplatform import home
+
+Kind = Chore.Kind
+OVERDUE_AFTER = {Kind.BACKUP: timedelta(days=2), Kind.CHECK: timedelta(days=10)}
+SCHEDULER_SILENT_AFTER = timedelta(minutes=2)
+LOW_DISK_BYTES = 5 * 2**30
+LOW_DISK_SHARE = 0.05
+SATURDAY = 5
+
+
+def installed_at() -> datetime:
+    return MigrationRecorder.Migration.objects.earliest("applied").applied
+
+
+def last_due_at(kind: Kind) -> datetime | None:
+    """Backups are nightly and checks follow on Saturdays. None if it has never been due."""
+    if not settings.BACKUP_AT:
+        return None
+    zone = clinic().zone
+    due_at = last_time_it_was(settings.BACKUP_AT, zone)
+    if kind == Kind.CHECK:
+        due_at -= timedelta(days=(due_at.astimezone(zone).weekday() - SATURDAY) % 7)
+    return due_at if due_at > installed_at() else None
+
+
+@dataclass(frozen=True)
+class Disk:
+    holds: str
+    free_bytes: int
+    total_bytes: int
+
+    @property
+    def is_low(self) -> bool:
+        return self.free_bytes < max(LOW_DISK_BYTES, LOW_DISK_SHARE * self.total_bytes)
+
+
+@dataclass(frozen=True)
+class Line:
+    """One queue."""
+
+    queue: Queue
+    workers: int
+    queued: int
+    running: int
+    failed: int
+    waiting_since: datetime | None
+
+
+class Status:
+    """What the status page, /healthz and the metrics all show."""
+
+    @cached_property
+    def workers(self) -> list[Worker]:
+        return list(live_workers().order_by("name"))
+
+    @cached_property
+    def devices(self) -> list[str]:
+        return sorted({worker.device for worker in self.workers if Queue.ML in worker.queues})
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        jobs = Job.objects.filter(state__in=[*Job.UNFINISHED, Job.State.FAILED]).order_by()
+        groups = jobs.values_list("queue", "state").annotate(Count("pk"), Min("created_at"))
+        counts = {(queue, state): count for queue, state, count, _ in groups}
+        since = {queue: oldest_at for queue, state, _, oldest_at in groups if state == Job.State.QUEUED}
+        return [
+            Line(
+                queue,
+                workers=sum(queue in worker.queues for worker in self.workers),
+                queued=counts.get((queue, Job.State.QUEUED), 0),
+                running=counts.get((queue, Job.State.RUNNING), 0),
+                failed=counts.get((queue, Job.State.FAILED), 0),
+                waiting_since=since.get(queue),
+            )
+            for queue in Queue
+        ]
+
+    @cached_property
+    def tick_at(self) -> datetime | None:
+        return Tick.objects.values_list("at", flat=True).first()
+
+    @cached_property
+    def last_run(self) -> Run | None:
+        return Run.objects.filter(trigger__in=Run.OF_FOLDERS, finished_at__isnull=False).first()
+
+    @cached_property
+    def last(self) -> dict[str, Chore | None]:
+        return {kind: Chore.objects.filter(kind=kind).first() for kind in Kind}
+
+    @cached_property
+    def last_good(self) -> dict[str, Chore | None]:
+        good = Chore.objects.filter(problem="")
+        return {
+            kind: good.filter(kind=kind).first() if chore and chore.problem else chore
+            for kind, chore in self.last.items()
+        }
+
+    @cached_property
+    def disks(self) -> list[Disk]:
+        folders = {"data": home.private_dir()}
+        if (store := settings.STORAGES["default"]["OPTIONS"]["location"]) != settings.DATA_DIR / "files":
+            folders |= {"originals": store} if isinstance(store, Path) and store.is_dir() else {}
+        usage = {holds: shutil.disk_usage(folder) for holds, folder in folders.items()}
+        disks = [Disk(holds, disk.free, disk.total) for holds, disk in usage.items()]
+        # As the last backup found it: a share that hangs must not hang the pages.
+        backup = self.last_good[Kind.BACKUP]
+        if backup and backup.details.get("on_data_disk") is False:
+            disks.append(Disk("backups", **backup.details["disk"]))
+        return disks
+
+    @cached_property
+    def scheduler_is_silent(self) -> bool:
+        long_ago = timezone.now() - SCHEDULER_SILENT_AFTER
+        if not self.tick_at or self.tick_at > long_ago:
+            return False
+        # Behind a backlog, ticks expire unheard.
+        newest = Job.objects.filter(queue=Queue.CPU).exclude(started_at=None).only("started_at").first()
+        return not (newest and newest.started_at and newest.started_at > long_ago)
+
+    def _problems(self) -> Iterator[tuple[str, str]]:
+        if self.scheduler_is_silent:
+            yield "scheduler", "The scheduler is silent, so nothing starts by itself. Is the broker running?"
+        for disk in self.disks:
+            if disk.is_low:
+                yield "disk", f"The disk for {disk.holds} has only {filesizeformat(disk.free_bytes)} free."
+        for kind in Kind:
+            last, good = self.last[kind], self.last_good[kind]
+            age = timezone.now() - (good.finished_at if good else installed_at())
+            if last and last.problem:
+                yield kind, f"The last {kind} failed: {last.problem}."
+            elif settings.BACKUP_AT and age > OVERDUE_AFTER[kind]:
+                yield kind, f"The {kind} is overdue: there has been none for {age.days} days."
+        if not holds_kept_head():
+            yield "audit", "The audit trail no longer holds its kept head: it was cut short or rebuilt."
+
+    @cached_property
+    def problems(self) -> list[tuple[str, str]]:
+        """Each a topic and a sentence. Today has its own notices for workers and runs."""
+        return list(self._problems())
+
+    @cached_property
+    def troubled(self) -> list[str]:
+        """The topics of all that is wrong."""
+        topics = {str(topic) for topic, _ in self.problems}
+        if not all(line.workers for line in self.lines):
+            topics.add("workers")
+        if not self.tick_at:
+            topics.add("scheduler")
+        if self.last_run and self.last_run.problems:
+            topics.add("run")
+        return sorted(topics)
+
+    def cautions(self) -> Iterator[str]:
+        """Weak points of the set-up, for whoever opens the status page."""
+        backup = self.last_good[Kind.BACKUP]
+        if not settings.BACKUP_AT:
+            yield "Nightly backups and weekly checks are switched off."
+        elif backup and backup.details.get("on_data_disk"):
+            yield "Backups are on the same disk as the data. Set QAPLATFORM_BACKUP_DIR, or copy them elsewhere."
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT pg_has_role(relowner, 'MEMBER') FROM pg_class WHERE oid = 'audit_entry'::regclass"
+            )
+            if cursor.fetchone()[0]:
+                yield "The application's database role owns the audit trail, and so could alter it."
+
+    def public(self) -> dict[str, Any]:
+        """Counts and times alone: no person, host or path."""
+        backup, check = self.last_good[Kind.BACKUP], self.last_good[Kind.CHECK]
+        return {
+            "status": "degraded" if self.troubled else "ok",
+            "problems": self.troubled,
+            "devices": self.devices,
+            "queues": {
+                line.queue: {name: getattr(line, name) for name in ("workers", "queued", "running", "failed")}
+                for line in self.lines
+            },
+            "last_run_at": self.last_run and self.last_run.finished_at,
+            "last_backup_at": backup and backup.finished_at,
+            "last_check_at": check and check.finished_at,
+            "free_disk_bytes": {disk.holds: disk.free_bytes for disk in self.disks},
+        }

@@ -1,0 +1,107 @@
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from django.conf import settings
+from django.db import transaction
+from django.template.defaultfilters import filesizeformat, pluralize
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.audit import chain
+from apps.audit.services import record
+from apps.core.db import lock
+from apps.jobs.models import Job
+from apps.jobs.selectors import unfinished
+from apps.jobs.services import enqueue, in_group
+from apps.operations import backups, checker, selectors
+from apps.operations.models import Chore
+from ml_engine.errors import InputError
+from ml_engine.progress import Progress
+from qaplatform import home
+from qaplatform.console import cause
+
+Kind = Chore.Kind
+LISTED_HASHES = 100
+
+
+@contextmanager
+def _chore(kind: Kind) -> Iterator[Chore]:
+    """Keeps the outcome, good or bad. Trouble with a disk or a tool becomes its ``problem``."""
+    chore = Chore(kind=kind, started_at=timezone.now())
+    try:
+        yield chore
+    except (InputError, OSError) as error:
+        folder = getattr(error, "filename", None)
+        chore.problem = f"{cause(error)}: {folder}" if folder else cause(error)
+    chore.finished_at = timezone.now()
+    with transaction.atomic():
+        chore.save()
+        record(None, f"{kind}.finished", f"{kind.label}: {chore.problem or chore.summary}", **chore.details)
+        if not chore.problem:  # there is nothing left to retry
+            Job.objects.filter(group=kind, state=Job.State.FAILED).update(state=Job.State.CANCELLED)
+
+
+def _lost(hashes: list[str]) -> str:
+    return f"{len(hashes):,} stored file{pluralize(hashes, ' is,s are')} missing or damaged" if hashes else ""
+
+
+def back_up(progress: Progress, path: Path | None = None) -> Chore:
+    """To one file that holds everything, or without a path to the backup folder."""
+    with _chore(Kind.BACKUP) as chore:
+        made = backups.make(path, progress) if path else backups.make_in_folder(backups.NIGHTLY, progress)
+        size_bytes = made.path.stat().st_size
+        chore.summary = f"{made.path} ({filesizeformat(size_bytes)}), {made.originals:,} originals"
+        chore.problem = _lost(made.lost) and f"{_lost(made.lost)}; all else is in {made.path}"
+        chore.details = {"path": str(made.path), "size_bytes": size_bytes, "lost": made.lost[:LISTED_HASHES]}
+        if not path:
+            backups.remove_old()
+            disk = shutil.disk_usage(settings.BACKUP_DIR)
+            chore.details |= {
+                "disk": {"free_bytes": disk.free, "total_bytes": disk.total},
+                "on_data_disk": settings.BACKUP_DIR.stat().st_dev == home.private_dir().stat().st_dev,
+            }
+    return chore
+
+
+def check(progress: Progress) -> Chore:
+    with _chore(Kind.CHECK) as chore:
+        verdict = chain.verify(home.kept_audit_head())
+        store = checker.check_store(progress)
+        chore.summary = f"{store.files:,} originals and {verdict.links:,} audit links"
+        if store.repaired:
+            chore.summary += f"; {len(store.repaired):,} damaged copies replaced from sound ones"
+        broken = verdict.problem and f"the audit trail is broken: {verdict.problem}"
+        chore.problem = "; ".join(filter(None, [broken, _lost(store.damaged)]))
+        chore.details = {
+            "head": verdict.head,
+            "damaged": store.damaged[:LISTED_HASHES],
+            "repaired": store.repaired[:LISTED_HASHES],
+        }
+    return chore
+
+
+@transaction.atomic
+def accept_head(reason: str) -> None:
+    """After the database was knowingly put back to an earlier time. The trail keeps that this was done."""
+    record(None, "audit.head_replaced", "Gave up the kept head", reason=reason, head=home.kept_audit_head())
+    transaction.on_commit(lambda: home.keep_audit_head(chain.head()))
+
+
+@transaction.atomic
+def start(kind: Kind, by: User | None = None) -> Job:
+    lock("chores")
+    with in_group(kind):
+        return unfinished(kind).first() or enqueue(f"operations.{kind}", by=by)
+
+
+def start_if_due() -> None:
+    """One at a time, so that a worker is always left for other work."""
+    for kind in Kind:
+        if unfinished(kind).exists():
+            return
+        due_at = selectors.last_due_at(kind)
+        if due_at and not Job.objects.filter(group=kind, created_at__gte=due_at).exists():
+            start(kind)
+            return

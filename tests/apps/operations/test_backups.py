@@ -1,0 +1,169 @@
+import hashlib
+import io
+import json
+import random
+import shutil
+import tarfile
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from django.core.files.storage import default_storage
+from django.core.management import call_command
+from django.utils import timezone
+
+from apps.audit.services import record
+from apps.files import services as files
+from apps.jobs.models import Job
+from apps.operations import archive, checker, restoring, selectors, services
+from apps.operations.models import Chore
+from ml_engine.errors import InputError
+from ml_engine.progress import silent
+from qaplatform import home
+from tests.support import owner_connection
+
+MANIFEST = archive.Manifest("0.1.0", "2026-03-02", 15, "", [], {})
+committed = pytest.mark.django_db(transaction=True)  # pg_dump sees nothing else
+
+
+def stored(content):
+    sha256 = files.store(content).sha256
+    return sha256, Path(default_storage.path(files.storage_name(sha256)))
+
+
+def problems():
+    return dict(selectors.Status().problems)
+
+
+@committed
+def test_the_schedule_backs_up_then_checks_once_and_keeps_the_newest(settings, monkeypatch, run_jobs):
+    settings.BACKUPS_KEPT = 2
+    settings.BACKUP_DIR.mkdir()
+    for name in ("nightly-20200101", "nightly-20200102", "before-upgrade-20200101", "mine"):
+        (settings.BACKUP_DIR / f"{name}.tar").touch()
+    sha256, _ = stored(b"a log")
+    monkeypatch.setattr(selectors, "installed_at", timezone.now)
+    services.start_if_due()
+    assert not Job.objects.exists()
+
+    monkeypatch.setattr(selectors, "installed_at", lambda: timezone.now() - timedelta(days=8))
+    for _ in range(3):
+        services.start_if_due()
+        services.start_if_due()
+        run_jobs()
+    assert list(Chore.objects.values_list("kind", "problem")) == [("check", ""), ("backup", "")]
+    *kept, newest = sorted(settings.BACKUP_DIR.glob("*.tar"))
+    assert [path.stem for path in kept] == ["before-upgrade-20200101", "mine", "nightly-20200102"]
+    assert sha256 in restoring.examine(newest, silent).beside
+    shutil.rmtree(settings.BACKUP_DIR / "originals")
+    with pytest.raises(InputError, match="needs the folder 'originals'"):
+        restoring.examine(newest, silent)
+
+
+@committed
+def test_the_check_repairs_either_copy_from_the_other_and_reports_the_rest(settings):
+    (ours, our_path), (theirs, _) = stored(b"rots here"), stored(b"rots there")
+    assert not services.back_up(silent).problem
+    lost, lost_path = stored(b"never backed up")
+    our_path.write_bytes(our_path.read_bytes()[:-1] + b"!")
+    (settings.BACKUP_DIR / "originals" / files.storage_name(theirs)).write_bytes(b"")
+    lost_path.unlink()
+    details = services.check(silent).details
+    assert (details["damaged"], set(details["repaired"])) == ([lost], {ours, theirs})
+    assert files.read(ours) == b"rots here"
+    assert "1 stored file is missing or damaged" in problems()["check"]
+    assert services.check(silent).details["repaired"] == []
+
+    backup = services.back_up(silent)  # goes on past it, and says so
+    assert "all else is in" in backup.problem and Path(backup.details["path"]).exists()
+
+
+@committed
+def test_a_trail_cut_short_shows_against_the_kept_head_until_that_is_accepted():
+    newest = record(None, "test.made", "Something to hide")
+    checker.keep_head()
+    kept = home.kept_audit_head()
+    with owner_connection() as owner:
+        owner.execute("DELETE FROM audit_link WHERE entry_id = %s", [newest.pk])
+        owner.execute("DELETE FROM audit_entry WHERE id = %s", [newest.pk])
+    record(None, "test.made", "The trail goes on")
+    checker.keep_head()
+    assert home.kept_audit_head() == kept and "audit" in problems()
+    with pytest.raises(InputError, match="the chain was rebuilt"):
+        call_command("verify")
+    call_command("verify", "--accept-head", "Put back to yesterday by the database team")
+    assert not {"audit", "check"} & set(problems())
+
+
+@committed
+def test_a_failed_backup_leaves_no_file_and_shows_until_one_succeeds(settings, run_jobs, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=2**20, total=2**40))
+        services.start(Chore.Kind.BACKUP)
+        run_jobs(allow_failure=True)
+    assert "No space left on device" in problems()["backup"]
+    assert list(settings.BACKUP_DIR.iterdir()) == []
+    services.start(Chore.Kind.BACKUP)
+    run_jobs()
+    assert "backup" not in problems() and not Job.objects.filter(state="failed").exists()
+
+
+def test_backup_does_not_overwrite_a_file(tmp_path):
+    (path := tmp_path / "thesis.tar").write_text("mine")
+    with pytest.raises(InputError, match="already exists"):
+        call_command("backup", path)
+
+
+def sealed(path, body):
+    path.write_bytes(body + archive.SEAL.format(hashlib.sha256(body).hexdigest()).encode())
+    return path
+
+
+def tar_of(manifest, *members):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
+        first = tarfile.TarInfo(archive.MANIFEST)
+        first.size = len(text := json.dumps(asdict(MANIFEST) | manifest).encode())
+        tar.addfile(first, io.BytesIO(text))
+        for member in members:
+            buffer.write(member.tobuf())
+    return buffer.getvalue()
+
+
+def test_any_changed_or_missing_byte_is_noticed(tmp_path):
+    with archive.writing(path := tmp_path / "backup.tar", MANIFEST) as backup:
+        backup.add(archive.DUMP, b"rows")
+    assert archive.read_manifest(path) == MANIFEST
+    assert [(name, file.read()) for name, file in archive.contents(path)] == [(archive.DUMP, b"rows")]
+    good = path.read_bytes()
+    for at in [0, len(good) - 1, *random.Random(0).sample(range(len(good)), 50)]:
+        for bad in (good[:at], good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]):
+            path.write_bytes(bad)
+            with pytest.raises(InputError, match=r"damaged|cut short"):
+                archive.read_manifest(path)
+
+
+@pytest.mark.parametrize(
+    "manifest", [{"format_version": 2, "more": 1}, {"release": "9.0", "migrations": ["plans.9999_later"]}]
+)
+def test_a_later_releases_backup_is_refused(tmp_path, manifest):
+    with pytest.raises(InputError, match="later release"):
+        restoring.examine(sealed(tmp_path / "backup.tar", tar_of(manifest)), silent)
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"name": "secrets/../../escaped"},
+        {"name": "/escaped"},
+        {"name": "secrets/key", "type": tarfile.SYMTYPE, "linkname": "../escaped"},
+        {"name": archive.DUMP, "size": 2**60},
+    ],
+)
+def test_escaping_paths_and_huge_claims_are_refused(tmp_path, facts):
+    member = tarfile.TarInfo()
+    for name, value in facts.items():
+        setattr(member, name, value)
+    with pytest.raises(InputError):
+        list(archive.contents(sealed(tmp_path / "backup.tar", tar_of({}, member))))
