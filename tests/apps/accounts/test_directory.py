@@ -17,6 +17,7 @@ from django.db.models import F
 from apps.accounts.directory.apps import check_settings
 from apps.accounts.directory.models import Link
 from apps.accounts.models import User
+from apps.api.services import create_token
 from apps.audit.models import Entry, Signature
 from apps.plans.models import Plan
 from tests.servers import free_port
@@ -201,6 +202,17 @@ def test_a_session_follows_the_groups(directory, client):
     later()
     assert client.get("/intake/upload/").status_code == 403
     assert Entry.objects.first().details["changes"]["roles"]["to"] == ["viewer"]
+
+
+def test_a_token_ends_when_its_owner_leaves_the_directory(directory, client):
+    name = directory.add("physics")
+    log_in(client, name)
+    headers = {"Authorization": f"Bearer {create_token(User.objects.get(), 'A script')}"}
+    client.logout()
+    assert client.get("/api/plans", headers=headers).status_code == 200
+    directory.change(f"dn: uid={name},{BASE}\nchangetype: delete")
+    later()
+    assert client.get("/api/plans", headers=headers).status_code == 403
 
 
 def test_a_signature_asks_the_directory_for_password_and_role(directory, client, send):

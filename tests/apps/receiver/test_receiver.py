@@ -16,9 +16,11 @@ from django.db.models.functions import Now
 
 from apps.audit.models import Entry
 from apps.dashboard.completeness import Completeness
+from apps.dose.models import Case
 from apps.files.services import read, storage_name
 from apps.intake.models import Arrival, Run
 from apps.jobs import runner
+from apps.jobs.models import Job
 from apps.plans.models import Plan
 from apps.receiver import scp, selectors, services
 from apps.receiver.daemon import Daemon
@@ -112,6 +114,10 @@ def test_an_export_is_one_run_even_with_an_association_for_each_slice(daemon, st
         sent = pydicom.dcmread(io.BytesIO(data))
         kept = pydicom.dcmread(io.BytesIO(read(stored[f"{sent.SOPInstanceUID}.dcm"])))
         assert (kept.Modality, kept.get("PixelData")) == (sent.Modality, sent.get("PixelData"))
+    for job in Job.objects.filter(kind="intake.process").order_by("pk"):
+        runner.run(job.pk)
+    assert Case.objects.count() == 1
+    assert not Arrival.objects.filter(state="rejected").exists()
 
 
 @pytest.mark.parametrize(

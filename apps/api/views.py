@@ -1,0 +1,60 @@
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from apps.api import services
+from apps.api.forms import TokenForm
+from apps.api.models import Token
+from apps.api.tables import TokenTable
+from apps.core.access import Can, Request, requires
+from apps.core.forms import posted
+from apps.core.lists import list_page
+
+
+def _tokens(request: Request) -> QuerySet[Token]:
+    """One's own; for an administrator, everyone's."""
+    tokens = Token.objects.select_related("user")
+    return tokens if Can.CONFIGURE in request.user.abilities else tokens.filter(user=request.user)
+
+
+@requires(Can.OWN_ACCOUNT)
+def token_list(request: Request) -> HttpResponse:
+    lead = "A token lets a script do what its owner's roles allow, in its owner's name. It cannot sign."
+    return list_page(
+        request, _tokens(request), TokenTable, title="API tokens", lead=lead, template="api/tokens.html"
+    )
+
+
+@requires(Can.OWN_ACCOUNT)
+def token_add(request: Request) -> HttpResponse:
+    form = TokenForm(**posted(request))
+    if not form.is_valid():
+        return render(
+            request, "core/form_page.html", {"title": "Make a token", "form": form, "submit": "Make it"}
+        )
+    # Shown in this answer, since a message would put it in the stored session.
+    secret = services.create_token(request.user, **form.cleaned_data)
+    address = request.build_absolute_uri(reverse("api:worklist"))
+    return render(
+        request, "api/token.html", {"title": "Your new token", "secret": secret, "address": address}
+    )
+
+
+@requires(Can.OWN_ACCOUNT)
+@require_POST
+def token_revoke(request: Request, pk: int) -> HttpResponse:
+    services.revoke(request.user, get_object_or_404(_tokens(request), pk=pk))
+    return redirect("api_pages:tokens")
+
+
+@requires(Can.OWN_ACCOUNT)
+def docs(request: Request) -> HttpResponse:
+    options = {
+        "url": reverse("api:openapi"),
+        "deepLinking": True,
+        "validatorUrl": None,
+        "syntaxHighlight": False,
+    }
+    return render(request, "api/docs.html", {"title": "API reference", "options": options})
