@@ -149,7 +149,7 @@ def dvh_figure(setup: Setup, sides: list[Side]) -> charts.Figure:
         for each in structures(setup)
         if (histogram := side.histograms.get(each["name"]))
     ]
-    mark = {"text": "Predicted: not for treatment", "xref": "paper", "yref": "paper", "x": 0.01, "y": 0.01}
+    mark = {"text": "Predicted: not for treatment", "xref": "paper", "yref": "paper", "x": 1, "y": -0.11}
     layout: dict[str, Any] = {"xaxis": {"rangemode": "tozero"}, "yaxis": {"range": [0, 102]}}
     layout["annotations"] = [mark | {"showarrow": False}]  # the chart can be saved as a picture
     return charts.figure(traces, "Dose (Gy)", "Volume (%)", height=440, **layout)

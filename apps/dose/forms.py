@@ -8,7 +8,7 @@ from apps.audit.forms import SignatureForm
 from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison, choices_from_json
-from apps.registry.models import ModelVersion
+from apps.registry.models import ModelVersion, Status
 from ml_engine.voltron.case import MAX_DOSE_GY, Role
 from ml_engine.voltron.roles import Choice
 
@@ -39,7 +39,8 @@ class VersionField(forms.ModelChoiceField):
         super().__init__(selectors.usable_versions(), empty_label=None, **kwargs)
 
     def label_from_instance(self, obj: ModelVersion) -> str:
-        return f"{obj}: {obj.get_status_display().lower()}"
+        scope = f" for {obj.scope.get('sites')}" if obj.status == Status.COMMISSIONED else ""
+        return f"{obj}: {obj.get_status_display().lower()}{scope}"
 
 
 class GoalsForm(forms.Form):

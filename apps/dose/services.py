@@ -106,6 +106,9 @@ def _record(by: User | None, case: Case) -> None:
 def _update_if_complete(case: Case, by: User | None) -> None:
     structures = case.structure_set
     assert structures
+    if case.setup_id:  # its CT is settled
+        request_update(case, by)
+        return
     if not (listed := set(structures.image_uids)):
         waiting = "the structure set does not list its slices, so the CT is read once no more arrive"
         Case.objects.filter(pk=case.pk).update(due_at=timezone.now() + SETTLE, waiting=waiting)

@@ -96,6 +96,8 @@ def suggest(anatomy: Anatomy, plans: Sequence[Intent] = ()) -> tuple[Choice, ...
         dose_gy, source = None, ""
         if len(values := sorted({dose.dose_gy for dose in doses})) == 1:
             dose_gy, source = values[0], "stated by the RT Plan"
+            if all(dose.number is None for dose in doses):  # so it is this structure's only by inference
+                source += f" for {doses[0].description or 'an unnamed site'}, not tied to a structure"
         elif values:
             source = f"stated as {' and '.join(f'{value:g}' for value in values)} Gy"
         elif role == Role.TARGET and (dose_gy := _dose_in_name(region.name)):

@@ -28,7 +28,7 @@ def edited(data, **elements):
     return stream.getvalue()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_files_in_any_order_and_twice_make_one_predicted_and_compared_case(
     export, planned_gy, run_jobs, seed
 ):

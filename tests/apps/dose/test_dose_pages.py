@@ -12,7 +12,7 @@ from django.db import DatabaseError, transaction
 
 from apps.audit.models import Entry
 from apps.dose import geometries, selectors, volumes
-from apps.dose.models import Comparison, Prediction, Training
+from apps.dose.models import Case, Comparison, Prediction, Training
 from apps.jobs import runner
 from apps.jobs.handlers import Context
 from apps.registry.models import Status
@@ -59,7 +59,7 @@ def test_roles_are_confirmed_before_geometries_are_tried(export, upload, physici
     assert "not 10" in post("predict", {"gantry": "0 1 2 3 4 5 6 7 8 9"})
     for angles in ("90", "0, 120, 240", "240;360;120"):
         post("predict", {"gantry": angles})
-    token = selectors.activity(type(case).objects.get())[1]
+    token = selectors.activity(Case.objects.get())[1]
     polled = f"{url}progress/?token={token}&setup={case.setups.get().pk}"
     assert physicist_client.get(polled).status_code == 204
     run_jobs()
@@ -165,5 +165,12 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
     assert "evidence has changed" in physicist_client.post(url, signed | {"evidence": "stale"}).text
     physicist_client.post(url, signed | {"evidence": page.context["evidence"].fingerprint})
     assert selectors.default_version() == version
+    for case in Case.objects.filter(references__comparisons__in=fit):
+        physicist_client.post(f"{case.get_absolute_url()}goals/", goals(case))
+        said = "learned from this patient" in physicist_client.get(case.get_absolute_url()).text
+        assert said == (case.person in version.card["data"]["trained_on"])
+    run_jobs()
+    (unseen,) = selectors.validation_of(version).comparisons
+    assert [unseen.reference.case.person] == version.card["data"]["held_out"]
     client.force_login(make_user("viewer", "viewer"))
     assert "Sign and commission" not in client.get(f"/dose/models/{quick_model.pk}/").text

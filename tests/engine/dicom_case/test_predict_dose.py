@@ -39,7 +39,10 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
     dose_gy, written = np.load("c.npz")["dose_gy"], pydicom.dcmread("a.dcm")
     assert abs(written.pixel_array * float(written.DoseGridScaling) - dose_gy).max() < 0.1
     assert abs(np.load("b.npz")["dose_gy"][:, ::-1, ::-1] - dose_gy).max() < 0.1
-    assert command("case.npz", "--gantry", "0,90", "--prescription", "30", "--out", "c.npz")[0] == 0
+    _, said, _ = command(
+        "case.npz", "--gantry", "0,90", "--prescription", "30", "--default-goals", "--out", "c.npz"
+    )
+    assert "limit 19.5 Gy (the default)" in said
     assert np.load("c.npz")["dose_gy"][phantom.target_mask].mean() == pytest.approx(30, abs=3)
 
 

@@ -85,6 +85,7 @@ def test_a_plans_prescription_goes_only_where_it_surely_belongs(phantom):
     assert doses_gy(["PTV"], second) == [None]
     assert doses_gy(["PTV"], site, replace(site, dose_gy=10)) == [None]
     assert doses_gy(["PTV70"], site) == [60]
+    assert "for Prostate, not tied to a structure" in suggested(phantom, ["PTV"], site)[0].dose_source
 
 
 def test_an_archives_goals_hold_until_they_are_changed():
