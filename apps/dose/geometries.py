@@ -10,14 +10,14 @@ from apps.accounts.models import User
 from apps.audit.services import record
 from apps.core.db import lock
 from apps.dose import selectors, volumes
-from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Setup, rounded
+from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Setup
 from apps.jobs.services import enqueue
 from apps.registry.models import ModelVersion
 from ml_engine.errors import InputError
 from ml_engine.voltron.case import Role
 from ml_engine.voltron.geometry import check_case, check_coverage
 from ml_engine.voltron.grid import vector
-from ml_engine.voltron.roles import Choice, build_case
+from ml_engine.voltron.roles import Choice, build_case, rounded
 
 MAX_GEOMETRIES = 100  # of one set-up
 
@@ -48,7 +48,7 @@ def set_up(
     check_case(built)
     facts = {
         "goals": [asdict(goal) for goal in built.goals],
-        "isocentre_mm": rounded(built.isocentre_mm),
+        "isocentre_mm": list(built.isocentre_mm),
         "version": version,
     }
     roles = [choice.role for choice in choices]

@@ -16,7 +16,7 @@ from ml_engine.voltron.anatomy import grid_from_json
 from ml_engine.voltron.case import Role
 from ml_engine.voltron.geometry import CONFIGURATIONS
 from ml_engine.voltron.grid import Grid, vector
-from ml_engine.voltron.roles import Choice, Intent, StatedDose
+from ml_engine.voltron.roles import Choice, Intent, StatedDose, rounded
 
 if TYPE_CHECKING:
     from ml_engine.formats.dicom_pieces import Piece
@@ -251,10 +251,6 @@ class Prediction(models.Model):
         if not plan or plan.gantry_deg != self.gantry_deg:
             return False
         return self.isocentre_mm == rounded(plan.isocentre_mm or self.setup.isocentre_mm)
-
-
-def rounded(isocentre_mm: list[float] | tuple[float, ...]) -> list[float]:
-    return [round(value, 1) + 0.0 for value in isocentre_mm]
 
 
 class Comparison(models.Model):

@@ -8,7 +8,7 @@ from ml_engine.errors import InputError
 from ml_engine.voltron.anatomy import Anatomy, Region
 from ml_engine.voltron.case import Case, Goal, GoalKind, Role, Structure
 from ml_engine.voltron.goals import make_case
-from ml_engine.voltron.grid import Vector
+from ml_engine.voltron.grid import Vector, vector
 
 FROM_NAME = "read from its name"
 _BODY = re.compile(r"(body|external|extern|patient|outer ?contour|outline)( ?\d| contour)?")
@@ -194,4 +194,10 @@ def build_case(anatomy: Anatomy, choices: Sequence[Choice], isocentre_mm: Vector
         if goal.structure not in kept
     ]
     order = [structure.name for structure in case.structures]
-    return replace(case, goals=tuple(sorted(goals, key=lambda goal: order.index(goal.structure))))
+    goals.sort(key=lambda goal: order.index(goal.structure))
+    return replace(case, goals=tuple(goals), isocentre_mm=vector(rounded(case.isocentre_mm)))
+
+
+def rounded(isocentre_mm: Iterable[float]) -> list[float]:
+    """To 0.1 mm. Files round it differently, and the optimiser would make tenths of a Gy of that."""
+    return [round(value, 1) + 0.0 for value in isocentre_mm]

@@ -51,7 +51,7 @@ def test_every_position_gives_the_patient_as_they_lie(intricate, read, position)
     case = build_case(anatomy, suggest(anatomy, imported.plans), imported.plans[0].isocentre_mm)
     assert (anatomy.position, case.grid) == (position, intricate.grid)
     assert np.array_equal(case.hu, intricate.hu)
-    assert case.isocentre_mm == pytest.approx(intricate.isocentre_mm)
+    assert case.isocentre_mm == pytest.approx(intricate.isocentre_mm, abs=0.05)
     for got, written in zip(case.structures, intricate.structures, strict=True):
         assert (got.name, got.role, got.prescription_gy) == (
             written.name,
@@ -256,7 +256,7 @@ def test_tg119_reads_the_same_from_dicom_and_from_its_archive(real_data):
     anatomy, (plan,) = imported.anatomy, imported.plans
     case = build_case(anatomy, suggest(anatomy, [plan]), plan.isocentre_mm)
     assert (case.grid, case.prescription_gy, plan.gantry_deg) == (archived.grid, 50, (0, 72, 144, 216, 288))
-    assert case.isocentre_mm == pytest.approx(archived.isocentre_mm, abs=0.01)
+    assert case.isocentre_mm == pytest.approx(archived.isocentre_mm, abs=0.05)
     assert np.array_equal(case.hu, archived.hu)
     for got, expected in zip(case.structures, archived.structures, strict=True):
         assert (got.name, got.role) == (expected.name, expected.role)

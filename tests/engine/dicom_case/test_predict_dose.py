@@ -76,4 +76,4 @@ def test_tg119_gives_the_same_dose_from_dicom_and_from_its_archive(command, real
     goals = ("--limit", "Core=25", "--limit", "BODY=30:100")  # the archive's, which DICOM does not carry
     assert command(real_data / "dose/dicom/tg119", "--gantry", "C5", *goals, "--out", "a.npz")[0] == 0
     assert command(real_data / "dose/test/TG119.npz", "--gantry", "C5", "--out", "b.npz")[0] == 0
-    assert abs(np.load("a.npz")["dose_gy"] - np.load("b.npz")["dose_gy"]).max() < 0.25
+    assert np.array_equal(np.load("a.npz")["dose_gy"], np.load("b.npz")["dose_gy"])
