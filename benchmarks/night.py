@@ -31,7 +31,7 @@ def write_logs(sources: list[Path], folder: Path, numbers: range) -> list[Path]:
         data[-2:] = binascii.crc_hqx(data[:-2], 0xFFFF).to_bytes(2, "little")
         at = datetime(2026, 3, 2, 7) + timedelta(seconds=number)  # noqa: DTZ001 - a linac's clock
         patient, beam = divmod(number, LOGS_A_PATIENT)
-        paths.append(folder / f"P{patient:06}_Plan_{beam}_{at:%Y%m%d%H%M%S}.bin")
+        paths.append(folder / f"P{patient:06}_Plan_{beam}_TX_{at:%Y%m%d%H%M%S}.bin")
         paths[-1].write_bytes(data)
     return paths
 

@@ -22,7 +22,9 @@ def frozen(*columns: str) -> pgtrigger.Trigger:
     return pgtrigger.ReadOnly(name="frozen", fields=list(columns))
 
 
-def lock(name: str) -> None:
-    """Wait for a named lock and hold it until the transaction ends."""
+def lock(*names: str) -> None:
+    """Wait for named locks, in the order given, and hold them until the transaction ends."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+        cursor.execute(
+            "SELECT pg_advisory_xact_lock(hashtextextended(n, 0)) FROM unnest(%s::text[]) n", [list(names)]
+        )

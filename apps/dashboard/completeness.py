@@ -22,7 +22,7 @@ from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.measurements.selectors import unlinked, unpaired_images
 from apps.registry.models import ModelVersion, Status
-from apps.review.evidence import FAILED
+from apps.review.sources import FAILED
 
 RUN_GRACE = timedelta(minutes=10)
 RUN_TOO_LONG = timedelta(hours=2)

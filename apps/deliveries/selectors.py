@@ -21,10 +21,6 @@ def doubtful() -> QuerySet[Field]:
     return for_lists().filter(link=Link.DOUBTFUL)
 
 
-def beams_of(plan: Plan) -> list[Beam]:
-    return list(plan.beams.defer("signature", "model_input"))
-
-
 def fractions_of(plan: Plan, beams: list[Beam]) -> list[Fraction]:
     latest = list(fields().filter(plan=plan)[:FRACTION_FIELDS])
     fractions = sort_into_fractions(latest, beams)

@@ -3,24 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
-from typing import Any
-
-from django.db.models import Count, Max, Sum
+from functools import cached_property, partial
 
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.fractions import Fraction, Slot
 from apps.deliveries.models import Field, Link, Verdict
-from apps.machines.limits import LimitBook
 from apps.machines.selectors import clinic
-from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
-from apps.plans.models import Beam, Plan
-from apps.predictions.triage import Outcome, Triage, triage
+from apps.plans.models import Plan
+from apps.predictions.triage import Outcome, Triage
 from apps.review.models import Status
+from apps.review.sources import FAILED, Sources
 
-FAILED = (Measured.ACTION, Measured.TOLERANCE, Measured.LOW)
 PART_CODES = {"interrupted", "resumed"}
 
 
@@ -39,55 +34,26 @@ class Point:
 
 
 class Evidence:
-    def __init__(self, plan: Plan, book: LimitBook | None = None) -> None:
-        self.plan, self.book = plan, book or LimitBook()
-
-    @cached_property
-    def beams(self) -> list[Beam]:
-        return [] if self.plan.is_stand_in else deliveries.beams_of(self.plan)
-
-    @cached_property
-    def delivered(self) -> dict[str, Any]:
-        totals = {
-            "count": Count("pk"),
-            "newest": Max("pk"),
-            "revisions": Sum("revision"),
-            "last_at": Max("delivered_at"),
-        }
-        return deliveries.fields().filter(plan=self.plan).aggregate(**totals)
+    def __init__(self, plan: Plan, sources: Sources | None = None) -> None:
+        self.plan, self.sources = plan, sources or Sources([plan])
+        self.beams = self.sources.beams[plan.pk]
+        self.delivered = self.sources.delivered[plan.pk]
+        self.results = self.sources.results[plan.pk]
 
     @cached_property
     def fractions(self) -> list[Fraction]:
         return deliveries.fractions_of(self.plan, self.beams) if self.delivered["count"] else []
 
-    @cached_property
+    @property
     def triage(self) -> Triage:
-        return triage(self.plan, self.beams, self.book)
-
-    @cached_property
-    def results(self) -> list[Measurement]:
-        return list(measurements.current_results([self.plan.pk]))
-
-    @cached_property
-    def stray_failures(self) -> list[Measurement]:
-        """Failed results of this patient that no plan has claimed, and so may be this plan's."""
-        if not self.plan.patient:
-            return []
-        return list(measurements.unlinked_of_patients([self.plan.patient.key]).filter(verdict__in=FAILED))
+        return self.sources.triages[self.plan.pk]
 
     @cached_property
     def slots(self) -> dict[Slot, str]:
         """The fields that a measurement must cover, with their names."""
-        if not self.plan.is_stand_in:
-            return {beam.pk: beam.name or str(beam) for beam in self.beams}
-        names = (
-            deliveries.fields()
-            .filter(plan=self.plan)
-            .order_by("name")
-            .values_list("name", flat=True)
-            .distinct()
-        )
-        return {name: name or "unnamed" for name in names}
+        if self.plan.is_stand_in:
+            return {row.name: row.name or "unnamed" for row in self.sources.field_names[self.plan.pk]}
+        return {beam.pk: beam.name or str(beam) for beam in self.beams}
 
     @cached_property
     def points(self) -> list[Point]:
@@ -137,7 +103,7 @@ class Evidence:
                     result.pass_rate,
                     is_failure=True,
                 )
-        for result in self.stray_failures:
+        for result in self.sources.stray_failures[self.plan.patient.key] if self.plan.patient else []:
             words = (
                 f"A result of {result.rate_text} for this patient names no known plan. It may be this one's."
             )
@@ -150,36 +116,32 @@ class Evidence:
                 100,
             )
 
+    @cached_property
+    def _made_whole(self) -> set[int]:
+        complete = (given for one in self.fractions for given in one.given.values() if given.is_complete)
+        return {part.pk for given in complete for part in given.parts}
+
     def _delivered(self) -> Iterator[Point]:
-        if not self.delivered["count"]:
-            return
-        unclean = deliveries.fields().filter(plan=self.plan).exclude(verdict=Verdict.CLEAN)
-        parts = dict(unclean.filter(whole=False).values_list("pk", "detail__summary__findings"))
-        made_whole = parts and {
-            part.pk
-            for one in self.fractions
-            for given in one.given.values()
-            if given.is_complete
-            for part in given.parts
-        }
-        for field in unclean.only("revision", "verdict", "reason", "name", "delivered_at", "log_gamma"):
-            verdict, words = field.verdict, field.reason
-            if made_whole and field.pk in made_whole and parts.get(field.pk):
+        for field in self.sources.unclean[self.plan.pk]:
+            point = partial(Point, field=field.label, page=field.get_absolute_url())
+            key, findings = f"field:{field.pk}:{field.revision}", field.findings
+            if not field.whole and field.pk in self._made_whole:
                 # An interruption is no fault once the rest was given.
-                if not (others := [one for one in parts[field.pk] if one["code"] not in PART_CODES]):
-                    continue
-                verdict, words = others[0]["level"], others[0]["message"]
-            status = Status.NOT_ASSESSED if verdict == Verdict.NOT_ASSESSED else Status.DELIVERY_FAULT
-            is_action = verdict == Verdict.ACTION
-            key = f"field:{field.pk}:{field.revision}"
-            yield Point(
-                key, status, words, field.label, field.get_absolute_url(), -is_action, is_failure=is_action
-            )
-        if self.plan.is_stand_in:
-            for field in deliveries.fields().filter(plan=self.plan, link=Link.DOUBTFUL):
-                words = "Its link to a stored plan is in doubt."
-                yield Point(
-                    f"doubt:{field.pk}", Status.NOT_ASSESSED, words, field.label, field.get_absolute_url()
+                findings = [one for one in findings if one["code"] not in PART_CODES]
+            if findings:
+                is_action = findings[0]["level"] == Verdict.ACTION
+                yield point(
+                    key,
+                    Status.DELIVERY_FAULT,
+                    findings[0]["message"],
+                    urgency=-is_action,
+                    is_failure=is_action,
+                )
+            elif field.verdict == Verdict.NOT_ASSESSED:
+                yield point(key, Status.NOT_ASSESSED, field.reason)
+            if field.link == Link.DOUBTFUL:
+                yield point(
+                    f"doubt:{field.pk}", Status.NOT_ASSESSED, "Its link to a stored plan is in doubt."
                 )
 
     def _in_fractions(self) -> Iterator[Point]:

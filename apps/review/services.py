@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from django.db import transaction
 from django.utils import timezone
@@ -7,31 +7,27 @@ from apps.accounts.models import User
 from apps.audit.services import EVIDENCE_CHANGED, record, sign
 from apps.core.access import Can
 from apps.core.db import lock
-from apps.machines.limits import LimitBook
 from apps.plans.models import Plan
-from apps.review.evidence import Evidence
 from apps.review.models import Kind, Review, Step
 from apps.review.signals import review_changed
-from apps.review.standing import Standing
+from apps.review.standing import Standing, standings
 from ml_engine.errors import InputError
 
-
-def _locked(plan: Plan, book: LimitBook | None = None) -> Standing:
-    """Whatever changes the evidence takes this lock before it commits, so it holds still for a signature."""
-    lock(f"review:{plan.pk}")
-    return Standing(Evidence(plan, book))
+PLANS_AT_ONCE = 200
+KEPT = [field.name for field in Review._meta.concrete_fields if not field.primary_key]
 
 
-def _keep(standing: Standing) -> None:
-    evidence, plan = standing.evidence, standing.evidence.plan
-    if plan.is_stand_in and not (evidence.delivered["count"] or evidence.results or standing.open_order):
-        Review.objects.filter(plan=plan).delete()  # its fields have found their plan
-        return
-    headline, worst = standing.headline, next(iter(evidence.triage.rows), None)
-    before = Review.objects.filter(plan=plan).values_list("status", "since").first()
+def _locked(plans: Sequence[Plan]) -> list[Standing]:
+    """Whatever changes the evidence takes these locks before it commits, so it holds still for a signature."""
+    lock(*(f"review:{plan.pk}" for plan in plans))
+    return standings(plans)
+
+
+def _review(standing: Standing, before: Review | None) -> Review:
+    headline, worst = standing.headline, next(iter(standing.evidence.triage.rows), None)
     simulated = ", simulated" if worst and worst.prediction.version.simulated else ""
-    Review(
-        plan=plan,
+    return Review(
+        plan=standing.evidence.plan,
         status=headline.status,
         urgency=headline.urgency,
         reason=headline.words,
@@ -40,23 +36,37 @@ def _keep(standing: Standing) -> None:
         predicted_note=f"{worst.limits.rate_criteria}{simulated}" if worst else "",
         is_clean=standing.is_clean,
         assignee=standing.assignee,
-        since=before[1] if before and before[0] == headline.status else timezone.now(),
-    ).save(force_insert=not before)
-    review_changed.send(Review, standing=standing)
+        since=before.since if before and before.status == headline.status else timezone.now(),
+    )
+
+
+def _is_spent(standing: Standing) -> bool:
+    """A stand-in whose fields have all found their plan."""
+    evidence = standing.evidence
+    return evidence.plan.is_stand_in and not (
+        evidence.delivered["count"] or evidence.results or standing.open_order
+    )
 
 
 @transaction.atomic
 def refresh(plan_ids: Iterable[int]) -> None:
     """Work out again where these plans stand."""
-    book = LimitBook()
-    for plan in Plan.objects.filter(pk__in=list(plan_ids)).select_related("patient").order_by("pk"):
-        _keep(_locked(plan, book))
+    plans = list(Plan.objects.filter(pk__in=list(plan_ids)).select_related("patient").order_by("pk"))
+    for start in range(0, len(plans), PLANS_AT_ONCE):
+        found = _locked(some := plans[start : start + PLANS_AT_ONCE])
+        before = Review.objects.only("status", "since").in_bulk([plan.pk for plan in some])
+        Review.objects.filter(plan__in=[one.evidence.plan for one in found if _is_spent(one)]).delete()
+        found = [one for one in found if not _is_spent(one)]
+        reviews = [_review(one, before.get(one.evidence.plan.pk)) for one in found]
+        Review.objects.bulk_create(reviews, update_conflicts=True, unique_fields=["plan"], update_fields=KEPT)
+        for standing in found:
+            review_changed.send(Review, standing=standing)
 
 
 @transaction.atomic
 def note(user: User, plan: Plan, kind: Kind, text: str = "", assignee: User | None = None) -> Step:
     """A step that needs no signature: a comment, an assignment, an order or its withdrawal."""
-    standing = _locked(plan)
+    (standing,) = _locked([plan])
     if kind in (Kind.COMMENT, Kind.WITHDRAW) and not text.strip():
         raise InputError(
             "Write the comment." if kind == Kind.COMMENT else "Give the reason for withdrawing the order."
@@ -70,14 +80,14 @@ def note(user: User, plan: Plan, kind: Kind, text: str = "", assignee: User | No
     step = Step.objects.create(plan=plan, kind=kind, user=user, text=text, assignee=assignee)
     summary = f"Assigned {plan} to {assignee or 'nobody'}" if kind == Kind.ASSIGN else str(step)
     record(user, f"review.{kind}", summary, subject=plan, reason=text, patient=plan.patient_identifier)
-    _keep(Standing(standing.evidence))
+    refresh([plan.pk])
     return step
 
 
 @transaction.atomic
 def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Step:
     """Sign a decision. ``seen`` is the fingerprint of the evidence that was on the screen."""
-    standing = _locked(plan)
+    (standing,) = _locked([plan])
     if seen != standing.fingerprint:
         raise InputError(EVIDENCE_CHANGED)
     if refusal := standing.refusal(user, kind):
@@ -108,7 +118,7 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         needs_second=kind == Kind.ACCEPT_WITH_REASON
         and any(point.is_failure for point in standing.unanswered),
     )
-    _keep(Standing(standing.evidence))
+    refresh([plan.pk])
     return step
 
 

@@ -1,5 +1,6 @@
 """Where a plan stands, from its evidence and what people have done about it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,8 +9,10 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.audit.services import digest
 from apps.machines.selectors import clinic
+from apps.plans.models import Plan
 from apps.review.evidence import Evidence, Point
 from apps.review.models import SIGNED, Kind, Status, Step
+from apps.review.sources import Sources
 
 CLOSING = (Kind.ACCEPT, Kind.ACCEPT_WITH_REASON, Kind.COUNTERSIGN, Kind.REPLAN)
 ORDERING = (Kind.ORDER, Kind.REMEASURE)
@@ -18,7 +21,7 @@ ORDERING = (Kind.ORDER, Kind.REMEASURE)
 class Standing:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.steps = list(evidence.plan.steps.select_related("user", "assignee", "signature__entry"))
+        self.steps = evidence.sources.steps[evidence.plan.pk]
 
     def _last(self, *kinds: str) -> Step | None:
         return next((step for step in reversed(self.steps) if step.kind in kinds), None)
@@ -150,3 +153,8 @@ class Standing:
             if kind == Kind.ACCEPT and not self.is_clean:
                 return "This plan is not clean, so accepting it takes a reason."
         return ""
+
+
+def standings(plans: Sequence[Plan]) -> list[Standing]:
+    sources = Sources(plans)
+    return [Standing(Evidence(plan, sources)) for plan in plans]

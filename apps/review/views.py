@@ -22,7 +22,7 @@ from apps.review.evidence import Evidence
 from apps.review.filtersets import ReviewFilter
 from apps.review.forms import DecisionForm, NoteForm, TogetherForm
 from apps.review.models import Kind
-from apps.review.standing import Standing
+from apps.review.standing import Standing, standings
 from apps.review.tables import PlanTable
 from ml_engine.delivery.complexity import METRICS
 from ml_engine.errors import InputError
@@ -111,9 +111,7 @@ def sign_together(request: Request) -> HttpResponse:
         messages.success(request, f"Accepted and signed: {len(form.cleaned_data['plans'])}.")
         return "/"
 
-    listed = [
-        Standing(Evidence(one.plan)) for one in selectors.worklist().filter(is_clean=True)[:MAX_TOGETHER]
-    ]
+    listed = standings([one.plan for one in selectors.worklist().filter(is_clean=True)[:MAX_TOGETHER]])
     clean = [standing for standing in listed if standing.is_clean]
     return form_page(
         request,

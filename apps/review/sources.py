@@ -1,0 +1,89 @@
+"""The rows that plans' evidence is made of, read for many plans at once: a night touches hundreds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from django.db.models import Count, F, Max, Q, QuerySet, Sum
+
+from apps.deliveries import selectors as deliveries
+from apps.deliveries.models import Field, Link, Verdict
+from apps.machines.limits import LimitBook
+from apps.measurements import selectors as measurements
+from apps.measurements.models import Measurement
+from apps.measurements.models import Verdict as Measured
+from apps.plans.models import Beam, Plan
+from apps.predictions.triage import Triage, triage
+from apps.review.models import Step
+
+Row = TypeVar("Row")
+FAILED = (Measured.ACTION, Measured.TOLERANCE, Measured.LOW)
+
+
+def _by(key: Callable[[Row], Any], rows: Iterable[Row]) -> dict[Any, list[Row]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[key(row)].append(row)
+    return grouped
+
+
+def _by_plan(rows: Iterable[Row]) -> dict[int, list[Row]]:
+    return _by(attrgetter("plan_id"), rows)
+
+
+class Sources:
+    """Each property is keyed by plan id, and is one query, made when it is first needed."""
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.plans, self.ids = plans, [plan.pk for plan in plans]
+
+    def _fields(self) -> QuerySet[Field]:
+        return deliveries.fields().filter(plan__in=self.ids)
+
+    @cached_property
+    def beams(self) -> dict[int, list[Beam]]:
+        return _by_plan(Beam.objects.filter(plan__in=self.ids).defer("signature", "model_input"))
+
+    @cached_property
+    def delivered(self) -> dict[int, dict[str, Any]]:
+        totals = self._fields().order_by().values("plan_id")
+        rows = totals.annotate(count=Count("pk"), newest=Max("pk"), revisions=Sum("revision"))
+        return defaultdict(lambda: {"count": 0}, {row["plan_id"]: dict(row) for row in rows})
+
+    @cached_property
+    def field_names(self) -> dict[int, list[Any]]:
+        """Of stand-ins, which have no beams to go by."""
+        fields = deliveries.fields().filter(plan__in=[plan.pk for plan in self.plans if plan.is_stand_in])
+        return _by_plan(fields.order_by("name").values_list("plan_id", "name", named=True).distinct())
+
+    @cached_property
+    def unclean(self) -> dict[int, list[Any]]:
+        """Fields with a finding, not assessed or in doubt, each with its ``findings``."""
+        fields = self._fields().filter(~Q(verdict=Verdict.CLEAN) | Q(link=Link.DOUBTFUL))
+        fields = fields.only("plan_id", "revision", "verdict", "reason", "name", "whole", "link")
+        return _by_plan(fields.annotate(findings=F("detail__summary__findings")))
+
+    @cached_property
+    def results(self) -> dict[int, list[Measurement]]:
+        return _by_plan(measurements.current_results(self.ids))
+
+    @cached_property
+    def stray_failures(self) -> dict[str, list[Measurement]]:
+        """By patient key: failed results that no plan has claimed, and so may be any of that patient's."""
+        keys = [plan.patient.key for plan in self.plans if plan.patient]
+        return _by(
+            attrgetter("patient_key"), measurements.unlinked_of_patients(keys).filter(verdict__in=FAILED)
+        )
+
+    @cached_property
+    def triages(self) -> dict[int, Triage]:
+        book = LimitBook()
+        return {plan.pk: triage(plan, self.beams[plan.pk], book) for plan in self.plans}
+
+    @cached_property
+    def steps(self) -> dict[int, list[Step]]:
+        return _by_plan(
+            Step.objects.filter(plan__in=self.ids).select_related("user", "assignee", "signature__entry")
+        )
