@@ -36,6 +36,8 @@ def quick_plan(
 ) -> QuickPlan:
     angles = check_coverage(gantry_deg)
     check_case(case)
+    # Files round the isocentre differently, and the optimiser would magnify even a micrometre.
+    isocentre_mm = np.round(case.isocentre_mm, 1)
     whole, reached = _dose_lattice(case)
     grid = whole.crop(reached)
     box = case.grid.covering(grid)
@@ -43,10 +45,10 @@ def quick_plan(
     density = linear(in_patient, case.grid.crop(box), grid)
     inside, wishes = _wishes(case, whole, reached)
 
-    centred = replace(grid, origin_mm=vector(np.subtract(grid.origin_mm, case.isocentre_mm)))
+    centred = replace(grid, origin_mm=vector(grid.origin_mm - isocentre_mm))
     coarse = max(case.spacing_mm) > BEAMLET_MM
-    points_mm = centred.points_mm(inside)
-    influence = build_influence(model, angles, density, centred, points_mm, _aims_mm(case), fill_gaps=coarse)
+    points_mm, aims_mm = centred.points_mm(inside), _aims_mm(case) - isocentre_mm
+    influence = build_influence(model, angles, density, centred, points_mm, aims_mm, fill_gaps=coarse)
     weights = optimise(influence, wishes, progress)
     doses_gy = np.zeros((len(angles), *grid.shape), np.float32)
     doses_gy[:, inside] = influence.beam_doses(weights).clip(min=0)
@@ -72,11 +74,11 @@ def _dose_lattice(case: Case) -> tuple[Grid, Box]:
 
 
 def _aims_mm(case: Case) -> np.ndarray:
-    """The targets with a margin of one beamlet, relative to the isocentre."""
+    """The targets with a margin of one beamlet."""
     margin = np.ceil(np.round(BEAMLET_MM / np.array(case.spacing_mm), 6)).astype(int)
     box = bounding_box(case.target_mask, margin)
     grown = maximum_filter(case.target_mask[box], size=2 * margin + 1, mode="constant")
-    return case.grid.crop(box).points_mm(grown) - case.isocentre_mm
+    return case.grid.crop(box).points_mm(grown)
 
 
 def _wishes(case: Case, whole: Grid, reached: Box) -> tuple[np.ndarray, Wishes]:

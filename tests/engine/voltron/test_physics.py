@@ -124,3 +124,8 @@ def test_an_organ_between_the_dose_voxels_is_still_spared(case, beam):
 def test_a_target_in_air_is_refused(case, beam):
     with pytest.raises(InputError, match="target PTV lies in air"):
         quick_plan(replace(case, hu=np.full_like(case.hu, -1000)), (0, 90), beam)
+
+
+def test_how_a_file_rounds_the_isocentre_changes_nothing(case, beam):
+    exact, rounded = (replace(case, isocentre_mm=(z, -6, 8)) for z in (0.142129, 0.142))
+    assert np.array_equal(dose_of(exact, beam, (0, 120, 240)), dose_of(rounded, beam, (0, 120, 240)))
