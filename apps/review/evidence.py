@@ -39,6 +39,7 @@ class Evidence:
         self.beams = self.sources.beams[plan.pk]
         self.delivered = self.sources.delivered[plan.pk]
         self.results = self.sources.results[plan.pk]
+        self.stray_failures = self.sources.stray_failures[plan.patient.key] if plan.patient else []
 
     @cached_property
     def fractions(self) -> list[Fraction]:
@@ -103,7 +104,7 @@ class Evidence:
                     result.pass_rate,
                     is_failure=True,
                 )
-        for result in self.sources.stray_failures[self.plan.patient.key] if self.plan.patient else []:
+        for result in self.stray_failures:
             words = (
                 f"A result of {result.rate_text} for this patient names no known plan. It may be this one's."
             )
