@@ -8,13 +8,12 @@ from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.dose import selectors, training
 from apps.dose.forms import CommissionForm, TrainingForm
-from apps.dose.models import Comparison, Training
+from apps.dose.models import Training
 from apps.registry.models import ModelVersion, Status, Task
 from apps.registry.selectors import versions
 from apps.registry.services import NEXT
 from ml_engine.voltron.presets import LABELS
 
-PARTS = {"base": "The model it started from", **LABELS, "ensemble": "This model"}
 RUNS_SHOWN = 50
 
 
@@ -58,21 +57,14 @@ def training_add(request: Request) -> HttpResponse:
 def validation(request: Request, pk: int) -> HttpResponse:
     version = get_object_or_404(ModelVersion, pk=pk, task=Task.DOSE)
     evidence, metrics = selectors.validation_of(version), version.card["metrics"]
-    held_out = metrics.get("held_out", {})
-    own_plans = metrics.get("plans", []) if evidence.held_out_here else []
-    examples = Comparison.objects.select_related("reference__plan", "reference__case__patient").in_bulk(
-        [plan["key"] for plan in own_plans if plan["key"].isdecimal()]
-    )
     traces = [
-        {"y": curve, "name": PARTS.get(name), "mode": "lines"}
+        {"y": curve, "name": LABELS.get(name), "mode": "lines"}
         for name, curve in metrics.get("losses", {}).items()
     ]
     context = {
         "title": f"Validation of {version}",
         "version": version,
         "evidence": evidence,
-        "parts": [(label, held_out[part]) for part, label in PARTS.items() if part in held_out],
-        "plans": [(examples.get(int(plan["key"])), plan) for plan in own_plans if plan["key"].isdecimal()],
         "losses": traces and charts.figure(traces, "Stretch of training", "Training loss", height=260),
         "transition": version.transitions.select_related("signature").last(),
     }
@@ -89,3 +81,10 @@ def validation(request: Request, pk: int) -> HttpResponse:
 
     form = CommissionForm(request, evidence.fingerprint)
     return form_page(request, form, save, template="dose/validation.html", **context)  # type: ignore[arg-type]
+
+
+@requires(Can.VIEW)
+def model_report(request: Request, pk: int) -> HttpResponse:
+    from apps.dose.reports import validation_report
+
+    return validation_report(request, get_object_or_404(ModelVersion, pk=pk, task=Task.DOSE))

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Count, F, Max, QuerySet
@@ -11,9 +12,11 @@ from apps.jobs.models import Job
 from apps.plans.models import Plan
 from apps.registry.models import ModelVersion, Status, Task
 from apps.registry.selectors import evidence_of, versions
+from ml_engine.voltron.presets import LABELS
 
 # A planned dose further than this from the prescription is one phase's, or was planned to another.
 MAX_TARGET_MISS = 0.15
+PARTS = {"base": "The model it started from", **LABELS, "ensemble": "This model"}
 STRAYS_SHOWN_FOR = timedelta(days=7)
 
 
@@ -103,6 +106,20 @@ class Validation:
     version: ModelVersion
     comparisons: list[Comparison]  # the latest of each planned dose, of patients that it has not learned from
     held_out_here: bool  # it was fine-tuned here, and checked on patients kept out of that
+
+    @property
+    def parts(self) -> list[tuple[str, dict[str, float]]]:
+        """Mean scores on the patients held out of its training."""
+        held_out = self.version.card["metrics"].get("held_out", {})
+        return [(label, held_out[part]) for part, label in PARTS.items() if part in held_out]
+
+    @cached_property
+    def held_out_plans(self) -> list[tuple[Comparison, dict[str, Any]]]:
+        """Those of this clinic, each with its scores before and after fine-tuning."""
+        plans = self.version.card["metrics"].get("plans", []) if self.held_out_here else []
+        scores = {int(plan["key"]): plan for plan in plans if plan["key"].isdecimal()}
+        rows = Comparison.objects.select_related("reference__plan", "reference__case__patient")
+        return [(each, scores[each.pk]) for each in rows.filter(pk__in=scores)]
 
     @property
     def fingerprint(self) -> str:

@@ -18,4 +18,5 @@ urlpatterns = [
     path("training/", model_views.training_list, name="training"),
     path("training/new/", model_views.training_add, name="train"),
     path("models/<int:pk>/", model_views.validation, name="validation"),
+    path("models/<int:pk>/report/", model_views.model_report, name="model_report"),
 ]

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 from dataclasses import replace
+from xml.sax.saxutils import escape
 
 import numpy as np
 import pydicom
@@ -11,6 +12,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import DatabaseError, transaction
 
 from apps.audit.models import Entry
+from apps.core import pdf
 from apps.dose import geometries, selectors, volumes
 from apps.dose.models import Case, Comparison, Prediction, Training
 from apps.jobs import runner
@@ -172,5 +174,10 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
     run_jobs()
     (unseen,) = selectors.validation_of(version).comparisons
     assert [unseen.reference.case.person] == version.card["data"]["held_out"]
+    written = []
+    monkeypatch.setattr(pdf, "escape", lambda text: written.append(text) or escape(text))
+    assert physicist_client.get(f"{url}report/").content.startswith(b"%PDF")
+    assert {"Phantoms", "Commissioned for the stated scope", f"{unseen.mae_gy:.2f}"} <= set(written)
+    assert not any("P-" in text for text in written)
     client.force_login(make_user("viewer", "viewer"))
     assert "Sign and commission" not in client.get(f"/dose/models/{quick_model.pk}/").text
