@@ -60,6 +60,9 @@ def _over_time(
     }
     lines = [line | {"x0": day, "x1": day} for day in days] if len(days) <= MOST_SERVICE_LINES else []
     margin = timedelta(days=1 + (period[1] - period[0]).days // 80)
+    # A limit above the data needs room for its label. Those of passing rates lie below.
+    if tops := [shape["y0"] for shape in shapes if "label" in shape and 0 < shape["y0"] < 50]:
+        layout["yaxis"] = {"autorangeoptions": {"include": 1.12 * max(tops)}}
     return figure(
         [*traces, flags] if events else traces,
         "",

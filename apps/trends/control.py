@@ -53,7 +53,10 @@ def baseline(selection: Selection, metric: Metric, since: date | None, until: da
     chosen = replace(selection, since=since or selection.since, until=until or selection.until)
     if not until:
         first = list(chosen.points(metric).order_by("at").values_list("at", flat=True)[:ADVISED_RESULTS])
-        chosen = replace(chosen, until=timezone.localdate(first[-1])) if first else chosen
+        if first:
+            chosen = replace(
+                chosen, since=since or timezone.localdate(first[0]), until=timezone.localdate(first[-1])
+            )
     points = chosen.points(metric).order_by("at", "row").values_list("value", flat=True)
     if len(values := list(points[: MOST_IN_BASELINE + 1])) > MOST_IN_BASELINE:
         raise InputError(f"The baseline holds over {MOST_IN_BASELINE:,} results. Choose a shorter one.")

@@ -10,8 +10,7 @@ from django.db.models.functions import Cast, Coalesce
 from apps.deliveries.selectors import fields
 from apps.measurements.selectors import current
 from apps.plans.models import Beam
-from apps.predictions.models import RATE_COLUMNS
-from apps.predictions.selectors import of_fields
+from apps.predictions.models import RATE_COLUMNS, Prediction
 
 
 @dataclass(frozen=True)
@@ -56,10 +55,15 @@ SUMMARISED = (*(metric.key for metric in OF_FIELDS), *RATE_COLUMNS.values())
 Points = QuerySet[Any]
 
 
+def scored() -> QuerySet[Prediction]:
+    """Every model's, whatever its status, so that summaries stay true when that changes."""
+    return Prediction.objects.filter(revision=F("field__revision"), field__cut_short=False)
+
+
 def field_points(column: str) -> Points:
     """For one of ``SUMMARISED``. ``its_version`` is a prediction's model."""
     is_predicted = column in RATE_COLUMNS.values()
-    rows: Points = of_fields() if is_predicted else fields()
+    rows: Points = scored() if is_predicted else fields()
     via = "field__" if is_predicted else ""
     return rows.filter(**{f"{column}__isnull": False}).annotate(
         at=F(f"{via}delivered_at"),

@@ -18,10 +18,9 @@ from apps.audit.services import digest
 from apps.deliveries.models import Field, Verdict
 from apps.machines.models import Machine, technique_choices
 from apps.predictions.models import RATE_COLUMNS
-from apps.predictions.selectors import of_fields
 from apps.registry.models import ModelVersion
 from apps.trends import leaves, selectors
-from apps.trends.metrics import METRICS, during, measured_points
+from apps.trends.metrics import METRICS, during, measured_points, scored
 from apps.trends.models import Span
 from apps.trends.periods import period_of
 from apps.trends.selectors import Selection
@@ -93,17 +92,19 @@ class Month:
             for name, function in (("n", Count), ("mean", Avg), ("low", Min))
         }
         found: Any = (
-            of_fields().filter(period, field__machine=self.machine).values("version").annotate(**figures)
+            scored().filter(period, field__machine=self.machine).values("version").annotate(**figures)
         )
         rows = []
         for row in found.order_by("version"):
             version = ModelVersion.objects.defer("card", "files").get(pk=row["version"])
+            then = version.transitions.filter(at__date__lte=self.selection.until).last()
+            status = then.get_status_display() if then else "Not commissioned"
             for label, column in RATE_COLUMNS.items():
                 if count := row[f"{column}_n"]:
                     rates = [round(row[f"{column}_{name}"], 2) for name in ("mean", "low")]
-                    rows.append([str(version), str(Criteria.from_label(label)), count, *rates])
-        header = ["Model version", "Criteria", "Fields", "Mean (%)", "Lowest (%)"]
-        return Section("Predicted passing rates", header, rows, (4, 4, 1.5, 1.5, 1.5))
+                    rows.append([str(version), status, str(Criteria.from_label(label)), count, *rates])
+        header = ["Model version", "Status then", "Criteria", "Fields", "Mean (%)", "Lowest (%)"]
+        return Section("Predicted passing rates", header, rows, (4, 2.7, 4.3, 1.3, 1.5, 1.5))
 
     def _measured(self) -> Section:
         found = defaultdict(list)
@@ -119,8 +120,9 @@ class Month:
             limits = {
                 f"{r.tolerance_percent:g} / {r.action_percent:g} at {r.limit_criteria}" for r in results
             }
+            lowest = min(results, key=lambda one: one.pass_rate).rate_text.rstrip("%")
             outcome = "; ".join(f"{words}: {count}" for words, count in sorted(verdicts.items()))
-            rows.append([*series, round(fmean(rates), 2), min(rates), outcome, "; ".join(sorted(limits))])
+            rows.append([*series, round(fmean(rates), 1), lowest, outcome, "; ".join(sorted(limits))])
         header = ["Criteria", "Device", "Of", "Mean (%)", "Lowest (%)", "Results", "Tolerance / action (%)"]
         return Section("Measured passing rates", header, rows, (3, 2, 2, 1.5, 1.5, 3, 3))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def _results(axes: Any, selection: Selection, metric: Metric, tolerance: float |
     moments = [timezone.localtime(at) for at, _ in points]
     days = [at.day - 0.5 + (at.hour + at.minute / 60) / 24 for at in moments]
     axes.plot(days, [value for _, value in points], ".", color="#1b5fa8", markersize=2.5)
-    axes.set_title(f"{metric.heading}\n{selection.about(metric)[:75]}".strip(), fontsize=6.5, loc="left")
+    axes.set_title(f"{metric.heading}\n{fill(selection.about(metric), 65)}".strip(), fontsize=6.5, loc="left")
     if not points:
         axes.set(yticks=[])
         axes.text(0.5, 0.5, "No results", transform=axes.transAxes, horizontalalignment="center")
@@ -47,7 +48,7 @@ def _plots(report: Report, month: Month, service_days: list[int]) -> None:
         model=next(iter(selectors.models_by_relevance(selection)), None),
         results=next(iter(selectors.series_counts(selection)[0]), None),
     )
-    figure, tolerances = report.figure(115), selectors.tolerances(selection)
+    figure, tolerances = report.figure(105), selectors.tolerances(selection)
     for axes, metric in zip(figure.subplots(3, 2).flat, METRICS.values(), strict=True):
         _results(axes, selection, metric, tolerances.get(metric))
         _days_axis(axes, selection, service_days)
@@ -66,7 +67,7 @@ def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
     )
     offsets_mm = np.full((*found.errors_mm.shape[:2], until.day), np.nan)
     offsets_mm[..., [(day - since) // timedelta(days=1) for day in found.days]] = found.errors_mm
-    figure = report.figure(68)
+    figure = report.figure(58)
     style = {"cmap": colormaps["RdBu_r"].with_extremes(bad="#d9dce1"), "vmin": -limit_mm, "vmax": limit_mm}
     for axes, bank, values_mm in zip(figure.subplots(1, 2), BANKS, offsets_mm, strict=True):
         extent = (0.5, until.day + 0.5, 0.5, len(values_mm) + 0.5)

@@ -84,8 +84,10 @@ class Selection:
     def about(self, metric: Metric) -> str:
         """What must go with a passing rate wherever it is shown."""
         if metric is PREDICTED:
-            shadow = ", in shadow" if self.model and self.model.status == Status.SHADOW else ""
-            return f"{self.criteria}; {self.model or 'no model'}{shadow}"
+            if not self.model:
+                return "No model"
+            status = "" if self.model.shipped else f", {self.model.get_status_display().lower()}"
+            return f"{self.criteria}; {self.model}{status}"
         return str(self.results or "") if metric is MEASURED else ""
 
     def within(self, points: Points) -> Points:

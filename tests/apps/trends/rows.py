@@ -1,5 +1,6 @@
 """Stored fields and results with chosen values, without the cost of analysing logs."""
 
+from dataclasses import asdict
 from datetime import UTC, date, datetime, time, timedelta
 from uuid import uuid4
 
@@ -10,6 +11,7 @@ from apps.measurements.models import Measurement
 from apps.plans.services import stand_in
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion
+from ml_engine.delivery.limits import Limits
 
 START = date(2025, 3, 3)  # a Monday
 
@@ -48,7 +50,9 @@ class Records:
             log=log, index=0, delivered_at=at, plan=self.plan, link="none", **usual | columns
         )
         packed = np.stack([rms_mm, 2 * rms_mm, mean_mm]).astype("<f2").tobytes()
-        FieldDetail.objects.create(field=field, summary={}, limits={}, signature={}, leaf_errors=packed)
+        FieldDetail.objects.create(
+            field=field, summary={}, limits=asdict(Limits()), signature={}, leaf_errors=packed
+        )
         return field
 
     def drifting(self, days=25, onset=12, leaf=(1, 29)):
@@ -64,6 +68,6 @@ class Records:
         usual = {
             **{"dose_percent": 3, "distance_mm": 2, "cutoff_percent": 10, "normalisation": "global"},
             **{"device": "EPID", "source": "entered", "plan": self.plan, "verdict": "passed"},
-            **{"tolerance_percent": 95, "action_percent": 90},
+            **{"tolerance_percent": 95, "action_percent": 90, "limit_criteria": "3%/2mm"},
         }
         return Measurement.objects.create(measured_at=at, pass_rate=rate, **usual | columns)

@@ -169,7 +169,8 @@ def test_a_month_is_signed_on_what_was_shown_and_printed(records, get, physicist
         return physicist_client.post(path, {"evidence": evidence, "password": PASSWORD})
 
     page = get(path)
-    assert "Leaf 30 of bank X2" in page.text
+    for shown in ("Leaf 30 of bank X2", "0.35 / 0.8", "(simulated)", "95 / 90 at 3%/2mm"):
+        assert shown in page.text
     records.field(noon(4), verdict="action", reason="Late and bad.")
     assert "evidence has changed" in sign(page).text
     assert sign(get(path)).status_code == 302
