@@ -1,5 +1,5 @@
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -24,6 +24,13 @@ GREY, RED = "#5b6472", "#b3261e"
 RMS_SCALE = [[0, "#ffffff"], [0.4, "#f6c28b"], [1, "#8f1510"]]
 MOST_SERVICE_LINES = 12
 
+Events = list[tuple[str, str]]
+
+
+def service_marks(events: Iterable[ServiceEvent]) -> Events:
+    """Each one's day and words, made once for all of a page's charts."""
+    return [(str(event.day), label(f"{event}: {event.description[:80]}")) for event in events]
+
 
 def _style(number: int) -> dict[str, Any]:
     colour = COLOURS[number % len(COLOURS)]
@@ -35,12 +42,12 @@ def _over_time(
     traces: list[dict[str, Any]],
     y_title: str,
     period: tuple[date, date],
-    events: Sequence[ServiceEvent],
+    events: Events,
     shapes: Sequence[dict[str, Any]] = (),
     **layout: Any,
 ) -> Figure:
     """Service events are flags along the top, with a line each while they are few."""
-    days = [str(event.day) for event in events]
+    days = [day for day, _ in events]
     flags = {
         "name": "Service",
         "x": days,
@@ -49,7 +56,7 @@ def _over_time(
         "mode": "markers",
         "marker": {"symbol": "hourglass", "size": 9, "color": GREY},
         "hoverinfo": "text",
-        "text": [label(f"{event}: {event.description[:80]}") for event in events],
+        "text": [text for _, text in events],
     }
     line = {
         "type": "line",
@@ -78,7 +85,7 @@ def trend(
     cells: list[Cell],
     names: dict[Any, str],
     selection: Selection,
-    events: Sequence[ServiceEvent],
+    events: Events,
     tolerance: float | None,
     link: Callable[[date], str],
 ) -> Figure:
@@ -124,7 +131,7 @@ def control(
     metric: Metric,
     points: list[tuple[datetime, float, int]],
     baseline: Baseline | None,
-    events: Sequence[ServiceEvent],
+    events: Events,
     tolerance: float | None,
 ) -> Figure:
     before, after = reverse(metric.page, args=[0]).rsplit(
@@ -163,9 +170,7 @@ def control(
     return _over_time(traces, metric.heading, period, events, shapes, height=400, showlegend=True)
 
 
-def leaf_maps(
-    found: LeafMap, is_signed: bool, limit_mm: float, events: Sequence[ServiceEvent]
-) -> dict[str, Figure]:
+def leaf_maps(found: LeafMap, is_signed: bool, limit_mm: float, events: Events) -> dict[str, Figure]:
     """By title. The colour is full at the tolerance, so a healthy machine looks pale."""
     scale = {"colorscale": DIFFERENCE_SCALE if is_signed else RMS_SCALE, "zmin": -limit_mm * is_signed}
     # Cells have edges of their own, so that a day without fields stays a gap.
@@ -200,7 +205,7 @@ def one_leaf(
     found: list[History],
     where: tuple[int, int, int],
     limit_mm: float,
-    events: Sequence[ServiceEvent],
+    events: Events,
     link: Callable[[date], str],
 ) -> Figure:
     """``where`` is the statistic, bank and pair."""

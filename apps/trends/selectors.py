@@ -144,6 +144,27 @@ def cells(selection: Selection, span: Span, by: str) -> Iterator[Cell]:
         yield Cell(metric, start, line or "", count, total / count, metric.worst_of(low, high))
 
 
+def occupied(selection: Selection, metric: Metric) -> Selection:
+    """Without the empty months at either end, which a search for the first or last results would crawl through."""
+    if metric is MEASURED:
+        return selection
+    is_predicted = metric is PREDICTED
+    months = Summary.objects.filter(
+        span=Span.MONTH,
+        metric=RATE_COLUMNS[selection.criteria.label] if is_predicted else metric.key,
+        version=selection.model if is_predicted else None,
+        **selection.narrowed,
+    )
+    # Stale days first: one that is summarised between the two queries then shows in both, not in neither.
+    stale = Stale.objects.aggregate(Min("first_at"), Max("last_at")).values()
+    days = [timezone.localdate(at) for at in stale if at]
+    days += filter(None, months.aggregate(Min("start"), Max("start")).values())
+    if not days:
+        return replace(selection, until=selection.since)
+    last = period_of(max(days), Span.MONTH)[1]
+    return replace(selection, since=max(selection.since, min(days)), until=min(selection.until, last))
+
+
 def worst_row(selection: Selection, metric: Metric) -> int | None:
     order = {"low": F("value").asc(), "high": F("value").desc(), "either": Abs("value").desc()}[metric.worst]
     return selection.points(metric).order_by(order).values_list("row", flat=True).first()

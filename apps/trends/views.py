@@ -72,7 +72,10 @@ def overview(request: Request) -> HttpResponse:
         series = f"&{urlencode({'results': selection.results})}" if metric.key == "measured" else ""
         return f"{worst_page}{series}&metric={metric.key}&since={start}&until={period_of(start, span)[1]}"
 
-    events, tolerances = list(selectors.services_in(selection)), selectors.tolerances(selection)
+    events, tolerances = (
+        charts.service_marks(selectors.services_in(selection)),
+        selectors.tolerances(selection),
+    )
     of_metric = defaultdict(list)
     for cell in cells:
         of_metric[cell.metric.key].append(cell)
@@ -121,13 +124,17 @@ def control_chart(request: Request) -> HttpResponse:
         )
     except InputError as error:
         problem = str(error)
+    occupied = selectors.occupied(selection, metric)
     table = tables.PointTable(
-        selection.points(metric), metric, selection.about(metric), baseline, _machine_names()
+        occupied.points(metric), metric, selection.about(metric), baseline, _machine_names()
     )
     if export := export_if_asked(request, table, metric.label):
         return export
-    points = control.newest(selection, metric)
-    events, tolerance = list(selectors.services_in(selection)), selectors.tolerances(selection).get(metric)
+    points = control.newest(occupied, metric)
+    events, tolerance = (
+        charts.service_marks(selectors.services_in(selection)),
+        selectors.tolerances(selection).get(metric),
+    )
     context = {
         "selection": selection,
         "metric": metric,
@@ -174,7 +181,7 @@ def leaf_history(request: Request, pk: int) -> HttpResponse:
             offset_limit_mm(one.limits) if is_offset else one.limits.leaf_rms_tolerance_mm
             for one in histories
         )
-        events = list(selectors.services_in(selection))
+        events = charts.service_marks(selectors.services_in(selection))
         context |= {"maps": charts.leaf_maps(found, is_offset, limit_mm, events), "limit_mm": limit_mm}
         if form.shown["leaf"] in offered:
             bank, pair = map(int, form.shown["leaf"].split("-"))

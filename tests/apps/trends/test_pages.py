@@ -140,6 +140,16 @@ def test_process_limits_come_from_the_baseline_alone(records, get, physicist):
     assert (row["Machine"], row["Process limits"]) == ("Linac 1", "Under process tolerance")
 
 
+def test_the_control_chart_shows_fields_that_are_not_summarised_yet(records, get, physicist_client):
+    fields = [records.field(noon(70))]
+    get("/trends/")
+    fields += [records.field(noon(number)) for number in (0, 140)]
+    page = physicist_client.get("/trends/control/", {"metric": "mcs", "since": day(-99), "until": day(299)})
+    links = traces(page)["Modulation complexity score"]["Results"]["meta"]["links"]
+    assert links == [fields[index].get_absolute_url() for index in (1, 0, 2)]
+    assert "still being summarised" in page.text
+
+
 def test_the_leaf_map_holds_each_leaf_by_day(records, get):
     records.drifting()
     records.field(noon(24), technique="static")  # in which the leaf looks healthy

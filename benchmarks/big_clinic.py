@@ -1,0 +1,287 @@
+"""Fills an empty installation with five simulated years. Import it after ``django.setup()``.
+
+One plan, log and result go through the platform itself. SQL then copies their rows with other values, so the
+copies keep up with the schema. The audit chain's hashes and the copies' original files are not real.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+import psycopg
+from django.db import connection
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.core.access import Role
+from apps.intake.services import upload
+from apps.jobs import runner
+from apps.jobs.models import Job
+from apps.machines.models import Machine, ServiceEvent
+from apps.measurements.services import add
+from apps.plans.services import import_plan
+from apps.review.models import Kind
+from apps.review.services import note
+from apps.trends import services as trends
+from ml_engine.delivery.model import Plan
+from ml_engine.formats.results import Result
+from ml_engine.progress import Progress
+from ml_engine.simulation.linac import deliver
+from ml_engine.simulation.log_files import trajectory_files
+from ml_engine.simulation.plan_file import plan_bytes
+from ml_engine.simulation.plans import simulate_plan
+from qaplatform import home
+
+MACHINES, USERS, WORKING_DAYS, FRACTIONS, BEAMS = 10, 20, 1305, 25, 2
+FIRST_ID = 1000  # of the copies
+FULL_DETAIL_DAYS = 45  # older fields go without the matching signature and network input, which no page reads
+
+SCHEDULE = f"""
+CREATE UNLOGGED TABLE bench.days AS
+SELECT {WORKING_DAYS} - row_number() OVER (ORDER BY day DESC) AS number, day
+FROM generate_series(current_date - 1900, current_date - 1, '1 day') AS day WHERE extract(isodow FROM day) < 6;
+
+CREATE UNLOGGED TABLE bench.courses AS
+SELECT {FIRST_ID} + n AS id, 1 + n % {MACHINES} AS machine,
+    'P' || lpad((n::bigint * 7919 % 1000003)::text, 7, '0') AS patient,
+    (ARRAY['vmat', 'vmat', 'vmat', 'sliding_window', 'step_and_shoot', 'static', 'dynamic_wedge'])[1 + n % 7]
+        AS technique,
+    (ARRAY['6X', '6X', '10X', '6FFF', '6X'])[1 + floor(random() * 5)] AS energy,
+    (ARRAY['Prostate', 'Breast', 'Lung', 'Head and neck', 'Brain', 'Rectum'])[1 + floor(random() * 6)] AS site,
+    random() AS luck, number AS first_day, day - interval '1 day' AS at
+FROM generate_series(1, {{plans}}) AS n
+JOIN bench.days ON number = (n - 1)::bigint * {WORKING_DAYS + FRACTIONS} / {{plans}} - {FRACTIONS};
+
+CREATE UNLOGGED TABLE bench.fields AS
+SELECT {FIRST_ID} + row_number() OVER (ORDER BY at) AS id, * FROM (
+    SELECT c.id AS plan, c.machine, c.patient, c.technique, c.energy, c.site, c.luck, b, d.number AS day,
+        random() AS chance,
+        d.day + interval '8 hours' + c.luck * interval '9 hours' + b * interval '2 minutes' AS at
+    FROM bench.courses c CROSS JOIN generate_series(0, {FRACTIONS - 1}) f CROSS JOIN generate_series(1, {BEAMS}) b
+    JOIN bench.days d ON d.number = c.first_day + f WHERE d.number >= 0
+) AS unordered;
+"""
+COURSES, FIELDS = "bench.courses s", "bench.fields s"
+BEAM_ID = f"s.{{}} * {BEAMS} + b"
+COURSE_BEAMS = f"{COURSES}, generate_series(1, {BEAMS}) b"
+FILE_NAME = (
+    "s.patient || '_' || s.site || '_Field ' || s.b || '_' || to_char(s.at, 'YYYYMMDDHH24MISS') || '.bin'"
+)
+
+
+@contextmanager
+def _owner() -> Iterator[psycopg.Connection]:
+    """With triggers and foreign keys off."""
+    parameters: dict[str, Any] = home.connection_parameters(owner=True)
+    options = "-c session_replication_role=replica -c synchronous_commit=off -c work_mem=256MB"
+    with psycopg.connect(**parameters, options=options, autocommit=True) as owner:
+        yield owner
+
+
+def _copy(table: str, source: str, like: str = "true", **values: object) -> None:
+    """A row for each of ``source``: the table's first that is ``like`` it, with these SQL expressions put in."""
+    with _owner() as owner:
+        columns = [
+            column.name for column in owner.execute(f"SELECT * FROM {table} LIMIT 0").description or ()
+        ]
+        if unknown := values.keys() - set(columns):
+            raise KeyError(f"{table} has no column {unknown}")
+        chosen = ", ".join(str(values.get(column, f't."{column}"')) for column in columns)
+        owner.execute(
+            f"WITH t AS MATERIALIZED (SELECT * FROM {table} WHERE {like} ORDER BY 1 LIMIT 1)"
+            f" INSERT INTO {table} SELECT {chosen} FROM t, {source}"
+        )
+        if "id" in values:
+            owner.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
+
+
+def template_plan() -> Plan:
+    return simulate_plan(1, "vmat", beams=BEAMS, machine_name="Linac 1")
+
+
+def log_files(plan: Plan, number: int, at: datetime) -> dict[str, bytes]:
+    field = deliver(plan.beams[number % BEAMS], np.random.default_rng(number))
+    return trajectory_files(plan, [field], at.replace(tzinfo=None))
+
+
+def _templates() -> None:
+    users = [User.objects.create(username=f"user{n}", roles=Role.values) for n in range(USERS)]
+    machines = [Machine.objects.create(name=f"Linac {n + 1}", mlc="millennium120") for n in range(MACHINES)]
+    plan = template_plan()
+    stored, _ = import_plan(plan_bytes(plan))
+    upload(log_files(plan, 0, timezone.now() - timedelta(days=2)).items(), machines[0], None)
+    criteria: dict[str, Any] = {
+        "dose_percent": 3,
+        "distance_mm": 2,
+        "cutoff_percent": 10,
+        "normalisation": "global",
+    }
+    result = Result(pass_rate=98.5, device="EPID", measured_at=timezone.now(), **criteria)
+    add(users[0], result, plan=stored)
+    note(users[0], stored, Kind.COMMENT, "Looked at.")
+    while job := Job.objects.filter(state=Job.State.QUEUED).order_by("id").first():
+        runner.run(job.pk)
+    ServiceEvent.objects.bulk_create(
+        ServiceEvent(
+            machine=machine,
+            kind=ServiceEvent.Kind.OUTPUT if quarter % 8 else ServiceEvent.Kind.MLC,
+            day=timezone.localdate() - timedelta(days=91 * quarter + machine.pk),
+            description="Planned maintenance",
+            recorded_by=users[0],
+        )
+        for machine in machines
+        for quarter in range(1, 20)
+    )
+
+
+def _plans() -> None:
+    name = "'Family' || s.id % 5000 || '^Given' || s.id % 97"
+    _copy("plans_patient", COURSES, id="s.id", identifier="s.patient", key="lower(s.patient)", name=name)
+    plan = {"label": "s.site", "uid": "'2.25.' || s.id", "key": "md5(s.id::text)", "received_at": "s.at"}
+    _copy(
+        "plans_plan",
+        COURSES,
+        id="s.id",
+        patient_id="s.id",
+        machine_id="s.machine",
+        fractions=FRACTIONS,
+        **plan,
+    )
+    beam = {"number": "b", "name": "'Field ' || b", "technique": "s.technique", "energy": "s.energy"}
+    _copy("plans_beam", COURSE_BEAMS, id=BEAM_ID.format("id"), plan_id="s.id", **beam)
+    is_open = f"s.first_day > {WORKING_DAYS - 10} OR s.luck < 0.002"
+    status = f"CASE WHEN {is_open} THEN 10 * (1 + s.id % 6) ELSE 100 END"
+    _copy("review_review", COURSES, plan_id="s.id", status=status, since="s.at", urgency="s.luck")
+    _copy("review_step", COURSES, id="s.id", plan_id="s.id", at="s.at")
+    _copy(
+        "measurements_measurement",
+        f"{COURSE_BEAMS} WHERE b = 1 OR s.luck < 0.5",
+        id=BEAM_ID.format("id"),
+        plan_id="s.id",
+        patient_identifier="s.patient",
+        patient_key="lower(s.patient)",
+        plan_name="s.site",
+        key="NULL",
+        device="CASE b WHEN 1 THEN 'EPID' ELSE 'Diode array' END",
+        pass_rate="100 - 5 * random() * random()",
+        measured_at="s.at",
+        recorded_at="s.at",
+    )
+
+
+def _fields() -> None:
+    _copy(
+        "deliveries_field",
+        FIELDS,
+        id="s.id",
+        log_id="s.id",
+        machine_id="s.machine",
+        delivered_at="s.at",
+        name="'Field ' || b",
+        plan_id="s.plan",
+        beam_id=BEAM_ID.format("plan"),
+        technique="s.technique",
+        energy="s.energy",
+        leaf_rms_mm="0.02 + 0.05 * s.luck + 0.01 * s.chance",
+        mu_error_percent="0.04 * (random() - 0.5)",
+        holds="floor(3 * random())",
+        mcs="0.15 + 0.5 * s.luck",
+        verdict="CASE WHEN chance < 0.001 THEN 'action' WHEN chance < 0.005 THEN 'tolerance' ELSE 'clean' END",
+    )
+
+
+def _details() -> None:
+    is_recent = f"s.day >= {WORKING_DAYS - FULL_DETAIL_DAYS}"
+    _copy("deliveries_fielddetail", f"{FIELDS} WHERE {is_recent}", field_id="s.id")
+    slim = {
+        "signature": "'{}'",
+        "model_input": "NULL",
+        "limits": "'{}'",
+        "summary": f"'{json.dumps({'findings': []})}'",
+    }
+    _copy("deliveries_fielddetail", f"{FIELDS} WHERE NOT {is_recent}", field_id="s.id", **slim)
+
+
+def _predictions() -> None:
+    rates = {f"rate_{key}": f"100 - {n} * s.luck" for n, key in enumerate(("3_3", "3_2", "2_3", "2_2"), 3)}
+    table = "predictions_prediction"
+    _copy(table, FIELDS, "beam_id IS NULL", id="s.id", field_id="s.id", made_at="s.at", **rates)
+    beam_id = BEAM_ID.format("id")
+    _copy(table, COURSE_BEAMS, "field_id IS NULL", id=f"100000000 + {beam_id}", beam_id=beam_id, **rates)
+
+
+def _files() -> None:
+    files = f"jsonb_build_object({FILE_NAME}, (jsonb_path_query_first(t.files, '$.*')))"
+    log = {"key": "lpad(s.id::text, 64, '0')", "delivered_at": "s.at", "stored_at": "s.at"}
+    _copy("deliveries_log", FIELDS, id="s.id", machine_id="s.machine", **log)
+    run = {"trigger": "'nightly'", "started_at": "s.day + '26 h'", "finished_at": "s.day + '27 h'"}
+    _copy("intake_run", "bench.days s WHERE number >= 0", id=f"{FIRST_ID} + number", **run)
+    arrival = {
+        "name": FILE_NAME,
+        "files": files,
+        "file_time": "s.at",
+        "received_at": "s.at",
+        "log_id": "s.id",
+    }
+    _copy(
+        "intake_arrival", FIELDS, id="s.id", run_id=f"{FIRST_ID} + s.day", machine_id="s.machine", **arrival
+    )
+
+
+def _trail() -> None:
+    """A job for each 12 fields and an audit entry for each 4, about what runs and people leave."""
+    group = f"'run:' || {FIRST_ID} + s.day"
+    _copy("jobs_job", f"{FIELDS} WHERE s.id % 12 = 0", id="s.id", group=group, created_at="s.at")
+    _copy(
+        "audit_entry",
+        f"{FIELDS} WHERE s.id % 4 = 0",
+        id="s.id",
+        at="s.at",
+        actor=f"'user' || s.plan % {USERS}",
+        action="(ARRAY['record.opened', 'logs.imported', 'review.accept'])[1 + s.id % 3]",
+        summary="'Opened plan ' || s.site",
+        patient="s.patient",
+        subject="'plans.plan:' || s.plan",
+    )
+    _copy("audit_link", f"{FIELDS} WHERE s.id % 4 = 0", sequence="s.id", entry_id="s.id")
+
+
+def _trends() -> None:
+    with _owner() as owner:
+        owner.execute("ANALYZE")
+    trends.start_again()
+    while trends.catch_up_a_little():
+        pass
+    connection.close()
+
+
+def fill(fields: int, progress: Progress) -> None:
+    progress(0, "one plan through the platform")
+    _templates()
+    plans = math.ceil(fields / (FRACTIONS * BEAMS) * (WORKING_DAYS + FRACTIONS) / WORKING_DAYS) + MACHINES
+    with _owner() as owner, ThreadPoolExecutor(2) as pool:
+        hurried = {"fsync": "off", "full_page_writes": "off", "max_wal_size": "4GB", "autovacuum": "off"}
+        for name, value in hurried.items():
+            owner.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+        owner.execute("SELECT pg_reload_conf(), setseed(0.5); CREATE SCHEMA bench")
+        owner.execute(SCHEDULE.format(plans=plans))
+        for number, steps in enumerate(
+            ((_fields, _details, _predictions, _plans), (_trends, _files, _trail))
+        ):
+            progress(0.1 + 0.4 * number, "copying rows")
+            for done in [pool.submit(step) for step in steps]:
+                done.result()
+        progress(0.9, "vacuuming")
+        for statement in (
+            "DROP SCHEMA bench CASCADE",
+            "VACUUM ANALYZE",
+            "CHECKPOINT",
+            "ALTER SYSTEM RESET ALL",
+        ):
+            owner.execute(statement)
+        owner.execute("SELECT pg_reload_conf()")
