@@ -20,8 +20,11 @@ class BucketStorage(S3Storage):
     """Fails as a disk does, so that an outage is tried again and not blamed on the file."""
 
     def _open(self, name: str, mode: str = "rb") -> File:
-        with _as_os_errors(), super()._open(name, mode) as file:
-            return ContentFile(file.read(), name)
+        with _as_os_errors():  # one request, where the base class makes three
+            try:
+                return ContentFile(self.bucket.Object(self._normalize_name(name)).get()["Body"].read(), name)
+            except self.bucket.meta.client.exceptions.NoSuchKey as error:
+                raise FileNotFoundError(name) from error
 
     def _save(self, name: str, content: File) -> str:
         with _as_os_errors():
