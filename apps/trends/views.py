@@ -95,6 +95,7 @@ def overview(request: Request) -> HttpResponse:
         "selection": selection,
         "span": span,
         "panels": panels,
+        "counts": {key: sum(cell.count for cell in own) for key, own in of_metric.items()},
         "filters": _filters(form),
         "table": page_of(request, table),
         "warnings": warnings.filter(machine=selection.machine) if selection.machine else warnings,

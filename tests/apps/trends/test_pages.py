@@ -107,6 +107,8 @@ def test_models_are_never_pooled_and_a_simulated_one_says_so(records, get):
     assert "(simulated)" in get("/trends/control/", metric="predicted", export="csv", **PERIOD).text
 
     records.predict(field, 98, own)
+    records.field(noon(0))
+    assert "it scored 1 of 2 fields" in get("/trends/", **PERIOD).text
     assert "Simulated model" not in get("/trends/", **PERIOD).text
     for query, mean in (({}, "98.0"), ({"model": shipped.pk}, "90.0"), ({"criteria": "2%/2mm"}, "93.0")):
         assert exported(get("/trends/", export="csv", **PERIOD | query))[0]["Predicted mean (%)"] == mean
