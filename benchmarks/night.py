@@ -30,8 +30,8 @@ def write_logs(sources: list[Path], folder: Path, numbers: range) -> list[Path]:
         data[SPARE_HEADER_BYTES] = (number + 1).to_bytes(8, "little")
         data[-2:] = binascii.crc_hqx(data[:-2], 0xFFFF).to_bytes(2, "little")
         at = datetime(2026, 3, 2, 7) + timedelta(seconds=number)  # noqa: DTZ001 - a linac's clock
-        patient, beam = divmod(number, LOGS_A_PATIENT)
-        paths.append(folder / f"P{patient:06}_Plan_{beam}_TX_{at:%Y%m%d%H%M%S}.bin")
+        plan_and_beam = "_".join(source.stem.split("_")[1:-1])
+        paths.append(folder / f"P{number // LOGS_A_PATIENT:06}_{plan_and_beam}_{at:%Y%m%d%H%M%S}.bin")
         paths[-1].write_bytes(data)
     return paths
 

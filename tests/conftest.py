@@ -35,6 +35,7 @@ def django_db_setup(django_db_blocker):
             with owner_connection() as owner:
                 tables = connection.introspection.django_table_names(only_existing=True)
                 owner.execute("; ".join(f'DELETE FROM "{table}"' for table in tables))
+            (home.data_dir() / "audit-head").unlink(missing_ok=True)
             register_shipped()
 
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:

@@ -95,6 +95,7 @@ class Field(models.Model):
         indexes = [
             models.Index(fields=["-delivered_at", "-id"]),
             models.Index(fields=["machine", "-delivered_at"]),
+            models.Index(fields=["technique", "-delivered_at"]),
             models.Index(fields=["plan", "-delivered_at"]),
             models.Index(
                 fields=["verdict", "-delivered_at"],

@@ -175,6 +175,8 @@ def close_if_done(run_id: int) -> None:
     run.problems = sorted({job.error or f"Cancelled: {job.title}" for job in failed})
     # Their job failed or was cancelled, and they must not pass for being on their way.
     unprocessed = run.arrivals.filter(state=Arrival.State.RECEIVED)
+    for folder_id, files in unprocessed.exclude(folder=None).values_list("folder", "files"):
+        SeenFile.objects.filter(folder=folder_id, name__in=files).delete()  # so the next run takes them again
     unprocessed.update(
         state=Arrival.State.REJECTED, cause=f"it was not processed: {' '.join(run.problems)}"[:500]
     )

@@ -1,9 +1,11 @@
+from django.db import transaction
+
 from apps.intake import services
 from apps.intake.folders import Reading
 from apps.intake.models import Folder, Run
 from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
-from apps.jobs.services import enqueue
+from apps.jobs.services import enqueue_once
 
 
 @job("intake.read_folder", Queue.INTAKE, "Read a folder")
@@ -17,8 +19,9 @@ def process(context: Context, arrival_ids: list[int]) -> None:
 
     if context.job.attempts > 1 and len(arrival_ids) > 1:
         # If one file brought the worker down, it now takes no other with it.
-        for arrival_id in arrival_ids:
-            enqueue("intake.process", arrival_ids=[arrival_id])
+        with transaction.atomic():
+            for arrival_id in arrival_ids:
+                enqueue_once("intake.process", arrival_ids=[arrival_id])
     else:
         processing.process(arrival_ids)
 

@@ -14,7 +14,9 @@ _BULKY = ("beam__model_input", "beam__signature", "beam__complexity")
 
 def current() -> QuerySet[Measurement]:
     """Every attempt that has not been corrected or withdrawn."""
-    return Measurement.objects.filter(superseded_by=None, withdrawn=False)
+    # As a join on superseded_by, PostgreSQL expects one row and picks slow plans.
+    corrected = Measurement.objects.filter(supersedes=OuterRef("pk"))
+    return Measurement.objects.filter(~Exists(corrected), withdrawn=False)
 
 
 def _in_time_order(rows: QuerySet[Measurement]) -> QuerySet[Measurement]:

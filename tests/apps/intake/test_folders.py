@@ -159,10 +159,12 @@ def test_files_of_a_job_that_keeps_failing_are_visibly_rejected(night, monkeypat
     def full(arrival_ids):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(processing, "process", full)
-    run = night(fraction_of(PLAN))
+    with monkeypatch.context() as patch:
+        patch.setattr(processing, "process", full)
+        run = night(fraction_of(PLAN))
     assert (run.outcome, run.counts["rejected"]) == ("Failed", 2)
     assert all("No space left" in arrival.cause for arrival in Arrival.objects.all())
+    assert (night().counts["treatment_fields"], selectors.stuck().count()) == (2, 0)
 
 
 def test_the_nightly_run_follows_the_clinics_clock_and_catches_up_once(night, monkeypatch):

@@ -10,6 +10,7 @@ from django.core.management.base import BaseCommand
 
 from apps.audit import chain
 from ml_engine.errors import InputError
+from qaplatform import home
 
 
 class Command(BaseCommand):
@@ -22,7 +23,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if options["head"] and not re.fullmatch(r"[1-9]\d*:[0-9a-f]{64}", options["head"]):
             raise InputError("A head is a link's number, a colon and its 64-digit hash.")
-        verdict = chain.verify(options["head"])
+        verdict = chain.verify(options["head"] or home.kept_audit_head())
         if options["json"]:
             self.stdout.write(json.dumps({**asdict(verdict), "problem": verdict.problem or None}))
         if verdict.problem:
