@@ -97,6 +97,7 @@ TEMPLATES = [
     }
 ]
 FORM_RENDERER = "apps.core.forms.Renderer"
+FILTERS_EMPTY_CHOICE_LABEL = "All"
 DJANGO_TABLES2_TEMPLATE = "core/table.html"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"  # they can name a patient
 

@@ -5,7 +5,7 @@ from django import forms
 
 from apps.core.forms import DateInput, ProseField
 from apps.machines.limits import SETTINGS
-from apps.machines.models import WEEKDAYS, Clinic, Machine, ServiceEvent
+from apps.machines.models import WEEKDAYS, Clinic, Machine, ServiceEvent, monday_to_friday
 from ml_engine.criteria import STANDARD
 
 
@@ -26,6 +26,7 @@ class MachineForm(forms.ModelForm):
     working_days = forms.TypedMultipleChoiceField(
         choices=WEEKDAYS,
         coerce=int,
+        initial=monday_to_friday,
         required=False,
         widget=forms.CheckboxSelectMultiple,
         help_text=Machine.working_days.field.help_text,

@@ -84,6 +84,7 @@ def test_the_first_start_leads_to_a_first_run(page, log_in, look, make_user, run
     look("set-up-1")
     page.get_by_role("button", name="Next").click()
     page.get_by_label("Name", exact=True).fill("TrueBeam 1")
+    expect(page.get_by_label("Friday")).to_be_checked()  # with no working day, it could never be silent
     look("set-up-2")
     page.get_by_role("button", name="Next").click()
     page.get_by_label("Log folder").fill(str(tmp_path))
