@@ -94,7 +94,8 @@ def send_due() -> None:
     while server := selectors.server():
         with transaction.atomic():
             due = selectors.waiting().filter(due_at__lte=timezone.now())
-            if not (mail := due.select_for_update(skip_locked=True).order_by("pk").first()):
+            # The least tried goes first, so that a mail which the server rejects holds up no other.
+            if not (mail := due.select_for_update(skip_locked=True).order_by("attempts", "pk").first()):
                 return
             if not _attempt(server, mail):
                 due.update(problem=mail.problem, due_at=mail.due_at)  # one time-out, not one for each mail

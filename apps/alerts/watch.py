@@ -1,5 +1,6 @@
 """Raises alerts. Labels, names and people's words can identify a patient, so none is ever copied into one."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -33,7 +34,8 @@ def _of_fields(field_ids: set[int]) -> Iterator[Alert]:
     fields = Field.objects.filter(pk__in=field_ids, verdict=Verdict.ACTION)
     for pk, machine, findings in fields.values_list("pk", "machine__name", "detail__summary__findings"):
         codes = dict.fromkeys(one["code"].replace("_", " ") for one in findings if one["level"] == "action")
-        text = f"{machine}: a field is at action level ({', '.join(codes)})."
+        found = re.sub(r"\b(mu|rms)\b", lambda word: word[0].upper(), ", ".join(codes))
+        text = f"{machine}: a field is at action level ({found})."
         yield Alert(key=f"field:{pk}", kind=Alert.Kind.FIELD, text=text, page=Field(pk=pk).get_absolute_url())
 
 

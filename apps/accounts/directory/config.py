@@ -51,6 +51,10 @@ def configured() -> Config | None:
     }
     if not given:
         return None
+    if path := given.pop("bind_password_file", ""):
+        if not Path(path).is_file():
+            raise InputError(f"{PREFIX}BIND_PASSWORD_FILE names no file.")
+        given["bind_password"] = Path(path).read_text().strip()
     groups = {
         role: [dn.strip() for dn in given.pop(f"{role}_groups", "").split(";") if dn.strip()]
         for role in Role.values

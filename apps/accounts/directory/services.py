@@ -84,7 +84,11 @@ def keep_current(user: User) -> None:
 
     While the directory cannot answer, the last known roles stand.
     """
-    if user.has_usable_password() or not (config := configured()):
+    if user.has_usable_password():
+        return
+    if not (config := configured()):
+        if _link_of(user):
+            user.roles = []  # for this request: nothing vouches for them any more
         return
     now = timezone.now()
     if not Link.objects.filter(user=user, checked_at__lt=now - CHECK_EVERY).update(checked_at=now):

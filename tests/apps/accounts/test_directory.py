@@ -204,11 +204,14 @@ def test_a_session_follows_the_groups(directory, client):
     assert Entry.objects.first().details["changes"]["roles"]["to"] == ["viewer"]
 
 
-def test_a_token_ends_when_its_owner_leaves_the_directory(directory, client):
+def test_a_token_ends_with_the_directory_or_its_owners_entry(directory, configure, client, settings):
     name = directory.add("physics")
     log_in(client, name)
     headers = {"Authorization": f"Bearer {create_token(User.objects.get(), 'A script')}"}
     client.logout()
+    settings.LDAP = {}
+    assert client.get("/api/plans", headers=headers).status_code == 403
+    configure()
     assert client.get("/api/plans", headers=headers).status_code == 200
     directory.change(f"dn: uid={name},{BASE}\nchangetype: delete")
     later()
@@ -281,6 +284,8 @@ def test_bad_settings_fail_at_start_up(configure, wrong):
     assert f"QAPLATFORM_LDAP_{next(iter(wrong))}" in check_settings()[0].msg
 
 
-def test_check_directory_shows_the_roles(directory, capsys):
+def test_check_directory_shows_the_roles(directory, configure, capsys, tmp_path):
+    (tmp_path / "password").write_text(f"{SECRET}\n")
+    configure(BIND_PASSWORD="", BIND_PASSWORD_FILE=str(tmp_path / "password"))
     call_command("check_directory", directory.add("it"))
     assert "Roles: viewer, administrator" in capsys.readouterr().out

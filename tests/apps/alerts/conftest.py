@@ -58,6 +58,8 @@ class PostOffice:
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
+        if b"spam" in envelope.content:
+            return "554 Rejected"
         self.envelopes.append(envelope.rcpt_tos)
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"

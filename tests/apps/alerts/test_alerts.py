@@ -30,6 +30,7 @@ def test_an_action_level_finding_is_mailed_at_once_and_once(send, clock, post_of
     assert f"https://qa.clinic.example{Field.objects.get(verdict='action').get_absolute_url()}" in text_of(
         mail
     )
+    assert "Linac 1: a field is at action level (MU, log gamma)." in text_of(mail)
     send(plan_file(PLAN))  # which analyses the field again
     clock.tick(hours=2)
     assert len(post_office.of("alert")) == 1

@@ -53,6 +53,14 @@ def test_while_the_server_is_down_an_alert_is_visible_and_retried(
     assert notices() == []
 
 
+def test_a_mail_that_the_server_rejects_holds_up_no_other(server, post_office, clock):
+    Alert.objects.create(key="run:1", kind="run", text="Taken for spam.", page="/")
+    for _ in range(2):
+        clock.tick(minutes=1)
+    assert len(post_office.of("digest")) == 1
+    assert Mail.objects.get(state="waiting").problem.endswith("answered: 554 Rejected.")
+
+
 def test_try_again_now_does_not_wait(server, post_office, clock, physicist_client):
     post_office.close()
     clock.tick()
