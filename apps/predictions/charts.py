@@ -11,9 +11,10 @@ from ml_engine.gpr.calibration import Cutoff
 BLUE, ORANGE, GREEN, GREY, RED = "#1b5fa8", "#c2570c", "#1f7a3f", "#5b6472", "#b3261e"
 
 
-def _upright(value: float, name: str, colour: str, side: str) -> dict[str, Any]:
+def _upright(value: float, name: str, colour: str, place: str = "end") -> dict[str, Any]:
     line = limit_line(value, name, colour)
-    line["label"] |= {"textangle": 0, "xanchor": side, "yanchor": "top"}
+    line["label"] |= {"textangle": 0, "textposition": place, "xanchor": "right"}
+    line["label"]["yanchor"] = "top" if place == "end" else "bottom"
     return line | {"xref": "x", "x0": value, "x1": value, "yref": "paper", "y0": 0, "y1": 1}
 
 
@@ -30,9 +31,9 @@ def ranges(rows: Sequence[Row], cutoff_percent: float | None) -> Figure:
         "hovertemplate": "%{x:.1f}%<extra></extra>",
     }
     lines = [
-        _upright(limits.rate_action_percent, "Action", RED, "right"),
-        _upright(limits.rate_tolerance_percent, "Tolerance", ORANGE, "right"),
-        *([_upright(cutoff_percent, "Low-risk cut-off", GREEN, "right")] if cutoff_percent else []),
+        _upright(limits.rate_action_percent, "Action", RED),
+        _upright(limits.rate_tolerance_percent, "Tolerance", ORANGE),
+        *([_upright(cutoff_percent, "Low-risk cut-off", GREEN, "start")] if cutoff_percent else []),
     ]
     return figure(
         [trace],
@@ -41,7 +42,7 @@ def ranges(rows: Sequence[Row], cutoff_percent: float | None) -> Figure:
         yaxis={
             "tickvals": places,
             "ticktext": [label(row.name) for row in rows],
-            "range": [len(rows) - 0.4, -1.2],
+            "range": [len(rows) + 0.2, -1.2],
         },
         shapes=lines,
         height=110 + 22 * len(rows),
@@ -76,7 +77,7 @@ def scatter(points: dict[str, Any], cutoff: Cutoff) -> Figure:
         "meta": {"links": [reverse("review:plan", args=[plan]) for plan in points["plans"]]},
         "hovertemplate": "measured %{x:.1f}%, predicted %{y:.1f}%<extra></extra>",
     }
-    lines = [_upright(cutoff.limit_percent, "Limit", RED, "right")]
+    lines = [_upright(cutoff.limit_percent, "Limit", RED, "start")]
     if cutoff.rate_percent:
         lines.append(limit_line(cutoff.rate_percent, "Low-risk cut-off", GREEN))
         lines[-1]["label"] |= {"textposition": "start", "yanchor": "top"}

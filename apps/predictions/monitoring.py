@@ -158,7 +158,7 @@ def commissioned() -> QuerySet[ModelVersion]:
 @transaction.atomic
 def suspend_those_in_doubt() -> None:
     lock(JUDGING)
-    for version in commissioned():
+    for version in commissioned().select_for_update(no_key=True):
         if alarms := Record(version).alarms(version.scope["machines"]):
             move(None, version, Status.SUSPENDED, " ".join(alarms))
 
@@ -167,7 +167,7 @@ def suspend_those_in_doubt() -> None:
 def suspend_on(machine: Machine, reason: str) -> None:
     """Suspend every model that may clear this machine's plans. The reason is shown on Today and mailed."""
     lock(JUDGING)
-    for version in commissioned():
+    for version in commissioned().select_for_update(no_key=True):
         if str(machine.pk) in version.scope["machines"]:
             move(None, version, Status.SUSPENDED, reason)
 

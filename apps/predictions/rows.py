@@ -1,8 +1,12 @@
-"""A model's lowest prediction for each beam of a plan, among the plan itself and its deliveries."""
+"""Predictions beside their limits, read for many plans at once: a night touches hundreds."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 from apps.deliveries.fractions import Slot, slot_of
+from apps.deliveries.selectors import fields as deliveries
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan
 from apps.predictions import selectors
@@ -37,24 +41,59 @@ class Row:
         return f"{model} predicts {floored(self.rate)}% at {self.limits.rate_criteria} ({limit})."
 
 
-def rows_of(plan: Plan, beams: list[Beam], version: ModelVersion, book: LimitBook) -> list[Row]:
-    """Worst first. A beam that is judged at criteria the model does not predict has no row."""
-    by_id = {beam.pk: beam for beam in beams}
-    rows = [
-        Row(beam.pk, beam.name or str(beam), one, book.rates(plan.machine_id, beam.technique))
-        for one in Prediction.objects.filter(beam__in=beams, version=version)
-        if (beam := by_id.get(one.beam_id or 0))
-    ]
-    delivered = selectors.of_fields().filter(field__plan=plan, version=version).select_related("field")
-    slot = ("field__beam_id", "field__name", "field__machine_id", "field__technique")
-    for column in {RATE_COLUMNS[label] for label in book.rate_criteria()}:
-        for one in delivered.order_by(*slot, column, "id").distinct(*slot):
-            if scored := one.field:
-                limits = book.rates(scored.machine_id, scored.technique)
-                rows.append(Row(slot_of(scored), scored.label, one, limits))
+def worst_of_each(rows: Iterable[Row]) -> list[Row]:
+    """One row for each beam, worst first."""
     worst: dict[Slot, Row] = {}
-    predicted = [row for row in rows if row.rate is not None]
-    for row in sorted(predicted, key=lambda row: row.rate - row.limits.rate_tolerance_percent):
-        row.prediction.version = version
+    for row in sorted(rows, key=lambda row: row.rate - row.limits.rate_tolerance_percent):
         worst.setdefault(row.slot, row)
     return list(worst.values())
+
+
+class Batch:
+    """What triage reads, by plan id. Each part takes the same few queries for any number of plans."""
+
+    def __init__(self, plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> None:
+        self.plans, self._book = {plan.pk: plan for plan in plans}, book
+        self.beams = {pk: beams.get(pk, []) for pk in self.plans}
+        self._limits = cache(book.rates)
+        self.rows = cache(self._rows)
+
+    def _rows(self, version: ModelVersion) -> dict[int, list[Row]]:
+        """Each beam as planned, and its lowest delivery on each machine. None at criteria the model lacks."""
+        found: list[tuple[int, Row]] = []
+        beams = {beam.pk: beam for of_plan in self.beams.values() for beam in of_plan}
+        for one in Prediction.objects.filter(beam__in=list(beams), version=version):
+            beam = beams[one.beam_id or 0]
+            limits = self._limits(self.plans[beam.plan_id].machine_id, beam.technique)
+            found.append((beam.plan_id, Row(beam.pk, beam.name or str(beam), one, limits)))
+        delivered = selectors.of_fields().filter(field__plan__in=list(self.plans), version=version)
+        slot = [f"field__{name}" for name in ("plan_id", "beam_id", "name", "machine_id", "technique")]
+        for column in {RATE_COLUMNS[label] for label in self._book.rate_criteria()}:
+            for one in delivered.select_related("field").order_by(*slot, column, "id").distinct(*slot):
+                if field := one.field:
+                    limits = self._limits(field.machine_id, field.technique)
+                    found.append((field.plan_id, Row(slot_of(field), field.label, one, limits)))
+        rows = defaultdict(list)
+        for plan_id, row in found:
+            row.prediction.version = version
+            if row.rate is not None:
+                rows[plan_id].append(row)
+        return rows
+
+    @cached_property
+    def delivered_kinds(self) -> dict[int, list[tuple[int, str, str]]]:
+        """The machines, techniques and energies of each plan's logs."""
+        logs = deliveries().filter(plan__in=list(self.plans)).order_by("machine_id")
+        kinds = defaultdict(list)
+        for plan_id, machine_id, technique, energy in logs.values_list(
+            "plan_id", "machine_id", "technique", "energy"
+        ).distinct():
+            kinds[plan_id].append((machine_id, technique, energy))
+        return kinds
+
+    @cached_property
+    def not_scorable(self) -> dict[int, str]:
+        """Why the latest log of each plan without beams cannot be scored; empty if it can."""
+        logs = deliveries().filter(plan__in=[pk for pk, beams in self.beams.items() if not beams])
+        latest = logs.order_by("plan_id", "-delivered_at", "-id").distinct("plan_id")
+        return dict(latest.values_list("plan_id", "detail__not_scorable"))

@@ -1,18 +1,18 @@
 """What the predictions say about a plan. The worst field decides, and every doubt ends in a measurement."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from django.db import models
 
 from apps.core.charts import Figure
-from apps.deliveries.selectors import fields as deliveries
 from apps.machines.limits import LimitBook
 from apps.plans.models import Beam, Plan
 from apps.predictions import audit_sample, charts, fields, in_use
 from apps.predictions.explanations import Explanation
 from apps.predictions.models import floored
-from apps.predictions.rows import Row, rows_of
+from apps.predictions.rows import Batch, Row, worst_of_each
 from apps.registry.models import ModelVersion, Status
 from ml_engine.gpr.examples import Field
 from ml_engine.gpr.promise import Promise
@@ -54,29 +54,29 @@ class Triage:
         return self.explanation.lines if self.explanation else []
 
 
-def triage(plan: Plan, beams: list[Beam], book: LimitBook) -> Triage:
-    in_play = in_use.scoring()
+def triage_all(plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> dict[int, Triage]:
+    """By plan id, given each plan's beams."""
+    batch, in_play = Batch(plans, beams, book), in_use.scoring()
     starter = next((version for version in in_play if version.shipped), None)
-    signed = [
-        one for one in in_play if one.status in (Status.COMMISSIONED, Status.SUSPENDED) and not one.shipped
-    ]
+    signed = [one for one in in_play if one.status != Status.SHADOW and not one.shipped]
+    return {plan.pk: _triage(plan, batch, starter, signed) for plan in plans}
+
+
+def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signed: list[ModelVersion]) -> Triage:
     if not signed:
-        return _by_starter(plan, beams, starter, book)
-    kinds = _kinds(plan, beams)
+        return _by_starter(plan, batch, starter)
+    kinds = _kinds(plan, batch)
     # The newest decides even when it is suspended: an older one is no likelier to be right.
     version = next((one for one in signed if all(in_use.in_scope(one, kind) for _, kind in kinds)), None)
     if not version:
-        what = (
-            "Its machine is not known, so it" if not plan.machine_id else "Its machine, technique or energy"
-        )
-        return _abstain(
-            _by_starter(plan, beams, starter, book), f"{what} is outside every commissioned scope."
-        )
-    rows, promise = rows_of(plan, beams, version, book), in_use.facts(version).promise
-    if not (promise and rows and {beam.pk for beam in beams} <= {row.slot for row in rows}):
-        return _by_starter(plan, beams, starter, book)
-    if rows[0].fails:
+        what = "Its machine, technique or energy" if plan.machine_id else "Its machine is not known, so it"
+        return _abstain(_by_starter(plan, batch, starter), f"{what} is outside every commissioned scope.")
+    every_row, promise = batch.rows(version)[plan.pk], in_use.facts(version).promise
+    rows, scored = worst_of_each(every_row), {row.prediction.beam_id for row in every_row}
+    if rows and rows[0].fails:
         return Triage(Outcome.PREDICTED_FAIL, rows[0].words, version, rows)
+    if not (promise and rows and all(beam.pk in scored for beam in batch.beams[plan.pk])):
+        return _by_starter(plan, batch, starter)
     if plan.is_stand_in:
         return Triage(Outcome.MEASURE, f"{rows[0].words} Only an RT Plan can be cleared.", version, rows)
     if plan.incomplete:
@@ -84,7 +84,7 @@ def triage(plan: Plan, beams: list[Beam], book: LimitBook) -> Triage:
     for name, kind in kinds:
         if why := promise.ranges.outside(kind):
             return Triage(Outcome.NOT_ASSESSED, f"The model abstains on {name}: {why}.", version, rows)
-    if why := _why_measure(plan, version, promise, rows):
+    if why := _why_measure(plan, version, promise, every_row):
         return Triage(Outcome.MEASURE, f"{rows[0].words} {why}", version, rows)
     cutoff = promise.cutoff
     why = (
@@ -94,15 +94,13 @@ def triage(plan: Plan, beams: list[Beam], book: LimitBook) -> Triage:
     return Triage(Outcome.LOW_RISK, f"{rows[0].words} {why}", version, rows)
 
 
-def _kinds(plan: Plan, beams: list[Beam]) -> list[tuple[str, Field]]:
+def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, Field]]:
     """Each beam, on the machine it was planned for and on any other that has delivered it."""
-    delivered = deliveries().filter(plan=plan).order_by()
+    delivered = batch.delivered_kinds[plan.pk]
     if plan.is_stand_in:
-        seen = delivered.values_list("machine_id", "technique", "energy").distinct()
-        return [
-            ("", Field(b"", {}, str(machine_id), technique, energy)) for machine_id, technique, energy in seen
-        ]
-    machines = {plan.machine_id, *delivered.values_list("machine_id", flat=True).distinct()}
+        return [("", Field(b"", {}, str(machine_id), *kind)) for machine_id, *kind in delivered]
+    machines = {plan.machine_id, *(machine_id for machine_id, _, _ in delivered)}
+    beams = batch.beams[plan.pk]
     return [(str(beam), fields.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]
 
 
@@ -134,18 +132,18 @@ def _abstain(found: Triage, reason: str) -> Triage:
     )
 
 
-def _by_starter(plan: Plan, beams: list[Beam], version: ModelVersion | None, book: LimitBook) -> Triage:
+def _by_starter(plan: Plan, batch: Batch, version: ModelVersion | None) -> Triage:
     if not version:
         return Triage(Outcome.NOT_ASSESSED, "No passing-rate model has scored it.")
-    rows = rows_of(plan, beams, version, book)
+    rows = worst_of_each(batch.rows(version)[plan.pk])
     if rows and rows[0].fails:
         return Triage(Outcome.PREDICTED_FAIL, rows[0].words, version, rows)
     scored = {row.slot for row in rows}
-    if unscored := [beam for beam in beams if beam.pk not in scored]:
+    if unscored := [beam for beam in batch.beams[plan.pk] if beam.pk not in scored]:
         why = unscored[0].not_scorable or "it is waiting to be scored"
         return Triage(Outcome.NOT_ASSESSED, f"No prediction for {unscored[0]}: {why}.", version, rows)
     if not rows:
-        reason = deliveries().filter(plan=plan).values_list("detail__not_scorable", flat=True).first()
+        reason = batch.not_scorable.get(plan.pk)
         return Triage(
             Outcome.NOT_ASSESSED, f"No prediction: {reason or 'it is waiting to be scored'}.", version
         )

@@ -83,6 +83,13 @@ def validation(request: Request, pk: int) -> HttpResponse:
     )
 
 
+@requires(Can.VIEW)
+def model_report(request: Request, pk: int) -> HttpResponse:
+    from apps.predictions.report import validation_report  # ReportLab and Matplotlib are slow to load
+
+    return validation_report(request, get_object_or_404(ModelVersion, pk=pk, task=Task.GPR))
+
+
 @requires(Can.PHYSICS)
 @require_POST
 def shadow(request: Request, pk: int) -> HttpResponse:

@@ -15,7 +15,7 @@ from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
 from apps.plans.models import Beam, Plan
-from apps.predictions.triage import Triage, triage
+from apps.predictions.triage import Triage, triage_all
 from apps.review.models import Step
 
 Row = TypeVar("Row")
@@ -79,8 +79,7 @@ class Sources:
 
     @cached_property
     def triages(self) -> dict[int, Triage]:
-        book = LimitBook()
-        return {plan.pk: triage(plan, self.beams[plan.pk], book) for plan in self.plans}
+        return triage_all(self.plans, self.beams, LimitBook())
 
     @cached_property
     def steps(self) -> dict[int, list[Step]]:

@@ -108,7 +108,8 @@ def train_clinic(
         f"Predicts passing rates at {Criteria.from_label(aim.criteria)} on {aim.device}. Once commissioned, "
         "it may call a plan low risk within the signed scope and the range of its training plans."
     )
-    card = Card("gpr", name, use, simulated, config, asdict(Ranges.of(training)), data)
+    ranges = Ranges.of(training, {one.plan for one, fails in zip(training, failed, strict=True) if fails})
+    card = Card("gpr", name, use, simulated, config, asdict(ranges), data)
     bundle = Bundle(card, network_tensors(learned.network, learned.scale), trees)
     progress(0.97, "testing on the latest patients")
     card.metrics.update(validation=validation, **_test(bundle, parts.test, aim))

@@ -1,7 +1,7 @@
 """What a model was trained on, and so what it may assess. Light enough for the web process to import."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,12 +31,12 @@ def technique_name(key: str) -> str:
 
 @dataclass(frozen=True)
 class Ranges:
-    groups: list[dict[str, Any]]  # machine, technique, energy and their number of plans
+    groups: list[dict[str, Any]]  # machine, technique, energy and their numbers of plans and failures
     floors: Mapping[str, Mapping[str, float]]  # by technique, then metric
     ceilings: Mapping[str, Mapping[str, float]]
 
     @classmethod
-    def of(cls, examples: Sequence[Example]) -> "Ranges":
+    def of(cls, examples: Sequence[Example], failed_plans: Set[str] = frozenset()) -> "Ranges":
         plans: dict[tuple[str, str, str], set[str]] = defaultdict(set)
         seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for example in examples:
@@ -47,7 +47,13 @@ class Ranges:
                         seen[one.technique][key].append(value)
         return cls(
             [
-                {"machine": machine, "technique": technique, "energy": energy, "plans": len(found)}
+                {
+                    "machine": machine,
+                    "technique": technique,
+                    "energy": energy,
+                    "plans": len(found),
+                    "failures": len(found & failed_plans),
+                }
                 for (machine, technique, energy), found in sorted(plans.items())
             ],
             {

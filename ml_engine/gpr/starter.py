@@ -51,7 +51,7 @@ def train_starter(
         progress=within(progress, 0.5, 1),
     )
     config = {"method": "network", "labels": list(LABELS), "width": recipe.width, "use_mu": False}
-    card = Card("gpr", "Starter (simulated)", INTENDED_USE, simulated=True, config=config)
+    card = Card("gpr", "Starter", INTENDED_USE, simulated=True, config=config)
     bundle = Bundle(card, network_tensors(network, scale))
 
     predictor = Predictor(bundle)

@@ -84,5 +84,8 @@ def test_import_train_commission_clear_and_suspend(page, log_in, look, physicist
     page.goto(validation)
     expect(page.locator("#since")).to_contain_text("of the last 6 plans")
     look("validation-suspended")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="PDF report").click()
+    assert download.value.path().read_bytes().startswith(b"%PDF")
     page.get_by_role("link", name="Training").click()
     look("training-list")

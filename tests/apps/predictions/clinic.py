@@ -6,12 +6,11 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from apps.deliveries.selectors import beams_of
 from apps.machines.limits import LimitBook
 from apps.measurements import services as measurements
 from apps.plans.services import import_plan
 from apps.predictions import services
-from apps.predictions.triage import triage
+from apps.predictions.triage import triage_all
 from apps.registry.selectors import evidence_of
 from apps.registry.services import register
 from ml_engine.bundles import Bundle, Card
@@ -51,7 +50,7 @@ def measure(plan, rate, *, beam=None, days_ago=0, **facts):
 
 def verdict(plan):
     plan.refresh_from_db()
-    return triage(plan, [] if plan.is_stand_in else beams_of(plan), LimitBook())
+    return triage_all([plan], {plan.pk: list(plan.beams.all())}, LimitBook())[plan.pk]
 
 
 def constant_model(machine, rate=99.0, cutoff=98.0, failures=30, missed=0, labels=LABELS, simulated=False):

@@ -136,6 +136,8 @@ def test_the_command_and_the_pages(results, run_jobs, monkeypatch, capsys, clien
     validation = reverse("predictions:validation", args=[report["model"]])
     page = client.get(validation).text
     assert f"{report['cutoff']['more_failures_needed']} more needed" in page and "Sign and" not in page
+    for pk in (report["model"], selectors.starter().pk):
+        assert client.get(reverse("predictions:model_report", args=[pk])).getvalue().startswith(b"%PDF")
     assert client.post(validation).status_code == 403
     assert validation in client.get(reverse("predictions:training_list")).text
     assert (

@@ -8,13 +8,14 @@ from django.utils import timezone
 
 from apps.audit.services import digest
 from apps.intake.services import upload
+from apps.machines.limits import LimitBook
 from apps.machines.models import Machine
 from apps.machines.services import set_limits
 from apps.plans.models import Plan
 from apps.predictions import selectors
 from apps.predictions.audit_sample import is_drawn
 from apps.predictions.models import Prediction
-from apps.predictions.triage import Outcome
+from apps.predictions.triage import Outcome, triage_all
 from apps.registry.models import Status
 from apps.registry.services import move
 from ml_engine.errors import InputError
@@ -147,6 +148,15 @@ def test_an_older_model_does_not_stand_in_for_a_suspended_one(model, physicist, 
 def test_a_scope_lies_within_the_training(physicist, machine, scope):
     with pytest.raises(InputError, match="among those"):
         commission(physicist, constant_model(machine), machine, **scope)
+
+
+def test_many_plans_take_the_queries_of_one(model, machine, run_jobs, django_assert_num_queries):
+    plans = [arrive(machine, beams=2, technique=kind) for kind in ("step_and_shoot", "static") * 2]
+    run_jobs()
+    beams, book = {plan.pk: list(plan.beams.all()) for plan in plans}, LimitBook()
+    with django_assert_num_queries(6):  # the models, the logs' machines, and two for each model's rates
+        found = triage_all(plans, beams, book)
+    assert [one.outcome for one in found.values()] == [Outcome.LOW_RISK, Outcome.NOT_ASSESSED] * 2
 
 
 def test_a_flag_is_explained(physicist_client, machine, run_jobs):

@@ -157,6 +157,7 @@ def test_the_model_abstains_on_what_it_has_not_seen(examples):
     ):
         assert ranges.outside(replace(field, metrics={**field.metrics, key: value}))
     assert Ranges.of(examples[:9]).outside(field)
+    assert Ranges.of(examples, {examples[0].plan}).groups[0]["failures"] == 1
 
 
 def test_a_failure_in_the_random_tenth_counts_for_ten(examples):
