@@ -53,7 +53,7 @@ def token_revoke(request: Request, pk: int) -> HttpResponse:
 def docs(request: Request) -> HttpResponse:
     options = {
         "url": reverse("api:openapi"),
-        "deepLinking": True,
+        "deepLinking": False,
         "validatorUrl": None,
         "syntaxHighlight": False,
     }
