@@ -3,9 +3,9 @@
 from datetime import date, datetime
 from typing import Annotated, Any
 
-from django.http import Http404, HttpResponse
+from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
-from django.urls import NoReverseMatch, resolve, reverse
+from django.urls import resolve, reverse
 from django.utils.text import slugify
 from ninja import Router
 from pydantic import Field
@@ -55,13 +55,9 @@ def download_scan_set_report(request: Request, id: Id) -> HttpResponse:
 
 @router.get("/models/{id}/report", auth=VIEW, **PDF)
 def download_validation_report(request: Request, id: Id) -> HttpResponse:
-    """The validation of a model, where its page offers one."""
+    """A model's validation, which each task's own app writes."""
     app = get_object_or_404(ModelVersion, pk=id).validation_page.partition(":")[0]
-    try:
-        view = resolve(reverse(f"{app}:model_report", args=[id])).func
-    except NoReverseMatch as error:
-        raise Http404 from error
-    return view(request, id)
+    return resolve(reverse(f"{app}:model_report", args=[id])).func(request, id)
 
 
 @router.get("/machines/{id}/report", auth=VIEW, **PDF)

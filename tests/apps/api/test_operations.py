@@ -81,8 +81,13 @@ def test_a_scan_file_becomes_a_set_with_a_report(api, machine, run_jobs):
     run_jobs()
     (found,) = every(api, f"/api/scan-sets?machine={machine.pk}")
     assert api.get(f"/api/scan-sets/{found['id']}/report").content.startswith(b"%PDF")
-    model = next(every(api, "/api/models?task=deconvolution"))
-    assert api.get(f"/api/models/{model['id']}/report").content.startswith(b"%PDF")
+
+
+def test_every_kind_of_model_has_its_validation_report(api):
+    models = {one["task"]: one["id"] for one in every(api, "/api/models")}
+    assert models.keys() == {"gpr", "deconvolution", "dose"}
+    for pk in models.values():
+        assert api.get(f"/api/models/{pk}/report").content.startswith(b"%PDF")
 
 
 def test_uploads_that_cannot_be_taken_store_nothing(api, machine, settings, monkeypatch):
