@@ -17,10 +17,19 @@ def starter() -> ModelVersion | None:
     return versions(Task.GPR).filter(shipped=True).defer("card").first()
 
 
+def _out_of_shadow() -> QuerySet[Prediction]:
+    """By the starter, or by a model that has been commissioned, and so has a scope."""
+    shown = ModelVersion.objects.filter(Q(shipped=True) | ~Q(scope={}), task=Task.GPR)
+    return Prediction.objects.filter(version__in=shown.values("pk"))
+
+
+def of_beams() -> QuerySet[Prediction]:
+    return _out_of_shadow().filter(beam__isnull=False)
+
+
 def of_fields() -> QuerySet[Prediction]:
-    """Predictions of delivered fields as they are now analysed, by any model that has left the shadow."""
-    shown = ModelVersion.objects.filter(Q(shipped=True) | ~Q(scope={}), task=Task.GPR).values("pk")
-    return Prediction.objects.filter(revision=F("field__revision"), field__cut_short=False, version__in=shown)
+    """Predictions of delivered fields as they are now analysed."""
+    return _out_of_shadow().filter(revision=F("field__revision"), field__cut_short=False)
 
 
 def of_field(field: Field) -> QuerySet[Prediction]:

@@ -58,7 +58,7 @@ def archive_kind(stream: IO[bytes]) -> str:
 def zip_readers(stream: IO[bytes]) -> Readers:
     """Nothing is written to disk, so a member's path is only its name."""
     archive = _opened_zip(stream)
-    members = [member for member in archive.infolist() if not member.is_dir()]
+    members = [member for member in archive.infolist() if member.filename[-1:] not in ("", "/")]
     if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
         raise InputError(f"the zip holds more than {MAX_FILES:,} files or {MAX_UNPACKED_BYTES >> 30} GB")
 

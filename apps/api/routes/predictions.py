@@ -73,8 +73,7 @@ class Filters(django_filters.FilterSet):
 )
 def list_predictions(request: Request) -> Any:
     """Predicted passing rates, the latest first. Whether a plan may go unmeasured is its `triage`, not these."""
-    out_of_shadow = ModelVersion.objects.filter(Q(shipped=True) | ~Q(scope={}), task=Task.GPR).values("pk")
-    rows = selectors.of_fields() | Prediction.objects.filter(beam__isnull=False, version__in=out_of_shadow)
+    rows = selectors.of_fields() | selectors.of_beams()
     rows = rows.annotate(plan_id=Coalesce("beam__plan", "field__plan")).prefetch_related("version")
     return page(request, rows, Filters, audited=False)
 

@@ -222,6 +222,9 @@ def test_zips(phantom, files, tmp_path, monkeypatch):
         archive.writestr("a", b"0" * 100)
     with pytest.raises(InputError, match="other than deflate"):
         zip_readers(packed)["a"]()
+    assert (
+        zip_readers(io.BytesIO(zipped({"name": b"0"}).replace(b"name", b"\0ame"))) == {}
+    )  # a member with no name
     monkeypatch.setattr(case_sources, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="holds more than"):
         zip_readers(io.BytesIO(data))
