@@ -18,3 +18,8 @@ def served_queues() -> set[str]:
 
 def unfinished(group: str) -> QuerySet[Job]:
     return Job.objects.filter(group=group, state__in=Job.UNFINISHED)
+
+
+def failed() -> QuerySet[Job]:
+    """Those that wait for a person. Intake's failures show in their run, and the next run makes them good."""
+    return Job.objects.filter(state=Job.State.FAILED).exclude(kind__startswith="intake.")

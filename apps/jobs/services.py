@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit.services import record
+from apps.jobs import selectors
 from apps.jobs.handlers import HANDLERS, job_finished
 from apps.jobs.models import Job
 from ml_engine.errors import InputError
@@ -91,7 +92,7 @@ def retry(user: User, job: Job) -> None:
 @transaction.atomic
 def retry_failed(user: User) -> int:
     """For when one cause, such as a full disk, failed many jobs and has been put right."""
-    failed = list(Job.objects.filter(state=Job.State.FAILED).select_for_update().order_by("pk"))
+    failed = list(selectors.failed().select_for_update().order_by("pk"))
     for job in failed:
         retry(user, job)
     return len(failed)

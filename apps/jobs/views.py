@@ -7,7 +7,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from apps.core.access import Can, Request, requires
 from apps.core.forms import showing_errors
 from apps.core.lists import list_page
-from apps.jobs import services
+from apps.jobs import selectors, services
 from apps.jobs.filtersets import JobFilter
 from apps.jobs.models import Job
 from apps.jobs.tables import JobTable
@@ -15,7 +15,6 @@ from apps.jobs.tables import JobTable
 
 @requires(Can.VIEW)
 def job_list(request: Request) -> HttpResponse:
-    any_failed = Job.objects.filter(state=Job.State.FAILED).exists()
     return list_page(
         request,
         Job.objects.all(),
@@ -23,7 +22,7 @@ def job_list(request: Request) -> HttpResponse:
         JobFilter,
         title="Jobs",
         template="jobs/list.html",
-        any_failed=any_failed,
+        any_failed=selectors.failed().exists(),
     )
 
 

@@ -85,5 +85,8 @@ def make_in_folder(prefix: str, progress: Progress = silent) -> Made:
 
 
 def remove_old() -> None:
-    for path in sorted(settings.BACKUP_DIR.glob(f"{NIGHTLY}-*.tar"))[: -max(settings.BACKUPS_KEPT, 1)]:
+    """Keep the newest of each day. By days, so that pressing the button often cannot push out last week's."""
+    paths = sorted(settings.BACKUP_DIR.glob(f"{NIGHTLY}-*Z.tar"))
+    newest_by_day = {path.name.partition("T")[0]: path for path in paths}
+    for path in set(paths) - set(list(newest_by_day.values())[-max(settings.BACKUPS_KEPT, 1) :]):
         path.unlink()

@@ -16,7 +16,7 @@ from django.utils import timezone
 from apps.intake.models import Run
 from apps.intake.selectors import last_time_it_was
 from apps.jobs.models import Job, Queue, Worker
-from apps.jobs.selectors import live_workers
+from apps.jobs.selectors import failed, live_workers
 from apps.machines.selectors import clinic
 from apps.operations.checker import holds_kept_head
 from apps.operations.models import Chore, Tick
@@ -81,7 +81,7 @@ class Status:
 
     @cached_property
     def lines(self) -> list[Line]:
-        jobs = Job.objects.filter(state__in=[*Job.UNFINISHED, Job.State.FAILED]).order_by()
+        jobs = (Job.objects.filter(state__in=Job.UNFINISHED) | failed()).order_by()
         groups = jobs.values_list("queue", "state").annotate(Count("pk"), Min("created_at"))
         counts = {(queue, state): count for queue, state, count, _ in groups}
         since = {queue: oldest_at for queue, state, _, oldest_at in groups if state == Job.State.QUEUED}

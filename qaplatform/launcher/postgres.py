@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -88,9 +89,15 @@ class Server:
         finally:
             os.close(handle)
         if check and done.returncode:
-            said = " ".join(done.stderr.split())
+            said = (program == "pg_ctl" and self._last_words()) or " ".join(done.stderr.split())
             raise InputError(f"PostgreSQL's {program} failed: {said} Its log is in {self.folder}.")
         return done.returncode == 0
+
+    def _last_words(self) -> str:
+        with suppress(OSError), (self.folder / "server.log").open(errors="replace") as log:
+            fatal = [line for line in deque(log, 10) if "FATAL:" in line or "PANIC:" in line]
+            return " ".join(fatal[-1].split()) + "." if fatal else ""
+        return ""
 
     def _create_cluster(self) -> None:
         # Built under another name, so that an interrupted first start leaves no half-made cluster.

@@ -24,6 +24,7 @@ args = parser.parse_args()
 
 
 def fuzz(name):
+    os.environ["NUMBA_DISABLE_JIT"] = "1"  # so that its loops are covered too, and their bounds checked
     with atheris.instrument_imports(include=["ml_engine.formats", "apps.operations.archive"]):
         formats = importlib.import_module("ml_engine.formats")
         for module in pkgutil.walk_packages(formats.__path__, "ml_engine.formats."):  # readers load lazily

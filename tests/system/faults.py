@@ -64,7 +64,12 @@ class Faults(AppConfig):
         from apps.deliveries.signals import fields_analysed
         from apps.intake import folders
         from apps.jobs import handlers, runner
+        from apps.registry import services as registry
+        from ml_engine.bundles import WEIGHTS, shipped_folders
 
+        if flag("small models only").exists():
+            small = [one for one in shipped_folders() if (one / WEIGHTS).stat().st_size < 2 * 2**20]
+            registry.shipped_folders = lambda: small
         runner.RESEND_AFTER = timedelta(seconds=3)
         folders.SETTLE_S = 0
         os.fsync = failing_fsync

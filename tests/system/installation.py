@@ -22,7 +22,7 @@ from tests.simulated import a_plan, log_of
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 240  # a first start compiles the engine, perhaps on a loaded machine
-STOP_S = 40
+STOP_S = 30
 LOGS = 3
 _days = itertools.count()
 _plan = cache(a_plan)

@@ -16,12 +16,13 @@ from django.utils import timezone
 
 from apps.audit.services import record
 from apps.files import services as files
-from apps.jobs.models import Job
+from apps.jobs.models import Job, Worker
 from apps.operations import archive, checker, restoring, selectors, services
 from apps.operations.models import Chore
 from ml_engine.errors import InputError
 from ml_engine.progress import silent
 from qaplatform import home
+from qaplatform.launcher import installation
 from tests.support import owner_connection
 
 MANIFEST = archive.Manifest("0.1.0", "2026-03-02", 15, "", [], {})
@@ -41,7 +42,13 @@ def problems():
 def test_the_schedule_backs_up_then_checks_once_and_keeps_the_newest(settings, monkeypatch, run_jobs):
     settings.BACKUPS_KEPT = 2
     settings.BACKUP_DIR.mkdir()
-    for name in ("nightly-20200101", "nightly-20200102", "before-upgrade-20200101", "mine"):
+    for name in (
+        "nightly-20200101T04Z",
+        "nightly-20200102T04Z",
+        "nightly-20200102T09Z",
+        "before-upgrade-2020",
+        "mine",
+    ):
         (settings.BACKUP_DIR / f"{name}.tar").touch()
     sha256, _ = stored(b"a log")
     monkeypatch.setattr(selectors, "installed_at", timezone.now)
@@ -55,7 +62,7 @@ def test_the_schedule_backs_up_then_checks_once_and_keeps_the_newest(settings, m
         run_jobs()
     assert list(Chore.objects.values_list("kind", "problem")) == [("check", ""), ("backup", "")]
     *kept, newest = sorted(settings.BACKUP_DIR.glob("*.tar"))
-    assert [path.stem for path in kept] == ["before-upgrade-20200101", "mine", "nightly-20200102"]
+    assert [path.stem for path in kept] == ["before-upgrade-2020", "mine", "nightly-20200102T09Z"]
     assert sha256 in restoring.examine(newest, silent).beside
     shutil.rmtree(settings.BACKUP_DIR / "originals")
     with pytest.raises(InputError, match="needs the folder 'originals'"):
@@ -167,3 +174,19 @@ def test_escaping_paths_and_huge_claims_are_refused(tmp_path, facts):
         setattr(member, name, value)
     with pytest.raises(InputError):
         list(archive.contents(sealed(tmp_path / "backup.tar", tar_of({}, member))))
+
+
+def test_an_original_that_claims_a_huge_size_is_damaged_and_not_unpacked():
+    frame = b"\x28\xb5\x2f\xfd\xe0" + (2**50).to_bytes(8, "little") + b"\x01\x00\x00"
+    with pytest.raises(InputError, match="no longer matches"):
+        files.unpack(frame, "0" * 64)
+
+
+@committed
+def test_no_upgrade_begins_under_a_running_worker(settings, monkeypatch):
+    monkeypatch.setattr(installation, "_migrations_pending", lambda: True)
+    monkeypatch.setattr("apps.jobs.selectors.SILENT_AFTER", timedelta(0))
+    Worker.objects.create(name="old", queues=["cpu"], seen_at=timezone.now() + timedelta(hours=1))
+    with pytest.raises(InputError, match="still running"):
+        installation._prepare_upgrade()
+    assert not settings.BACKUP_DIR.exists()

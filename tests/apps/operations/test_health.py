@@ -107,3 +107,12 @@ def test_a_backup_that_never_happened_becomes_overdue(well, monkeypatch):
     assert notices() == ""
     monkeypatch.setattr(selectors, "installed_at", lambda: timezone.now() - timedelta(days=3.5))
     assert notices() == "The backup is overdue: there has been none for 3 days."
+
+
+def test_retry_all_takes_the_failed_jobs_that_the_status_counts(well, physicist_client):
+    for kind in ("predictions.score_fields", "intake.read_folder"):
+        Job.objects.create(kind=kind, queue="cpu", state="failed")
+    assert physicist_client.get("/healthz").json()["queues"]["cpu"]["failed"] == 1
+    assert "Retry all" in physicist_client.get("/jobs/").text
+    assert "Retry all" not in physicist_client.post("/jobs/retry/", follow=True).text
+    assert Job.objects.get(state="failed").kind == "intake.read_folder"

@@ -24,6 +24,7 @@ with tempfile.TemporaryDirectory() as folder, Installation(Path(folder)) as site
     scan = profile(Linac(), 100, 50, None, Tank(step_mm=2), np.random.default_rng(0), axis="inline")
     save(night, {"profile.mcc": write_scans([scan], "mcc")})
     sheet.write_text(f"Plan UID,Date,Criteria,Pass rate\n{plan.uid},2026-03-01,3%/2mm,98.5\n")
+    site.hold("small models only")  # or each release would add a copy of the dose model to the repository
     site.run("ingest", night, "--machine", "Linac 1")
     site.run("import_results", sheet)
     site.run("shell", "-c", FILL)
