@@ -1,5 +1,6 @@
 import contextlib
 import importlib
+import inspect
 import os
 import pkgutil
 import re
@@ -23,13 +24,25 @@ parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "
 args = parser.parse_args()
 
 
+def instrument():
+    """Function by function, since Numba cannot compile one that reports its coverage."""
+    formats = importlib.import_module("ml_engine.formats")
+    names = [module.name for module in pkgutil.walk_packages(formats.__path__, "ml_engine.formats.")]
+    for name in [*names, "apps.operations.archive"]:
+        own = [
+            one
+            for one in vars(importlib.import_module(name)).values()
+            if getattr(one, "__module__", "") == name
+        ]
+        methods = [method for one in own if inspect.isclass(one) for method in vars(one).values()]
+        for function in filter(inspect.isfunction, map(inspect.unwrap, [*own, *methods])):
+            if function not in [getattr(one, "py_func", None) for one in own]:
+                atheris.instrument_func(function)
+
+
 def fuzz(name):
-    os.environ["NUMBA_DISABLE_JIT"] = "1"  # so that its loops are covered too, and their bounds checked
-    with atheris.instrument_imports(include=["ml_engine.formats", "apps.operations.archive"]):
-        formats = importlib.import_module("ml_engine.formats")
-        for module in pkgutil.walk_packages(formats.__path__, "ml_engine.formats."):  # readers load lazily
-            importlib.import_module(module.name)
-        importlib.import_module("apps.operations.archive")
+    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(args.folder / "numba"))
+    instrument()
     from ml_engine.errors import InputError
     from tests.fuzz.targets import REAL, TARGETS
 
