@@ -61,7 +61,7 @@ CREATE UNLOGGED TABLE bench.fields AS
 SELECT {FIRST_ID} + row_number() OVER (ORDER BY at) AS id, * FROM (
     SELECT c.id AS plan, c.machine, c.patient, c.technique, c.energy, c.site, c.luck, b, d.number AS day,
         random() AS chance,
-        d.day + interval '8 hours' + c.luck * interval '9 hours' + b * interval '2 minutes' AS at
+        d.day + interval '8 hours' + c.id * 37 % 541 * interval '1 minute' + b * interval '2 minutes' AS at
     FROM bench.courses c CROSS JOIN generate_series(0, {FRACTIONS - 1}) f CROSS JOIN generate_series(1, {BEAMS}) b
     JOIN bench.days d ON d.number = c.first_day + f WHERE d.number >= 0
 ) AS unordered;

@@ -150,6 +150,8 @@ def control(
         }
 
     traces = [trace("Results", points, **_style(0) | {"line": {"width": 0.6, "color": "#9db8d6"}})]
+    if tolerance and not metric.is_rate and tolerance > 2 * max(value for _, value, _ in points):
+        tolerance = None  # so far off that it would flatten the results
     shapes = [limit_line(tolerance, f"Tolerance {tolerance:g}", GREY, "dashdot")] if tolerance else []
     for shape in shapes:
         shape["label"]["textposition"] = "middle"

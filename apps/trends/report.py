@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from django.utils import timezone
 from matplotlib import colormaps
+from matplotlib.figure import Figure
+from reportlab.platypus import KeepTogether
 
 from apps.core.pdf import Report
 from apps.machines.limits import LimitBook
@@ -19,6 +21,13 @@ from ml_engine.criteria import STANDARD, TG218
 from ml_engine.delivery.results import BANKS
 from ml_engine.trends.drift import offset_limit_mm
 from ml_engine.trends.leaves import OFFSET
+
+
+def _add(report: Report, heading: str, figure: Figure, caption: str) -> None:
+    report.heading(heading)
+    report.plot(figure)
+    report.text(caption)
+    report.parts[-3:] = [KeepTogether(report.parts[-3:])]
 
 
 def _days_axis(axes: Any, selection: Selection, service_days: list[int]) -> None:
@@ -52,9 +61,12 @@ def _plots(report: Report, month: Month, service_days: list[int]) -> None:
     for axes, metric in zip(figure.subplots(3, 2).flat, METRICS.values(), strict=True):
         _results(axes, selection, metric, tolerances.get(metric))
         _days_axis(axes, selection, service_days)
-    report.heading("Each result, by day of the month")
-    report.plot(figure)
-    report.text("Dashed: the tolerance now in force, where one applies to all results. Dotted: a service.")
+    _add(
+        report,
+        "Each result, by day of the month",
+        figure,
+        "Dashed: the tolerance now in force, where one applies to all results. Dotted: a service.",
+    )
 
 
 def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
@@ -75,9 +87,12 @@ def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
         axes.set(title=f"Bank {bank}", xlabel="Day", ylabel="Leaf pair")
         _days_axis(axes, month.selection, service_days)
     figure.colorbar(image, label="mm, positive is further open")
-    report.heading("Mean leaf offset")
-    report.plot(figure)
-    report.text(f"The colour is full at the tolerance of {limit_mm:g} mm. Grey: not in use.")
+    _add(
+        report,
+        "Mean leaf offset",
+        figure,
+        f"The colour is full at the tolerance of {limit_mm:g} mm. Grey: not in use.",
+    )
 
 
 def month_report(month: Month) -> Report:
