@@ -18,9 +18,9 @@ def storage_name(sha256: str) -> str:
 
 
 def store(data: bytes) -> StoredFile:
-    """Keep these bytes. The file is on disk before its row exists, and storing twice keeps one copy."""
+    """Keep these bytes, on disk before their row exists. Storing twice keeps one copy, and mends a bad one."""
     sha256 = hashlib.sha256(data).hexdigest()
-    if known := StoredFile.objects.filter(pk=sha256).first():
+    if (known := StoredFile.objects.filter(pk=sha256).first()) and sound_copy(sha256):
         return known
     packed = zstandard.compress(data, 3)
     put(sha256, packed)

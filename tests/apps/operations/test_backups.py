@@ -190,3 +190,11 @@ def test_no_upgrade_begins_under_a_running_worker(settings, monkeypatch):
     with pytest.raises(InputError, match="still running"):
         installation._prepare_upgrade()
     assert not settings.BACKUP_DIR.exists()
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"rot")])
+def test_sending_a_file_again_mends_its_stored_copy(db, harm):
+    sha256, path = stored(b"a plan")
+    harm(path)
+    files.store(b"a plan")
+    assert files.read(sha256) == b"a plan"
