@@ -1,5 +1,6 @@
 """Sorts a plan's fields into fractions, adding up the parts of interrupted beams."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -38,6 +39,10 @@ class Given:
             return False
         return abs(self.mu - self.due_mu) <= max(SUM_TOLERANCE * self.due_mu, SUM_FLOOR_MU)
 
+    @property
+    def is_too_much(self) -> bool:
+        return len(self.parts) > 1 and not self.is_complete and (self.mu or 0) > (self.due_mu or math.inf)
+
 
 @dataclass
 class Fraction:
@@ -48,6 +53,10 @@ class Fraction:
     @property
     def first(self) -> Field:
         return next(iter(self.given.values())).parts[0]
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.missing and all(given.is_complete for given in self.given.values())
 
     @property
     def started_at(self) -> datetime:
@@ -73,7 +82,9 @@ def sort_into_fractions(fields: Iterable[Field], beams: Sequence[Beam]) -> list[
             given.parts.append(one)
         else:
             if not same_visit or slot in fractions[-1].given:
-                again = same_visit and bool(beams)
+                # A visit can open with the rest of an earlier day's beam, which makes today's no double.
+                before = fractions[-1].given[slot].parts[0] if same_visit and beams else None
+                again = before and one.delivered_at - before.delivered_at <= NEW_FRACTION_AFTER
                 fractions.append(Fraction(repeated=[one] if again else []))
             given = fractions[-1].given[slot] = Given([one])
         if not given.is_complete:

@@ -1,6 +1,6 @@
 """Chooses which stored beams and fields are worth comparing. The engine weighs the evidence."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 
 from django.db.models import Q, QuerySet
@@ -8,10 +8,36 @@ from django.utils import timezone
 
 from apps.deliveries.models import Field, Link, Verdict
 from apps.plans.models import Beam, Patient, Plan
+from ml_engine.delivery import model
 from ml_engine.delivery.matching import Match, Signature, match
 
 # A log that names no patient or plan could be anyone's, so it is compared with current plans only.
 CURRENT = timedelta(days=180)
+
+
+Identity = tuple[str, str, str, str]  # patient ID, patient name, plan UID, plan label
+
+
+def identity_of(read: model.Log, delivered_at: datetime, zone: tzinfo) -> Identity:
+    unnamed = (
+        "Unnamed plan"
+        if read.patient_id or read.plan_uid
+        else f"Unidentified, {delivered_at.astimezone(zone):%Y-%m-%d}"
+    )
+    return (
+        read.patient_id,
+        read.patient_name,
+        read.plan_uid,
+        read.plan_name or read.patient_and_plan or unnamed,
+    )
+
+
+def beam_of(found: Match[int]) -> Beam | None:
+    if found.key is None:
+        return None
+    return (
+        Beam.objects.select_related("plan").defer("signature", "model_input", "complexity").get(pk=found.key)
+    )
 
 
 class Matcher:
@@ -48,8 +74,14 @@ def fields_that_may_deliver(plan: Plan) -> list[int]:
     related = Plan.objects.filter(unnamed | named | (Q(uid=plan.uid) if plan.uid else Q(pk__in=[]))).exclude(
         pk=plan.pk
     )
-    # A linked field with findings may have delivered this, a later export of its plan.
     fields = Field.objects.filter(
         plan__in=list(related.values_list("pk", flat=True)), settled=False, cut_short=False
     )
-    return list(fields.exclude(link=Link.LINKED, verdict=Verdict.CLEAN).values_list("pk", flat=True))
+    # A linked field may have delivered this if it has findings, or if it names this and joined a look-alike.
+    in_question = ~Q(link=Link.LINKED, verdict=Verdict.CLEAN)
+    if plan.uid:
+        in_question |= Q(detail__signature__plan_uid=plan.uid) & ~Q(plan__uid=plan.uid)
+    # Comparing with this plan alone spares comparing every nameless log with every current plan again.
+    beams = dict(plan.beams.values_list("pk", "signature"))
+    signatures = fields.filter(in_question).order_by().values_list("pk", "detail__signature")
+    return [pk for pk, signature in signatures.iterator(2000) if match(signature, beams).status != "none"]

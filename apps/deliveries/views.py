@@ -6,7 +6,7 @@ from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
-from apps.deliveries import selectors, services
+from apps.deliveries import relinking, selectors
 from apps.deliveries.filtersets import FieldFilter
 from apps.deliveries.forms import SettleForm
 from apps.deliveries.models import Field
@@ -32,7 +32,7 @@ def settle(request: Request, pk: int) -> HttpResponse:
     record_opened(request, field, field.plan.patient_identifier)
 
     def save(form: SettleForm) -> Field:
-        services.settle(request.user, field, **form.cleaned_data)
+        relinking.settle(request.user, field, **form.cleaned_data)
         return field
 
     form = SettleForm(field, **posted(request))

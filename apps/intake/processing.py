@@ -10,7 +10,8 @@ from django.db import transaction
 from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries.models import Log
-from apps.deliveries.services import Batch, Prepared, mark_cut_short
+from apps.deliveries.services import mark_cut_short
+from apps.deliveries.storing import Batch, Prepared
 from apps.dose.services import receive_dicom
 from apps.files.services import read
 from apps.intake.models import Arrival
@@ -25,6 +26,7 @@ from ml_engine.formats.scans import is_scan_file
 logger = logging.getLogger(__name__)
 State = Arrival.State
 UNKNOWN = "it is not a linac log, a DICOM file or a water-tank scan (results and case archives have their own pages)"
+GONE_AHEAD = [State.RECEIVED, State.STORED, State.IMAGING, State.DUPLICATE]
 OUTCOME = ["state", "cause", "log", "page", "files"]
 
 
@@ -52,20 +54,25 @@ def _waiting_for(files: dict[str, str]) -> str:
 
 @transaction.atomic
 def _pair_or_wait(arrival: Arrival) -> None:
-    """Half a log joins its other half, however and whenever that came; failing that, it waits."""
+    """Part of a log joins its other part, however and whenever that came; if it needs that part, it waits."""
     lock("partners")
     own = _base_names(arrival.files)
-    alike = Arrival.objects.filter(
-        machine=arrival.machine, state=State.WAITING, name__iendswith=next(iter(own))[1:]
-    )
-    for other in alike.exclude(pk=arrival.pk):
-        if not _waiting_for(both := own | _base_names(other.files)) or both == own:
-            Arrival.objects.filter(pk=other.pk).update(state=State.REPLACED)
-            own = both
-    arrival.files = own
+    name = next(iter(own))
+    # A log is read without its sidecar, so a sidecar looks among those that have gone ahead too.
+    states = [State.WAITING, *(GONE_AHEAD if name.lower().endswith(".txt") else [])]
+    # The names differ in a Dynalog's first letter, and can in the minute and second of a sidecar.
+    alike = Arrival.objects.filter(machine=arrival.machine, state__in=states, name__icontains=name[1:-8])
+    for other in alike.exclude(pk=arrival.pk).exclude(files={}):
+        if not _waiting_for(both := _base_names(other.files) | own) or both == own:
+            Arrival.objects.filter(pk=other.pk, state=State.WAITING).update(state=State.REPLACED)
+            arrival.files = own = both
     if cause := _waiting_for(own):
         arrival.state, arrival.cause = State.WAITING, cause
     arrival.save(update_fields=OUTCOME)
+
+
+def _may_lack_a_part(files: dict[str, str]) -> bool:
+    return len(files) == 1 and not next(iter(files)).lower().endswith(".trf")
 
 
 def _dicom(arrival: Arrival, data: bytes) -> tuple[str, bool]:
@@ -129,7 +136,7 @@ def _process_logs(arrivals: Sequence[Arrival]) -> None:
         with _rejecting(arrival):
             if not arrival.machine:
                 raise InputError("a log needs its machine: choose one when uploading, or set the folder's")
-            if _waiting_for(arrival.files):
+            if _may_lack_a_part(arrival.files):
                 _pair_or_wait(arrival)
             if arrival.state == State.RECEIVED:
                 prepared[arrival] = batch.prepare(

@@ -108,9 +108,10 @@ def stand_in(machine: Machine, patient_id: str, patient_name: str, uid: str, lab
     identity = [Patient.key_for(patient_id), uid or label, None if patient_id or uid else machine.pk]
     key = digest(["stand-in", *identity])
     if plan := Plan.objects.filter(key=key).first():
-        if plan.merged_into_id:  # it has fields of its own again
+        if merged_into := plan.merged_into_id:  # it has fields of its own again
             plan.merged_into = None
             plan.save(update_fields=["merged_into"])
+            evidence_changed.send(Plan, plan_ids=[merged_into])
         return plan
     patient = patient_with(patient_id, patient_name)
     plan = Plan.objects.create(key=key, patient=patient, label=label, uid=uid, machine=machine)

@@ -16,7 +16,8 @@ from apps.predictions.triage import Outcome, Triage
 from apps.review.models import Status
 from apps.review.sources import FAILED, Sources
 
-PART_CODES = {"interrupted", "resumed"}
+NOT_STARTED = "beams_not_started"
+PART_CODES = {"interrupted", "resumed", NOT_STARTED}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Point:
     urgency: float = 0
     is_failure: bool = False  # accepting it takes a second physicist
     wants_reason: bool = True  # false for good news
+
+    @property
+    def keys(self) -> set[str]:
+        """What a decision must have covered. Answering it while it was no failure does not answer the failure."""
+        return {self.key, f"failure:{self.key}"} if self.is_failure else {self.key}
 
 
 class Evidence:
@@ -73,7 +79,8 @@ class Evidence:
             words = f"Measured {result.rate_text} at {result.criteria_text} (tolerance {result.tolerance_percent:g}%)."
             # Portal dosimetry reports several criteria at once; the ones that the limits are for decide.
             beside_a_pass = result.verdict == Measured.LOW and any(
-                _makes_good(other, result) and other.measured_at == result.measured_at
+                _makes_good(other, result)
+                and (other.measured_at, other.device) == (result.measured_at, result.device)
                 for other in self.results
             )
             if result.verdict not in FAILED or beside_a_pass:
@@ -115,6 +122,21 @@ class Evidence:
                 result.field_name,
                 result.get_absolute_url(),
                 100,
+                is_failure=True,
+            )
+        for result in self.sources.undone_failures[self.plan.pk]:
+            later = result.superseded_by
+            if not later.withdrawn and later.verdict in FAILED and later.plan_id == result.plan_id:
+                continue  # the correction is a failure in its own right
+            undone = "withdrawn" if later.withdrawn else f"corrected to {later.rate_text}"
+            words = f"A failed result of {result.rate_text} was {undone}: {later.reason}"
+            yield Point(
+                f"undone:{result.pk}",
+                Status.SIGNATURE_DUE,
+                words,
+                result.field_name,
+                later.get_absolute_url(),
+                -1e12,
             )
 
     @cached_property
@@ -122,24 +144,34 @@ class Evidence:
         complete = (given for one in self.fractions for given in one.given.values() if given.is_complete)
         return {part.pk for given in complete for part in given.parts}
 
+    @cached_property
+    def _in_whole_fractions(self) -> set[int]:
+        whole = (one for one in self.fractions if self.beams and one.is_complete)
+        return {part.pk for one in whole for given in one.given.values() for part in given.parts}
+
+    def _is_made_up(self, field: Field, code: str) -> bool:
+        """An interruption is no fault once the rest was given."""
+        if code == NOT_STARTED:
+            return field.pk in self._in_whole_fractions
+        return code in PART_CODES and field.pk in self._made_whole
+
     def _delivered(self) -> Iterator[Point]:
         for field in self.sources.unclean[self.plan.pk]:
             point = partial(Point, field=field.label, page=field.get_absolute_url())
-            key, findings = f"field:{field.pk}:{field.revision}", field.findings
-            if not field.whole and field.pk in self._made_whole:
-                # An interruption is no fault once the rest was given.
-                findings = [one for one in findings if one["code"] not in PART_CODES]
-            if findings:
+            if findings := [one for one in field.findings if not self._is_made_up(field, one["code"])]:
                 is_action = findings[0]["level"] == Verdict.ACTION
+                # An interruption comes first, and must not hide what else went wrong.
+                other = next((one for one in findings if one["code"] not in PART_CODES), findings[0])
                 yield point(
-                    key,
+                    f"field:{field.pk}:{field.revision}",
                     Status.DELIVERY_FAULT,
-                    findings[0]["message"],
+                    " ".join(dict.fromkeys([findings[0]["message"], other["message"]])),
                     urgency=-is_action,
                     is_failure=is_action,
                 )
-            elif field.verdict == Verdict.NOT_ASSESSED:
-                yield point(key, Status.NOT_ASSESSED, field.reason)
+            if field.unchecked:
+                words = f"Not assessed: {field.unchecked}."
+                yield point(f"unchecked:{field.pk}:{field.revision}", Status.NOT_ASSESSED, words)
             if field.link == Link.DOUBTFUL:
                 yield point(
                     f"doubt:{field.pk}", Status.NOT_ASSESSED, "Its link to a stored plan is in doubt."
@@ -155,6 +187,19 @@ class Evidence:
                     words,
                     beam.name,
                     urgency=1,
+                )
+            for given in (one for one in fraction.given.values() if one.is_too_much):
+                last = given.parts[-1]
+                total = f"{given.mu:.1f} MU, where {given.due_mu:.1f} were due"
+                words = f"Its parts of {_day(last.delivered_at)} add up to {total}."
+                yield Point(
+                    f"too_much:{last.pk}",
+                    Status.DELIVERY_FAULT,
+                    words,
+                    last.label,
+                    last.get_absolute_url(),
+                    -3,
+                    is_failure=True,
                 )
             for field in fraction.repeated:
                 words = f"It was delivered twice within hours on {_day(field.delivered_at)}."

@@ -67,7 +67,8 @@ class Kind(models.TextChoices):
     REPLAN = "replan", "Sent for replanning"
 
 
-SIGNED = (Kind.ACCEPT, Kind.ACCEPT_WITH_REASON, Kind.COUNTERSIGN, Kind.REMEASURE, Kind.REPLAN)
+ACCEPTING = (Kind.ACCEPT, Kind.ACCEPT_WITH_REASON, Kind.COUNTERSIGN)
+SIGNED = (*ACCEPTING, Kind.REMEASURE, Kind.REPLAN)
 
 
 class Step(models.Model):

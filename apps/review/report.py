@@ -41,6 +41,8 @@ def _predictions(report: Report, evidence: Evidence) -> None:
             for row in triage.rows
         ]
         report.table(["Field", *LABELS, "Tolerance"], rows, [2, 1, 1, 1, 1, 2])
+    for line in triage.explanations:
+        report.text(line)
 
 
 def _results(report: Report, evidence: Evidence) -> None:

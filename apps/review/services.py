@@ -17,10 +17,17 @@ PLANS_AT_ONCE = 200
 KEPT = [field.name for field in Review._meta.concrete_fields if not field.primary_key]
 
 
-def _locked(plans: Sequence[Plan]) -> list[Standing]:
+def _locked(plan_ids: Sequence[int]) -> list[Standing]:
     """Whatever changes the evidence takes these locks before it commits, so it holds still for a signature."""
-    lock(*(f"review:{plan.pk}" for plan in plans))
-    return standings(plans)
+    lock(*(f"review:{pk}" for pk in plan_ids))
+    return standings(list(Plan.objects.filter(pk__in=plan_ids).select_related("patient").order_by("pk")))
+
+
+def _locked_for_a_step(plan: Plan) -> Standing:
+    (standing,) = _locked([plan.pk])
+    if real := standing.evidence.plan.merged_into:
+        raise InputError(f"These logs turned out to deliver {real}. Go on there.")
+    return standing
 
 
 def _review(standing: Standing, before: Review | None) -> Review:
@@ -43,6 +50,8 @@ def _review(standing: Standing, before: Review | None) -> Review:
 def _is_spent(standing: Standing) -> bool:
     """A stand-in whose fields have all found their plan."""
     evidence = standing.evidence
+    if evidence.plan.merged_into_id:
+        return True
     return evidence.plan.is_stand_in and not (
         evidence.delivered["count"] or evidence.results or standing.open_order
     )
@@ -51,10 +60,10 @@ def _is_spent(standing: Standing) -> bool:
 @transaction.atomic
 def refresh(plan_ids: Iterable[int]) -> None:
     """Work out again where these plans stand."""
-    plans = list(Plan.objects.filter(pk__in=list(plan_ids)).select_related("patient").order_by("pk"))
-    for start in range(0, len(plans), PLANS_AT_ONCE):
-        found = _locked(some := plans[start : start + PLANS_AT_ONCE])
-        before = Review.objects.only("status", "since").in_bulk([plan.pk for plan in some])
+    ordered = sorted(set(plan_ids))
+    for start in range(0, len(ordered), PLANS_AT_ONCE):
+        found = _locked(some := ordered[start : start + PLANS_AT_ONCE])
+        before = Review.objects.only("status", "since").in_bulk(some)
         Review.objects.filter(plan__in=[one.evidence.plan for one in found if _is_spent(one)]).delete()
         found = [one for one in found if not _is_spent(one)]
         reviews = [_review(one, before.get(one.evidence.plan.pk)) for one in found]
@@ -66,7 +75,7 @@ def refresh(plan_ids: Iterable[int]) -> None:
 @transaction.atomic
 def note(user: User, plan: Plan, kind: Kind, text: str = "", assignee: User | None = None) -> Step:
     """A step that needs no signature: a comment, an assignment, an order or its withdrawal."""
-    (standing,) = _locked([plan])
+    standing = _locked_for_a_step(plan)
     if kind in (Kind.COMMENT, Kind.WITHDRAW) and not text.strip():
         raise InputError(
             "Write the comment." if kind == Kind.COMMENT else "Give the reason for withdrawing the order."
@@ -87,7 +96,7 @@ def note(user: User, plan: Plan, kind: Kind, text: str = "", assignee: User | No
 @transaction.atomic
 def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Step:
     """Sign a decision. ``seen`` is the fingerprint of the evidence that was on the screen."""
-    (standing,) = _locked([plan])
+    standing = _locked_for_a_step(plan)
     if seen != standing.fingerprint:
         raise InputError(EVIDENCE_CHANGED)
     if refusal := standing.refusal(user, kind):
@@ -114,7 +123,7 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         user=user,
         text=reason,
         signature=signature,
-        covers=[point.key for point in standing.points],
+        covers=sorted(key for point in standing.points for key in point.keys),
         needs_second=kind == Kind.ACCEPT_WITH_REASON
         and any(point.is_failure for point in standing.unanswered),
     )

@@ -16,7 +16,7 @@ from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
 from apps.plans.models import Beam, Plan
 from apps.predictions.triage import Triage, triage_all
-from apps.review.models import Step
+from apps.review.models import ACCEPTING, Step
 
 Row = TypeVar("Row")
 FAILED = (Measured.ACTION, Measured.TOLERANCE, Measured.LOW)
@@ -60,14 +60,26 @@ class Sources:
 
     @cached_property
     def unclean(self) -> dict[int, list[Any]]:
-        """Fields with a finding, not assessed or in doubt, each with its ``findings``."""
+        """Fields with a finding, not assessed or in doubt, each with its ``findings`` and why ``unchecked``."""
         fields = self._fields().filter(~Q(verdict=Verdict.CLEAN) | Q(link=Link.DOUBTFUL))
-        fields = fields.only("plan_id", "revision", "verdict", "reason", "name", "whole", "link")
-        return _by_plan(fields.annotate(findings=F("detail__summary__findings")))
+        fields = fields.only("plan_id", "revision", "name", "whole", "link")
+        return _by_plan(
+            fields.annotate(
+                findings=F("detail__summary__findings"), unchecked=F("detail__summary__not_assessed")
+            )
+        )
 
     @cached_property
     def results(self) -> dict[int, list[Measurement]]:
         return _by_plan(measurements.current_results(self.ids))
+
+    @cached_property
+    def undone_failures(self) -> dict[int, list[Measurement]]:
+        """Failed results that were corrected or withdrawn."""
+        failed = Measurement.objects.filter(plan__in=self.ids, verdict__in=FAILED, withdrawn=False)
+        return _by_plan(
+            failed.filter(superseded_by__isnull=False).select_related("superseded_by").order_by("pk")
+        )
 
     @cached_property
     def stray_failures(self) -> dict[str, list[Measurement]]:
@@ -83,6 +95,12 @@ class Sources:
 
     @cached_property
     def steps(self) -> dict[int, list[Step]]:
-        return _by_plan(
-            Step.objects.filter(plan__in=self.ids).select_related("user", "assignee", "signature__entry")
-        )
+        """With those of the stand-ins that it replaced, except acceptances: those were of other evidence."""
+        replaced = dict(Plan.objects.filter(merged_into__in=self.ids).values_list("pk", "merged_into"))
+        steps = Step.objects.filter(plan__in=[*self.ids, *replaced])
+        found = defaultdict(list)
+        for step in steps.select_related("user", "assignee", "signature__entry"):
+            found[step.plan_id].append(step)
+            if step.plan_id in replaced and step.kind not in ACCEPTING:
+                found[replaced[step.plan_id]].append(step)
+        return found

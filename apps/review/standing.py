@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 
 from django.utils import timezone
@@ -9,13 +10,20 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.audit.services import digest
 from apps.machines.selectors import clinic
+from apps.measurements.models import Measurement
+from apps.measurements.selectors import history
 from apps.plans.models import Plan
 from apps.review.evidence import Evidence, Point
-from apps.review.models import SIGNED, Kind, Status, Step
+from apps.review.models import ACCEPTING, SIGNED, Kind, Status, Step
 from apps.review.sources import Sources
 
-CLOSING = (Kind.ACCEPT, Kind.ACCEPT_WITH_REASON, Kind.COUNTERSIGN, Kind.REPLAN)
+CLOSING = (*ACCEPTING, Kind.REPLAN)
 ORDERING = (Kind.ORDER, Kind.REMEASURE)
+
+
+def _first_entered(result: Measurement) -> datetime:
+    """A correction is no new attempt."""
+    return (history(result)[0] if result.supersedes_id else result).recorded_at
 
 
 class Standing:
@@ -40,9 +48,7 @@ class Standing:
             hour=0, minute=0, second=0, microsecond=0
         )
         answered = any(
-            result.recorded_at > step.at
-            and not result.supersedes_id
-            and (result.measured_at or step.at) >= day_began
+            _first_entered(result) > step.at and (result.measured_at or step.at) >= day_began
             for result in self.evidence.results
         )
         return None if answered else step
@@ -53,16 +59,17 @@ class Standing:
         step = self._last(*SIGNED)
         return step if step and step.kind in CLOSING else None
 
+    @property
+    def is_replanned(self) -> bool:
+        """It stays so until it is accepted, whatever is measured meanwhile."""
+        step = self._last(*CLOSING)
+        return bool(step and step.kind == Kind.REPLAN)
+
     @cached_property
     def points(self) -> list[Point]:
         points = list(self.evidence.points)
         replan = next((step for step in self.steps if step.kind == Kind.REPLAN), None)
-        if (
-            replan
-            and self.decision
-            and self.decision.kind == Kind.REPLAN
-            and (field := self.evidence.delivered_since(replan.at))
-        ):
+        if replan and self.is_replanned and (field := self.evidence.delivered_since(replan.at)):
             words = "It was delivered after it was sent for replanning."
             points.append(
                 Point(
@@ -91,7 +98,7 @@ class Standing:
         if not self.decision:
             return self.points
         covered = {*self.decision.covers, "low_risk"}
-        return [point for point in self.points if point.key not in covered]
+        return [point for point in self.points if not point.keys <= covered]
 
     @property
     def awaits_second(self) -> bool:
@@ -108,7 +115,8 @@ class Standing:
 
     @property
     def is_clean(self) -> bool:
-        return bool(self.open_points) and not any(point.wants_reason for point in self.unanswered)
+        wants_reason = self.is_replanned or any(point.wants_reason for point in self.unanswered)
+        return bool(self.open_points) and not wants_reason
 
     @cached_property
     def headline(self) -> Point:

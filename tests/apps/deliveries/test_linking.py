@@ -4,9 +4,11 @@ from dataclasses import replace
 import pytest
 
 from apps.audit.models import Entry
+from apps.deliveries.linking import fields_that_may_deliver
 from apps.deliveries.models import Field
-from apps.deliveries.services import Batch
+from apps.deliveries.storing import Batch
 from apps.files.services import store_all
+from apps.intake.selectors import stuck
 from apps.machines.services import set_limits
 from apps.plans.models import Beam, Plan
 from apps.plans.services import import_plan
@@ -99,3 +101,44 @@ def test_real_logs_link_to_their_real_plans(send, real_data, folder, beams, plan
     for some in both if plan_first else reversed(both):
         send(some)
     assert links() == [("linked", number, "clean") for number in beams]
+
+
+def test_the_plan_that_a_log_names_takes_it_from_a_look_alike(send):
+    send(plan_file(replace(PLAN, uid="1.2.3")), fraction_of(PLAN))
+    send(plan_file(PLAN))
+    assert {field.plan.uid for field in Field.objects.all()} == {PLAN.uid}
+
+
+def test_a_new_plan_is_compared_in_full_only_with_fields_that_could_be_its_own(send):
+    send(log_of(PLAN), log_of(replace(PLAN, uid="1.2.3", beams=a_plan(2, technique="vmat").beams), day=1))
+    plan, _ = import_plan(plan_bytes(PLAN))
+    assert fields_that_may_deliver(plan) == [Field.objects.get(plan__uid=PLAN.uid).pk]
+
+
+def _log_and_sidecar(plan):
+    files = {f"renamed_copy_Field 1_20260302090000{name[-4:]}": data for name, data in log_of(plan).items()}
+    return [{name: files[name]} for name in sorted(files)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_log_and_its_sidecar_sent_one_by_one_find_each_other(send, step):
+    for one in _log_and_sidecar(PLAN)[::step]:
+        send(one)
+    assert (Field.objects.get().plan.uid, stuck().count()) == (PLAN.uid, 0)
+
+
+def test_a_sidecar_is_kept_when_another_worker_stores_its_log_first(machine):
+    log, sidecar = _log_and_sidecar(PLAN)
+    batch = Batch()
+    for one in [batch.prepare(machine, store_all(files), MONDAY) for files in (log, log | sidecar)]:
+        batch.store([one])
+    assert Field.objects.get().plan.uid == PLAN.uid
+
+
+def test_a_late_sidecar_takes_its_log_from_another_patients_plan(send):
+    log, sidecar = _log_and_sidecar(own := a_plan(technique="vmat", complexity=0.5))
+    send(plan_file(replace(own, uid="1.2.3", patient_id="renamed")), log)
+    assert Field.objects.get().plan.patient_identifier == "renamed"
+    send(log | sidecar)
+    field = Field.objects.get()
+    assert (field.link, field.plan.patient_identifier) == ("none", own.patient_id)
