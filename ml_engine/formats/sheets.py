@@ -18,7 +18,9 @@ Rows = list[list[str]]
 
 def decode(data: bytes) -> str:
     """Text with Unix line ends."""
-    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    # They are ranked by how common their letters are, but bytes are never valid UTF-8 by chance.
+    text = min(readings, key=lambda one: "utf_8" not in one.could_be_from_charset, default=None)
     if text is None:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252")
     return str(text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -43,10 +45,14 @@ def split_rows(text: str) -> Rows:
     if text.count(separator) > MAX_CELLS:
         raise InputError(f"the table has more than {MAX_CELLS:,} cells")
     try:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        return [[cell.strip() for cell in row] for row in rows]
+        # The blank line added at the end comes back as a row, unless an open quote has swallowed it.
+        ended = (f"{line}\n" for line in (*lines, ""))
+        *rows, last = csv.reader(ended, delimiter=separator, skipinitialspace=True)
     except csv.Error as error:
         raise InputError(f"the table is damaged: {error}") from error
+    if last:
+        raise InputError(f"row {len(rows) + 1} opens a quotation mark that is never closed")
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def _as_text(cell: Any) -> str:

@@ -132,6 +132,8 @@ _COMMON_RATES = _columns(
     rate="Passing (%)|Pass rate|Pass rate (%)|Passing rate|Passing rate (%)|GPR|GPR (%)|Pass (%)"
     "|Gamma pass rate|Gamma pass rate (%)|Gamma passing rate|Gamma passing rate (%)"
 )["rate"]
+# "Tolerance 3%/2mm" holds 95 for a plan that nobody measured.
+_NOT_MEASURED = re.compile(r"limit|toleran|(?<!fr)action|predict|expect|(mean|max)\.?gamma|gamma(mean|max)")
 _COMMON = _columns(
     patient_identifier="Patient ID|Patient identifier|MRN|Patient",
     plan_name="Plan ID|Plan|Plan name|Plan label",
@@ -164,7 +166,6 @@ def recognise(header: Collection[str]) -> Layout:
             added = common.keys() - {"criteria", "time"}
             columns = {name: common[name] for name in sorted(added)} | _present(layout.columns, header)
             return replace(layout, columns=columns)
-    rates = [key for key in header if cells.criteria(key)] or [key for key in _COMMON_RATES if key in header][
-        :1
-    ]
+    by_criteria = [key for key in header if cells.criteria(key) and not _NOT_MEASURED.search(key)]
+    rates = by_criteria or [key for key in _COMMON_RATES if key in header][:1]
     return Layout("Own sheet", tuple(rates), common)

@@ -287,3 +287,24 @@ def test_real_myqa_columns(real_data):
         plan_name="Lung",
     )
     assert "not a gamma" in dta.refusal
+
+
+@pytest.mark.parametrize("name", ["闯凌堪抉" * 4, "Müller", "Σοφία", "環境テスト"])
+def test_utf_8_is_never_taken_for_windows_text(name):
+    assert [row.patient_identifier for row in results(SHEET.replace("007", name))] == [name] * 2
+
+
+def test_a_quoted_cell_keeps_its_lines_apart():
+    sheet = SHEET.replace("Device", "Comment").replace("global,Array", 'global,"set up\nagain"')
+    assert [row.comment for row in results(sheet)] == ["set up\nagain", "Array"]
+
+
+def test_a_quote_that_never_closes_does_not_swallow_the_rows_below():
+    with pytest.raises(InputError, match="row 2 opens a quotation mark"):
+        read(SHEET.replace("global,Array", 'global,"Array'))
+
+
+@pytest.mark.parametrize("other", ["Limit", "Tolerance", "Action level", "Predicted GPR", "Max. gamma"])
+def test_a_column_that_only_shares_the_criteria_is_no_measured_rate(other):
+    sheet = f"MRN,Plan,Fraction 1 GPR 3%/2mm,{other} 3%/2mm\n007,Prostate,88,95\n008,Neck,,95\n"
+    assert [row and row.pass_rate for row in results(sheet)] == [88, None]
