@@ -136,6 +136,7 @@ def _against_stored(
     if old.withdrawn or not gains:
         differs = any(getattr(old, name) != value for name, value in stated.items())
         outcome.status, outcome.note = Status.DUPLICATE, "it is already stored"
+        new.recorded_at = old.recorded_at  # how long it has waited bears on which plan it may join
         services.keep_link(old, new)
         if old.withdrawn or differs:
             outcome.note += (

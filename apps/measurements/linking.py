@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
 
 from django.db.models import Prefetch, Q, prefetch_related_objects
 
@@ -11,6 +12,8 @@ from apps.measurements.models import Measurement, Normalisation, Verdict
 from apps.plans.models import Beam, Patient, Plan
 from ml_engine.criteria import STANDARD, Criteria
 
+# A patient's next course often reuses a plan's name, so a result waits no longer than this by name alone.
+NAME_WAITS = timedelta(days=90)
 LINK_COLUMNS = [
     "plan",
     "beam",
@@ -53,7 +56,8 @@ def find_plans(rows: Sequence[Measurement]) -> None:
             )
             found, evidence = named, "patient ID and plan name"
         found = [plan for plan in found if not plan.is_stand_in] or found
-        attach(row, found[0] if len(found) == 1 else None, None, evidence, book)
+        is_sure = len(found) == 1 and (row.plan_uid or found[0].received_at - row.recorded_at <= NAME_WAITS)
+        attach(row, found[0] if is_sure else None, None, evidence, book)
 
 
 def same_patient(row: Measurement, plan: Plan) -> bool:

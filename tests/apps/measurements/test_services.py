@@ -1,7 +1,9 @@
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 import pytest
 from django.db import DatabaseError, transaction
+from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.intake.services import upload
@@ -273,3 +275,11 @@ def test_a_set_up_image_is_not_kept():
         comparing.receive_image(
             portal_image_bytes(field(), ImageType=["DERIVED", "SECONDARY", "DRR"], RescaleType="US")
         )
+
+
+@pytest.mark.parametrize(("days", "uid", "linked"), [(30, "", True), (200, "", False), (200, "1.2", True)])
+def test_a_name_does_not_hand_an_earlier_courses_result_to_a_new_plan(arrive, days, uid, linked):
+    result = replace(services.result_of(add()), plan_name="Boost", plan_uid=uid)
+    old = services.add(None, result, recorded_at=timezone.now() - timedelta(days=days))
+    plan = arrive("Boost", uid="1.2")
+    assert list(selectors.current_results([plan.pk])) == [old] * linked
