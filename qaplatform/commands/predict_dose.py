@@ -162,6 +162,13 @@ def _predict(path: Path, args: Namespace) -> Report:
     goals = {
         goal.structure: {"dose_gy": goal.dose_gy, "weight": goal.penalty} for goal in reversed(case.goals)
     }
+    if assumed := [
+        each.name for each in choices if each.role and each.dose_gy is None and each.name in goals
+    ]:
+        notes.append(
+            f"No limit is stated for {', '.join(assumed)}, so defaults were used. Limits decide the dose: "
+            "to match a plan or a case archive, give its own with --limit NAME=GY[:WEIGHT]."
+        )
     return {
         "out": str(args.out),
         "gantry_deg": angles,

@@ -43,6 +43,8 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
         "case.npz", "--gantry", "0,90", "--prescription", "30", "--default-goals", "--out", "c.npz"
     )
     assert "limit 19.5 Gy (the default)" in said
+    assert "so defaults were used" in said
+    assert not report["notes"]  # the archive states every goal
     assert np.load("c.npz")["dose_gy"][phantom.target_mask].mean() == pytest.approx(30, abs=3)
 
 
