@@ -9,7 +9,7 @@ import pytest
 from ml_engine.delivery import analyse, fluence
 from ml_engine.errors import InputError
 from ml_engine.formats import LogFiles, group_log_files, parse_log, read_log
-from ml_engine.formats.trajectory_file import crc
+from ml_engine.formats.trajectory_file import COLLIMATOR, GANTRY, crc, unpack
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import dynalog_files, imaging_files, save, trajectory_files, trf_files
 from ml_engine.simulation.plans import simulate_plan
@@ -202,3 +202,19 @@ def test_a_damaged_trajectory_log_is_refused_with_its_cause(damage, cause):
     ((name, data),) = trajectory_files(PLAN, [delivered()], AT, sidecar=False).items()
     with pytest.raises(InputError, match=cause):
         parse_log({name: damage(data)})
+
+
+def test_the_modified_iec_scale_changes_only_the_angles():
+    plan = simulate_plan(5, "vmat", beams=1, size_mm=40)
+    field = delivered(plan)
+    ((name, data),) = trajectory_files(plan, [field], AT, sidecar=False).items()
+    data = bytearray(data)
+    axes = unpack(data).axes  # views of the bytes
+    axes[GANTRY][:, 0] = np.column_stack([field.planned.gantry_deg, field.delivered.gantry_deg])
+    axes[COLLIMATOR][:] = 30
+    struct.pack_into("<i", data, 44 + 8 * len(axes), 2)
+    (read,) = parse_log({name: bytes(data[:-2]) + struct.pack("<H", crc(data[:-2]))}).fields
+    assert read.delivered.gantry_deg == pytest.approx(field.delivered.gantry_deg, abs=1e-3)
+    assert read.delivered.collimator_deg == pytest.approx(30)
+    assert read.delivered.jaws_mm == pytest.approx(field.delivered.jaws_mm, abs=1e-3)
+    assert same_fluence(read.delivered, field.delivered)
