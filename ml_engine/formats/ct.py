@@ -8,8 +8,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
-from ml_engine.formats.dicom import open_dicom
-from ml_engine.formats.dicom_pieces import text
+from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.voltron.anatomy import signs_of
 from ml_engine.voltron.case import MAX_EXTENT_MM, SPACING_RANGE_MM
 from ml_engine.voltron.grid import Grid, vector

@@ -10,6 +10,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
+from ml_engine.formats.checks import clean_text
 
 MAX_BYTES = 512 * 2**20
 
@@ -59,3 +60,7 @@ def _refuse_cut_short(dataset: Dataset) -> None:
     for element in dataset.elements():
         if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < 0xFFFFFFFF:
             raise InputError("the DICOM file is cut short")
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return clean_text(str(dataset.get(keyword) or ""))

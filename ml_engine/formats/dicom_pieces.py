@@ -9,8 +9,7 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
-from ml_engine.formats.checks import clean_text
-from ml_engine.formats.dicom import open_dicom
+from ml_engine.formats.dicom import open_dicom, text
 
 MODALITIES = ("CT", "RTSTRUCT", "RTPLAN", "RTDOSE")
 MAX_SLICES = 2000
@@ -38,10 +37,6 @@ class Piece:
     refers_to: str  # a structure set's CT series, a plan's structure set, a dose's plan; or empty
     image_uids: tuple[str, ...]  # the slices that a structure set lists
     fingerprint: str  # the same however the file travelled, and different once its content changes
-
-
-def text(dataset: Dataset, keyword: str) -> str:
-    return clean_text(str(dataset.get(keyword) or ""))
 
 
 def identify(data: bytes) -> Piece:

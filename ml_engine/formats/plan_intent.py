@@ -5,8 +5,8 @@ from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import MAX_FIELDS
-from ml_engine.formats.dicom import open_dicom
-from ml_engine.formats.dicom_pieces import text
+from ml_engine.formats.dicom import open_dicom, text
+from ml_engine.formats.rtplan import NOT_TREATING
 from ml_engine.voltron.anatomy import signs_of
 from ml_engine.voltron.case import MAX_DOSE_GY
 from ml_engine.voltron.geometry import COUCH_TOLERANCE_DEG, SOURCE_DISTANCE_MM, canonical, check_coverage
@@ -14,7 +14,6 @@ from ml_engine.voltron.grid import Vector, vector
 from ml_engine.voltron.roles import Intent, StatedDose
 
 SAME_ISOCENTRE_MM = 1.0
-_NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
 _ORGAN_LIMITS = ("OrganAtRiskMaximumDose", "OrganAtRiskLimitDose", "DeliveryMaximumDose")
 
 
@@ -59,7 +58,7 @@ def _treating(dataset: Dataset) -> list[Dataset]:
         for reference in group.get("ReferencedBeamSequence") or []
         if reference.get("BeamMeterset") == 0
     }
-    beams = [beam for beam in beams if beam.get("TreatmentDeliveryType") not in _NOT_TREATING]
+    beams = [beam for beam in beams if beam.get("TreatmentDeliveryType") not in NOT_TREATING]
     # Before its dose is computed, all of a plan's beams may have 0 MU.
     if not (beams := [beam for beam in beams if beam.BeamNumber not in without_mu] or beams):
         raise InputError("the plan has no external treatment beam")

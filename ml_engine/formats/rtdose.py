@@ -11,8 +11,7 @@ from pydicom.uid import ExplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, ge
 
 from ml_engine.errors import InputError
 from ml_engine.formats.ct import IDENTITY, SAME_MM, axial_image
-from ml_engine.formats.dicom import open_dicom
-from ml_engine.formats.dicom_pieces import text
+from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.voltron.anatomy import signs_of, turned
 from ml_engine.voltron.case import MAX_DOSE_GY
 from ml_engine.voltron.grid import Grid, linear, vector

@@ -9,12 +9,13 @@ from pydicom.tag import Tag
 
 from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LeafLayer, Plan
 from ml_engine.errors import InputError
-from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked, clean_text
+from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked
+from ml_engine.formats.dicom import text
 
 _MAX_CONTROL_POINTS = 50_000  # in a whole plan
 _MAX_PAIRS = 256
 _POSITIONS, _TYPE = Tag("LeafJawPositions"), Tag("RTBeamLimitingDeviceType")
-_NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
+NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
 _ADD_ONS = {
     "BlockSequence": "block",
     "CompensatorSequence": "compensator",
@@ -25,7 +26,7 @@ _ADD_ONS = {
 def plan_from_dataset(dataset: Dataset) -> Plan:
     """Call it inside ``open_dicom``, which turns a missing or malformed element into an InputError."""
     if dataset.get("Modality") != "RTPLAN":
-        raise InputError(f"not an RT Plan: its modality is {_text(dataset, 'Modality')[:16] or 'missing'}")
+        raise InputError(f"not an RT Plan: its modality is {text(dataset, 'Modality')[:16] or 'missing'}")
     if "IonBeamSequence" in dataset:
         raise InputError("proton and ion plans are not supported")
     if not (items := dataset.get("BeamSequence")):
@@ -47,7 +48,7 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
 
     beams, unread = [], []
     for number, item in by_number.items():
-        if item.get("TreatmentDeliveryType") in _NOT_TREATING:
+        if item.get("TreatmentDeliveryType") in NOT_TREATING:
             continue
         group_number, reference = references.get(number, (1, Dataset()))
         mu = _number(reference, "BeamMeterset")
@@ -62,10 +63,10 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
         raise InputError("the plan has no treatment beam with MU")
     fractions = sum(int(_number(group, "NumberOfFractionsPlanned") or 0) for group in groups)
     return Plan(
-        uid=_text(dataset, "SOPInstanceUID"),
-        label=_text(dataset, "RTPlanLabel") or _text(dataset, "RTPlanName"),
-        patient_id=_text(dataset, "PatientID"),
-        patient_name=_text(dataset, "PatientName"),
+        uid=text(dataset, "SOPInstanceUID"),
+        label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
+        patient_id=text(dataset, "PatientID"),
+        patient_name=text(dataset, "PatientName"),
         beams=tuple(beams),
         fractions=fractions if 0 < fractions < 1000 else None,
         unread_beams=tuple(unread),
@@ -80,20 +81,20 @@ def _beam(item: Dataset, mu: float, dose_gy: float | None, fraction_group: int) 
     points = item.ControlPointSequence
     if len(points) != int(item.NumberOfControlPoints) or len(points) < 2:
         raise InputError(f"it has {len(points)} control points and should have {item.NumberOfControlPoints}")
-    first, radiation = points[0], _text(item, "RadiationType") or "PHOTON"
+    first, radiation = points[0], text(item, "RadiationType") or "PHOTON"
     modifiers = {name for keyword, name in _ADD_ONS.items() if item.get(keyword)}
     for wedge in item.get("WedgeSequence") or []:
         modifiers.add("dynamic wedge" if wedge.get("WedgeType") == "DYNAMIC" else "wedge")
-    modes = [_text(mode, "FluenceModeID") for mode in item.get("PrimaryFluenceModeSequence") or []]
+    modes = [text(mode, "FluenceModeID") for mode in item.get("PrimaryFluenceModeSequence") or []]
     suffix = "E" if radiation == "ELECTRON" else "".join(modes).upper()[:8] or "X"
     energy = _number(first, "NominalBeamEnergy")
     isocentre_mm = tuple(float(value) for value in first.get("IsocenterPosition") or ())
     return Beam(
         number=int(item.BeamNumber),
-        name=_text(item, "BeamName"),
+        name=text(item, "BeamName"),
         delivery=checked(_delivery(item, mu)),
         energy=f"{energy:g}{suffix}" if energy else "",
-        machine_name=_text(item, "TreatmentMachineName"),
+        machine_name=text(item, "TreatmentMachineName"),
         dose_gy=dose_gy if dose_gy and dose_gy > 1e-6 else None,
         radiation=radiation,
         modifiers=tuple(sorted(modifiers)),
@@ -196,7 +197,3 @@ def _number(dataset: Dataset, keyword: str) -> float | None:
     if not abs(number := float(value)) < 1e12:
         raise InputError(f"impossible {keyword}")
     return number
-
-
-def _text(dataset: Dataset, keyword: str) -> str:
-    return clean_text(str(dataset.get(keyword) or ""))

@@ -9,8 +9,7 @@ from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
 from ml_engine.formats.ct import CT, SAME_MM, read_ct
-from ml_engine.formats.dicom import open_dicom
-from ml_engine.formats.dicom_pieces import text
+from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.progress import Progress, silent
 from ml_engine.voltron.anatomy import Anatomy, Region, signs_of
 from ml_engine.voltron.goals import outline_body
