@@ -1,6 +1,6 @@
 """Beamlet weights that meet the goals: projected L-BFGS on squared misses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numba import njit
@@ -25,6 +25,18 @@ class Wishes:
     weight: np.ndarray
     floor_gy: np.ndarray  # the least that a miss can be: 0 under a ceiling, −∞ for a prescription
 
+    @classmethod
+    def joined(cls, parts: tuple["Wishes", ...]) -> "Wishes":
+        return cls(
+            *(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls))
+        )
+
+    def cost(self, dose_gy: np.ndarray) -> tuple[float, np.ndarray]:
+        """From each row's dose: the cost, and its derivative by that dose."""
+        miss_gy = np.maximum(dose_gy - self.dose_gy, self.floor_gy)
+        slope = 2 * self.weight * miss_gy
+        return float(np.sum(slope * miss_gy, dtype=float)) / 2, slope
+
     def at(self, rows: np.ndarray) -> "Wishes":
         return Wishes(self.point[rows], self.dose_gy[rows], self.weight[rows], self.floor_gy[rows])
 
@@ -40,11 +52,7 @@ class _Cost:
         self.influence = influence.at(self.wishes.point)
 
     def value(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        """The cost, and its derivative by each point's dose."""
-        dose_gy = self.influence.beam_doses(weights).sum(axis=0)
-        miss_gy = np.maximum(dose_gy - self.wishes.dose_gy, self.wishes.floor_gy)
-        slope = 2 * self.wishes.weight * miss_gy
-        return float(np.sum(slope * miss_gy, dtype=float)) / 2, slope
+        return self.wishes.cost(self.influence.beam_doses(weights).sum(axis=0))
 
 
 @njit(cache=True, fastmath=True)

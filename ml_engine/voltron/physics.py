@@ -29,6 +29,13 @@ class QuickPlan:
     gantry_deg: tuple[float, ...]
     grid: Grid  # covers every voxel that gets dose
     beam_doses_gy: np.ndarray  # (beam, z, y, x)
+    inside: np.ndarray  # the voxels that the wishes' points count through
+    wishes: tuple[Wishes, ...]  # one per goal
+
+    def goal_costs(self, dose_gy: np.ndarray) -> list[float]:
+        """The cost of each goal for a dose on this plan's grid."""
+        points_gy = dose_gy[self.inside]
+        return [each.cost(points_gy[each.point])[0] for each in self.wishes]
 
 
 def quick_plan(
@@ -49,12 +56,12 @@ def quick_plan(
     coarse = max(case.spacing_mm) > BEAMLET_MM
     points_mm, aims_mm = centred.points_mm(inside), _aims_mm(case) - isocentre_mm
     influence = build_influence(model, angles, density, centred, points_mm, aims_mm, fill_gaps=coarse)
-    weights = optimise(influence, wishes, progress)
+    weights = optimise(influence, Wishes.joined(wishes), progress)
     doses_gy = np.zeros((len(angles), *grid.shape), np.float32)
     doses_gy[:, inside] = influence.beam_doses(weights).clip(min=0)
     if not doses_gy.any():
         raise InputError("no beam gives the targets any dose: check that they lie inside the patient")
-    return QuickPlan(angles, grid, doses_gy)
+    return QuickPlan(angles, grid, doses_gy, inside, wishes)
 
 
 def _dose_lattice(case: Case) -> tuple[Grid, Box]:
@@ -81,7 +88,7 @@ def _aims_mm(case: Case) -> np.ndarray:
     return case.grid.crop(box).points_mm(grown)
 
 
-def _wishes(case: Case, whole: Grid, reached: Box) -> tuple[np.ndarray, Wishes]:
+def _wishes(case: Case, whole: Grid, reached: Box) -> tuple[np.ndarray, tuple[Wishes, ...]]:
     """The reached voxels that are inside the patient, and what the goals ask of each."""
     sampled = [replace(each, mask=nearest(each.mask, case.grid, whole)) for each in case.structures]
     masks = without_overlaps(sampled)
@@ -91,13 +98,12 @@ def _wishes(case: Case, whole: Grid, reached: Box) -> tuple[np.ndarray, Wishes]:
             masks[each.name].flat[np.ravel_multi_index(voxels.astype(int).T, whole.shape, mode="clip")] = True
     inside = np.logical_or.reduce([mask[reached] for mask in masks.values()])
 
-    rows = []
+    wishes = []
     for goal in case.goals:
         mask = masks[goal.structure]
         points = np.flatnonzero(mask[reached][inside])
         weight = goal.penalty / max(int(np.count_nonzero(mask)), 1)  # a mean over the unreached part too
         floor_gy = 0 if goal.kind == GoalKind.OVERDOSE else -np.inf
-        rows.append(
-            (points, *(np.full(len(points), x, np.float32) for x in (goal.dose_gy, weight, floor_gy)))
-        )
-    return inside, Wishes(*map(np.concatenate, zip(*rows, strict=True)))
+        columns = (np.full(len(points), x, np.float32) for x in (goal.dose_gy, weight, floor_gy))
+        wishes.append(Wishes(points, *columns))
+    return inside, tuple(wishes)

@@ -9,6 +9,7 @@ from ml_engine.bundles import Bundle
 from ml_engine.progress import Progress, silent
 from ml_engine.voltron.case import Case
 from ml_engine.voltron.geometry import check_coverage
+from ml_engine.voltron.goals import goal_costs
 from ml_engine.voltron.grid import linear
 from ml_engine.voltron.inputs import TOTAL
 from ml_engine.voltron.model import DoseModel, shipped_model
@@ -20,6 +21,7 @@ class Prediction:
     dose_gy: np.ndarray  # float32 on the case's grid, for the whole course
     gantry_deg: tuple[float, ...]  # canonical
     model_name: str
+    goal_costs: list[float]  # one per goal; their sum ranks the geometries of a case
     parts_gy: dict[str, np.ndarray]  # when asked for: the physics alone, and each network
 
 
@@ -52,6 +54,13 @@ def predict(
 
     named = {**({"physics": base} if plan else {}), **dict(zip(NETWORKS, shares, strict=True))}
     parts_gy = {name: on_case_grid(share) for name, share in named.items() if parts}
-    prediction = Prediction(on_case_grid(shares.mean(axis=0)), angles, model.card.name, parts_gy)
+    mean = shares.mean(axis=0)
+    dose_gy = on_case_grid(mean)
+    if plan:
+        # On the CT's grid, interpolation blurs a target's edge, which costs a conformal plan more than a poor one.
+        correction_gy = linear((mean - base) * inputs.support, inputs.grid, plan.grid) * case.prescription_gy
+        costs = plan.goal_costs(plan.beam_doses_gy.sum(axis=0) + correction_gy)
+    else:
+        costs = goal_costs(case, dose_gy)
     progress(1.0, "done")
-    return prediction
+    return Prediction(dose_gy, angles, model.card.name, costs, parts_gy)
