@@ -38,8 +38,9 @@ def predict_dose(context: Context, prediction: int) -> None:
     if not row.setup.can_predict:
         raise InputError(f"The model is {row.setup.version.status}.")
     case = volumes.engine_case(row.setup, row.isocentre_mm)
-    dose_gy = predict(case, row.gantry_deg, bundle_of(row.setup.version), context.report).dose_gy
-    row.dose, row.summary = volumes.store_volume(dose_gy), asdict(summarise(case, dose_gy))
+    result = predict(case, row.gantry_deg, bundle_of(row.setup.version), context.report)
+    row.dose = volumes.store_volume(result.dose_gy)
+    row.summary = asdict(summarise(case, result.dose_gy, result.goal_costs))
     with transaction.atomic():
         current = geometries.locked(row.setup.case_id)
         row.save()

@@ -1,12 +1,12 @@
 """Dose-volume histograms, their metrics, and how a dose meets a case's goals. Results hold only JSON types."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ml_engine.voltron.case import Case, Role, Structure
-from ml_engine.voltron.goals import goal_costs
 
 CURVE_POINTS = 160
 NEAR_MAXIMUM_CC = 0.03
@@ -39,17 +39,21 @@ class Summary:
     max_gy: float
     conformity: float | None  # Paddick's index of all targets, at 95% of the lowest prescription
     costs: dict[str, float]  # of each structure's goals
-    cost: float | None  # ranks the doses of one case, lower being better; none if part of the dose is unknown
+    cost: (
+        float | None
+    )  # ranks the doses of one case, lower being better; none unless the dose is a prediction
 
 
-def summarise(case: Case, dose_gy: np.ndarray) -> Summary:
-    """A structure that reaches where the dose is unknown (NaN) gets no histogram rather than a wrong one."""
+def summarise(case: Case, dose_gy: np.ndarray, goal_costs: Sequence[float] = ()) -> Summary:
+    """A structure that reaches where the dose is unknown (NaN) gets no histogram rather than a wrong one.
+
+    ``goal_costs`` are a prediction's own. A dose from another grid has none that would compare with them.
+    """
     doses_gy = ((each, dose_gy[each.mask]) for each in case.structures)
     histograms = [_histogram(case, each, gy) for each, gy in doses_gy if gy.size and not np.isnan(gy).any()]
     costs: dict[str, float] = {}
-    for goal, cost in zip(case.goals, goal_costs(case, dose_gy), strict=True):
+    for goal, cost in zip(case.goals, goal_costs, strict=False):
         costs[goal.structure] = costs.get(goal.structure, 0) + cost
-    known = {name: cost for name, cost in costs.items() if math.isfinite(cost)}
 
     treated = dose_gy >= 0.95 * min(target.prescription_gy or 0 for target in case.targets)
     both, target, whole = (
@@ -58,7 +62,7 @@ def summarise(case: Case, dose_gy: np.ndarray) -> Summary:
     )
     conformity = None if np.isnan(dose_gy[case.target_mask]).any() else both**2 / (target * max(whole, 1))
     max_gy = float(np.fmax.reduce(dose_gy[case.patient_mask], initial=0))
-    return Summary(histograms, max_gy, conformity, known, sum(known.values()) if known == costs else None)
+    return Summary(histograms, max_gy, conformity, costs, sum(costs.values()) if costs else None)
 
 
 def _histogram(case: Case, structure: Structure, doses_gy: np.ndarray) -> Histogram:

@@ -86,7 +86,7 @@ def without_overlaps(structures: Iterable[Structure]) -> dict[str, np.ndarray]:
 
 
 def goal_costs(case: Case, dose_gy: np.ndarray) -> list[float]:
-    """The cost of each of the case's goals, in order. Their sum ranks plans of one case: lower is better."""
+    """The cost of each goal on the CT's grid. To rank predictions, use their own ``goal_costs``."""
     masks = without_overlaps(case.structures)
     costs = []
     for goal in case.goals:

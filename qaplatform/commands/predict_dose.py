@@ -157,7 +157,7 @@ def _predict(path: Path, args: Namespace) -> Report:
         data = write_prediction_archive(on_ct_gy, imported.scanned, position, gantry_deg=angles, model=model)
     args.out.write_bytes(data)
 
-    summary = summarise(case, dose_gy)
+    summary = summarise(case, dose_gy, prediction.goal_costs)
     metrics = {each.name: {key: getattr(each, key) for key in METRICS} for each in summary.histograms}
     goals = {
         goal.structure: {"dose_gy": goal.dose_gy, "weight": goal.penalty} for goal in reversed(case.goals)

@@ -65,7 +65,8 @@ def test_from_upload_to_two_compared_geometries(page, log_in, look, physicist, r
     box, beside_gy = axial.bounding_box(), []
     for share in (0.33, 0.5):
         axial.click(position={"x": share * box["width"], "y": (0.45 if share < 0.5 else 0.8) * box["height"]})
-        beside_gy.append((page.locator("#dose-viewer output").inner_text(), doses_gy()[1]))
+        dose_gy = doses_gy()[1]  # first, since it waits for the frame that the click asked for
+        beside_gy.append((page.locator("#dose-viewer output").inner_text(), dose_gy))
     assert beside_gy[0][0].startswith("x -")
     assert beside_gy[0][1] > beside_gy[1][1]
 

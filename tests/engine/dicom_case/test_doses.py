@@ -82,7 +82,7 @@ def test_histogram_metrics_of_a_known_dose(phantom):
     dose_gy = np.zeros(phantom.hu.shape, np.float32)
     dose_gy[target.mask] = np.linspace(50, 70, target.mask.sum())
     dose_gy[:6][cord.mask[:6]] = 30  # a quarter of the cord, 10 Gy over its limit
-    summary = summarise(phantom, dose_gy)
+    summary = summarise(phantom, dose_gy, [5.0, 2.0, 1.0])
     ptv, organ, _ = summary.histograms
     assert ptv.volume_cc == pytest.approx(4 / 3 * np.pi * 1.8**3, rel=0.05)
     expected = (50.4, 51, 60, 69.6, 60, 70)
@@ -93,8 +93,7 @@ def test_histogram_metrics_of_a_known_dose(phantom):
         [100, 100, 75, 0], abs=0.4
     )
     assert (organ.limit_gy, organ.above_limit_percent) == (20, 25)
-    assert summary.costs["Cord"] == pytest.approx(300 * 10**2 / 4)
-    assert summarise(phantom, target.mask * np.float32(60)).cost == 0 < summary.cost
+    assert (summary.costs["Cord"], summary.cost) == (2, 8)
 
 
 def test_a_partly_known_dose_gives_no_wrong_figures(phantom):

@@ -34,6 +34,11 @@ def test_the_ensemble_is_the_mean_of_three_networks(prediction):
     assert prediction.dose_gy.min() == 0
 
 
+def test_adding_beams_lowers_the_cost_that_ranks_geometries(case, prediction):
+    one, nine = (sum(predict(case, angles).goal_costs) for angles in ([0], range(0, 360, 40)))
+    assert one > 1.2 * sum(prediction.goal_costs) > 1.2**2 * nine > 0
+
+
 def test_dose_scales_with_the_prescription(case, prediction):
     structures = [replace(each, prescription_gy=each.prescription_gy and 15.0) for each in case.structures]
     goals = [replace(goal, dose_gy=goal.dose_gy / 4) for goal in case.goals]
