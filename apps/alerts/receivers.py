@@ -21,8 +21,8 @@ REMEMBERED = timedelta(days=3)
 
 
 @receiver(review_changed)
-def follow_plan(standing: Standing, **_: Any) -> None:
-    watch.follow_plan(standing)
+def follow_plans(standings: list[Standing], **_: Any) -> None:
+    watch.follow_plans(standings)
 
 
 @receiver(run_finished)

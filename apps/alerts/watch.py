@@ -26,17 +26,20 @@ def _raise(*alerts: Alert) -> None:
 
 def _failures(points: list[Point], *kinds: str) -> set[int]:
     """The ids in the keys of these points, such as 17 in "field:17:1"."""
-    keys = (point.key.split(":") for point in points if point.is_failure or point.key.startswith("stray:"))
+    keys = (point.key.split(":") for point in points if point.is_failure)
     return {int(key[1]) for key in keys if key[0] in kinds}
 
 
 def _of_fields(field_ids: set[int]) -> Iterator[Alert]:
     fields = Field.objects.filter(pk__in=field_ids, verdict=Verdict.ACTION)
-    for pk, machine, findings in fields.values_list("pk", "machine__name", "detail__summary__findings"):
+    for pk, plan_id, machine, findings in fields.values_list(
+        "pk", "plan", "machine__name", "detail__summary__findings"
+    ):
         codes = dict.fromkeys(one["code"].replace("_", " ") for one in findings if one["level"] == "action")
         found = re.sub(r"\b(mu|rms)\b", lambda word: word[0].upper(), ", ".join(codes))
         text = f"{machine}: a field is at action level ({found})."
-        yield Alert(key=f"field:{pk}", kind=Alert.Kind.FIELD, text=text, page=Field(pk=pk).get_absolute_url())
+        page = Field(pk=pk).get_absolute_url()
+        yield Alert(key=f"field:{pk}", kind=Alert.Kind.FIELD, text=text, page=page, plan_id=plan_id)
 
 
 def _of_results(standing: Standing) -> Iterator[Alert]:
@@ -49,19 +52,21 @@ def _of_results(standing: Standing) -> Iterator[Alert]:
                     text=f"Measured {result.rate_text} at {result.criteria_text} "
                     f"(action limit {result.action_percent:g}%).",
                     page=result.get_absolute_url(),
+                    plan=standing.evidence.plan,
                 )
 
 
-def follow_plan(standing: Standing) -> None:
-    """The plan's open failures, so that a beam which was interrupted and then completed raises nothing."""
-    plan = standing.evidence.plan
-    alerts = [*_of_fields(_failures(standing.open_points, "field")), *_of_results(standing)]
-    for alert in alerts:
-        alert.plan = plan
+def follow_plans(standings: list[Standing]) -> None:
+    """The plans' open failures, so that a beam which was interrupted and then completed raises nothing."""
+    field_ids = {pk for one in standings for pk in _failures(one.open_points, "field")}
+    # By key, since a result without a plan bears on every plan of its patient.
+    of_results = {alert.key: alert for one in standings for alert in _of_results(one)}
+    alerts = sorted([*_of_fields(field_ids), *of_results.values()], key=lambda alert: alert.key)
     # A field keeps its alert when it moves from a stand-in to its plan.
     Alert.objects.bulk_create(alerts, update_conflicts=True, unique_fields=["key"], update_fields=["plan"])
-    still = [f"field:{pk}" for pk in _failures(standing.points, "field")]
-    Alert.objects.filter(plan=plan, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
+    still = [f"field:{pk}" for one in standings for pk in _failures(one.points, "field")]
+    plans = [one.evidence.plan for one in standings]
+    Alert.objects.filter(plan__in=plans, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
 
 
 def _run_alert(run: Run, key: str, words: str) -> Alert:

@@ -34,6 +34,11 @@ class Point:
     wants_reason: bool = True  # false for good news
 
     @property
+    def is_triage(self) -> bool:
+        """It follows the models and limits in force today, as well as the plan."""
+        return self.key.startswith(("predicted_fail:", "unmeasured:"))
+
+    @property
     def keys(self) -> set[str]:
         """What a decision must have covered. Answering it while it was no failure does not answer the failure."""
         return {self.key, f"failure:{self.key}"} if self.is_failure else {self.key}

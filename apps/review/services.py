@@ -68,8 +68,7 @@ def refresh(plan_ids: Iterable[int]) -> None:
         found = [one for one in found if not _is_spent(one)]
         reviews = [_review(one, before.get(one.evidence.plan.pk)) for one in found]
         Review.objects.bulk_create(reviews, update_conflicts=True, unique_fields=["plan"], update_fields=KEPT)
-        for standing in found:
-            review_changed.send(Review, standing=standing)
+        review_changed.send(Review, standings=found)
 
 
 @transaction.atomic
@@ -123,7 +122,7 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         user=user,
         text=reason,
         signature=signature,
-        covers=sorted(key for point in standing.points for key in point.keys),
+        covers=standing.covers,
         needs_second=kind == Kind.ACCEPT_WITH_REASON
         and any(point.is_failure for point in standing.unanswered),
     )

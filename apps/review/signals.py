@@ -1,4 +1,4 @@
 from django.dispatch import Signal
 
-# Sent with ``standing`` inside the transaction in which a plan's standing was worked out.
+# Sent with ``standings``, of many plans, inside the transaction in which they were worked out.
 review_changed = Signal()

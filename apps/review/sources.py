@@ -15,8 +15,10 @@ from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
 from apps.plans.models import Beam, Plan
+from apps.predictions.selectors import live_plans
 from apps.predictions.triage import Triage, triage_all
-from apps.review.models import ACCEPTING, Step
+from apps.registry.models import Task, Transition
+from apps.review.models import ACCEPTING, Review, Status, Step
 
 Row = TypeVar("Row")
 FAILED = (Measured.ACTION, Measured.TOLERANCE, Measured.LOW)
@@ -34,7 +36,7 @@ def _by_plan(rows: Iterable[Row]) -> dict[int, list[Row]]:
 
 
 class Sources:
-    """Each property is keyed by plan id, and is one query, made when it is first needed."""
+    """Each property is read when it is first needed. Its dicts are keyed by plan id."""
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.plans, self.ids = plans, [plan.pk for plan in plans]
@@ -49,8 +51,13 @@ class Sources:
     @cached_property
     def delivered(self) -> dict[int, dict[str, Any]]:
         totals = self._fields().order_by().values("plan_id")
-        rows = totals.annotate(count=Count("pk"), newest=Max("pk"), revisions=Sum("revision"))
-        return defaultdict(lambda: {"count": 0}, {row["plan_id"]: dict(row) for row in rows})
+        rows = totals.annotate(
+            count=Count("pk"),
+            newest=Max("pk"),
+            revisions=Sum("revision"),
+            elsewhere=Count("pk", filter=~Q(machine=F("plan__machine"))),
+        )
+        return defaultdict(lambda: {"count": 0, "elsewhere": 0}, {row["plan_id"]: dict(row) for row in rows})
 
     @cached_property
     def field_names(self) -> dict[int, list[Any]]:
@@ -92,6 +99,16 @@ class Sources:
     @cached_property
     def triages(self) -> dict[int, Triage]:
         return triage_all(self.plans, self.beams, LimitBook())
+
+    @cached_property
+    def finished(self) -> set[int]:
+        """Plans that left the worklist, and that no patient will receive any more."""
+        closed = Review.objects.filter(plan__in=self.ids, status__gte=Status.ACCEPTED)
+        return set(closed.exclude(plan__in=live_plans().filter(pk__in=self.ids)).values_list("pk", flat=True))
+
+    @cached_property
+    def model_changes(self) -> list[Transition]:
+        return list(Transition.objects.filter(version__task=Task.GPR))
 
     @cached_property
     def steps(self) -> dict[int, list[Step]]:

@@ -13,6 +13,8 @@ from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement
 from apps.measurements.selectors import history
 from apps.plans.models import Plan
+from apps.predictions.triage import Outcome
+from apps.registry.models import Status as ModelStatus
 from apps.review.evidence import Evidence, Point
 from apps.review.models import ACCEPTING, SIGNED, Kind, Status, Step
 from apps.review.sources import Sources
@@ -98,7 +100,43 @@ class Standing:
         if not self.decision:
             return self.points
         covered = {*self.decision.covers, "low_risk"}
-        return [point for point in self.points if not point.keys <= covered]
+        found = [point for point in self.points if not point.keys <= covered]
+        if any(point.is_triage for point in found) and self._outlives_its_model(self.decision):
+            found = [point for point in found if not point.is_triage]
+        if (
+            found
+            and all(point.is_triage for point in found)
+            and self.evidence.plan.pk in self.evidence.sources.finished
+        ):
+            return []
+        return found
+
+    def _outlives_its_model(self, decision: Step) -> bool:
+        """Whether it rested on a clearance by a model that was then retired or replaced, but never doubted."""
+        triage = self.evidence.triage
+        if not (version := triage.version) or f"cleared_by:{version.pk}" in decision.covers:
+            return False
+        if self.evidence.delivered["elsewhere"] or (
+            triage.outcome == Outcome.PREDICTED_FAIL and not version.simulated
+        ):
+            return False
+        if not any(key.startswith("cleared_by:") for key in decision.covers):
+            return False
+        changes = {
+            (f"cleared_by:{one.version_id}" in decision.covers, one.status)
+            for one in self.evidence.sources.model_changes
+            if one.at > decision.at
+        }
+        gave_way = {(True, ModelStatus.RETIRED), (False, ModelStatus.COMMISSIONED)} & changes
+        return bool(gave_way) and (True, ModelStatus.SUSPENDED) not in changes
+
+    @property
+    def covers(self) -> list[str]:
+        """What a signature now would rest on."""
+        keys, triage = {key for point in self.points for key in point.keys}, self.evidence.triage
+        if triage.version and triage.outcome == Outcome.LOW_RISK:
+            keys.add(f"cleared_by:{triage.version.pk}")
+        return sorted(keys)
 
     @property
     def awaits_second(self) -> bool:
