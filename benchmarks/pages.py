@@ -6,7 +6,6 @@ It builds a scratch installation, serves it on the loopback address as ``up`` do
 import argparse
 import http.client
 import json
-import os
 import random
 import socket
 import tempfile
@@ -20,9 +19,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import django
 import numpy as np
 
+from benchmarks.scratch import use_installation
 from qaplatform.console import progress_printer
 
 TARGET_MS = 300
@@ -201,10 +200,7 @@ def _serve(stack: ExitStack) -> list[Browser]:
 
 
 def measure(args: argparse.Namespace, folder: Path, stack: ExitStack) -> dict[str, Any]:
-    for name in [name for name in os.environ if name.startswith(("QAPLATFORM_", "DATABASE_", "CELERY_"))]:
-        del os.environ[name]
-    os.environ.update(QAPLATFORM_DATA_DIR=str(folder), DJANGO_SETTINGS_MODULE="qaplatform.settings")
-    django.setup()
+    use_installation(folder)
     from apps.deliveries.models import Field
     from benchmarks.big_clinic import fill
     from qaplatform.launcher.installation import opened
