@@ -35,7 +35,9 @@ def main() -> None:
     if sys.argv[1:2] == ["test"]:
         install(ROOT / "requirements-dev.txt")
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    os.execve(PYTHON, [str(PYTHON), "-P", "-m", "qaplatform", *sys.argv[1:]], {**os.environ, "PYTHONPATH": path})
+    os.execve(
+        PYTHON, [str(PYTHON), "-P", "-m", "qaplatform", *sys.argv[1:]], {**os.environ, "PYTHONPATH": path}
+    )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,13 @@ class Matcher:
 
     @staticmethod
     def _signatures(plans: QuerySet[Plan] | list[int]) -> dict[int, Signature]:
-        return dict(Beam.objects.filter(plan__in=plans).values_list("pk", "signature"))
+        # A beam that a re-export under the same UID left as it was is no rival to itself: the newest stands.
+        beams = Beam.objects.filter(plan__in=plans).order_by("pk").values_list("pk", "signature")
+        newest = {
+            tuple(signature.items()) if signature["plan_uid"] else pk: (pk, signature)
+            for pk, signature in beams
+        }
+        return dict(newest.values())
 
     @cached_property
     def _current(self) -> dict[int, Signature]:

@@ -132,13 +132,9 @@ class Demo:
             dose.populate(self.user)
             scans.populate(list(self.machines.values()), self.user)
         if not ServiceEvent.objects.exists():
-            day = story.working_day(self.day_zero, -32)
+            machine, served_on = self.machines["Linac A"], story.working_day(self.day_zero, -32)
             record_service(
-                self.user,
-                self.machines["Linac A"],
-                ServiceEvent.Kind.MLC,
-                day,
-                "Simulated leaf motor change.",
+                self.user, machine, ServiceEvent.Kind.MLC, served_on, "Simulated leaf motor change."
             )
 
     def populate(self, password: str) -> None:

@@ -44,7 +44,7 @@ EVENTS = {
 
 
 def working_day(day_zero: date, day: int) -> date:
-    return np.busday_offset(day_zero, day, roll="backward").item()
+    return date.fromisoformat(str(np.busday_offset(day_zero, day, roll="backward")))
 
 
 @cache
@@ -97,7 +97,7 @@ def logs_of(day_zero: date, day: int, linac: str) -> dict[str, bytes]:
         plan, rng = course_on(day, number), np.random.default_rng([day - FIRST_DAY, number])
         at = datetime.combine(working_day(day_zero, day), time(chair.hour, int(rng.integers(30))))
         if day == 0:
-            files |= imaging_files(plan, at)
+            files |= imaging_files(plan, at, name=f"KVKV_Setup{number + 1}")
         for index, beam in enumerate(plan.beams):
             for faults in EVENTS.get((day, number, index), [usual]):
                 at += timedelta(seconds=95)

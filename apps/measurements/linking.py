@@ -14,6 +14,7 @@ from ml_engine.criteria import STANDARD, Criteria
 
 # A patient's next course often reuses a plan's name, so a result waits no longer than this by name alone.
 NAME_WAITS = timedelta(days=90)
+RESAVED_WITHIN = timedelta(days=14)  # approving a plan after its measurement can move its date
 LINK_COLUMNS = [
     "plan",
     "beam",
@@ -56,8 +57,14 @@ def find_plans(rows: Sequence[Measurement]) -> None:
             )
             found, evidence = named, "patient ID and plan name"
         found = [plan for plan in found if not plan.is_stand_in] or found
-        is_sure = len(found) == 1 and (row.plan_uid or found[0].received_at - row.recorded_at <= NAME_WAITS)
+        is_sure = len(found) == 1 and (row.plan_uid or _of_one_course(row, found[0]))
         attach(row, found[0] if is_sure else None, None, evidence, book)
+
+
+def _of_one_course(row: Measurement, plan: Plan) -> bool:
+    measured_on = (row.measured_at or row.recorded_at).date()
+    is_older = plan.planned_on is not None and plan.planned_on - measured_on > RESAVED_WITHIN
+    return not is_older and plan.received_at - row.recorded_at <= NAME_WAITS
 
 
 def same_patient(row: Measurement, plan: Plan) -> bool:

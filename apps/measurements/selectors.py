@@ -49,9 +49,22 @@ def unlinked() -> QuerySet[Measurement]:
     return current().filter(Q(plan=None) | (Q(beam=None, plan__original__isnull=False) & ~Q(field_name="")))
 
 
+def _unpadded(column: str) -> Func:
+    """Spreadsheets drop an ID's leading zeros."""
+    return Func(column, Value("0"), function="ltrim", output_field=TextField())
+
+
+def plans_of_patients(patient_keys: Iterable[str]) -> QuerySet[Plan]:
+    """Whatever the IDs' leading zeros."""
+    wanted = {key.lstrip("0") for key in patient_keys if key}
+    patients = Patient.objects.alias(bare=_unpadded("key")).filter(bare__in=wanted)
+    return Plan.objects.filter(patient__in=patients, merged_into=None)
+
+
 def unlinked_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
     """Results that may belong to any plan of these patients, so a failure among them must be seen."""
-    return _in_time_order(current().filter(plan=None, patient_key__in=patient_keys))
+    rows = current().filter(plan=None).exclude(patient_key="").alias(bare=_unpadded("patient_key"))
+    return _in_time_order(rows.filter(bare__in={key.lstrip("0") for key in patient_keys}))
 
 
 def unpaired_images() -> QuerySet[Image]:
@@ -86,13 +99,9 @@ def latest_by_key(keys: Iterable[UUID | None]) -> dict[UUID | None, Measurement]
 
 
 def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:
-    """For a person to choose from. Spreadsheets drop an ID's leading zeros, so those are ignored here."""
-    wanted = {row.pk: row.patient_key.lstrip("0") for row in measurements}
-    bare = Func("key", Value("0"), function="ltrim", output_field=TextField())
-    patients = Patient.objects.alias(bare=bare).filter(bare__in=set(wanted.values()) - {""})
+    """For a person to choose from."""
+    wanted = {row.pk: row.patient_key for row in measurements}
     plans = defaultdict(list)
-    for plan in Plan.objects.filter(patient__in=patients, merged_into=None).select_related(
-        "patient", "machine"
-    ):
+    for plan in plans_of_patients(wanted.values()).select_related("patient", "machine"):
         plans[Patient.key_for(plan.patient_identifier).lstrip("0")].append(plan)
-    return {pk: plans[key] for pk, key in wanted.items()}
+    return {pk: plans[key.lstrip("0")] if key else [] for pk, key in wanted.items()}

@@ -44,9 +44,7 @@ def announce(rows: Sequence[Measurement]) -> None:
     """A result without a plan bears on every plan of its patient."""
     plan_ids = {row.plan_id for row in rows if row.plan_id}
     if keys := {row.patient_key for row in rows if not row.plan_id}:
-        plan_ids.update(
-            Plan.objects.filter(patient__key__in=keys, merged_into=None).values_list("pk", flat=True)
-        )
+        plan_ids.update(selectors.plans_of_patients(keys).values_list("pk", flat=True))
     if plan_ids:
         evidence_changed.send(Measurement, plan_ids=sorted(plan_ids))
 

@@ -35,6 +35,7 @@ class Plan(models.Model):
     # The plan that a stand-in turned out to be. Its measurements then count for that plan.
     merged_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="stand_ins")
     incomplete = models.TextField(blank=True)  # which treatment beams could not be read, and why
+    planned_on = models.DateField(null=True)  # as the RT Plan has it
     received_at = models.DateTimeField("received", default=timezone.now)
 
     class Meta:

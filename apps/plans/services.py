@@ -84,6 +84,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
             uid=read.uid,
             machine=machine_called(machine_names.pop()) if len(machine_names) == 1 else None,
             fractions=read.fractions,
+            planned_on=read.planned_on,
             original=original,
             incomplete="; ".join(read.unread_beams),
         )

@@ -50,7 +50,9 @@ class Evidence:
         self.beams = self.sources.beams[plan.pk]
         self.delivered = self.sources.delivered[plan.pk]
         self.results = self.sources.results[plan.pk]
-        self.stray_failures = self.sources.stray_failures[plan.patient.key] if plan.patient else []
+        self.stray_failures = (
+            self.sources.stray_failures[plan.patient.key.lstrip("0")] if plan.patient else []
+        )
 
     @cached_property
     def fractions(self) -> list[Fraction]:

@@ -90,10 +90,11 @@ class Sources:
 
     @cached_property
     def stray_failures(self) -> dict[str, list[Measurement]]:
-        """By patient key: failed results that no plan has claimed, and so may be any of that patient's."""
+        """By patient key without leading zeros: failed results that no plan has claimed, and so may be any of that patient's."""
         keys = [plan.patient.key for plan in self.plans if plan.patient]
         return _by(
-            attrgetter("patient_key"), measurements.unlinked_of_patients(keys).filter(verdict__in=FAILED)
+            lambda row: row.patient_key.lstrip("0"),
+            measurements.unlinked_of_patients(keys).filter(verdict__in=FAILED),
         )
 
     @cached_property

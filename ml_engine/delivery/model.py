@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal
 
 import numpy as np
@@ -101,9 +101,9 @@ class Plan:
     patient_name: str
     beams: tuple[Beam, ...]
     fractions: int | None = None  # of all fraction groups together
-    unread_beams: tuple[
-        str, ...
-    ] = ()  # why a beam that may treat is not among `beams`; never clear such a plan
+    # Why a beam that may treat is not among `beams`. Never clear such a plan.
+    unread_beams: tuple[str, ...] = ()
+    planned_on: date | None = None
 
     @property
     def fingerprint(self) -> str:

@@ -1,6 +1,7 @@
 """DICOM RT Plans for C-arm and ring linacs, from any planning system."""
 
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 from pydicom.dataelem import RawDataElement
@@ -70,7 +71,15 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
         beams=tuple(beams),
         fractions=fractions if 0 < fractions < 1000 else None,
         unread_beams=tuple(unread),
+        planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
     )
+
+
+def _date(written: str) -> date | None:
+    try:
+        return date.fromisoformat(written)
+    except ValueError:
+        return None
 
 
 def _beam(item: Dataset, mu: float, dose_gy: float | None, fraction_group: int) -> Beam:

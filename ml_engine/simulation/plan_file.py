@@ -31,6 +31,8 @@ def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str =
         BeamSequence=[_beam(beam) for beam in plan.beams],
         FractionGroupSequence=[_group(plan, group, group == groups[0]) for group in groups],
     )
+    if plan.planned_on:
+        dataset.RTPlanDate = f"{plan.planned_on:%Y%m%d}"
     dataset.file_meta = FileMetaDataset(
         _item(
             MediaStorageSOPClassUID=RTPlanStorage,

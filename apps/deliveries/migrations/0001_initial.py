@@ -115,4 +115,8 @@ class Migration(migrations.Migration):
             model_name='field',
             constraint=models.CheckConstraint(condition=models.Q(models.Q(('beam__isnull', False), ('link', 'linked')), models.Q(models.Q(('link', 'linked'), _negated=True), ('beam', None)), _connector='OR'), name='linked_means_beam'),
         ),
+        migrations.AddIndex(
+            model_name='field',
+            index=models.Index(fields=['technique', '-delivered_at'], name='deliveries__techniq_56dc16_idx'),
+        ),
     ]

@@ -36,6 +36,7 @@ class Migration(migrations.Migration):
                 ('fractions', models.PositiveIntegerField(null=True)),
                 ('key', models.CharField(max_length=64, unique=True)),
                 ('incomplete', models.TextField(blank=True)),
+                ('planned_on', models.DateField(null=True)),
                 ('received_at', models.DateTimeField(default=django.utils.timezone.now, verbose_name='received')),
                 ('machine', models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='plans', to='machines.machine')),
                 ('merged_into', models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='stand_ins', to='plans.plan')),

@@ -142,3 +142,18 @@ def test_a_late_sidecar_takes_its_log_from_another_patients_plan(send):
     send(log | sidecar)
     field = Field.objects.get()
     assert (field.link, field.plan.patient_identifier) == ("none", own.patient_id)
+
+
+def test_the_beams_that_a_re_export_left_alone_link_to_it(send):
+    changed = replace(PLAN, beams=(PLAN.beams[0], a_plan(seed=2).beams[1]))
+    send(plan_file(PLAN))
+    send(plan_file(changed), fraction_of(changed))
+    assert set(Field.objects.values_list("link", "plan")) == {("linked", Plan.objects.first().pk)}
+
+
+def test_a_static_beam_is_not_missed_among_dynalogs(send):
+    hybrid = replace(PLAN, beams=(PLAN.beams[0], a_plan(technique="static").beams[1]))
+    send(plan_file(hybrid), log_of(hybrid, dynalog=True))
+    assert "No log" not in Review.objects.get().reason
+    send(log_of(hybrid, day=1))
+    assert "No log of beam 2" in Review.objects.get().reason

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -205,3 +206,22 @@ def test_the_report_holds_limits_model_signature_and_peoples_text_as_text(desk, 
         assert wanted in text
     patient = Entry.objects.filter(patient=desk.plan.patient_identifier)
     assert {"record.opened", "data.exported"} <= set(patient.values_list("action", flat=True))
+
+
+def test_a_failure_whose_id_lost_its_zeros_still_holds_up_the_plan(send, physicist):
+    send(plan_file(a_plan(patient_id="00123")))
+    measurements.add(physicist, Result(pass_rate=80, dose_percent=3, distance_mm=2, patient_identifier="123"))
+    assert Review.objects.get().status == Status.FAILED_MEASUREMENT
+
+
+def test_an_earlier_courses_result_does_not_pass_a_new_plan_of_the_same_name(send, physicist):
+    plan, now = replace(a_plan(), planned_on=timezone.localdate()), timezone.now()
+    send(plan_file(plan))
+    named = {"patient_identifier": plan.patient_id, "plan_name": plan.label}
+    old, new = (
+        measurements.add(
+            physicist, Result(pass_rate=99, dose_percent=3, distance_mm=2, measured_at=at, **named)
+        )
+        for at in (now - timedelta(days=400), now - timedelta(days=1))
+    )
+    assert (old.plan, new.plan.uid) == (None, plan.uid)
