@@ -90,7 +90,7 @@ class Sources:
 
     @cached_property
     def stray_failures(self) -> dict[str, list[Measurement]]:
-        """By patient key without leading zeros: failed results that no plan has claimed, and so may be any of that patient's."""
+        """Failed results that no plan has claimed, by patient key without its leading zeros."""
         keys = [plan.patient.key for plan in self.plans if plan.patient]
         return _by(
             lambda row: row.patient_key.lstrip("0"),

@@ -31,7 +31,8 @@ class WorklistTable(tables.Table):
 
 
 class PlanTable(WorklistTable):
-    received_at = tables.DateTimeColumn(accessor="plan__received_at", attrs={"td": {"class": "text-nowrap"}})
+    received_at = tables.DateColumn(accessor="plan__received_at", attrs={"td": {"class": "text-nowrap"}})
+    predicted_percent = tables.Column("Predicted (%)", visible=False)
 
     class Meta:
         empty_text = "No plans."

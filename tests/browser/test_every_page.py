@@ -34,7 +34,7 @@ def crawl(page, look, prefix):
         seen.add(name)
         answer = page.request.get(url)
         assert answer.ok, url
-        if "html" not in answer.headers["content-type"] or name.startswith("api-"):  # Swagger UI is not ours
+        if "html" not in answer.headers["content-type"]:
             continue
         page.goto(url)
         look(f"{prefix}-{name.replace(':', '-')}")
