@@ -22,6 +22,7 @@ from apps.core.templatetags.ui import badge
 PAGE_ROWS = 50
 MAX_PAGE = 2000
 MAX_EXPORT_ROWS = 100_000
+WIDE_ONLY = {"cell": {"class": "qa-wide-only"}}  # a column's attrs: a tablet does without it
 
 
 class DayFilter(django_filters.DateFilter):

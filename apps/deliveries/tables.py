@@ -1,6 +1,6 @@
 import django_tables2 as tables
 
-from apps.core.lists import BadgeColumn, NumberColumn
+from apps.core.lists import WIDE_ONLY, BadgeColumn, NumberColumn
 
 
 class _WhoseField(tables.Table):
@@ -12,7 +12,7 @@ class _WhoseField(tables.Table):
 
 
 class FieldTable(_WhoseField):
-    technique = tables.Column()
+    technique = tables.Column(attrs=WIDE_ONLY)
     energy = tables.Column(visible=False)
     delivered_mu = NumberColumn(verbose_name="MU")
     mu_error_percent = NumberColumn(visible=False, verbose_name="MU error (%)")

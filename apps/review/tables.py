@@ -1,7 +1,7 @@
 import django_tables2 as tables
 from django.utils.html import format_html
 
-from apps.core.lists import BadgeColumn
+from apps.core.lists import WIDE_ONLY, BadgeColumn
 from apps.review.models import Review
 
 
@@ -17,10 +17,10 @@ class WorklistTable(tables.Table):
         accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}}
     )
     worst_field = tables.Column(orderable=False, attrs={"td": {"style": "min-width: 5.5rem"}})
-    reason = tables.Column(orderable=False)
-    predicted_percent = tables.Column("Predicted (%)", attrs={"cell": {"class": "text-end"}})
+    reason = tables.Column(orderable=False, attrs={"td": {"style": "min-width: 13rem"}})
+    predicted_percent = tables.Column("Predicted (%)", attrs={"cell": {"class": "text-end qa-wide-only"}})
     predicted_note = tables.Column("Predicted at", visible=False)
-    assignee = tables.Column("Assigned to", accessor="assignee__username")
+    assignee = tables.Column("Assigned to", accessor="assignee__username", attrs=WIDE_ONLY)
 
     class Meta:
         empty_text = "No plan is waiting."
@@ -31,7 +31,9 @@ class WorklistTable(tables.Table):
 
 
 class PlanTable(WorklistTable):
-    received_at = tables.DateColumn(accessor="plan__received_at", attrs={"td": {"class": "text-nowrap"}})
+    received_at = tables.DateColumn(
+        accessor="plan__received_at", attrs={"cell": {"class": "text-nowrap qa-wide-only"}}
+    )
     predicted_percent = tables.Column("Predicted (%)", visible=False)
 
     class Meta:
