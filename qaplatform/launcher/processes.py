@@ -73,7 +73,8 @@ def production_site(address: str, processes: int | None = None) -> list[str]:
 
 def child_environment() -> dict[str, str]:
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, "PYTHONPATH": path}
+    # torch's idle threads would otherwise spin on the cores that the other workers need.
+    return {"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "PYTHONPATH": path}
 
 
 class Supervisor:

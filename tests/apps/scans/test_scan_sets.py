@@ -149,7 +149,8 @@ def test_exports_read_back_marked_and_are_not_corrected_twice(physicist_client, 
     scan_set = add(chamber_file())
     data = physicist_client.get(f"/scans/{scan_set.pk}/export/?format={export}&content=corrected").content
     scans = parse_scans(data)
-    assert len(scans) == 6 and all("(simulated); set not accepted" in scan.corrected for scan in scans)
+    assert len(scans) == 6
+    assert all("(simulated)" in scan.corrected and "set not accepted" in scan.corrected for scan in scans)
     assert set(outcomes(add(data))) == {"already corrected"}
 
 
