@@ -15,6 +15,8 @@ from benchmarks.night import write_logs
 from benchmarks.scratch import use_installation
 from ml_engine.formats import read_log
 from ml_engine.formats.case_archive import write_case
+from ml_engine.simulation.case_files import case_files
+from ml_engine.simulation.log_files import save
 from ml_engine.simulation.phantoms import small_phantom
 
 Timing = tuple[str, str, float]  # what, on which input, seconds
@@ -63,8 +65,10 @@ def with_the_database(data: Path, scratch: Path, logs: list[Path]) -> Iterator[T
         yield command(on, "verify")
         yield command(on, "backup", backup := scratch / f"{rows}.tar")
         yield command(on, "restore", backup, QAPLATFORM_DATA_DIR=str(scratch / f"restored-{rows}"))
-    for folder in ("plans", "scans/mcc", "dose/dicom/tg119"):
-        yield command(folder, "ingest", data / folder, "--machine", "Linac")
+    for name in ("plans", "scans/mcc"):
+        yield command(name, "ingest", data / name, "--machine", "Linac")
+    save(case := scratch / "case", case_files(small_phantom()))
+    yield command("a small dose case", "ingest", case, "--machine", "Linac")
 
 
 def jobs_and_exports() -> Iterator[Timing]:

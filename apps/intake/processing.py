@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from django.db import Error as DatabaseError
 from django.db import transaction
@@ -84,11 +84,14 @@ def _dicom(arrival: Arrival, data: bytes) -> tuple[str, bool]:
     if modality == "RTPLAN":
         try:
             plan, is_new = import_plan(data, arrival.run.by)
-        except InputError:
-            # With angles alone it can still be a geometry to predict dose for. It cannot be checked, so say so.
-            with suppress(InputError):
+        except InputError as error:
+            try:
                 receive_dicom(data, arrival.run.by)
-            raise
+            except InputError:
+                raise error from None
+            raise InputError(
+                f"{error}, so it cannot be checked; its angles are kept for dose prediction"
+            ) from None
         return plan.get_absolute_url(), is_new
     if modality not in ("CT", "RTSTRUCT", "RTDOSE"):
         raise InputError(f"DICOM files of modality {modality or 'unknown'} are not used")

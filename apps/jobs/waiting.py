@@ -15,6 +15,7 @@ from qaplatform.launcher import postgres, processes
 POLL_S = 0.1
 SWEEP_S = 2
 GIVE_UP_S = 120
+IDLE_STOP_S = 0.5
 
 
 class Workers:
@@ -74,3 +75,11 @@ def workers(*queues: str) -> Iterator[Workers]:
         provided = Workers(supervisor)
         provided.provide(*queues)
         yield provided
+        # Celery takes seconds to stop even when idle, and an idle worker has nothing to finish.
+        deadline_s = time.monotonic() + IDLE_STOP_S
+        while (
+            is_busy := Job.objects.filter(state__in=Job.UNFINISHED).exists()
+        ) and time.monotonic() < deadline_s:
+            time.sleep(POLL_S)
+        if not is_busy:
+            supervisor.stop_wait_s = IDLE_STOP_S

@@ -75,9 +75,7 @@ def run(args: Namespace) -> int:
             supervisor.start("scheduler", processes.scheduler())
             _wait_for_site(args.port)
             if not args.demo:
-                supervisor.start(
-                    "DICOM receiver", ["django", "receive_dicom"]
-                )  # idle until it is switched on
+                supervisor.start("DICOM receiver", ["django", "receive_dicom"])  # idle until switched on
             print(f"\nAddress:  http://127.0.0.1:{args.port}/")
             if login:
                 print(f"User:     {login.username}\nPassword: {login.password}")

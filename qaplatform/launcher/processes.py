@@ -81,6 +81,7 @@ class Supervisor:
     """Runs Python modules as children, and stops them all on leaving."""
 
     def __init__(self) -> None:
+        self.stop_wait_s: float = STOP_WAIT_S
         self._children: dict[str, tuple[list[str], subprocess.Popen[bytes], float]] = {}
 
     def __enter__(self) -> "Supervisor":
@@ -112,7 +113,7 @@ class Supervisor:
         try:
             for child in children:
                 child.terminate()
-            deadline_s = time.monotonic() + STOP_WAIT_S
+            deadline_s = time.monotonic() + self.stop_wait_s
             for child in children:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(max(0.0, deadline_s - time.monotonic()))
