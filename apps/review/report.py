@@ -10,6 +10,7 @@ from apps.core.pdf import Report, when
 from apps.deliveries.analysis import recomputed
 from apps.deliveries.models import Field, leaves_mm
 from apps.machines.limits import SETTINGS
+from apps.predictions.models import floored
 from apps.review import layout
 from apps.review.evidence import Evidence
 from apps.review.models import Status
@@ -18,10 +19,6 @@ from ml_engine.criteria import LABELS
 from ml_engine.delivery.results import BANKS
 
 FIELDS_ACROSS = 6
-
-
-def _figure(value: float | None, digits: int = 1) -> str:
-    return "—" if value is None else f"{value:.{digits}f}"
 
 
 def _predictions(report: Report, evidence: Evidence) -> None:
@@ -35,7 +32,7 @@ def _predictions(report: Report, evidence: Evidence) -> None:
         rows = [
             [
                 row.name,
-                *map(_figure, row.prediction.rates.values()),
+                *(None if rate is None else floored(rate) for rate in row.prediction.rates.values()),
                 f"{row.limits.rate_tolerance_percent:g}% at {row.limits.rate_criteria}",
             ]
             for row in triage.rows
@@ -96,7 +93,7 @@ def _delivery(report: Report, field: Field) -> None:
         panels = (
             ("Planned fluence (MU)", result.planned.values, "viridis", peak),
             ("Delivered fluence (MU)", result.delivered.values, "viridis", peak),
-            (f"Gamma {result.criteria.label}: {_figure(result.log_gamma)}% pass", gamma, "coolwarm", 2),
+            (f"Gamma {result.criteria.label}: {floored(result.log_gamma or 0)}% pass", gamma, "coolwarm", 2),
         )
         for axes, (title, values, colours, top) in zip(figure.subplots(1, 3), panels, strict=True):
             figure.colorbar(

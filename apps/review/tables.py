@@ -2,6 +2,7 @@ import django_tables2 as tables
 from django.utils.html import format_html
 
 from apps.core.lists import WIDE_ONLY, BadgeColumn
+from apps.predictions.models import floored
 from apps.review.models import Review
 
 
@@ -26,7 +27,7 @@ class WorklistTable(tables.Table):
         empty_text = "No plan is waiting."
 
     def render_predicted_percent(self, record: Review) -> str:
-        rate = f"{record.predicted_percent:.1f}"
+        rate = floored(record.predicted_percent)
         return format_html('{}<div class="qa-note text-nowrap">{}</div>', rate, record.predicted_note)
 
 
