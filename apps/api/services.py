@@ -52,11 +52,3 @@ def check(request: HttpRequest, secret: str) -> Token:
     if not token.used_at or timezone.now() - token.used_at > NOTE_USE_EVERY:
         Token.objects.filter(pk=token.pk).update(used_at=timezone.now())
     return token
-
-
-def user_of(secret: str) -> User | None:
-    """For a view outside the API that takes a token."""
-    try:
-        return check(HttpRequest(), secret).user
-    except InputError:
-        return None
