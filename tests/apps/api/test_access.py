@@ -62,11 +62,13 @@ def test_a_token_is_shown_once_stored_as_a_hash_and_revoked(physicist_client):
 
 
 def test_only_its_owner_or_an_administrator_sees_and_revokes_a_token(physicist, make_user, client):
-    secret, token = create_token(physicist, "Nightly export"), Token.objects.get()
+    create_token(physicist, "Nightly export")
+    token = Token.objects.get()
     for role, may in (("viewer", False), ("administrator", True)):
         client.force_login(make_user(role, role))
         assert ("Nightly export" in client.get("/api/tokens/").text) == may
         client.post(f"/api/tokens/{token.pk}/revoke/")
+        assert Token.objects.get().state == ("Revoked" if may else "Valid")
 
 
 def test_a_token_ends_with_its_time_and_its_account(api, client):
