@@ -7,9 +7,11 @@ from functools import cached_property
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from apps.core.db import lock
 from apps.machines.models import Machine, ServiceEvent
+from apps.machines.selectors import clinic
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement, Normalisation, Verdict
 from apps.predictions import fields, in_use
@@ -163,13 +165,30 @@ def suspend_those_in_doubt() -> None:
             move(None, version, Status.SUSPENDED, " ".join(alarms))
 
 
+def _suspend_after(event: ServiceEvent, version: ModelVersion) -> None:
+    move(None, version, Status.SUSPENDED, f"{event}: the leaves may no longer behave as it learned.")
+
+
 @transaction.atomic
-def suspend_on(machine: Machine, reason: str) -> None:
-    """Suspend every model that may clear this machine's plans. The reason is shown on Today and mailed."""
+def suspend_after(event: ServiceEvent) -> None:
+    """Suspend every model that may clear the serviced machine's plans."""
     lock(JUDGING)
     for version in commissioned().select_for_update(no_key=True):
-        if str(machine.pk) in version.scope["machines"]:
-            move(None, version, Status.SUSPENDED, reason)
+        if str(event.machine_id) in version.scope["machines"]:
+            _suspend_after(event, version)
+
+
+@transaction.atomic
+def suspend_those_serviced_since() -> None:
+    """An MLC service may be recorded ahead. A signature given before its day does not outlast it."""
+    zone = clinic().zone
+    done = ServiceEvent.objects.filter(kind=ServiceEvent.Kind.MLC, day__lte=timezone.localdate(timezone=zone))
+    for version in commissioned():
+        signed_on = timezone.localdate(version.transitions.latest("pk").at, zone)
+        if event := done.filter(machine__in=version.scope["machines"], day__gt=signed_on).first():
+            lock(JUDGING)
+            if commissioned().filter(pk=version.pk).exists():
+                _suspend_after(event, version)
 
 
 def services_since_training(version: ModelVersion) -> QuerySet[ServiceEvent]:

@@ -9,7 +9,7 @@ from apps.machines.signals import service_recorded
 from apps.measurements.models import Measurement
 from apps.plans.models import Plan
 from apps.plans.signals import evidence_changed, plan_added
-from apps.predictions import monitoring, services
+from apps.predictions import in_use, monitoring, services
 from apps.registry.models import ModelVersion, Task
 from apps.registry.signals import status_changed
 
@@ -26,15 +26,16 @@ def score_fields(field_ids: list[int], **_: Any) -> None:
 
 
 @receiver(evidence_changed, sender=Measurement)
-def watch_the_results(**_: Any) -> None:
-    if monitoring.commissioned().exists():
-        enqueue("predictions.monitor")
+def watch_the_results(plan_ids: list[int], **_: Any) -> None:
+    # Not only for a commissioned one: its signature may be committing now, blind to this result.
+    if any(not version.shipped for version in in_use.scoring()):
+        enqueue("predictions.monitor", plan_ids=plan_ids)
 
 
 @receiver(service_recorded)
 def distrust_a_serviced_mlc(event: ServiceEvent, **_: Any) -> None:
     if event.kind == ServiceEvent.Kind.MLC:
-        monitoring.suspend_on(event.machine, f"{event}: the leaves may no longer behave as it learned.")
+        monitoring.suspend_after(event)
 
 
 @receiver(status_changed)

@@ -9,7 +9,7 @@ from apps.deliveries.fractions import Slot, slot_of
 from apps.deliveries.selectors import fields as deliveries
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan
-from apps.predictions import selectors
+from apps.predictions import copies, selectors
 from apps.predictions.models import RATE_COLUMNS, Prediction, floored
 from apps.registry.models import ModelVersion
 
@@ -55,7 +55,7 @@ class Batch:
     def __init__(self, plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> None:
         self.plans, self._book = {plan.pk: plan for plan in plans}, book
         self.beams = {pk: beams.get(pk, []) for pk in self.plans}
-        self._limits = cache(book.rates)
+        self.limits = cache(book.rates)
         self.rows = cache(self._rows)
 
     def _rows(self, version: ModelVersion) -> dict[int, list[Row]]:
@@ -64,14 +64,14 @@ class Batch:
         beams = {beam.pk: beam for of_plan in self.beams.values() for beam in of_plan}
         for one in Prediction.objects.filter(beam__in=list(beams), version=version):
             beam = beams[one.beam_id or 0]
-            limits = self._limits(self.plans[beam.plan_id].machine_id, beam.technique)
+            limits = self.limits(self.plans[beam.plan_id].machine_id, beam.technique)
             found.append((beam.plan_id, Row(beam.pk, beam.name or str(beam), one, limits)))
         delivered = selectors.of_fields().filter(field__plan__in=list(self.plans), version=version)
         slot = [f"field__{name}" for name in ("plan_id", "beam_id", "name", "machine_id", "technique")]
         for column in {RATE_COLUMNS[label] for label in self._book.rate_criteria()}:
             for one in delivered.select_related("field").order_by(*slot, column, "id").distinct(*slot):
                 if field := one.field:
-                    limits = self._limits(field.machine_id, field.technique)
+                    limits = self.limits(field.machine_id, field.technique)
                     found.append((field.plan_id, Row(slot_of(field), field.label, one, limits)))
         rows = defaultdict(list)
         for plan_id, row in found:
@@ -90,6 +90,10 @@ class Batch:
         ).distinct():
             kinds[plan_id].append((machine_id, technique, energy))
         return kinds
+
+    @cached_property
+    def doubts_from_copies(self) -> dict[int, str]:
+        return copies.doubts(self.plans.values())
 
     @cached_property
     def not_scorable(self) -> dict[int, str]:

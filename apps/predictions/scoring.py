@@ -9,7 +9,7 @@ from django.db import transaction
 from apps.deliveries.models import Field as Delivered
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed
-from apps.predictions import fields, in_use
+from apps.predictions import fields, in_use, monitoring
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry.models import ModelVersion
 from apps.registry.selectors import bundle_of
@@ -42,11 +42,14 @@ def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
     beams = Beam.objects.filter(
         plan__in=plan_ids - in_use.facts(version).own_plans, model_input__isnull=False
     )
+    if not version.shipped:  # the machine is one of its inputs, and the first log will name it
+        beams = beams.filter(plan__machine__isnull=False)
     beams = beams.exclude(predictions__version=version).select_related("plan").defer("signature")
     return [({"beam_id": beam.pk}, fields.of_beam(beam, beam.plan.machine_id)) for beam in beams]
 
 
 def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
+    monitoring.suspend_those_serviced_since()
     if not (versions := in_use.scoring()):
         raise InputError("No passing-rate model is in use.")
     made, broken = [], None

@@ -1,6 +1,6 @@
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
-from apps.predictions import monitoring
+from apps.predictions import copies, monitoring
 from apps.predictions.models import TrainingRun
 
 
@@ -31,5 +31,6 @@ def train(context: Context, run_id: int) -> None:
 
 
 @job("predictions.monitor", Queue.CPU, "Compare new results with their predictions")
-def monitor(context: Context) -> None:
+def monitor(context: Context, plan_ids: list[int] | None = None) -> None:
     monitoring.suspend_those_in_doubt()
+    copies.announce(plan_ids or [])

@@ -42,7 +42,9 @@ class Triage:
     @property
     def chart(self) -> Figure:
         promise = in_use.facts(self.version).promise if self.version else None
-        return charts.ranges(self.rows, promise.cutoff.rate_percent if promise else None)
+        if promise and promise.criteria == self.rows[0].limits.rate_criteria:
+            return charts.ranges(self.rows, promise.cutoff.rate_percent)
+        return charts.ranges(self.rows, None)
 
     @cached_property
     def explanation(self) -> Explanation | None:
@@ -84,7 +86,7 @@ def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signed: list
     for name, kind in kinds:
         if why := promise.ranges.outside(kind):
             return Triage(Outcome.NOT_ASSESSED, f"The model abstains on {name}: {why}.", version, rows)
-    if why := _why_measure(plan, version, promise, every_row):
+    if why := _why_measure(plan, batch, version, promise):
         return Triage(Outcome.MEASURE, f"{rows[0].words} {why}", version, rows)
     cutoff = promise.cutoff
     why = (
@@ -104,14 +106,18 @@ def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, Field]]:
     return [(str(beam), fields.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]
 
 
-def _why_measure(plan: Plan, version: ModelVersion, promise: Promise, rows: list[Row]) -> str:
-    cutoff = promise.cutoff
+def _why_measure(plan: Plan, batch: Batch, version: ModelVersion, promise: Promise) -> str:
+    cutoff, rows = promise.cutoff, batch.rows(version)[plan.pk]
     if version.status != Status.COMMISSIONED:
         return "It is suspended, so it clears nothing."
+    # A log that this model has not scored has no row, and its machine's limit holds all the same.
+    limits = [row.limits for row in rows]
+    limits += [
+        batch.limits(machine_id, technique) for machine_id, technique, _ in batch.delivered_kinds[plan.pk]
+    ]
     if any(
-        row.limits.rate_criteria != promise.criteria
-        or row.limits.rate_tolerance_percent > cutoff.limit_percent
-        for row in rows
+        one.rate_criteria != promise.criteria or one.rate_tolerance_percent > cutoff.limit_percent
+        for one in limits
     ):
         return f"It was calibrated for another limit: {cutoff.limit_percent:g}% at {promise.criteria}."
     if cutoff.rate_percent is None:
@@ -120,7 +126,7 @@ def _why_measure(plan: Plan, version: ModelVersion, promise: Promise, rows: list
         return f"Failures have been predicted as high as {floored(cutoff.rate_percent)}%."
     if audit_sample.is_drawn(plan):
         return "That is low risk, but this plan is in the random tenth that is measured to check the model."
-    return ""
+    return batch.doubts_from_copies.get(plan.pk, "")
 
 
 def _abstain(found: Triage, reason: str) -> Triage:

@@ -173,7 +173,7 @@ def worst_row(selection: Selection, metric: Metric) -> int | None:
 def series_counts(selection: Selection) -> tuple[dict[Series, int], int]:
     """Every series, with its number of selected results, the fullest first; and the selected results in none."""
     period = during("at", selection.since, selection.until, timezone.get_current_timezone())
-    selected = period & (Q(its_machine=selection.machine.pk) if selection.machine else Q())
+    selected = period & Q(**{f"its_{name}": value for name, value in selection.narrowed.items()})
     groups = (
         measured_points()
         .annotate(whole=Q(field_name=""))

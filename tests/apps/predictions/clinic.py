@@ -53,7 +53,7 @@ def verdict(plan):
     return triage_all([plan], {plan.pk: list(plan.beams.all())}, LimitBook())[plan.pk]
 
 
-def constant_model(machine, rate=99.0, cutoff=98.0, failures=30, missed=0, labels=LABELS, simulated=False):
+def constant_model(*machines, rate=99.0, cutoff=98.0, failures=30, missed=0, labels=LABELS, simulated=False):
     """It predicts ``rate`` for everything, and knows step and shoot at 6 MV up to 1,000 MU."""
     config = {
         "method": "median",
@@ -66,7 +66,10 @@ def constant_model(machine, rate=99.0, cutoff=98.0, failures=30, missed=0, label
         "surprise": 0.5,
     }
     ranges = {
-        "groups": [{"machine": str(machine.pk), "technique": "step_and_shoot", "energy": "6X", "plans": 50}],
+        "groups": [
+            {"machine": str(one.pk), "technique": "step_and_shoot", "energy": "6X", "plans": 50}
+            for one in machines
+        ],
         "floors": {"step_and_shoot": {"union_area_mm2": 900}},
         "ceilings": {"step_and_shoot": {"mu": 1000}},
     }

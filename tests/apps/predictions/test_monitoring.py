@@ -1,11 +1,15 @@
+from datetime import timedelta
+
 import pytest
 from django.utils import timezone
 
+from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.machines.services import record_service
 from apps.measurements.services import correct
 from apps.predictions.audit_sample import stands_for
 from apps.predictions.monitoring import Record
+from apps.predictions.triage import Outcome
 from apps.registry.models import Status
 from apps.registry.services import move
 from apps.review import services as review
@@ -13,7 +17,7 @@ from apps.review.evidence import Evidence
 from apps.review.models import Kind
 from apps.review.standing import Standing
 from ml_engine.errors import InputError
-from tests.apps.predictions.clinic import arrive, commission, constant_model, measure
+from tests.apps.predictions.clinic import arrive, commission, constant_model, measure, verdict
 
 
 @pytest.fixture
@@ -93,6 +97,25 @@ def test_an_mlc_service_suspends(model, physicist, physicist_client, machine):
     record_service(physicist, machine, "mlc", today, "New motor")
     assert status(model) == Status.SUSPENDED
     assert "is suspended. MLC service of Linac 1" in physicist_client.get("/").text
+
+
+def test_a_service_recorded_ahead_suspends_again_on_its_day(model, physicist, machine, run_jobs, monkeypatch):
+    record_service(physicist, machine, "mlc", timezone.localdate() + timedelta(days=3), "Booked")
+    commission(physicist, model, machine)
+    before = arrive(machine)
+    run_jobs()
+    assert verdict(before).outcome == Outcome.LOW_RISK
+    then = timezone.now() + timedelta(days=3)
+    monkeypatch.setattr(timezone, "now", lambda: then)
+    after = arrive(machine)
+    run_jobs()
+    assert status(model) == Status.SUSPENDED and verdict(after).outcome == Outcome.MEASURE
+
+
+def test_a_result_is_watched_though_the_signature_has_not_committed_yet(physicist, machine, run_jobs):
+    move(physicist, constant_model(machine), Status.SHADOW, "Try it")
+    measure(arrive(machine), 80)
+    assert Job.objects.filter(kind="predictions.monitor").exists()
 
 
 def test_the_random_tenth_is_weighted_for_the_next_model(physicist, machine, run_jobs):

@@ -144,3 +144,14 @@ def test_the_command_and_the_pages(results, run_jobs, monkeypatch, capsys, clien
         "no real measurement"
         in client.get(reverse("predictions:validation", args=[selectors.starter().pk])).text
     )
+
+
+def test_the_validation_page_says_why_it_cannot_be_signed(
+    physicist, physicist_client, results, run_jobs, monkeypatch
+):
+    run = services.start_training(physicist, "EPID")
+    run_jobs()
+    run.refresh_from_db()
+    monkeypatch.setattr(services, "objections", lambda record: ["It missed too many."])
+    page = physicist_client.get(reverse("predictions:validation", args=[run.version_id]))
+    assert "It missed too many." in page.text

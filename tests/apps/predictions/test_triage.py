@@ -11,6 +11,8 @@ from apps.intake.services import upload
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine
 from apps.machines.services import set_limits
+from apps.measurements.models import Measurement
+from apps.measurements.services import announce
 from apps.plans.models import Plan
 from apps.predictions import selectors
 from apps.predictions.audit_sample import is_drawn
@@ -114,6 +116,65 @@ def test_it_clears_only_at_the_limit_it_was_calibrated_for(model, physicist, mac
     assert verdict(plan).outcome == Outcome.MEASURE and "another limit" in plan.review.reason
 
 
+@pytest.mark.parametrize("values", [{"rate_tolerance_percent": 97}, {"rate_criteria": "2%/2mm"}])
+def test_the_limit_of_every_machine_that_delivers_it_counts(
+    physicist, machine, run_jobs, monkeypatch, values
+):
+    monkeypatch.setattr(selectors, "UNDER_TREATMENT", timedelta(days=36_500))  # simulated logs are old
+    twin = Machine.objects.create(name="Linac 2")
+    set_limits(physicist, twin, "", values, "Tighter")
+    plan = store(simulated := a_plan(7004, beams=1, machine_name=machine.name))
+    upload(log_of(simulated).items(), twin, None)
+    run_jobs()
+    commission(physicist, constant_model(machine, twin), machine, machines=[str(machine.pk), str(twin.pk)])
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.MEASURE and "another limit" in plan.review.reason
+
+
+def test_a_plan_is_not_scored_for_a_machine_that_is_not_yet_known(model, machine, run_jobs):
+    plan = store(simulated := a_plan(7005, beams=1, machine_name="TPS name"))
+    run_jobs()
+    assert not Prediction.objects.filter(version=model).exists()
+    upload(log_of(simulated).items(), machine, None)
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.LOW_RISK
+
+
+@pytest.mark.parametrize(
+    "drawn, rate, outcome",
+    [(True, None, Outcome.MEASURE), (False, 80, Outcome.MEASURE), (False, 99, Outcome.LOW_RISK)],
+)
+def test_a_new_uid_escapes_neither_the_tenth_nor_a_failure(model, machine, run_jobs, drawn, rate, outcome):
+    first = store(simulated := a_plan(7006, beams=1, machine_name=machine.name), drawn)
+    if rate:
+        measure(first, rate)
+    copy = store(replace(simulated, uid="1.2.3.4"))
+    replan = store(replace(a_plan(7007, beams=1, machine_name=machine.name), patient_id=simulated.patient_id))
+    run_jobs()
+    assert verdict(copy).outcome == outcome and verdict(replan).outcome == Outcome.LOW_RISK
+
+
+def test_a_later_failure_reaches_the_copy_on_the_worklist(model, machine, run_jobs):
+    first = store(simulated := a_plan(7008, beams=1, machine_name=machine.name))
+    copy = store(replace(simulated, uid="1.2.3.4"))
+    result = measure(first, 99)  # entered before the prediction, so it is no miss and suspends nothing
+    run_jobs()
+    assert verdict(copy).outcome == Outcome.LOW_RISK
+    Measurement.objects.filter(pk=result.pk).update(verdict="action")
+    announce([result])
+    run_jobs()
+    copy.refresh_from_db()
+    assert "shares a beam" in copy.review.reason
+
+
+def test_the_cutoff_is_drawn_only_at_its_own_criteria(model, physicist, machine, run_jobs):
+    plan = arrive(machine)
+    run_jobs()
+    assert "Low-risk cut-off" in str(verdict(plan).chart)
+    set_limits(physicist, machine, "", {"rate_criteria": "2%/2mm"}, "Tighter")
+    assert "Low-risk cut-off" not in str(verdict(plan).chart)
+
+
 def test_a_models_life_as_the_worklist_sees_it(physicist, machine, run_jobs):
     version, plan, finished = constant_model(machine), arrive(machine), arrive(machine)
     Plan.objects.filter(pk=finished.pk).update(received_at=timezone.now() - timedelta(days=400))
@@ -154,7 +215,7 @@ def test_many_plans_take_the_queries_of_one(model, machine, run_jobs, django_ass
     plans = [arrive(machine, beams=2, technique=kind) for kind in ("step_and_shoot", "static") * 2]
     run_jobs()
     beams, book = {plan.pk: list(plan.beams.all()) for plan in plans}, LimitBook()
-    with django_assert_num_queries(6):  # the models, the logs' machines, and two for each model's rates
+    with django_assert_num_queries(7):  # the models, logs' machines, copies, and two for each model's rates
         found = triage_all(plans, beams, book)
     assert [one.outcome for one in found.values()] == [Outcome.LOW_RISK, Outcome.NOT_ASSESSED] * 2
 

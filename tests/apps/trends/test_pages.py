@@ -92,6 +92,7 @@ def test_measured_results_of_different_kinds_are_never_pooled(records, get):
     assert (row["Measured results"], row["Measured mean (%)"]) == ("3", "99.0")
     assert row["Measured: criteria and source"] == "3%/2 mm, global, 10% cut-off; EPID; whole plans"
     assert "6 results of another kind not shown" in get("/trends/", **PERIOD).text
+    assert "of another kind" not in get("/trends/", technique="static", **PERIOD).text
     local = "3%/2 mm, local, 10% cut-off; EPID; whole plans"
     assert exported(get("/trends/", export="csv", results=local, **PERIOD))[0]["Measured mean (%)"] == "50.0"
 
