@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, resolve, reverse
+from django.urls import resolve, reverse
 
 from apps.core.access import Can, needed_for
 
@@ -49,10 +49,7 @@ def _entries() -> list[tuple[str, str, str, Can | None]]:
     entries = []
     for section, pages in MENU.items():
         for label, name in pages.items():
-            try:
-                url = reverse(name)
-            except NoReverseMatch:
-                continue
+            url = reverse(name)
             entries.append((section, label, url, needed_for(resolve(url).func)))
     return entries
 

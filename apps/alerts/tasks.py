@@ -9,5 +9,11 @@ def send(context: Context) -> None:
 
 
 # Each on its own, so that a fault in one does not silence the others.
-for step in (watch.look_around, services.gather_alerts, services.write_digest_if_due, services.queue_sending):
+for step in (
+    watch.look_around,
+    watch.follow_unlinked_results,
+    services.gather_alerts,
+    services.write_digest_if_due,
+    services.queue_sending,
+):
     periodic(step)

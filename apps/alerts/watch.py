@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.utils import timezone
 
@@ -11,9 +11,13 @@ from apps.dashboard.completeness import RUN_TOO_LONG, Completeness
 from apps.deliveries.models import Field, Verdict
 from apps.intake.models import Folder, Run
 from apps.machines.selectors import clinic
+from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
+from apps.measurements.selectors import unlinked
 from apps.review.evidence import Point
 from apps.review.standing import Standing
+
+UNLINKED_IS_NEWS_FOR = timedelta(days=7)
 
 
 def when(moment: datetime) -> str:
@@ -42,18 +46,28 @@ def _of_fields(field_ids: set[int]) -> Iterator[Alert]:
         yield Alert(key=f"field:{pk}", kind=Alert.Kind.FIELD, text=text, page=page, plan_id=plan_id)
 
 
+def _of_result(result: Measurement, plan_id: int | None) -> Alert:
+    return Alert(
+        key=f"result:{result.pk}",
+        kind=Alert.Kind.MEASUREMENT,
+        text=f"Measured {result.rate_text} at {result.criteria_text} (action limit {result.action_percent:g}%).",
+        page=result.get_absolute_url(),
+        plan_id=plan_id,
+    )
+
+
 def _of_results(standing: Standing) -> Iterator[Alert]:
     if result_ids := _failures(standing.open_points, "result", "stray"):
         for result in standing.evidence.results + standing.evidence.stray_failures:
             if result.pk in result_ids and result.verdict == Measured.ACTION:
-                yield Alert(
-                    key=f"result:{result.pk}",
-                    kind=Alert.Kind.MEASUREMENT,
-                    text=f"Measured {result.rate_text} at {result.criteria_text} "
-                    f"(action limit {result.action_percent:g}%).",
-                    page=result.get_absolute_url(),
-                    plan=standing.evidence.plan,
-                )
+                yield _of_result(result, standing.evidence.plan.pk)
+
+
+def follow_unlinked_results() -> None:
+    """A failure whose plan is not known bears on no review, so nothing else announces it."""
+    results = unlinked().filter(plan=None, verdict=Measured.ACTION)
+    recent = results.filter(recorded_at__gt=timezone.now() - UNLINKED_IS_NEWS_FOR)
+    _raise(*(_of_result(result, None) for result in recent.order_by("pk")))
 
 
 def follow_plans(standings: list[Standing]) -> None:

@@ -73,6 +73,8 @@ def run(job_id: int) -> None:
         if not held or not row.filter(state__in=Job.UNFINISHED).update(**started):
             return
         outcome = _attempt(job := row.get())
+        if "error" in outcome:  # it can quote a file's bytes, which PostgreSQL would refuse
+            outcome["error"] = outcome["error"].replace("\0", "").encode(errors="replace").decode()
         finished_at = None if outcome["state"] == Job.State.QUEUED else timezone.now()
         # A database that restarted has dropped our lock, and a later attempt may have begun.
         if not row.filter(attempts=job.attempts).update(**outcome, finished_at=finished_at):

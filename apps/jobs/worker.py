@@ -1,5 +1,6 @@
 """What a Celery worker runs: two tasks, and a heartbeat."""
 
+import logging
 import os
 import socket
 import threading
@@ -15,6 +16,7 @@ from apps.jobs import runner
 from apps.jobs.models import Job, Queue, Worker
 from qaplatform import home
 
+logger = logging.getLogger(__name__)
 HEARTBEAT_S = 5
 FIRST_TICK_EXPIRES_S = 60
 _stopping = threading.Event()
@@ -23,7 +25,10 @@ _stopping = threading.Event()
 @shared_task(name="jobs.run")
 def run(job_id: int) -> None:
     close_old_connections()
-    runner.run(job_id)
+    try:
+        runner.run(job_id)
+    except Exception:  # Celery would log its text, which can quote a row. The sweeper takes the job up.
+        logger.exception("Job %s was interrupted", job_id)
 
 
 @shared_task(name="jobs.tick")

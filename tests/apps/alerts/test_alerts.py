@@ -57,6 +57,22 @@ def test_a_measurement_under_the_action_limit_is_mailed(send, clock, post_office
     assert "Measured 82.0% at 3%/2 mm" in text_of(mail)
 
 
+def test_a_failed_measurement_is_mailed_though_its_plan_is_unknown_and_not_again_when_it_is(
+    send, clock, post_office
+):
+    criteria = {"dose_percent": 3, "distance_mm": 2, "limit_criteria": "3%/2mm"}
+    limits = {"tolerance_percent": 95, "action_percent": 90, "verdict": "action"}
+    Measurement.objects.create(pass_rate=82, recorded_at=clock.now, **criteria, **limits)
+    clock.tick()
+    (mail,) = post_office.of("alert")
+    assert "Measured 82.0% at 3%/2 mm" in text_of(mail)
+    send(plan_file(PLAN))
+    Measurement.objects.update(plan=(plan := Plan.objects.get()))
+    review.refresh([plan.pk])
+    clock.tick(hours=2)
+    assert len(post_office.of("alert")) == 1
+
+
 def test_no_mail_holds_a_name_a_label_or_anyones_words(send, clock, post_office, physicist, machine):
     plan = a_plan(beams=1, patient_id="Secret-ID")
     beams = tuple(replace(beam, name="Secret field") for beam in plan.beams)

@@ -5,7 +5,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 from kombu import Connection
 
-from apps.jobs import runner, services
+from apps.jobs import runner, services, worker
 from apps.jobs.handlers import HANDLERS, Handler, Pause
 from apps.jobs.models import Job, Queue, Worker
 from ml_engine.errors import InputError
@@ -41,11 +41,11 @@ def test_a_message_that_comes_twice_runs_the_job_once(queued):
 def test_a_running_job_is_left_alone_until_its_worker_dies(queued):
     job = queued(lambda context: None)
     Job.objects.update(state="running", attempts=1)
-    with owner_connection() as worker:
-        worker.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [f"job:{job.pk}"])
+    with owner_connection() as other:
+        other.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [f"job:{job.pk}"])
         runner.sweep()
         assert after_running(job) == "running"
-        worker.execute("SELECT pg_advisory_unlock_all()")
+        other.execute("SELECT pg_advisory_unlock_all()")
     runner.sweep()
     assert (Job.objects.get().state, after_running(job)) == ("queued", "done")
 
@@ -58,6 +58,22 @@ def test_bad_input_fails_at_once_and_other_faults_after_three_tries(queued, capl
     assert (after_running(job), job.error) == ("failed", "the cause")
     job = queued(lambda context: {}["key"])
     assert [after_running(job) for _ in range(3)] == ["queued", "queued", "failed"]
+
+
+def test_a_cause_that_quotes_bytes_which_postgresql_refuses_is_still_kept(queued):
+    def refuse(context):
+        raise InputError("unit 'm\0m' in caf\udce9.txt")
+
+    job = queued(refuse)
+    assert (after_running(job), job.error) == ("failed", "unit 'mm' in caf?.txt")
+
+
+def test_an_error_around_a_job_is_logged_without_its_text(monkeypatch, caplog):
+    row = "Key (name)=(Doe^Jane) already exists"
+    monkeypatch.setattr(worker, "close_old_connections", lambda: None)
+    monkeypatch.setattr(runner, "run", lambda job_id: {}[row])
+    worker.run.apply([1])
+    assert caplog.records and not any(row in record.getMessage() for record in caplog.records)
 
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(queued):
