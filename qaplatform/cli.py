@@ -12,6 +12,10 @@ from qaplatform.console import cause
 
 PACKAGE = Path(__file__).parent
 WITHOUT_DATABASE = {"check", "diffsettings", "makemigrations", "metrics_token"}
+NEEDS_INSTALLATION = {
+    "backup",
+    "verify",
+}  # under another account, as from cron, they would pass on an empty one
 
 
 def _modules(root: Path, pattern: str) -> dict[str, Path]:
@@ -38,6 +42,7 @@ def _run_in_django(name: str, arguments: list[str]) -> int:
     import django
     from django.core.management import get_commands, load_command_class
 
+    from qaplatform import home
     from qaplatform.launcher.installation import opened
 
     django.setup()
@@ -49,6 +54,10 @@ def _run_in_django(name: str, arguments: list[str]) -> int:
     if name in WITHOUT_DATABASE or {"-h", "--help"} & set(arguments):
         command.run_from_argv(argv)
         return 0
+    if name in NEEDS_INSTALLATION and home.is_embedded() and not (home.data_dir() / "postgres").exists():
+        raise InputError(
+            f"{home.data_dir()} holds no installation. Run this as the platform's user, or set QAPLATFORM_DATA_DIR."
+        )
     if get_commands()[name].startswith("apps."):
         command.requires_system_checks = []  # they load every page; `up` runs them
     with opened():

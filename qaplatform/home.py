@@ -25,6 +25,11 @@ def data_dir() -> Path:
 
 def private_dir(*parts: str) -> Path:
     data_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    kept = data_dir() / "secrets"
+    if os.geteuid() == 0 and kept.exists() and (owner := kept.stat().st_uid):
+        raise InputError(
+            f"{data_dir()} belongs to user {owner}, who could not read what root wrote. Run this as that user."
+        )
     folder = data_dir().joinpath(*parts)
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder

@@ -1,13 +1,13 @@
 """Settings, from the environment. docs/installation.md lists the variables."""
 
-from datetime import time, timedelta
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
 
 import environ
 
 from apps.files.locations import storage_settings
-from qaplatform import home
+from qaplatform import home, variables
 from qaplatform.broker import broker_settings
 
 env = environ.Env()
@@ -17,7 +17,7 @@ DEMO = env.bool("QAPLATFORM_DEMO", default=False)
 
 SECRET_KEY = home.secret("secret_key")
 _loopback = ["127.0.0.1", "localhost"]
-_published = [host for host in env.list("QAPLATFORM_HOSTS", default=[]) if host not in _loopback]
+_published = [host for host in variables.names("QAPLATFORM_HOSTS") if host not in _loopback]
 ALLOWED_HOSTS = [*_published, *_loopback]
 ROOT_URLCONF = "qaplatform.urls"
 TIME_ZONE = "UTC"  # pages and reports use the clinic's zone, which is in the database
@@ -130,10 +130,9 @@ STORAGES = {
     "default": storage_settings(),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
-BACKUP_DIR = Path(env.str("QAPLATFORM_BACKUP_DIR", default="") or DATA_DIR / "backups").resolve()
-_backup_at = env.str("QAPLATFORM_BACKUP_AT", default="off" if DEMO else "04:00")
-BACKUP_AT = None if _backup_at == "off" else time.fromisoformat(_backup_at.zfill(5))
-BACKUPS_KEPT = env.int("QAPLATFORM_BACKUPS_KEPT", default=14)
+BACKUP_DIR = Path(env.str("QAPLATFORM_BACKUP_DIR", default="") or DATA_DIR / "backups").expanduser().resolve()
+BACKUP_AT = variables.time_or_off("QAPLATFORM_BACKUP_AT", "off" if DEMO else "04:00")
+BACKUPS_KEPT = variables.count("QAPLATFORM_BACKUPS_KEPT", 14)
 STATIC_URL = "/static/"
 _plotly = Path(find_spec("plotly").origin).parent  # type: ignore[union-attr,arg-type]
 STATICFILES_DIRS = [PACKAGE_DIR / "static", ("plotly", _plotly / "package_data")]
@@ -158,7 +157,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "accounts:login"
 LOGIN_REDIRECT_URL = "/"
-IDLE_TIMEOUT_S = env.int("QAPLATFORM_IDLE_MINUTES", default=30) * 60
+IDLE_TIMEOUT_S = variables.count("QAPLATFORM_IDLE_MINUTES", 30) * 60
 SESSION_EXPIRE_AT_BROWSER_CLOSE = True
 SESSION_COOKIE_NAME = "qaplatform_demo" if DEMO else "qaplatform"  # cookies ignore the port
 AXES_FAILURE_LIMIT = 5
@@ -171,7 +170,7 @@ AXES_DISABLE_ACCESS_LOG = True  # the audit trail has it
 AXES_LOCKOUT_TEMPLATE = "accounts/locked.html"
 SILENCED_SYSTEM_CHECKS = ["axes.W006"]  # locking by name alone is deliberate
 
-if env.bool("QAPLATFORM_BEHIND_TLS", default=bool(_published)):
+if variables.switch("QAPLATFORM_BEHIND_TLS", bool(_published)):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_REDIRECT_EXEMPT = [r"^healthz$"]

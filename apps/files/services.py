@@ -2,12 +2,15 @@ import errno
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import zstandard
+from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import Storage, default_storage
 
 from apps.files.models import StoredFile
+from apps.files.storage import need_folder
 from ml_engine.errors import InputError
 
 MAX_FILE_BYTES = 4 * 2**30  # above anything that can be sent to us
@@ -17,11 +20,20 @@ def storage_name(sha256: str) -> str:
     return f"{sha256[:2]}/{sha256}.zst"
 
 
+def need_store() -> None:
+    """A store outside the data folder is made for its first file, and never again."""
+    location = settings.STORAGES["default"]["OPTIONS"]["location"]
+    is_elsewhere = isinstance(location, Path) and not location.is_relative_to(settings.DATA_DIR)
+    if is_elsewhere and StoredFile.objects.exists():
+        need_folder(location)
+
+
 def store(data: bytes) -> StoredFile:
     """Keep these bytes, on disk before their row exists. Storing twice keeps one copy, and mends a bad one."""
     sha256 = hashlib.sha256(data).hexdigest()
     if (known := StoredFile.objects.filter(pk=sha256).first()) and sound_copy(sha256):
         return known
+    need_store()
     packed = zstandard.compress(data, 3)
     put(sha256, packed)
     stored = StoredFile(sha256, len(data), len(packed))

@@ -17,6 +17,12 @@ def need_room(folder: Path, size_bytes: int) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
+def need_folder(folder: Path) -> None:
+    """For one that has been in use. Made anew beneath a share, its files would vanish when that is mounted."""
+    if not folder.is_dir():
+        raise OSError(errno.ENODEV, "The folder is gone; see that it is mounted, or create it", str(folder))
+
+
 def sync_folder(folder: Path) -> None:
     handle = os.open(folder, os.O_RDONLY)
     try:
@@ -35,11 +41,12 @@ class DurableStorage(FileSystemStorage):
         root, path = Path(self.location), Path(self.path(name))
         if not path.parent.is_dir():
             root.mkdir(mode=0o700, exist_ok=True)
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
             sync_folder(root)
         need_room(root, content.size)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
             draft = Path(folder, "file")
+            draft.touch(mode=0o600)
             with draft.open("wb") as file:
                 file.writelines(content.chunks())
                 file.flush()

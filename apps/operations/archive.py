@@ -55,15 +55,16 @@ class _Hashing:
 
 
 class Writer:
-    def __init__(self, tar: tarfile.TarFile, folder: Path) -> None:
-        self._tar, self._folder = tar, folder
+    def __init__(self, tar: tarfile.TarFile, path: Path) -> None:
+        self._tar = tar
+        self.path = path  # its name can change until the end
 
     def add(self, name: str, content: bytes | IO[bytes]) -> None:
         file = io.BytesIO(content) if isinstance(content, bytes) else content
         member = tarfile.TarInfo(name)
         member.mode, member.size = 0o600, file.seek(0, os.SEEK_END)
         file.seek(0)
-        need_room(self._folder, member.size)
+        need_room(self.path.parent, member.size)
         self._tar.addfile(member, file)
         _forget_members(self._tar)
 
@@ -79,13 +80,13 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Writer]:
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             hashing: Any = _Hashing(draft)
             with tarfile.open(fileobj=hashing, mode="w") as tar:
-                writer = Writer(tar, path.parent)
+                writer = Writer(tar, path)
                 writer.add(MANIFEST, json.dumps(asdict(manifest), indent=1).encode())
                 yield writer
             draft.write(SEAL.format(hashing.digest.hexdigest()).encode())
             draft.flush()
             os.fsync(draft.fileno())
-        Path(draft.name).replace(path)
+        Path(draft.name).replace(writer.path)
     sync_folder(path.parent)
 
 

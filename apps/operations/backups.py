@@ -72,11 +72,12 @@ def make(path: Path, progress: Progress = silent, *, beside: bool = False) -> Ma
                     files.put(sha256, packed, pool)
                 else:
                     backup.add(f"{archive.ORIGINALS}/{files.storage_name(sha256)}", packed)
-    return Made(path, len(originals) - len(lost), lost)
+            if lost and not beside and path.exists() and path.stat().st_size:  # it may hold their last copies
+                backup.path = path.with_stem(f"{path.stem}.incomplete")
+    return Made(backup.path, len(originals) - len(lost), lost)
 
 
 def make_in_folder(prefix: str, progress: Progress = silent) -> Made:
-    # Not its parents: if a share is not mounted, backups must fail rather than land on the disk beneath.
     settings.BACKUP_DIR.mkdir(mode=0o700, exist_ok=True)
     for draft in settings.BACKUP_DIR.glob(".draft-*"):  # of a backup that was killed
         if time.time() - draft.stat().st_mtime > ABANDONED_AFTER_S:
@@ -84,9 +85,12 @@ def make_in_folder(prefix: str, progress: Progress = silent) -> Made:
     return make(settings.BACKUP_DIR / f"{prefix}-{timezone.now():%Y%m%dT%H%M%SZ}.tar", progress, beside=True)
 
 
-def remove_old() -> None:
-    """Keep the newest of each day. By days, so that pressing the button often cannot push out last week's."""
-    paths = sorted(settings.BACKUP_DIR.glob(f"{NIGHTLY}-*Z.tar"))
+def remove_old(own_names: set[str]) -> None:
+    """Keep the newest of each day. By days, so that pressing the button often cannot push out last week's.
+
+    Only this installation's own: after a loss, an empty one must not push out those that hold the data.
+    """
+    paths = sorted(path for path in settings.BACKUP_DIR.glob(f"{NIGHTLY}-*Z.tar") if path.name in own_names)
     newest_by_day = {path.name.partition("T")[0]: path for path in paths}
-    for path in set(paths) - set(list(newest_by_day.values())[-max(settings.BACKUPS_KEPT, 1) :]):
+    for path in set(paths) - set(list(newest_by_day.values())[-settings.BACKUPS_KEPT :]):
         path.unlink()

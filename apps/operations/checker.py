@@ -34,6 +34,7 @@ def _hashes() -> Iterator[str]:
 
 def check_store(progress: Progress) -> StoreReport:
     """A name is a hash, so a sound copy on either side can safely replace a damaged one on the other."""
+    files.need_store()
     pool = DurableStorage(location=Path(settings.BACKUP_DIR, ORIGINALS))
     report, total = StoreReport(), StoredFile.objects.count()
     for sha256 in _hashes():

@@ -27,6 +27,16 @@ def examine(path: Path, progress: Progress) -> archive.Manifest:
     return manifest
 
 
+def check_beside(path: Path, manifest: archive.Manifest, progress: Progress) -> None:
+    """The file's checksum does not cover the originals that are kept beside it."""
+    pool, lost = originals_beside(path), 0
+    for done, sha256 in enumerate(manifest.beside):
+        progress(done / len(manifest.beside), "Checking originals")
+        lost += files.sound_copy(sha256, pool) is None
+    if lost:
+        raise InputError(f"{lost:,} of its originals are missing or damaged in {pool.location}")
+
+
 def _refuse_unusable(manifest: archive.Manifest) -> int:
     """The server's major version."""
     with dumps.snapshot() as database:

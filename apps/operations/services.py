@@ -12,6 +12,7 @@ from apps.accounts.models import User
 from apps.audit import chain
 from apps.audit.services import record
 from apps.core.db import lock
+from apps.files.storage import need_folder
 from apps.jobs.models import Job
 from apps.jobs.selectors import unfinished
 from apps.jobs.services import enqueue, in_group
@@ -47,16 +48,28 @@ def _lost(hashes: list[str]) -> str:
     return f"{len(hashes):,} stored file{pluralize(hashes, ' is,s are')} missing or damaged" if hashes else ""
 
 
+def _back_up_to_folder(progress: Progress) -> backups.Made:
+    earlier = Chore.objects.filter(kind=Kind.BACKUP, details__has_key="path")
+    paths = [Path(path) for path in earlier.values_list("details__path", flat=True)]
+    elsewhere = earlier.filter(
+        details__on_data_disk=False, details__path__startswith=f"{settings.BACKUP_DIR}/"
+    )
+    if elsewhere.exists():
+        need_folder(settings.BACKUP_DIR)
+    made = backups.make_in_folder(backups.NIGHTLY, progress)
+    backups.remove_old({path.name for path in [*paths, made.path]})
+    return made
+
+
 def back_up(progress: Progress, path: Path | None = None) -> Chore:
     """To one file that holds everything, or without a path to the backup folder."""
     with _chore(Kind.BACKUP) as chore:
-        made = backups.make(path, progress) if path else backups.make_in_folder(backups.NIGHTLY, progress)
+        made = backups.make(path, progress) if path else _back_up_to_folder(progress)
         size_bytes = made.path.stat().st_size
         chore.summary = f"{made.path} ({filesizeformat(size_bytes)}), {made.originals:,} originals"
         chore.problem = _lost(made.lost) and f"{_lost(made.lost)}; all else is in {made.path}"
         chore.details = {"path": str(made.path), "size_bytes": size_bytes, "lost": made.lost[:LISTED_HASHES]}
         if not path:
-            backups.remove_old()
             disk = shutil.disk_usage(settings.BACKUP_DIR)
             chore.details |= {
                 "disk": {"free_bytes": disk.free, "total_bytes": disk.total},

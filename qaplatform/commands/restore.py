@@ -9,7 +9,7 @@ from qaplatform.console import progress_printer
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument("--dry-run", action="store_true", help="only check the file")
+    parser.add_argument("--dry-run", action="store_true", help="only check the backup")
 
 
 def run(args: Namespace) -> int:
@@ -21,6 +21,7 @@ def run(args: Namespace) -> int:
     try:
         if args.dry_run:
             manifest = restoring.examine(args.file, progress_printer())
+            restoring.check_beside(args.file, manifest, progress_printer())
             print(
                 f"{args.file} matches its checksum. Release {manifest.release} made it at {manifest.made_at}."
             )

@@ -22,6 +22,7 @@ from apps.operations.models import Chore
 from ml_engine.errors import InputError
 from ml_engine.progress import silent
 from qaplatform import home
+from qaplatform.commands import restore
 from qaplatform.launcher import installation
 from tests.support import owner_connection
 
@@ -50,6 +51,8 @@ def test_the_schedule_backs_up_then_checks_once_and_keeps_the_newest(settings, m
         "mine",
     ):
         (settings.BACKUP_DIR / f"{name}.tar").touch()
+        details = {"path": f"/where/it/was/{name}.tar"}
+        Chore.objects.create(kind="backup", started_at=timezone.now(), details=details)
     sha256, _ = stored(b"a log")
     monkeypatch.setattr(selectors, "installed_at", timezone.now)
     services.start_if_due()
@@ -60,13 +63,79 @@ def test_the_schedule_backs_up_then_checks_once_and_keeps_the_newest(settings, m
         services.start_if_due()
         services.start_if_due()
         run_jobs()
-    assert list(Chore.objects.values_list("kind", "problem")) == [("check", ""), ("backup", "")]
+    assert list(Chore.objects.values_list("kind", "problem"))[:-5] == [("check", ""), ("backup", "")]
     *kept, newest = sorted(settings.BACKUP_DIR.glob("*.tar"))
     assert [path.stem for path in kept] == ["before-upgrade-2020", "mine", "nightly-20200102T09Z"]
     assert sha256 in restoring.examine(newest, silent).beside
     shutil.rmtree(settings.BACKUP_DIR / "originals")
     with pytest.raises(InputError, match="needs the folder 'originals'"):
         restoring.examine(newest, silent)
+
+
+@committed
+def test_a_new_installation_leaves_the_backups_of_the_one_that_was_lost(settings):
+    settings.BACKUPS_KEPT = 1
+    settings.BACKUP_DIR.mkdir()
+    theirs = [
+        settings.BACKUP_DIR / f"nightly-{day}T00Z.tar" for day in ("20200101", f"{timezone.now():%Y%m%d}")
+    ]
+    for path in theirs:
+        path.touch()
+    assert not services.back_up(silent).problem
+    assert all(path.exists() for path in theirs)
+
+
+@committed
+def test_a_backup_that_lacks_an_original_does_not_replace_one_that_has_it(tmp_path):
+    _, original = stored(b"soon lost")
+    call_command("backup", path := tmp_path / "qa.tar")
+    good = path.read_bytes()
+    original.unlink()
+    with pytest.raises(InputError, match=r"all else is in .*qa\.incomplete\.tar"):
+        call_command("backup", path, "--replace")
+    assert path.read_bytes() == good
+    assert archive.read_manifest(tmp_path / "qa.incomplete.tar")
+
+
+@committed
+def test_a_dry_run_notices_originals_missing_from_the_backup_folder(settings):
+    sha256, _ = stored(b"left behind by a copy")
+    arguments = SimpleNamespace(file=Path(services.back_up(silent).details["path"]), dry_run=True)
+    assert restore.run(arguments) == 0
+    (settings.BACKUP_DIR / "originals" / files.storage_name(sha256)).unlink()
+    with pytest.raises(InputError, match="1 of its originals"):
+        restore.run(arguments)
+
+
+@committed
+def test_backups_do_not_land_beneath_a_share_that_is_not_mounted(settings):
+    assert not services.back_up(silent).problem
+    Chore.objects.update(details=Chore.objects.get().details | {"on_data_disk": False})
+    shutil.rmtree(settings.BACKUP_DIR)
+    for _ in range(2):
+        assert "mounted" in services.back_up(silent).problem
+    settings.BACKUP_DIR.mkdir()
+    assert not services.back_up(silent).problem
+
+
+def store_in(settings, folder):
+    store = settings.STORAGES["default"] | {"OPTIONS": {"location": folder}}
+    settings.STORAGES = settings.STORAGES | {"default": store}
+
+
+def test_originals_do_not_land_beneath_a_share_that_is_not_mounted(db, settings, tmp_path):
+    stored(b"on the share")
+    store_in(settings, tmp_path / "store")
+    with pytest.raises(OSError, match="mounted"):
+        files.store(b"would vanish when it is mounted again")
+    assert "mounted" in services.check(silent).problem
+    assert not (tmp_path / "store").exists()
+
+
+def test_originals_are_private_in_a_folder_that_others_can_read(db, settings, tmp_path):
+    store_in(settings, tmp_path)
+    _, path = stored(b"a patient's plan")
+    assert [one.stat().st_mode & 0o077 for one in (path, path.parent)] == [0, 0]
 
 
 @committed

@@ -29,9 +29,35 @@ def test_check_deploy_warns_of_a_published_site_without_tls(tmp_path):
     [
         ({"DATABASE_URL": "mysql://me:hush@host/qa"}, "DATABASE_URL must read like"),
         ({"QAPLATFORM_FILES": "s3://bucket"}, "QAPLATFORM_S3_ENDPOINT"),
+        ({"QAPLATFORM_BACKUP_AT": "4 am"}, "QAPLATFORM_BACKUP_AT must be"),
+        ({"QAPLATFORM_BACKUPS_KEPT": "0"}, "QAPLATFORM_BACKUPS_KEPT must be"),
     ],
 )
 def test_a_bad_setting_is_one_line_without_the_password(tmp_path, environment, words):
     done = run(tmp_path, "check", **environment)
     assert done.returncode == 1 and done.stderr.count("\n") == 1
     assert words in done.stderr and "hush" not in done.stderr
+
+
+def test_settings_are_read_as_people_write_them(tmp_path):
+    written = {"HOSTS": "qa.example, qa", "BACKUP_AT": "Off", "BACKUP_DIR": "~/safe", "BEHIND_TLS": ""}
+    environment = {f"QAPLATFORM_{name}": value for name, value in written.items()}
+    said = run(tmp_path, "diffsettings", HOME=str(tmp_path), **environment).stdout
+    assert "ALLOWED_HOSTS = ['qa.example', 'qa'," in said and "BACKUP_AT = None" in said
+    assert f"'{tmp_path}/safe'" in said and "SESSION_COOKIE_SECURE = True" in said
+
+
+@pytest.mark.parametrize("command", ["backup", "verify"])
+def test_the_wrong_data_folder_is_not_taken_for_an_empty_installation(tmp_path, command):
+    done = run(tmp_path, command)
+    assert done.returncode == 1 and "holds no installation" in done.stderr
+    assert not (tmp_path / "postgres").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_leaves_no_files_that_the_platforms_own_user_could_not_read(tmp_path):
+    (tmp_path / "secrets").mkdir()
+    os.chown(tmp_path / "secrets", 10001, 10001)
+    done = run(tmp_path, "upgrade")
+    assert done.returncode == 1 and "belongs to user 10001" in done.stderr
+    assert not list(tmp_path.rglob("*/*"))
