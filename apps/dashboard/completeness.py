@@ -16,8 +16,8 @@ from apps.deliveries.models import Log
 from apps.deliveries.selectors import doubtful
 from apps.intake import selectors as intake
 from apps.intake.models import Arrival, Run
-from apps.jobs.models import Job, Queue
-from apps.jobs.selectors import served_queues
+from apps.jobs.models import Queue
+from apps.jobs.selectors import failed, served_queues
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.measurements.selectors import unlinked, unpaired_images
@@ -144,8 +144,7 @@ class Completeness:
     def _of_workers(self) -> Iterator[Notice]:
         if idle := [queue.label for queue in Queue if queue not in served_queues()]:
             yield Notice(f"No worker is running for these queues: {', '.join(idle)}.", reverse("jobs:list"))
-        # A folder that could not be read has its own notice, which ends when it is read again.
-        if count := Job.objects.filter(state=Job.State.FAILED).exclude(kind__startswith="intake.").count():
+        if count := failed().count():
             yield Notice(
                 f"{_counted(count, 'background job')} failed.", f"{reverse('jobs:list')}?state=failed"
             )
