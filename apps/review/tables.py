@@ -26,8 +26,8 @@ class WorklistTable(tables.Table):
     class Meta:
         empty_text = "No plan is waiting."
 
-    def render_predicted_percent(self, record: Review) -> str:
-        rate = floored(record.predicted_percent)
+    def render_predicted_percent(self, value: float, record: Review) -> str:
+        rate = floored(value)
         return format_html('{}<div class="qa-note text-nowrap">{}</div>', rate, record.predicted_note)
 
 
