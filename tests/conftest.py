@@ -106,3 +106,13 @@ def send(machine, run_jobs):
         return run
 
     return send
+
+
+@pytest.fixture(autouse=True)
+def no_leftover_checkpoints():
+    """They are filed by row id, so one test's would outlive its rolled-back rows and meet another's."""
+    from qaplatform import home
+
+    work = home.data_dir() / "work"
+    yield
+    shutil.rmtree(work, ignore_errors=True)
