@@ -42,7 +42,13 @@ def enter_demo() -> None:
     for name in list(os.environ):
         if name.startswith(("QAPLATFORM_", "DATABASE_", "CELERY_")):
             del os.environ[name]
-    os.environ.update(QAPLATFORM_DATA_DIR=str(folder), QAPLATFORM_DEMO="1")
+    os.environ["QAPLATFORM_DATA_DIR"] = str(folder)
+    (private_dir() / "is-demo").touch()
+
+
+def is_demo() -> bool:
+    """The folder itself says so, so that simulated data is marked by whichever command opens it."""
+    return (data_dir() / "is-demo").exists()
 
 
 def given(variable: str) -> str:

@@ -13,7 +13,7 @@ from qaplatform.broker import broker_settings
 env = environ.Env()
 PACKAGE_DIR = Path(__file__).resolve().parent
 DATA_DIR = home.data_dir()
-DEMO = env.bool("QAPLATFORM_DEMO", default=False)
+DEMO = home.is_demo()
 
 SECRET_KEY = home.secret("secret_key")
 _loopback = ["127.0.0.1", "localhost"]

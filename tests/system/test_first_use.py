@@ -36,6 +36,8 @@ def test_the_demo_runs_apart_from_real_data_and_ctrl_c_stops_it_all(tmp_path):
         assert not (site.data / "demo/postgres/cluster/postmaster.pid").exists()
         with pytest.raises(requests.ConnectionError):
             session.get(url)
+        reopened = site.run("diffsettings", QAPLATFORM_DATA_DIR=str(site.data / "demo"))
+        assert "DEMO = True" in reopened
 
 
 def test_real_logs_go_through_celery_to_predictions_on_today(tmp_path, real_data):
