@@ -1,4 +1,4 @@
-"""Which plan and beam a result belongs to, and how it stands against their limits. Nothing here writes."""
+"""Which plan and beam a result belongs to. Nothing here writes."""
 
 import re
 from collections import defaultdict
@@ -8,9 +8,9 @@ from datetime import timedelta
 from django.db.models import Prefetch, Q, prefetch_related_objects
 
 from apps.machines.limits import LimitBook
-from apps.measurements.models import Measurement, Normalisation, Verdict
+from apps.measurements.judging import verdict
+from apps.measurements.models import Measurement
 from apps.plans.models import Beam, Patient, Plan
-from ml_engine.criteria import STANDARD, Criteria
 
 # A patient's next course often reuses a plan's name, so a result waits no longer than this by name alone.
 NAME_WAITS = timedelta(days=90)
@@ -103,18 +103,3 @@ def find_beam(row: Measurement, plan: Plan, beams: list[Beam]) -> Beam | None:
         if len(found) == 1 and name not in (found[0].name.strip().casefold(), str(found[0].number)):
             return None
     return found[0] if len(found) == 1 else None
-
-
-def verdict(row: Measurement) -> Verdict:
-    """A failure at looser criteria is a failure at the limit's, and a pass at stricter ones is a pass."""
-    limit = Criteria.from_label(row.limit_criteria)
-    looser = row.dose_percent >= limit.dose_percent and row.distance_mm >= limit.distance_mm
-    stricter = row.dose_percent <= limit.dose_percent and row.distance_mm <= limit.distance_mm
-    if row.pass_rate >= row.tolerance_percent:
-        proves = stricter and row.cutoff_percent == limit.cutoff_percent and not row.missing
-        return Verdict.PASSED if proves else Verdict.NOT_JUDGED
-    if looser and row.normalisation != Normalisation.LOCAL:
-        return Verdict.ACTION if row.pass_rate < row.action_percent else Verdict.TOLERANCE
-    if row.source == Measurement.Source.PORTAL and limit in STANDARD:
-        return Verdict.NOT_JUDGED  # the same images have a rate at the limit's own criteria
-    return Verdict.LOW if row.pass_rate < row.action_percent else Verdict.NOT_JUDGED

@@ -1,13 +1,12 @@
-"""Enter, correct, withdraw and link results. Sheets are in importing.py, and portal images in comparing.py."""
+"""Enter, correct and withdraw results. Sheets are in importing.py, and portal images in comparing.py."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -15,7 +14,7 @@ from apps.audit.services import record
 from apps.core.db import lock
 from apps.machines.limits import LimitBook
 from apps.machines.selectors import clinic
-from apps.measurements import linking, selectors
+from apps.measurements import judging, linking, selectors
 from apps.measurements.models import Measurement
 from apps.plans.models import Beam, Patient, Plan
 from apps.plans.services import LINKING
@@ -49,13 +48,13 @@ def announce(rows: Sequence[Measurement]) -> None:
         evidence_changed.send(Measurement, plan_ids=sorted(plan_ids))
 
 
-def _record(user: User | None, verb: str, row: Measurement, **details: Any) -> None:
+def record_result(user: User | None, verb: str, row: Measurement, **details: Any) -> None:
     summary = f"{verb.capitalize()} {row}: {row.rate_text} at {row.criteria_text}"
     patient = row.patient_identifier or (row.plan.patient_identifier if row.plan else "")
     record(user, f"measurement.{verb}", summary, subject=row, patient=patient, plan=row.plan_id, **details)
 
 
-def _check_link(row: Measurement, plan: Plan, beam: Beam | None) -> None:
+def check_link(row: Measurement, plan: Plan, beam: Beam | None) -> None:
     if not linking.same_patient(row, plan):
         raise InputError("That plan is another patient's.")
     if beam and (beam.plan_id != plan.pk or row.is_whole_plan):
@@ -90,17 +89,17 @@ def add(
     if key and (known := Measurement.objects.filter(key=key).first()):
         return known
     if plan:
-        _check_link(row, plan, beam)
+        check_link(row, plan, beam)
         linking.attach(row, plan, beam, "entered for this plan", LimitBook())
     else:
         linking.find_plans([row])
     row.save()
-    _record(user, "added", row)
+    record_result(user, "added", row)
     announce([row])
     return row
 
 
-def _locked_current(measurement: Measurement) -> Measurement:
+def locked_current(measurement: Measurement) -> Measurement:
     lock(LINKING)
     if not (row := selectors.current().filter(pk=measurement.pk).first()):
         raise InputError("That result has already been corrected or withdrawn.")
@@ -117,7 +116,7 @@ def keep_link(old: Measurement, new: Measurement) -> bool:
         return True
     for name in linking.LINK_COLUMNS:
         setattr(new, name, getattr(old, name))
-    new.verdict = linking.verdict(new)
+    new.verdict = judging.verdict(new)
     return True
 
 
@@ -138,7 +137,7 @@ def _supersede(
     if not keep_link(old, new):
         linking.find_plans([new])
     new.save()
-    _record(
+    record_result(
         user, "withdrew" if withdrawn else "corrected", new, reason=reason, replaces=old.pk, changes=changes
     )
     announce([old, new])
@@ -151,7 +150,7 @@ def correct(user: User | None, measurement: Measurement, reason: str, **changes:
 
     Measuring again is not a correction but another attempt.
     """
-    old = _locked_current(measurement)
+    old = locked_current(measurement)
     if changes.get("field_name", old.field_name) != old.field_name:
         changes.setdefault("beam_number", None)
     return _supersede(user, old, replace(result_of(old), **changes), reason, withdrawn=False)
@@ -160,62 +159,5 @@ def correct(user: User | None, measurement: Measurement, reason: str, **changes:
 @transaction.atomic
 def withdraw(user: User | None, measurement: Measurement, reason: str) -> Measurement:
     """For a result that should never have been stored. It stays visible, and counts for nothing."""
-    old = _locked_current(measurement)
+    old = locked_current(measurement)
     return _supersede(user, old, result_of(old), reason, withdrawn=True)
-
-
-@transaction.atomic
-def link(user: User, measurement: Measurement, plan: Plan, beam: Beam | None = None) -> Measurement:
-    """A person settles a doubtful link, and with it that of the same measurement at other criteria."""
-    row = _locked_current(measurement)
-    if not selectors.unlinked().filter(pk=row.pk).exists():
-        raise InputError("That result is already linked. If the link is wrong, withdraw the result.")
-    before = Measurement(plan_id=row.plan_id, patient_key=row.patient_key)
-    _check_link(row, plan, beam)
-    rows, book = [row, *_same_analysis(row)], LimitBook()
-    for one in rows:
-        linking.attach(one, plan.merged_into or plan, beam, f"chosen by {user}", book)
-    _save_links(rows, user)
-    announce([before, row])
-    return row
-
-
-def _same_analysis(row: Measurement) -> list[Measurement]:
-    # Two rows that name only a patient and a day may be of two plans.
-    if not (row.comparison_id or (row.measured_at and (row.plan_name or row.plan_uid))):
-        return []
-    names = ("patient_key", "plan_name", "plan_uid", "field_name", "measured_at", "comparison_id", "plan_id")
-    return list(
-        selectors.unlinked().filter(**{name: getattr(row, name) for name in names}).exclude(pk=row.pk)
-    )
-
-
-def _save_links(rows: list[Measurement], user: User | None = None) -> None:
-    Measurement.objects.bulk_update(rows, linking.LINK_COLUMNS, batch_size=200)
-    for row in rows:
-        _record(user, "linked", row, beam=row.beam_id, evidence=row.link_evidence)
-
-
-@transaction.atomic
-def link_waiting(plan: Plan) -> None:
-    """Link the results that were waiting for this plan. Whoever adds a plan holds the LINKING lock."""
-    names = Q(patient_key=plan.patient.key) if plan.patient else Q(pk=None)
-    if plan.uid:
-        names |= Q(plan_uid=plan.uid)
-    if rows := list(selectors.current().filter(names, plan=None)):
-        linking.find_plans(rows)
-        if linked := [row for row in rows if row.plan_id]:
-            _save_links(linked)
-            announce([*linked, *(Measurement(patient_key=row.patient_key) for row in linked)])
-
-
-@transaction.atomic
-def follow_merges(plan_ids: Iterable[int]) -> None:
-    """Move the results of stand-ins to the plans that they turned out to be."""
-    stand_ins = Plan.objects.filter(merged_into__in=plan_ids)
-    moved = selectors.current().filter(plan__in=stand_ins)
-    if rows := list(moved.select_related("plan__merged_into")):
-        book = LimitBook()
-        for row in rows:
-            linking.attach(row, row.plan and row.plan.merged_into, None, row.link_evidence, book)
-        _save_links(rows)

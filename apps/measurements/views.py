@@ -11,7 +11,7 @@ from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import PAGE_ROWS, list_page
 from apps.machines.limits import LimitBook
-from apps.measurements import forms, selectors, services
+from apps.measurements import forms, relinking, selectors, services
 from apps.measurements.filtersets import MeasurementFilter
 from apps.measurements.models import Measurement
 from apps.measurements.tables import MeasurementTable, UnlinkedTable
@@ -59,7 +59,7 @@ def link_ticked(request: Request) -> HttpResponse:
         ):
             raise InputError("Tick the results to link.")
         for pk, plan_pk in ticked:
-            services.link(
+            relinking.link(
                 request.user, get_object_or_404(Measurement, pk=pk), get_object_or_404(Plan, pk=plan_pk)
             )
         messages.info(request, f"Results linked: {len(ticked)}.")
@@ -151,7 +151,7 @@ def measurement_link(request: Request, pk: int) -> HttpResponse:
     return form_page(
         request,
         forms.LinkForm(row, plans, **posted(request)),
-        lambda form: services.link(request.user, row, *form.targets[form.cleaned_data["target"]]),
+        lambda form: relinking.link(request.user, row, *form.targets[form.cleaned_data["target"]]),
         title=f"Link {row}",
         lead=_about(row),
         submit="Link",

@@ -22,6 +22,7 @@ from ml_engine.formats.scans import (
     w2cad,
 )
 from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
+from ml_engine.formats.text import decode
 
 __all__ = [
     "EXPORTS",
@@ -63,7 +64,7 @@ def is_scan_file(data: bytes) -> bool:
             found = sheets.read_sheets(data)
         else:
             whole_lines = data[: data.rfind(b"\n", 0, _HEAD) & ~1] if len(data) > _HEAD else data
-            head = sheets.decode(whole_lines[:_HEAD])
+            head = decode(whole_lines[:_HEAD])
             if any(reader.matches(head) for reader in _TEXT_FORMATS):
                 return True
             found = [sheets.split_rows(head)]
@@ -104,7 +105,7 @@ def _parse(data: bytes, answers: Answers) -> list[Scan]:
     if sheets.is_workbook(data):
         found = sheets.read_sheets(data)
     else:
-        content = sheets.decode(data)
+        content = decode(data)
         for reader in _TEXT_FORMATS:
             if reader.matches(content[:_HEAD]):
                 return reader.read(content, answers)

@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.audit.models import Entry
 from apps.intake.services import upload
 from apps.machines.models import Clinic, LimitSet
-from apps.measurements import comparing, selectors, services
+from apps.measurements import comparing, relinking, selectors, services
 from apps.measurements.models import Measurement
 from apps.plans.models import Plan
 from apps.plans.signals import evidence_changed
@@ -74,10 +74,10 @@ def test_doubt_goes_to_a_person_and_meanwhile_bears_on_each_plan_of_the_patient(
     assert (row.plan, row.verdict, told) == (None, "action", {first.pk, second.pk})
     assert selectors.candidate_plans([row]) == {row.pk: [second, first]}
     with pytest.raises(InputError, match="another patient"):
-        services.link(physicist, row, other)
-    assert services.link(physicist, row, first).plan == first
+        relinking.link(physicist, row, other)
+    assert relinking.link(physicist, row, first).plan == first
     with pytest.raises(InputError, match="already linked"):
-        services.link(physicist, row, second)
+        relinking.link(physicist, row, second)
 
 
 @pytest.mark.parametrize(

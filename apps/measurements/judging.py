@@ -1,0 +1,19 @@
+"""How a result stands against its limits."""
+
+from apps.measurements.models import Measurement, Normalisation, Verdict
+from ml_engine.criteria import STANDARD, Criteria
+
+
+def verdict(row: Measurement) -> Verdict:
+    """A failure at looser criteria is a failure at the limit's, and a pass at stricter ones is a pass."""
+    limit = Criteria.from_label(row.limit_criteria)
+    looser = row.dose_percent >= limit.dose_percent and row.distance_mm >= limit.distance_mm
+    stricter = row.dose_percent <= limit.dose_percent and row.distance_mm <= limit.distance_mm
+    if row.pass_rate >= row.tolerance_percent:
+        proves = stricter and row.cutoff_percent == limit.cutoff_percent and not row.missing
+        return Verdict.PASSED if proves else Verdict.NOT_JUDGED
+    if looser and row.normalisation != Normalisation.LOCAL:
+        return Verdict.ACTION if row.pass_rate < row.action_percent else Verdict.TOLERANCE
+    if row.source == Measurement.Source.PORTAL and limit in STANDARD:
+        return Verdict.NOT_JUDGED  # the same images have a rate at the limit's own criteria
+    return Verdict.LOW if row.pass_rate < row.action_percent else Verdict.NOT_JUDGED
