@@ -1,7 +1,10 @@
 """Rules that PostgreSQL holds for us."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 import pgtrigger
-from django.db import connection
+from django.db import Error, connection
 
 
 def append_only() -> list[pgtrigger.Trigger]:
@@ -28,3 +31,15 @@ def lock(*names: str) -> None:
         cursor.execute(
             "SELECT pg_advisory_xact_lock(hashtextextended(n, 0)) FROM unnest(%s::text[]) n", [list(names)]
         )
+
+
+@contextmanager
+def holding(name: str) -> Iterator[None]:
+    """Wait for a named lock, and hold it through any number of transactions."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [name])
+    try:
+        yield
+    finally:
+        with suppress(Error), connection.cursor() as cursor:  # a lost connection has let go already
+            cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])

@@ -10,6 +10,7 @@ from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from apps.core.stamps import guard
 from ml_engine.errors import InputError
 
 Form = TypeVar("Form", bound=forms.BaseForm)
@@ -59,12 +60,15 @@ def form_page(
     title: str,
     submit: str = "Save",
     template: str = "core/form_page.html",
+    stamp: Any = None,
     **context: Any,
 ) -> HttpResponse:
     """Show the form, or save it and go to the URL or row that ``save`` returns.
 
-    An InputError comes back as the form's error.
+    An InputError comes back as the form's error. The form is refused if its initial values have changed
+    since it was shown, or ``stamp`` has: any plain values that state what else the person relied on.
     """
+    guard(request, form, stamp)
     if form.is_valid():
         try:
             return redirect(save(form))

@@ -43,6 +43,10 @@ function drawCharts() {
 
 document.addEventListener("DOMContentLoaded", drawCharts);
 document.addEventListener("htmx:afterSettle", drawCharts);
+// The server does a repeat once anyway; this spares sending it.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button:not([type=button])")) event.preventDefault();
+});
 document.addEventListener("change", ({ target }) => {
   if (!target.dataset.checkAll) return;
   for (const box of document.getElementsByName(target.dataset.checkAll)) box.checked = target.checked;

@@ -6,8 +6,11 @@ from django import forms, template
 from django.templatetags.static import static
 from django.utils.html import format_html, json_script
 
+from apps.core.stamps import stamp
+
 register = template.Library()
 register.simple_tag(static, name="static")
+register.simple_tag(stamp)
 
 # Each tone has a mark of its own, so that status never rests on colour alone.
 MARKS = {"bad": "✕", "warn": "▲", "unknown": "?", "info": "●", "good": "✓", "neutral": "–"}
