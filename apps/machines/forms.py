@@ -34,7 +34,7 @@ class MachineForm(forms.ModelForm):
 
     class Meta:
         model = Machine
-        fields = ["name", "plan_name", "mlc", "dynalog_leaf_scale", "working_days", "in_service"]
+        fields = ["name", "plan_name", "serial", "mlc", "dynalog_leaf_scale", "working_days", "in_service"]
 
 
 class ServiceForm(forms.Form):
@@ -44,6 +44,16 @@ class ServiceForm(forms.Form):
     )
     day = forms.DateField(widget=DateInput)
     description = ProseField()
+
+
+class ServiceCorrectionForm(ServiceForm):
+    machine = forms.ModelChoiceField(Machine.objects.all(), empty_label=None)
+    reason = ProseField(label="Reason for the correction")
+    field_order = ["machine"]
+
+
+class ServiceWithdrawalForm(forms.Form):
+    reason = ProseField(label="Reason for the withdrawal")
 
 
 class LimitsForm(forms.Form):

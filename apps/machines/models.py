@@ -62,6 +62,14 @@ class Machine(models.Model):
         blank=True,
         help_text="If the planning system calls it something else.",
     )
+    serial = models.CharField(
+        "serial number",
+        max_length=64,
+        blank=True,
+        db_default="",
+        default="",
+        help_text="As its logs state it. If empty, it is taken from the first log that states one.",
+    )
     mlc = models.CharField(
         "MLC",
         max_length=20,
@@ -89,7 +97,13 @@ class Machine(models.Model):
         constraints = [
             models.UniqueConstraint(
                 Lower("name"), name="machine_name_any_case", violation_error_message="That name is taken."
-            )
+            ),
+            models.UniqueConstraint(
+                Lower("serial"),
+                condition=~models.Q(serial=""),
+                name="machine_serial_once",
+                violation_error_message="Another machine has that serial number.",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -121,6 +135,11 @@ class LimitSet(models.Model):
 
 
 class ServiceEvent(models.Model):
+    """An entry in a machine's service record. ``selectors.service_events`` gives those that count.
+
+    A correction is a new row that supersedes the old one. So is a withdrawal, which repeats the old row's values.
+    """
+
     class Kind(models.TextChoices):
         MLC = "mlc", "MLC service"
         OUTPUT = "output", "Output adjustment"
@@ -133,9 +152,19 @@ class ServiceEvent(models.Model):
     description = models.TextField()
     recorded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)
     recorded_at = models.DateTimeField(default=timezone.now)
+    supersedes = models.OneToOneField("self", models.PROTECT, null=True, related_name="superseded_by")
+    is_withdrawal = models.BooleanField(default=False, db_default=False)
+    reason = models.TextField(blank=True, default="", db_default="")  # for the correction or withdrawal
 
     class Meta:
         ordering = ["-day", "-id"]
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(supersedes=None, is_withdrawal=False)
+                | (models.Q(supersedes__isnull=False) & ~models.Q(reason="")),
+                name="service_superseded_with_reason",
+            )
+        ]
         triggers = append_only()
 
     def __str__(self) -> str:

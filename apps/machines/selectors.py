@@ -1,10 +1,23 @@
-from django.db.models import Q
+from datetime import date
 
-from apps.machines.models import Clinic, Machine
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apps.machines.models import Clinic, Machine, ServiceEvent
 
 
 def clinic() -> Clinic:
     return Clinic.objects.first() or Clinic()
+
+
+def today() -> date:
+    """In the clinic's time zone, also outside a request."""
+    return timezone.localdate(timezone=clinic().zone)
+
+
+def service_events() -> QuerySet[ServiceEvent]:
+    """Those that count: neither corrected since nor withdrawn. Some may be booked for a later day."""
+    return ServiceEvent.objects.filter(superseded_by=None, is_withdrawal=False)
 
 
 def machine_called(name: str) -> Machine | None:

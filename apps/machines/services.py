@@ -6,12 +6,15 @@ from django.db import transaction
 from apps.accounts.models import User
 from apps.audit.services import record, save_and_record
 from apps.core.db import lock
-from apps.machines import signals
+from apps.machines import selectors, signals
 from apps.machines.limits import LimitBook
 from apps.machines.models import LimitSet, Machine, ServiceEvent
 from ml_engine.delivery.model import LogFormat
 from ml_engine.delivery.technique import TECHNIQUES
 from ml_engine.errors import InputError
+
+EARLIEST_DAY = date(1990, 1, 1)
+MAX_DAYS_AHEAD = 90  # for a service that is booked
 
 
 @transaction.atomic
@@ -27,13 +30,70 @@ def machine_named(name: str) -> Machine:
 
 
 @transaction.atomic
+def save_machine(user: User | None, machine: Machine) -> Machine:
+    """Save its settings, and announce those that changed if it is not new."""
+    before = Machine.objects.select_for_update(no_key=True).filter(pk=machine.pk).values().first() or {}
+    save_and_record(user, machine)
+    if changed := {name for name, value in before.items() if getattr(machine, name) != value}:
+        signals.machine_changed.send(Machine, machine=machine, changed=changed)
+    return machine
+
+
+def _check_service_day(day: date) -> None:
+    if day < EARLIEST_DAY:
+        raise InputError(f"The day {day} is before {EARLIEST_DAY.year}. Check the year.")
+    if (day - selectors.today()).days > MAX_DAYS_AHEAD:
+        raise InputError(
+            f"The day {day} is more than {MAX_DAYS_AHEAD} days ahead. Check the year, or record the service later."
+        )
+
+
+@transaction.atomic
 def record_service(user: User, machine: Machine, kind: str, day: date, description: str) -> ServiceEvent:
+    _check_service_day(day)
     event = ServiceEvent.objects.create(
         machine=machine, kind=kind, day=day, description=description, recorded_by=user
     )
     record(user, "service.recorded", f"Recorded {event}", subject=event, reason=description)
     signals.service_recorded.send(ServiceEvent, event=event)
     return event
+
+
+def _supersede(user: User, old: ServiceEvent, reason: str, **changes: Any) -> ServiceEvent:
+    if not reason.strip():
+        raise InputError("Give a reason.")
+    lock(f"service event {old.pk}")
+    if not selectors.service_events().filter(pk=old.pk).exists():
+        raise InputError("This entry has already been corrected or withdrawn. See the machine's page.")
+    values = {name: getattr(old, name) for name in ("machine", "kind", "day", "description")} | changes
+    return ServiceEvent.objects.create(supersedes=old, reason=reason, recorded_by=user, **values)
+
+
+@transaction.atomic
+def correct_service(
+    user: User, old: ServiceEvent, machine: Machine, kind: str, day: date, description: str, reason: str
+) -> ServiceEvent:
+    """Put a new entry in the place of the old one, which stays visible."""
+    _check_service_day(day)
+    is_same_service = (machine, kind, day) == (old.machine, old.kind, old.day)
+    if is_same_service and description == old.description:
+        raise InputError("Nothing was changed.")
+    new = _supersede(user, old, reason, machine=machine, kind=kind, day=day, description=description)
+    summary = f"Corrected {old} to {new}"
+    record(user, "service.corrected", summary, subject=new, reason=reason, description=description)
+    if not is_same_service:
+        signals.service_withdrawn.send(ServiceEvent, event=old)
+        signals.service_recorded.send(ServiceEvent, event=new)
+    return new
+
+
+@transaction.atomic
+def withdraw_service(user: User, event: ServiceEvent, reason: str) -> ServiceEvent:
+    """The entry stays visible, and no longer counts."""
+    withdrawal = _supersede(user, event, reason, is_withdrawal=True)
+    record(user, "service.withdrawn", f"Withdrew {event}", subject=event, reason=reason)
+    signals.service_withdrawn.send(ServiceEvent, event=event)
+    return withdrawal
 
 
 @transaction.atomic

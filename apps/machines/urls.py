@@ -11,4 +11,6 @@ urlpatterns = [
     path("<int:pk>/edit/", views.machine_edit, name="edit"),
     path("<int:pk>/limits/", views.limits_edit, name="limits"),
     path("<int:pk>/service/", views.service_add, name="service"),
+    path("services/<int:pk>/correct/", views.service_correct, name="service_correct"),
+    path("services/<int:pk>/withdraw/", views.service_withdraw, name="service_withdraw"),
 ]

@@ -1,4 +1,5 @@
 from django.contrib import messages
+from django.forms import model_to_dict
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
@@ -9,11 +10,22 @@ from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
 from apps.machines import selectors, services
-from apps.machines.forms import ClinicForm, LimitsForm, MachineForm, ServiceForm
+from apps.machines.forms import (
+    ClinicForm,
+    LimitsForm,
+    MachineForm,
+    ServiceCorrectionForm,
+    ServiceForm,
+    ServiceWithdrawalForm,
+)
 from apps.machines.limits import SETTINGS, LimitBook
-from apps.machines.models import WEEKDAYS, Machine, technique_choices
+from apps.machines.models import WEEKDAYS, Machine, ServiceEvent, technique_choices
 from apps.machines.tables import MachineTable, ServiceTable
 from ml_engine.delivery.technique import TECHNIQUES
+
+STAYS_VISIBLE = (
+    "The old entry stays visible. A model that it suspended stays suspended until it is signed again."
+)
 
 
 @requires(Can.VIEW)
@@ -34,7 +46,9 @@ def machine_detail(request: Request, pk: int) -> HttpResponse:
     ]
     return list_page(
         request,
-        machine.service_events.select_related("recorded_by"),
+        machine.service_events.filter(is_withdrawal=False).select_related(
+            "recorded_by", "superseded_by__recorded_by", "superseded_by__machine"
+        ),
         ServiceTable,
         title=machine.name,
         template="machines/detail.html",
@@ -65,14 +79,15 @@ def limits_edit(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def machine_edit(request: Request, pk: int | None = None) -> HttpResponse:
-    def save(form: MachineForm) -> Machine:
-        save_and_record(request.user, form.instance)
-        return form.instance
-
     form = MachineForm(
         **posted(request), instance=get_object_or_404(Machine, pk=pk) if pk is not None else None
     )
-    return form_page(request, form, save, title="Change a machine" if pk else "Add a machine")
+    return form_page(
+        request,
+        form,
+        lambda form: services.save_machine(request.user, form.instance),
+        title="Change a machine" if pk else "Add a machine",
+    )
 
 
 @requires(Can.CONFIGURE)
@@ -95,4 +110,29 @@ def service_add(request: Request, pk: int) -> HttpResponse:
         ServiceForm(**posted(request), initial={"day": timezone.localdate()}),
         lambda form: services.record_service(request.user, machine, **form.cleaned_data),
         title=f"Record a service of {machine}",
+    )
+
+
+@requires(Can.OPERATE)
+def service_correct(request: Request, pk: int) -> HttpResponse:
+    event = get_object_or_404(ServiceEvent, pk=pk, is_withdrawal=False)
+    return form_page(
+        request,
+        ServiceCorrectionForm(**posted(request), initial=model_to_dict(event, exclude=["reason"])),
+        lambda form: services.correct_service(request.user, event, **form.cleaned_data),
+        title=f"Correct the {event}",
+        lead=STAYS_VISIBLE,
+    )
+
+
+@requires(Can.OPERATE)
+def service_withdraw(request: Request, pk: int) -> HttpResponse:
+    event = get_object_or_404(ServiceEvent, pk=pk, is_withdrawal=False)
+    return form_page(
+        request,
+        ServiceWithdrawalForm(**posted(request)),
+        lambda form: services.withdraw_service(request.user, event, **form.cleaned_data),
+        title=f"Withdraw the {event}",
+        lead=STAYS_VISIBLE,
+        submit="Withdraw",
     )

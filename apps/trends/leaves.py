@@ -6,11 +6,10 @@ from datetime import date, timedelta
 
 import numpy as np
 from django.db.models import Count, QuerySet
-from django.utils import timezone
 
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, ServiceEvent
-from apps.machines.selectors import clinic
+from apps.machines.selectors import service_events, today
 from apps.trends.models import DriftWarning, LeafDay, errors_mm
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.technique import TECHNIQUES
@@ -23,12 +22,8 @@ def open_warnings() -> QuerySet[DriftWarning]:
     return drifting.select_related("machine")
 
 
-def today() -> date:
-    return timezone.localdate(timezone=clinic().zone)
-
-
 def mlc_services(machine: Machine) -> list[date]:
-    done = machine.service_events.filter(kind=ServiceEvent.Kind.MLC, day__lte=today())
+    done = service_events().filter(machine=machine, kind=ServiceEvent.Kind.MLC, day__lte=today())
     return sorted(set(done.values_list("day", flat=True)))
 
 

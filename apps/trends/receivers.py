@@ -9,7 +9,7 @@ from apps.jobs.handlers import job_finished
 from apps.jobs.models import Job
 from apps.machines.models import Clinic, Machine, ServiceEvent
 from apps.machines.selectors import clinic
-from apps.machines.signals import limits_changed, service_recorded
+from apps.machines.signals import limits_changed, service_recorded, service_withdrawn
 from apps.trends import leaves, services
 from apps.trends.models import DriftWarning
 
@@ -20,7 +20,7 @@ def catch_up(job: Job, **_: Any) -> None:
         services.catch_up_if_due()
 
 
-@receiver(service_recorded)
+@receiver([service_recorded, service_withdrawn])
 def restart_histories(event: ServiceEvent, **_: Any) -> None:
     if event.kind == ServiceEvent.Kind.MLC:
         services.review_leaves(event.machine)

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, ServiceEvent
+from apps.machines.selectors import service_events
 from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion, Status, Task
 from apps.trends.metrics import (
@@ -223,7 +224,7 @@ def newest_day(machine: Machine | None) -> date | None:
 
 def services_in(selection: Selection) -> QuerySet[ServiceEvent]:
     own = Q(machine=selection.machine) if selection.machine else Q()
-    events = ServiceEvent.objects.filter(own, day__range=(selection.since, selection.until))
+    events = service_events().filter(own, day__range=(selection.since, selection.until))
     return events.select_related("machine").order_by("day", "id")
 
 
