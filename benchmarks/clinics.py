@@ -16,7 +16,7 @@ from ml_engine.gpr.clinic import Aim, judge, train_clinic
 from ml_engine.gpr.evaluate import coverage
 from ml_engine.gpr.examples import planned_fields
 from ml_engine.gpr.predict import Predictor
-from ml_engine.gpr.promise import intervals
+from ml_engine.gpr.sensitivity import intervals
 from ml_engine.gpr.starter import TEST_SEEDS
 from ml_engine.simulation.measured import OTHER_CLINIC, measured_plan, measured_plans
 

@@ -15,9 +15,9 @@ from ml_engine.gpr.calibration import calibrate_cutoff, calibrate_interval, fail
 from ml_engine.gpr.examples import Example, fingerprint, planned_fields, rate_table, worst_fields
 from ml_engine.gpr.folds import OnCurves, cross_validate
 from ml_engine.gpr.predict import Predictor, metric_table, network_tensors, ordered, trees_file
-from ml_engine.gpr.promise import Promise, disappointment, intervals
 from ml_engine.gpr.ranges import Ranges
 from ml_engine.gpr.recipes import METHODS, RECIPES, Recipe
+from ml_engine.gpr.sensitivity import SensitivityClaim, intervals, mean_residual
 from ml_engine.gpr.split import split
 from ml_engine.gpr.train import within
 from ml_engine.progress import Progress, silent
@@ -119,14 +119,14 @@ def train_clinic(
 def judge(bundle: Bundle, examples: Sequence[Example], predicted: np.ndarray) -> dict[str, Any]:
     """What following the model would have done, given its rates for ``planned_fields(examples)``."""
     config = bundle.card.config
-    promise = Promise.from_card(config, bundle.card.input_ranges)
-    assert promise
-    guess = worst_fields(examples, predicted)[:, config["labels"].index(promise.criteria)]
-    truth, plans = rate_table(examples, [promise.criteria])[:, 0], [example.plan for example in examples]
-    abstains = np.array([any(map(promise.ranges.outside, example.planned)) for example in examples])
+    claim = SensitivityClaim.from_card(config, bundle.card.input_ranges)
+    assert claim
+    guess = worst_fields(examples, predicted)[:, config["labels"].index(claim.criteria)]
+    truth, plans = rate_table(examples, [claim.criteria])[:, 0], [example.plan for example in examples]
+    abstains = np.array([any(map(claim.ranges.outside, example.planned)) for example in examples])
     lowest, worst = worst_by_plan(plans, np.where(abstains, -1, guess), truth)
     return {
-        "triage": asdict(evaluate.triage(promise.cutoff.clears(lowest), worst, promise.cutoff.limit_percent)),
+        "triage": asdict(evaluate.triage(claim.cutoff.clears(lowest), worst, claim.cutoff.limit_percent)),
         "abstained": int((lowest < 0).sum()),
         "points": {"plans": plans, "predicted": guess.round(2).tolist(), "measured": truth.tolist()},
     }
@@ -168,9 +168,9 @@ def _calibrate(examples: Sequence[Example], guess: np.ndarray, truth: np.ndarray
         lowest_again, worst_again = np.repeat(lowest, weights), np.repeat(worst, weights)
         weighted = calibrate_cutoff(lowest_again, worst_again, aim.limit_percent, aim.sensitivity_percent)
         cutoff = replace(cutoff, rate_percent=max(cutoff.rate_percent, weighted.rate_percent or 100))
-    letdowns = np.array([disappointment(guess[plan == one], truth[plan == one]) for one in range(len(names))])
+    residuals = np.array([mean_residual(guess[plan == one], truth[plan == one]) for one in range(len(names))])
     # Once the model clears plans, mostly the others are measured, and their results scatter more.
-    groups = (letdowns, letdowns[~cutoff.clears(lowest)])
+    groups = (residuals, residuals[~cutoff.clears(lowest)])
     surprise = max(float(np.quantile(group, 0.95)) for group in groups if len(group))
     return {"cutoff": asdict(cutoff), "surprise": surprise}
 

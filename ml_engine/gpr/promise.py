@@ -1,63 +1,13 @@
-"""What a clinic's model promises, and whether later results still bear it out. No torch is needed here."""
+"""The earlier names, until apps.predictions imports from ``sensitivity``."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from ml_engine.gpr import sensitivity
+from ml_engine.gpr.sensitivity import AUDIT_ONE_IN, DRIFT_PLANS, has_drifted, intervals, misses_too_many
 
-import numpy as np
-
-from ml_engine.gpr.calibration import Cutoff, Interval, to_shortfall
-from ml_engine.gpr.ranges import Ranges
-
-AUDIT_ONE_IN = 10
-DRIFT_PLANS = 20
-
-_MISS_CHANCE = 0.05
-# Drift is looked for after every result, so it takes far stronger evidence than a single test would. And
-# though 1 plan in 20 was surprising in validation, that figure is itself a sample, so 1 in 10 is allowed for.
-_DRIFT_CHANCE = 0.001
-_SURPRISES_ALLOWED_PERCENT = 10
+__all__ = ["AUDIT_ONE_IN", "DRIFT_PLANS", "has_drifted", "intervals", "misses_too_many"]
+disappointment = sensitivity.mean_residual
 
 
-@dataclass(frozen=True)
-class Promise:
-    criteria: str  # the label at which plans are judged
-    device: str
-    cutoff: Cutoff
-    ranges: Ranges
-    surprise: float  # the ``disappointment`` that only 1 validation plan in 20 exceeded
-
-    @classmethod
-    def from_card(cls, config: Mapping[str, Any], input_ranges: Mapping[str, Any]) -> "Promise | None":
-        """None for a model that was never calibrated on measured failures, such as the starter."""
-        if "cutoff" not in config:
-            return None
-        cutoff, ranges = Cutoff(**config["cutoff"]), Ranges(**input_ranges)
-        return cls(config["criteria"], config["device"], cutoff, ranges, config["surprise"])
-
-
-def intervals(config: Mapping[str, Any]) -> dict[str, Interval]:
-    return {label: Interval(**values) for label, values in config.get("intervals", {}).items()}
-
-
-def disappointment(predicted: Sequence[float] | np.ndarray, measured: Sequence[float] | np.ndarray) -> float:
-    """How far one plan's results fell under their predictions. Its fields err together, so they count once."""
-    return float(np.mean(to_shortfall(measured) - to_shortfall(predicted)))
-
-
-def has_drifted(surprising: int, plans: int) -> bool:
-    from ml_engine.gpr.evaluate import chance_of_misses
-
-    return chance_of_misses(surprising, plans, 100 - _SURPRISES_ALLOWED_PERCENT) < _DRIFT_CHANCE
-
-
-def misses_too_many(
-    missed: int, failures: int, sensitivity_percent: float, measured_share: float = 1.0
-) -> bool:
-    """``measured_share`` of the low-risk plans were measured. The rest hide their failures."""
-    from ml_engine.gpr.evaluate import chance_of_misses
-
-    caught = sensitivity_percent / 100
-    seen_missed = (1 - caught) * max(measured_share, 1 / AUDIT_ONE_IN)
-    # At the boundary, as with one miss in one failure at 95%, rounding must not decide for the model.
-    return chance_of_misses(missed, failures, 100 * caught / (caught + seen_missed)) <= _MISS_CHANCE + 1e-9
+class Promise(sensitivity.SensitivityClaim):
+    @property
+    def surprise(self) -> float:
+        return self.residual_limit

@@ -16,9 +16,9 @@ from ml_engine.gpr.folds import cross_validate
 from ml_engine.gpr.labels import LabelScale
 from ml_engine.gpr.network import Fields, PassRateNet
 from ml_engine.gpr.predict import Predictor, starter
-from ml_engine.gpr.promise import has_drifted, misses_too_many
 from ml_engine.gpr.ranges import Ranges
 from ml_engine.gpr.recipes import METHODS, RECIPES
+from ml_engine.gpr.sensitivity import has_drifted, misses_too_many
 from ml_engine.gpr.split import split
 
 AIM = Aim("EPID", "2%/2mm")
