@@ -5,13 +5,30 @@ from dataclasses import replace
 import numpy as np
 
 from ml_engine.delivery.mlc import split_layers
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LogField, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, Beam, BeamInGroup, Delivery, LogField, angle_difference
 
 _LOOKS = 200
 _ARC_SLACK_DEG = 1.5  # a whole arc's rows begin and end a little inside it
 _FIT_MM = 3.0
 # A Dynalog reads the dose a row or two late, and a TRF in tenths of an MU.
 METER_SLACK = {"trajectory": 0.0, "trf": 0.0025, "dynalog": 0.01}
+
+
+def groups_delivered(field: LogField, beam: Beam) -> list[BeamInGroup]:
+    """The beam's fraction groups that the field may be a delivery of, told by the MU that the linac was set to."""
+    groups = list(beam.groups)
+    if len(groups) == 1 or field.meter != "mu":
+        return groups
+    reached_mu = field.start_mu + field.planned.total_mu
+    if not field.beam_mu and (field.interrupted or field.truncated):
+        return [group for group in groups if group.mu > reached_mu] or groups
+    set_mu = field.beam_mu or reached_mu
+    least_mu = min(abs(group.mu - set_mu) for group in groups)
+    if least_mu > 1 and not field.start_mu:  # a TRF that resumes a beam states only the MU that were left
+        resumed = [one for one in groups if with_plan(field, beam.in_group(one.fraction_group)).start_mu]
+        if resumed:
+            return resumed
+    return [group for group in groups if abs(group.mu - set_mu) < least_mu + 0.01]
 
 
 def with_plan(field: LogField, beam: Beam) -> LogField:

@@ -1,6 +1,5 @@
 """Check one delivered field."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.findings import findings
 from ml_engine.delivery.limits import Limits, default_limits
 from ml_engine.delivery.maps import Fluence, Grid
-from ml_engine.delivery.model import Beam, Delivery, LogField
+from ml_engine.delivery.model import Beam, BeamInGroup, LogField
 from ml_engine.delivery.results import Finding, LeafErrors, PlanComparison
 from ml_engine.delivery.technique import Technique, technique
 
@@ -43,6 +42,8 @@ class FieldAnalysis:
     held_s: float
     complexity: dict[str, float]
     plan: PlanComparison | None
+    # The beam's fraction groups that this log may belong to: several when the MU cannot tell them apart.
+    fraction_groups: tuple[int, ...]
     findings: tuple[Finding, ...] = ()
 
     @property
@@ -93,6 +94,7 @@ class FieldAnalysis:
             "log_gamma_criteria": str(self.criteria),
             **{f"leaf_{key}": self.worst_leaf_mm(key) for key in ("rms_mm", "p95_mm", "max_mm")},
             "plan": asdict(self.plan) if self.plan else None,
+            "fraction_groups": list(self.fraction_groups),
             "notes": list(self.notes),
             "findings": [asdict(finding) for finding in self.findings],
         }
@@ -101,7 +103,10 @@ class FieldAnalysis:
 def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = None) -> FieldAnalysis:
     """``beam`` is the plan's beam, if linked. ``limits`` default to those of the technique and log format."""
     logged_mu = field.meter == "mu"
-    field = against_plan.with_plan(field, beam) if beam else field
+    groups = against_plan.groups_delivered(field, beam) if beam else []
+    if beam:
+        beam = beam.in_group(groups[0].fraction_group)
+        field = against_plan.with_plan(field, beam)
     mu_known, delivered = field.meter == "mu", field.delivered
     is_part = field.interrupted or field.truncated
     whole_mu = (field.beam_mu or (beam.delivery.total_mu if beam else None)) if mu_known else 1.0
@@ -112,7 +117,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
         field, delivered=delivered if delivered.total_mu > 0 else replace(delivered, mu=expected.mu)
     )
     if whole_mu and not is_part:
-        expected = _scaled(expected, whole_mu - field.start_mu)
+        expected = expected.scaled_to(whole_mu - field.start_mu)
     kind = technique(expected)
     limits = limits or default_limits(kind, field.log_format)
 
@@ -128,7 +133,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
         if whole_mu and (field.interrupted or field.start_mu):
             # Without the plan, the rest of the beam is taken to be shaped like the part that was seen.
             has_shape = beam and "dynamic wedge" not in beam.modifiers
-            planned = planned.of(beam.delivery if beam and has_shape else _scaled(expected, whole_mu))
+            planned = planned.of(beam.delivery if beam and has_shape else expected.scaled_to(whole_mu))
             log_gamma = passing(planned, actual, limits.criteria)
         maps = planned, actual
         if field.truncated:
@@ -150,7 +155,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
         technique=kind,
         limits=limits,
         not_assessed=reason,
-        notes=_notes(field, beam, mu_known and not logged_mu),
+        notes=_notes(field, beam, groups, mu_known and not logged_mu),
         planned_mu=whole_mu if mu_known else None,
         delivered_mu=delivered.total_mu if mu_known else None,
         mu_from_plan=mu_known and not logged_mu,
@@ -166,6 +171,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
         held_s=held.seconds,
         complexity={key: value for key, value in metrics.items() if mu_known or not key.startswith("mu")},
         plan=comparison,
+        fraction_groups=tuple(group.fraction_group for group in groups),
     )
     return replace(result, findings=findings(result))
 
@@ -183,23 +189,26 @@ def _missing(field: LogField, beam: Beam | None) -> str:
     return ""
 
 
-def _notes(field: LogField, beam: Beam | None, mu_from_plan: bool) -> tuple[str, ...]:
+def _notes(
+    field: LogField, beam: Beam | None, groups: list[BeamInGroup], mu_from_plan: bool
+) -> tuple[str, ...]:
     notes = []
     if mu_from_plan:
         notes.append("A Dynalog records no MU: these are the plan's.")
     elif field.meter == "fraction":
         notes.append("A Dynalog records no MU: the fluence is per 1 MU.")
+    if len({group.mu for group in groups}) > 1:
+        listed = " and ".join(
+            f"{group.mu:.1f} MU in fraction group {group.fraction_group}" for group in groups
+        )
+        notes.append(
+            f"The beam has {listed}. The log cannot tell which it gave, and is set against the first."
+        )
     if not field.mlc_known and len(field.planned.layers) == 1:
         notes.append("A Dynalog does not name its MLC: the leaf widths are those of a Millennium 120.")
     if beam and (left_out := [name for name in beam.modifiers if name != "dynamic wedge"]):
         notes.append(f"The fluence leaves out the beam's {' and '.join(left_out)}.")
     return tuple(notes)
-
-
-def _scaled(delivery: Delivery, total_mu: float) -> Delivery:
-    if total_mu <= 0 or math.isclose(total_mu, delivery.total_mu, rel_tol=1e-6):
-        return delivery
-    return replace(delivery, mu=delivery.mu * (total_mu / delivery.total_mu))
 
 
 def _compare(

@@ -1,11 +1,14 @@
 """The vendor-free form of plans and logs: mm at isocentre, IEC 61217, cumulative MU."""
 
 import hashlib
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 NO_JAW_MM = 200.0
 
@@ -30,6 +33,7 @@ class Delivery:
     jaws_mm: np.ndarray  # (samples, 4): x1, x2, y1, y2 as signed positions; ±200 where there is no jaw
     gantry_deg: np.ndarray  # (samples,)
     collimator_deg: np.ndarray  # (samples,)
+    couch_deg: np.ndarray | None = None  # (samples,); None where the file does not state it
 
     @property
     def total_mu(self) -> float:
@@ -51,9 +55,15 @@ class Delivery:
             return (angles_deg[low] + angle_difference(angles_deg[high], angles_deg[low]) * part) % 360
 
         layers = tuple(LeafLayer(one.boundaries_mm, mix(one.x1_mm), mix(one.x2_mm)) for one in self.layers)
-        return Delivery(
-            mix(self.mu), layers, mix(self.jaws_mm), turn(self.gantry_deg), turn(self.collimator_deg)
-        )
+        angles_deg = turn(self.gantry_deg), turn(self.collimator_deg)
+        couch_deg = None if self.couch_deg is None else turn(self.couch_deg)
+        return Delivery(mix(self.mu), layers, mix(self.jaws_mm), *angles_deg, couch_deg)
+
+    def scaled_to(self, total_mu: float) -> "Delivery":
+        """The same motion with another total of MU."""
+        if total_mu <= 0 or math.isclose(total_mu, self.total_mu, rel_tol=1e-6):
+            return self
+        return replace(self, mu=self.mu * (total_mu / self.total_mu))
 
     def index_at(self, mu: np.ndarray) -> np.ndarray:
         """The fractional sample numbers at which these MU are reached."""
@@ -76,9 +86,24 @@ def angle_difference(a_deg: np.ndarray, b_deg: np.ndarray) -> np.ndarray:
     return difference - 360 * np.rint(difference / 360)
 
 
+@dataclass(frozen=True)
+class BeamInGroup:
+    """What a beam gives in each fraction of one fraction group."""
+
+    fraction_group: int  # the group's place in the plan, from 1
+    mu: float
+    dose_gy: float | None = None
+
+
+@dataclass(frozen=True)
+class DynamicWedge:
+    angle_deg: float | None = None
+    orientation_deg: float | None = None  # IEC 61217: at 0 its thin edge points along the collimator's +y
+
+
 @dataclass(frozen=True, eq=False)
 class Beam:
-    """A beam of a plan that treats."""
+    """A beam of a plan that treats. Its MU and dose are those of the first fraction group that gives it."""
 
     number: int
     name: str
@@ -88,9 +113,25 @@ class Beam:
     dose_gy: float | None = None  # per fraction
     radiation: str = "PHOTON"
     modifiers: tuple[str, ...] = ()  # what the fluence leaves out: "wedge", "dynamic wedge", "block", …
-    couch_deg: float = 0.0
     isocentre_mm: tuple[float, ...] | None = None  # DICOM patient coordinates
     fraction_group: int = 1  # beams of one group are delivered in the same fractions
+    other_groups: tuple[BeamInGroup, ...] = ()
+    dynamic_wedge: DynamicWedge | None = None
+    patient_position: str = ""  # "HFS", "FFP", …
+    other_settings: str = ""  # a hash of the rest that the plan sets, such as accessories and the dose rate
+
+    @property
+    def groups(self) -> tuple[BeamInGroup, ...]:
+        """Every fraction group that gives this beam, with its MU there."""
+        return (BeamInGroup(self.fraction_group, self.delivery.total_mu, self.dose_gy), *self.other_groups)
+
+    def in_group(self, fraction_group: int) -> "Beam":
+        """The beam as that one group gives it."""
+        (group,) = (one for one in self.groups if one.fraction_group == fraction_group)
+        delivery = self.delivery.scaled_to(group.mu)
+        return replace(
+            self, delivery=delivery, dose_gy=group.dose_gy, fraction_group=fraction_group, other_groups=()
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,23 +141,47 @@ class Plan:
     patient_id: str
     patient_name: str
     beams: tuple[Beam, ...]
-    fractions: int | None = None  # of all fraction groups together
+    # The fractions planned for each group that has a treatment beam; None where the plan does not say.
+    fractions_by_group: Mapping[int, int | None] = field(default_factory=dict)
     # Why a beam that may treat is not among `beams`. Never clear such a plan.
     unread_beams: tuple[str, ...] = ()
     planned_on: date | None = None
+    intent: str = ""  # as DICOM has it: "CURATIVE", "VERIFICATION", "MACHINE_QA", …
+    verifies: tuple[str, ...] = ()  # the UIDs of the plans that this one is a verification copy of
+    approval: str = ""  # "APPROVED", "UNAPPROVED" or "REJECTED"
+    frame_of_reference_uid: str = ""
+    structure_set_uid: str = ""
+
+    @property
+    def fractions(self) -> int | None:
+        """Of all fraction groups together, or None unless each states its own."""
+        counts = self.fractions_by_group.values()
+        return sum(filter(None, counts)) if counts and all(counts) else None
+
+    @property
+    def is_verification(self) -> bool:
+        """Whether it is a copy made to measure a plan. Not every such copy names its plan."""
+        return self.intent == "VERIFICATION" or bool(self.verifies)
 
     @property
     def fingerprint(self) -> str:
-        """A hash of what the plan delivers: equal for a re-export, different once a beam has changed."""
-        digest = hashlib.sha256()
+        """A hash of what the plan delivers: equal for a re-export, different once any of it has changed."""
+        digest = hashlib.sha256(repr(sorted(self.fractions_by_group.items())).encode())
         for beam in sorted(self.beams, key=lambda beam: beam.number):
             d = beam.delivery
-            digest.update(repr((beam.number, beam.energy, sorted(beam.modifiers), len(d.mu))).encode())
+            names = beam.energy, beam.radiation, beam.machine_name, beam.patient_position, beam.other_settings
+            digest.update(repr((beam.number, names, sorted(beam.modifiers), beam.dynamic_wedge)).encode())
+            groups = [(group.fraction_group, group.mu) for group in beam.groups]
             leaves = [values for one in d.layers for values in (one.boundaries_mm, one.x1_mm, one.x2_mm)]
-            setup = np.array([beam.couch_deg, *(beam.isocentre_mm or ())])
-            for values in (d.mu, d.jaws_mm, d.gantry_deg, d.collimator_deg, setup, *leaves):
-                digest.update(np.rint(values * 100).astype("<i8").tobytes())
+            for values in (groups, d.mu, d.jaws_mm, beam.isocentre_mm or (), *leaves):
+                digest.update(repr(np.shape(values)).encode() + _hundredths(values).tobytes())
+            for angles_deg in (d.gantry_deg, d.collimator_deg, d.couch_deg):
+                digest.update(b"-" if angles_deg is None else (_hundredths(angles_deg) % 36000).tobytes())
         return digest.hexdigest()
+
+
+def _hundredths(values: ArrayLike) -> np.ndarray:
+    return np.rint(np.multiply(values, 100)).astype("<i8")
 
 
 @dataclass(frozen=True, eq=False)

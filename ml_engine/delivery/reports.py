@@ -59,6 +59,10 @@ def plan_report(plan: Plan) -> Report:
             "technique": technique(delivery),
             "modifiers": beam.modifiers,
             "mu": delivery.total_mu,
+            "fraction_groups": [
+                asdict(group) | {"fractions": plan.fractions_by_group.get(group.fraction_group)}
+                for group in beam.groups
+            ],
             "fluence_mu_mm2": fluence(delivery, grid=Grid.around(delivery)).mu_mm2,
             "complexity": complexity(delivery, beam.dose_gy),
             "predicted_gpr": None,
@@ -67,7 +71,8 @@ def plan_report(plan: Plan) -> Report:
         if beam.radiation == "PHOTON":
             to_predict.append((report, delivery, None))
     return {
-        **{key: getattr(plan, key) or None for key in ("uid", "label", "patient_id", "fractions")},
+        **{key: getattr(plan, key) or None for key in ("uid", "label", "patient_id", "fractions", "intent")},
+        "verifies": plan.verifies,
         "notes": plan.unread_beams,
         "beams": beams,
         "model": _predict(to_predict),

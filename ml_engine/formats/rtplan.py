@@ -1,27 +1,50 @@
 """DICOM RT Plans for C-arm and ring linacs, from any planning system."""
 
+import hashlib
 from dataclasses import replace
 from datetime import date
 
 import numpy as np
-from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
-from pydicom.tag import Tag
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LeafLayer, Plan
+from ml_engine.delivery.model import NO_JAW_MM, Beam, BeamInGroup, Delivery, DynamicWedge, LeafLayer, Plan
 from ml_engine.errors import InputError
+from ml_engine.formats.beam_devices import read_devices
 from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked
 from ml_engine.formats.dicom import text
 
 _MAX_CONTROL_POINTS = 50_000  # in a whole plan
-_MAX_PAIRS = 256
-_POSITIONS, _TYPE = Tag("LeafJawPositions"), Tag("RTBeamLimitingDeviceType")
+_MAX_GROUPS = 100
+_WEIGHT_ROUNDING = 1e-3  # of the final weight
 NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
 _ADD_ONS = {
     "BlockSequence": "block",
     "CompensatorSequence": "compensator",
     "ApplicatorSequence": "applicator",
 }
+# What changes a delivery and has no place of its own in a Beam: in the beam's sequences, and at its points.
+_ACCESSORIES = {
+    "WedgeSequence": ("WedgeType", "WedgeID", "WedgeAngle", "WedgeOrientation"),
+    "BlockSequence": ("BlockType", "BlockTrayID", "BlockThickness", "BlockTransmission", "BlockData"),
+    "CompensatorSequence": (
+        "CompensatorID",
+        "CompensatorPosition",
+        "CompensatorPixelSpacing",
+        "CompensatorTransmissionData",
+        "CompensatorThicknessData",
+    ),
+    "ApplicatorSequence": ("ApplicatorID", "ApplicatorType"),
+    "GeneralAccessorySequence": ("GeneralAccessoryID", "GeneralAccessoryType"),
+    "ReferencedBolusSequence": ("ReferencedROINumber", "BolusID"),
+}
+_POINT_SETTINGS = (
+    "DoseRateSet",
+    "IsocenterPosition",
+    "TableTopEccentricAngle",
+    "TableTopPitchAngle",
+    "TableTopRollAngle",
+    "GantryPitchAngle",
+)
 
 
 def plan_from_dataset(dataset: Dataset) -> Plan:
@@ -37,42 +60,89 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
     by_number = {int(item.BeamNumber): item for item in items}
     if len(by_number) < len(items):
         raise InputError("two of the plan's beams have the same number")
+    if len(groups := dataset.get("FractionGroupSequence") or []) > _MAX_GROUPS:
+        raise InputError(f"the plan has over {_MAX_GROUPS} fraction groups")
+    references = _references(groups)
+    if missing := references.keys() - by_number.keys():
+        raise InputError(f"the plan is incomplete: beam {min(missing)} is prescribed but not described")
 
-    groups = dataset.get("FractionGroupSequence") or []
-    references: dict[int, tuple[int, Dataset]] = {}
-    for index, group in enumerate(groups, 1):
-        for reference in group.get("ReferencedBeamSequence") or []:
-            number = int(reference.ReferencedBeamNumber)
-            if number not in by_number:
-                raise InputError(f"the plan is incomplete: beam {number} is prescribed but not described")
-            references.setdefault(number, (index, reference))
-
+    positions = _patient_positions(dataset)
     beams, unread = [], []
     for number, item in by_number.items():
         if item.get("TreatmentDeliveryType") in NOT_TREATING:
             continue
-        group_number, reference = references.get(number, (1, Dataset()))
-        mu = _number(reference, "BeamMeterset")
-        if mu is None:
+        own = references.get(number, {})
+        without_mu = [group for group, reference in own.items() if _number(reference, "BeamMeterset") is None]
+        if len(without_mu) == len(own):
             unread.append(f"Beam {number} has no MU in the plan.")
-        elif mu != 0:
-            try:
-                beams.append(_beam(item, mu, _number(reference, "BeamDose"), group_number))
-            except InputError as error:
-                raise InputError(f"beam {number}: {error}") from None
+            continue
+        unread += [f"Beam {number} has no MU in fraction group {group}." for group in without_mu]
+        try:
+            if in_groups := _in_groups(own):
+                position = positions.get(item.get("ReferencedPatientSetupNumber"), positions[None])
+                beams.append(_beam(item, in_groups, position))
+        except InputError as error:
+            raise InputError(f"beam {number}: {error}") from None
     if not beams:
         raise InputError("the plan has no treatment beam with MU")
-    fractions = sum(int(_number(group, "NumberOfFractionsPlanned") or 0) for group in groups)
+    treating = sorted({one.fraction_group for beam in beams for one in beam.groups})
+    structure_sets = dataset.get("ReferencedStructureSetSequence") or [Dataset()]
     return Plan(
         uid=text(dataset, "SOPInstanceUID"),
         label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
         patient_id=text(dataset, "PatientID"),
         patient_name=text(dataset, "PatientName"),
         beams=tuple(beams),
-        fractions=fractions if 0 < fractions < 1000 else None,
+        fractions_by_group={group: _fractions(groups[group - 1]) for group in treating},
         unread_beams=tuple(unread),
         planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
+        intent=text(dataset, "PlanIntent").upper()[:16],
+        verifies=_verified_uids(dataset),
+        approval=text(dataset, "ApprovalStatus").upper()[:16],
+        frame_of_reference_uid=text(dataset, "FrameOfReferenceUID"),
+        structure_set_uid=text(structure_sets[0], "ReferencedSOPInstanceUID"),
     )
+
+
+def _references(groups: list[Dataset]) -> dict[int, dict[int, Dataset]]:
+    """What the fraction groups say of each beam: by the beam's number, then by the group's."""
+    references: dict[int, dict[int, Dataset]] = {}
+    for index, group in enumerate(groups, 1):
+        for reference in group.get("ReferencedBeamSequence") or []:
+            number = int(reference.ReferencedBeamNumber)
+            if references.setdefault(number, {}).setdefault(index, reference) is not reference:
+                raise InputError(f"fraction group {index} lists beam {number} twice")
+    return references
+
+
+def _in_groups(references: dict[int, Dataset]) -> list[BeamInGroup]:
+    found = []
+    for group, reference in references.items():
+        if mu := _number(reference, "BeamMeterset"):
+            if not 0 < mu <= MAX_MU:
+                raise InputError("impossible MU")
+            dose_gy = _number(reference, "BeamDose")
+            found.append(BeamInGroup(group, mu, dose_gy if dose_gy and dose_gy > 1e-6 else None))
+    return found
+
+
+def _fractions(group: Dataset) -> int | None:
+    fractions = int(_number(group, "NumberOfFractionsPlanned") or 0)
+    return fractions if 0 < fractions < 1000 else None
+
+
+def _patient_positions(dataset: Dataset) -> dict[int | None, str]:
+    """By set-up number. None is for a beam that names no set-up, and has the position that all share."""
+    setups = dataset.get("PatientSetupSequence") or []
+    positions = {one.get("PatientSetupNumber"): text(one, "PatientPosition").upper()[:16] for one in setups}
+    stated = set(positions.values())
+    return positions | {None: stated.pop() if len(stated) == 1 else ""}
+
+
+def _verified_uids(dataset: Dataset) -> tuple[str, ...]:
+    related = dataset.get("ReferencedRTPlanSequence") or []
+    verified = (one for one in related if text(one, "RTPlanRelationship").upper() == "VERIFIED_PLAN")
+    return tuple(dict.fromkeys(filter(None, (text(one, "ReferencedSOPInstanceUID") for one in verified))))
 
 
 def _date(written: str) -> date | None:
@@ -82,60 +152,99 @@ def _date(written: str) -> date | None:
         return None
 
 
-def _beam(item: Dataset, mu: float, dose_gy: float | None, fraction_group: int) -> Beam:
+def _beam(item: Dataset, groups: list[BeamInGroup], patient_position: str) -> Beam:
     if (item.get("PrimaryDosimeterUnit") or "MU") != "MU":
         raise InputError("its meter counts time, not MU")
-    if not 0 < mu <= MAX_MU:
-        raise InputError("impossible MU")
     points = item.ControlPointSequence
     if len(points) != int(item.NumberOfControlPoints) or len(points) < 2:
         raise InputError(f"it has {len(points)} control points and should have {item.NumberOfControlPoints}")
-    first, radiation = points[0], text(item, "RadiationType") or "PHOTON"
-    modifiers = {name for keyword, name in _ADD_ONS.items() if item.get(keyword)}
-    for wedge in item.get("WedgeSequence") or []:
-        modifiers.add("dynamic wedge" if wedge.get("WedgeType") == "DYNAMIC" else "wedge")
-    modes = [text(mode, "FluenceModeID") for mode in item.get("PrimaryFluenceModeSequence") or []]
-    suffix = "E" if radiation == "ELECTRON" else "".join(modes).upper()[:8] or "X"
-    energy = _number(first, "NominalBeamEnergy")
-    isocentre_mm = tuple(float(value) for value in first.get("IsocenterPosition") or ())
+    isocentre_mm = tuple(float(value) for value in points[0].get("IsocenterPosition") or ())
+    first, *others = groups
     return Beam(
         number=int(item.BeamNumber),
         name=text(item, "BeamName"),
-        delivery=checked(_delivery(item, mu)),
-        energy=f"{energy:g}{suffix}" if energy else "",
+        delivery=checked(_delivery(item, first.mu)),
+        energy=_energy(item),
         machine_name=text(item, "TreatmentMachineName"),
-        dose_gy=dose_gy if dose_gy and dose_gy > 1e-6 else None,
-        radiation=radiation,
-        modifiers=tuple(sorted(modifiers)),
-        couch_deg=(_number(first, "PatientSupportAngle") or 0.0) % 360,
+        dose_gy=first.dose_gy,
+        radiation=_radiation(item),
+        modifiers=_modifiers(item),
         isocentre_mm=isocentre_mm if len(isocentre_mm) == 3 and np.isfinite(isocentre_mm).all() else None,
-        fraction_group=fraction_group,
+        fraction_group=first.fraction_group,
+        other_groups=tuple(others),
+        dynamic_wedge=_dynamic_wedge(item),
+        patient_position=patient_position,
+        other_settings=_other_settings(item),
     )
+
+
+def _radiation(item: Dataset) -> str:
+    return text(item, "RadiationType")[:16] or "PHOTON"
+
+
+def _energy(item: Dataset) -> str:
+    energies = {_number(point, "NominalBeamEnergy") for point in item.ControlPointSequence} - {None, 0}
+    if len(energies) > 1:
+        raise InputError("its energy changes during the beam, which is not supported")
+    modes = [text(mode, "FluenceModeID") for mode in item.get("PrimaryFluenceModeSequence") or []]
+    suffix = "E" if _radiation(item) == "ELECTRON" else "".join(modes).upper()[:8] or "X"
+    return f"{energies.pop():g}{suffix}" if energies else ""
+
+
+def _modifiers(item: Dataset) -> tuple[str, ...]:
+    modifiers = {name for keyword, name in _ADD_ONS.items() if item.get(keyword)}
+    for wedge in item.get("WedgeSequence") or []:
+        modifiers.add("dynamic wedge" if wedge.get("WedgeType") == "DYNAMIC" else "wedge")
+    return tuple(sorted(modifiers))
+
+
+def _dynamic_wedge(item: Dataset) -> DynamicWedge | None:
+    for wedge in item.get("WedgeSequence") or []:
+        if wedge.get("WedgeType") == "DYNAMIC":
+            return DynamicWedge(_number(wedge, "WedgeAngle"), _number(wedge, "WedgeOrientation"))
+    return None
+
+
+def _other_settings(item: Dataset) -> str:
+    """A hash of them, which is the same however the numbers are spelt and however often they are repeated."""
+    settings: list[object] = [_comparable(item, "SourceAxisDistance") or [1000.0]]
+    for sequence, keywords in _ACCESSORIES.items():
+        settings.append([[_comparable(one, key) for key in keywords] for one in item.get(sequence) or []])
+    latest: dict[str, list[float | str]] = {key: [0.0] for key in _POINT_SETTINGS if key.endswith("Angle")}
+    for row, point in enumerate(item.ControlPointSequence):
+        stated = {key: _comparable(point, key) for key in _POINT_SETTINGS}
+        stated["wedges"] = [text(one, "WedgePosition") for one in point.get("WedgePositionSequence") or []]
+        if changed := {key: value for key, value in stated.items() if value and value != latest.get(key)}:
+            settings.append((row, changed))
+            latest |= changed
+    return hashlib.sha256(repr(settings).encode()).hexdigest()
+
+
+def _comparable(dataset: Dataset, keyword: str) -> list[float | str]:
+    if keyword not in dataset or (element := dataset[keyword]).is_empty:
+        return []
+    values = element.value if element.VM > 1 else [element.value]
+    # Adding 0 turns −0 into 0.
+    return [round(float(one), 2) + 0 if isinstance(one, int | float) else str(one) for one in values]
 
 
 def _delivery(item: Dataset, mu: float) -> Delivery:
     points = item.ControlPointSequence
-    weights = [_number(point, "CumulativeMetersetWeight") for point in points]
-    weight = np.array([0, 1] if weights == [None, None] else weights, float)
-    if not (weight[-1] > weight[0] and np.diff(weight).min() >= -1e-6 * weight[-1]):
-        raise InputError("its meterset weights are missing or do not rise")
-    weight = np.maximum.accumulate(weight - weight[0])
     gantry_deg, collimator_deg = (_angles(points, key) for key in ("GantryAngle", "BeamLimitingDeviceAngle"))
+    has_couch = _number(points[0], "PatientSupportAngle") is not None
+    couch_deg = _angles(points, "PatientSupportAngle") if has_couch else None
 
     jaws_mm = np.tile([-NO_JAW_MM, NO_JAW_MM, -NO_JAW_MM, NO_JAW_MM], (len(points), 1))
-    layers, along = [], set()
-    for device, kind, positions_mm in _devices(item):
-        pairs = positions_mm.shape[1] // 2
-        if kind in ("X", "ASYMX", "Y", "ASYMY") and pairs == 1:
-            jaws_mm[:, slice(0, 2) if kind.endswith("X") else slice(2, 4)] = positions_mm
-        elif kind.startswith(("MLCX", "MLCY")):
-            boundaries_mm = np.array(device.get("LeafPositionBoundaries") or [], float)
-            if len(boundaries_mm) != pairs + 1 or not (np.diff(boundaries_mm) > 0).all():
-                raise InputError("its leaf boundaries are missing or do not rise")
-            layers.append(LeafLayer(boundaries_mm, positions_mm[:, :pairs], positions_mm[:, pairs:]))
-            along.add(kind[3])
+    layers, along, jaw_axes = [], set(), set()
+    for device in read_devices(item):
+        if device.boundaries_mm is not None:
+            layers.append(LeafLayer(device.boundaries_mm, *device.positions_mm.swapaxes(0, 1)))
+            along.add(device.axis)
+        elif device.axis in jaw_axes:
+            raise InputError(f"it has two pairs of {device.axis} jaws, which is not supported")
         else:
-            raise InputError(f"collimator type {kind[:16]!r} is not supported")
+            jaws_mm[:, slice(0, 2) if device.axis == "X" else slice(2, 4)] = device.positions_mm[:, :, 0]
+            jaw_axes.add(device.axis)
     if len(layers) > 2 or len(along) > 1:
         raise InputError("more than two leaf layers, or crossed ones, are not supported")
     if along == {"Y"}:  # the same beam, seen from a collimator turned a further 90°
@@ -144,32 +253,27 @@ def _delivery(item: Dataset, mu: float) -> Delivery:
         ]
         jaws_mm, collimator_deg = jaws_mm[:, [2, 3, 1, 0]] * [1, 1, -1, -1], (collimator_deg + 90) % 360
     layers.sort(key=lambda layer: len(layer.boundaries_mm))
-    delivery = Delivery(weight / weight[-1] * mu, tuple(layers), jaws_mm, gantry_deg, collimator_deg)
+    delivery = Delivery(_shares(item) * mu, tuple(layers), jaws_mm, gantry_deg, collimator_deg, couch_deg)
     return _with_long_turns(delivery, points[0].get("GantryRotationDirection"))
 
 
-def _devices(item: Dataset) -> list[tuple[Dataset, str, np.ndarray]]:
-    """Each device with its type and its positions at every control point, carried forward where left out."""
-    devices, points = item.get("BeamLimitingDeviceSequence") or [], item.ControlPointSequence
-    keys = [(str(d.RTBeamLimitingDeviceType), 2 * int(d.NumberOfLeafJawPairs)) for d in devices]
-    if not keys or len(keys) > 6 or not all(0 < count <= 2 * _MAX_PAIRS for _, count in keys):
-        raise InputError("its list of jaws and leaves is missing or damaged")
-    positions = [np.full((len(points), count), np.nan) for _, count in keys]
-    names = [(kind.removeprefix("ASYM"), count) for kind, count in keys]
-    for row, point in enumerate(points):
-        free: list[tuple[str, int] | None] = list(names)
-        for table in positions:
-            table[row] = table[row - 1]
-        for given in point.get("BeamLimitingDevicePositionSequence") or []:
-            values = _strings(given, _POSITIONS)
-            name = (_strings(given, _TYPE)[0].strip().removeprefix("ASYM"), len(values))
-            if name not in free:
-                raise InputError(f"control point {row} has positions that fit none of its jaws or leaves")
-            positions[free.index(name)][row] = list(map(float, values))
-            free[free.index(name)] = None
-    if any(np.isnan(table[0]).any() for table in positions):
-        raise InputError("its first control point leaves out a jaw or the leaves")
-    return [(device, kind, table) for device, (kind, _), table in zip(devices, keys, positions, strict=True)]
+def _shares(item: Dataset) -> np.ndarray:
+    """The share of the beam's MU that has been given at each control point."""
+    weights = [_number(point, "CumulativeMetersetWeight") for point in item.ControlPointSequence]
+    if weights == [None, None]:
+        return np.array([0.0, 1.0])
+    weight = np.array(weights, float)
+    if not (weight[-1] > weight[0] and np.diff(weight).min() >= -1e-6 * weight[-1]):
+        raise InputError("its meterset weights are missing or do not rise")
+    stated = _number(item, "FinalCumulativeMetersetWeight")
+    final = weight[-1] if stated is None else stated
+    if max(abs(weight[0]), abs(weight[-1] - final)) > _WEIGHT_ROUNDING * final:
+        raise InputError(
+            f"its meterset weights run from {weight[0]:g} to {weight[-1]:g}, not from 0 to its final weight "
+            f"of {final:g}, so its control points do not account for its MU"
+        )
+    weight = np.maximum.accumulate(weight - weight[0])
+    return weight / weight[-1]
 
 
 def _with_long_turns(delivery: Delivery, direction: str | None) -> Delivery:
@@ -190,14 +294,6 @@ def _angles(points: list[Dataset], keyword: str) -> np.ndarray:
         angle_deg = _number(point, keyword)
         angles_deg.append(angles_deg[-1] if angle_deg is None else angle_deg % 360)
     return np.array(angles_deg[1:])
-
-
-def _strings(dataset: Dataset, tag: int) -> list[str]:
-    """An element's values without pydicom's conversion, which would take most of the reading time."""
-    element = dataset.get_item(tag)
-    if isinstance(element, RawDataElement):
-        return (element.value or b"").decode("ascii").rstrip("\0").split("\\")
-    return [str(value) for value in (element.value if element.VM > 1 else [element.value])]
 
 
 def _number(dataset: Dataset, keyword: str) -> float | None:

@@ -1,6 +1,7 @@
 """Write a plan as a DICOM RT Plan."""
 
 import io
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,21 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian, RTPlanStorage, generate_uid
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Plan, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, Beam, DynamicWedge, Plan, angle_difference
 
 
 def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
     """The same plan always gives the same bytes."""
-    groups = sorted({beam.fraction_group for beam in plan.beams})
+    groups = sorted({group.fraction_group for beam in plan.beams for group in beam.groups})
     dataset = _item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=RTPlanStorage,
         SOPInstanceUID=plan.uid,
         StudyInstanceUID=study_uid or generate_uid(entropy_srcs=[plan.uid, "study"]),
         SeriesInstanceUID=generate_uid(entropy_srcs=[plan.uid, "series"]),
-        FrameOfReferenceUID=frame_of_reference_uid or generate_uid(entropy_srcs=[plan.uid, "frame"]),
+        FrameOfReferenceUID=frame_of_reference_uid
+        or plan.frame_of_reference_uid
+        or generate_uid(entropy_srcs=[plan.uid, "frame"]),
         Modality="RTPLAN",
         Manufacturer="Simulated",
         PatientID=plan.patient_id,
@@ -29,10 +32,23 @@ def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str =
         RTPlanLabel=plan.label,
         RTPlanGeometry="TREATMENT_DEVICE",
         BeamSequence=[_beam(beam) for beam in plan.beams],
-        FractionGroupSequence=[_group(plan, group, group == groups[0]) for group in groups],
+        FractionGroupSequence=[_group(plan, group) for group in groups],
     )
     if plan.planned_on:
         dataset.RTPlanDate = f"{plan.planned_on:%Y%m%d}"
+    if plan.intent:
+        dataset.PlanIntent = plan.intent
+    if plan.approval:
+        dataset.ApprovalStatus = plan.approval
+    if plan.verifies:
+        dataset.ReferencedRTPlanSequence = [
+            _item(
+                ReferencedSOPClassUID=RTPlanStorage,
+                ReferencedSOPInstanceUID=uid,
+                RTPlanRelationship="VERIFIED_PLAN",
+            )
+            for uid in plan.verifies
+        ]
     dataset.file_meta = FileMetaDataset(
         _item(
             MediaStorageSOPClassUID=RTPlanStorage,
@@ -46,19 +62,20 @@ def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str =
     return stream.getvalue()
 
 
-def _group(plan: Plan, number: int, first: bool) -> Dataset:
+def _group(plan: Plan, number: int) -> Dataset:
     references = [
         _item(
             ReferencedBeamNumber=beam.number,
-            BeamMeterset=_decimal(beam.delivery.total_mu),
-            BeamDose=beam.dose_gy and _decimal(beam.dose_gy),
+            BeamMeterset=_decimal(group.mu),
+            BeamDose=group.dose_gy and _decimal(group.dose_gy),
         )
         for beam in plan.beams
-        if beam.fraction_group == number
+        for group in beam.groups
+        if group.fraction_group == number
     ]
     return _item(
         FractionGroupNumber=number,
-        NumberOfFractionsPlanned=plan.fractions if first else None,
+        NumberOfFractionsPlanned=plan.fractions_by_group.get(number),
         NumberOfBeams=len(references),
         ReferencedBeamSequence=references,
     )
@@ -94,14 +111,19 @@ def _beam(beam: Beam) -> Dataset:
         for n in range(len(d.mu))
     ]
     points[0].NominalBeamEnergy = beam.energy.rstrip("XFE") or None
-    points[0].PatientSupportAngle = _decimal(beam.couch_deg)
+    if d.couch_deg is not None:
+        for n in np.flatnonzero(np.diff(d.couch_deg, prepend=np.inf)):
+            points[n].PatientSupportAngle = _decimal(d.couch_deg[n])
     points[0].IsocenterPosition = [_decimal(value) for value in beam.isocentre_mm or ()]
     mode = (
         {"FluenceMode": "NON_STANDARD", "FluenceModeID": "FFF"}
         if "FFF" in beam.energy
         else {"FluenceMode": "STANDARD"}
     )
-    wedges = {"wedge": "STANDARD", "dynamic wedge": "DYNAMIC"}
+    wedges = [_item(WedgeType="STANDARD")] if "wedge" in beam.modifiers else []
+    if "dynamic wedge" in beam.modifiers:
+        angle_deg, orientation_deg = astuple(beam.dynamic_wedge or DynamicWedge())
+        wedges.append(_item(WedgeType="DYNAMIC", WedgeAngle=angle_deg, WedgeOrientation=orientation_deg))
     return _item(
         BeamNumber=beam.number,
         BeamName=beam.name,
@@ -112,7 +134,7 @@ def _beam(beam: Beam) -> Dataset:
         PrimaryDosimeterUnit="MU",
         SourceAxisDistance=1000,
         PrimaryFluenceModeSequence=[_item(**mode)],
-        WedgeSequence=[_item(WedgeType=wedges[name]) for name in beam.modifiers if name in wedges],
+        WedgeSequence=wedges,
         BeamLimitingDeviceSequence=devices,
         FinalCumulativeMetersetWeight=1,
         NumberOfControlPoints=len(points),

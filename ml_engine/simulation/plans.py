@@ -82,7 +82,7 @@ def simulate_plan(
         patient_id=patient_id or f"SIM{seed:06d}",
         patient_name=f"Simulated^{seed}",
         beams=tuple(made),
-        fractions=fractions,
+        fractions_by_group={1: fractions},
     )
 
 
@@ -128,6 +128,7 @@ def _delivery(
         jaws_mm=np.tile(box_mm, (points, 1)),
         gantry_deg=np.resize(gantry_deg, points),
         collimator_deg=np.full(points, collimator_deg),
+        couch_deg=np.zeros(points),
     )
     return _wedged(rng, delivery) if technique == "dynamic_wedge" else delivery
 

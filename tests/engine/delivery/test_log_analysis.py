@@ -11,6 +11,7 @@ from ml_engine.delivery import analyse, fluence
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import beam_signature, field_signature, match
+from ml_engine.delivery.model import BeamInGroup
 from ml_engine.errors import InputError
 from ml_engine.formats import parse_log
 from ml_engine.simulation.linac import Faults, deliver
@@ -139,6 +140,39 @@ def test_an_interrupted_beam_and_its_remainder_add_up(log_format, technique):
     assert (codes(first), codes(rest)) == ({"interrupted"}, {"resumed"})
     assert not first.whole and not rest.whole and first.log_gamma < 80 and first.part_gamma > 99
     assert first.delivered_mu + rest.delivered_mu == pytest.approx(beam.delivery.total_mu, abs=0.3)
+
+
+def in_two_groups(plan):
+    beam = plan.beams[0]
+    return replace(beam, delivery=beam.delivery.scaled_to(200), other_groups=(BeamInGroup(2, 120),))
+
+
+@pytest.mark.parametrize("log_format", ["trajectory", "trf"])
+@pytest.mark.parametrize(
+    ("group", "mu", "faults", "found"),
+    [
+        (1, 200, {}, set()),
+        (2, 120, {}, set()),
+        (1, 200, {"stop_at": 0.6}, {"interrupted"}),  # at the other group's MU
+        (1, 200, {"start_at": 0.5}, {"resumed"}),
+        (2, 120, {"mu_scale": 1.025}, {"mu"}),
+    ],
+)
+def test_a_log_is_judged_against_the_fraction_group_that_it_delivers(log_format, group, mu, faults, found):
+    plan = plan_for(log_format, "sliding_window")
+    beam = in_two_groups(plan)
+    analysis = analyse(logged(plan, log_format, beam.in_group(group), **faults).fields[0], beam)
+    assert (analysis.fraction_groups, analysis.plan.plan_mu) == ((group,), pytest.approx(mu))
+    assert codes(analysis) - {"log_gamma"} == found
+
+
+def test_mu_of_neither_fraction_group_need_action_and_a_dynalog_cannot_tell_the_group():
+    plan = plan_for("trajectory", "static")
+    beam = in_two_groups(plan)
+    other = replace(beam, delivery=beam.delivery.scaled_to(150))
+    assert "plan_mu" in codes(analyse(logged(plan, beam=other).fields[0], beam), "action")
+    analysis = analyse(logged(plan, "dynalog", beam.in_group(2)).fields[0], beam)
+    assert analysis.fraction_groups == (1, 2) and "120.0 MU in fraction group 2" in analysis.notes[1]
 
 
 def test_a_dynalog_has_mu_only_with_its_plan():
