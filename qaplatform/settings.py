@@ -73,6 +73,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "apps.core.submissions.SubmissionMiddleware",
     "apps.accounts.middleware.IdleTimeoutMiddleware",
     "apps.core.middleware.AccessMiddleware",
     "apps.machines.middleware.ClinicTimeMiddleware",

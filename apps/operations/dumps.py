@@ -23,7 +23,7 @@ from qaplatform import home
 from qaplatform.launcher import binaries
 
 # Logins and heartbeats would be untrue elsewhere. So would the broker's messages, which the sweeper sends again.
-LEFT_EMPTY = ("django_session", "jobs_worker")
+LEFT_EMPTY = ("core_submission", "django_session", "jobs_worker")
 CHUNK_BYTES = 2**20
 
 
