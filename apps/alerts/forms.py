@@ -3,8 +3,8 @@ from typing import Any
 
 from django import forms
 
-from apps.alerts import smtp
 from apps.alerts.models import MailServer
+from qaplatform import tls
 
 
 class MailServerForm(forms.ModelForm):
@@ -25,7 +25,7 @@ class MailServerForm(forms.ModelForm):
 
     def clean_authority(self) -> str:
         try:
-            smtp.trust(self.cleaned_data["authority"])
+            tls.client_context(authority_pem=self.cleaned_data["authority"])
         except (ssl.SSLError, TypeError, ValueError) as error:
             raise forms.ValidationError(
                 "Paste a certificate, from -----BEGIN CERTIFICATE----- on."

@@ -8,14 +8,10 @@ from email.message import EmailMessage
 from email.utils import format_datetime
 
 from apps.alerts.models import Mail, MailServer
+from qaplatform import tls
 
 TIMEOUT_S = 20
 Refused = dict[str, tuple[int, bytes]]  # the server's answer, by address
-
-
-def trust(authority: str) -> ssl.SSLContext:
-    """Certificates are always verified: against this authority, or else the system's."""
-    return ssl.create_default_context(cadata=authority or None)
 
 
 def _message(server: MailServer, mail: Mail, addresses: list[str]) -> EmailMessage:
@@ -31,7 +27,7 @@ def _message(server: MailServer, mail: Mail, addresses: list[str]) -> EmailMessa
 def _connect(server: MailServer) -> smtplib.SMTP:
     own_name = socket.gethostname()  # left to itself, smtplib waits for DNS
     if server.security == MailServer.Security.TLS:
-        context = trust(server.authority)
+        context = tls.client_context(authority_pem=server.authority)
         return smtplib.SMTP_SSL(server.host, server.port, own_name, timeout=TIMEOUT_S, context=context)
     return smtplib.SMTP(server.host, server.port, own_name, timeout=TIMEOUT_S)
 
@@ -40,7 +36,7 @@ def send(server: MailServer, mail: Mail, addresses: list[str]) -> Refused:
     """Raises OSError, of which smtplib's errors are a kind, or ValueError for text that SMTP cannot carry."""
     with closing(_connect(server)) as session:
         if server.security == MailServer.Security.STARTTLS:
-            session.starttls(context=trust(server.authority))
+            session.starttls(context=tls.client_context(authority_pem=server.authority))
         if server.username:
             session.login(server.username, server.password)
         try:

@@ -1,6 +1,5 @@
 """Talks to the directory, always over verified TLS. Import it only when one is configured."""
 
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from ldap3.utils.conv import escape_filter_chars
 
 from apps.accounts.directory.config import Config
 from ml_engine.errors import InputError
+from qaplatform import tls
 
 TIMEOUT_S = 5
 # Directories tell a wrong password from a locked or expired account in several ways.
@@ -38,7 +38,7 @@ class _VerifiedTls(ldap3.Tls):
     """Python's own verification. ldap3 checks nothing by default, and matches host names by itself."""
 
     def wrap_socket(self, connection: Any, do_handshake: bool = False) -> None:
-        context = ssl.create_default_context(cafile=self.ca_certs_file)
+        context = tls.client_context(authority_file=self.ca_certs_file or "")
         connection.socket = context.wrap_socket(connection.socket, server_hostname=connection.server.host)
 
 

@@ -4,7 +4,6 @@ import os
 import shutil
 import socket
 import subprocess
-import time
 from datetime import timedelta
 from itertools import count
 
@@ -20,7 +19,7 @@ from apps.accounts.models import User
 from apps.api.services import create_token
 from apps.audit.models import Entry, Signature
 from apps.plans.models import Plan
-from tests.servers import free_port
+from tests.servers import free_port, serving
 from tests.simulated import a_plan, plan_file
 from tests.support import PASSWORD
 
@@ -76,27 +75,19 @@ class Directory:
 
 @pytest.fixture(scope="module")
 def slapd(tmp_path_factory):
-    folder, authority = tmp_path_factory.mktemp("slapd"), trustme.CA()
+    # A hospital hands out its issuing authority, which is not a root.
+    folder, authority = tmp_path_factory.mktemp("slapd"), trustme.CA().create_child_ca()
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
     (folder / "slapd.conf").write_text(CONFIG.format(folder=folder, base=BASE, root=ROOT))
     directory = Directory(folder)
     urls = f"ldap://127.0.0.1:{directory.port} ldaps://127.0.0.1:{directory.tls_port}"
-    with subprocess.Popen([SLAPD, "-d", "0", "-f", folder / "slapd.conf", "-h", urls]) as process:
-        try:
-            while True:
-                assert process.poll() is None
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", directory.port)) == 0:
-                        break
-                time.sleep(0.05)
-            directory.change(f"dn: {BASE}\nobjectClass: dcObject\nobjectClass: organization\no: Clinic")
-            for group in ("physics", "it", "nurses"):
-                directory.change(f"dn: cn={group},{BASE}\nobjectClass: groupOfNames\nmember: {ROOT}")
-            directory.add(name="reader")
-            yield directory
-        finally:
-            process.terminate()
+    with serving([SLAPD, "-d", "0", "-f", folder / "slapd.conf", "-h", urls], directory.port):
+        directory.change(f"dn: {BASE}\nobjectClass: dcObject\nobjectClass: organization\no: Clinic")
+        for group in ("physics", "it", "nurses"):
+            directory.change(f"dn: cn={group},{BASE}\nobjectClass: groupOfNames\nmember: {ROOT}")
+        directory.add(name="reader")
+        yield directory
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ class PostOffice:
     password = "the relay's password"
 
     def __init__(self):
-        self.port, self.authority = free_port(), trustme.CA()
+        # A hospital hands out its issuing authority, which is not a root.
+        self.port, self.authority = free_port(), trustme.CA().create_child_ca()
         self.controller, self.mails, self.envelopes, self.refusals = None, [], [], {}
 
     def open(self, security="none", name="127.0.0.1"):
