@@ -3,6 +3,8 @@
 
 import hashlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,30 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+# The pinned requirements have no builds for 3.15, and one of them refuses 3.14.1.
+MINORS = (14, 13, 12, 11)
+REFUSED = (14, 1)
+
+
+def is_usable(python: str) -> bool:
+    if not (program := shutil.which(python)):
+        return False
+    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    if not (found := re.match(r"Python 3\.(\d+)\.(\d+)", said)):
+        return False
+    minor, patch = map(int, found.groups())
+    return minor in MINORS and (minor, patch) != REFUSED
+
+
+def usable_python() -> str:
+    """This Python if the requirements fit it, else the newest on the path that they do."""
+    for python in [sys.executable, *(f"python3.{minor}" for minor in MINORS)]:
+        if is_usable(python):
+            return str(shutil.which(python))
+    sys.exit(
+        f"The platform needs Python 3.{MINORS[-1]} to 3.{MINORS[0]}, other than 3.{REFUSED[0]}.{REFUSED[1]}. "
+        f"Install one beside this Python {sys.version.split()[0]}, then run the command again."
+    )
 
 
 def install(requirements: Path) -> None:
@@ -17,10 +43,12 @@ def install(requirements: Path) -> None:
     digest = hashlib.sha256(requirements.read_bytes()).hexdigest()
     if stamp.exists() and stamp.read_text() == digest:
         return
-    print(f"Installing {requirements.name} into .venv. This takes a minute or two, once.", file=sys.stderr)
     steps = [[str(PYTHON), "-m", "pip", "install", "--quiet", "--requirement", str(requirements)]]
-    if not (VENV / "bin" / "pip").exists():
-        steps.insert(0, [sys.executable, "-m", "venv", str(VENV)])
+    if not is_usable(str(PYTHON)):  # there is none yet, or an attempt with another Python left it
+        steps.insert(0, [usable_python(), "-m", "venv", "--clear", str(VENV)])
+    elif not (VENV / "bin" / "pip").exists():
+        steps.insert(0, [str(PYTHON), "-m", "ensurepip", "--default-pip"])
+    print(f"Installing {requirements.name} into .venv. This takes a minute or two, once.", file=sys.stderr)
     for step in steps:
         # Standard output may be promised to JSON.
         if subprocess.run(step, stdout=sys.stderr).returncode:
@@ -29,8 +57,6 @@ def install(requirements: Path) -> None:
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036 - whatever Python the machine has runs this file
-        sys.exit("The platform needs Python 3.11 or later.")
     install(ROOT / "requirements.txt")
     if sys.argv[1:2] == ["test"]:
         install(ROOT / "requirements-dev.txt")

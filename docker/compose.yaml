@@ -50,6 +50,7 @@ services:
   site:
     <<: *platform
     command: [run, site, "--bind=0.0.0.0:8000"]
+    volumes: ["data:/data", "./secrets/ldap:/ldap:ro"]
     healthcheck:
       <<: *pulse
       test: ["CMD", "python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1:8000'); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]

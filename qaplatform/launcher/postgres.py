@@ -21,6 +21,7 @@ from qaplatform import home
 from qaplatform.launcher import binaries
 
 START_WAIT_S = 600
+MAX_LOG_BYTES = 10 * 2**20
 OPTIONS = {
     "listen_addresses": "",
     "port": "5432",
@@ -44,6 +45,18 @@ def _is_running() -> bool:
             break
         time.sleep(0.2)
     return status == psycopg.pq.Ping.OK
+
+
+def _rotate_log() -> None:
+    """Move a long log's end to server.log.1. The server holds the file open, so it is emptied in place."""
+    path = home.data_dir() / "postgres/server.log"
+    # Under root the folder is another account's, so a link in it is not followed.
+    with suppress(OSError), os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as log:
+        if log.seek(0, os.SEEK_END) > MAX_LOG_BYTES:
+            log.seek(-MAX_LOG_BYTES, os.SEEK_END)
+            end = log.read(MAX_LOG_BYTES).decode(errors="replace")
+            log.truncate(0)  # first, since the disk may be full
+            home.replace_private(path.with_name("server.log.1"), end)
 
 
 class Server:
@@ -178,6 +191,7 @@ def running(oldest_major: int = binaries.OLDEST_MAJOR) -> Iterator[None]:
     with (home.private_dir("locks") / "postgres-users").open("w") as users:
         with _taking_turns():
             fcntl.flock(users, fcntl.LOCK_SH)
+            _rotate_log()
             server = Server(oldest_major)
             server.start()
         try:
@@ -194,8 +208,11 @@ def running(oldest_major: int = binaries.OLDEST_MAJOR) -> Iterator[None]:
 
 
 def revive() -> None:
-    """Inside ``running``, start the embedded server again if it has died. Failing that, say why."""
-    if home.is_embedded() and not _is_running():
+    """Inside ``running``, keep the embedded server's log short, and start it again if it has died."""
+    if not home.is_embedded():
+        return
+    _rotate_log()
+    if not _is_running():
         try:
             with _taking_turns():
                 Server().start()
