@@ -16,16 +16,15 @@ from apps.deliveries.models import Log
 from apps.deliveries.selectors import doubtful
 from apps.intake import selectors as intake
 from apps.intake.models import Arrival, Run
+from apps.intake.selectors import RUN_TOO_LONG
+from apps.jobs import clock
+from apps.jobs import selectors as jobs
 from apps.jobs.models import Queue
-from apps.jobs.selectors import failed, served_queues
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.measurements.selectors import unlinked, unpaired_images
 from apps.registry.models import ModelVersion, Status
 from apps.review.sources import FAILED
-
-RUN_GRACE = timedelta(minutes=10)
-RUN_TOO_LONG = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Completeness:
         )
         # Until the run that is due has ended, yesterday's logs are not late. An evening run covers its own day.
         run = self.last_run
-        is_over = run and run.finished_at and run.started_at >= self.due_at
+        is_over = run and run.finished_at and self.due_at <= run.started_at <= clock.horizon()
         is_pending = not is_over and timezone.now() - self.due_at < RUN_TOO_LONG
         covered = (
             self.due_at.astimezone(self.clinic.zone) - timedelta(days=int(is_pending), hours=17)
@@ -93,20 +92,19 @@ class Completeness:
         folders, runs = list(intake.watched()), reverse("intake:runs")
         if not folders:
             yield Notice("No folder is watched, so nothing is read at night.", tone="warn")
-        is_due = timezone.now() - self.due_at > RUN_GRACE
-        due_at = self.due_at if is_due else self.due_at - timedelta(hours=25)
+        overdue = set(intake.overdue_folders())
         for folder in folders:
             whose = f"The folder of {folder.machine}" if folder.machine else f"The folder {folder}"
             if folder.problem:
                 yield Notice(f"{whose} was not read in full: {folder.problem}.", runs)
             elif not folder.read_at:
                 yield Notice(f"{whose} has not been read yet.", runs, "warn")
-            elif folder.read_at < due_at:
+            elif folder in overdue:
                 yield Notice(f"{whose} is overdue: it was last read on {self._when(folder.read_at)}.", runs)
         if (run := self.last_run) and run.problems and not any(folder.problem for folder in folders):
             yield Notice("The last run failed.", run.get_absolute_url())
         if oldest := Run.objects.filter(finished_at=None).last():
-            is_stuck = timezone.now() - oldest.started_at > RUN_TOO_LONG
+            is_stuck = clock.age(oldest.started_at) > RUN_TOO_LONG
             text = f"A run that began on {self._when(oldest.started_at)} has not finished."
             yield Notice(text, oldest.get_absolute_url(), "bad" if is_stuck else "info")
 
@@ -142,12 +140,18 @@ class Completeness:
             yield Notice(text, reverse("measurements:images"), "warn")
 
     def _of_workers(self) -> Iterator[Notice]:
-        if idle := [queue.label for queue in Queue if queue not in served_queues()]:
-            yield Notice(f"No worker is running for these queues: {', '.join(idle)}.", reverse("jobs:list"))
-        if count := failed().count():
-            yield Notice(
-                f"{_counted(count, 'background job')} failed.", f"{reverse('jobs:list')}?state=failed"
-            )
+        page, served = reverse("jobs:list"), jobs.served_queues()
+        if idle := [queue.label for queue in Queue if queue not in served]:
+            yield Notice(f"No worker is running for these queues: {', '.join(idle)}.", page)
+        if count := jobs.failed().count():
+            yield Notice(f"{_counted(count, 'background job')} failed.", f"{page}?state=failed")
+        for found, words, query, tone in (
+            (jobs.given_up(), "This work was given up and is still to be done", "?state=cancelled", "bad"),
+            (jobs.hung(), "This work has stopped making progress", "?state=running", "bad"),
+            (jobs.late(), "This work has not finished yet", "", "info"),
+        ):
+            if titles := list(found.order_by("title").values_list("title", flat=True).distinct()):
+                yield Notice(f"{words}: {'; '.join(titles)}.", page + query, tone)
 
     def _of_models(self) -> Iterator[Notice]:
         for version in ModelVersion.objects.filter(status=Status.SUSPENDED).defer("card"):

@@ -2,32 +2,55 @@ from collections import Counter
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
 from apps.deliveries.models import Field
 from apps.intake.models import Arrival, Folder, Run
+from apps.jobs import clock
 from apps.jobs.models import Job
 from apps.machines.selectors import clinic
 from apps.predictions.models import Prediction
+
+RUN_GRACE = timedelta(minutes=10)
+RUN_TOO_LONG = timedelta(hours=2)
 
 
 def watched() -> QuerySet[Folder]:
     return Folder.objects.filter(watched=True).select_related("machine")
 
 
-def last_time_it_was(clock: time, zone: ZoneInfo) -> datetime:
+def last_time_it_was(time_of_day: time, zone: ZoneInfo) -> datetime:
     """The latest moment, up to now, at which the clinic's clocks showed this time."""
     now = timezone.now()
     today = now.astimezone(zone).date()
     # In UTC, since times in one zone compare by the clock, which a change of summer time skips or repeats.
-    moments = (datetime.combine(today - timedelta(days), clock, zone).astimezone(UTC) for days in range(3))
+    moments = (
+        datetime.combine(today - timedelta(days), time_of_day, zone).astimezone(UTC) for days in range(3)
+    )
     return next(moment for moment in moments if moment <= now)
 
 
 def last_due_at() -> datetime:
     settings = clinic()
     return last_time_it_was(settings.nightly_at, settings.zone)
+
+
+def overdue_folders(grace: timedelta = RUN_GRACE) -> QuerySet[Folder]:
+    """Watched folders that have been read, but not since the nightly run was due this long ago."""
+    due_at = last_due_at()
+    if timezone.now() - due_at <= grace:
+        due_at -= timedelta(hours=25)
+    return watched().filter(~Q(read_at__range=clock.since(due_at)), read_at__isnull=False)
+
+
+def overlong_runs() -> QuerySet[Run]:
+    return Run.objects.filter(finished_at=None).exclude(started_at__range=clock.within(RUN_TOO_LONG))
+
+
+def is_behind() -> bool:
+    """For health checks: a run does not end, or the nightly run has not read a folder."""
+    return overlong_runs().exists() or overdue_folders(grace=RUN_TOO_LONG).exists()
 
 
 def stuck() -> QuerySet[Arrival]:

@@ -12,9 +12,10 @@ from apps.intake import selectors
 from apps.intake.models import Arrival, Folder, Run, SeenFile
 from apps.intake.signals import run_finished
 from apps.intake.sorting import SNIFF_BYTES, kind_of, parcels
+from apps.jobs import clock
 from apps.jobs.models import Job
-from apps.jobs.selectors import unfinished
-from apps.jobs.services import enqueue, in_group
+from apps.jobs.selectors import PAUSED, is_paused, unfinished
+from apps.jobs.services import enqueue, in_group, retry_owed
 from apps.machines.models import Machine
 from ml_engine.errors import InputError
 
@@ -43,6 +44,8 @@ def folder_at(path: Path, machine: Machine) -> Folder:
 
 @transaction.atomic
 def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | None = None) -> Run:
+    if is_paused():
+        raise InputError(PAUSED)
     if not (folders := list(folders)):
         raise InputError("No folder is watched yet. An administrator adds them under Folders.")
     run = Run.objects.create(trigger=trigger, by=by)
@@ -62,6 +65,8 @@ def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | Non
 @transaction.atomic
 def run_now(by: User) -> Run:
     """Read every watched folder, unless a run is already doing so."""
+    if is_paused():
+        raise InputError(PAUSED)
     lock("runs")
     running = Run.objects.filter(
         trigger__in=[Run.Trigger.NIGHTLY, Run.Trigger.MANUAL], finished_at=None
@@ -74,8 +79,10 @@ def start_if_due() -> Run | None:
     """The nightly run, if none has begun since it was last due. After downtime, one run catches up on all."""
     lock("runs")
     last = Run.objects.filter(trigger=Run.Trigger.NIGHTLY).first()
-    if (last and last.started_at >= selectors.last_due_at()) or not (folders := selectors.watched()):
+    has_run = last and selectors.last_due_at() <= last.started_at <= clock.horizon()
+    if has_run or is_paused() or not (folders := selectors.watched()):
         return None
+    retry_owed()
     return read_folders(Run.Trigger.NIGHTLY, folders)
 
 

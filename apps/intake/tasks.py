@@ -8,12 +8,12 @@ from apps.jobs.models import Queue
 from apps.jobs.services import enqueue_once
 
 
-@job("intake.read_folder", Queue.INTAKE, "Read a folder")
+@job("intake.read_folder", Queue.INTAKE, "Read a folder", optional=True)
 def read_folder(context: Context, run_id: int, folder_id: int) -> dict[str, int]:
     return Reading(Run.objects.get(pk=run_id), Folder.objects.get(pk=folder_id)).read(context.report)
 
 
-@job("intake.process", Queue.CPU, "Read and check new files")
+@job("intake.process", Queue.CPU, "Read and check new files", optional=True)
 def process(context: Context, arrival_ids: list[int]) -> None:
     from apps.intake import processing
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from django.dispatch import Signal
+from django.utils import timezone
 
 from apps.jobs.models import Job, Queue
 
@@ -39,7 +40,7 @@ class Context:
             return
         self._reported_s = time.monotonic()
         if not Job.objects.filter(pk=self.job.pk, cancel_asked=False).update(
-            progress=fraction, message=message
+            progress=fraction, message=message, reported_at=timezone.now()
         ):
             raise Cancelled
 
@@ -54,20 +55,25 @@ class Handler:
     function: Callable[..., Any]
     queue: Queue
     title: str
+    optional: bool = False
 
 
 HANDLERS: dict[str, Handler] = {}
 PERIODIC: list[Callable[[], Any]] = []
 
 
-def job(kind: str, queue: Queue, title: str) -> Callable[[Function], Function]:
+def job(kind: str, queue: Queue, title: str, *, optional: bool = False) -> Callable[[Function], Function]:
     """Declare ``function(context, **arguments)``. It may run twice, so it must be idempotent.
 
     What it returns is kept as JSON. An InputError fails the job with its message; anything else is retried.
+
+    Its work is owed until it is done: a job that failed or was cancelled keeps Today incomplete, and is
+    queued again each night. Only an ``optional`` job can be given up for good, which suits work that a
+    person asked for and can do without, and work that is queued anew by itself.
     """
 
     def declare(function: Function) -> Function:
-        HANDLERS[kind] = Handler(function, queue, title)
+        HANDLERS[kind] = Handler(function, queue, title, optional)
         return function
 
     return declare

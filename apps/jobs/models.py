@@ -39,6 +39,7 @@ class Job(models.Model):
     created_at = models.DateTimeField("created", default=timezone.now)
     sent_at = models.DateTimeField(null=True, blank=True)
     started_at = models.DateTimeField("started", null=True, blank=True)
+    reported_at = models.DateTimeField(null=True, blank=True)  # its latest progress
     finished_at = models.DateTimeField("finished", null=True, blank=True)
 
     class Meta:
@@ -72,3 +73,13 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Standby(models.Model):
+    """While this one row exists the installation is paused, as a restored copy is: it takes no files in."""
+
+    id = models.SmallIntegerField(primary_key=True, default=1)
+    since = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"paused since {self.since}"

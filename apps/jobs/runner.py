@@ -1,19 +1,18 @@
 """Runs each job to one outcome, however often its message arrives and whichever process dies."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
-from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import F, Q
 from django.utils import timezone
 
+from apps.jobs import clock
 from apps.jobs.handlers import HANDLERS, PERIODIC, Cancelled, Context, Pause, job_finished
-from apps.jobs.models import Job, Worker
-from apps.jobs.selectors import served_queues
-from apps.jobs.services import in_group, send
+from apps.jobs.locks import holding
+from apps.jobs.models import Job, Queue, Worker
+from apps.jobs.selectors import is_paused, served_queues
+from apps.jobs.services import end_unresponsive, in_group, send
 from ml_engine.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -21,20 +20,6 @@ MAX_ATTEMPTS = 3
 RESEND_AFTER = timedelta(minutes=1)
 RESEND_AT_ONCE = 200
 FORGET_WORKERS_AFTER = timedelta(days=1)
-
-
-@contextmanager
-def _holding(name: str) -> Iterator[bool]:
-    """Try for a lock that PostgreSQL frees by itself when this process dies."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_lock(hashtextextended(%s, 0))", [name])
-        held = cursor.fetchone()[0]
-    try:
-        yield held
-    finally:
-        if held:
-            with suppress(DatabaseError, InterfaceError), connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])
 
 
 def _cause(error: Exception) -> str:
@@ -67,10 +52,16 @@ def _attempt(job: Job) -> dict[str, Any]:
 
 
 def run(job_id: int) -> None:
-    with _holding(f"job:{job_id}") as held:
+    with holding(f"job:{job_id}") as held:
         row = Job.objects.filter(pk=job_id)
-        started = {"state": Job.State.RUNNING, "attempts": F("attempts") + 1, "started_at": timezone.now()}
-        if not held or not row.filter(state__in=Job.UNFINISHED).update(**started):
+        started = {
+            "state": Job.State.RUNNING,
+            "attempts": F("attempts") + 1,
+            "started_at": timezone.now(),
+            "reported_at": None,
+        }
+        startable = row.exclude(queue=Queue.INTAKE) if is_paused() else row
+        if not held or not startable.filter(state__in=Job.UNFINISHED).update(**started):
             return
         outcome = _attempt(job := row.get())
         if "error" in outcome:  # it can quote a file's bytes, which PostgreSQL would refuse
@@ -89,14 +80,15 @@ def run(job_id: int) -> None:
 def sweep() -> None:
     """Send again the jobs whose worker died, or whose message was never sent or got lost."""
     for job_id in Job.objects.filter(state=Job.State.RUNNING).values_list("pk", flat=True):
-        with _holding(f"job:{job_id}") as is_free:
+        with holding(f"job:{job_id}") as is_free:
             if is_free:
                 Job.objects.filter(pk=job_id, state=Job.State.RUNNING).update(
                     state=Job.State.QUEUED, sent_at=None
                 )
-    Worker.objects.filter(seen_at__lt=timezone.now() - FORGET_WORKERS_AFTER).delete()
+    end_unresponsive()
+    Worker.objects.exclude(seen_at__range=clock.within(FORGET_WORKERS_AFTER)).delete()
     # Repeating ourselves to a queue without a worker would bury it in messages.
-    unheard = Q(sent_at=None) | Q(sent_at__lt=timezone.now() - RESEND_AFTER, queue__in=served_queues())
+    unheard = Q(sent_at=None) | Q(~Q(sent_at__range=clock.within(RESEND_AFTER)), queue__in=served_queues())
     waiting = Job.objects.filter(unheard, state=Job.State.QUEUED)
     for job in waiting.order_by(F("sent_at").asc(nulls_first=True))[:RESEND_AT_ONCE]:
         if not send(job):
@@ -104,7 +96,7 @@ def sweep() -> None:
 
 
 def tick() -> None:
-    with _holding("tick") as held:
+    with holding("tick") as held:
         for function in [sweep, *PERIODIC] if held else []:
             try:
                 function()

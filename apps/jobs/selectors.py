@@ -1,15 +1,25 @@
 from datetime import timedelta
 
-from django.db.models import QuerySet
-from django.db.models.functions import Now
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Greatest, Now
 
-from apps.jobs.models import Job, Worker
+from apps.jobs import clock
+from apps.jobs.handlers import HANDLERS
+from apps.jobs.models import Job, Standby, Worker
 
 SILENT_AFTER = timedelta(seconds=20)
+HUNG_AFTER = timedelta(hours=1)
+LATE_AFTER = timedelta(minutes=10)
+PAUSED = "This restored copy is paused. An administrator can resume it under Status."
+
+
+def is_paused() -> bool:
+    return Standby.objects.exists()
 
 
 def live_workers() -> QuerySet[Worker]:
-    return Worker.objects.filter(seen_at__gt=Now() - SILENT_AFTER)
+    # By the database's clock, which wrote it. A heartbeat from the future is no sign of life.
+    return Worker.objects.filter(seen_at__range=(Now() - SILENT_AFTER, Now() + SILENT_AFTER))
 
 
 def served_queues() -> set[str]:
@@ -23,3 +33,38 @@ def unfinished(group: str) -> QuerySet[Job]:
 def failed() -> QuerySet[Job]:
     """Those that wait for a person. Intake's failures show in their run, and the next run makes them good."""
     return Job.objects.filter(state=Job.State.FAILED).exclude(kind__startswith="intake.")
+
+
+def silent_for(span: timedelta) -> QuerySet[Job]:
+    """Running jobs that have neither begun nor reported progress within this time."""
+    running = Job.objects.filter(state=Job.State.RUNNING).alias(
+        heard_at=Greatest("started_at", "reported_at")
+    )
+    return running.exclude(heard_at__range=clock.within(span))
+
+
+def hung() -> QuerySet[Job]:
+    return silent_for(HUNG_AFTER)
+
+
+def _required() -> QuerySet[Job]:
+    return Job.objects.filter(kind__in=[kind for kind, handler in HANDLERS.items() if not handler.optional])
+
+
+def given_up() -> QuerySet[Job]:
+    """Cancelled, although the platform's results are not right until their work is done."""
+    return _required().filter(state=Job.State.CANCELLED)
+
+
+def owed() -> QuerySet[Job]:
+    """Required work that failed or was given up."""
+    return _required().filter(state__in=[Job.State.FAILED, Job.State.CANCELLED])
+
+
+def late() -> QuerySet[Job]:
+    """Required work that has been on its way for longer than a page should hide."""
+    return _required().filter(~Q(created_at__range=clock.within(LATE_AFTER)), state__in=Job.UNFINISHED)
+
+
+def to_retry() -> QuerySet[Job]:
+    return failed() | given_up()

@@ -2,10 +2,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -16,6 +18,7 @@ from apps.jobs.models import Job
 from ml_engine.errors import InputError
 
 logger = logging.getLogger(__name__)
+STOP_WAIT = timedelta(minutes=1)
 _group: ContextVar[str] = ContextVar("group", default="")
 
 
@@ -64,6 +67,19 @@ def enqueue_once(kind: str, /, **arguments: Any) -> Job:
     )
 
 
+def _end_as_cancelled(job: Job) -> None:
+    job.state, job.finished_at = Job.State.CANCELLED, timezone.now()
+    job.save(update_fields=["state", "finished_at"])
+    transaction.on_commit(partial(job_finished.send, Job, job=job))
+
+
+@transaction.atomic
+def end_unresponsive() -> None:
+    """A job that was asked to stop and does not answer must not hold up its run, or the next of its kind."""
+    for job in selectors.silent_for(STOP_WAIT).filter(cancel_asked=True).select_for_update():
+        _end_as_cancelled(job)
+
+
 @transaction.atomic
 def cancel(user: User, job: Job) -> None:
     """Stop a job, or give up on one that failed."""
@@ -71,15 +87,16 @@ def cancel(user: User, job: Job) -> None:
     if job.state in (Job.State.DONE, Job.State.CANCELLED):
         raise InputError("That job has already ended.")
     job.cancel_asked = True
-    if job.state != Job.State.RUNNING:
-        job.state, job.finished_at = Job.State.CANCELLED, timezone.now()
-        transaction.on_commit(partial(job_finished.send, Job, job=job))
-    job.save()
+    job.save(update_fields=["cancel_asked"])
+    if job.state == Job.State.RUNNING:
+        end_unresponsive()
+    else:
+        _end_as_cancelled(job)
     record(user, "job.cancelled", f"Cancelled {job}", subject=job)
 
 
 @transaction.atomic
-def retry(user: User, job: Job) -> None:
+def retry(user: User | None, job: Job) -> None:
     ended_badly = Job.objects.filter(pk=job.pk, state__in=[Job.State.FAILED, Job.State.CANCELLED])
     if not ended_badly.update(
         state=Job.State.QUEUED, attempts=0, cancel_asked=False, error="", sent_at=None, finished_at=None
@@ -90,9 +107,17 @@ def retry(user: User, job: Job) -> None:
 
 
 @transaction.atomic
+def _retry_all(user: User | None, jobs: QuerySet[Job]) -> int:
+    locked = list(jobs.select_for_update().order_by("pk"))
+    for job in locked:
+        retry(user, job)
+    return len(locked)
+
+
 def retry_failed(user: User) -> int:
     """For when one cause, such as a full disk, failed many jobs and has been put right."""
-    failed = list(selectors.failed().select_for_update().order_by("pk"))
-    for job in failed:
-        retry(user, job)
-    return len(failed)
+    return _retry_all(user, selectors.to_retry())
+
+
+def retry_owed() -> int:
+    return _retry_all(None, selectors.owed())

@@ -22,7 +22,7 @@ def job_list(request: Request) -> HttpResponse:
         JobFilter,
         title="Jobs",
         template="jobs/list.html",
-        any_failed=selectors.failed().exists(),
+        any_failed=selectors.to_retry().exists(),
     )
 
 

@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from apps.jobs.selectors import PAUSED, is_paused
 from apps.receiver.models import Listener, Pulse, Sender
 
 SILENT_AFTER = timedelta(seconds=30)
@@ -23,6 +24,8 @@ def why_off() -> str:
         return "The demo holds only simulated data, so it receives nothing."
     if not listener().enabled:
         return "It is switched off."
+    if is_paused():
+        return PAUSED
     return "" if allowed_senders().exists() else "No sender is listed."
 
 
@@ -30,5 +33,5 @@ def problem() -> str:
     """Why it is not listening although it should be."""
     if why_off():
         return ""
-    pulse = Pulse.objects.filter(at__gt=Now() - SILENT_AFTER).first()
+    pulse = Pulse.objects.filter(at__range=(Now() - SILENT_AFTER, Now() + SILENT_AFTER)).first()
     return pulse.problem if pulse else "Its process is not running."

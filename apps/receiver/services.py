@@ -2,15 +2,15 @@ from datetime import timedelta
 from itertools import groupby
 
 from django.db import transaction
-from django.db.models import Max, Min, Q
+from django.db.models import Max, Min
 from django.db.models.functions import Now
-from django.utils import timezone
 
 from apps.audit.services import record
 from apps.core.db import lock
 from apps.files.services import read, store
 from apps.intake.models import Arrival, Run
 from apps.intake.services import queue_arrivals
+from apps.jobs import clock
 from apps.jobs.services import in_group
 from apps.receiver import selectors
 from apps.receiver.models import Incoming, Pulse, Sender
@@ -61,9 +61,8 @@ def _start_run(sender: Sender, files: list[Incoming]) -> Run:
 
 def hand_over() -> list[Run]:
     """Start one run for each sender that has finished sending."""
-    now = timezone.now()
     times = Incoming.objects.values("sender").annotate(first=Min("received_at"), last=Max("received_at"))
-    ended = times.filter(Q(last__lte=now - QUIET) | Q(first__lte=now - LONGEST_WAIT))
+    ended = times.exclude(last__range=clock.within(QUIET), first__range=clock.within(LONGEST_WAIT))
     if not (sender_ids := [row["sender"] for row in ended]):
         return []
     with transaction.atomic():
