@@ -10,7 +10,8 @@ def verdict(row: Measurement) -> Verdict:
     looser = row.dose_percent >= limit.dose_percent and row.distance_mm >= limit.distance_mm
     stricter = row.dose_percent <= limit.dose_percent and row.distance_mm <= limit.distance_mm
     if row.pass_rate >= row.tolerance_percent:
-        proves = stricter and row.cutoff_percent == limit.cutoff_percent and not row.missing
+        is_sound = not (row.missing or row.leniencies)
+        proves = is_sound and stricter and row.cutoff_percent == limit.cutoff_percent
         return Verdict.PASSED if proves else Verdict.NOT_JUDGED
     if looser and row.normalisation != Normalisation.LOCAL:
         return Verdict.ACTION if row.pass_rate < row.action_percent else Verdict.TOLERANCE

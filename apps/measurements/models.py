@@ -25,6 +25,10 @@ class Verdict(models.TextChoices):
     PASSED = "passed", "Passed"
 
 
+# The only results that may train or validate a model, or join a trend. See Measurement.leniencies.
+ABSOLUTE = Q(relative=False, with_uncertainty=False)
+
+
 class Sheet(models.Model):
     """An uploaded CSV file or workbook. Until ``stored_at`` it has only been previewed."""
 
@@ -34,6 +38,9 @@ class Sheet(models.Model):
     uploaded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     uploaded_at = models.DateTimeField(default=timezone.now)
     stored_at = models.DateTimeField(null=True)
+    undone_at = models.DateTimeField(null=True)
+    undone_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    undo_reason = models.TextField(blank=True, db_default="")
 
     def __str__(self) -> str:
         return f"results sheet {self.pk}"  # its name may be a patient's
@@ -124,6 +131,8 @@ class Measurement(models.Model):
     distance_mm = models.FloatField("distance (mm)")
     cutoff_percent = models.FloatField("cut-off (%)", null=True)
     normalisation = models.CharField(max_length=6, choices=Normalisation, blank=True)
+    relative = models.BooleanField(default=False, db_default=False)
+    with_uncertainty = models.BooleanField(default=False, db_default=False)
     device = models.TextField(blank=True)
     measured_at = models.DateTimeField("measured", null=True, db_index=True)
     comment = models.TextField(blank=True)
@@ -131,7 +140,7 @@ class Measurement(models.Model):
     source = models.CharField(max_length=10, choices=Source)
     sheet = models.ForeignKey(Sheet, models.PROTECT, null=True, related_name="measurements")
     comparison = models.ForeignKey(Comparison, models.PROTECT, null=True, related_name="measurements")
-    key = models.UUIDField(unique=True, null=True)  # a hash of the source row, so that a repeat adds nothing
+    key = models.UUIDField(null=True, db_index=True)  # of the source row, so that a repeat adds nothing
     recorded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     recorded_at = models.DateTimeField(default=timezone.now)
     supersedes = models.OneToOneField("self", models.PROTECT, null=True, related_name="superseded_by")
@@ -141,6 +150,8 @@ class Measurement(models.Model):
     # Set when the plan is found, from the limits then in force; until then, from the default limits.
     plan = models.ForeignKey(Plan, models.PROTECT, null=True, related_name="measurements")
     beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="measurements")
+    # The log-only or verification plan that it was stored for, when it counts for another.
+    named_plan = models.ForeignKey(Plan, models.PROTECT, null=True, related_name="+")
     link_evidence = models.TextField(blank=True)
     limit_criteria = models.CharField(max_length=40)
     tolerance_percent = models.FloatField()
@@ -153,12 +164,24 @@ class Measurement(models.Model):
             frozen(
                 *("patient_identifier", "patient_key", "plan_name", "plan_uid", "field_name", "beam_number"),
                 *("pass_rate", "dose_percent", "distance_mm", "cutoff_percent", "normalisation", "device"),
-                *("measured_at", "comment", "source", "sheet", "comparison", "key"),
+                *(
+                    "relative",
+                    "with_uncertainty",
+                    "measured_at",
+                    "comment",
+                    "source",
+                    "sheet",
+                    "comparison",
+                    "key",
+                ),
                 *("recorded_by", "recorded_at", "supersedes", "withdrawn", "reason"),
             ),
             pgtrigger.Protect(name="kept", operation=pgtrigger.Delete),
         ]
         constraints = [
+            # A sheet's row may be stored again once its first import is undone.
+            models.UniqueConstraint(fields=["sheet", "key"], name="one_result_a_sheet_row"),
+            models.UniqueConstraint(fields=["key"], condition=Q(sheet=None), name="one_result_a_key"),
             models.CheckConstraint(condition=Q(pass_rate__range=(0, 100)), name="rate_is_a_percentage"),
             models.CheckConstraint(
                 condition=Q(dose_percent__gt=0, distance_mm__gt=0), name="rate_has_criteria"
@@ -194,7 +217,13 @@ class Measurement(models.Model):
     def criteria_text(self) -> str:
         cutoff = "cut-off not stated" if self.cutoff_percent is None else f"{self.cutoff_percent:g}% cut-off"
         mode = self.normalisation or "global or local not stated"
-        return f"{self.dose_percent:g}%/{self.distance_mm:g} mm, {mode}, {cutoff}"
+        return ", ".join([f"{self.dose_percent:g}%/{self.distance_mm:g} mm", mode, cutoff, *self.leniencies])
+
+    @property
+    def leniencies(self) -> list[str]:
+        """Settings that forgive errors in dose. Such a result can fail a plan, but never passes one."""
+        settings_on = {"relative dose": self.relative, "measurement uncertainty on": self.with_uncertainty}
+        return [name for name, is_on in settings_on.items() if is_on]
 
     @property
     def rate_text(self) -> str:

@@ -4,6 +4,6 @@ from apps.measurements import comparing
 from apps.measurements.models import Comparison
 
 
-@job(comparing.JOB, Queue.CPU, "Compare portal images")
+@job(comparing.JOB, Queue.CPU, "Compare portal images", optional=True)
 def compare_portal_images(context: Context, comparison_id: int) -> None:
     comparing.run_comparison(Comparison.objects.get(pk=comparison_id), context.report)

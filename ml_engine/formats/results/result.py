@@ -18,6 +18,8 @@ class Result:
     distance_mm: float
     cutoff_percent: float | None = None
     normalisation: str = ""  # "global" or "local"
+    relative: bool = False  # the doses were scaled to each other before they were compared
+    with_uncertainty: bool = False  # the device's uncertainty was added to the dose criterion
     device: str = ""
     measured_at: datetime | None = None  # without a zone, the clinic's time
     patient_identifier: str = ""

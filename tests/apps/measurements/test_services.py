@@ -125,6 +125,10 @@ def test_a_stand_ins_results_follow_it_to_its_plan(arrive):
         (99, {"cutoff_percent": 50}, "not_judged"),
         (99, {"normalisation": ""}, "not_judged"),
         (99, {"measured_at": None}, "not_judged"),
+        (99, {"relative": True}, "not_judged"),
+        (96, {"with_uncertainty": True}, "not_judged"),
+        (84, {"relative": True}, "action"),
+        (93, {"with_uncertainty": True}, "tolerance"),
         (85, {"normalisation": "", "cutoff_percent": None}, "action"),
     ],
 )
