@@ -2,9 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
 import matplotlib
 from django.conf import settings
@@ -14,33 +12,31 @@ from reportlab.lib import colors
 from reportlab.lib.pagesizes import A4
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import mm
-from reportlab.pdfbase import pdfmetrics
-from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.platypus import CondPageBreak, Flowable, Image, Paragraph, SimpleDocTemplate, Spacer, Table
+
+from apps.core import fonts
 
 MARGIN_MM = 16
 WIDTH_MM = A4[0] / mm - 2 * MARGIN_MM
 DISCLAIMER = "Supports a physicist's measurements and decisions. Not a certified medical device."
 
-# PDF's built-in fonts lack most of the world's names.
-for _name, _file in (("Body", "DejaVuSans.ttf"), ("Bold", "DejaVuSans-Bold.ttf")):
-    pdfmetrics.registerFont(TTFont(_name, Path(matplotlib.get_data_path(), "fonts/ttf", _file)))
 matplotlib.rcParams.update(
     {"font.size": 7, "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 )
 
-BODY = ParagraphStyle("body", fontName="Body", fontSize=8.5, leading=11.5, spaceAfter=4)
+BODY = ParagraphStyle("body", fontName=fonts.REGULAR, fontSize=8.5, leading=11.5, spaceAfter=4)
 CELL = ParagraphStyle("cell", BODY, fontSize=7.5, leading=9.5, spaceAfter=0)
-STRONG = ParagraphStyle("strong", CELL, fontName="Bold")
-HEADING = ParagraphStyle("heading", BODY, fontName="Bold", fontSize=11, leading=14, spaceBefore=10)
+FOOTER = ParagraphStyle("footer", CELL, fontSize=6.5, leading=7)
+STRONG = ParagraphStyle("strong", CELL, fontName=fonts.BOLD)
+HEADING = ParagraphStyle("heading", BODY, fontName=fonts.BOLD, fontSize=11, leading=14, spaceBefore=10)
 TITLE = ParagraphStyle("title", HEADING, fontSize=16, leading=20, spaceBefore=0)
 NOTICE = ParagraphStyle(
-    "notice", BODY, fontName="Bold", backColor="#fff4d6", borderPadding=4, spaceBefore=6, spaceAfter=10
+    "notice", BODY, fontName=fonts.BOLD, backColor="#fff4d6", borderPadding=4, spaceBefore=6, spaceAfter=10
 )
 
 
 def _paragraph(text: object, style: ParagraphStyle) -> Paragraph:
-    return Paragraph(escape("—" if text is None else str(text)).replace("\n", "<br/>"), style)
+    return Paragraph(fonts.markup("—" if text is None else str(text), style.fontName), style)
 
 
 def when(moment: Any) -> str:
@@ -99,14 +95,18 @@ class Report:
         self.parts.append(Image(picture, width_in * 72, height_in * 72))
 
     def render(self) -> bytes:
+        subject = _paragraph(" ".join(self.subject.split())[:130], FOOTER)
+
         def footer(canvas: Any, document: SimpleDocTemplate) -> None:
-            canvas.setFont("Body", 6.5)
-            canvas.drawString(MARGIN_MM * mm, 11 * mm, " ".join(self.subject.split())[:130])
+            subject.wrapOn(canvas, WIDTH_MM * mm, MARGIN_MM * mm)
+            subject.drawOn(canvas, MARGIN_MM * mm, 10.8 * mm)
+            canvas.setFont(FOOTER.fontName, FOOTER.fontSize)
             canvas.drawString(MARGIN_MM * mm, 8 * mm, DISCLAIMER)
             canvas.drawRightString(A4[0] - MARGIN_MM * mm, 8 * mm, f"Page {document.page}")
 
         data = io.BytesIO()
         margins = {f"{side}Margin": MARGIN_MM * mm for side in ("left", "right", "top", "bottom")}
         document = SimpleDocTemplate(data, pagesize=A4, title=self.title, **margins)
-        document.build(self.parts, onFirstPage=footer, onLaterPages=footer)
+        with fonts.IN_USE:
+            document.build(self.parts, onFirstPage=footer, onLaterPages=footer)
         return data.getvalue()

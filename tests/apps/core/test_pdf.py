@@ -1,0 +1,66 @@
+import shutil
+import subprocess
+import unicodedata
+import warnings
+
+import pytest
+
+from apps.core.pdf import Report
+
+pytestmark = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler-utils is not installed")
+NAMES = [
+    "山田 たろう",
+    "髙﨑 ﾀﾛｳ",
+    "\ufa19田",
+    "张伟",
+    "陳麗華",
+    "김민준",
+    "Иванов",
+    "Παπαδόπουλος",
+    "Nguyễn",
+]
+
+
+def poppler(report, *command):
+    return subprocess.run(command, input=report.render(), capture_output=True, check=True).stdout.decode()
+
+
+def text_of(report):
+    return "".join(poppler(report, "pdftotext", "-", "-").split())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_is_printed_in_every_place_with_embedded_glyphs(name):
+    def report():
+        made = Report("Plan", name)  # under the title, and in the footer
+        made.heading(name)
+        made.table([name], [[name]])
+        return made
+
+    assert text_of(report()).count(name.replace(" ", "")) == 5
+    fonts = [line.split() for line in poppler(report(), "pdffonts", "-").splitlines() if "TrueType" in line]
+    assert {font[-5] for font in fonts} == {"yes"}  # the column "emb"
+
+
+@pytest.mark.parametrize(
+    ("given", "printed"),
+    [
+        (unicodedata.normalize("NFD", "김がく"), "김がく"),
+        ("葛\U000e0100城", "葛城"),
+        ("ก", "[U+0E01]"),
+        ("<b>山</b>&amp;\x00", "<b>山</b>&amp;"),
+        ("測定値を確認" * 200, "測定値を確認" * 200),
+    ],
+    ids=["decomposed", "variation selector", "no glyph", "markup", "no spaces to break at"],
+)
+def test_text_is_never_lost(given, printed):
+    report = Report("Plan", "")
+    report.facts([("Comment", f"({given})")])
+    assert f"({printed})" in text_of(report)
+
+
+def test_a_chart_has_the_glyphs_too():
+    figure = Report.figure()
+    figure.suptitle(" ".join(NAMES))
+    with warnings.catch_warnings(action="error"):  # Matplotlib warns of each glyph that it lacks
+        Report("Plan", "").plot(figure)
