@@ -3,6 +3,7 @@
 from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
+from django.db.models.functions import Upper
 from django.urls import reverse
 from django.utils import timezone
 
@@ -22,7 +23,13 @@ class Entry(models.Model):
 
     class Meta:
         ordering = ["-id"]
-        indexes = [models.Index(fields=[name, "-id"]) for name in ("actor", "action", "patient", "subject")]
+        indexes = [
+            *(models.Index(fields=[name, "-id"]) for name in ("action", "subject")),
+            *(
+                models.Index(Upper(name), models.F("id").desc(), name=f"entry_{name}_any_case")
+                for name in ("actor", "patient")
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"Audit entry {self.pk}"
