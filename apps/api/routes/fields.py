@@ -1,6 +1,7 @@
 from datetime import datetime
 from typing import Any
 
+from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from ninja import Router
 from pydantic import Field
@@ -12,6 +13,7 @@ from apps.audit.services import record_opened
 from apps.core.access import Request
 from apps.deliveries import models, selectors
 from apps.deliveries.filtersets import FieldFilter
+from apps.intake.models import Arrival
 
 router = Router(tags=["Delivered fields"])
 
@@ -59,6 +61,10 @@ class FieldInFull(FieldOut):
 
 class Filters(FieldFilter):
     plan = IdFilter(label="Plan, by id")
+    run = IdFilter(label="Upload or run that brought its log, by id", method="brought_by")
+
+    def brought_by(self, fields: QuerySet[models.Field], name: str, run_id: int) -> QuerySet[models.Field]:
+        return fields.filter(log__in=Arrival.objects.filter(run=run_id).values("log"))
 
 
 @router.get("/fields", auth=VIEW, response=answers(Page[FieldOut]), openapi_extra=documented(Filters))

@@ -15,6 +15,7 @@ from apps.intake import selectors, services, views
 from apps.intake.filtersets import ArrivalFilter, RunFilter
 from apps.intake.forms import UploadForm
 from apps.intake.models import Arrival, Run
+from apps.machines.models import Machine
 from apps.machines.selectors import machine_called
 
 router = Router(tags=["Uploads and runs"])
@@ -47,13 +48,21 @@ class FileFilter(ArrivalFilter):
     run = IdFilter(label="Run, by id")
 
 
+def _machine_named(name: str) -> Machine | None:
+    """A machine's own name comes before the name that another has in plans."""
+    if "\0" in name:
+        return None
+    return Machine.objects.filter(name__iexact=name.strip()).first() or machine_called(name)
+
+
 @router.post("/uploads", auth=OPERATE, response=answers(RunOut, 202))
 def upload(request: Request, files: File[list[UploadedFile]], machine: Form[str] = "") -> Status[Run]:
     """Send logs with their sidecars or partners, DICOM files and scans. Logs need `machine`: its name or id.
 
-    The files are stored before the answer comes. Ask for the run until it has `finished_at`.
+    The files are stored before the answer comes. Ask for the run until it has `finished_at`;
+    `/fields?run=ID` then lists its fields.
     """
-    named = machine_called(machine) if "\0" not in machine else None
+    named = _machine_named(machine)
     form = UploadForm({"machine": named.pk if named else machine}, MultiValueDict({"uploads": list(files)}))
     if not form.is_valid():
         raise refuse("form", {name.replace("uploads", "files"): said for name, said in form.errors.items()})

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.deliveries.models import Field
 from apps.intake.models import Run
-from apps.machines.models import Clinic
+from apps.machines.models import Clinic, Machine
 from apps.measurements import importing
 from apps.measurements.models import Measurement
 from apps.plans.models import Plan
@@ -72,6 +72,21 @@ def test_from_an_upload_to_the_report(api, machine, run_jobs):
     assert api.get(f"/api/plans/{waiting['id']}/report").content.startswith(b"%PDF")
     assert api.get(f"/api/machines/{machine.pk}/report?month=2026-03").content.startswith(b"%PDF")
     assert api.get(f"/api/machines/{machine.pk}/report?month=2026-13").status_code == 422
+
+
+def test_an_upload_lists_its_own_fields_even_if_they_were_stored_before(api, plan, machine, run_jobs):
+    earlier, files = list(Field.objects.values_list("pk", flat=True)), log_of(a_plan(patient_id="P-18"))
+    for _ in range(2):
+        run = api.post("/api/uploads", {"files": uploads(files), "machine": machine.pk}).json()
+        run_jobs()
+        listed = [one["id"] for one in every(api, f"/api/fields?run={run['id']}")]
+        assert earlier and listed == [Field.objects.exclude(pk__in=earlier).get().pk]
+
+
+def test_a_machines_own_name_comes_before_anothers_name_in_plans(api, machine):
+    Machine.objects.create(name="Linac 2", plan_name=machine.name)
+    run = api.post("/api/uploads", {"files": uploads({"a.dcm": b"x"}), "machine": "linac 1"}).json()
+    assert [one["machine_id"] for one in every(api, f"/api/files?run={run['id']}")] == [machine.pk]
 
 
 def test_a_scan_file_becomes_a_set_with_a_report(api, machine, run_jobs):
