@@ -27,6 +27,7 @@ class User(AbstractBaseUser):
     )
     roles = ArrayField(models.CharField(max_length=20, choices=Role), default=list, blank=True)
     is_active = models.BooleanField("may log in", default=True)
+    session_generation = models.PositiveIntegerField(default=0, editable=False)  # raised to end every session
 
     objects = UserManager()
     USERNAME_FIELD = "username"
@@ -49,6 +50,10 @@ class User(AbstractBaseUser):
 
     def get_absolute_url(self) -> str:
         return reverse("accounts:edit", args=[self.pk])
+
+    def get_session_auth_hash(self) -> str:
+        """Django ends a session when this is no longer what it was at login."""
+        return f"{super().get_session_auth_hash()}:{self.session_generation}"
 
     @cached_property
     def abilities(self) -> frozenset[Can]:

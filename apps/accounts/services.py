@@ -1,12 +1,13 @@
 import secrets
 from dataclasses import dataclass
 
-from axes.utils import reset
 from django.conf import settings
 from django.db import transaction
 
+from apps.accounts import lockout
 from apps.accounts.models import User
-from apps.audit.services import save_and_record
+from apps.accounts.signals import access_ended
+from apps.audit.services import record, save_and_record
 from apps.core.access import Role
 from apps.core.db import lock
 from ml_engine.errors import InputError
@@ -26,19 +27,47 @@ def generate_password() -> str:
 
 @transaction.atomic
 def save_user(actor: User | None, user: User, password: str = "") -> User:
-    """Add or change a person. A new password also lifts a lock-out."""
+    """Add or change a person. Switching them off, or a new password, ends their sessions and tokens for good.
+
+    A new password also lifts a lock-out.
+    """
     lock("users")
     administrators = User.objects.filter(is_active=True, roles__contains=[Role.ADMINISTRATOR])
     had_administrator = administrators.exists()
+    ended = ""
+    if stored := User.objects.filter(pk=user.pk).first():
+        if stored.is_active and not user.is_active:
+            ended = "The account was switched off."
+        elif password:
+            ended = "The account has a new password."
+        user.password = stored.password
+        user.session_generation = stored.session_generation + (1 if ended else 0)
     if password:
         user.set_password(password)
-        reset(username=user.username.lower())
+        lockout.lift(user.username)
     elif not user.password:
         user.set_unusable_password()
     save_and_record(actor, user, hidden=("password",))
+    if ended:
+        access_ended.send(User, user=user, actor=actor, reason=ended)
     if had_administrator and not administrators.exists():
         raise InputError("That would leave nobody who can administer the platform.")
     return user
+
+
+@transaction.atomic
+def change_own_password(user: User, password: str) -> None:
+    lock("users")
+    user.refresh_from_db()  # an administrator may have changed the account while the old password was checked
+    if not user.is_active:
+        raise InputError("Your account has been switched off.")
+    save_user(user, user, password)
+
+
+@transaction.atomic
+def unlock(actor: User, user: User) -> None:
+    if lockout.lift(user.username):
+        record(actor, "login.unlocked", f"Lifted the lock-out of {user}", subject=user)
 
 
 def first_login() -> Login | None:

@@ -24,7 +24,3 @@ class Token(models.Model):
     @property
     def state(self) -> str:
         return "Revoked" if self.revoked_at else "Expired" if self.expires_at <= timezone.now() else "Valid"
-
-    @property
-    def tone(self) -> str:
-        return "good" if self.state == "Valid" else "neutral"

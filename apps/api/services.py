@@ -22,9 +22,15 @@ def _hash(secret: str) -> str:
 
 
 @transaction.atomic
-def create_token(user: User, name: str, *, days: int = 90, may_write: bool = False) -> str:
-    """Returns the secret, which cannot be had again."""
-    secret, expires_at = PREFIX + secrets.token_urlsafe(32), timezone.now() + timedelta(days=days)
+def create_token(
+    user: User, name: str, *, days: int = 90, may_write: bool = False, key: str | None = None
+) -> str:
+    """Returns the secret, which is not stored. The same unguessable ``key`` gives the same token again."""
+    secret, expires_at = PREFIX + (key or secrets.token_hex(32)), timezone.now() + timedelta(days=days)
+    if made := Token.objects.filter(sha256=_hash(secret)).first():
+        if made.user != user or made.state != "Valid":
+            raise InputError("This page has already made a token, which is no longer valid.")
+        return secret
     token = Token.objects.create(
         user=user, name=name, sha256=_hash(secret), may_write=may_write, expires_at=expires_at
     )
@@ -33,9 +39,9 @@ def create_token(user: User, name: str, *, days: int = 90, may_write: bool = Fal
 
 
 @transaction.atomic
-def revoke(user: User, token: Token) -> None:
+def revoke(user: User | None, token: Token, reason: str = "") -> None:
     if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
-        record(user, "token.revoked", f"Revoked {token} of {token.user}", subject=token)
+        record(user, "token.revoked", f"Revoked {token} of {token.user}", subject=token, reason=reason)
 
 
 def check(request: HttpRequest, secret: str) -> Token:

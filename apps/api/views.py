@@ -1,9 +1,10 @@
-from django.db.models import QuerySet
+from django.db.models import Case, QuerySet, When
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
+from apps.accounts.lockout import locked_out_ids
 from apps.api import services
 from apps.api.forms import TokenForm
 from apps.api.models import Token
@@ -11,11 +12,14 @@ from apps.api.tables import TokenTable
 from apps.core.access import Can, Request, requires
 from apps.core.forms import posted
 from apps.core.lists import list_page
+from apps.core.submissions import submission_key
+from ml_engine.errors import InputError
 
 
 def _tokens(request: Request) -> QuerySet[Token]:
     """One's own; for an administrator, everyone's."""
-    tokens = Token.objects.select_related("user")
+    is_held = Case(When(user__in=locked_out_ids(), then=True), default=False)
+    tokens = Token.objects.select_related("user").annotate(is_held=is_held)
     return tokens if Can.CONFIGURE in request.user.abilities else tokens.filter(user=request.user)
 
 
@@ -30,15 +34,19 @@ def token_list(request: Request) -> HttpResponse:
 @requires(Can.OWN_ACCOUNT)
 def token_add(request: Request) -> HttpResponse:
     form = TokenForm(**posted(request))
-    if not form.is_valid():
-        return render(
-            request, "core/form_page.html", {"title": "Make a token", "form": form, "submit": "Make it"}
-        )
-    # Shown in this answer, since a message would put it in the stored session.
-    secret = services.create_token(request.user, **form.cleaned_data)
-    address = request.build_absolute_uri(reverse("api:worklist"))
+    if form.is_valid():
+        try:
+            # Shown in this answer, since a redirect would have to store it. A reload works it out again.
+            key = submission_key(request, "token")
+            secret = services.create_token(request.user, **form.cleaned_data, key=key)
+        except InputError as error:
+            form.add_error(None, str(error))
+        else:
+            address = request.build_absolute_uri(reverse("api:worklist"))
+            context = {"title": "Your new token", "secret": secret, "address": address}
+            return render(request, "api/token.html", context)
     return render(
-        request, "api/token.html", {"title": "Your new token", "secret": secret, "address": address}
+        request, "core/form_page.html", {"title": "Make a token", "form": form, "submit": "Make it"}
     )
 
 

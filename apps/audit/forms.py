@@ -8,6 +8,12 @@ from apps.core.access import Request
 from apps.core.forms import posted
 
 
+def check_password(request: Request, password: str) -> None:
+    """Raise ValidationError unless it is this person's. A wrong one counts towards a lock-out, as at login."""
+    if authenticate(request, username=request.user.username, password=password) != request.user:
+        raise forms.ValidationError("That is not your password.")
+
+
 class SignatureForm(forms.Form):
     """Asks for the password again, and carries the fingerprint of the evidence on the page.
 
@@ -34,9 +40,7 @@ class SignatureForm(forms.Form):
             self.data[self.add_prefix("evidence")] = evidence
 
     def clean_password(self) -> str:
-        user = self.request.user
-        if authenticate(self.request, username=user.username, password=self.cleaned_data["password"]) != user:
-            raise forms.ValidationError("That is not your password.")
+        check_password(self.request, self.cleaned_data["password"])
         return ""
 
     def clean(self) -> dict[str, Any]:

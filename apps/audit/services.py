@@ -55,7 +55,7 @@ def save_and_record(
     actor: "User | None", instance: Model, *, reason: str = "", hidden: tuple[str, ...] = ()
 ) -> None:
     """Save a row of settings, and put each value that changed, before and after, on the trail."""
-    before = type(instance)._default_manager.select_for_update().filter(pk=instance.pk).first()
+    before = instance._meta.base_manager.select_for_update().filter(pk=instance.pk).first()
     instance.save()
     changes = {}
     for field in instance._meta.concrete_fields:

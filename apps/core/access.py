@@ -8,7 +8,7 @@ from django.db import models
 from django.http import HttpRequest
 
 if TYPE_CHECKING:
-    from apps.accounts.models import User
+    from django.contrib.auth.models import _User  # django-stubs reads this as AUTH_USER_MODEL
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ ABILITIES: dict[str, set[Can]] = {
 class Request(HttpRequest):
     """A request that has passed ``requires``, so its user is logged in."""
 
-    user: "User"
+    user: "_User"
     patient: str
 
 

@@ -10,7 +10,7 @@ from django.urls import URLResolver, get_resolver
 from apps.core.access import ABILITIES, Can, is_public, needed_for
 
 # These check a token or a session themselves, and have tests of their own.
-PUBLIC = re.compile(r"/(accounts/login/|healthz|metrics|api/.*)")
+PUBLIC = re.compile(r"/(accounts/log(in|out)/|healthz|metrics|api/.*)")
 
 
 def routes(patterns, prefix="/"):

@@ -13,6 +13,7 @@ from apps.api.root import api as the_api
 from apps.api.services import create_token
 from apps.audit.models import Entry
 from apps.core.access import ABILITIES, Can
+from tests.pages import open_form
 
 # Stated here and not read from the code, so that a change to a need is a change to a test.
 NEEDS = {
@@ -59,6 +60,17 @@ def test_a_token_is_shown_once_stored_as_a_hash_and_revoked(physicist_client):
     assert script.get("/plans/").status_code == 302  # it opens no page
     physicist_client.post(f"/api/tokens/{token.pk}/revoke/")
     assert script.get("/api/me").json() == {"detail": "That token is revoked."}
+
+
+def test_a_reload_shows_the_same_token_while_it_is_valid(physicist_client):
+    form = open_form(physicist_client, "/api/tokens/add/")
+    secret = form.submit(name="Script").context["secret"]
+    assert form.submit(name="Script").context["secret"] == secret
+    assert Token.objects.count() == 1
+    assert open_form(physicist_client, "/api/tokens/add/").submit(name="Script").context["secret"] != secret
+    Token.objects.update(revoked_at=timezone.now())
+    assert "no longer valid" in form.submit(name="Script").text
+    assert Token.objects.count() == 2
 
 
 def test_only_its_owner_or_an_administrator_sees_and_revokes_a_token(physicist, make_user, client):

@@ -22,7 +22,7 @@ def test_text_stays_text_in_pages_and_spreadsheets(physicist_client, machines):
         csv.reader(io.StringIO(physicist_client.get("/machines/?export=csv").content.decode("utf-8-sig")))
     )
     assert {row[0] for row in rows[1:]} == {f"'{NAMES[0]}", f"'{NAMES[1]}", *NAMES[2:]}
-    assert "HD120" in rows[1][2]
+    assert "HD120" in rows[1][rows[0].index("MLC")]
     sheet = load_workbook(io.BytesIO(physicist_client.get("/machines/?export=xlsx").content)).active
     assert {(cell.value, cell.data_type) for cell in sheet["A"][1:]} == {(name, "s") for name in NAMES}
     assert Entry.objects.filter(action="data.exported").count() == 2
