@@ -75,7 +75,7 @@ def test_from_an_upload_to_the_report(api, machine, run_jobs):
 
 
 def test_an_upload_lists_its_own_fields_even_if_they_were_stored_before(api, plan, machine, run_jobs):
-    earlier, files = list(Field.objects.values_list("pk", flat=True)), log_of(a_plan(patient_id="P-18"))
+    earlier, files = list(Field.objects.values_list("pk", flat=True)), log_of(a_plan(2))
     for _ in range(2):
         run = api.post("/api/uploads", {"files": uploads(files), "machine": machine.pk}).json()
         run_jobs()
