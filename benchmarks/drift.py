@@ -101,7 +101,12 @@ def warnings(days: list[Day], log_format: str) -> list[Drift]:
             summaries[motion][_date(number)] = summarise_day(errors_mm[:, 0], errors_mm[:, 1])
     return drifts(
         [
-            History(motion, list(own), np.array(list(own.values())), default_limits(motion, log_format))
+            History(
+                motion,
+                list(own),
+                np.array(list(own.values())),
+                [default_limits(motion, log_format)] * len(own),
+            )
             for motion, own in summaries.items()
         ]
     )

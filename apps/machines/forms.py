@@ -1,5 +1,6 @@
+from datetime import datetime
 from typing import Any
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from django import forms
 
@@ -20,6 +21,32 @@ class ClinicForm(forms.ModelForm):
         model = Clinic
         fields = ["name", "time_zone", "nightly_at", "digest_at"]
         widgets = {name: forms.TimeInput({"type": "time"}, "%H:%M") for name in ("nightly_at", "digest_at")}
+
+
+class ClinicChangeForm(ClinicForm):
+    """A new time zone is sent twice: the first time shows what it does to stored times, and asks for a reason."""
+
+    warned_of_zone = forms.CharField(required=False, widget=forms.HiddenInput)
+    zone_reason = ProseField(label="Reason for changing the time zone", required=False)
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not (self.is_bound and "time_zone" in self.changed_data):
+            self.fields["zone_reason"].widget = forms.HiddenInput()
+
+    def clean(self) -> dict[str, Any]:
+        given, old = self.cleaned_data, self.instance.zone
+        new = given.get("time_zone", old.key)
+        if new == old.key or (given.get("warned_of_zone") == new and given.get("zone_reason")):
+            return given
+        self.data = {**dict(self.data.items()), "warned_of_zone": new}
+        noon = datetime.now(old).replace(hour=12, minute=0)
+        raise forms.ValidationError(
+            f"The time zone has not been changed yet. In {new}, Varian logs keep the times in their names, and "
+            "the trends are rebuilt. Every other stored time keeps its moment, including the dates that were "
+            f"entered for measurements, so one of 12:00 will show as {noon.astimezone(ZoneInfo(new)):%H:%M} and "
+            "some may change day. Give a reason and save again."
+        )
 
 
 class MachineForm(forms.ModelForm):

@@ -1,6 +1,7 @@
 """The limits in force: the defaults, then the machine's own, then the machine's for the technique."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from apps.machines.models import LimitSet
@@ -33,27 +34,35 @@ class RateLimits:
 
 
 SETTINGS = {one.name: one.metadata for one in (*fields(RateLimits), *fields(Limits))}
+# The name of each tolerance's action level, where it has one.
+ACTION_OF = {name.replace("_action", "_tolerance"): name for name in SETTINGS if "_action" in name}
+
+
+def _stricter(name: str, *values: float) -> float:
+    """Passing rates are held above their limits, and errors under theirs."""
+    return max(values) if name.startswith(("rate", "gamma")) else min(values)
 
 
 class LimitBook:
-    """Every machine's limits, read once."""
+    """Every machine's limits, read once: those in force now, or those that the given sets leave in force."""
 
-    def __init__(self) -> None:
-        rows = LimitSet.objects.values_list("machine_id", "technique", "values")
-        self.own: dict[tuple[int | None, str], dict[str, Any]] = {(m, t): values for m, t, values in rows}
+    def __init__(self, sets: Iterable[LimitSet] | None = None) -> None:
+        self.own: dict[tuple[int | None, str], dict[str, Any]] = {
+            (one.machine_id, one.technique): one.values
+            for one in (LimitSet.objects.all() if sets is None else sets)
+        }
+
+    def own_values(self, machine_id: int | None, technique: str) -> dict[str, Any]:
+        return self.own.get((machine_id, ""), {}) | self.own.get((machine_id, technique), {})
 
     def applied(self, defaults: AnyLimits, machine_id: int | None, technique: str) -> AnyLimits:
-        values = self.own.get((machine_id, ""), {}) | self.own.get((machine_id, technique), {})
-        names = {one.name for one in fields(defaults)}  # type: ignore[arg-type]
-        own = {name: values[name] for name in names & set(values)}
-        for name, value in list(own.items()):
-            # A default of the pair gives way to the clinic's own value, rather than contradict it.
-            for given, other in (("_tolerance", "_action"), ("_action", "_tolerance")):
-                if given in name and (partner := name.replace(given, other)) in names - set(own):
-                    is_rate = name.startswith(("rate", "gamma"))
-                    pick = max if (given == "_tolerance") != is_rate else min
-                    own[partner] = pick(value, getattr(defaults, partner))
-        return replace(defaults, **own)  # type: ignore[type-var]
+        """An action level is always the one that was set, or the default. A tolerance stops at it."""
+        own = self.own_values(machine_id, technique)
+        values = {name: own.get(name, default) for name, default in vars(defaults).items()}
+        for tolerance, action in ACTION_OF.items():
+            if tolerance in values:
+                values[tolerance] = _stricter(tolerance, values[tolerance], values[action])
+        return type(defaults)(**values)
 
     def rates(self, machine_id: int | None, technique: str = "") -> RateLimits:
         return self.applied(RateLimits(), machine_id, technique)

@@ -1,5 +1,5 @@
 from datetime import date
-from typing import Any, get_args
+from typing import Any
 
 from django.db import transaction
 
@@ -7,14 +7,23 @@ from apps.accounts.models import User
 from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.machines import selectors, signals
-from apps.machines.limits import LimitBook
-from apps.machines.models import LimitSet, Machine, ServiceEvent
-from ml_engine.delivery.model import LogFormat
+from apps.machines.limits import ACTION_OF, SETTINGS, LimitBook
+from apps.machines.models import Clinic, LimitSet, Machine, ServiceEvent
 from ml_engine.delivery.technique import TECHNIQUES
 from ml_engine.errors import InputError
 
 EARLIEST_DAY = date(1990, 1, 1)
 MAX_DAYS_AHEAD = 90  # for a service that is booked
+
+
+@transaction.atomic
+def save_clinic(user: User | None, clinic: Clinic, reason: str = "") -> None:
+    """A new time zone puts the old one right: clinics do not move, so their clocks were in it all along."""
+    lock("clinic")
+    old = selectors.clinic().zone
+    save_and_record(user, clinic, reason=reason)
+    if clinic.zone != old:
+        signals.zone_changed.send(Clinic, old=old, new=clinic.zone)
 
 
 @transaction.atomic
@@ -96,6 +105,18 @@ def withdraw_service(user: User, event: ServiceEvent, reason: str) -> ServiceEve
     return withdrawal
 
 
+def _check_limits(book: LimitBook, machine: Machine, technique: str) -> None:
+    """Refuse a value out of range, and a tolerance that would not take effect as it was typed."""
+    own = book.own_values(machine.pk, technique)
+    in_force = book.every_value(machine.pk, technique, machine.log_format)
+    for name, action in ACTION_OF.items():
+        if name in own and own[name] != in_force[name]:
+            raise InputError(
+                f"{SETTINGS[name]['label']}: {own[name]:g} must be reached before the action level, which is "
+                f"{in_force[action]:g} for {TECHNIQUES[technique]}. Set the action level too, if it is to move."
+            )
+
+
 @transaction.atomic
 def set_limits(user: User, machine: Machine, technique: str, values: dict[str, Any], reason: str) -> LimitSet:
     """Replace the machine's own values for a technique, or for all. Stored results keep their limits."""
@@ -105,9 +126,8 @@ def set_limits(user: User, machine: Machine, technique: str, values: dict[str, A
         machine=machine, technique=technique, values=values, reason=reason, set_by=user
     )
     book = LimitBook()
-    for log_format in get_args(LogFormat):
-        for key in TECHNIQUES:
-            book.every_value(machine.pk, key, log_format)  # refuses any mix that contradicts itself
+    for key in [technique] if technique else TECHNIQUES:
+        _check_limits(book, machine, key)
     record(
         user,
         "limits.changed",

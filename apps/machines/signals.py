@@ -7,3 +7,4 @@ machine_changed = Signal()  # machine, changed: the names of the fields that hav
 service_recorded = Signal()  # event
 service_withdrawn = Signal()  # event, which no longer counts
 limits_changed = Signal()  # machine
+zone_changed = Signal()  # old, new: the clinic's time zones

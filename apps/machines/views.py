@@ -5,13 +5,12 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.audit.services import save_and_record
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
 from apps.machines import selectors, services
 from apps.machines.forms import (
-    ClinicForm,
+    ClinicChangeForm,
     LimitsForm,
     MachineForm,
     ServiceCorrectionForm,
@@ -39,7 +38,7 @@ def machine_detail(request: Request, pk: int) -> HttpResponse:
     machine = get_object_or_404(Machine, pk=pk)
     book = LimitBook()
     columns = {key: book.every_value(machine.pk, key, machine.log_format) for key in TECHNIQUES}
-    own = {key: book.own.get((pk, ""), {}) | book.own.get((pk, key), {}) for key in TECHNIQUES}
+    own = {key: book.own_values(pk, key) for key in TECHNIQUES}
     limits = [
         (about, [(values[name], name in own[key]) for key, values in columns.items()])
         for name, about in SETTINGS.items()
@@ -92,13 +91,13 @@ def machine_edit(request: Request, pk: int | None = None) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def clinic_edit(request: Request) -> HttpResponse:
-    def save(form: ClinicForm) -> str:
-        save_and_record(request.user, form.instance)
+    def save(form: ClinicChangeForm) -> str:
+        services.save_clinic(request.user, form.instance, form.cleaned_data["zone_reason"])
         messages.success(request, "Saved.")
         return request.path
 
     return form_page(
-        request, ClinicForm(**posted(request), instance=selectors.clinic()), save, title="Clinic"
+        request, ClinicChangeForm(**posted(request), instance=selectors.clinic()), save, title="Clinic"
     )
 
 
@@ -107,7 +106,7 @@ def service_add(request: Request, pk: int) -> HttpResponse:
     machine = get_object_or_404(Machine, pk=pk)
     return form_page(
         request,
-        ServiceForm(**posted(request), initial={"day": timezone.localdate()}),
+        ServiceForm(**posted(request), initial={"day": timezone.localdate}),
         lambda form: services.record_service(request.user, machine, **form.cleaned_data),
         title=f"Record a service of {machine}",
     )

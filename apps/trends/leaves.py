@@ -1,15 +1,18 @@
 """A machine's leaf histories, and the warnings that stand."""
 
+from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 import numpy as np
 from django.db.models import Count, QuerySet
+from django.utils import timezone
 
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, ServiceEvent
-from apps.machines.selectors import service_events, today
+from apps.machines.selectors import clinic, service_events, today
 from apps.trends.models import DriftWarning, LeafDay, errors_mm
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.technique import TECHNIQUES
@@ -35,15 +38,23 @@ def leaf_limits(book: LimitBook, machine: Machine, motion: str) -> Limits:
     return min(each, key=offset_limit_mm)
 
 
+def _daily_limits(machine: Machine, motion: str, days: Iterable[date]) -> list[Limits]:
+    """Limits apply from the day on which they were set."""
+    sets, zone = list(machine.limit_sets.all()), clinic().zone
+    set_on = [timezone.localdate(one.set_at, zone) for one in sets]
+    counts = [bisect_right(set_on, day) for day in days]
+    limits = {count: leaf_limits(LimitBook(sets[:count]), machine, motion) for count in set(counts)}
+    return [limits[count] for count in counts]
+
+
 def histories(machine: Machine, first: date, last: date) -> list[History]:
     last = min(last, today() + timedelta(days=1))  # a log from a wrong clock must not pass for the newest
     days = LeafDay.objects.filter(machine=machine, day__range=(first, last)).order_by("day")
     found: dict[tuple[str, int], dict[date, bytes]] = defaultdict(dict)
     for motion, pairs, day, errors in days.values_list("motion", "pairs", "day", "errors"):
         found[motion, pairs][day] = bytes(errors)
-    book = LimitBook()
     return [
-        History(motion, list(own), errors_mm(list(own.values()), pairs), leaf_limits(book, machine, motion))
+        History(motion, list(own), errors_mm(list(own.values()), pairs), _daily_limits(machine, motion, own))
         for (motion, pairs), own in found.items()
     ]
 

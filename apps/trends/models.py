@@ -1,4 +1,4 @@
-"""Everything here is worked out from stored fields and predictions, and can be worked out again."""
+"""Apart from signed months, all of this is worked out from stored fields and predictions, and can be again."""
 
 import numpy as np
 import pgtrigger
@@ -6,6 +6,7 @@ from django.db import models
 from django.db.models.functions import Now
 from django.urls import reverse
 
+from apps.audit.models import Signature
 from apps.deliveries.models import Field
 from apps.machines.models import Machine
 from apps.predictions.models import Prediction
@@ -83,7 +84,8 @@ class DriftWarning(models.Model):
     pair = models.PositiveSmallIntegerField(null=True)  # from 0; none for the whole bank
     pairs = models.PositiveSmallIntegerField()
     first_day = models.DateField()  # the first whose logs, with those before, show the drift
-    last_day = models.DateField()
+    last_day = models.DateField()  # on which it was seen
+    ended_on = models.DateField(null=True)  # none while it is open
     state = models.CharField(max_length=10, choices=State)
     kind = models.CharField(max_length=10)
     motion = models.CharField(max_length=20, choices=MOTIONS)
@@ -116,6 +118,28 @@ class DriftWarning(models.Model):
     @property
     def tone(self) -> str:
         return "warn" if self.state == self.State.OPEN else "neutral"
+
+
+class SignedMonth(models.Model):
+    """A month's tables as their signer saw them."""
+
+    signature = models.OneToOneField(Signature, models.PROTECT, primary_key=True, related_name="+")
+    machine = models.ForeignKey(Machine, models.PROTECT, related_name="+")
+    month = models.DateField()  # its first day
+    # Of ``month.Section``. Null for a signature of release 0.1.0, until ``keep_earlier_signed_months`` has run.
+    sections = models.JSONField(null=True)
+
+    class Meta:
+        triggers = [
+            pgtrigger.Protect(
+                name="kept",
+                operation=pgtrigger.Update | pgtrigger.Delete,
+                condition=pgtrigger.Q(old__sections__isnull=False),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.month:%Y-%m} of {self.machine}, as signed"
 
 
 class Stale(models.Model):

@@ -1,8 +1,8 @@
 """A machine's month, as its page shows it and its report prints it. It names no patient."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from statistics import fmean
@@ -11,6 +11,7 @@ from typing import Any
 from django.db.models import Avg, Count, F, Max, Min, Q, QuerySet
 from django.db.models.functions import Abs
 from django.utils import timezone
+from django.utils.text import get_text_list
 
 from apps.audit.models import Signature
 from apps.audit.selectors import signatures_of
@@ -21,7 +22,7 @@ from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion
 from apps.trends import leaves, selectors
 from apps.trends.metrics import METRICS, during, measured_points, scored
-from apps.trends.models import Span
+from apps.trends.models import SignedMonth, Span
 from apps.trends.periods import period_of
 from apps.trends.selectors import Selection
 from ml_engine.criteria import Criteria
@@ -41,7 +42,12 @@ class Section:
     heading: str
     header: list[str]
     rows: list[list[Any]]
-    widths: tuple[float, ...] = ()
+    widths: Sequence[float] = ()
+
+    @property
+    def topic(self) -> str:
+        """The part of its heading that does not depend on its rows."""
+        return self.heading.partition(":")[0]
 
 
 def _rounded(value: float | None, digits: int) -> float | None:
@@ -167,7 +173,8 @@ class Month:
         )
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def current(self) -> list[Section]:
+        """The tables from what is stored now, which is what a new signature would cover."""
         parts = (
             self._deliveries,
             self._drift,
@@ -180,11 +187,31 @@ class Month:
 
     @cached_property
     def evidence(self) -> str:
-        return digest([self.machine.pk, self.name, [(one.heading, one.rows) for one in self.sections]])
+        return digest([self.machine.pk, self.name, [(one.heading, one.rows) for one in self.current]])
 
     @cached_property
     def signatures(self) -> list[Signature]:
         return list(signatures_of(self.machine).filter(meaning=self.meaning))
+
+    @cached_property
+    def _changed_since_signed(self) -> dict[str, Section]:
+        """By topic, the last signed version of each table that now differs from it."""
+        signed = SignedMonth.objects.filter(signature__in=self.signatures[-1:]).first()
+        now = {one.topic: (one.heading, one.rows) for one in self.current}
+        then = [Section(**values) for values in signed.sections or []] if signed else []
+        return {one.topic: one for one in then if (one.heading, one.rows) != now[one.topic]}
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        """The tables to show. What was signed is never replaced: a table that has changed since appears twice."""
+        shown = []
+        for now in self.current:
+            if signed := self._changed_since_signed.get(now.topic):
+                shown.append(replace(signed, heading=f"{signed.heading} (as signed)"))
+                shown.append(replace(now, heading=f"{now.heading} (now, not signed)"))
+            else:
+                shown.append(now)
+        return shown
 
     @cached_property
     def unfinished(self) -> str:
@@ -196,9 +223,10 @@ class Month:
     def cautions(self) -> Iterator[str]:
         if self.unfinished:
             yield self.unfinished
-        if not self.sections[0].rows:
+        if not self.current[0].rows:
             yield "No field is stored for this month, so nothing was checked."
         elif leaves.days_still_to_learn(self.machine, self.selection.until):
             yield "At the month's end the leaves had too little history for drift to be assessed."
         if self.signatures and self.signatures[-1].evidence_sha256 != self.evidence:
-            yield "The figures have changed since this month was last signed."
+            topics = get_text_list(list(self._changed_since_signed), "and")
+            yield f"The figures have changed since this month was last signed{f', in {topics}' if topics else ''}."

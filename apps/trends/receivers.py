@@ -1,15 +1,13 @@
 from typing import Any
 
-from django.db.models.signals import pre_save
 from django.dispatch import receiver
 
 from apps.dashboard.completeness import Notice
 from apps.dashboard.signals import notices_wanted
 from apps.jobs.handlers import job_finished
 from apps.jobs.models import Job
-from apps.machines.models import Clinic, Machine, ServiceEvent
-from apps.machines.selectors import clinic
-from apps.machines.signals import limits_changed, service_recorded, service_withdrawn
+from apps.machines.models import ServiceEvent
+from apps.machines.signals import service_recorded, service_withdrawn, zone_changed
 from apps.trends import leaves, services
 from apps.trends.models import DriftWarning
 
@@ -26,15 +24,9 @@ def restart_histories(event: ServiceEvent, **_: Any) -> None:
         services.review_leaves(event.machine)
 
 
-@receiver(limits_changed)
-def judge_by_new_limits(machine: Machine, **_: Any) -> None:
-    services.review_leaves(machine)
-
-
-@receiver(pre_save, sender=Clinic)
-def redraw_the_days(instance: Clinic, **_: Any) -> None:
-    if instance.time_zone != clinic().time_zone:
-        services.start_again()
+@receiver(zone_changed)
+def redraw_the_days(**_: Any) -> None:
+    services.start_again()
 
 
 @receiver(notices_wanted)

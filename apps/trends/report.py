@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from reportlab.platypus import KeepTogether
 
 from apps.core.pdf import Report
-from apps.machines.limits import LimitBook
 from apps.trends import leaves, selectors
 from apps.trends.metrics import METRICS, Metric
 from apps.trends.month import Month
@@ -50,7 +49,7 @@ def _results(axes: Any, selection: Selection, metric: Metric, tolerance: float |
 
 
 def _plots(report: Report, month: Month, service_days: list[int]) -> None:
-    usual = LimitBook().rates(month.machine.pk).criteria
+    usual = selectors.limits_at_end(month.selection).rates(month.machine.pk).criteria
     selection = replace(month.selection, criteria=usual if usual in STANDARD else TG218)
     selection = replace(
         selection,
@@ -65,7 +64,7 @@ def _plots(report: Report, month: Month, service_days: list[int]) -> None:
         report,
         "Each result, by day of the month",
         figure,
-        "Dashed: the tolerance now in force, where one applies to all results. Dotted: a service.",
+        "Dashed: the tolerance at the month's end, where one applies to all results. Dotted: a service.",
     )
 
 
@@ -75,7 +74,7 @@ def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
         return
     found, limit_mm = (
         leaves.leaf_map(histories, OFFSET),
-        min(offset_limit_mm(one.limits) for one in histories),
+        min(offset_limit_mm(one.limits[-1]) for one in histories),
     )
     offsets_mm = np.full((*found.errors_mm.shape[:2], until.day), np.nan)
     offsets_mm[..., [(day - since) // timedelta(days=1) for day in found.days]] = found.errors_mm

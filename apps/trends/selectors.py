@@ -8,7 +8,7 @@ from django.db.models.functions import Abs, Trunc
 from django.utils import timezone
 
 from apps.machines.limits import LimitBook
-from apps.machines.models import Machine, ServiceEvent
+from apps.machines.models import LimitSet, Machine, ServiceEvent
 from apps.machines.selectors import service_events
 from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion, Status, Task
@@ -229,8 +229,9 @@ def services_in(selection: Selection) -> QuerySet[ServiceEvent]:
 
 
 def warnings_in(selection: Selection) -> QuerySet[DriftWarning]:
+    """Those that stood on any day of the period."""
     return DriftWarning.objects.filter(
-        Q(last_day__gte=selection.since) | Q(state=DriftWarning.State.OPEN),
+        Q(ended_on__gte=selection.since) | Q(state=DriftWarning.State.OPEN),
         machine=selection.machine,
         first_day__lte=selection.until,
     )
@@ -240,9 +241,13 @@ def is_behind(machine: Machine | None) -> bool:
     return Stale.objects.filter(Q(machine_id=machine.pk) if machine else Q()).exists()
 
 
+def limits_at_end(selection: Selection) -> LimitBook:
+    return LimitBook(LimitSet.objects.filter(set_at__date__lte=selection.until))
+
+
 def tolerances(selection: Selection) -> dict[Metric, float]:
-    """Those in force now, where every selected machine and technique has the same and it applies."""
-    book = LimitBook()
+    """Those at the period's end, where every selected machine and technique has the same and it applies."""
+    book = limits_at_end(selection)
     found: dict[Metric, set[float | None]] = {metric: set() for metric in METRICS.values()}
     # Machines without limits of their own differ only by their logs' format.
     own = {machine_id for machine_id, _ in book.own}

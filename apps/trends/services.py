@@ -16,7 +16,7 @@ from apps.jobs.services import enqueue
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.trends import leaves, rollups
-from apps.trends.models import DriftWarning, LeafDay, Stale, Summary, mark_stale_sql
+from apps.trends.models import DriftWarning, LeafDay, SignedMonth, Stale, Summary, mark_stale_sql
 from apps.trends.month import Month
 from ml_engine.errors import InputError
 from ml_engine.trends.drift import drifts
@@ -83,14 +83,29 @@ def start_again() -> None:
 
 def _found(machine: Machine) -> Iterator[DriftWarning]:
     State = DriftWarning.State
-    # The day of a service holds fields from before and after it, so it belongs to neither history.
+    # The day of a service holds fields from before and after it. It starts no baseline, but it does close the
+    # old history, where one day's fields cannot raise a warning alone and a warning of that morning must stay.
     for before, after in pairwise([date.min, *leaves.mlc_services(machine), date.max]):
-        for drift in drifts(leaves.histories(machine, before + DAY, after - DAY)):
-            figures = asdict(drift)
-            state = (
-                State.OVER if figures.pop("is_over") else State.OPEN if after == date.max else State.SERVICED
+        for drift in drifts(leaves.histories(machine, before + DAY, after)):
+            warning = DriftWarning(
+                machine=machine, state=State.OVER if drift.is_over else State.OPEN, **asdict(drift)
             )
-            yield DriftWarning(machine=machine, state=state, **figures)
+            if after != date.max and drift.ended_on in (None, after):
+                warning.state, warning.ended_on = State.SERVICED, after
+            yield warning
+
+
+def keep_earlier_signed_months(machine: Machine) -> None:
+    """Release 0.1.0 stored only a month's fingerprint. Store its tables too, where they still match that."""
+    earlier = SignedMonth.objects.filter(machine=machine, sections__isnull=True)
+    with timezone.override(clinic().zone):
+        for signed in earlier.select_related("signature"):
+            month = Month(machine, signed.month)
+            if month.evidence == signed.signature.evidence_sha256:
+                signed.sections = [asdict(section) for section in month.current]
+                signed.save()
+            else:
+                signed.delete()
 
 
 @transaction.atomic
@@ -101,6 +116,7 @@ def review_leaves(machine: Machine) -> None:
         return {one.leaf: one for one in warnings if one.state == DriftWarning.State.OPEN}
 
     lock(LOCK)
+    keep_earlier_signed_months(machine)
     found = list(_found(machine))
     before, now = standing(machine.drift_warnings.all()), standing(found)
     machine.drift_warnings.all().delete()
@@ -118,6 +134,11 @@ def sign_month(user: User, machine: Machine, day: date, reason: str, *, seen: st
     month = Month(machine, day)
     if month.unfinished:
         raise InputError(month.unfinished)
-    return sign(
+    signature = sign(
         user, "month.reviewed", month.meaning, machine, seen=seen, current=month.evidence, reason=reason
     )
+    sections = [asdict(section) for section in month.current]
+    SignedMonth.objects.create(
+        signature=signature, machine=machine, month=month.selection.since, sections=sections
+    )
+    return signature

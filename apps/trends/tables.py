@@ -107,6 +107,7 @@ class WarningTable(tables.Table):
     state = BadgeColumn()
     first_day = tables.Column("Since")
     last_day = tables.Column("Last seen")
+    ended_on = tables.Column("Ended")
     what = tables.Column("Change")
     motion = tables.Column("Seen in")
     level_mm = NumberColumn("Error (mm)", digits=2)

@@ -179,7 +179,7 @@ def leaf_history(request: Request, pk: int) -> HttpResponse:
         if (kind := request.GET.get("map")) in ("csv", "xlsx"):
             return spreadsheet(tables.leaf_rows(found, heading), slugify(f"leaves {machine}"), kind)
         limit_mm = min(
-            offset_limit_mm(one.limits) if is_offset else one.limits.leaf_rms_tolerance_mm
+            offset_limit_mm(one.limits[-1]) if is_offset else one.limits[-1].leaf_rms_tolerance_mm
             for one in histories
         )
         events = charts.service_marks(selectors.services_in(selection))

@@ -3,9 +3,10 @@
 Each day is judged on that day and earlier ones alone, so a replay gives the warnings that daily runs would have.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ DEVIATIONS = 5.0
 SHARE_OF_ROOM = 0.25  # of the way from the baseline to the tolerance
 LEAST_SHARE_OF_LIMIT = 0.1
 _MAD_TO_DEVIATION = 1.4826
+_NEVER = date.max.toordinal()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class History:
     motion: str
     days: Sequence[date]
     summaries_mm: np.ndarray  # (day, 4, bank, pair), from leaves.summarise_day
-    limits: Limits
+    limits: Sequence[Limits]  # those in force on each day
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,11 @@ class Drift:
     change_mm: float  # from the baseline; an offset is positive where it widens the opening
     level_mm: float  # the error that the tolerance applies to
     limit_mm: float
-    is_over: bool
+    ended_on: date | None  # the day on which it was seen to be back, or lapsed
+
+    @property
+    def is_over(self) -> bool:
+        return self.ended_on is not None
 
 
 def _against_baseline(values_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -72,8 +78,15 @@ def _against_baseline(values_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
 
 
 def _spells(
-    history: History, kind: Kind, own_mm: np.ndarray, error_mm: np.ndarray, limit_mm: float
+    history: History,
+    kind: Kind,
+    own_mm: np.ndarray,
+    error_mm: np.ndarray,
+    limit_of: Callable[[Limits], float],
+    lapse_days: np.ndarray,
 ) -> Iterator[Drift]:
+    limit_mm = np.array([limit_of(limits) for limits in history.limits])[:, None]
+    ordinals = np.array([day.toordinal() for day in history.days])
     days, _, width = own_mm.shape
     recent_mm, baseline_mm, deviation_mm = _against_baseline(own_mm.reshape(days, -1))
     level_mm, usual_mm, _ = _against_baseline(np.where(np.isnan(own_mm), np.nan, error_mm).reshape(days, -1))
@@ -90,9 +103,13 @@ def _spells(
         left = np.flatnonzero(np.isfinite(change_mm[:, leaf]))
         while (starts := left[beyond[left, leaf]]).size:
             first, left = starts[0], left[left >= starts[0]]
-            back = left[size_mm[left, leaf] < threshold_mm[first, leaf] / 2]  # so that it does not flicker
-            last = left[left < back[0]][-1] if back.size else left[-1]
-            left = left[left > last]
+            # Half of the threshold, so that it does not flicker.
+            is_back = size_mm[left[1:], leaf] < threshold_mm[first, leaf] / 2
+            next_days = np.append(ordinals[left[1:]], _NEVER)
+            ends = np.append(is_back, True) | (lapse_days[left] < next_days)
+            stop = int(ends.argmax())
+            last, ended = left[stop], min(next_days[stop], lapse_days[left[stop]])
+            left = left[stop + 1 :]
             yield Drift(
                 bank=leaf // width,
                 pair=None if kind == "bank" else leaf % width,
@@ -103,8 +120,8 @@ def _spells(
                 last_day=history.days[last],
                 change_mm=float(change_mm[last, leaf]),
                 level_mm=float(level_mm[last, leaf]),
-                limit_mm=limit_mm,
-                is_over=bool(back.size),
+                limit_mm=float(limit_mm[last, 0]),
+                ended_on=None if ended == _NEVER else date.fromordinal(ended),
             )
 
 
@@ -113,32 +130,42 @@ def offset_limit_mm(limits: Limits) -> float:
     return min(limits.leaf_offset_mm, limits.leaf_rms_tolerance_mm)
 
 
-def _of_history(history: History) -> Iterator[Drift]:
+def _of_history(history: History, treatment_days: np.ndarray) -> Iterator[Drift]:
+    """``treatment_days`` are the machine's, in any motion, as sorted ordinals."""
     if len(history.days) < LEARNING_DAYS:
         return
-    values_mm, limits = history.summaries_mm.astype(np.float32).swapaxes(0, 1), history.limits
-    yield from _spells(history, "offset", values_mm[OWN_OFFSET], values_mm[OFFSET], offset_limit_mm(limits))
-    yield from _spells(history, "rms", values_mm[OWN_RMS], values_mm[RMS], limits.leaf_rms_tolerance_mm)
+    # For each day, when a warning lapses if its leaf is not in use again.
+    waited = [day.toordinal() + UNSEEN_DAYS for day in history.days]
+    lapse_days = np.append(treatment_days, _NEVER)[np.searchsorted(treatment_days, waited, "right")]
+    values_mm = history.summaries_mm.astype(np.float32).swapaxes(0, 1)
+    yield from _spells(
+        history, "offset", values_mm[OWN_OFFSET], values_mm[OFFSET], offset_limit_mm, lapse_days
+    )
+    rms_limit_mm = attrgetter("leaf_rms_tolerance_mm")
+    yield from _spells(history, "rms", values_mm[OWN_RMS], values_mm[RMS], rms_limit_mm, lapse_days)
     if history.motion != "sliding_window":  # there a bank's mean error is its lag, which is the plan's doing
-        bank_mm = median(values_mm[OFFSET], -1)
-        yield from _spells(history, "bank", bank_mm, bank_mm, limits.bank_offset_tolerance_mm)
+        bank_mm, bank_limit_mm = median(values_mm[OFFSET], -1), attrgetter("bank_offset_tolerance_mm")
+        yield from _spells(history, "bank", bank_mm, bank_mm, bank_limit_mm, lapse_days)
 
 
 def _joined(earlier: Drift, later: Drift) -> Drift:
     told = max(earlier, later, key=lambda one: (not one.is_over, one.kind != "rms", one.last_day))
-    return replace(told, first_day=earlier.first_day, last_day=max(earlier.last_day, later.last_day))
+    return replace(
+        told,
+        first_day=earlier.first_day,
+        last_day=max(earlier.last_day, later.last_day),
+        ended_on=earlier.ended_on and later.ended_on and max(earlier.ended_on, later.ended_on),
+    )
 
 
 def drifts(histories: Sequence[History]) -> list[Drift]:
     """One for each spell of each leaf, however many motions and statistics show it. Oldest first."""
-    found = sorted((one for each in histories for one in _of_history(each)), key=lambda one: one.first_day)
-    newest_day = max((history.days[-1] for history in histories if history.days), default=date.min)
+    treatment_days = np.unique([day.toordinal() for history in histories for day in history.days])
+    found = (one for history in histories for one in _of_history(history, treatment_days))
     by_leaf: dict[tuple[int, int | None, int], list[Drift]] = {}
-    for drift in found:
-        if (newest_day - drift.last_day).days > UNSEEN_DAYS:
-            drift = replace(drift, is_over=True)
+    for drift in sorted(found, key=lambda one: one.first_day):
         spells = by_leaf.setdefault((drift.bank, drift.pair, drift.pairs), [])
-        if spells and (not spells[-1].is_over or drift.first_day <= spells[-1].last_day):
+        if spells and drift.first_day < (spells[-1].ended_on or date.max):
             drift = _joined(spells.pop(), drift)
         spells.append(drift)
     return sorted((one for spells in by_leaf.values() for one in spells), key=lambda one: one.first_day)

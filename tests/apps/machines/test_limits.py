@@ -1,10 +1,12 @@
 import pytest
 
 from apps.audit.models import Entry
+from apps.core.stamps import STALE
 from apps.machines.limits import LimitBook
 from apps.machines.models import LimitSet
 from apps.machines.services import set_limits
 from ml_engine.errors import InputError
+from tests.pages import form_in, open_form
 
 
 def test_a_techniques_limits_lie_over_the_machines_and_those_over_the_defaults(physicist, machine):
@@ -40,3 +42,34 @@ def test_the_page_changes_limits_with_a_reason_on_the_trail(physicist_client, ma
     entry = Entry.objects.get(action="limits.changed")
     assert (entry.reason, entry.details) == ("Gating", {"before": {}, "after": {"holds_tolerance": 200}})
     assert "200.0 *" in physicist_client.get(machine.get_absolute_url()).text
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"leaf_rms_tolerance_mm": 1.2}, {"rate_tolerance_percent": 85}, {"gamma_tolerance_percent": 80}],
+)
+def test_a_tolerance_beyond_the_default_action_level_is_refused(physicist, machine, values):
+    with pytest.raises(InputError, match="Set the action level too"):
+        set_limits(physicist, machine, "", values, "Looser")
+    assert not LimitSet.objects.exists()
+
+
+def test_a_tolerance_is_held_against_the_action_level_of_the_machines_own_logs(physicist, machine):
+    machine.log_format = "dynalog"
+    set_limits(physicist, machine, "vmat", {"leaf_rms_tolerance_mm": 2.0}, "An old MLC")
+    found = [LimitBook().delivery(machine.pk, "vmat", logs) for logs in ("dynalog", "trajectory")]
+    assert [(one.leaf_rms_tolerance_mm, one.leaf_rms_action_mm) for one in found] == [(2.0, 2.5), (0.8, 0.8)]
+
+
+def test_a_stored_tolerance_never_loosens_the_default_action_level(physicist, machine):
+    LimitSet.objects.create(machine=machine, values={"rate_tolerance_percent": 85}, set_by=physicist)
+    assert LimitBook().rates(machine.pk).rate_action_percent == 90
+
+
+def test_an_older_page_does_not_undo_a_colleagues_limits(physicist_client, physicist, machine):
+    earlier = open_form(physicist_client, f"/machines/{machine.pk}/limits/")
+    set_limits(physicist, machine, "", {"rate_tolerance_percent": 97}, "Tighter")
+    refused = earlier.submit(holds_tolerance=60, reason="Gating")
+    assert STALE in refused.text and LimitSet.objects.count() == 1
+    form_in(refused).submit()
+    assert LimitSet.objects.last().values == {"rate_tolerance_percent": 97, "holds_tolerance": 60}

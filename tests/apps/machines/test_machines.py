@@ -4,20 +4,16 @@ import pytest
 from django.dispatch import Signal
 
 from apps.audit.models import Entry
+from apps.core.stamps import STALE
 from apps.machines import signals
 from apps.machines.models import Machine, ServiceEvent
 from apps.machines.selectors import service_events, today
-from apps.machines.services import correct_service, record_service, withdraw_service
+from apps.machines.services import correct_service, record_service, save_machine, withdraw_service
 from ml_engine.errors import InputError
+from tests.pages import open_form
 
 SETTINGS = {"name": "Linac 1", "mlc": "millennium120", "dynalog_leaf_scale": 1.96078, "in_service": "on"}
 DAY = date(2025, 3, 4)
-
-
-@pytest.fixture
-def administrator_client(client, make_user):
-    client.force_login(make_user("administrator", "administrator"))
-    return client
 
 
 @pytest.fixture
@@ -97,3 +93,17 @@ def test_an_entry_is_superseded_only_once_and_only_with_a_reason(physicist, mach
     with pytest.raises(InputError, match="already been corrected"):
         withdraw_service(physicist, event, "A colleague's older page")
     assert service_events().get() == corrected
+
+
+def test_an_older_page_does_not_undo_a_change_to_the_machine(administrator_client, machine):
+    earlier = open_form(administrator_client, f"/machines/{machine.pk}/edit/")
+    machine.serial = "H191234"
+    save_machine(None, machine)
+    assert STALE in earlier.submit(plan_name="TB1").text
+    assert Machine.objects.get().serial == "H191234"
+
+
+def test_a_double_click_records_one_service(physicist_client, machine):
+    form = open_form(physicist_client, f"/machines/{machine.pk}/service/")
+    assert [form.submit(description="New motor").status_code for _ in range(2)] == [302, 302]
+    assert ServiceEvent.objects.count() == 1

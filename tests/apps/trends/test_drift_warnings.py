@@ -56,11 +56,16 @@ def test_it_goes_when_its_fields_are_set_aside(drifting):
     assert not DriftWarning.objects.exists()
 
 
-def test_it_follows_the_machines_limits(drifting, machine, physicist):
-    set_limits(physicist, machine, "", {"leaf_rms_tolerance_mm": 0.2}, "Tighter")
-    warning = open_warnings().get()
-    assert warning.limit_mm == 0.2
-    assert warning.first_day < day(18)
+def test_looser_limits_do_not_end_it(drifting, machine, physicist):
+    set_limits(
+        physicist,
+        machine,
+        "",
+        {"leaf_rms_tolerance_mm": 2, "leaf_rms_action_mm": 3, "leaf_offset_mm": 2},
+        "Looser",
+    )
+    services.review_leaves(machine)
+    assert open_warnings().get().first_day == day(18)
 
 
 def test_a_stray_log_of_another_mlc_or_from_a_wrong_clock_hides_nothing(drifting, records):

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from django.utils import timezone
 
-from apps.deliveries.models import Field
+from apps.deliveries.models import Field, Log
 from apps.deliveries.services import mark_cut_short
 from apps.intake.services import upload
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.machines.models import Clinic
+from apps.machines.services import save_clinic
 from apps.plans.services import import_plan
 from apps.predictions.selectors import of_fields
 from apps.trends import services
@@ -88,8 +89,9 @@ def test_summaries_equal_a_plain_count_whatever_the_order_of_arrival(records):
 
 def test_days_are_the_clinics_even_after_its_zone_changes(records):
     records.field(noon(0, 11 * 60))
+    Log.objects.update(format="trf")  # which states its own zone
     assert summaries("holds")[0][0] == day(0)
-    Clinic(time_zone="Asia/Kolkata").save()
+    save_clinic(None, Clinic(time_zone="Asia/Kolkata"))
     assert [row[0] for row in summaries("holds")] == [day(1)]
     assert LeafDay.objects.get().day == day(1)
 

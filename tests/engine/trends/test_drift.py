@@ -25,7 +25,7 @@ def history(offsets_mm, lags_mm=0.04, motion="vmat"):
         summarise_day(mean[None], rms[None])
         for mean, rms in zip(mean_mm, np.hypot(mean_mm, lags_mm), strict=True)
     ]
-    return History(motion, DAYS[: len(days)], np.array(days), Limits())
+    return History(motion, DAYS[: len(days)], np.array(days), [Limits()] * len(days))
 
 
 def ramp(days, onset, mm_a_day, where=(1, 29)):
@@ -121,3 +121,26 @@ def test_leaves_of_two_layers_are_named_as_in_findings():
     assert leaf_name(0, 27, 57) == "Leaf 28 of bank X1 in layer 1"
     assert leaf_name(1, 28, 57) == "Leaf 1 of bank X2 in layer 2"
     assert leaf_name(1, 28, 60) == "Leaf 29 of bank X2"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_later_days_never_change_which_warnings_stood_on_an_earlier_one(seed):
+    rng = np.random.default_rng(seed)
+    offsets_mm = np.zeros((100, 2, 60))
+    for pair in range(6):
+        for value_mm, most_days in ((0.3, 60), (0.3, 20), (np.nan, 50)):
+            start = rng.integers(10, 70)
+            offsets_mm[start : start + rng.integers(3, most_days), 0, pair] = value_mm
+
+    def standing(found, day):
+        return {
+            (one.pair, one.first_day)
+            for one in found
+            if one.first_day <= day and (not one.is_over or day < one.ended_on)
+        }
+
+    in_the_end = drifts([history(offsets_mm)])
+    assert in_the_end
+    for days in range(20, 100, 4):
+        day = DAYS[days - 1]
+        assert standing(drifts([history(offsets_mm[:days])]), day) == standing(in_the_end, day)
