@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ml_engine.delivery.mlc import split_layers
 from ml_engine.delivery.model import NO_JAW_MM, Beam, BeamInGroup, Delivery, LogField, angle_difference
 
 _LOOKS = 200
 _ARC_SLACK_DEG = 1.5  # a whole arc's rows begin and end a little inside it
 _FIT_MM = 3.0
+_SAME_BOUNDARY_MM = 0.5
 # A Dynalog reads the dose a row or two late, and a TRF in tenths of an MU.
 METER_SLACK = {"trajectory": 0.0, "trf": 0.0025, "dynalog": 0.01}
 
@@ -81,26 +81,38 @@ def _with_dose_by_angle(field: LogField, plan: Delivery) -> LogField:
 
 
 def _with_leaves_of(field: LogField, plan: Delivery) -> LogField:
-    boundaries_mm = [layer.boundaries_mm for layer in plan.layers]
-    if sorted(map(len, boundaries_mm)) != sorted(len(layer.boundaries_mm) for layer in field.planned.layers):
+    """A Dynalog gives the number of its leaves, but not their widths."""
+    if _pairs(plan) != _pairs(field.planned):
         return field
+    planned, delivered = (
+        replace(d, layers=(replace(d.layers[0], boundaries_mm=plan.layers[0].boundaries_mm),))
+        for d in (field.planned, field.delivered)
+    )
+    return replace(field, planned=planned, delivered=delivered, mlc_known=True)
 
-    def relaid(delivery: Delivery, order: int) -> Delivery:
-        x1_mm, x2_mm = _banks(delivery)
-        return replace(delivery, layers=split_layers(x1_mm, x2_mm, boundaries_mm[::order])[::order])
 
-    order = 1
-    if len(boundaries_mm) == 2:  # which layer a Halcyon log lists first is not documented
-        order = min((1, -1), key=lambda way: _misfit(relaid(field.planned, way), plan, field.start_mu))
-    return replace(
-        field, planned=relaid(field.planned, order), delivered=relaid(field.delivered, order), mlc_known=True
+def _pairs(delivery: Delivery) -> list[int]:
+    return [len(layer.boundaries_mm) - 1 for layer in delivery.layers]
+
+
+def has_other_mlc(logged: Delivery, plan: Delivery) -> bool:
+    """The outermost boundaries do not count, since planning systems clip or extend them."""
+    if not plan.layers:
+        return False
+    return _pairs(logged) != _pairs(plan) or any(
+        np.abs(ours.boundaries_mm - theirs.boundaries_mm)[1:-1].max(initial=0) > _SAME_BOUNDARY_MM
+        for ours, theirs in zip(logged.layers, plan.layers, strict=True)
     )
 
 
-def _banks(delivery: Delivery) -> tuple[np.ndarray, np.ndarray]:
-    return np.hstack([one.x1_mm for one in delivery.layers]), np.hstack(
-        [one.x2_mm for one in delivery.layers]
-    )
+def couch_difference_deg(field: LogField, plan: Delivery) -> float | None:
+    """The 90th percentile at equal fractions of the MU, or None unless both state their couch angle."""
+    logged_deg, planned_deg = (d.looks(_LOOKS).couch_deg for d in (field.planned, plan))
+    if logged_deg is None or planned_deg is None:
+        return None
+    senses = (1,) if field.couch_sense_known else (1, -1)
+    apart_deg = (np.abs(angle_difference(sense * logged_deg, planned_deg)) for sense in senses)
+    return float(min(np.quantile(one, 0.9) for one in apart_deg))
 
 
 def _misfit(expected: Delivery, plan: Delivery, start_mu: float) -> float:
@@ -136,9 +148,7 @@ def differences(
         return float(np.sort(least, axis=0)[int(0.9 * _LOOKS)].max())
 
     leaf_mm = None
-    if plan.layers and [len(a.boundaries_mm) for a in ours.layers] == [
-        len(a.boundaries_mm) for a in plan.layers
-    ]:
+    if plan.layers and _pairs(ours) == _pairs(plan):
         leaf_mm = 0.0
         x1, x2, y1, y2 = theirs[0].jaws_mm.T[:, :, None]
         for a, *others in zip(ours.layers, *(d.layers for d in theirs), strict=True):

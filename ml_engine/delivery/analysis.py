@@ -12,9 +12,10 @@ from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.findings import findings
 from ml_engine.delivery.limits import Limits, default_limits
 from ml_engine.delivery.maps import Fluence, Grid
-from ml_engine.delivery.model import Beam, BeamInGroup, LogField
+from ml_engine.delivery.model import Beam, BeamInGroup, DynamicWedge, LogField, angle_difference
 from ml_engine.delivery.results import Finding, LeafErrors, PlanComparison
 from ml_engine.delivery.technique import Technique, technique
+from ml_engine.delivery.wedges import swept_wedge
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class FieldAnalysis:
     jaw_errors_mm: dict[str, float]  # RMS, by jaw
     gantry_error_deg: float | None  # RMS
     collimator_error_deg: float | None
+    couch_error_deg: float | None
     holds: int
     held_s: float
     complexity: dict[str, float]
@@ -82,7 +84,7 @@ class FieldAnalysis:
         plain = (
             "technique not_assessed planned_mu delivered_mu mu_from_plan mu_error_percent whole log_gamma "
             "part_gamma leaf_convention jaw_errors_mm gantry_error_deg collimator_error_deg "
-            "holds held_s complexity"
+            "couch_error_deg holds held_s complexity"
         )
         return {
             "name": self.field.name,
@@ -143,6 +145,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
 
     # A Dynalog holds one value for jaws and angles. A TRF has no X jaws, and no expected MU but its total.
     x1, x2, y1, y2, gantry, collimator = tracking.axis_errors(weighed.planned, weighed.delivered)
+    couch = tracking.couch_error_deg(weighed.planned, weighed.delivered)
     jaws = {
         "trajectory": {"X1": x1, "X2": x2, "Y1": y1, "Y2": y2},
         "trf": {"Y1": y1, "Y2": y2},
@@ -167,6 +170,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
         jaw_errors_mm=jaws[field.log_format],
         gantry_error_deg=gantry if logged_mu else None,
         collimator_error_deg=collimator if logged_mu else None,
+        couch_error_deg=couch if field.log_format == "trajectory" else None,
         holds=held.count,
         held_s=held.seconds,
         complexity={key: value for key, value in metrics.items() if mu_known or not key.startswith("mu")},
@@ -182,10 +186,6 @@ def _missing(field: LogField, beam: Beam | None) -> str:
         if beam:
             return "the logged arc is not the linked beam's arc"
         return "needs its plan, since a Dynalog of an arc does not record the dose"
-    if not field.mlc_known and len(field.planned.layers) == 2:
-        return (
-            "the linked beam has another MLC" if beam else "needs its plan, to tell the two leaf layers apart"
-        )
     return ""
 
 
@@ -204,11 +204,23 @@ def _notes(
         notes.append(
             f"The beam has {listed}. The log cannot tell which it gave, and is set against the first."
         )
-    if not field.mlc_known and len(field.planned.layers) == 1:
+    if not field.mlc_known:
         notes.append("A Dynalog does not name its MLC: the leaf widths are those of a Millennium 120.")
     if beam and (left_out := [name for name in beam.modifiers if name != "dynamic wedge"]):
         notes.append(f"The fluence leaves out the beam's {' and '.join(left_out)}.")
+    if beam and "dynamic wedge" in beam.modifiers and field.log_format != "trajectory":
+        notes.append("This log does not follow the jaws, so the dynamic wedge is not checked.")
+    if beam and _turns_couch(beam):
+        if field.planned.couch_deg is None:
+            notes.append("The log does not record the couch angle, so the plan's is not checked.")
+        elif not field.couch_sense_known:
+            notes.append("The log shows how far the couch was turned, but not which way.")
     return tuple(notes)
+
+
+def _turns_couch(beam: Beam) -> bool:
+    couch_deg = beam.delivery.couch_deg
+    return couch_deg is not None and bool(np.abs(angle_difference(couch_deg, np.zeros(1))).max() > 0.5)
 
 
 def _compare(
@@ -224,8 +236,12 @@ def _compare(
     worst = np.abs(planned.fluence.values - reference.fluence.values).max()
     slack = against_plan.METER_SLACK[field.log_format]
     leaf_mm, jaw_mm, gantry_deg, collimator_deg = against_plan.differences(planned.delivery, plan, slack)
-    # A Dynalog does not follow the jaws, and a wedge's jaw waits until late in the beam.
-    wedged = "dynamic wedge" in beam.modifiers and field.log_format == "trajectory"
+    # Only a trajectory log follows a wedge's jaw, which waits until late in the beam.
+    follows_jaws, stopped_early = field.log_format == "trajectory", field.interrupted or field.truncated
+    is_wedged = "dynamic wedge" in beam.modifiers
+    field, log_wedge = replace(field, planned=expected), None
+    if follows_jaws and (is_wedged or not np.ptp(beam.delivery.jaws_mm, axis=0).any()):
+        log_wedge = swept_wedge(field, field.energy or beam.energy)
     return PlanComparison(
         plan_mu=beam.delivery.total_mu,
         gamma=passing(reference, actual, criteria),
@@ -236,11 +252,11 @@ def _compare(
         jaw_mm=jaw_mm,
         gantry_deg=gantry_deg,
         collimator_deg=collimator_deg,
+        couch_deg=against_plan.couch_difference_deg(field, plan),
+        other_mlc=against_plan.has_other_mlc(expected, plan),
         plan_energy=beam.energy,
         log_energy=field.energy,
-        wedge_missing=bool(
-            wedged
-            and not (field.interrupted or field.truncated)
-            and np.ptp(expected.jaws_mm, axis=0).max() < 5
-        ),
+        wedge_missing=bool(is_wedged and not log_wedge and follows_jaws and not stopped_early),
+        plan_wedge=(beam.dynamic_wedge or DynamicWedge()) if is_wedged else None,
+        log_wedge=log_wedge,
     )

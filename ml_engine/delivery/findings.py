@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ml_engine.delivery.analysis import FieldAnalysis
 
 _PLAN_MU_FLOOR = 0.55  # some linacs take whole MU
+_WEDGE_STEEPNESS = 1.12  # of its tangent; a linac's neighbouring wedges are at least 1.24 apart
 
 
 def findings(analysis: "FieldAnalysis") -> tuple[Finding, ...]:
@@ -117,7 +118,11 @@ def _axes(a: "FieldAnalysis") -> Iterator[Finding]:
     for jaw, error_mm in a.jaw_errors_mm.items():
         words = f"Jaw {jaw} had an RMS error of {error_mm:.1f} mm"
         yield from _over("jaw", error_mm, limits.jaw_tolerance_mm, limits.jaw_action_mm, " mm", words)
-    for axis, error_deg in (("gantry", a.gantry_error_deg), ("collimator", a.collimator_error_deg)):
+    for axis, error_deg in (
+        ("gantry", a.gantry_error_deg),
+        ("collimator", a.collimator_error_deg),
+        ("couch", a.couch_error_deg),
+    ):
         if error_deg is not None:
             words = f"The {axis} had an RMS error of {error_deg:.2f}°"
             yield from _over(axis, error_deg, limits.angle_tolerance_deg, limits.angle_action_deg, "°", words)
@@ -143,6 +148,12 @@ def _plan(a: "FieldAnalysis") -> Iterator[Finding]:
 
 def _plan_settings(a: "FieldAnalysis", plan: PlanComparison) -> Iterator[Finding]:
     limits = a.limits
+    if plan.other_mlc:
+        yield Finding(
+            "plan_mlc", "action", "The linac's leaves differ from the stored plan's in number or width."
+        )
+    if words := _wedge_difference(plan):
+        yield Finding("plan_wedge", "action", words)
     if a.planned_mu and abs(a.planned_mu - plan.plan_mu) > _PLAN_MU_FLOOR:
         words = f"The linac was set to {a.planned_mu:.1f} MU, but the stored plan has {plan.plan_mu:.1f}"
         error = 100 * (a.planned_mu / plan.plan_mu - 1)
@@ -152,6 +163,7 @@ def _plan_settings(a: "FieldAnalysis", plan: PlanComparison) -> Iterator[Finding
         ("plan_jaws", plan.jaw_mm, limits.plan_position_mm, " mm", "jaw positions"),
         ("plan_gantry", plan.gantry_deg, limits.plan_angle_deg, "°", "gantry angles"),
         ("plan_collimator", plan.collimator_deg, limits.plan_angle_deg, "°", "collimator angles"),
+        ("plan_couch", plan.couch_deg, limits.plan_couch_deg, "°", "a couch angle"),
     ):
         if value is not None:
             words = f"The linac aimed for {what} {value:.1f}{unit} from the stored plan's"
@@ -159,10 +171,29 @@ def _plan_settings(a: "FieldAnalysis", plan: PlanComparison) -> Iterator[Finding
     if plan.plan_energy and plan.log_energy and _energy(plan.plan_energy) != _energy(plan.log_energy):
         words = f"The beam's energy was {plan.log_energy}, but the stored plan has {plan.plan_energy}."
         yield Finding("plan_energy", "action", words)
+
+
+def _wedge_difference(plan: PlanComparison) -> str:
+    planned, swept = plan.plan_wedge, plan.log_wedge
     if plan.wedge_missing:
-        yield Finding(
-            "plan_wedge", "action", "The stored plan has a dynamic wedge, but no jaw swept the field."
+        return "The stored plan has a dynamic wedge, but no jaw swept the field."
+    if not swept:
+        return ""
+    if not planned:
+        return "A jaw swept the field, but the stored plan has no dynamic wedge."
+    if planned.orientation_deg is not None and planned.orientation_deg % 360 != swept.orientation_deg:
+        return (
+            f"The dynamic wedge ran in another direction: its orientation was {swept.orientation_deg:g}°, "
+            f"but the stored plan has {planned.orientation_deg:g}°."
         )
+    if planned.angle_deg and swept.angle_deg is not None:
+        steepness = np.tan(np.radians(swept.angle_deg)) / np.tan(np.radians(planned.angle_deg))
+        if not 1 / _WEDGE_STEEPNESS <= steepness <= _WEDGE_STEEPNESS:
+            return (
+                f"The jaw's sweep made a wedge of about {swept.angle_deg:.0f}°, "
+                f"but the stored plan has {planned.angle_deg:g}°."
+            )
+    return ""
 
 
 def _energy(name: str) -> tuple[str, bool]:

@@ -41,7 +41,7 @@ class Limits:
     )
     jaw_action_mm: float = _setting(2.0, "Jaw RMS error, action", "mm")
     angle_tolerance_deg: float = _setting(
-        0.5, "Angle RMS error, tolerance", "°", "Gantry and collimator, weighted by MU."
+        0.5, "Angle RMS error, tolerance", "°", "Gantry, collimator and couch, weighted by MU."
     )
     angle_action_deg: float = _setting(1.0, "Angle RMS error, action", "°")
     holds_tolerance: float = _setting(
@@ -60,7 +60,9 @@ class Limits:
         "What the linac aimed for against the plan.",
     )
     plan_angle_deg: float = _setting(1.0, "Difference from the stored plan, angles", "°")
-
+    plan_couch_deg: float = _setting(
+        3.0, "Difference from the stored plan, couch", "°", "Allow for the turns that image guidance makes."
+    )
     plan_area_mm2: float = _setting(
         50.0, "Difference from the stored plan, area", "mm²", "Expected fluence that fails the log gamma."
     )

@@ -25,6 +25,7 @@ MLCS = {
     "millennium120": Mlc("Millennium 120", (_centred((10, 10), (40, 5), (10, 10)),)),
     "hd120": Mlc("HD120", (_centred((14, 5), (32, 2.5), (14, 5)),)),
     "millennium80": Mlc("Millennium 80", (_centred((40, 10)),)),
+    # The distal layer, then the proximal one, as a trajectory log lists them.
     "halcyon": Mlc("Halcyon or Ethos", (_centred((28, 10)), _centred((29, 10)))),
     "agility": Mlc("Agility", (_centred((80, 5)),)),
     "mridian": Mlc("MRIdian", (_centred((34, 8.3)), _centred((35, 8.3)))),

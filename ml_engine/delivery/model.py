@@ -205,6 +205,7 @@ class LogField:
     beams_not_started: int = 0  # further beams that the log lists and never reached
     truncated: bool = False  # the recording stopped before the beam did
     mlc_known: bool = True  # false when the log cannot tell the leaf widths and nobody named the MLC
+    couch_sense_known: bool = True  # false where the log's scale may count couch angles the other way round
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from ml_engine.delivery.model import DynamicWedge
+
 BANKS = ("X1", "X2")
 
 
@@ -42,6 +44,12 @@ class PlanComparison:
     jaw_mm: float
     gantry_deg: float
     collimator_deg: float
+    couch_deg: float | None
+    other_mlc: bool  # the log's leaves differ from the plan's in number or width
     plan_energy: str
     log_energy: str
-    wedge_missing: bool = False  # the plan has a dynamic wedge, and no jaw swept the field
+    wedge_missing: bool  # the plan has a dynamic wedge, and no jaw swept the field
+    plan_wedge: DynamicWedge | None
+    log_wedge: (
+        DynamicWedge | None
+    )  # what a jaw's sweep made, where the plan's jaws stand still or make a wedge

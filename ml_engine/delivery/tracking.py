@@ -92,7 +92,18 @@ def axis_errors(planned: Delivery, delivered: Delivery) -> list[float]:
             angle_difference(delivered.collimator_deg, planned.collimator_deg),
         ]
     )
-    return np.sqrt((errors[:, 1:] ** 2 * np.diff(delivered.mu)).sum(axis=1) / delivered.total_mu).tolist()
+    return _rms(errors, delivered).tolist()
+
+
+def couch_error_deg(planned: Delivery, delivered: Delivery) -> float | None:
+    """The RMS error weighted by MU, or None when the log does not record the couch."""
+    if planned.couch_deg is None or delivered.couch_deg is None:
+        return None
+    return float(_rms(angle_difference(delivered.couch_deg, planned.couch_deg), delivered))
+
+
+def _rms(errors: np.ndarray, delivered: Delivery) -> np.ndarray:
+    return np.sqrt((errors[..., 1:] ** 2 * np.diff(delivered.mu)).sum(axis=-1) / delivered.total_mu)
 
 
 def holds(field: LogField) -> Holds:

@@ -10,6 +10,7 @@ from ml_engine.errors import InputError
 MAX_POSITION_MM = 1000.0
 MAX_MU = 1e6
 MAX_FIELDS = 500
+_COUCH_REACH_DEG = 120.0  # either way from 0; the gantry stops a couch at about 100°
 
 
 def check_range(values: np.ndarray, limit: float, what: str) -> None:
@@ -26,6 +27,14 @@ def checked(delivery: Delivery) -> Delivery:
         for values in (layer.boundaries_mm, layer.x1_mm, layer.x2_mm):
             check_range(values, MAX_POSITION_MM, "leaf positions")
     return delivery
+
+
+def couch_readings(angles_deg: np.ndarray) -> np.ndarray | None:
+    """A log's couch angles from 0 to 360, or None if they are fillers for a couch that gave no reading."""
+    if not (np.abs(angles_deg) <= 360).all():
+        return None
+    angles_deg = angles_deg % 360
+    return angles_deg if np.minimum(angles_deg, 360 - angles_deg).max() <= _COUCH_REACH_DEG else None
 
 
 def clean_text(text: str, limit: int = 255) -> str:

@@ -10,6 +10,7 @@ from ml_engine.delivery.model import Delivery, LeafLayer, Log, LogField, angle_d
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import checked, clean_text
 from ml_engine.formats.log_files import time_in_name
+from ml_engine.formats.text import decode
 
 INTERVAL_S = 0.05
 FULL_DOSE = 25000
@@ -90,9 +91,13 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
 
 
 def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
-    lines = data[: 2**16].splitlines(keepends=True)
+    try:
+        whole = decode(data)
+    except InputError as error:
+        raise InputError(f"bank {bank} is not a Dynalog: {error}") from None
+    lines = whole[: 2**16].split("\n", 16)[:16]
     # Pass over a title above the header, and the separators that a spreadsheet pads lines with.
-    header = [clean_text(line.decode("utf-8-sig", "replace").replace("\t", ",")) for line in lines[:16]]
+    header = [clean_text(line.replace("\t", ",")) for line in lines]
     header = [line.rstrip(",; ").strip('"') for line in header]
     above = next((n for n, line in enumerate(header) if line.upper() == "B"), 0)
     header, lines = header[above : above + _HEADER_LINES], lines[: above + _HEADER_LINES]
@@ -103,7 +108,7 @@ def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
     if header[4] not in map(str, _BY_PAIRS):
         raise InputError(f"line 5 of Dynalog bank {bank} must give 40 or 60 leaves")
     width = LEAVES + 4 * int(header[4])
-    text = np.frombuffer(data, np.uint8, offset=sum(map(len, lines)))
+    text = np.frombuffer(whole[sum(len(line) + 1 for line in lines) :].encode(), np.uint8)
     table = np.empty((len(text) // (2 * width) + 2, width), np.int32)
     rows, bad_line = _read_integers(text, table)
     if bad_line:
@@ -134,10 +139,10 @@ def _read_integers(text: np.ndarray, table: np.ndarray) -> tuple[int, int]:
             return 0, line
         if byte == 45:
             sign = -1
-        elif byte == 10 or (byte == 13 and at + 1 < len(text) and text[at + 1] != 10):
+        elif byte == 10:
             if count - row_start not in (0, width):
                 return 0, line
             row_start, line = count, line + 1
-        elif byte not in (44, 13, 32, 9, 59, 34):  # comma, return, space, tab, semicolon, quote
+        elif byte not in (44, 32, 9, 59, 34):  # comma, space, tab, semicolon, quote
             return 0, line
     return count // width, 0

@@ -9,8 +9,9 @@ from ml_engine.delivery.mlc import MLCS, split_layers
 from ml_engine.delivery.model import NO_JAW_MM, Delivery, Log, LogField
 from ml_engine.errors import InputError
 from ml_engine.formats import trajectory_file as raw
-from ml_engine.formats.checks import MAX_MU, check_range, checked, clean_text
+from ml_engine.formats.checks import MAX_MU, check_range, checked, clean_text, couch_readings
 from ml_engine.formats.log_files import time_in_name
+from ml_engine.formats.text import decode
 from ml_engine.formats.trajectory_file import SubBeam, TrajectoryFile
 
 # MV set-up images take up to 3 MU, and an MV cone beam about 10. More is checked, whatever it claims to be.
@@ -39,11 +40,14 @@ def parse_trajectory(name: str, data: bytes, sidecar: bytes = b"") -> Log:
         check_range(file.axes[axis], MAX_MU, what)
     for axis, what in ((raw.GANTRY, "gantry angles"), (raw.COLLIMATOR, "collimator angles")):
         check_range(file.axes[axis], 720, what)
-    beside = _key_values(sidecar[:_SIDECAR_BYTES])
+    try:
+        beside = _key_values(sidecar[:_SIDECAR_BYTES])
+    except InputError as error:
+        raise InputError(f"the .txt file beside the log cannot be read: {error}") from None
     about = beside | _key_values(file.metadata)
     notes = []
     if sidecar.strip() and not {"patientid", "planuid"} & beside.keys():
-        notes.append("The .txt file beside the log names no patient or plan; it should be UTF-8 text.")
+        notes.append("The .txt file beside the log names no patient or plan.")
 
     total_mu = float(np.ptp(file.axes[raw.MU][:, 0, 1]))
     imaging = not any(beam.mu for beam in file.sub_beams) and total_mu <= MAX_IMAGING_MU
@@ -71,7 +75,7 @@ def parse_trajectory(name: str, data: bytes, sidecar: bytes = b"") -> Log:
 
 def _key_values(text: bytes) -> dict[str, str]:
     """``key:<TAB>value`` lines, by key in lower case without spaces."""
-    pairs = (line.partition(":") for line in reversed(text.decode("utf-8-sig", "replace").splitlines()))
+    pairs = (line.partition(":") for line in reversed(decode(text).split("\n")))
     found = {
         "".join(filter(str.isalnum, key.lower())): clean_text(value.strip(' \t,;"').partition("\t")[0])
         for key, _, value in pairs
@@ -141,7 +145,7 @@ def _fields(file: TrajectoryFile, about: dict[str, str]) -> tuple[LogField, ...]
                 start_mu=float(start_mu),
                 interrupted=bool(not cut_off and start_mu + expected_mu[-1] < beam_mu - _MU_SLACK),
                 truncated=bool(cut_off),
-                mlc_known=file.mlc != "halcyon",
+                couch_sense_known=file.machine_scale,
             )
         )
         reached = index + 1
@@ -164,7 +168,13 @@ def _delivery(file: TrajectoryFile, rows: slice, side: int, mu: np.ndarray) -> D
         open_mm = 10 * np.column_stack([axis(jaw) for jaw in (raw.X1, raw.X2, raw.Y1, raw.Y2)])
     open_mm[open_mm > 1e30] = NO_JAW_MM  # the largest float stands for "no value"
     angles = [(180 - axis(a) if file.machine_scale else axis(a)) % 360 for a in (raw.GANTRY, raw.COLLIMATOR)]
-    return checked(Delivery(np.ascontiguousarray(mu), layers, open_mm * [-1, 1, -1, 1], *angles))
+    couch_deg = None
+    if raw.COUCH in file.axes:
+        with np.errstate(invalid="ignore"):
+            couch_deg = couch_readings(180 - axis(raw.COUCH) if file.machine_scale else axis(raw.COUCH))
+    return checked(
+        Delivery(np.ascontiguousarray(mu), layers, open_mm * [-1, 1, -1, 1], angles[0], angles[1], couch_deg)
+    )
 
 
 def _number(text: str) -> float:

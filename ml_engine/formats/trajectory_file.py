@@ -8,11 +8,13 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, clean_text
+from ml_engine.formats.text import decode
 
 SIGNATURE = b"VOSTL"
 HEADER_BYTES = 1024
 METADATA_BYTES = 745
 COLLIMATOR, GANTRY, Y1, Y2, X1, X2, MU, HOLD, CONTROL_POINT, CLOCK, MLC = 0, 1, 2, 3, 4, 5, 40, 41, 42, 43, 50
+COUCH = 9  # its rotation
 MLC_CODES = {0: "millennium80", 2: "millennium120", 3: "hd120", 6: "halcyon"}
 NAME_BYTES = {"2": 32, "3": 512, "4": 512, "5": 512}  # of a sub-beam, by major version
 
@@ -55,7 +57,7 @@ def unpack(data: bytes) -> TrajectoryFile:
         raise InputError("not a trajectory log: it does not start with VOSTL")
     if len(data) < HEADER_BYTES + 2:
         raise InputError("the trajectory log is cut short inside its header")
-    version = _text(data[16:32], "ascii")
+    version = _code(data[16:32])
     major = version.partition(".")[0]
     if major not in NAME_BYTES:
         raise InputError(f"trajectory log version {version!r} is not supported; 2.1 to 5.1 are")
@@ -87,14 +89,17 @@ def unpack(data: bytes) -> TrajectoryFile:
         first, mu = struct.unpack_from("<if", data, at)
         if not 0 <= mu <= MAX_MU:
             raise InputError("impossible MU in a sub-beam")
-        name = _text(data[at + 16 : at + record_bytes - 32], "utf-7" if major == "3" else "utf-8")
-        sub_beams.append(SubBeam(first, mu, name))
+        name = data[at + 16 : at + record_bytes - 32].partition(b"\0")[0]
+        is_utf7 = major == "3" and name.isascii()
+        sub_beams.append(
+            SubBeam(first, mu, clean_text(name.decode("utf-7", "replace") if is_utf7 else decode(name)))
+        )
     table = np.frombuffer(data, "<f4", snapshots * sum(samples) * 2, start).reshape(snapshots, -1, 2)
     axes = dict(zip(ids, np.split(table, np.cumsum(samples)[:-1], axis=1), strict=True))
     extra = data[64 + 8 * count : HEADER_BYTES] if int(major) >= 4 else b""
     metadata, serial = (
         extra[:METADATA_BYTES].partition(b"\0")[0],
-        _text(extra[METADATA_BYTES + 1 :][:6], "ascii"),
+        _code(extra[METADATA_BYTES + 1 :][:6]),
     )
     return TrajectoryFile(
         version,
@@ -109,5 +114,6 @@ def unpack(data: bytes) -> TrajectoryFile:
     )
 
 
-def _text(raw: bytes, encoding: str) -> str:
-    return clean_text(raw.partition(b"\0")[0].decode(encoding, "replace"))
+def _code(raw: bytes) -> str:
+    """A version or a serial number, which is ASCII."""
+    return clean_text(raw.partition(b"\0")[0].decode("ascii", "replace"))

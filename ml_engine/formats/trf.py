@@ -11,10 +11,13 @@ import numpy as np
 from ml_engine.delivery.mlc import MLCS
 from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, Log, LogField
 from ml_engine.errors import InputError
-from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked, clean_text
+from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked, clean_text, couch_readings
+from ml_engine.formats.text import decode
 
 INTERVAL_S = 0.04
 CONTROL_POINT, STATE, DOSE, GANTRY, COLLIMATOR, Y2_JAW, Y1_JAW = 2240, 2543, 2238, 2224, 2225, 2060, 2061
+COUCH = 2226  # its rotation, in whole degrees where every other position is in tenths
+COUCH_TRAVEL, LEAF_GUIDES = (2227, 2228, 2229), (2064, 2065)
 # Elekta's banks Y2 and Y1 are DICOM's X1 and X2, with the leaves numbered from the other end.
 X1_LEAVES, X2_LEAVES = range(2459, 2379, -1), range(2539, 2459, -1)
 VALUE, ACTUAL, ERROR = 111, 129, 220  # the expected position is the actual one plus the error
@@ -24,12 +27,13 @@ _ENDINGS = (45, ENDED_WELL, FAULT)
 
 
 def parse_trf(data: bytes) -> Log:
-    texts, at = [], 0
+    strings, at = [], 0
     for _ in range(4):
         length = data[at] if at < len(data) else 0
-        texts.append(clean_text(data[at + 1 : at + 1 + length].decode("utf-8", "replace")))
+        strings.append(data[at + 1 : at + 1 + length])
         at += 1 + length
-    delivered_at = _time(texts[0], texts[1])
+    delivered_at = _time(*(clean_text(one.decode("ascii", "replace")) for one in strings[:2]))
+    field_name, serial = (clean_text(decode(one)) for one in strings[2:])
     if len(data) < at + 16:
         raise InputError("the TRF is cut short inside its header")
     stated_tenths, layout, count = struct.unpack_from("<dii", data, at)
@@ -40,6 +44,13 @@ def parse_trf(data: bytes) -> Log:
         raise InputError("the TRF's header is damaged")
     items = np.frombuffer(data, "<i2", 2 * count, at + 16).reshape(-1, 2).tolist()
     columns = {(item, part): column for column, (item, part) in enumerate(items)}
+    # A Unity lists all that an Agility does, its 160 leaves included, but for the guides that carry them.
+    listed = {item for item, _ in columns}
+    if listed.issuperset(COUCH_TRAVEL) and listed.isdisjoint(LEAF_GUIDES):
+        raise InputError(
+            "the TRF lists no leaf guides, so it is from an Elekta Unity or another head with leaves of its "
+            "own width; only Agility heads are supported"
+        )
     value_type, clock_bytes = LAYOUTS[layout]
     row_type = np.dtype([("clock", "u1", (clock_bytes,)), ("values", value_type, (count,))])
     if (len(data) - start) % row_type.itemsize or len(data) - start < 2 * row_type.itemsize:
@@ -59,7 +70,10 @@ def parse_trf(data: bytes) -> Log:
         y1, y2, gantry, collimator = position([Y1_JAW, Y2_JAW, GANTRY, COLLIMATOR]).astype(float).T
         wide = np.full(len(mu), NO_JAW_MM)
         layer = LeafLayer(MLCS["agility"].boundaries_mm[0], position(X1_LEAVES), position(X2_LEAVES))
-        return Delivery(mu, (layer,), np.column_stack([-wide, wide, -y1, y2]), gantry % 360, collimator % 360)
+        jaws_mm, couch_deg = np.column_stack([-wide, wide, -y1, y2]), None
+        if (COUCH, ACTUAL) in columns:  # where it stood is what counts, and is too coarse to have an error
+            couch_deg = couch_readings(read([COUCH], ACTUAL, rows)[:, 0].astype(float))
+        return Delivery(mu, (layer,), jaws_mm, gantry % 360, collimator % 360, couch_deg)
 
     state, dose = read([STATE, DOSE], VALUE).astype(np.int64).T
     if value_type == "<i2":
@@ -68,7 +82,7 @@ def parse_trf(data: bytes) -> Log:
     resets = np.flatnonzero(dose[1:] < dose[:-1] / 2) + 1
     if len(resets) > MAX_FIELDS:
         raise InputError("the TRF's dose readings are damaged")
-    label = texts[2].partition("/")[2] or texts[2]
+    label = field_name.partition("/")[2] or field_name
     fields = []
     for first, end in pairwise([0, *resets, len(dose)]):
         mu = np.r_[0, np.maximum.accumulate(dose[first:end])[1:]] / 10
@@ -80,7 +94,15 @@ def parse_trf(data: bytes) -> Log:
         rows, mu = slice(first + rising[0], first + rising[-1] + 2), mu[rising[0] : rising[-1] + 2]
         planned, delivered = (checked(delivery(rows, mu, expected)) for expected in (True, False))
         fields.append(
-            LogField(label, planned, delivered, INTERVAL_S, state[rows] != RADIATING, log_format="trf")
+            LogField(
+                label,
+                planned,
+                delivered,
+                INTERVAL_S,
+                state[rows] != RADIATING,
+                log_format="trf",
+                couch_sense_known=False,
+            )
         )
 
     truncated = state[-1] not in _ENDINGS
@@ -101,8 +123,8 @@ def parse_trf(data: bytes) -> Log:
         kind="treatment",
         fields=tuple(fields),
         delivered_at=delivered_at,
-        plan_name=texts[2],
-        machine_serial=texts[3],
+        plan_name=field_name,
+        machine_serial=serial,
         version=str(layout),
         mlc="agility",
         truncated=bool(truncated),

@@ -28,6 +28,7 @@ class Faults:
     jaw_offset_mm: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)  # X1, X2, Y1, Y2
     gantry_offset_deg: float = 0.0
     collimator_offset_deg: float = 0.0
+    couch_offset_deg: float = 0.0
     holds: int = 0
     start_at: float = 0.0  # the fraction of the MU at which a resumed beam begins
     stop_at: float = 1.0  # and at which it is interrupted
@@ -57,6 +58,7 @@ def deliver(beam: Beam, rng: np.random.Generator, faults: Faults = NO_FAULTS) ->
         jaws_mm=np.where(np.abs(planned.jaws_mm) == NO_JAW_MM, planned.jaws_mm, jaws_mm),
         gantry_deg=(planned.gantry_deg + rng.normal(faults.gantry_offset_deg, 0.02, count)) % 360,
         collimator_deg=(planned.collimator_deg + rng.normal(faults.collimator_offset_deg, 0.002)) % 360,
+        couch_deg=None if planned.couch_deg is None else (planned.couch_deg + faults.couch_offset_deg) % 360,
     )
     return LogField(
         name=beam.name,

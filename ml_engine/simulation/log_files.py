@@ -61,7 +61,8 @@ def trajectory_files(
         records += struct.pack(layout, max((_POINTS + 1) * n - 1, 0), field.beam_mu or 0, 120, n, name)
     axes = {axis: np.concatenate([part[axis] for part in parts]) for axis in sorted(parts[0])}
     count = len(axes[raw.MU])
-    axes |= {axis: np.zeros((count, 2)) for axis in range(6, 10 if version == "2.1" else 12)}  # the couch
+    couch_axes = range(6, 10 if version == "2.1" else 12)
+    axes = {axis: np.zeros((count, 2)) for axis in couch_axes} | axes
     order = sorted(axes)
     if version == "5.1":
         axes[raw.CLOCK] = np.repeat(np.arange(count)[:, None] * first.interval_s, 2, axis=1)
@@ -111,10 +112,15 @@ def _axes(d: Delivery, mlc: str, mu_before: float) -> dict[int, np.ndarray]:
     return {
         raw.COLLIMATOR: (180 - d.collimator_deg) % 360,
         raw.GANTRY: (180 - d.gantry_deg) % 360,
+        raw.COUCH: (180 - _couch_deg(d)) % 360,
         **dict(zip((raw.X1, raw.X2, raw.Y1, raw.Y2), jaws_cm.T, strict=True)),
         raw.MU: mu_before + d.mu,
         raw.MLC: np.hstack(leaves_mm, dtype=np.float32) / 10,
     }
+
+
+def _couch_deg(d: Delivery) -> np.ndarray:
+    return np.zeros(len(d.mu)) if d.couch_deg is None else d.couch_deg
 
 
 def dynalog_files(plan: Plan, field: LogField, at: datetime) -> Files:
@@ -160,6 +166,7 @@ def trf_files(
         (trf.STATE, trf.VALUE),
         (trf.DOSE, trf.VALUE),
         *((a, part) for part in (trf.ACTUAL, trf.ERROR) for a in axes),
+        (trf.COUCH, trf.ACTUAL),
     ]
     parts = []
     for field in fields:
@@ -169,7 +176,10 @@ def trf_files(
         error = expected - actual
         error[:, :2] = 10 * angle_difference(expected[:, :2] / 10, actual[:, :2] / 10)
         state = np.where(field.beam_held[index.astype(int)], 41, trf.RADIATING)
-        parts.append(np.rint(np.column_stack([state, delivered.mu * 10, actual, error])).astype(int))
+        couch_deg = angle_difference(_couch_deg(delivered), np.zeros(1))
+        parts.append(
+            np.rint(np.column_stack([state, delivered.mu * 10, actual, error, couch_deg])).astype(int)
+        )
     table = np.vstack([*parts, parts[-1][-1:]])
     table[-1, 0] = trf.FAULT if fields[-1].interrupted else trf.ENDED_WELL
     value_type, clock_bytes = trf.LAYOUTS[layout]

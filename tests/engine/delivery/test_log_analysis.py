@@ -11,11 +11,12 @@ from ml_engine.delivery import analyse, fluence
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import beam_signature, field_signature, match
-from ml_engine.delivery.model import BeamInGroup
+from ml_engine.delivery.model import BeamInGroup, DynamicWedge
 from ml_engine.errors import InputError
-from ml_engine.formats import parse_log
+from ml_engine.formats import parse_log, parse_plan
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import dynalog_files, trajectory_files, trf_files
+from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
 
 AT = datetime(2026, 3, 2, 9, 30, tzinfo=UTC)
@@ -216,18 +217,52 @@ def test_a_dynalog_takes_its_leaf_widths_from_the_plan():
     assert analysis.plan.gamma == 100 and not analysis.findings
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_halcyon_log_needs_its_plan_whichever_layer_comes_first(order):
+def test_a_halcyon_log_is_assessed_with_or_without_its_plan():
     plan = plan_for("trajectory", "vmat", mlc="halcyon")
-    field = deliver(plan.beams[0], np.random.default_rng(0))
-    planned, delivered = (replace(d, layers=d.layers[::order]) for d in (field.planned, field.delivered))
-    log = parse_log(
-        trajectory_files(plan, [replace(field, planned=planned, delivered=delivered)], AT, version="5.0")
-    )
-    assert analyse(log.fields[0]).not_assessed.startswith("needs its plan")
-    analysis = analyse(log.fields[0], plan.beams[0])
-    assert linked(log, plan).status == "certain"
-    assert analysis.plan.leaf_mm < 0.1 and not analysis.findings and not analysis.not_assessed
+    log, beam = logged(plan), plan.beams[0]
+    alone, with_plan = analyse(log.fields[0]), analyse(log.fields[0], beam)
+    assert (alone.not_assessed, alone.findings, with_plan.findings) == ("", (), ())
+    assert alone.delivered.mu_mm2 == pytest.approx(fluence(beam.delivery).mu_mm2, rel=0.01)
+    assert linked(replace(log, plan_uid=""), plan).status == "certain" and with_plan.plan.leaf_mm < 0.1
+
+
+def test_leaves_of_other_widths_than_the_plans_need_action():
+    plan = plan_for("trf", "static")
+    beam, (layer,) = plan.beams[0], plan.beams[0].delivery.layers
+    wider = replace(beam.delivery, layers=(replace(layer, boundaries_mm=layer.boundaries_mm * 1.435),))
+    analysis = analyse(logged(plan, "trf").fields[0], replace(beam, delivery=wider))
+    assert analysis.findings[0].code == "plan_mlc"
+
+
+def with_couch(beam, couch_deg):
+    return replace(beam, delivery=replace(beam.delivery, couch_deg=np.full(len(beam.delivery.mu), couch_deg)))
+
+
+@pytest.mark.parametrize(
+    ("log_format", "planned_deg", "set_deg", "apart_deg"),
+    [
+        ("trajectory", 270, 270, 0),
+        ("trajectory", 0, 358, 2),  # as image guidance turns it
+        ("trajectory", 0, 350, 10),
+        ("trajectory", 270, 90, 180),
+        ("trf", 315, 315, 0),
+        ("trf", 315, 0, 45),
+        ("trf", 315, 45, 0),  # which way a TRF counts is not known
+        ("dynalog", 315, 0, None),
+    ],
+)
+def test_the_couch_angle_is_compared_with_the_plans(log_format, planned_deg, set_deg, apart_deg):
+    plan = plan_for(log_format, "static")
+    log = logged(plan, log_format, with_couch(plan.beams[0], set_deg))
+    analysis = analyse(log.fields[0], with_couch(plan.beams[0], planned_deg))
+    assert analysis.plan.couch_deg == pytest.approx(apart_deg, abs=0.01)
+    assert codes(analysis, "action") == ({"plan_couch"} if (apart_deg or 0) > 3 else set())
+    assert any("couch" in note for note in analysis.notes) == (log_format != "trajectory")
+
+
+def test_a_couch_that_misses_its_own_target_needs_action():
+    (finding,) = analyse(logged(plan_for("trajectory", "static"), couch_offset_deg=-1.5).fields[0]).findings
+    assert (finding.code, finding.level, finding.value) == ("couch", "action", pytest.approx(1.5, abs=0.01))
 
 
 @pytest.mark.parametrize(
@@ -278,6 +313,36 @@ def test_another_energy_and_a_missing_wedge_need_action():
     assert not analyse(log.fields[0], stored).findings
     assert codes(analyse(log.fields[0], replace(stored, energy="6FFF"))) == {"plan_energy"}
     assert codes(analyse(logged(plan, beam=stored).fields[0], stored)) == {"plan_wedge"}
+    assert "no dynamic wedge" in analyse(log.fields[0], replace(stored, modifiers=())).findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("planned", "words"),
+    [
+        (DynamicWedge(30, 0), None),
+        (DynamicWedge(30, 180), "orientation was 0°, but the stored plan has 180°"),
+        (DynamicWedge(25, 0), "about 30°, but the stored plan has 25°"),
+        (DynamicWedge(45, 0), "about 30°, but the stored plan has 45°"),
+    ],
+)
+def test_a_dynamic_wedge_of_another_angle_or_direction_needs_action(planned, words):
+    plan = plan_for("trajectory", "open", energy="10X")
+    still = replace(
+        plan.beams[0].delivery.at(np.zeros(22)), layers=(), jaws_mm=np.tile([-50.0, 50, -50, 50], (22, 1))
+    )
+    y1_mm = np.r_[-50, np.linspace(-50, 45, 21)]
+    # A third of a 60° wedge on the axis makes 30°.
+    swept = replace(still, mu=np.r_[0, 100 + 50 * np.exp(0.0083 * y1_mm[1:])], jaws_mm=still.jaws_mm.copy())
+    swept.jaws_mm[:, 2] = y1_mm
+    stored = replace(
+        plan.beams[0],
+        delivery=replace(still, mu=swept.mu),
+        modifiers=("dynamic wedge",),
+        dynamic_wedge=planned,
+    )
+    (stored,) = parse_plan(plan_bytes(replace(plan, beams=(stored,)))).beams
+    found = analyse(logged(plan, beam=replace(stored, delivery=swept)).fields[0], stored).findings
+    assert [(one.code, words in one.message) for one in found] == ([("plan_wedge", True)] if words else [])
 
 
 def test_two_identical_open_fields_are_doubt():

@@ -1,3 +1,4 @@
+import re
 import struct
 from dataclasses import replace
 
@@ -6,6 +7,8 @@ import pytest
 
 from ml_engine.delivery import analyse, fluence
 from ml_engine.delivery.matching import beam_signature, field_signature, match
+from ml_engine.delivery.technique import technique
+from ml_engine.delivery.wedges import swept_wedge
 from ml_engine.formats import group_log_files, parse_log, read_log, read_plan
 from ml_engine.formats import trajectory_file as raw
 
@@ -31,7 +34,9 @@ def test_routine_fields_raise_no_finding(real_data):
 
 @pytest.mark.parametrize("fault", ["bank_offset", "mu"])
 def test_a_bank_1_mm_off_or_mu_3_percent_high_needs_action_in_every_real_field(real_data, fault):
-    for path in (real_data / "logs/truebeam-m120").glob("*_TX_*.bin"):
+    paths = list((real_data / "logs/truebeam-m120").glob("*_TX_*.bin"))
+    assert len(paths) == 15
+    for path in paths:
         data = bytearray(path.read_bytes())
         axes = raw.unpack(data).axes  # views of the bytes
         if fault == "mu":
@@ -65,7 +70,31 @@ def test_logs_link_and_agree_with_their_plans_pixel_by_pixel(
                 assert difference.max() < limit and difference[planned > 0].mean() < 0.005
             analysis = analyse(field, beam)
             assert (analysis.findings, analysis.plan.gamma) == ((), 100)
+            assert analysis.plan.couch_deg < 0.1
     assert linked == numbers
+
+
+def test_every_real_log_but_a_dynalog_gives_a_couch_angle(real_data):
+    logs = [read_log(path) for path in (real_data / "logs").rglob("*") if path.suffix in (".bin", ".trf")]
+    angles_deg = [round(field.delivered.couch_deg[-1]) % 360 for log in logs for field in log.fields]
+    assert (len(angles_deg), set(angles_deg)) == (54, {0, 91, 270})
+
+
+def test_a_jaws_sweep_gives_the_wedge_that_the_sidecar_names(real_data):
+    checked = 0
+    for sidecar in (real_data / "logs").rglob("*.txt"):
+        if named := re.search(r"Wedge Angle.*\t(\d+)\s+Wedge Orientation.*\t(\d+)", sidecar.read_text()):
+            (field,) = (one for one in read_log(sidecar).fields if one.energy)
+            swept = swept_wedge(field, field.energy)
+            assert (swept.angle_deg, swept.orientation_deg) == (
+                pytest.approx(int(named[1]), abs=1),
+                int(named[2]),
+            )
+            checked += 1
+    assert checked == 9
+    fields = [field for path in (real_data / "logs").rglob("*.bin") for field in read_log(path).fields]
+    wedged = [technique(field.planned) == "dynamic_wedge" for field in fields]
+    assert [bool(swept_wedge(field, "")) for field in fields] == wedged and sum(wedged) == 15
 
 
 def test_a_sidecar_one_second_late_is_read(real_data, plans):

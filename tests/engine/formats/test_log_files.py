@@ -8,8 +8,8 @@ import pytest
 
 from ml_engine.delivery import analyse, fluence
 from ml_engine.errors import InputError
-from ml_engine.formats import LogFiles, group_log_files, parse_log, read_log
-from ml_engine.formats.trajectory_file import COLLIMATOR, GANTRY, crc, unpack
+from ml_engine.formats import LogFiles, group_log_files, parse_log, read_log, trf
+from ml_engine.formats.trajectory_file import COLLIMATOR, COUCH, GANTRY, MLC, crc, unpack
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import dynalog_files, imaging_files, save, trajectory_files, trf_files
 from ml_engine.simulation.plans import simulate_plan
@@ -127,7 +127,7 @@ def test_a_trf_reads_whatever_its_layout_and_label(layout, label):
 
 def test_a_trf_cut_at_a_row_is_not_assessed():
     ((name, data),) = trf_files([delivered(AGILITY)], AT).items()
-    (field,) = parse_log({name: data[: -100 * (8 + 2 * 330)]}).fields
+    (field,) = parse_log({name: data[: -100 * (8 + 2 * 331)]}).fields
     assert analyse(field).not_assessed == "the log ends before the beam does"
 
 
@@ -164,6 +164,71 @@ def test_a_dynalog_saved_again_reads_alike(resave):
     log = parse_log({name: resave(data) for name, data in files.items()})
     assert (log.patient_id, log.plan_uid) == ("P 17", PLAN.uid)
     assert same_fluence(log.fields[0].delivered, parse_log(files).fields[0].delivered, of_peak=0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_accents_survive_in_every_encoding_of_a_dynalog_or_a_sidecar(encoding):
+    plan = replace(PLAN, patient_id="Å17", patient_name="Müller^Zoë", label="Bröst")
+    banks = dynalog_files(plan, delivered(), AT)
+    log = parse_log({name: data.decode().encode(encoding) for name, data in banks.items()})
+    assert (log.patient_id, log.patient_name) == ("Å17", "Müller^Zoë")
+    assert same_fluence(log.fields[0].delivered, parse_log(banks).fields[0].delivered, of_peak=0)
+    (_, data), (_, sidecar) = trajectory_files(plan, [delivered()], AT).items()
+    log = parse_log({"a.bin": data, "a.txt": sidecar.decode().encode(encoding)})
+    assert (log.patient_id, log.plan_name, log.plan_uid) == ("Å17", "Bröst", plan.uid)
+
+
+def with_crc(data):
+    return bytes(data[:-2]) + struct.pack("<H", crc(data[:-2]))
+
+
+def test_accents_in_windows_1252_survive_inside_binary_logs():
+    def accented(data):
+        return data.replace(b"Brxst", "Bröst".encode("cp1252"))
+
+    ((name, data),) = trf_files([delivered(AGILITY)], AT, label="1/Brxst").items()
+    assert parse_log({name: accented(data)}).fields[0].name == "Bröst"
+    plan, field = replace(PLAN, label="Brxst"), replace(delivered(), name="Brxst")
+    ((name, data),) = trajectory_files(plan, [field], AT, version="4.0", sidecar=False).items()
+    log = parse_log({name: with_crc(accented(data))})
+    assert (log.plan_name, log.fields[0].name) == ("Bröst", "Bröst")
+
+
+@pytest.mark.parametrize(
+    ("logged", "couch_deg"), [(180, 0), (90, 90), (270, 270), (190, 350), (0, None), (3.4e38, None)]
+)
+def test_a_couch_angle_in_machine_scale_becomes_iec_unless_no_couch_can_reach_it(logged, couch_deg):
+    ((name, data),) = trajectory_files(PLAN, [delivered()], AT, sidecar=False).items()
+    unpack(data := bytearray(data)).axes[COUCH][:] = logged
+    (read,) = parse_log({name: with_crc(data)}).fields
+    assert read.delivered.couch_deg == pytest.approx(couch_deg)
+
+
+def test_a_halcyon_log_lists_its_28_distal_pairs_first():
+    plan = simulate_plan(1, "static", "halcyon", beams=1)
+    ((name, data),) = trajectory_files(plan, [delivered(plan)], AT, version="5.0", sidecar=False).items()
+    leaves_cm = unpack(data := bytearray(data)).axes[MLC][:, 2:]
+    leaves_cm[:] = 0
+    leaves_cm[:, 14] = 3  # distal, from y = 0 to 10 mm
+    leaves_cm[:, 28 + 14] = 2  # proximal, from y = −5 to 5 mm
+    analysis = analyse(parse_log({name: with_crc(data)}).fields[0])
+    assert not analysis.not_assessed
+    assert analysis.delivered.mu_mm2 / analysis.delivered_mu == pytest.approx(5 * 20, rel=1e-3)
+
+
+def test_a_trf_without_leaf_guides_is_a_unitys_and_is_never_read_as_an_agilitys():
+    ((name, data),) = trf_files([delivered(AGILITY)], AT).items()
+    rows = len(data) - (start := data.index(struct.pack("<2h", trf.COUCH, trf.ACTUAL)) + 4)
+    table = np.frombuffer(data, "<i2", rows // 2, start).reshape(-1, 4 + 331)
+
+    def with_items(items):
+        header = data[:start].replace(struct.pack("<2i", 3, 331), struct.pack("<2i", 3, 331 + len(items)))
+        listed = np.array([(item, trf.ACTUAL) for item in items], "<i2")
+        return {name: header + listed.tobytes() + np.pad(table, ((0, 0), (0, len(items)))).tobytes()}
+
+    assert parse_log(with_items([2227, 2228, 2229, 2064, 2065])).mlc == "agility"
+    with pytest.raises(InputError, match="Elekta Unity"):
+        parse_log(with_items([2227, 2228, 2229]))
 
 
 def test_banks_of_two_deliveries_are_refused():
@@ -213,7 +278,7 @@ def test_the_modified_iec_scale_changes_only_the_angles():
     axes[GANTRY][:, 0] = np.column_stack([field.planned.gantry_deg, field.delivered.gantry_deg])
     axes[COLLIMATOR][:] = 30
     struct.pack_into("<i", data, 44 + 8 * len(axes), 2)
-    (read,) = parse_log({name: bytes(data[:-2]) + struct.pack("<H", crc(data[:-2]))}).fields
+    (read,) = parse_log({name: with_crc(data)}).fields
     assert read.delivered.gantry_deg == pytest.approx(field.delivered.gantry_deg, abs=1e-3)
     assert read.delivered.collimator_deg == pytest.approx(30)
     assert read.delivered.jaws_mm == pytest.approx(field.delivered.jaws_mm, abs=1e-3)

@@ -12,7 +12,9 @@ def expected(real_data, folder):
 
 
 def test_every_log_gives_its_expected_totals(real_data):
-    for row in expected(real_data, "logs"):
+    rows = expected(real_data, "logs")
+    assert len(rows) == 62
+    for row in rows:
         log = read_log(real_data / row["file"])
         assert log.kind == row["kind"], row
         if row["fields"]:
@@ -30,7 +32,9 @@ def test_every_log_gives_its_expected_totals(real_data):
 
 def test_every_plan_gives_its_expected_beams(real_data):
     rows = expected(real_data, "plans")
-    for name in {row["file"] for row in rows}:
+    names = {row["file"] for row in rows}
+    assert len(names) == 17
+    for name in names:
         plan = read_plan(real_data / name)
         wanted = [row for row in rows if row["file"] == name]
         assert [beam.number for beam in plan.beams] == [int(row["beam"]) for row in wanted], name
