@@ -7,7 +7,7 @@ class Submission(models.Model):
 
     key = models.CharField(max_length=64, primary_key=True)
     location = models.TextField()
-    messages = models.JSONField(default=list)  # [level, text] pairs
+    messages = models.TextField()  # [level, text] pairs in JSON; jsonb would refuse a NUL quoted from a file
     session_key = models.CharField(max_length=40)
     answered_at = models.DateTimeField(default=timezone.now, db_index=True)
 

@@ -76,7 +76,7 @@ def _remember(request: HttpRequest, key: str, response: HttpResponseRedirect) ->
         request.session.save()  # now, since a repeat may be waiting to read it
     answer = {
         "location": response.url,
-        "messages": [[message.level, str(message)] for message in _unread(request)],
+        "messages": json.dumps([[message.level, str(message)] for message in _unread(request)]),
         "session_key": request.session.session_key,
         "answered_at": timezone.now(),
     }
@@ -90,7 +90,7 @@ def _answer_again(request: HttpRequest, first: Submission) -> HttpResponse:
         request.session.modified = True
     if request.user.is_authenticated:
         unread = _unread(request)
-        for level, text in first.messages:
+        for level, text in json.loads(first.messages):
             if Message(level, text) not in unread:
                 messages.add_message(request, level, text)
     return HttpResponseRedirect(first.location)

@@ -17,7 +17,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('key', models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ('location', models.TextField()),
-                ('messages', models.JSONField(default=list)),
+                ('messages', models.TextField()),
                 ('session_key', models.CharField(max_length=40)),
                 ('answered_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
             ],
