@@ -7,21 +7,24 @@ import csv
 import json
 import os
 from argparse import ArgumentParser
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ml_engine.deconvolution import clinic, evaluate, paper
+from ml_engine.deconvolution import clinic, evaluate, paper, train
 from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, Model, shipped_model
 from ml_engine.deconvolution.pairs import Pair
-from ml_engine.deconvolution.predict import deconvolve, sharpen
+from ml_engine.deconvolution.predict import MAX_STEP_IN_SIGMAS, deconvolve, reason_to_skip, sharpen
 from ml_engine.deconvolution.response import Response
-from ml_engine.formats.scans import read_scans
-from ml_engine.profiles.detectors import CATALOGUE
-from ml_engine.simulation.scans import Linac, Tank
+from ml_engine.formats.scans import Scan, read_scans
+from ml_engine.profiles.detectors import CATALOGUE, find_detector
+from ml_engine.profiles.metrics import profile_metrics
+from ml_engine.simulation.scans import Linac, Tank, dose, scan_of
 
 DETECTORS = {detector.name: detector for detector in CATALOGUE}
 OTHER_LINAC = Linac(source_mm=1.1, electron_mm=0.75, far_electrons=0.38, head_scatter=0.08, leaf_end=0.1)
@@ -92,6 +95,7 @@ def real(pairs: Sequence[Pair]) -> dict[str, Any]:
     own = clinic.train_clinic(model, pairs).bundle.card.metrics
     report: dict[str, Any] = {
         "skipped": [o.skipped for o in outcomes if o.skipped],
+        "3 mm steps": thinned(pairs),
         "sigma_mm": own["response_sigma_mm"],
     }
     for title, fields in (("shipped", evaluate.by_field(scores)), ("clinic, held out", own["fields"])):
@@ -101,6 +105,53 @@ def real(pairs: Sequence[Pair]) -> dict[str, Any]:
             "made_worse_mm": evaluate.fields_made_worse(fields),
         }
     return report
+
+
+def coarse_steps(name: str, linacs: int = 100) -> dict[str, dict[str, float]]:
+    """The penumbra's error by the step, in σ of the chamber, on simulated fields of 2 to 30 cm."""
+    model, rng = shipped(name), np.random.default_rng(2022)
+    errors_mm = defaultdict(list)
+    for _ in range(linacs):
+        field_mm, depth_mm = float(np.exp(rng.uniform(np.log(20), np.log(300)))), rng.uniform(15, 300)
+        x_mm, values = dose(Linac.random(rng), field_mm, depth_mm)
+        truth = profile_metrics(Scan.from_points("profile", x_mm, values))
+        for sigmas in (0.5, 1.0, 1.3, MAX_STEP_IN_SIGMAS, 2.0):
+            tank = Tank(sigmas * model.response.sigma_mm)
+            moved_mm = x_mm + rng.uniform(
+                0, tank.step_mm
+            )  # so that an edge falls anywhere between two readings
+            measured = scan_of(moved_mm, values, field_mm, depth_mm, model.response, tank, rng)
+            found = profile_metrics(sharpen(measured, model), truth.shape)
+            if found.penumbra_mm and truth.penumbra_mm:
+                errors_mm[f"{sigmas:g}σ"].append(abs(found.penumbra_mm - truth.penumbra_mm))
+    return {
+        step: {"mean_mm": round(float(np.mean(own)), 2), "p95_mm": round(float(np.quantile(own, 0.95)), 2)}
+        for step, own in errors_mm.items()
+    }
+
+
+def thinned(pairs: Sequence[Pair]) -> dict[str, dict[str, Any]]:
+    """The shipped model on every third reading of the real scans of 4 to 10 cm, from each of three starts."""
+    scores = []
+    for pair in (pair for pair in pairs if pair.field_mm <= 100):
+        for start in range(3):
+            at_mm, signal = pair.chamber.position_mm[start::3], pair.chamber.signal[start::3]
+            coarse = replace(pair.chamber, position_mm=at_mm, signal=signal)
+            outcome = deconvolve(coarse, DETECTORS["IBA CC13"], shipped("IBA CC13"))
+            scores.append(evaluate.score("refused" if outcome.skipped else "corrected", pair, outcome.scan))
+    return evaluate.summarise(scores)
+
+
+def ptw_profiles(folder: Path) -> dict[str, int]:
+    """What becomes of each real PTW profile. A chamber without a shipped model has one built."""
+    model_for = cache(lambda detector: shipped_model(detector) or train.train_simulated(detector))
+    outcomes: Counter[str] = Counter()
+    for path in sorted((folder / "scans/mcc").iterdir()):
+        for scan in (scan for scan in read_scans(path) if scan.kind == "profile"):
+            detector = find_detector(scan.detector)
+            reason = reason_to_skip(scan, detector) or deconvolve(scan, detector, model_for(detector)).skipped
+            outcomes[reason or f"corrected: {scan.detector}"] += 1
+    return dict(outcomes)
 
 
 def show(title: str, methods: dict[str, dict[str, float]]) -> None:
@@ -115,18 +166,26 @@ def main() -> None:
     parser.add_argument("--only", choices=["simulated", "real"])
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    report: dict[str, Any] = {"simulated": {}, "real": {}}
+    report: dict[str, Any] = {"simulated": {}, "steps": {}, "real": {}, "ptw": {}}
     if args.only != "real":
         report["simulated"] = {name: simulated(name) for name in SHIPPED_CHAMBERS[:3]}
+        report["steps"] = {name: coarse_steps(name) for name in ("PTW 31022", "PTW 31010", "IBA CC13")}
     if args.only != "simulated" and (folder := os.environ.get("QAPLATFORM_REAL_DATA")):
         report["real"] = {name: real(real_pairs(Path(folder), name)) for name in ("microdiamond", "diode")}
+        report["ptw"] = ptw_profiles(Path(folder))
     if args.json:
         print(json.dumps(report))
         return
     for name, found in report["simulated"].items():
         for title in ("same linac", "another linac"):
             show(f"Simulated {name}, {title}", found[title])
+    for name, found in report["steps"].items():
+        errors = (f"{step}: {one['mean_mm']} mm, 95% within {one['p95_mm']}" for step, one in found.items())
+        print(f"\nSimulated {name}, by step\n  " + "\n  ".join(errors))
+    for outcome, count in report["ptw"].items():
+        print(f"{count:3d} real PTW profile(s): {outcome}")
     for name, found in report["real"].items():
+        show(f"Real, {name}, 4 to 10 cm: 3 mm steps", found["3 mm steps"])
         for title in ("shipped", "clinic, held out"):
             show(f"Real, {name}, 4 to 10 cm: {title}", found[title]["4 to 10 cm"])
             for field in found[title]["fields"]:

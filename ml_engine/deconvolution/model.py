@@ -25,7 +25,7 @@ class Ranges:
     field_mm: tuple[float, float]
     depth_mm: tuple[float, float]
     energy: tuple[float, float]
-    max_step_mm: float  # within the penumbra
+    max_step_mm: float  # within the penumbra, in training; see predict.max_step_mm
     min_penumbra_mm: float  # as the chamber measures it
 
 

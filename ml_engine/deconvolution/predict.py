@@ -6,11 +6,14 @@ import numpy as np
 
 from ml_engine.deconvolution.inputs import smooth
 from ml_engine.deconvolution.model import Model
-from ml_engine.formats.scans.model import CHAMBER, DEPTH_DOSE, DIAGONAL, ELECTRONS, Scan
-from ml_engine.profiles.detectors import Detector
+from ml_engine.deconvolution.ringing import ringing
+from ml_engine.formats.scans.model import CHAMBER, DEPTH_DOSE, DIAGONAL, ELECTRONS, WATER, Scan
+from ml_engine.profiles.detectors import Detector, names_a_model
 from ml_engine.profiles.metrics import Curve, NotMeasurable, ProfileMetrics, curve, profile_metrics, resample
 
 MAX_REBLUR_PERCENT = 2.0
+# Measured by benchmarks.deconvolution_accuracy: beyond this the error grows quickly.
+MAX_STEP_IN_SIGMAS = 1.6
 _CHECK_STEP_MM = 0.25
 
 
@@ -38,11 +41,22 @@ def reason_to_skip(scan: Scan, detector: Detector | None) -> str | None:
         return "outside the model's range: an electron beam"
     if scan.processing:
         return f"already corrected in the scanning software ({', '.join(scan.processing)}): use the raw scan"
+    if scan.medium != WATER:
+        return f"outside the model's range: scanned in {scan.medium}, not in water"
+    if scan.turned:
+        return (
+            f"outside the model's range: with the collimator at {scan.collimator_deg:g}°, edges are oblique"
+        )
     if scan.axis == DIAGONAL:
         return "outside the model's range: a diagonal, which crosses the field's corners"
-    if detector is None and scan.detector:
+    if detector is None and names_a_model(scan.detector):
         return f"the detector is not known: {scan.detector!r} is not a model in the catalogue"
     return None if detector else "the detector is not known: the file does not name it"
+
+
+def max_step_mm(model: Model, width_mm: float) -> float:
+    """The longest step in a penumbra. Steps longer than training's need a field of six steps or more."""
+    return max(model.ranges.max_step_mm, min(MAX_STEP_IN_SIGMAS * model.response.sigma_mm, width_mm / 6))
 
 
 def out_of_range(scan: Scan, found: ProfileMetrics, model: Model) -> str | None:
@@ -55,11 +69,12 @@ def out_of_range(scan: Scan, found: ProfileMetrics, model: Model) -> str | None:
         < 3 * model.response.sigma_mm
     ):
         return "partial profile: it stops too close to the field's edge"
+    limit_mm = max_step_mm(model, found.width_mm)
     for edge_mm in (found.left_mm, found.right_mm):
         reach_mm = 1.5 * model.response.sigma_mm
         near = (scan.position_mm[1:] > edge_mm - reach_mm) & (scan.position_mm[:-1] < edge_mm + reach_mm)
-        if (step_mm := np.diff(scan.position_mm)[near].max()) > ranges.max_step_mm + 0.05:
-            return f"too coarsely sampled: {step_mm:.1f} mm steps in the penumbra, over {ranges.max_step_mm:g} mm"
+        if (step_mm := np.diff(scan.position_mm)[near].max()) > limit_mm + 0.05:
+            return f"too coarsely sampled: {step_mm:.1f} mm steps in the penumbra, over {limit_mm:.1f} mm"
     for name, value, (low, high), unit in (
         ("field size", scan.field_mm and min(scan.field_mm), ranges.field_mm, "mm"),
         ("measured width", found.width_mm, ranges.width_mm, "mm"),
@@ -103,7 +118,7 @@ def deconvolve(scan: Scan, detector: Detector | None, *models: Model) -> Outcome
     reason = "there is no model for this chamber"
     for model in models:
         if (reason := out_of_range(scan, found, model)) is None:
-            return replace(_checked(scan, model), shape=found.shape, model=model)
+            return replace(_checked(scan, found, model), shape=found.shape, model=model)
     return Outcome(scan, reason)
 
 
@@ -112,7 +127,7 @@ def _half_maximum_width_mm(scan: Scan) -> float:
     return float(np.ptp(x_mm[signal >= signal.max() / 2]))
 
 
-def _checked(scan: Scan, model: Model) -> Outcome:
+def _checked(scan: Scan, found: ProfileMetrics, model: Model) -> Outcome:
     smoothed = smooth(scan, model.design.smoothing_mm)
     result = sharpen(scan, model, smoothed)
     # Every field much narrower than the chamber measures the same width, so only the result shows one.
@@ -123,7 +138,9 @@ def _checked(scan: Scan, model: Model) -> Outcome:
     # Against the readings themselves, so that a spike which the spline hid is seen too.
     gap = np.interp(scan.position_mm, x_mm, again) - (scan.signal + smoothed(scan.position_mm)) / 2
     percent = float(100 * np.abs(gap).max() / scan.signal.max())
-    if percent <= MAX_REBLUR_PERCENT:
-        return Outcome(result, None, percent)
-    reason = f"failed its check: blurred again, the result is {percent:.1f}% from the measurement"
-    return Outcome(scan, f"{reason} (limit {MAX_REBLUR_PERCENT:g}%)", percent)
+    if percent > MAX_REBLUR_PERCENT:
+        reason = f"failed its check: blurred again, the result is {percent:.1f}% from the measurement"
+        return Outcome(scan, f"{reason} (limit {MAX_REBLUR_PERCENT:g}%)", percent)
+    if reason := ringing(scan, result, found.left_mm, found.right_mm, model.response.sigma_mm):
+        return Outcome(scan, f"failed its check: {reason}", percent)
+    return Outcome(result, None, percent)

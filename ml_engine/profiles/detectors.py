@@ -1,13 +1,19 @@
 """The detectors known at installation, and finding one by the name that a file gives it."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from ml_engine.formats.scans.model import CHAMBER, DIAMOND, DIODE
+from ml_engine.formats.scans.model import CHAMBER, DIAMOND, DIODE, Scan
 
 # Published Gaussian widths are 0.79 of the cavity radius against a diamond, and up to 0.88 against a diode.
 SIGMA_PER_RADIUS = 0.81
+# A name made only of these says what kind of detector it was, or nothing, but not which model.
+_GENERAL_WORDS = {
+    *("ion", "ionization", "ionisation", "ic", "chamber", "thimble", "cylindrical"),
+    *("diode", "semiconductor", "photon", "electron", "diamond"),
+    *("field", "detector", "default", "undefined", "unknown", "none", "other"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ CATALOGUE = (
     Detector("PTW 31014", CHAMBER, 2.0, aliases=("31014",)),
     Detector("PTW 31015", CHAMBER, 2.9, aliases=("31015",)),
     Detector("PTW 31016", CHAMBER, 2.9, aliases=("31016",)),
+    Detector("PTW 23343", CHAMBER, 5.3, aliases=("23343", "Classic Markus")),  # a disc that faces the beam
     Detector("IBA CC13", CHAMBER, 6.0, sigma_mm=2.36, aliases=("CC13",)),
     Detector("IBA CC01", CHAMBER, 2.0, aliases=("CC01",)),
     Detector("IBA CC04", CHAMBER, 4.0, aliases=("CC04",)),
@@ -44,18 +51,67 @@ CATALOGUE = (
     Detector("Exradin A28", CHAMBER, 5.8, aliases=("A28",)),
     Detector("PTW 60019", DIAMOND, 2.2, aliases=("60019", "microDiamond")),
     Detector("SNC EDGE", DIODE, 0.8, aliases=("EDGE",)),
+    Detector("PTW 60003", DIAMOND, aliases=("60003",)),
+    Detector("PTW 60008", DIODE, aliases=("60008",)),
+    Detector("PTW 60012", DIODE, aliases=("60012",)),
+    Detector("PTW 60016", DIODE, aliases=("60016",)),
+    Detector("PTW 60017", DIODE, aliases=("60017",)),
+    Detector("PTW 60018", DIODE, aliases=("60018", "Diode SRS")),
+    Detector("PTW 60022", DIODE, aliases=("60022", "microSilicon X")),
+    Detector("PTW 60023", DIODE, aliases=("60023", "microSilicon")),
+    Detector("IBA PFD", DIODE, aliases=("PFD",)),
+    Detector("IBA EFD", DIODE, aliases=("EFD",)),
+    Detector("IBA SFD", DIODE, aliases=("SFD",)),
+    Detector("IBA Razor Diode", DIODE, aliases=("Razor Diode",)),
+    Detector("Exradin D1H", DIODE, aliases=("D1H",)),
+    Detector("Exradin D1V", DIODE, aliases=("D1V",)),
 )
+
+
+def extended_catalogue(own: Iterable[Detector]) -> list[Detector]:
+    """With a clinic's own detectors. One with a built-in's name takes its place, and keeps its aliases."""
+    entries = {entry.name.lower(): entry for entry in CATALOGUE}
+    for entry in own:
+        if built_in := entries.get(entry.name.lower()):
+            aliases = tuple(dict.fromkeys((*built_in.aliases, *entry.aliases)))
+            entries[entry.name.lower()] = replace(entry, name=built_in.name, aliases=aliases)
+        else:
+            entries[entry.name.lower()] = entry
+    return [entries[name] for name in sorted(entries)]
 
 
 def find_detector(name: str | None, catalogue: Iterable[Detector] = CATALOGUE) -> Detector | None:
     """The one detector whose name or alias stands whole in ``name``, ignoring case, spaces and hyphens."""
     words = _words(name or "")[:30]
-    runs = {
-        "".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)
+    spans = {
+        "".join(words[start:end]): set(range(start, end))
+        for start in range(len(words))
+        for end in range(start + 1, len(words) + 1)
     }
-    found = [d for d in catalogue if any("".join(_words(alias)) in runs for alias in (d.name, *d.aliases))]
-    exact = [detector for detector in found if _words(detector.name) == words]
-    return (exact or found)[0] if len(exact or found) == 1 else None
+    matches = [
+        (detector, spans[run])
+        for detector in catalogue
+        for alias in (detector.name, *detector.aliases)
+        if (run := "".join(_words(alias))) in spans
+    ]
+    # A name inside a longer one, as microSilicon is inside microSilicon X, is not meant.
+    found = {detector for detector, span in matches if not any(span < other for _, other in matches)}
+    exact = {detector for detector in found if _words(detector.name) == words}
+    return (exact or found).pop() if len(exact or found) == 1 else None
+
+
+def names_a_model(name: str | None) -> bool:
+    return not _GENERAL_WORDS.issuperset(_words(name or ""))
+
+
+def with_detector(
+    scan: Scan, stated: Detector | None, catalogue: Sequence[Detector] = CATALOGUE, overrule: bool = False
+) -> Scan:
+    """Give a scan the detector that a person states, unless its file names a model or another kind."""
+    named = names_a_model(scan.detector) or find_detector(scan.detector, catalogue)
+    if stated and (overrule or (not named and scan.detector_class in (None, stated.kind))):
+        return replace(scan, detector=stated.name, detector_class=stated.kind)
+    return scan
 
 
 def _words(text: str) -> list[str]:

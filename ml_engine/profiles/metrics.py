@@ -1,10 +1,11 @@
 """Width, penumbra, centre, flatness and symmetry of a profile; the landmarks of a depth dose."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.interpolate import PchipInterpolator
 
 from ml_engine.errors import InputError
@@ -38,6 +39,9 @@ class ProfileMetrics:
     slope_left_percent_per_mm: float | None = None  # FFF: between one and two thirds of the half width
     slope_right_percent_per_mm: float | None = None
     peak_mm: float | None = None  # FFF: where those two slopes meet
+    stray_readings: int = (
+        0  # left out in finding the edges; those inside the field count against its flatness
+    )
 
     @property
     def penumbra_mm(self) -> float | None:
@@ -52,6 +56,7 @@ class DepthDoseMetrics:
     pdd_100_percent: float | None
     pdd_200_percent: float | None
     r50_mm: float | None  # where the signal falls to half; for electrons
+    stray_readings: int = 0  # left out
 
 
 def curve(scan: Scan) -> Curve:
@@ -67,6 +72,26 @@ def resample(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
         raise NotMeasurable("it has no signal")
     x_mm = np.arange(scan.position_mm[0], scan.position_mm[-1] + STEP_MM / 2, STEP_MM)
     return x_mm, curve(scan)(x_mm)
+
+
+def without_strays(scan: Scan) -> Scan:
+    """Leave out readings that stand far from their neighbours, alone or in twos, as no beam's do."""
+    if len(scan.signal) < MIN_POINTS:
+        return scan
+    typical = np.median(sliding_window_view(np.pad(scan.signal, 2, mode="reflect"), 5), axis=1)
+    level, excess = typical.max(), scan.signal - typical
+    inside = typical > level / 2
+    if inside.sum() >= 9:
+        # Between coarse steps, the top of a wedge or of a depth dose is a real peak.
+        limit = level * (0.05 + 0.03 * inside * np.gradient(scan.position_mm))
+    else:  # so is the whole of a field that is only a few points wide
+        limit = np.where(inside, np.inf, 0.05 * scan.signal.max())
+    excess[[0, -1]] = excess[[0, -1]].clip(min=0)  # a scan may end on a slope
+    kept = np.abs(excess) <= limit
+    # With more than a few, it is the curve that is rough.
+    if kept.all() or level <= 0 or kept.mean() < 0.9:
+        return scan
+    return replace(scan, position_mm=scan.position_mm[kept], signal=scan.signal[kept])
 
 
 def outer_crossing(x_mm: np.ndarray, y: np.ndarray, level: float) -> float | None:
@@ -86,7 +111,8 @@ def _edges(x_mm: np.ndarray, y: np.ndarray, level: float) -> tuple[float, float]
 
 def profile_metrics(scan: Scan, shape: str | None = None) -> ProfileMetrics:
     """Give ``shape`` to measure a scan by the same definitions as another."""
-    x_mm, y = resample(scan)
+    steady = without_strays(scan)
+    x_mm, y = resample(steady)
     # Start low: an FFF shoulder or a wedge's heel can be under half the maximum.
     lowest = min(max(0.3, 1.2 * max(y[0], y[-1]) / y.max()), 0.5)
     left_mm, right_mm = _edges(x_mm, y, lowest * y.max())
@@ -102,6 +128,8 @@ def profile_metrics(scan: Scan, shape: str | None = None) -> ProfileMetrics:
         halves = (float(np.interp(left_mm, x_mm, y)), float(np.interp(right_mm, x_mm, y)))
         central = _central_value(x_mm, y, left_mm, right_mm)
     centre_mm, width_mm = (left_mm + right_mm) / 2, right_mm - left_mm
+    readings = y if steady is scan else curve(scan)(x_mm)
+    reach_mm = width_mm * (0.3 if scan.axis == DIAGONAL else 0.4)
     return ProfileMetrics(
         shape,
         central,
@@ -111,7 +139,8 @@ def profile_metrics(scan: Scan, shape: str | None = None) -> ProfileMetrics:
         centre_mm,
         _penumbra(x_mm, y, halves[0]),
         _penumbra(x_mm[::-1], y[::-1], halves[1]),
-        **_top(x_mm, y / central, centre_mm, width_mm * (0.3 if scan.axis == DIAGONAL else 0.4), shape),
+        **_top(x_mm, readings / central, centre_mm, reach_mm, shape),
+        stray_readings=len(scan.signal) - len(steady.signal),
     )
 
 
@@ -132,7 +161,7 @@ def _shape(scan: Scan, x_mm: np.ndarray, y: np.ndarray, left_mm: float, right_mm
     if width_mm < 45 or scan.radiation == ELECTRONS:
         return FLATTENED
     left, right = np.interp([left_mm + 0.2 * width_mm, right_mm - 0.2 * width_mm], x_mm, y)
-    if abs(left - right) > (0.04 if scan.wedge_deg else 0.2):
+    if abs(left - right) > (0.04 if scan.wedged else 0.2):
         return WEDGED
     return FFF if (left + right) / 2 < (0.985 if scan.fff else 0.93) else FLATTENED
 
@@ -183,9 +212,10 @@ def _top(x_mm: np.ndarray, y: np.ndarray, centre_mm: float, reach_mm: float, sha
 
 
 def depth_dose_metrics(scan: Scan) -> DepthDoseMetrics:
-    x_mm, y = resample(scan)
+    steady = without_strays(scan)
+    x_mm, y = resample(steady)
     peak = int(np.argmax(y))
-    if min(y[0], y[-1]) > 0.97 * y[peak] or max(y[0], y[-1]) > 0.99 * y[peak] or x_mm[0] > 40:
+    if not steady.passes_maximum:
         raise NotMeasurable("partial depth dose: it does not pass through its maximum")
     # The top is flat and noisy: a cubic through it places the maximum better than the highest reading.
     top = y > 0.98 * y[peak]
@@ -199,7 +229,7 @@ def depth_dose_metrics(scan: Scan) -> DepthDoseMetrics:
         for depth_mm in (100, 200)
     )
     r50_mm = outer_crossing(x_mm[::-1], y[::-1], maximum / 2) if scan.radiation == ELECTRONS else None
-    return DepthDoseMetrics(float(x_mm[peak]), at_100, at_200, r50_mm)
+    return DepthDoseMetrics(float(x_mm[peak]), at_100, at_200, r50_mm, len(scan.signal) - len(steady.signal))
 
 
 def measure(scan: Scan, shape: str | None = None) -> tuple[dict[str, Any] | None, str | None]:

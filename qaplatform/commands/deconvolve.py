@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     inspect_scan.add_arguments(parser)
-    parser.add_argument("--detector", metavar="NAME", help="for scans whose file names none that is known")
+    parser.add_argument("--detector", metavar="NAME", help="for scans whose file names no model")
+    parser.add_argument("--overrule-detector", action="store_true", help="the files name the wrong detector")
     parser.add_argument(
         "--model", type=Path, metavar="DIR", help="a model's folder, in place of the shipped one"
     )
@@ -29,6 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="where to (default: here)")
     parser.add_argument("--ssd-mm", type=float, help="for an export, where a file does not say")
+    parser.add_argument(
+        "--wedge-direction",
+        choices=["left", "right", "target", "gun"],
+        help="where a wedge's thin end points, for an export, where a file does not say",
+    )
+    parser.add_argument("--beam", help="export only this beam, such as '6 MV FFF'")
 
 
 @cache
@@ -42,11 +49,13 @@ def _model_for(detector: "Detector") -> "Model":
     return train_simulated(detector, progress=progress_printer())
 
 
-def _correct(scan: "Scan", stated: "Detector | None", model: "Model | None") -> "Outcome":
+def _correct(scan: "Scan", stated: "Detector | None", model: "Model | None", overrule: bool) -> "Outcome":
     from ml_engine.deconvolution.predict import Outcome, deconvolve, reason_to_skip
-    from ml_engine.profiles.detectors import find_detector
+    from ml_engine.profiles.detectors import CATALOGUE, find_detector, with_detector
 
-    detector = find_detector(scan.detector) or stated
+    catalogue = [*CATALOGUE, *([stated] if stated else [])]
+    scan = with_detector(scan, stated, catalogue, overrule)
+    detector = find_detector(scan.detector, catalogue)
     if detector is None or reason_to_skip(scan, detector):
         return deconvolve(scan, detector)
     if model and model.detector != detector.name:
@@ -54,14 +63,31 @@ def _correct(scan: "Scan", stated: "Detector | None", model: "Model | None") -> 
     return deconvolve(scan, detector, model or _model_for(detector))
 
 
+def _is_exported_depth_dose(scan: "Scan", export: str) -> bool:
+    """A partial one cannot be a percentage of its maximum, and should not keep the profiles from going."""
+    from ml_engine.formats.scans import EXPORTS
+
+    return scan.kind == "depth_dose" and (scan.passes_maximum or not EXPORTS[export].relative)
+
+
+def _completed(scan: "Scan", args: Namespace) -> "Scan":
+    direction = scan.wedge_direction or (args.wedge_direction if scan.wedged else None)
+    return replace(scan, ssd_mm=scan.ssd_mm or args.ssd_mm, wedge_direction=direction)
+
+
 def _export(path: Path, outcomes: list["Outcome"], args: Namespace) -> str:
     from ml_engine.formats.scans import EXPORTS, write_scans
 
-    scans = [o.scan for o in outcomes if o.scan.corrected or o.scan.kind == "depth_dose"]
+    if args.beam:
+        beams = " or ".join(dict.fromkeys(o.scan.beam or "one of unknown energy" for o in outcomes))
+        outcomes = [o for o in outcomes if o.scan.beam.lower() == args.beam.lower()]
+        if not outcomes:
+            raise InputError(f"it holds no scan of {args.beam}: choose {beams}")
+    scans = [o.scan for o in outcomes if o.scan.corrected or _is_exported_depth_dose(o.scan, args.export)]
     if not any(scan.corrected for scan in scans):
         why = next((o.skipped for o in outcomes if o.scan.kind == "profile"), "it holds no profiles")
         raise InputError(f"nothing was corrected, so nothing is exported ({why})")
-    data = write_scans([replace(scan, ssd_mm=scan.ssd_mm or args.ssd_mm) for scan in scans], args.export)
+    data = write_scans([_completed(scan, args) for scan in scans], args.export)
     target = args.out / f"{path.stem}-corrected{EXPORTS[args.export].suffix}"
     if target.exists():
         raise InputError(f"{target} already exists")
@@ -80,6 +106,8 @@ def _describe(report: Report) -> Iterator[str]:
             yield f"   {inspect_scan.metrics_in_words(scan)}"
     if report["exported"]:
         yield f"wrote the corrected profiles and any depth doses to {report['exported']}"
+    if report["left_out"]:
+        yield f"left out of it, as partial depth doses: {', '.join(map(str, report['left_out']))}"
 
 
 def run(args: Namespace) -> int:
@@ -90,7 +118,11 @@ def run(args: Namespace) -> int:
     model = Model.from_bundle(Bundle.load(args.model)) if args.model else None
     stated = find_detector(args.detector)
     if model and not stated:
-        stated = Detector(args.detector or model.detector, "chamber")
+        stated = find_detector(args.detector or model.detector) or Detector(
+            args.detector or model.detector, "chamber"
+        )
+    if args.overrule_detector and not args.detector:
+        raise InputError("give the right detector with --detector")
     if args.detector and not stated:
         known = ", ".join(detector.name for detector in CATALOGUE)
         raise InputError(
@@ -98,12 +130,22 @@ def run(args: Namespace) -> int:
         )
 
     def inspect(path: Path) -> Report:
-        outcomes = [_correct(scan, stated, model) for scan in inspect_scan.read(path, args)]
+        outcomes = [
+            _correct(scan, stated, model, args.overrule_detector) for scan in inspect_scan.read(path, args)
+        ]
         scans = [
             inspect_scan.report_scan(o.scan, o.shape)
             | {"skipped": o.skipped, "reblur_percent": o.reblur_percent}
             for o in outcomes
         ]
-        return {"scans": scans, "exported": _export(path, outcomes, args) if args.export else None}
+        left_out = [
+            number
+            for number, o in enumerate(outcomes, 1)
+            if args.export
+            and o.scan.kind == "depth_dose"
+            and not _is_exported_depth_dose(o.scan, args.export)
+        ]
+        exported = _export(path, outcomes, args) if args.export else None
+        return {"scans": scans, "exported": exported, "left_out": left_out}
 
-    return report_files(args, inspect, _describe, {"scans": [], "exported": None})
+    return report_files(args, inspect, _describe, {"scans": [], "exported": None, "left_out": []})

@@ -17,7 +17,11 @@ _FACTS = (
     "axis",
     "mirrored",
     "depth_mm",
+    "offset_mm",
+    "offset_inline_mm",
     "field_mm",
+    "field_centre_mm",
+    "medium",
     "ssd_mm",
     "energy",
     "detector",
@@ -44,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--axis",
         choices=["crossline", "inline", "diagonal", "depth"],
-        help="where a file does not say; for RFA300, the direction of its X",
+        help="where a file does not say; crossline for an RFA300 file whose X is, unusually, crossline",
     )
 
 
@@ -68,8 +72,11 @@ def report_scan(scan: "Scan", shape: str | None = None) -> Report:
 def metrics_in_words(scan: Report) -> str:
     metrics = scan["metrics"] or {}
     shown = [text.format(metrics[key]) for key, text in _SHOWN.items() if metrics.get(key) is not None]
-    edges = ["edges at the inflection points"] * (metrics.get("shape", "flattened") != "flattened")
-    return scan["message"] or ", ".join(shown + edges)
+    if metrics.get("shape", "flattened") != "flattened":
+        shown.append("edges at the inflection points")
+    if metrics.get("stray_readings"):
+        shown.append(f"{metrics['stray_readings']} stray reading(s) left out")
+    return scan["message"] or ", ".join(shown)
 
 
 def describe(report: Report) -> Iterator[str]:

@@ -45,12 +45,13 @@ class Export(NamedTuple):
     suffix: str
     encoding: str
     write: Callable[[Sequence[Scan]], str]
+    relative: bool = False  # it holds percentages, not the readings
 
 
 EXPORTS = {
-    "w2cad": Export("w2CAD", ".asc", "cp1252", w2cad.write),
+    "w2cad": Export("w2CAD", ".asc", "cp1252", w2cad.write, relative=True),
     "mcc": Export("PTW .mcc", ".mcc", "cp1252", mcc.write),
-    "rfa300": Export("IBA RFA300", ".asc", "cp1252", rfa300.write),
+    "rfa300": Export("IBA RFA300", ".asc", "cp1252", rfa300.write, relative=True),
     "csv": Export("CSV", ".csv", "utf-8-sig", omnipro_table.write),
 }
 
@@ -93,7 +94,10 @@ def read_scans(path: Path | str, answers: Answers | None = None) -> list[Scan]:
 
 
 def write_scans(scans: Sequence[Scan], export: str) -> bytes:
-    """A file in one of ``EXPORTS``. Each corrected scan carries a comment that says so."""
+    """A file in one of ``EXPORTS``. Each corrected scan carries a comment that says so.
+
+    Raises ``InputError``, naming the scan and the fact, if the format would change what a scan means.
+    """
     if not scans:
         raise InputError("there are no scans to export")
     return EXPORTS[export].write(scans).encode(EXPORTS[export].encoding, "replace")
@@ -116,4 +120,9 @@ def _parse(data: bytes, answers: Answers) -> list[Scan]:
             scans += omnipro_table.read(rows, *corner, answers)
         elif place := columns.find(rows):
             scans.append(columns.read(rows, *place, answers))
+    if not scans and any(map(columns.has_many, found)):
+        raise InputError(
+            "it has several columns of numbers, but no row above them that starts with “Scan Type:” or "
+            "“Coordinate [mm]:” to say what they are"
+        )
     return scans

@@ -14,32 +14,64 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _SIGNAL = re.compile(r"(?i)dose|signal|reading|charge|ratio|%")
 _POSITION = re.compile(r"(?i)position|distance|coordinate|off.?axis|(?<![a-z])(mm|cm)(?![a-z])")
 
+_SET_UP = re.compile(  # lengths that are not the positions: the field, a profile's depth, the SSD
+    r"(?i)(?:[\d.,]{1,9}\s?(?:[mc]m)?\s?[x×*]\s?[\d.,]{1,9}(?:\s?[mc]m)?)"
+    r"|(?:depth\W{0,3}(?:of )?[\d.,]{1,9}\s?[mc]m|[\d.,]{1,9}\s?[mc]m (?:deep|depth(?! dose)))"
+    r"|\d\s?[mc]m(?![a-z])"
+)
 
-def points_by_column(rows: Rows, start: int) -> dict[int, list[tuple[float, float]]]:
-    """(position, reading) for each column after the first. Blanks are skipped, and so are closing notes."""
+
+def unit_of(heading: str, answers: Answers) -> float | None:
+    """Millimetres per unit of the positions. The unit of another length in the heading does not count."""
+    named = set(re.findall(r"(?<![a-z])[mc]m(?![a-z])", _SET_UP.sub(" ", heading).lower()))
+    return model.MM_PER_UNIT.get((named.pop() if len(named) == 1 else answers.unit) or "")
+
+
+def axis_of(heading: str) -> str | None:
+    return text.axis_in(_SET_UP.sub(" ", heading))
+
+
+def kind_of(axis: str | None, position_mm: np.ndarray) -> str:
+    """Depths hardly go below zero, so a curve that does is a profile even if its direction is not known."""
+    if axis is None and position_mm.min() >= -0.25 * abs(position_mm.max()):
+        raise NeedsAnswer("the file does not give its axis", ("axis",))
+    return model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE
+
+
+def points_by_column(
+    rows: Rows, start: int, mm_per_unit: float | None
+) -> dict[int, list[tuple[float, float]]]:
+    """(position in mm, reading) for each column after the first. Blanks and closing notes are skipped.
+
+    A unit inside a position's cell comes before ``mm_per_unit``.
+    """
     points: dict[int, list[tuple[float, float]]] = {}
+    units: dict[int, str] = {}
     note = None
     for line, row in enumerate(rows[start:], start + 1):
         if not any(row):
             continue
-        position = text.cell_number(row[0])
-        if position is None:
+        position = text.quantity(row[0])
+        if position is None or position[1] not in ("", *model.MM_PER_UNIT):
             note = note or f"line {line}: {row[0][:30]!r} is not a position"
             continue
         if note:
             raise InputError(note)
+        if (scale := model.MM_PER_UNIT.get(position[1], mm_per_unit)) is None:
+            raise NeedsAnswer("the file does not give the unit of its positions", ("unit",))
         for column, cell in enumerate(row):
             if column and cell:
-                if (value := text.cell_number(cell)) is None:
+                reading = text.quantity(cell)
+                if reading is None or reading[1] in model.MM_PER_UNIT:
                     raise InputError(f"line {line}: {cell[:30]!r} is not a reading")
-                points.setdefault(column, []).append((position, value))
-    readings = [
-        cell
-        for row in rows[start:]
-        if row and text.cell_number(row[0]) is not None
-        for cell in row[1:]
-        if cell
-    ]
+                if reading[1] and units.setdefault(column, reading[1]) != reading[1]:
+                    raise InputError(
+                        f"line {line}: {cell[:30]!r} is not in the unit of the readings above it"
+                    )
+                points.setdefault(column, []).append((scale * position[0], reading[0]))
+    if note and not points:
+        raise InputError(note)
+    readings = [cell for row in rows[start:] if row and text.quantity(row[0]) for cell in row[1:] if cell]
     with_comma = [cell for cell in readings if "," in cell]
     if 0 < len(with_comma) < len(readings) and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
         raise InputError(
@@ -53,7 +85,7 @@ def find(rows: Rows) -> tuple[int, int, int] | None:
     found = []
     for index, row in enumerate(rows[:200]):
         filled = [column for column, cell in enumerate(row) if cell]
-        numeric = [column for column in filled if text.cell_number(row[column]) is not None]
+        numeric = [column for column in filled if text.quantity(row[column])]
         if len(numeric) > 2 and numeric[0] == filled[0]:
             return None
         if len(numeric) == 2 and numeric == filled[:2]:
@@ -62,15 +94,29 @@ def find(rows: Rows) -> tuple[int, int, int] | None:
         return None
     start, first, second = found[0]
     # A damaged first point is a point, not a heading.
-    while start and any(text.cell_number(cell) is not None for cell in rows[start - 1][first : second + 1]):
+    while start and _has_number(rows[start - 1][first : second + 1]):
         start -= 1
     return start, first, second
+
+
+def _has_number(cells: list[str]) -> bool:
+    """Whether one is a number, other than a fact after its label, such as ``Depth: 100 mm``."""
+    return any(map(text.quantity, cells)) and not cells[0].endswith(":")
+
+
+def has_many(rows: Rows) -> bool:
+    """Whether a sheet has more columns of numbers than a single scan has."""
+    return sum(sum(map(bool, map(text.quantity, row[:50]))) > 2 for row in rows[:200]) >= MIN_POINTS
 
 
 def is_labelled(rows: Rows) -> bool:
     """Whether a heading speaks of positions. Two bare columns of numbers could be anything."""
     above = " ".join(cell for row in rows[: place[0]] for cell in row) if (place := find(rows)) else ""
     return bool(_POSITION.search(above) or text.axis_in(above))
+
+
+def _names_positions(heading: str) -> bool:
+    return bool(_POSITION.search(_SET_UP.sub(" ", heading)))
 
 
 def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> Scan:
@@ -80,17 +126,22 @@ def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> S
         " ".join(row[column] for row in above[-2 if has_units_row else -1 :] if column < len(row))
         for column in (first, second)
     )
-    if _POSITION.search(other) and not _POSITION.search(heading) and _SIGNAL.search(heading):
+    if _names_positions(other) and not _names_positions(heading) and _SIGNAL.search(heading):
         first, second, heading = second, first, other
     pairs = [[row[column] if column < len(row) else "" for column in (first, second)] for row in rows]
-    position, signal = np.array(points_by_column(pairs, start)[1]).T
-    mm_per_unit = text.unit_in(heading) or model.MM_PER_UNIT.get(answers.unit or "")
-    axis = text.axis_in(heading) or answers.axis
-    # Depths hardly go below zero, so a curve that does is a profile even if its direction is not known.
-    known = axis is not None or position.min() < -0.25 * abs(position.max())
-    if mm_per_unit is None or not known:
-        wanted = {"unit": "the unit of its positions"} if mm_per_unit is None else {}
-        wanted |= {} if known else {"axis": "its axis"}
-        raise NeedsAnswer(f"the file does not give {' or '.join(wanted.values())}", tuple(wanted))
-    kind = model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE
-    return Scan.from_points(kind, position * mm_per_unit, signal, axis=axis)
+    mm_per_unit, axis = unit_of(heading, answers), axis_of(heading) or answers.axis
+    try:
+        position_mm, signal = _points(pairs, start, mm_per_unit)
+    except NeedsAnswer:
+        try:
+            kind_of(axis, _points(pairs, start, 1.0)[0])
+        except NeedsAnswer:
+            raise NeedsAnswer(
+                "the file does not give the unit of its positions or its axis", ("unit", "axis")
+            ) from None
+        raise
+    return Scan.from_points(kind_of(axis, position_mm), position_mm, signal, axis=axis)
+
+
+def _points(pairs: Rows, start: int, mm_per_unit: float | None) -> np.ndarray:
+    return np.array(points_by_column(pairs, start, mm_per_unit)[1]).T

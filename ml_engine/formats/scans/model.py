@@ -14,6 +14,14 @@ CROSSLINE, INLINE, DIAGONAL, DEPTH = "crossline", "inline", "diagonal", "depth"
 AXES = (CROSSLINE, INLINE, DIAGONAL, DEPTH)
 CHAMBER, DIODE, DIAMOND, ARRAY = "chamber", "diode", "diamond", "array"
 PHOTONS, ELECTRONS = "photons", "electrons"
+WATER, RECTANGULAR = "water", "rectangular"
+# Where a wedge's thin end can point, each with the axis that its slope runs along.
+WEDGE_DIRECTIONS = {"left": CROSSLINE, "right": CROSSLINE, "target": INLINE, "gun": INLINE}
+# The curve types of w2CAD that say no more than a scan's other facts do.
+PLAIN_W2CAD_TYPES = (
+    *("OPD", "OPP", "DPR", "WDD", "WDD_SSD80", "WDD_SSD120", "WDP", "WLP"),
+    "MeasuredDepthDosesForApplicator",
+)
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0}
 MAX_POSITION_MM = 2000.0
 MAX_POINTS = 100_000
@@ -24,7 +32,9 @@ class Answers:
     """What a person says about a file. It fills gaps and never overrides the file."""
 
     unit: str | None = None  # of positions: a key of MM_PER_UNIT
-    axis: str | None = None  # one of AXES; for RFA300, the direction of its X
+    axis: str | None = (
+        None  # one of AXES; for an RFA300 file, crossline says that its X is, unusually, crossline
+    )
 
 
 class NeedsAnswer(InputError):
@@ -37,7 +47,10 @@ class NeedsAnswer(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Positions ascend and never repeat. ``None`` is something that the file does not say."""
+    """Positions ascend and never repeat. ``None`` is something that the file does not say.
+
+    Offsets and the field's centre are in IEC 61217's sense, even where the positions are ``mirrored``.
+    """
 
     kind: str
     position_mm: np.ndarray
@@ -45,14 +58,30 @@ class Scan:
     axis: str | None = None
     mirrored: bool = False  # positions grow toward the left or the target, against IEC 61217
     falling: bool = False  # a diagonal from (−x, +y) to (+x, −y)
+    diagonal_deg: float | None = (
+        None  # its acute angle to the crossline; None if it joins the field's corners
+    )
     depth_mm: float | None = None
-    offset_mm: float = 0.0  # how far the scanned line passes from the beam's axis
+    offset_mm: float = (
+        0.0  # how far the scanned line passes from the beam's axis; for a depth dose, crossline
+    )
+    offset_inline_mm: float = 0.0  # of a depth dose
+    fan_line: bool = False  # a depth dose that leans, with its offsets given half way down
     field_mm: tuple[float, float] | None = None  # crossline, inline
+    field_centre_mm: tuple[float, float] = (0.0, 0.0)  # crossline, inline, at the isocentre
+    field_shape: str = RECTANGULAR
     ssd_mm: float | None = None
+    isocentre_mm: float | None = None  # from the source
+    gantry_deg: float | None = None
+    collimator_deg: float | None = None
+    medium: str = WATER
     radiation: str | None = None
     energy: float | None = None  # MV or MeV
     fff: bool | None = None  # as stated; metrics go by the shape too
     wedge_deg: float = 0.0
+    wedge_direction: str | None = None  # one of WEDGE_DIRECTIONS
+    w2cad_type: str | None = None  # %TYPE, as read
+    w2cad_tags: tuple[str, ...] = ()  # tags that only the planning system understands, as read
     detector: str | None = None
     detector_class: str | None = None
     measured_at: datetime | None = None  # on the scanner's clock
@@ -69,13 +98,16 @@ class Scan:
             raise InputError(f"a scan has a position beyond {MAX_POSITION_MM:.0f} mm")
         if not (np.abs(signal) < 1e30).all():
             raise InputError("a scan has a reading that is not a finite number")
-        numbers = [facts.get(name) for name in ("depth_mm", "offset_mm", "ssd_mm", "energy", "wedge_deg")]
-        if not all(abs(value or 0) < 1e4 for value in (*numbers, *(facts.get("field_mm") or ()))):
-            raise InputError("a scan's depth, field size, distance or energy is impossible")
+        numbers = [value for fact in facts.values() for value in (fact if type(fact) is tuple else (fact,))]
+        if not all(abs(value) < 1e4 for value in numbers if isinstance(value, int | float)):
+            raise InputError("a scan's depth, field size, distance, angle or energy is impossible")
         if kind == DEPTH_DOSE:
             facts |= {"axis": DEPTH, "depth_mm": None}
-        for name in ("detector", "corrected"):
-            facts[name] = "".join(filter(str.isprintable, facts.get(name) or ""))[:200].strip() or None
+        for name, fact in facts.items():
+            if isinstance(fact, str):
+                facts[name] = _one_line(fact) or getattr(cls, name)
+            elif name in ("processing", "w2cad_tags"):
+                facts[name] = tuple(filter(None, map(_one_line, fact[:20])))
         unique_mm, index = np.unique(position_mm.round(4), return_inverse=True)
         return cls(kind, unique_mm + 0.0, np.bincount(index, signal) / np.bincount(index), **facts)
 
@@ -94,13 +126,55 @@ class Scan:
         return f"{self.energy:g} {'MeV' if self.radiation == ELECTRONS else 'MV'}{' FFF' * bool(self.fff)}"
 
     @property
+    def wedged(self) -> bool:
+        return bool(self.wedge_deg or self.wedge_direction) or (self.w2cad_type or "").startswith("W")
+
+    @property
+    def angle_deg(self) -> float:
+        """Of a diagonal: from the crossline toward the gun, so a falling one's is negative."""
+        crossline_mm, inline_mm = self.field_mm or (1.0, 1.0)
+        acute_deg = self.diagonal_deg or round(float(np.degrees(np.arctan2(inline_mm, crossline_mm))), 1)
+        return -acute_deg if self.falling else acute_deg
+
+    @property
+    def turned(self) -> bool:
+        """Whether the collimator leaves the field's edges oblique to the tank's axes."""
+        return abs(((self.collimator_deg or 0.0) + 45) % 90 - 45) > 1
+
+    @property
+    def passes_maximum(self) -> bool:
+        """Whether a depth dose holds its maximum, and so can be put as a percentage of it."""
+        lower, higher = np.sort(self.signal[[0, -1]])
+        peak = self.signal.max()
+        return bool(self.position_mm[0] <= 40 and lower <= 0.97 * peak and higher <= 0.99 * peak)
+
+    @property
     def label(self) -> str:
+        """The set-up in a few words, leaving out what is usual."""
+        line = self.axis or "profile"
+        if self.kind == DEPTH_DOSE:
+            line = "fan line" if self.fan_line else "depth dose"
+        elif self.axis == DIAGONAL and self.diagonal_deg:
+            line = f"diagonal at {self.angle_deg:g}°"
+        off_axis = f"{self.offset_mm:g} mm off axis" if abs(self.offset_mm) >= 1 else ""
+        if abs(self.offset_inline_mm) >= 1:
+            off_axis = f"({self.offset_mm:g}, {self.offset_inline_mm:g}) mm off axis"
         parts = [
             self.beam,
             "{:g}×{:g} mm".format(*self.field_mm) if self.field_mm else "",
-            f"{self.wedge_deg:g}° wedge" if self.wedge_deg else "",
-            "depth dose" if self.kind == DEPTH_DOSE else self.axis or "profile",
+            "" if self.field_shape == RECTANGULAR else self.field_shape,
+            "centred at ({:g}, {:g}) mm".format(*self.field_centre_mm) if any(self.field_centre_mm) else "",
+            f"collimator {self.collimator_deg:g}°" if self.turned else "",
+            f"{self.wedge_deg:g}° wedge" if self.wedge_deg else "wedge" if self.wedged else "",
+            line,
             "" if self.depth_mm is None else f"{self.depth_mm:g} mm deep",
-            f"{self.offset_mm:g} mm off axis" if abs(self.offset_mm) >= 1 else "",
+            off_axis,
+            "" if self.medium == WATER else f"in {self.medium}",
+            "" if self.w2cad_type in (None, *PLAIN_W2CAD_TYPES) else self.w2cad_type,
         ]
-        return ", ".join(filter(None, parts))
+        return ", ".join(filter(None, parts))[:200]
+
+
+def _one_line(words: str) -> str:
+    """Text from a file goes into exports, where a line break would start a tag."""
+    return "".join(filter(str.isprintable, words))[:200].strip()

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import model, text
+from ml_engine.formats.scans import model, tank, text
 from ml_engine.formats.scans.model import Answers, Scan
 
 _POINTS = re.compile(r"^[ \t]*Points \[(mm|cm)\]", re.MULTILINE)
@@ -41,18 +41,38 @@ def _scan(lines: list[str], points: np.ndarray, mm_per_unit: float) -> Scan:
     def value(*labels: str) -> str:
         return re.split(r"[:\t]", line(*labels) + "\t", maxsplit=1)[1].strip()
 
+    def lengths_mm(*labels: str) -> list[float]:
+        return [
+            length * (text.unit_in(line(*labels)) or mm_per_unit) for length in text.numbers(line(*labels))
+        ]
+
+    def centre_mm(axis: str) -> float:
+        edges_mm = lengths_mm(f"field position {axis}")
+        return round(sum(edges_mm) / 2, 1) + 0.0 if len(edges_mm) == 2 else 0.0
+
     text.check_count(value("number of points"), len(points), "points")
-    distances = line("ssd", "sad, ssd")
-    distances_mm = [length * (text.unit_in(distances) or mm_per_unit) for length in text.numbers(distances)]
+    # Version 6 gives both distances on one line, in either order.
+    distances_mm = {
+        name: length_mm
+        for label in ("ssd", "sad")
+        for name, length_mm in zip(
+            re.findall("ssd|sad", line(label).lower()), lengths_mm(label), strict=False
+        )
+    }
     detector = value("detector type", "field detector")
     name = re.split(r"(?i)\t|ion chamber|offset to", detector)[0].strip()
     field_mm = text.size(value("field size"), text.unit_in(line("field size")) or mm_per_unit)
     times = (text.date(x, *_LOCAL_DATES) for x in lines if x[:1].isdigit())
-    return text.from_tank(
+    return tank.to_scan(
         points[:, [1, 0, 2]] * mm_per_unit,
         points[:, 3],
         field_mm=field_mm and field_mm[::-1],  # OmniPro gives inline first throughout
-        ssd_mm=distances_mm[-1 if distances.lower().startswith("sad") else 0] if distances_mm else None,
+        field_centre_mm=(centre_mm("crossline"), centre_mm("inline")),
+        ssd_mm=distances_mm.get("ssd"),
+        isocentre_mm=distances_mm.get("sad"),
+        gantry_deg=text.number(value("gantry")),
+        collimator_deg=text.number(value("collimator")),
+        medium=text.medium(value("medium", "measurement medium")),
         **text.beam(value("energy", "radiation type and energy")),
         wedge_deg=text.number(value("wedge")) or 0.0,
         detector=None if name.lower() in ("undefined", "-") else name,

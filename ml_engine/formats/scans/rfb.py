@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import model, text
+from ml_engine.formats.scans import model, tank, text
 from ml_engine.formats.scans.model import Scan
 
 _DETECTORS = {1: model.DIODE, 4: model.CHAMBER, 5: model.CHAMBER, 6: model.DIODE}
@@ -71,9 +71,10 @@ def read(data: bytes) -> list[Scan]:
 def _beam(archive: _Archive) -> dict[str, Any]:
     archive.tag()
     archive.string()  # the linac
-    energy, particle, wedge_type, wedge_deg, ssd_mm = archive.take("2xdHh2xH10xd10x")
+    energy, particle, wedge_type, wedge_deg = archive.take("2xdHh2xH")
+    gantry_deg, collimator_deg, ssd_mm, isocentre_mm = archive.take("2xH2xH2xd2xd")
     archive.string()  # the applicator
-    archive.take("2x")
+    (medium,) = archive.take("H")
     for _ in range(4):  # the clinic's address
         archive.string()
     target_mm, gun_mm, left_mm, right_mm = archive.take("2xd2xd2xd2xd2x")
@@ -82,6 +83,11 @@ def _beam(archive: _Archive) -> dict[str, Any]:
         "radiation": {0: model.PHOTONS, 1: model.ELECTRONS}.get(particle),
         "wedge_deg": float(wedge_deg) if wedge_type >= 0 else 0.0,
         "ssd_mm": round(ssd_mm, 1),
+        "isocentre_mm": round(isocentre_mm, 1),
+        "gantry_deg": float(gantry_deg),
+        "collimator_deg": float(collimator_deg),
+        "medium": {0: "air", 1: model.WATER, 2: "film"}.get(medium, "an unknown medium"),
+        "field_centre_mm": (round((left_mm + right_mm) / 2, 1), round((target_mm + gun_mm) / 2, 1)),
         "field_mm": (round(right_mm - left_mm, 1), round(gun_mm - target_mm, 1)),
     }
 
@@ -102,15 +108,11 @@ def _curve(archive: _Archive, beam: dict[str, Any]) -> Scan:
     *ends, points = archive.take("108x6dH")
     position_mm, signal = np.frombuffer(archive.take(f"{16 * points}s")[0], "<f8").reshape(-1, 2).T
     # The ends give the line; the points give the distance along it.
-    line = text.from_tank(np.reshape(ends, (2, 3)), np.zeros(2))
+    line, _ = tank.line_through(np.reshape(ends, (2, 3)))
     return Scan.from_points(
-        line.kind,
-        position_mm,
-        signal,
-        axis=line.axis,
-        falling=line.falling,
-        depth_mm=line.depth_mm,
-        offset_mm=line.offset_mm,
+        position_mm=position_mm,
+        signal=signal,
+        **line,
         detector=detector,
         detector_class=_DETECTORS.get(detector_type),
         measured_at=_EPOCH + timedelta(seconds=measured_s) if measured_s else None,

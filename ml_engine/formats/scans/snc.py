@@ -1,7 +1,7 @@
 """Sun Nuclear 3D Scanner: ``.snctxt``, and the table that it copies to the clipboard. Lengths are in cm."""
 
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import model, text
+from ml_engine.formats.scans import model, tank, text
 from ml_engine.formats.scans.model import Answers, Scan
 
 
@@ -24,10 +24,15 @@ def _scan(lines: list[str]) -> Scan:
     # Each processing step adds a table; the one as measured is the one to correct.
     rows = next((rows for rows in tables if "Action\tInitial Scan" in rows), tables[0] if tables else [])
     points = text.table([row for row in rows if not row.startswith(("Action", "X (cm)"))], 4)
-    return text.from_tank(
+    field_mm = text.size(" ".join(keys.get(f"Summary FieldSize {side} (cm)", "0") for side in "XY"), 10)
+    return tank.to_scan(
         10 * points[:, :3],
         points[:, 3],
-        field_mm=text.size(" ".join(keys.get(f"Summary FieldSize {side} (cm)", "0") for side in "XY"), 10),
+        field_mm=field_mm,
+        field_centre_mm=(_centre_mm(keys, "X"), _centre_mm(keys, "Y")),
+        gantry_deg=text.number(keys.get("Gantry Angle (degrees)")),
+        collimator_deg=text.number(keys.get("Collimator Angle (degrees)")),
+        medium=text.medium(keys.get("Scan Medium")),
         ssd_mm=text.number(keys.get("Source to Surface Distance (cm)"), 10),
         **text.beam(" ".join(keys.get(f"Summary {key}", "") for key in ("Energy (MV/MeV)", "Beam Type"))),
         wedge_deg=text.number(keys.get("Summary Wedge Angle (degrees)")) or 0.0,
@@ -35,6 +40,15 @@ def _scan(lines: list[str]) -> Scan:
         measured_at=text.date(keys.get("Scan Date"), "%m/%d/%Y %H:%M"),
         processing=() if "Action\tInitial Scan" in rows else ("edited",),
     )
+
+
+def _centre_mm(keys: dict[str, str], side: str) -> float:
+    """From the second jaw and the size, since programs differ on the sign of the first jaw."""
+    jaw_mm = text.number(keys.get(f"Collimator Position Jaws {side}2 (cm)"), 10)
+    size_mm = text.number(keys.get(f"Summary FieldSize {side} (cm)"), 10)
+    if jaw_mm is None or not size_mm or keys.get("Collimation Type") != "Jaws":
+        return 0.0
+    return round(jaw_mm - size_mm / 2, 1) + 0.0
 
 
 def _clipboard(content: str) -> list[Scan]:

@@ -1,4 +1,4 @@
-"""What the scan formats share: numbers, dates, blocks and lines through the tank."""
+"""What the scan formats share: numbers, units, dates, blocks and the words for a set-up."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,11 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model
-from ml_engine.formats.scans.model import Scan
 
 CORRECTED = "Corrected by deconvolution:"  # opens the comment that marks our exports
 MAX_SCANS = 5000
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?")
+_CELL = re.compile(rf"({_NUMBER.pattern})\s*([mc]m|%|[cm]?gy(?:/min|/s)?|[npf][ca]|a\.u\.)?", re.IGNORECASE)
 _CLASSES = {
     model.ARRAY: r"starcheck|octavius|profiler|array|\blda",
     model.DIAMOND: r"diamond|^dia$",
@@ -31,10 +31,10 @@ def number(text: str | None, scale: float = 1.0) -> float | None:
     return round(found[0] * scale, 4) if (found := numbers(text)) else None
 
 
-def cell_number(cell: str) -> float | None:
-    """The value of a cell that holds a number and nothing else, but for a percent sign."""
-    cell = cell.replace("−", "-").removesuffix("%").rstrip()
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+def quantity(cell: str) -> tuple[float, str] | None:
+    """The value and unit of a cell that holds a number and at most a unit of length or of reading."""
+    found = _CELL.fullmatch(cell.replace("−", "-").strip())
+    return (float(found[1].replace(",", ".")), (found[2] or "").lower()) if found else None
 
 
 def unit_in(text: str) -> float | None:
@@ -120,6 +120,12 @@ def radiation(text: str | None) -> str | None:
     return model.PHOTONS if "mv" in words else None
 
 
+def medium(text: str | None) -> str:
+    """Water, unless something else is named."""
+    words = (text or "").strip().lower()
+    return model.WATER if words in ("", "-", "undefined", "h2o") else words
+
+
 def beam(text: str | None) -> dict[str, Any]:
     """The facts in words such as ``6 MV (FFF)``."""
     return {
@@ -143,56 +149,3 @@ def correction_mark(lines: Sequence[str]) -> str | None:
     return next(
         (line.partition(CORRECTED)[2].strip() or "unstated" for line in lines if CORRECTED in line), None
     )
-
-
-def from_tank(xyz_mm: np.ndarray, signal: np.ndarray, **facts: Any) -> Scan:
-    """A scan from (crossline, inline, depth) points; its axis is the direction in which they move."""
-    if not (np.abs(xyz_mm) <= model.MAX_POSITION_MM).all():
-        raise InputError(f"a scan has a position beyond {model.MAX_POSITION_MM:.0f} mm")
-    x_mm, y_mm, z_mm = xyz_mm.T
-    across, along, down = np.ptp(xyz_mm, axis=0)
-    if down > max(across, along):
-        offset_mm = float(np.hypot(np.median(x_mm), np.median(y_mm)).round(1))
-        return Scan.from_points(model.DEPTH_DOSE, z_mm, signal, offset_mm=offset_mm, **facts)
-    facts["depth_mm"] = float(np.median(z_mm).round(1))
-    if min(across, along) > 0.1 * max(across, along):
-        falling = bool((x_mm - x_mm.mean()) @ (y_mm - y_mm.mean()) < 0)
-        position_mm = (x_mm * across + y_mm * (-along if falling else along)) / np.hypot(across, along)
-        return Scan.from_points(
-            model.PROFILE, position_mm, signal, axis=model.DIAGONAL, falling=falling, **facts
-        )
-    axis, moving_mm, fixed_mm = (
-        (model.CROSSLINE, x_mm, y_mm) if across >= along else (model.INLINE, y_mm, x_mm)
-    )
-    offset_mm = float(np.median(fixed_mm).round(1)) + 0.0
-    return Scan.from_points(model.PROFILE, moving_mm, signal, axis=axis, offset_mm=offset_mm, **facts)
-
-
-def to_tank(scan: Scan) -> np.ndarray:
-    """Rows of (crossline, inline, depth, percent) in IEC 61217, for formats that hold relative dose."""
-    scan = scan.oriented()
-    at_mm, one = scan.position_mm, np.ones_like(scan.position_mm)
-    depth_mm, offset_mm = one * (scan.depth_mm or 0.0), one * scan.offset_mm
-    aspect = np.array(scan.field_mm or (1.0, 1.0))
-    cosine, sine = aspect / np.hypot(*aspect)
-    columns = {
-        model.DEPTH: (offset_mm, 0 * one, at_mm),
-        model.CROSSLINE: (at_mm, offset_mm, depth_mm),
-        model.INLINE: (offset_mm, at_mm, depth_mm),
-        model.DIAGONAL: (at_mm * cosine, at_mm * (-sine if scan.falling else sine), depth_mm),
-    }[scan.axis or ""]
-    peak = scan.signal.max()
-    on_axis = np.interp(0.0, at_mm, scan.signal) if scan.kind == model.PROFILE else peak
-    # A field that misses the axis has only scatter there.
-    return np.column_stack([*columns, 100 * scan.signal / (on_axis if on_axis > 0.25 * peak else peak)])
-
-
-def require(scans: Sequence[Scan], format_name: str, *facts: str) -> None:
-    """Refuse to write a header that would have to be invented."""
-    for index, scan in enumerate(scans, 1):
-        for fact in facts:
-            if getattr(scan, fact) is None and (fact != "depth_mm" or scan.kind == model.PROFILE):
-                name = fact.removesuffix("_mm").replace("ssd", "SSD").replace("field", "field size")
-                raise InputError(f"{format_name} needs the {name} of scan {index}, which is not known")
-        if scan.signal.max() <= 0:
-            raise InputError(f"scan {index} has no signal")

@@ -74,9 +74,10 @@ def test_shipped_models_cover_half_a_centimetre_to_forty(name):
 
 
 @pytest.mark.parametrize(
-    ("linac", "step_mm"), [(Linac(10, fff=True), 1), (Linac(slope_per_mm=0.006), 1), (Linac(), 2)]
+    ("linac", "step_mm"),
+    [(Linac(10, fff=True), 1), (Linac(slope_per_mm=0.006), 1), (Linac(), 2), (Linac(), 3.3)],
 )
-def test_fff_wedged_and_two_millimetre_scans(linac, step_mm):
+def test_fff_wedged_and_coarse_scans(linac, step_mm):
     outcome = deconvolve(scan(200, step_mm=step_mm, linac=linac), CC13, shipped(CC13.name))
     assert abs(penumbra_error_mm(outcome.scan, 200, linac)) < 0.4
 
@@ -101,7 +102,10 @@ def spiked():
         (scan(corrected="earlier"), "already corrected"),
         (scan(processing=("smoothed",)), "already corrected in the scanning software"),
         (scan(detector_class="diode"), "not from an ion chamber"),
-        (scan(step_mm=3), "too coarsely sampled"),
+        (scan(step_mm=4), "too coarsely sampled"),
+        (scan(10, step_mm=3), "too coarsely sampled"),
+        (scan(medium="air"), "scanned in air"),
+        (scan(collimator_deg=45.0), "edges are oblique"),
         (replace(scan(), position_mm=scan().position_mm[90:], signal=scan().signal[90:]), "partial"),
         (replace(scan(), position_mm=scan().position_mm[30:], signal=scan().signal[30:]), "partial"),
         (scan(3), "outside the model's range: field size"),
@@ -111,6 +115,7 @@ def spiked():
         (scan(axis="diagonal"), "a diagonal"),
         (scan(20, None, depth_mm=15), "sharper than this chamber can measure"),
         (spiked(), "failed its check"),
+        (scan(300, Response.with_sigma(1.3, 2.2), linac=Linac(10, fff=True)), "overshoots"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -172,8 +177,9 @@ def test_a_clinic_model_learns_a_chamber_that_differs_from_the_catalogue():
 
 @pytest.mark.parametrize("reference", ["microdiamond", "diode"])
 def test_no_real_field_size_is_left_worse(real_data, reference):
-    scores = []
-    for pair in real_pairs(real_data, reference):
+    scores, pairs = [], real_pairs(real_data, reference)
+    assert len(pairs) == {"microdiamond": 25, "diode": 15}[reference]
+    for pair in pairs:
         outcome = deconvolve(pair.chamber, CC13, shipped(CC13.name))
         assert outcome.skipped is None
         scores += [
@@ -181,6 +187,18 @@ def test_no_real_field_size_is_left_worse(real_data, reference):
             evaluate.score("network", pair, outcome.scan),
         ]
     assert evaluate.fields_made_worse(evaluate.by_field(scores)) == []
+
+
+def test_real_ptw_profiles_are_corrected_unless_they_ring(real_data):
+    semiflex, folder = DETECTORS["PTW 31010"], real_data / "scans/mcc"
+    (ringing,), coarse = (
+        [deconvolve(found, semiflex, shipped(semiflex.name)) for found in read_scans(folder / name)]
+        for name in ("bistro_selftest28_FFF.mcc", "rd1d_6X_measured_profile_ptw.mcc")
+    )
+    assert "overshoots" in ringing.skipped
+    assert [profile_metrics(outcome.scan).penumbra_mm for outcome in coarse] == pytest.approx(
+        [3.5, 4.2], abs=0.1
+    )
 
 
 def run(capsys, *arguments):
@@ -210,6 +228,28 @@ def test_the_command_corrects_exports_and_goes_on_past_a_bad_file(tmp_path, caps
     shipped("IBA CC04").bundle.save(tmp_path / "model")
     (report,) = run(capsys, good, "--model", tmp_path / "model", "--detector", "CC13")[1]
     assert report["scans"][0]["skipped"] == "the model is for the IBA CC04, not the IBA CC13"
+
+
+def test_the_command_takes_the_files_word_for_its_chamber(tmp_path, capsys):
+    (path := tmp_path / "scan.mcc").write_bytes(write_scans([scan(detector="IC 15")], "mcc"))
+    (kept,), (overruled,) = (
+        run(capsys, path, "--detector", "CC13", *more)[1][0]["scans"]
+        for more in ([], ["--overrule-detector"])
+    )
+    assert "'IC 15' is not a model in the catalogue" in kept["skipped"]
+    assert (overruled["skipped"], overruled["detector"]) == (None, "IBA CC13")
+
+
+def test_the_command_exports_one_beam_with_its_wedge_and_without_half_depth_doses(tmp_path, capsys):
+    whole = depth_dose(Linac(), 100, Tank(), np.random.default_rng(0))
+    deep = replace(whole, position_mm=whole.position_mm[50:], signal=whole.signal[50:])
+    scans = [scan(wedge_deg=15.0), deep, whole, scan(linac=Linac(10))]
+    (path := tmp_path / "scan.mcc").write_bytes(write_scans(scans, "mcc"))
+    arguments = [path, "--detector", "CC13", "--export", "w2cad", "--out", tmp_path]
+    assert "direction of its wedge" in run(capsys, *arguments)[1][0]["error"]
+    (report,) = run(capsys, *arguments, "--wedge-direction", "left", "--beam", "6 MV")[1]
+    assert [found.w2cad_type for found in read_scans(report["exported"])] == ["WDP", "OPD"]
+    assert report["left_out"] == [2]
 
 
 def test_the_commands_do_not_wait_for_torch(tmp_path):

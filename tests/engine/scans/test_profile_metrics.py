@@ -2,13 +2,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
 from ml_engine.formats.scans import Scan
 from ml_engine.profiles.compare import Tolerances, agreement, deviations
-from ml_engine.profiles.metrics import NotMeasurable, depth_dose_metrics, measure, profile_metrics
+from ml_engine.profiles.metrics import (
+    NotMeasurable,
+    depth_dose_metrics,
+    measure,
+    profile_metrics,
+    without_strays,
+)
 from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
 
 X_MM = np.arange(-80.0, 81)
@@ -32,6 +38,43 @@ def test_uneven_sampling_is_not_asymmetry():
 def test_a_notch_does_not_change_the_width(notch_mm):
     notched = field(times=np.where(abs(X_MM - notch_mm) < 6, 0.4, 1))
     assert profile_metrics(notched).width_mm == pytest.approx(100, abs=0.05)
+
+
+@given(st.integers(0, 159), st.sampled_from([0, 35, 70, 500]), st.integers(1, 2), st.booleans())
+def test_a_stray_reading_moves_no_edge(index, reading, count, fff):
+    clean = field(times=1 - fff * abs(X_MM) / 300)
+    assume(min(abs(abs(X_MM[index]) - 50), index, 159 - index) > 5)
+    signal = clean.signal.copy()
+    signal[index : index + count] = reading
+    wanted, found = profile_metrics(clean), profile_metrics(replace(clean, signal=signal))
+    assert found.shape == wanted.shape
+    assert (found.width_mm, found.penumbra_mm) == pytest.approx(
+        (wanted.width_mm, wanted.penumbra_mm), abs=0.1
+    )
+
+
+def test_a_stray_reading_is_counted_and_spoils_the_flatness_only_inside_the_field():
+    tail, end, inside = (
+        profile_metrics(replace(field(), signal=np.where(at_mm == X_MM, 70, field().signal)))
+        for at_mm in (-70, 80, 20)
+    )
+    assert (tail.stray_readings, end.stray_readings, inside.stray_readings) == (1, 1, 1)
+    assert tail.flatness_percent < 0.1 and inside.flatness_percent == pytest.approx(100 * 30 / 170, abs=0.1)
+
+
+def test_a_stray_reading_is_not_a_depth_doses_maximum():
+    clean = depth_dose(Linac(), 100, QUIET, np.random.default_rng(0))
+    found = depth_dose_metrics(replace(clean, signal=np.where(clean.position_mm == 60, 120, clean.signal)))
+    assert found == replace(depth_dose_metrics(clean), stray_readings=1)
+
+
+@pytest.mark.parametrize(
+    ("width_mm", "step_mm", "slope"), [(5, 2, 0), (10, 5, 0), (5, 0.5, 0), (120, 10, 0.012)]
+)
+def test_a_real_peak_is_no_stray(width_mm, step_mm, slope):
+    x_mm = np.arange(-80, 80.1, step_mm)
+    scan = field(x_mm, width_mm, 1.5, times=np.exp(slope * x_mm))
+    assert without_strays(scan) is scan
 
 
 def test_a_small_field_on_a_coarse_grid():
