@@ -134,6 +134,14 @@ class Beam:
         )
 
 
+@dataclass(frozen=True)
+class StatedDose:
+    is_target: bool  # a prescription; else an organ's limit
+    dose_gy: float
+    number: int | None  # of its structure
+    description: str
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     uid: str
@@ -151,6 +159,7 @@ class Plan:
     approval: str = ""  # "APPROVED", "UNAPPROVED" or "REJECTED"
     frame_of_reference_uid: str = ""
     structure_set_uid: str = ""
+    doses: tuple[StatedDose, ...] = ()  # its prescriptions and organ limits
 
     @property
     def fractions(self) -> int | None:

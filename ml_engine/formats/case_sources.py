@@ -17,12 +17,13 @@ from ml_engine.formats.case_archive import read_case
 from ml_engine.formats.checks import clean_text
 from ml_engine.formats.dicom import MAX_BYTES, open_dicom
 from ml_engine.formats.dicom_pieces import NotOfACase, Piece, belongs, identify, slices_for
-from ml_engine.formats.plan_intent import read_intent
 from ml_engine.formats.rtdose import MARK, is_prediction
+from ml_engine.formats.rtplan import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
 from ml_engine.progress import Progress, silent
 from ml_engine.voltron.anatomy import Anatomy, turned
 from ml_engine.voltron.grid import Grid
+from ml_engine.voltron.intent import intent_of
 from ml_engine.voltron.roles import Intent
 
 MAX_FILES = 10_000
@@ -120,7 +121,7 @@ def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progres
     for piece, name in names.items():
         if piece.modality == "RTPLAN" and belongs(piece, chosen[0]):
             with _naming(name):
-                plans.append(read_intent(readers[name](), anatomy.position))
+                plans.append(intent_of(parse_outline(readers[name]()), anatomy.position))
     return Imported(anatomy, tuple(plans), ct.scanned)
 
 

@@ -9,6 +9,7 @@ from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
 from ml_engine.formats.dicom import open_dicom, text
+from ml_engine.formats.pixels import is_lossy, read_frames
 from ml_engine.voltron.anatomy import signs_of
 from ml_engine.voltron.case import MAX_EXTENT_MM, SPACING_RANGE_MM
 from ml_engine.voltron.grid import Grid, vector
@@ -53,11 +54,7 @@ def axial_image(dataset: Dataset, position: str, what: str) -> tuple[np.ndarray,
     pixel_mm = np.array(dataset.PixelSpacing, float)
     if not (abs(first_mm).max() < 1e5 and (pixel_mm >= 0.05).all() and (pixel_mm <= 20).all()):
         raise InputError(f"the {what} has an impossible position or pixel size")
-    try:
-        frames = dataset.pixel_array.reshape(shape)
-    except (RuntimeError, NotImplementedError):
-        syntax = dataset.file_meta.TransferSyntaxUID.name[:80]
-        raise InputError(f"the {what} is compressed as {syntax}; export it uncompressed") from None
+    frames = read_frames(dataset, what)
 
     steps = np.sign([along_column[1], along_row[0]]) * signs[1:]
     for axis in (np.flatnonzero(steps < 0) + 1).tolist():
@@ -70,7 +67,7 @@ def axial_image(dataset: Dataset, position: str, what: str) -> tuple[np.ndarray,
 def read_ct(files: Iterable[bytes], count: int) -> CT:
     """``count`` is the number of files, which may be read one at a time and in any order."""
     planes: list[np.ndarray] = []
-    places_mm = []
+    places_mm, lossy = [], False
     for data in files:
         with open_dicom(data) as dataset:
             if int(dataset.get("NumberOfFrames") or 1) > 1:
@@ -86,6 +83,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
                 raise InputError("the CT's slices differ in size, centre or patient position")
             planes.append(_averaged(_hounsfield(frames[0], dataset), factor))
             places_mm.append(here.origin_mm[0])
+            lossy |= is_lossy(dataset)
 
     order = np.argsort(places_mm)
     slices_mm = np.array(places_mm)[order]
@@ -96,6 +94,8 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
     grid = Grid(hu.shape, vector(spacing_mm * factors), vector(origin_mm + spacing_mm * (factors - 1) / 2))
     if factor > 1:
         notes += (f"The CT's pixels were averaged {factor} × {factor}, to {grid.spacing_mm[2]:.2f} mm.",)
+    if lossy:
+        notes += ("The CT was compressed with loss, so its Hounsfield units are not exactly the scanner's.",)
     return CT(hu, grid, scanned, slices_mm, position, identity, notes)
 
 

@@ -119,8 +119,22 @@ def same_patient(one: Piece, other: Piece) -> bool:
 
 def slices_for(structures: Piece, pieces: Iterable[Piece]) -> list[Piece]:
     """The CT that a structure set was drawn on. Of two files with one UID, the later is taken."""
-    slices = {p.uid: p for p in pieces if p.modality == "CT" and p.frame_uid == structures.frame_uid}
+    every_slice = [piece for piece in pieces if piece.modality == "CT"]
+    slices = {piece.uid: piece for piece in every_slice if piece.frame_uid == structures.frame_uid}
+    elsewhere = [piece for piece in every_slice if piece.uid not in slices]
     listed = set(structures.image_uids)
+    if any(
+        one.uid in listed or (not slices and one.series_uid == structures.refers_to != "")
+        for one in elsewhere
+    ):
+        raise InputError(
+            "the structure set is in another frame of reference than the CT that it names, so its contours "
+            "cannot be placed on that CT; export the two together"
+        )
+    if elsewhere and not slices:
+        raise Incomplete(
+            "the CT of the structure set is missing: the CT here is in another frame of reference"
+        )
     if missing := listed - set(slices):
         raise Incomplete(f"the CT lacks {len(missing)} of the {len(listed)} slices of its structure set")
     series = {slices[uid].series_uid for uid in listed} or {structures.refers_to} - {""}

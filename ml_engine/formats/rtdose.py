@@ -23,10 +23,14 @@ def is_prediction(dataset: Dataset) -> bool:
     return any(MARK in text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription"))
 
 
-def read_dose(data: bytes, grid: Grid, position: str) -> np.ndarray:
-    """The whole course's dose in Gy on the case's grid, and NaN where the planning system computed none."""
+def read_dose(data: bytes, grid: Grid, position: str, fraction_groups: int | None = None) -> np.ndarray:
+    """The whole course's dose in Gy on the case's grid, and NaN where the planning system computed none.
+
+    ``fraction_groups`` is the number that the dose's plan has, if that plan is at hand.
+    """
     with open_dicom(data) as dataset:
         _check_kind(dataset)
+        _check_whole_course(dataset, fraction_groups)
         frames, own, onward = axial_image(dataset, position, "dose grid")
         offsets_mm = np.array(dataset.GridFrameOffsetVector, float).ravel()
         scaling = float(dataset.DoseGridScaling)
@@ -71,10 +75,25 @@ def _check_kind(dataset: Dataset) -> None:
         raise InputError(f"the dose's unit is {units or 'missing'}, not Gy")
     if (kind := text(dataset, "DoseType").upper()[:16]) != "PHYSICAL":
         raise InputError(f"the dose's type is {kind or 'missing'}, not PHYSICAL")
-    if (summed := text(dataset, "DoseSummationType").upper()[:16]) not in ("PLAN", "MULTI_PLAN"):
-        raise InputError(f"the dose is summed by {summed or 'nothing'}; export the whole plan's dose")
     if "PixelData" not in dataset:
         raise InputError("the RT Dose holds no dose grid")
+
+
+def _check_whole_course(dataset: Dataset, fraction_groups: int | None) -> None:
+    summed = text(dataset, "DoseSummationType").upper()[:16]
+    if summed not in ("PLAN", "MULTI_PLAN", "FRACTION"):
+        raise InputError(f"the dose is summed by {summed or 'nothing'}; export the whole plan's dose")
+    if summed != "FRACTION":  # which is DICOM's word for all the fractions of one fraction group
+        return
+    numbers = [
+        int(group.get("ReferencedFractionGroupNumber") or 1)
+        for plan in dataset.get("ReferencedRTPlanSequence") or []
+        for group in plan.get("ReferencedFractionGroupSequence") or []
+    ]
+    if (fraction_groups or max(numbers, default=1)) > 1:
+        raise InputError(
+            "the dose is that of one of its plan's fraction groups; export the whole plan's dose"
+        )
 
 
 def item(**elements: object) -> Dataset:

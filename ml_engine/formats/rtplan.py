@@ -1,22 +1,39 @@
-"""DICOM RT Plans for C-arm and ring linacs, from any planning system."""
+"""DICOM RT Plans for C-arm and ring linacs, from any planning system.
+
+A plan's outline is what it says before it has leaves or MU. The whole plan is built on that outline.
+"""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 
 import numpy as np
 from pydicom.dataset import Dataset
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, BeamInGroup, Delivery, DynamicWedge, LeafLayer, Plan
+from ml_engine.delivery.model import (
+    NO_JAW_MM,
+    Beam,
+    BeamInGroup,
+    Delivery,
+    DynamicWedge,
+    LeafLayer,
+    Plan,
+    StatedDose,
+)
+from ml_engine.delivery.outline import BeamOutline, PlanOutline
 from ml_engine.errors import InputError
 from ml_engine.formats.beam_devices import read_devices
 from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked
-from ml_engine.formats.dicom import text
+from ml_engine.formats.dicom import open_dicom, text
 
 _MAX_CONTROL_POINTS = 50_000  # in a whole plan
 _MAX_GROUPS = 100
 _WEIGHT_ROUNDING = 1e-3  # of the final weight
-NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
+_ORGAN_LIMITS = ("OrganAtRiskMaximumDose", "OrganAtRiskLimitDose", "DeliveryMaximumDose")
+_TILTS = ("TableTopPitchAngle", "TableTopRollAngle", "GantryPitchAngle")
+_NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
 _ADD_ONS = {
     "BlockSequence": "block",
     "CompensatorSequence": "compensator",
@@ -37,63 +54,71 @@ _ACCESSORIES = {
     "GeneralAccessorySequence": ("GeneralAccessoryID", "GeneralAccessoryType"),
     "ReferencedBolusSequence": ("ReferencedROINumber", "BolusID"),
 }
-_POINT_SETTINGS = (
-    "DoseRateSet",
-    "IsocenterPosition",
-    "TableTopEccentricAngle",
-    "TableTopPitchAngle",
-    "TableTopRollAngle",
-    "GantryPitchAngle",
-)
+_POINT_SETTINGS = ("DoseRateSet", "IsocenterPosition", "TableTopEccentricAngle", *_TILTS)
+
+
+def parse_outline(data: bytes) -> PlanOutline:
+    with open_dicom(data, pixels=False) as dataset:
+        return _outline(dataset)
+
+
+def _outline(dataset: Dataset) -> PlanOutline:
+    if dataset.get("Modality") != "RTPLAN":
+        raise InputError(f"not an RT Plan: its modality is {text(dataset, 'Modality')[:16] or 'missing'}")
+    items = dataset.get("BeamSequence") or []
+    if len(items) > MAX_FIELDS or sum(map(_point_count, items)) > _MAX_CONTROL_POINTS:
+        raise InputError(f"the plan has over {MAX_FIELDS} beams or {_MAX_CONTROL_POINTS:,} control points")
+    if len({int(item.BeamNumber) for item in items}) < len(items):
+        raise InputError("two of the plan's beams have the same number")
+    if len(groups := dataset.get("FractionGroupSequence") or []) > _MAX_GROUPS:
+        raise InputError(f"the plan has over {_MAX_GROUPS} fraction groups")
+    references, positions = _references(groups), _patient_positions(dataset)
+    beams = []
+    for item in items:
+        if item.get("TreatmentDeliveryType") not in _NOT_TREATING:
+            position = positions.get(item.get("ReferencedPatientSetupNumber"), positions[None])
+            with _naming_beam(number := int(item.BeamNumber)):
+                beams.append(_beam_outline(item, references.get(number, {}), position))
+    dose_references = (dataset.get("DoseReferenceSequence") or [])[:MAX_FIELDS]
+    return PlanOutline(
+        label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
+        beams=tuple(beams),
+        fractions_by_group={index: _fractions(group) for index, group in enumerate(groups, 1)},
+        doses=tuple(filter(None, map(_stated_dose, dose_references))),
+        patient_positions=frozenset(positions.values()) - {""},
+        has_ion_beams=bool(dataset.get("IonBeamSequence")),
+    )
 
 
 def plan_from_dataset(dataset: Dataset) -> Plan:
     """Call it inside ``open_dicom``, which turns a missing or malformed element into an InputError."""
-    if dataset.get("Modality") != "RTPLAN":
-        raise InputError(f"not an RT Plan: its modality is {text(dataset, 'Modality')[:16] or 'missing'}")
-    if "IonBeamSequence" in dataset:
+    outline = _outline(dataset)
+    if outline.has_ion_beams:
         raise InputError("proton and ion plans are not supported")
-    if not (items := dataset.get("BeamSequence")):
+    if not (items := {int(item.BeamNumber): item for item in dataset.get("BeamSequence") or []}):
         raise InputError("the plan has no external beams")
-    if len(items) > MAX_FIELDS or sum(int(i.NumberOfControlPoints) for i in items) > _MAX_CONTROL_POINTS:
-        raise InputError(f"the plan has over {MAX_FIELDS} beams or {_MAX_CONTROL_POINTS:,} control points")
-    by_number = {int(item.BeamNumber): item for item in items}
-    if len(by_number) < len(items):
-        raise InputError("two of the plan's beams have the same number")
-    if len(groups := dataset.get("FractionGroupSequence") or []) > _MAX_GROUPS:
-        raise InputError(f"the plan has over {_MAX_GROUPS} fraction groups")
-    references = _references(groups)
-    if missing := references.keys() - by_number.keys():
+    if missing := _references(dataset.get("FractionGroupSequence") or []).keys() - items.keys():
         raise InputError(f"the plan is incomplete: beam {min(missing)} is prescribed but not described")
 
-    positions = _patient_positions(dataset)
     beams, unread = [], []
-    for number, item in by_number.items():
-        if item.get("TreatmentDeliveryType") in NOT_TREATING:
-            continue
-        own = references.get(number, {})
-        without_mu = [group for group, reference in own.items() if _number(reference, "BeamMeterset") is None]
-        if len(without_mu) == len(own):
-            unread.append(f"Beam {number} has no MU in the plan.")
-            continue
-        unread += [f"Beam {number} has no MU in fraction group {group}." for group in without_mu]
-        try:
-            if in_groups := _in_groups(own):
-                position = positions.get(item.get("ReferencedPatientSetupNumber"), positions[None])
-                beams.append(_beam(item, in_groups, position))
-        except InputError as error:
-            raise InputError(f"beam {number}: {error}") from None
+    for beam in outline.beams:
+        if beam.groups:
+            with _naming_beam(beam.number):
+                beams.append(_beam(items[beam.number], beam))
+            unread += [f"Beam {beam.number} has no MU in fraction group {n}." for n in beam.groups_without_mu]
+        elif not beam.has_zero_mu:
+            unread.append(f"Beam {beam.number} has no MU in the plan.")
     if not beams:
         raise InputError("the plan has no treatment beam with MU")
     treating = sorted({one.fraction_group for beam in beams for one in beam.groups})
     structure_sets = dataset.get("ReferencedStructureSetSequence") or [Dataset()]
     return Plan(
         uid=text(dataset, "SOPInstanceUID"),
-        label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
+        label=outline.label,
         patient_id=text(dataset, "PatientID"),
         patient_name=text(dataset, "PatientName"),
         beams=tuple(beams),
-        fractions_by_group={group: _fractions(groups[group - 1]) for group in treating},
+        fractions_by_group={group: outline.fractions_by_group[group] for group in treating},
         unread_beams=tuple(unread),
         planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
         intent=text(dataset, "PlanIntent").upper()[:16],
@@ -101,7 +126,34 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
         approval=text(dataset, "ApprovalStatus").upper()[:16],
         frame_of_reference_uid=text(dataset, "FrameOfReferenceUID"),
         structure_set_uid=text(structure_sets[0], "ReferencedSOPInstanceUID"),
+        doses=outline.doses,
     )
+
+
+@contextmanager
+def _naming_beam(number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"beam {number}: {error}") from None
+
+
+def _point_count(item: Dataset) -> int:
+    return int(item.get("NumberOfControlPoints") or 0)
+
+
+def _stated_dose(reference: Dataset) -> StatedDose | None:
+    if text(reference, "DoseReferenceStructureType") in ("POINT", "COORDINATES"):
+        return None  # the dose at a calculation point is no prescription
+    is_target = text(reference, "DoseReferenceType") == "TARGET"
+    values = (
+        _number(reference, key) for key in (("TargetPrescriptionDose",) if is_target else _ORGAN_LIMITS)
+    )
+    if (dose_gy := next(filter(None, values), 0.0)) <= 0:
+        return None
+    number = reference.get("ReferencedROINumber")
+    description = text(reference, "DoseReferenceDescription")
+    return StatedDose(is_target, dose_gy, None if number in (None, "") else int(number), description)
 
 
 def _references(groups: list[Dataset]) -> dict[int, dict[int, Dataset]]:
@@ -152,28 +204,55 @@ def _date(written: str) -> date | None:
         return None
 
 
-def _beam(item: Dataset, groups: list[BeamInGroup], patient_position: str) -> Beam:
+def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_position: str) -> BeamOutline:
+    points = item.ControlPointSequence
+
+    def stated(*keywords: str) -> tuple[float, ...]:
+        values = (_number(point, keyword) for keyword in keywords for point in points)
+        return tuple(dict.fromkeys(value for value in values if value is not None))
+
+    isocentre_mm = tuple(float(value) for value in points[0].get("IsocenterPosition") or ())
+    if isocentre_mm and not (len(isocentre_mm) == 3 and (np.abs(isocentre_mm) < 1e5).all()):
+        raise InputError("its isocentre is impossible")
+    metersets = {group: _number(reference, "BeamMeterset") for group, reference in references.items()}
+    return BeamOutline(
+        number=int(item.BeamNumber),
+        radiation=_radiation(item),
+        energy=_energy(item),
+        modifiers=_modifiers(item),
+        gantry_deg=stated("GantryAngle"),
+        gantry_turns=points[0].get("GantryRotationDirection") in ("CW", "CC"),
+        couch_deg=stated("PatientSupportAngle", "TableTopEccentricAngle"),
+        tilts_deg=stated(*_TILTS),
+        source_distance_mm=_number(item, "SourceAxisDistance"),
+        isocentre_mm=isocentre_mm or None,
+        patient_position=patient_position,
+        groups=tuple(_in_groups(references)),
+        groups_without_mu=tuple(group for group, mu in metersets.items() if mu is None),
+        has_zero_mu=set(metersets.values()) == {0},
+    )
+
+
+def _beam(item: Dataset, outline: BeamOutline) -> Beam:
     if (item.get("PrimaryDosimeterUnit") or "MU") != "MU":
         raise InputError("its meter counts time, not MU")
-    points = item.ControlPointSequence
-    if len(points) != int(item.NumberOfControlPoints) or len(points) < 2:
-        raise InputError(f"it has {len(points)} control points and should have {item.NumberOfControlPoints}")
-    isocentre_mm = tuple(float(value) for value in points[0].get("IsocenterPosition") or ())
-    first, *others = groups
+    if (count := len(item.ControlPointSequence)) != _point_count(item) or count < 2:
+        raise InputError(f"it has {count} control points and should have {max(_point_count(item), 2)}")
+    first, *others = outline.groups
     return Beam(
-        number=int(item.BeamNumber),
+        number=outline.number,
         name=text(item, "BeamName"),
         delivery=checked(_delivery(item, first.mu)),
-        energy=_energy(item),
+        energy=outline.energy,
         machine_name=text(item, "TreatmentMachineName"),
         dose_gy=first.dose_gy,
-        radiation=_radiation(item),
-        modifiers=_modifiers(item),
-        isocentre_mm=isocentre_mm if len(isocentre_mm) == 3 and np.isfinite(isocentre_mm).all() else None,
+        radiation=outline.radiation,
+        modifiers=outline.modifiers,
+        isocentre_mm=outline.isocentre_mm,
         fraction_group=first.fraction_group,
         other_groups=tuple(others),
         dynamic_wedge=_dynamic_wedge(item),
-        patient_position=patient_position,
+        patient_position=outline.patient_position,
         other_settings=_other_settings(item),
     )
 

@@ -21,9 +21,14 @@ MAX_REGIONS = 300
 MAX_CROSSINGS = 1_000_000  # of one plane's contours with its rows of voxels; a lung has a few thousand
 MAX_MASK_VOXELS = 10**9  # all regions together
 MAX_SKIPPED_MM = 10.0
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
+_WITHOUT_AREA = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 
 Planes = dict[float, list[np.ndarray]]  # by z: polygons, each a row of (y, x) per corner
+
+
+class _LeftOut(Exception):
+    """Why one structure cannot be used. The others still can."""
 
 
 def read_anatomy(
@@ -61,19 +66,26 @@ def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ..
         for item in described:
             number = int(item.ROINumber)
             name = _unused(text(item, "ROIName") or f"Structure {number}", {each.name for each in regions})
-            if text(item, "ReferencedFrameOfReferenceUID") not in ("", ct.identity["FrameOfReferenceUID"]):
-                notes.append(f"{name} was left out: it was drawn in another frame of reference.")
-            elif not (planes := _planes(contours[number], name, ct)):
-                notes.append(f"{name} was left out: it has no closed contour.")
-            elif not (region := _region(name, planes, ct)):
-                notes.append(f"{name} was left out: it lies outside the CT.")
-            else:
-                regions.append(replace(region, kind=kinds.get(number, "").upper()[:32], number=number))
-                notes += [f"{name} reaches past the CT, and is cut off there."] * region.cut_off
+            try:
+                if text(item, "ReferencedFrameOfReferenceUID") not in (
+                    "",
+                    ct.identity["FrameOfReferenceUID"],
+                ):
+                    raise _LeftOut("it was drawn in another frame of reference")
+                region = _region(name, _planes(contours[number], name, ct), ct)
+            except _LeftOut as cause:
+                notes.append(f"{name} was left out: {cause}.")
+                continue
+            regions.append(replace(region, kind=kinds.get(number, "").upper()[:32], number=number))
+            if region.cut_off:
+                notes.append(f"{name} reaches past the CT, and is cut off there.")
+            if any(_kind(contour).startswith("OPEN") for contour in contours[number]):
+                notes.append(f"{name} has open contours, which enclose nothing and are not part of it.")
             if sum(each.inside.size for each in regions) > MAX_MASK_VOXELS:
                 raise InputError("the structures are too many and too large")
     if not regions:
-        raise InputError("the structure set has no closed contour inside the CT")
+        first_cause = f" ({notes[0].rstrip('.')})" if notes else ""
+        raise InputError(f"the structure set has no closed axial contour inside the CT{first_cause}")
     return tuple(regions), tuple(notes)
 
 
@@ -82,12 +94,18 @@ def _unused(name: str, taken: set[str]) -> str:
     return next(each for each in names if each not in taken)
 
 
+def _kind(contour: Dataset) -> str:
+    return text(contour, "ContourGeometricType").upper()[:32]
+
+
 def _planes(contours: list[Dataset], name: str, ct: CT) -> Planes:
     # Keyed by their bytes, since a contour that is listed twice would otherwise be its own hole.
     planes: dict[float, dict[bytes, np.ndarray]] = defaultdict(dict)
     for contour in contours:
-        if text(contour, "ContourGeometricType") not in _CLOSED:
+        if (kind := _kind(contour)) in _WITHOUT_AREA:
             continue
+        if kind not in _CLOSED:
+            raise _LeftOut(f"some of its contours are of an unknown type ({kind or 'none is given'})")
         written = contour.get_item("ContourData").value  # pydicom's own conversion is thirty times slower
         numbers = np.array(written.rstrip(b"\0 ").split(b"\\") if written else [], float)
         stated = int(contour.get("NumberOfContourPoints") or len(numbers) // 3)
@@ -97,11 +115,13 @@ def _planes(contours: list[Dataset], name: str, ct: CT) -> Planes:
         if len(points_mm) < 3:
             continue
         if np.ptp(points_mm[:, 0]) > 0.5:
-            raise InputError(f"{name} is not contoured on axial planes")
+            raise _LeftOut("it is not contoured on axial planes")
         z_mm = float(points_mm[:, 0].mean())
         nearest_mm = float(ct.slices_mm[abs(ct.slices_mm - z_mm).argmin()])
         z_mm = nearest_mm if abs(nearest_mm - z_mm) <= 2 * SAME_MM else round(z_mm, 1)
         planes[z_mm][points_mm[:, 1:].tobytes()] = points_mm[:, 1:]
+    if not planes:
+        raise _LeftOut("it has no closed contour")
     return {z_mm: list(planes[z_mm].values()) for z_mm in sorted(planes)}
 
 
@@ -109,7 +129,7 @@ def _nearest(places_mm: np.ndarray, to_mm: np.ndarray) -> np.ndarray:
     return np.searchsorted((places_mm[1:] + places_mm[:-1]) / 2, to_mm)
 
 
-def _region(name: str, planes: Planes, ct: CT) -> Region | None:
+def _region(name: str, planes: Planes, ct: CT) -> Region:
     """A contour stands for the whole thickness of its slice. A slice with none is outside the structure,
     unless the structure is contoured throughout at wider steps than the CT's."""
     grid, drawn_mm = ct.grid, np.array(list(planes))
@@ -122,7 +142,7 @@ def _region(name: str, planes: Planes, ct: CT) -> Region | None:
     start = np.maximum(np.floor(corners.min(axis=0)).astype(int), 0)
     stop = np.minimum(np.ceil(corners.max(axis=0)).astype(int) + 1, grid.shape[1:])
     if not within.any() or (stop <= start).any():
-        return None
+        raise _LeftOut("it lies outside the CT")
 
     scanned = _nearest(ct.slices_mm, grid.axis_mm(0))
     plane = _nearest(drawn_mm, ct.slices_mm[scanned])
@@ -139,7 +159,7 @@ def _region(name: str, planes: Planes, ct: CT) -> Region | None:
             seen = (y >= 0) & (y < inside.shape[1]) & (x >= 0) & (x < inside.shape[2])
             inside[_nearest(grid.axis_mm(0), drawn_mm[index]), y[seen], x[seen]] = True
     if not inside.any():
-        return None
+        raise _LeftOut("it lies outside the CT")
     box = bounding_box(inside)
     corner = tuple(int(part.start + offset) for part, offset in zip(box, (0, *start), strict=True))
     return Region(name, corner, inside[box].copy(), cut_off=bool(cut_off))

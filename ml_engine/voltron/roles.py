@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from ml_engine.delivery.model import StatedDose
 from ml_engine.errors import InputError
 from ml_engine.voltron.anatomy import Anatomy, Region
 from ml_engine.voltron.case import Case, Goal, GoalKind, Role, Structure
@@ -28,14 +29,6 @@ _AID_KINDS = {
     *("SUPPORT", "FIXATION", "BOLUS", "MARKER", "ISOCENTER", "REGISTRATION", "CONTROL", "DOSE_REGION"),
     *("CONTRAST_AGENT", "IRRAD_VOLUME", "TREATED_VOLUME", "BRACHY_CHANNEL", "BRACHY_ACCESSORY"),
 }
-
-
-@dataclass(frozen=True)
-class StatedDose:
-    is_target: bool  # a prescription; else an organ's limit
-    dose_gy: float
-    number: int | None  # of its structure
-    description: str
 
 
 @dataclass(frozen=True)

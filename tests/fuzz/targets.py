@@ -20,10 +20,10 @@ from ml_engine.formats import (
     dicom_pieces,
     parse_log,
     parse_plan,
-    plan_intent,
     results,
     rtdose,
     rtimage,
+    rtplan,
     rtstruct,
     scans,
     sheets,
@@ -37,6 +37,7 @@ from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal_file import portal_image_bytes
+from ml_engine.voltron.intent import intent_of
 
 AT = datetime(2026, 3, 2, 9)  # noqa: DTZ001 - a linac's clock has no zone
 SHEET = "Patient ID,Plan,Field,Date,Criteria,Pass rate (%)\nA1,Prostate,1,2026-03-02 09:00,3%/2mm,98.5\n"
@@ -182,7 +183,7 @@ def dose():
 @target
 def plan_of_a_case():
     seed = Export(small_phantom()).plan([0, 120])
-    return [seed], lambda data: (dicom_pieces.identify(data), plan_intent.read_intent(data, "HFS"))
+    return [seed], lambda data: (dicom_pieces.identify(data), intent_of(rtplan.parse_outline(data), "HFS"))
 
 
 @target

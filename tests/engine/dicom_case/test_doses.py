@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from ml_engine.errors import InputError
-from ml_engine.formats.rtdose import MARK, decimals, read_dose, write_prediction
+from ml_engine.formats.rtdose import MARK, decimals, item, read_dose, write_prediction
 from ml_engine.simulation.case_files import Export
 from ml_engine.voltron.compare import compare
 from ml_engine.voltron.dvh import summarise
@@ -60,6 +60,28 @@ def test_every_way_to_place_dose_planes(phantom, edited, style):
 def test_a_dose_that_is_not_the_courses_is_refused(phantom, edited, elements, reason):
     with pytest.raises(InputError, match=reason):
         read_dose(edited(Export(phantom).dose(sloping_gy(phantom.grid)), **elements), phantom.grid, "HFS")
+
+
+@pytest.mark.parametrize(
+    ("group", "groups_in_plan", "is_whole"),
+    [(1, 1, True), (1, None, True), (2, 1, True), (1, 2, False), (2, None, False)],
+)
+def test_a_fraction_groups_dose_is_the_whole_plans_if_the_plan_has_no_other(
+    phantom, edited, group, groups_in_plan, is_whole
+):
+    def name_group(dataset):
+        dataset.ReferencedRTPlanSequence[0].ReferencedFractionGroupSequence = [
+            item(ReferencedFractionGroupNumber=group)
+        ]
+
+    data = edited(Export(phantom).dose(sloping_gy(phantom.grid)), name_group, DoseSummationType="FRACTION")
+    if is_whole:
+        assert np.allclose(
+            read_dose(data, phantom.grid, "HFS", groups_in_plan), sloping_gy(phantom.grid), atol=0.002
+        )
+    else:
+        with pytest.raises(InputError, match="one of its plan's fraction groups"):
+            read_dose(data, phantom.grid, "HFS", groups_in_plan)
 
 
 def test_an_export_is_marked_in_patient_coordinates_and_never_taken_for_a_reference(phantom):

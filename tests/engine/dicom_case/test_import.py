@@ -11,18 +11,23 @@ from hypothesis import strategies as st
 from matplotlib.path import Path as Outline
 
 from ml_engine.errors import InputError
-from ml_engine.formats import case_sources, ct
+from ml_engine.formats import case_sources, ct, parse_plan
 from ml_engine.formats.case_archive import read_case, read_plan
 from ml_engine.formats.case_sources import load_case, zip_readers
 from ml_engine.formats.dicom_pieces import identify
-from ml_engine.formats.plan_intent import read_intent
 from ml_engine.formats.rtdose import item, read_dose
+from ml_engine.formats.rtplan import parse_outline
 from ml_engine.formats.rtstruct import fill, read_anatomy
 from ml_engine.simulation.case_files import Export, zipped
 from ml_engine.voltron.anatomy import Anatomy
 from ml_engine.voltron.case import Role, Structure
 from ml_engine.voltron.goals import make_case
+from ml_engine.voltron.intent import intent_of
 from ml_engine.voltron.roles import build_case, suggest
+
+
+def read_intent(data, position):
+    return intent_of(parse_outline(data), position)
 
 
 def masks(anatomy):
@@ -116,6 +121,42 @@ def test_untidy_structure_sets(phantom, files, read, edited):
     assert "BODY was left out" in anatomy.notes[0]
 
 
+@pytest.mark.filterwarnings("ignore:The value length")  # planning systems write it all the same
+def test_interpolated_contours_are_part_of_their_structure(phantom, files, read, edited):
+    def interpolate(dataset):
+        for contour in dataset.ROIContourSequence[0].ContourSequence[1:-1]:
+            contour.ContourGeometricType = "INTERPOLATED_PLANAR"
+
+    anatomy = read(files | {"RS.dcm": edited(files["RS.dcm"], interpolate)}).anatomy
+    assert np.array_equal(masks(anatomy)["PTV"], phantom.structures[0].mask) and not anatomy.notes
+
+
+@pytest.mark.parametrize(
+    ("kind", "last_z_mm", "note"),
+    [
+        ("CLOSED_PLANAR", 9, "Cord was left out: it is not contoured on axial planes."),
+        ("SPLINE", 2, "Cord was left out: some of its contours are of an unknown type (SPLINE)."),
+        ("OPEN_PLANAR", 2, "Cord has open contours, which enclose nothing and are not part of it."),
+    ],
+)
+def test_one_odd_structure_is_named_and_spares_the_others(
+    phantom, files, read, edited, kind, last_z_mm, note
+):
+    def add(dataset):
+        odd = item(ContourGeometricType=kind, ContourData=[0, 0, 2, 9, 0, 2, 0, 9, last_z_mm])
+        dataset.ROIContourSequence[1].ContourSequence.append(odd)
+
+    anatomy = read(files | {"RS.dcm": edited(files["RS.dcm"], add)}).anatomy
+    assert (anatomy.notes, "Cord" in masks(anatomy)) == ((note,), "left out" not in note)
+    assert np.array_equal(masks(anatomy)["PTV"], phantom.structures[0].mask)
+
+
+def test_an_unnamed_ct_in_another_frame_of_reference_is_not_just_missing(files, read, edited):
+    files["RS.dcm"] = edited(files["RS.dcm"], ReferencedFrameOfReferenceSequence=[])
+    with pytest.raises(InputError, match="the CT here is in another frame of reference"):
+        read(every_slice(files, lambda data: edited(data, FrameOfReferenceUID="1.2.3")))
+
+
 @given(st.integers(0, 10**6))
 def test_filling_agrees_with_matplotlib(seed):
     rng = np.random.default_rng(seed)
@@ -136,7 +177,7 @@ def test_filling_agrees_with_matplotlib(seed):
         ({"Rows": 60000, "Columns": 60000}, "too large"),
         ({"RescaleSlope": None}, "Hounsfield"),
         ({"PatientID": "Another"}, "different patient IDs"),
-        ({"FrameOfReferenceUID": "1.2.3"}, "lacks 24 of the 24 slices"),
+        ({"FrameOfReferenceUID": "1.2.3"}, "another frame of reference than the CT that it names"),
     ],
 )
 def test_a_ct_that_cannot_be_used_is_refused_by_name(files, read, edited, elements, reason):
@@ -203,6 +244,33 @@ def test_beams_outside_the_model_are_refused_with_the_reason(files, edited, chan
     assert reason in intent.refusal
     assert intent.gantry_deg == ()
     assert intent.doses[0].dose_gy == 60
+
+
+def test_a_wedged_fff_plan_is_the_same_to_qa_and_to_the_dose_model(files, edited):
+    def wedge(plan):
+        plan.ApprovalStatus = "APPROVED"
+        for beam in plan.BeamSequence:
+            beam.WedgeSequence = [item(WedgeType="STANDARD")]
+            beam.PrimaryFluenceModeSequence = [item(FluenceMode="NON_STANDARD", FluenceModeID="FFF")]
+
+    data = edited(files["RP.dcm"], wedge)
+    plan, intent, structures = parse_plan(data), read_intent(data, "HFS"), identify(files["RS.dcm"])
+    assert {(one.energy, one.modifiers, one.patient_position) for one in plan.beams} == {
+        ("6FFF", ("wedge",), "HFS")
+    }
+    assert "has 6FFF beams" in intent.caution and "leaves out the plan's wedge" in intent.caution
+    assert (plan.doses, plan.doses[0].dose_gy, plan.approval) == (intent.doses, 60, "APPROVED")
+    assert (plan.frame_of_reference_uid, plan.structure_set_uid) == (structures.frame_uid, structures.uid)
+    assert not read_intent(files["RP.dcm"], "HFS").caution
+
+
+def test_a_plan_without_leaves_or_mu_still_gives_its_directions(files, edited):
+    def unoptimised(plan):
+        del plan.FractionGroupSequence
+        for beam in plan.BeamSequence:
+            del beam.BeamLimitingDeviceSequence
+
+    assert read_intent(edited(files["RP.dcm"], unoptimised), "HFS").gantry_deg == (0, 72, 144, 216, 288)
 
 
 def test_set_up_beams_do_not_count_and_ten_are_too_many(phantom, edited):

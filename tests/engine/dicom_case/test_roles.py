@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ml_engine.delivery.model import StatedDose
 from ml_engine.errors import InputError
 from ml_engine.simulation.phantoms import random_phantom
 from ml_engine.voltron.anatomy import Anatomy, Region
-from ml_engine.voltron.roles import FROM_NAME, Intent, StatedDose, build_case, suggest
+from ml_engine.voltron.roles import FROM_NAME, Intent, build_case, suggest
 
 
 def suggested(phantom, names, *doses):

@@ -1,0 +1,42 @@
+"""What an RT Plan says of its beams and doses without its leaves. A plan has this before it is optimised."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ml_engine.delivery.model import BeamInGroup, StatedDose
+
+
+@dataclass(frozen=True)
+class BeamOutline:
+    """A beam that is not for set-up or imaging. Its angles are the distinct ones at its control points."""
+
+    number: int
+    radiation: str
+    energy: str  # as in a Beam
+    modifiers: tuple[str, ...]  # likewise
+    gantry_deg: tuple[float, ...]
+    gantry_turns: bool
+    couch_deg: tuple[float, ...]  # about the isocentre, and about the couch's own column
+    tilts_deg: tuple[float, ...]  # the couch's pitch and roll, and the gantry's pitch
+    source_distance_mm: float | None
+    isocentre_mm: tuple[float, ...] | None  # DICOM patient coordinates
+    patient_position: str
+    groups: tuple[BeamInGroup, ...]  # those that give it MU
+    groups_without_mu: tuple[int, ...]  # those that list it and leave its MU open
+    has_zero_mu: bool  # every group that lists it states 0 MU
+
+
+@dataclass(frozen=True)
+class PlanOutline:
+    label: str
+    beams: tuple[BeamOutline, ...]
+    fractions_by_group: Mapping[int, int | None]  # of every group, whether or not it treats
+    doses: tuple[StatedDose, ...]
+    patient_positions: frozenset[str]  # of all its set-ups
+    has_ion_beams: bool  # which are not among `beams`
+
+    @property
+    def fraction_groups(self) -> int:
+        """How many groups may add to the dose: all but those with only set-up beams or beams of 0 MU."""
+        with_mu = {group.fraction_group for beam in self.beams for group in beam.groups}
+        return len(with_mu.union(*(beam.groups_without_mu for beam in self.beams)))
