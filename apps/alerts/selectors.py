@@ -1,9 +1,25 @@
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
 from django.conf import settings
 from django.db.models import QuerySet
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
 
 from apps.accounts.selectors import with_role
-from apps.alerts.models import Mail, MailServer
+from apps.alerts.models import Alert, Mail, MailServer
 from apps.core.access import Role
+from apps.intake.models import Run
+from apps.jobs import clock
+from apps.jobs.selectors import is_paused
+
+MINUTE = timedelta(minutes=1)
+WAIT_FOR_RUN = 5 * MINUTE  # so that one run's findings make one mail
+PAUSES = [minutes * MINUTE for minutes in (0, 5, 15, 30, 60)]  # by the number of alert mails lately
+LATELY = timedelta(hours=6)
+RETRIES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15)]
+LATE = 5 * MINUTE
+REMEMBERED = timedelta(days=3)
 
 
 def server() -> MailServer | None:
@@ -22,3 +38,58 @@ def recipients(server: MailServer) -> list[str]:
 
 def waiting() -> QuerySet[Mail]:
     return Mail.objects.filter(state=Mail.State.WAITING)
+
+
+def due() -> QuerySet[Mail]:
+    """What to offer to the server now."""
+    return Mail.objects.none() if is_paused() else waiting().filter(clock.is_due("due_at", RETRIES[-1]))
+
+
+def held() -> QuerySet[Alert]:
+    """Alerts that are in no mail yet, the oldest first."""
+    return Alert.objects.filter(mail=None).order_by("pk")
+
+
+@dataclass(frozen=True)
+class Hold:
+    reason: str
+    until: datetime | None = None  # at the latest
+
+
+def hold_on(oldest: Alert) -> Hold | None:
+    """Why the alerts from this one on wait. The first goes at once; in a flood, each waits longer."""
+    if is_paused():
+        return Hold("until this restored copy is resumed")
+    holds = []
+    if clock.age(oldest.raised_at) < WAIT_FOR_RUN and Run.objects.filter(finished_at=None).exists():
+        holds.append((oldest.raised_at + WAIT_FOR_RUN, "so that one run's findings make one mail"))
+    lately = Mail.objects.filter(kind=Mail.Kind.ALERT, created_at__range=clock.within(LATELY))
+    recent = list(lately.values_list("created_at", flat=True)[: len(PAUSES) - 1])
+    if recent and timezone.now() < (until := recent[0] + PAUSES[len(recent)]):
+        holds.append((until, "since another alert mail was written a short while ago"))
+    return next((Hold(reason, until) for until, reason in sorted(holds, reverse=True)), None)
+
+
+def problem() -> str:
+    """Says so if mail that should have gone has not."""
+    if settings.DEMO or is_paused():
+        return ""
+    # Late without an attempt means that nothing is running to make one.
+    if count := waiting().exclude(problem="", created_at__range=clock.within(LATE)).count():
+        return f"{count:,} mail{pluralize(count)} could not be sent yet."
+    if count := held().exclude(raised_at__range=clock.within(PAUSES[-1] + WAIT_FOR_RUN + LATE)).count():
+        return f"{count:,} alert{pluralize(count)} should have been mailed by now."
+    return ""
+
+
+def caution() -> str:
+    """Says so if someone has missed mail that will not be tried again."""
+    if settings.DEMO:
+        return ""
+    if not server():
+        missed = Mail.objects.filter(
+            kind=Mail.Kind.ALERT, state=Mail.State.DROPPED, created_at__range=clock.within(REMEMBERED)
+        )
+        return "An alert was not mailed, since no mail server is in use." if missed.exists() else ""
+    latest = Mail.objects.filter(state=Mail.State.SENT).first()
+    return "The latest mail did not reach everyone." if latest and latest.problem else ""

@@ -1,6 +1,5 @@
 """The outbox: writes mail when it is due, and tries until the server takes it."""
 
-from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -10,19 +9,16 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.alerts import selectors, smtp, writing
 from apps.alerts.models import Alert, Mail, MailServer
+from apps.alerts.selectors import RETRIES
 from apps.audit.services import record, save_and_record
 from apps.core.db import lock
-from apps.intake.models import Run
 from apps.intake.selectors import last_time_it_was
+from apps.jobs import clock
+from apps.jobs.selectors import PAUSED, is_paused
 from apps.jobs.services import enqueue_once
 from apps.machines.selectors import clinic
 from ml_engine.errors import InputError
 
-MINUTE = timedelta(minutes=1)
-WAIT_FOR_RUN = 5 * MINUTE  # so that one run's findings make one mail
-PAUSES = [minutes * MINUTE for minutes in (0, 5, 15, 30, 60)]  # by the number of alert mails lately
-LATELY = timedelta(hours=6)
-RETRIES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15)]
 NOBODY = "Nobody has a mail address. Give one to a physicist or an administrator."
 
 
@@ -34,16 +30,10 @@ def _write(kind: Mail.Kind, words: tuple[str, str], **more: Any) -> Mail:
 
 @transaction.atomic
 def gather_alerts() -> Mail | None:
-    """Put the new alerts in one mail. The first goes at once; in a flood, each waits longer than the last."""
+    """Put the new alerts in one mail, unless they are to wait for more."""
     lock("alerts")
-    now = timezone.now()
-    alerts = list(Alert.objects.filter(mail=None).select_for_update(skip_locked=True).order_by("pk"))
-    if not alerts:
-        return None
-    if now - alerts[0].raised_at < WAIT_FOR_RUN and Run.objects.filter(finished_at=None).exists():
-        return None
-    recent = list(Mail.objects.filter(kind=Mail.Kind.ALERT, created_at__gt=now - LATELY)[: len(PAUSES) - 1])
-    if recent and now - recent[0].created_at < PAUSES[len(recent)]:
+    alerts = list(selectors.held().select_for_update(skip_locked=True))
+    if not alerts or selectors.hold_on(alerts[0]):
         return None
     mail = _write(Mail.Kind.ALERT, writing.alert(alerts))
     Alert.objects.filter(pk__in=[alert.pk for alert in alerts]).update(mail=mail)
@@ -53,11 +43,13 @@ def gather_alerts() -> Mail | None:
 @transaction.atomic
 def write_digest_if_due() -> Mail | None:
     """One a day, quiet days too, so that its absence means something. After downtime, only the latest."""
-    if not (selectors.server() or settings.DEMO):
+    if is_paused() or not (selectors.server() or settings.DEMO):
         return None
     lock("alerts")
     zone = (own := clinic()).zone
     day = last_time_it_was(own.digest_at, zone).astimezone(zone).date()
+    # One that was written while the clock was ahead is not that day's digest.
+    Mail.objects.filter(day__gte=day, created_at__gt=clock.horizon()).update(day=None)
     if Mail.objects.filter(day__gte=day).exists():
         return None
     earlier = selectors.waiting().filter(kind=Mail.Kind.DIGEST, reached=[])
@@ -93,7 +85,7 @@ def _attempt(server: MailServer, mail: Mail) -> bool:
 def send_due() -> None:
     while server := selectors.server():
         with transaction.atomic():
-            due = selectors.waiting().filter(due_at__lte=timezone.now())
+            due = selectors.due()
             # The least tried goes first, so that a mail which the server rejects holds up no other.
             if not (mail := due.select_for_update(skip_locked=True).order_by("attempts", "pk").first()):
                 return
@@ -103,11 +95,13 @@ def send_due() -> None:
 
 
 def queue_sending() -> None:
-    if selectors.waiting().filter(due_at__lte=timezone.now()).exists() and selectors.server():
+    if selectors.due().exists() and selectors.server():
         enqueue_once("alerts.send")
 
 
 def _server_in_use() -> MailServer:
+    if is_paused():
+        raise InputError(PAUSED)
     if not (server := selectors.server()):
         raise InputError(selectors.why_off())
     return server
@@ -144,5 +138,5 @@ def give_up(user: User, mail: Mail) -> None:
 @transaction.atomic
 def save_server(user: User, server: MailServer) -> None:
     save_and_record(user, server, hidden=("password",))
-    if selectors.server():
+    if selectors.server() and not is_paused():
         retry_now()

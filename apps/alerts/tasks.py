@@ -3,7 +3,7 @@ from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
 
 
-@job("alerts.send", Queue.CPU, "Send mail")
+@job("alerts.send", Queue.CPU, "Send mail", optional=True)
 def send(context: Context) -> None:
     services.send_due()
 

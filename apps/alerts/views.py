@@ -11,12 +11,15 @@ from apps.alerts.tables import MailTable
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
+from apps.jobs.selectors import is_paused
 from apps.machines.selectors import clinic
+
+HELD_SHOWN = 50
 
 
 @requires(Can.VIEW)
 def outbox(request: Request) -> HttpResponse:
-    server = selectors.server()
+    server, held = selectors.server(), list(selectors.held()[:HELD_SHOWN])
     return list_page(
         request,
         Mail.objects.defer("body"),
@@ -30,6 +33,10 @@ def outbox(request: Request) -> HttpResponse:
         recipients=server and selectors.recipients(server),
         digest_at=clinic().digest_at,
         waiting=selectors.waiting().count(),
+        held=held,
+        held_count=selectors.held().count(),
+        hold=selectors.hold_on(held[0]) if held else None,
+        is_paused=is_paused(),
     )
 
 

@@ -7,9 +7,11 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from apps.alerts.models import Alert
-from apps.dashboard.completeness import RUN_TOO_LONG, Completeness
+from apps.dashboard.completeness import Completeness
 from apps.deliveries.models import Field, Verdict
 from apps.intake.models import Folder, Run
+from apps.intake.selectors import RUN_TOO_LONG
+from apps.jobs import clock
 from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
@@ -96,7 +98,7 @@ def follow_run(run: Run) -> None:
 def look_around() -> None:
     """For what announces itself only by not happening: a run's end, and a linac's next log."""
     running = list(Run.objects.filter(finished_at=None))
-    stuck = [run for run in running if timezone.now() - run.started_at > RUN_TOO_LONG]
+    stuck = [run for run in running if clock.age(run.started_at) > RUN_TOO_LONG]
     _raise(*(_run_alert(run, "stuck", "has still not finished") for run in stuck))
     if len(stuck) < len(running):
         return  # logs are coming in

@@ -91,7 +91,8 @@ def keep_current(user: User) -> None:
             user.roles = []  # for this request: nothing vouches for them any more
         return
     now = timezone.now()
-    if not Link.objects.filter(user=user, checked_at__lt=now - CHECK_EVERY).update(checked_at=now):
+    lately = (now - CHECK_EVERY, now + CHECK_EVERY)  # a later time came from a clock that was wrong
+    if not Link.objects.filter(user=user).exclude(checked_at__range=lately).update(checked_at=now):
         return
     from apps.accounts.directory import client
 

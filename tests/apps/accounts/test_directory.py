@@ -280,3 +280,11 @@ def test_check_directory_shows_the_roles(directory, configure, capsys, tmp_path)
     configure(BIND_PASSWORD="", BIND_PASSWORD_FILE=str(tmp_path / "password"))
     call_command("check_directory", directory.add("it"))
     assert "Roles: viewer, administrator" in capsys.readouterr().out
+
+
+def test_a_check_with_the_clock_a_year_ahead_does_not_keep_a_leaver_in(directory, client):
+    name = directory.add("physics")
+    assert log_in(client, name)
+    Link.objects.update(checked_at=F("checked_at") + timedelta(days=365))
+    directory.membership("delete", name, "physics")
+    assert client.get("/intake/upload/").status_code in (302, 403)

@@ -2,7 +2,10 @@ import pytest
 
 from apps.alerts.models import Alert, Mail, MailServer
 from apps.audit.models import Entry
+from apps.core.stamps import STALE
 from apps.dashboard.completeness import Completeness
+from apps.jobs.models import Standby
+from tests.pages import open_form
 
 
 def raise_one(key="run:1"):
@@ -168,3 +171,55 @@ def test_the_test_button_names_the_fault(post_office, admin_client, form, opened
 def test_unsafe_or_senseless_settings_are_refused(admin_client, form, wrong):
     admin_client.post("/alerts/server/", form)
     assert admin_client.post("/alerts/server/", form | wrong).context["form"].errors
+
+
+def test_an_alert_that_waits_for_the_next_mail_is_shown_with_its_time(server, clock, physicist_client):
+    raise_one()
+    clock.tick()
+    assert "not yet in a mail" not in physicist_client.get("/alerts/").text
+    raise_one("run:2")
+    clock.tick(minutes=1)
+    page = physicist_client.get("/alerts/").text
+    assert "1 alert not yet in a mail" in page and "It failed." in page
+    assert "Held until 2026-03-02 12:05" in page
+
+
+def test_a_paused_copy_sends_nothing_and_loses_nothing(server, post_office, clock, admin_client):
+    Mail.objects.create(kind="alert", subject="QA alert: from before the backup")
+    raise_one()
+    Standby.objects.create()
+    clock.tick(hours=7)
+    for button in ("test", "retry"):
+        assert "is paused" in admin_client.post(f"/alerts/{button}/", follow=True).text
+    clock.run_jobs()
+    assert post_office.mails == []
+    Standby.objects.all().delete()
+    clock.tick()
+    assert (len(post_office.of("alert")), len(post_office.of("digest"))) == (2, 1)
+
+
+def test_a_tick_with_the_clock_a_year_ahead_stops_no_mail(server, post_office, clock):
+    post_office.close()
+    raise_one()
+    clock.tick(days=365)
+    post_office.open()
+    clock.tick(days=-365)
+    raise_one("run:2")
+    clock.tick()
+    assert len(post_office.of("alert")) == 2
+    assert [mail["Subject"][:20] for mail in post_office.of("digest")] == ["QA digest 2026-03-02"]
+    clock.tick(days=365)
+    assert post_office.of("digest")[-1]["Subject"].startswith("QA digest 2027-03-02")
+
+
+def test_a_form_opened_earlier_does_not_undo_a_colleagues_change(server, admin_client):
+    earlier, later = (open_form(admin_client, "/alerts/server/") for _ in range(2))
+    later.submit(also_to="chief@clinic.example")
+    assert STALE in earlier.submit(port="2525").text
+    assert MailServer.objects.values_list("port", "also_to").get() == (server.port, ["chief@clinic.example"])
+
+
+def test_a_double_click_sends_one_test_mail(server, post_office, admin_client):
+    button = open_form(admin_client, "/alerts/", "Send a test mail")
+    button.submit(), button.submit()
+    assert len(post_office.of("test")) == 1
