@@ -12,10 +12,8 @@ from qaplatform.console import cause
 
 PACKAGE = Path(__file__).parent
 WITHOUT_DATABASE = {"check", "diffsettings", "makemigrations", "metrics_token"}
-NEEDS_INSTALLATION = {
-    "backup",
-    "verify",
-}  # under another account, as from cron, they would pass on an empty one
+# Under another account, as from cron, these would pass on an empty installation.
+NEEDS_INSTALLATION = {"backup", "resume", "verify"}
 
 
 def _modules(root: Path, pattern: str) -> dict[str, Path]:

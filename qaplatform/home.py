@@ -6,8 +6,12 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ml_engine.errors import InputError
+
+if TYPE_CHECKING:
+    import psycopg
 
 DATABASE = "qaplatform"
 OWNER_ROLE = "qaplatform_owner"
@@ -127,3 +131,10 @@ def connection_parameters(*, owner: bool = False) -> dict[str, str]:
     except ProgrammingError:  # its message would quote the password
         raise InputError(f"{variable} must read like postgresql://user:password@host/database") from None
     return {key: str(value) for key, value in parameters.items()}
+
+
+def connect_as_owner(**options: Any) -> "psycopg.Connection[Any]":
+    """A connection of its own, apart from Django's."""
+    import psycopg
+
+    return psycopg.connect(**connection_parameters(owner=True) | options)

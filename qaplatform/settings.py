@@ -133,6 +133,7 @@ STORAGES = {
 }
 BACKUP_DIR = Path(env.str("QAPLATFORM_BACKUP_DIR", default="") or DATA_DIR / "backups").expanduser().resolve()
 BACKUP_AT = variables.time_or_off("QAPLATFORM_BACKUP_AT", "off" if DEMO else "04:00")
+BACKUP_PUBLIC_KEY = variables.public_key_or_off("QAPLATFORM_BACKUP_PUBLIC_KEY")
 BACKUPS_KEPT = variables.count("QAPLATFORM_BACKUPS_KEPT", 14)
 STATIC_URL = "/static/"
 _plotly = Path(find_spec("plotly").origin).parent  # type: ignore[union-attr,arg-type]
@@ -141,6 +142,10 @@ WHITENOISE_USE_FINDERS = True
 WHITENOISE_MAX_AGE = 3600
 
 MAX_REQUEST_BYTES = 2 * 1024**3
+FILE_UPLOAD_HANDLERS = [
+    "django.core.files.uploadhandler.MemoryFileUploadHandler",
+    "apps.files.uploads.SpoolingUploadHandler",
+]
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 5000
 

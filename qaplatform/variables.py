@@ -34,3 +34,15 @@ def time_or_off(variable: str, default: str) -> time | None:
         return None if text == "off" else time(*map(int, text.split(":", 2)))  # type: ignore[arg-type]
     except ValueError:
         raise InputError(f"{variable} must be a time such as 04:00, or off.") from None
+
+
+def public_key_or_off(variable: str) -> str:
+    """An age public key, "off", or nothing."""
+    if (text := _text(variable)) not in ("", "off"):
+        import pyrage
+
+        try:
+            pyrage.x25519.Recipient.from_str(text)
+        except pyrage.RecipientError:
+            raise InputError(f"{variable} must be one public key, which begins with age1, or off.") from None
+    return text

@@ -1,6 +1,7 @@
 """The backup format: a plain tar file, followed by one line with the SHA-256 of all of it.
 
-In order it holds ``backup.json``, ``secrets/NAME``, ``database.dump`` and ``originals/ab/HASH.zst``.
+It holds ``backup.json`` and then, in any order, ``originals/ab/HASH.zst``, ``database.dump`` and
+``secrets/NAME``. An encrypted backup is that same file inside age's format.
 """
 
 import hashlib
@@ -9,14 +10,16 @@ import json
 import os
 import re
 import tarfile
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from apps.files.storage import need_room, sync_folder
+from apps.files.storage import need_room
+from apps.operations import encryption
+from apps.operations.drafts import draft_in
+from apps.operations.encryption import PrivateKey, PublicKey
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress, silent
 
@@ -47,9 +50,13 @@ class Manifest:
 
 class _Hashing:
     def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.digest, self.tell = file, hashlib.sha256(), file.tell
+        self.file, self.digest, self._written = file, hashlib.sha256(), 0
+
+    def tell(self) -> int:
+        return self._written
 
     def write(self, data: bytes) -> int:
+        self._written += len(data)
         self.digest.update(data)
         return self.file.write(data)
 
@@ -74,42 +81,45 @@ def _forget_members(tar: Any) -> None:
 
 
 @contextmanager
-def writing(path: Path, manifest: Manifest) -> Iterator[Writer]:
+def writing(path: Path, manifest: Manifest, key: PublicKey | None = None) -> Iterator[Writer]:
     """The file appears whole and on disk, for its owner alone, or not at all."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            hashing: Any = _Hashing(draft)
+    with draft_in(path.parent) as draft:
+        with encryption.encrypting(draft.file, key) if key else nullcontext(draft.file) as file:
+            hashing: Any = _Hashing(file)
             with tarfile.open(fileobj=hashing, mode="w") as tar:
                 writer = Writer(tar, path)
                 writer.add(MANIFEST, json.dumps(asdict(manifest), indent=1).encode())
                 yield writer
-            draft.write(SEAL.format(hashing.digest.hexdigest()).encode())
-            draft.flush()
-            os.fsync(draft.fileno())
-        Path(draft.name).replace(writer.path)
-    sync_folder(path.parent)
+            file.write(SEAL.format(hashing.digest.hexdigest()).encode())
+        draft.publish(writer.path)
 
 
-def _check_seal(path: Path, progress: Progress) -> None:
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END) - SEAL_BYTES
-        file.seek(max(size, 0))
-        seal = file.read()
-        if size <= 0 or not seal.startswith(b"\nsha256:"):
-            raise InputError(NOT_A_BACKUP)
-        file.seek(0)
-        digest = hashlib.sha256()
-        for done in range(0, size, CHUNK_BYTES):
+@contextmanager
+def _reading(path: Path, key: PrivateKey | None) -> Iterator[IO[bytes]]:
+    if not key and encryption.is_encrypted(path):
+        raise InputError("it is encrypted; name the private key's file with --private-key")
+    with path.open("rb") as file, encryption.decrypting(file, key) if key else nullcontext(file) as clear:
+        yield clear
+
+
+def _check_seal(path: Path, progress: Progress, key: PrivateKey | None) -> None:
+    digest, seal, done, size = hashlib.sha256(), b"", 0, max(path.stat().st_size, 1)
+    with _reading(path, key) as file:
+        while chunk := file.read(CHUNK_BYTES):
             progress(done / size, "Checking the backup")
-            digest.update(file.read(min(CHUNK_BYTES, size - done)))
+            done, unhashed = done + len(chunk), seal + chunk
+            digest.update(unhashed[:-SEAL_BYTES])
+            seal = unhashed[-SEAL_BYTES:]
+    if done <= SEAL_BYTES or not seal.startswith(b"\nsha256:"):
+        raise InputError(NOT_A_BACKUP)
     if seal != SEAL.format(digest.hexdigest()).encode():
         raise InputError("it is damaged: it does not match its checksum")
 
 
-def _members(path: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+def _members(path: Path, key: PrivateKey | None) -> Generator[tuple[tarfile.TarInfo, IO[bytes]]]:
     try:
         # As a stream, which can never be made to read more than the file holds.
-        with tarfile.open(path, "r|") as tar:
+        with _reading(path, key) as file, tarfile.open(fileobj=file, mode="r|") as tar:
             while member := tar.next():
                 _forget_members(tar)
                 fits = 0 <= member.size <= path.stat().st_size
@@ -120,13 +130,13 @@ def _members(path: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
         raise InputError(NOT_A_BACKUP) from error
 
 
-def read_manifest(path: Path, progress: Progress = silent) -> Manifest:
+def read_manifest(path: Path, progress: Progress = silent, key: PrivateKey | None = None) -> Manifest:
     """Reads the whole file, so that a damaged backup is refused before anything is written."""
-    _check_seal(path, progress)
+    _check_seal(path, progress, key)
     try:
-        member, file = next(members := _members(path))
-        found = json.loads(file.read(MAX_MANIFEST_BYTES)) if member.name == MANIFEST else {}
-        members.close()  # type: ignore[attr-defined]
+        with closing(_members(path, key)) as members:
+            member, file = next(members)
+            found = json.loads(file.read(MAX_MANIFEST_BYTES)) if member.name == MANIFEST else {}
         is_newer = found["format_version"] > FORMAT_VERSION
         manifest = None if is_newer else Manifest(**found)
         if manifest and not all(re.fullmatch("[0-9a-f]{64}", sha256) for sha256 in manifest.beside):
@@ -138,9 +148,9 @@ def read_manifest(path: Path, progress: Progress = silent) -> Manifest:
     return manifest
 
 
-def contents(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def contents(path: Path, key: PrivateKey | None = None) -> Iterator[tuple[str, IO[bytes]]]:
     """Each member after the manifest. A name is one of ours, so it leads nowhere outside."""
-    for member, file in _members(path):
+    for member, file in _members(path, key):
         if MEMBER.fullmatch(member.name):
             yield member.name, file
         elif member.name != MANIFEST:

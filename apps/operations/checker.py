@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from django.conf import settings
 
@@ -10,8 +9,9 @@ from apps.audit import chain
 from apps.audit.models import Link
 from apps.files import services as files
 from apps.files.models import StoredFile
-from apps.files.storage import DurableStorage
-from apps.operations.archive import ORIGINALS
+from apps.operations import backups
+from apps.operations.encryption import PrivateKey
+from apps.operations.pools import pool_in
 from ml_engine.progress import Progress
 from qaplatform import home
 
@@ -32,23 +32,27 @@ def _hashes() -> Iterator[str]:
         last = page[-1]
 
 
-def check_store(progress: Progress) -> StoreReport:
-    """A name is a hash, so a sound copy on either side can safely replace a damaged one on the other."""
+def check_store(progress: Progress, private_key: PrivateKey | None = None) -> StoreReport:
+    """A name is a hash, so a sound copy on either side can safely replace a damaged one on the other.
+
+    An encrypted copy can mend the store only with the private key.
+    """
     files.need_store()
-    pool = DurableStorage(location=Path(settings.BACKUP_DIR, ORIGINALS))
+    pool = pool_in(settings.BACKUP_DIR, private_key or backups.public_key())
+    backed_up = pool.hashes()
     report, total = StoreReport(), StoredFile.objects.count()
     for sha256 in _hashes():
         progress(min(report.files / total, 1), f"Checking original {report.files + 1:,} of {total:,}")
         report.files += 1
-        ours, spare = files.sound_copy(sha256), files.sound_copy(sha256, pool)
-        if ours is None and spare is None:
-            report.damaged.append(sha256)
-        elif ours is None and spare:
+        if ours := files.sound_copy(sha256):
+            if sha256 in backed_up and not pool.is_sound(sha256):
+                pool.put(sha256, ours)
+                report.repaired.append(sha256)
+        elif spare := pool.sound_copy(sha256):
             files.put(sha256, spare)
             report.repaired.append(sha256)
-        elif ours and spare is None and pool.exists(files.storage_name(sha256)):
-            files.put(sha256, ours, pool)
-            report.repaired.append(sha256)
+        else:
+            report.damaged.append(sha256)
     return report
 
 

@@ -6,9 +6,7 @@ from django.utils import timezone
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from apps.dashboard.completeness import Completeness
-from apps.operations.selectors import Status
-
-TOPICS = ("audit", "backup", "check", "disk", "run", "scheduler", "workers")
+from apps.operations.selectors import TOPICS, Status
 
 
 def _seconds(moment: datetime | None) -> float:

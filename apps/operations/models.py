@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from django.db import models
 from django.utils import timezone
 
@@ -22,6 +24,21 @@ class Chore(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.pk}"
+
+    @property
+    def result(self) -> str:
+        """What it came to. For a backup, also what restoring it will need."""
+        sentences = [self.problem or self.summary]
+        if path := self.details.get("path"):
+            if "disk" in self.details:  # only a backup to the backup folder has this
+                sentences.append(f"That file alone does not restore: copy all of {Path(path).parent}")
+            key = self.details.get("public_key")
+            sentences.append(
+                f"It is encrypted to the key that ends in {key[-8:]}"
+                if key
+                else "It holds patients' data and is not encrypted"
+            )
+        return ". ".join(sentences) + "."
 
     @property
     def outcome(self) -> str:

@@ -10,5 +10,6 @@ from apps.operations.selectors import Status
 
 @receiver(notices_wanted)
 def say_what_is_wrong(**_: Any) -> list[Notice]:
-    # Folders that were not read have their own notices; none of these alone leaves a gap in the worklist.
-    return [Notice(text, reverse("operations:status"), is_gap=False) for _, text in Status().problems]
+    # Of these only a pause keeps files from arriving. Folders that were not read have their own notices.
+    page = reverse("operations:status")
+    return [Notice(text, page, is_gap=topic == "paused") for topic, text in Status().own_problems()]

@@ -10,16 +10,18 @@ from django.conf import settings
 from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Count, Min
-from django.template.defaultfilters import filesizeformat
-from django.utils import timezone
+from django.template.defaultfilters import filesizeformat, pluralize
 
+from apps.alerts import selectors as mail
 from apps.intake.models import Run
-from apps.intake.selectors import last_time_it_was
+from apps.intake.selectors import is_behind, last_time_it_was
+from apps.jobs import clock
 from apps.jobs.models import Job, Queue, Worker
-from apps.jobs.selectors import failed, live_workers
+from apps.jobs.selectors import failed, given_up, hung, is_paused, live_workers
 from apps.machines.selectors import clinic
 from apps.operations.checker import holds_kept_head
 from apps.operations.models import Chore, Tick
+from apps.receiver import selectors as receiver
 from qaplatform import home
 
 Kind = Chore.Kind
@@ -28,6 +30,20 @@ SCHEDULER_SILENT_AFTER = timedelta(minutes=2)
 LOW_DISK_BYTES = 5 * 2**30
 LOW_DISK_SHARE = 0.05
 SATURDAY = 5
+TOPICS = (
+    "audit",
+    "backup",
+    "check",
+    "disk",
+    "jobs",
+    "mail",
+    "paused",
+    "receiver",
+    "run",
+    "scheduler",
+    "workers",
+)
+Problem = tuple[str, str]  # a topic and a sentence
 
 
 def installed_at() -> datetime:
@@ -42,7 +58,7 @@ def last_due_at(kind: Kind) -> datetime | None:
     due_at = last_time_it_was(settings.BACKUP_AT, zone)
     if kind == Kind.CHECK:
         due_at -= timedelta(days=(due_at.astimezone(zone).weekday() - SATURDAY) % 7)
-    return due_at if due_at > installed_at() else None
+    return due_at if clock.age(due_at) < clock.age(installed_at()) else None
 
 
 @dataclass(frozen=True)
@@ -132,14 +148,26 @@ class Status:
 
     @cached_property
     def scheduler_is_silent(self) -> bool:
-        long_ago = timezone.now() - SCHEDULER_SILENT_AFTER
-        if not self.tick_at or self.tick_at > long_ago:
+        if not self.tick_at or clock.age(self.tick_at) < SCHEDULER_SILENT_AFTER:
             return False
         # Behind a backlog, ticks expire unheard.
         newest = Job.objects.filter(queue=Queue.CPU).exclude(started_at=None).only("started_at").first()
-        return not (newest and newest.started_at and newest.started_at > long_ago)
+        return not (newest and newest.started_at and clock.age(newest.started_at) < SCHEDULER_SILENT_AFTER)
 
-    def _problems(self) -> Iterator[tuple[str, str]]:
+    @cached_property
+    def is_paused(self) -> bool:
+        return is_paused()
+
+    def own_problems(self) -> Iterator[Problem]:
+        """Those that Today learns of from here."""
+        if self.is_paused:
+            yield (
+                "paused",
+                (
+                    "This restored copy is paused: it reads no folders, receives nothing, sends no mail and makes "
+                    "no nightly backup until an administrator resumes it."
+                ),
+            )
         if self.scheduler_is_silent:
             yield "scheduler", "The scheduler is silent, so nothing starts by itself. Is the broker running?"
         for disk in self.disks:
@@ -147,30 +175,46 @@ class Status:
                 yield "disk", f"The disk for {disk.holds} has only {filesizeformat(disk.free_bytes)} free."
         for kind in Kind:
             last, good = self.last[kind], self.last_good[kind]
-            age = timezone.now() - (good.finished_at if good else installed_at())
+            age = clock.age(good.finished_at if good else installed_at())
             if last and last.problem:
                 yield kind, f"The last {kind} failed: {last.problem}."
+            elif settings.BACKUP_AT and age == timedelta.max:
+                yield kind, f"The {kind} may be overdue: it is reckoned from a date in the future."
             elif settings.BACKUP_AT and age > OVERDUE_AFTER[kind]:
                 yield kind, f"The {kind} is overdue: there has been none for {age.days} days."
         if not holds_kept_head():
             yield "audit", "The audit trail no longer holds its kept head: it was cut short or rebuilt."
 
+    def _problems_of_other_apps(self) -> Iterator[Problem]:
+        """Today has their own notices for these."""
+        if idle := [line.queue.label for line in self.lines if not line.workers]:
+            yield "workers", f"These queues have no worker: {', '.join(idle)}."
+        if not self.tick_at:
+            yield "scheduler", "The scheduler has never been heard."
+        if self.last_run and self.last_run.problems:
+            yield "run", "The last reading of the folders failed."
+        if is_behind():
+            yield "run", "A run does not end, or the nightly run has not read a folder."
+        if count := hung().count():
+            yield "jobs", f"{count:,} job{pluralize(count, ' has,s have')} stopped making progress."
+        if count := sum(line.failed for line in self.lines) + given_up().count():
+            yield (
+                "jobs",
+                f"{count:,} job{pluralize(count)} failed or {pluralize(count, 'was,were')} given up.",
+            )
+        if problem := receiver.problem():
+            yield "receiver", f"The DICOM receiver is not listening. {problem}"
+        if problem := mail.problem():
+            yield "mail", problem
+
     @cached_property
-    def problems(self) -> list[tuple[str, str]]:
-        """Each a topic and a sentence. Today has its own notices for workers and runs."""
-        return list(self._problems())
+    def problems(self) -> list[Problem]:
+        return [*self.own_problems(), *self._problems_of_other_apps()]
 
     @cached_property
     def troubled(self) -> list[str]:
         """The topics of all that is wrong."""
-        topics = {str(topic) for topic, _ in self.problems}
-        if not all(line.workers for line in self.lines):
-            topics.add("workers")
-        if not self.tick_at:
-            topics.add("scheduler")
-        if self.last_run and self.last_run.problems:
-            topics.add("run")
-        return sorted(topics)
+        return sorted({str(topic) for topic, _ in self.problems})
 
     def cautions(self) -> Iterator[str]:
         """Weak points of the set-up, for whoever opens the status page."""
@@ -179,6 +223,13 @@ class Status:
             yield "Nightly backups and weekly checks are switched off."
         elif backup and backup.details.get("on_data_disk"):
             yield "Backups are on the same disk as the data. Set QAPLATFORM_BACKUP_DIR, or copy them elsewhere."
+        if backup and backup.details.get("public_key"):
+            if backup.details.get("holds_clear_backups"):
+                yield "The backup folder still holds earlier backups that are not encrypted."
+        elif backup and not settings.BACKUP_PUBLIC_KEY:
+            yield "Backups are not encrypted. Set QAPLATFORM_BACKUP_PUBLIC_KEY before they leave this computer."
+        if caution := mail.caution():
+            yield caution
         with connection.cursor() as cursor:
             cursor.execute(
                 "SELECT pg_has_role(relowner, 'MEMBER') FROM pg_class WHERE oid = 'audit_entry'::regclass"

@@ -12,11 +12,12 @@ from apps.accounts.models import User
 from apps.audit import chain
 from apps.audit.services import record
 from apps.core.db import lock
-from apps.files.storage import need_folder
-from apps.jobs.models import Job
-from apps.jobs.selectors import unfinished
+from apps.jobs import clock
+from apps.jobs.models import Job, Standby
+from apps.jobs.selectors import PAUSED, is_paused, unfinished
 from apps.jobs.services import enqueue, in_group
 from apps.operations import backups, checker, selectors
+from apps.operations.encryption import PrivateKey
 from apps.operations.models import Chore
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
@@ -25,6 +26,7 @@ from qaplatform.console import cause
 
 Kind = Chore.Kind
 LISTED_HASHES = 100
+RESUMED = "Resumed. The platform reads its folders, receives files, sends mail and backs up again."
 
 
 @contextmanager
@@ -49,39 +51,44 @@ def _lost(hashes: list[str]) -> str:
 
 
 def _back_up_to_folder(progress: Progress) -> backups.Made:
-    earlier = Chore.objects.filter(kind=Kind.BACKUP, details__has_key="path")
-    paths = [Path(path) for path in earlier.values_list("details__path", flat=True)]
-    elsewhere = earlier.filter(
-        details__on_data_disk=False, details__path__startswith=f"{settings.BACKUP_DIR}/"
-    )
-    if elsewhere.exists():
-        need_folder(settings.BACKUP_DIR)
     made = backups.make_in_folder(backups.NIGHTLY, progress)
-    backups.remove_old({path.name for path in [*paths, made.path]})
+    backups.remove_old(made.path)
     return made
+
+
+def _refuse_while_paused() -> None:
+    """A drill's copy may see the real installation's backup folder, and would push out its backups."""
+    if is_paused():
+        raise InputError(PAUSED)
 
 
 def back_up(progress: Progress, path: Path | None = None) -> Chore:
     """To one file that holds everything, or without a path to the backup folder."""
+    if not path:
+        _refuse_while_paused()
     with _chore(Kind.BACKUP) as chore:
         made = backups.make(path, progress) if path else _back_up_to_folder(progress)
         size_bytes = made.path.stat().st_size
-        chore.summary = f"{made.path} ({filesizeformat(size_bytes)}), {made.originals:,} originals"
+        originals = f"{made.originals:,} original{pluralize(made.originals)} {'in' if path else 'beside'} it"
+        chore.summary = f"{made.path} ({filesizeformat(size_bytes)}), with {originals}"
         chore.problem = _lost(made.lost) and f"{_lost(made.lost)}; all else is in {made.path}"
         chore.details = {"path": str(made.path), "size_bytes": size_bytes, "lost": made.lost[:LISTED_HASHES]}
+        if key := backups.public_key():
+            chore.details["public_key"] = str(key)
         if not path:
             disk = shutil.disk_usage(settings.BACKUP_DIR)
             chore.details |= {
                 "disk": {"free_bytes": disk.free, "total_bytes": disk.total},
-                "on_data_disk": settings.BACKUP_DIR.stat().st_dev == home.private_dir().stat().st_dev,
+                "on_data_disk": backups.is_on_data_disk(),
+                "holds_clear_backups": backups.holds_clear_backups(),
             }
     return chore
 
 
-def check(progress: Progress) -> Chore:
+def check(progress: Progress, private_key: PrivateKey | None = None) -> Chore:
     with _chore(Kind.CHECK) as chore:
         verdict = chain.verify(home.kept_audit_head())
-        store = checker.check_store(progress)
+        store = checker.check_store(progress, private_key)
         chore.summary = f"{store.files:,} originals and {verdict.links:,} audit links"
         if store.repaired:
             chore.summary += f"; {len(store.repaired):,} damaged copies replaced from sound ones"
@@ -104,6 +111,8 @@ def accept_head(reason: str) -> None:
 
 @transaction.atomic
 def start(kind: Kind, by: User | None = None) -> Job:
+    if kind == Kind.BACKUP:
+        _refuse_while_paused()
     lock("chores")
     with in_group(kind):
         return unfinished(kind).first() or enqueue(f"operations.{kind}", by=by)
@@ -111,10 +120,30 @@ def start(kind: Kind, by: User | None = None) -> Job:
 
 def start_if_due() -> None:
     """One at a time, so that a worker is always left for other work."""
+    if is_paused():
+        return
     for kind in Kind:
         if unfinished(kind).exists():
             return
         due_at = selectors.last_due_at(kind)
-        if due_at and not Job.objects.filter(group=kind, created_at__gte=due_at).exists():
+        if due_at and not Job.objects.filter(group=kind, created_at__range=clock.since(due_at)).exists():
             start(kind)
             return
+
+
+@transaction.atomic
+def pause() -> None:
+    """Keep a restored copy from acting on the world until an administrator resumes it."""
+    Standby.objects.get_or_create()
+    # A nightly backup holds its own job as running.
+    Job.objects.filter(group__in=Kind.values, state__in=Job.UNFINISHED).update(
+        state=Job.State.CANCELLED, finished_at=timezone.now()
+    )
+
+
+@transaction.atomic
+def resume(user: User | None) -> None:
+    deleted, _ = Standby.objects.all().delete()
+    if not deleted:
+        raise InputError("The platform is not paused.")
+    record(user, "platform.resumed", "Resumed the restored copy")

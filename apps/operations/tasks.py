@@ -13,12 +13,12 @@ def _summary(chore: Chore) -> str:
     return chore.summary
 
 
-@job("operations.backup", Queue.CPU, "Back up")
+@job("operations.backup", Queue.CPU, "Back up", optional=True)
 def backup(context: Context) -> str:
     return _summary(services.back_up(context.report))
 
 
-@job("operations.check", Queue.CPU, "Check the store and the audit trail")
+@job("operations.check", Queue.CPU, "Check the store and the audit trail", optional=True)
 def check(context: Context) -> str:
     return _summary(services.check(context.report))
 

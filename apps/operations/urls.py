@@ -9,5 +9,6 @@ urlpatterns = [
     path("metrics", views.metrics, name="metrics"),
     path("status/", views.status, name="status"),
     path("status/backup/", views.start, {"kind": Chore.Kind.BACKUP}, name="backup"),
+    path("status/resume/", views.resume, name="resume"),
     path("status/check/", views.start, {"kind": Chore.Kind.CHECK}, name="check"),
 ]

@@ -1,4 +1,5 @@
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.decorators import login_not_required
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -8,8 +9,10 @@ from django.views.decorators.http import require_POST
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from apps.core.access import Can, Request, requires
+from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.operations import services
+from apps.operations.forms import ResumeForm
 from apps.operations.metrics import exposition
 from apps.operations.models import Chore
 from apps.operations.selectors import Status
@@ -41,7 +44,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 def status(request: Request) -> HttpResponse:
     return list_page(
         request,
-        Chore.objects.defer("details"),
+        Chore.objects.all(),
         ChoreTable,
         title="Status",
         template="operations/status.html",
@@ -55,4 +58,16 @@ def status(request: Request) -> HttpResponse:
 @requires(Can.OPERATE)
 @require_POST
 def start(request: Request, kind: Chore.Kind) -> HttpResponse:
-    return redirect(services.start(kind, request.user))
+    with showing_errors(request):
+        return redirect(services.start(kind, request.user))
+    return redirect("operations:status")
+
+
+@requires(Can.CONFIGURE)
+def resume(request: Request) -> HttpResponse:
+    def save(form: ResumeForm) -> str:
+        services.resume(request.user)
+        messages.success(request, services.RESUMED)
+        return "operations:status"
+
+    return form_page(request, ResumeForm(**posted(request)), save, title="Resume this copy", submit="Resume")

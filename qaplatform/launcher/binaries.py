@@ -66,7 +66,11 @@ def newest(oldest_major: int) -> Path:
     return folder if major >= oldest_major else _downloaded(max(oldest_major, DOWNLOADED_MAJOR))
 
 
-def client(program: str, major: int) -> Path:
-    """pg_dump or pg_restore, as near to the server's version as can be had, and never older."""
-    usable = [found for found in _installed(program) if found[0] >= major]
-    return (min(usable)[1] if usable else _downloaded(major)) / program
+def clients(program: str, major: int) -> Iterator[Path]:
+    """pg_dump or pg_restore, none older than the server: the nearest in version first, then a download."""
+    usable = sorted(found for found in _installed(program) if found[0] >= major)
+    yield from (folder / program for _, folder in usable)
+    if not usable:
+        yield _downloaded(major) / program
+    if major < DOWNLOADED_MAJOR and all(version < DOWNLOADED_MAJOR for version, _ in usable):
+        yield _downloaded(DOWNLOADED_MAJOR) / program

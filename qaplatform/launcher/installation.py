@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import psycopg
 from django.conf import settings
 from django.core.management import call_command
 from django.db import DatabaseError, connection, connections
@@ -17,7 +16,7 @@ from django.db.migrations.loader import MigrationLoader
 from ml_engine.errors import InputError
 from qaplatform import RELEASE, home
 from qaplatform.console import cause, progress_printer
-from qaplatform.launcher import postgres
+from qaplatform.launcher import postgres, restore_mark
 
 GRANTS = """
 GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role};
@@ -82,8 +81,7 @@ def _is_ready() -> bool:
 @contextmanager
 def changing() -> Iterator[None]:
     """One process at a time upgrades or restores."""
-    parameters: dict[str, Any] = home.connection_parameters(owner=True)
-    with psycopg.connect(**parameters, autocommit=True) as holder:
+    with home.connect_as_owner(autocommit=True) as holder:
         holder.execute("SELECT pg_advisory_lock(hashtext('qaplatform.migrate'))")
         try:
             yield
@@ -91,10 +89,18 @@ def changing() -> Iterator[None]:
             connections.close_all()
 
 
+def _refuse_unfinished_restore() -> None:
+    if mark := restore_mark.read():
+        raise InputError(
+            f"The restore of {mark.backup} has not finished, so its data is unchecked. "
+            "If it is no longer running, run the same restore again."
+        )
+
+
 def _refuse_while_running() -> None:
     from apps.jobs.selectors import SILENT_AFTER
 
-    query = f"SELECT count(*) FROM jobs_worker WHERE seen_at > now() - interval '{SILENT_AFTER}'"
+    query = f"SELECT count(*) FROM jobs_worker WHERE greatest(now() - seen_at, seen_at - now()) < '{SILENT_AFTER}'"
     deadline_s = time.monotonic() + SILENT_AFTER.total_seconds() + 1  # one that was killed says nothing
     while _ask(query):
         if time.monotonic() > deadline_s:
@@ -123,6 +129,8 @@ def _prepare_upgrade() -> None:
         raise InputError(
             f"Nothing was upgraded, because the backup to {settings.BACKUP_DIR} failed: {cause(error)}"
         ) from error
+    if made.lost:
+        print(f"The backup lacks {len(made.lost):,} missing or damaged originals.", file=sys.stderr)
     print(f"Backed up to {made.path}. Upgrading to release {RELEASE}.", file=sys.stderr)
 
 
@@ -155,8 +163,10 @@ def opened() -> Iterator[None]:
     home.private_dir()
     with postgres.running():
         try:
+            _refuse_unfinished_restore()
             if not _is_ready():
                 with changing():
+                    _refuse_unfinished_restore()  # one may have held the lock
                     _prepare_upgrade()
                     migrate()
             register_shipped()

@@ -134,8 +134,7 @@ class Server:
         (self.folder / "draft").rename(self.cluster)
 
     def _create_database(self) -> None:
-        owner: dict[str, Any] = home.connection_parameters(owner=True) | {"dbname": "postgres"}
-        with psycopg.connect(**owner, autocommit=True) as connection:
+        with home.connect_as_owner(dbname="postgres", autocommit=True) as connection:
             if not connection.execute("SELECT FROM pg_roles WHERE rolname = %s", [home.APP_ROLE]).rowcount:
                 create = sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}")
                 password = home.connection_parameters()["password"]

@@ -39,8 +39,7 @@ def ml_worker() -> list[str]:
 
 
 def scheduler() -> list[str]:
-    # What is due is worked out from the database, so beat keeps no file.
-    return [*CELERY, "beat", "--scheduler=celery.beat.Scheduler"]
+    return [*CELERY, "beat", "--scheduler=apps.jobs.scheduler.Scheduler"]
 
 
 def site(port: int) -> list[str]:
@@ -51,6 +50,7 @@ def site(port: int) -> list[str]:
         "waitress",
         f"--listen=127.0.0.1:{port}",
         "--threads=8",
+        "--asyncore-use-poll",  # select fails on descriptors above 1,023
         size_limit,
         "--trusted-proxy=127.0.0.1",
         "--trusted-proxy-headers=x-forwarded-proto",

@@ -64,6 +64,7 @@ class Faults(AppConfig):
         from apps.deliveries.signals import fields_analysed
         from apps.intake import folders
         from apps.jobs import handlers, runner
+        from apps.operations import dumps
         from apps.registry import services as registry
         from ml_engine.bundles import WEIGHTS, shipped_folders
 
@@ -73,6 +74,8 @@ class Faults(AppConfig):
         runner.RESEND_AFTER = timedelta(seconds=3)
         folders.SETTLE_S = 0
         os.fsync = failing_fsync
+        load = dumps.load
+        dumps.load = lambda *given: (load(*given), hold("loaded"))  # committed, but not yet checked
         fields_analysed.connect(lambda **_: hold("analysed"), weak=False)  # written, but not committed
         for kind, handler in handlers.HANDLERS.items():
             if handler.queue == "ml":

@@ -50,7 +50,7 @@ def test_the_scheduler_and_a_worker_are_killed_in_the_nightly_run(site):
     site.run("ingest", empty, "--machine", folder.name)
     site.hold("analysed")
     site.sql("UPDATE intake_folder SET path = %s, watched = true WHERE path = %s", str(folder), str(empty))
-    for pid in (site.held(), site.child("celery.beat")):
+    for pid in (site.held(), site.child("apps.jobs.scheduler")):
         os.kill(pid, signal.SIGKILL)
     nightly = "SELECT problems, counts -> 'predicted' FROM intake_run WHERE trigger = 'nightly'"
     until(lambda: site.sql(f"{nightly} AND finished_at IS NOT NULL"), "the run")

@@ -10,7 +10,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from django.core.files.storage import default_storage
 from django.core.management import call_command
 from django.utils import timezone
 
@@ -24,15 +23,8 @@ from ml_engine.progress import silent
 from qaplatform import home
 from qaplatform.commands import restore
 from qaplatform.launcher import installation
+from tests.apps.operations.helpers import MANIFEST, committed, stored
 from tests.support import owner_connection
-
-MANIFEST = archive.Manifest("0.1.0", "2026-03-02", 15, "", [], {})
-committed = pytest.mark.django_db(transaction=True)  # pg_dump sees nothing else
-
-
-def stored(content):
-    sha256 = files.store(content).sha256
-    return sha256, Path(default_storage.path(files.storage_name(sha256)))
 
 
 def problems():
@@ -66,10 +58,10 @@ def test_the_schedule_backs_up_then_checks_once_and_keeps_the_newest(settings, m
     assert list(Chore.objects.values_list("kind", "problem"))[:-5] == [("check", ""), ("backup", "")]
     *kept, newest = sorted(settings.BACKUP_DIR.glob("*.tar"))
     assert [path.stem for path in kept] == ["before-upgrade-2020", "mine", "nightly-20200102T09Z"]
-    assert sha256 in restoring.examine(newest, silent).beside
+    assert sha256 in restoring.Backup(newest, silent).manifest.beside
     shutil.rmtree(settings.BACKUP_DIR / "originals")
     with pytest.raises(InputError, match="needs the folder 'originals'"):
-        restoring.examine(newest, silent)
+        restoring.Backup(newest, silent)
 
 
 @committed
@@ -100,7 +92,9 @@ def test_a_backup_that_lacks_an_original_does_not_replace_one_that_has_it(tmp_pa
 @committed
 def test_a_dry_run_notices_originals_missing_from_the_backup_folder(settings):
     sha256, _ = stored(b"left behind by a copy")
-    arguments = SimpleNamespace(file=Path(services.back_up(silent).details["path"]), dry_run=True)
+    arguments = SimpleNamespace(
+        file=Path(services.back_up(silent).details["path"]), dry_run=True, private_key=None
+    )
     assert restore.run(arguments) == 0
     (settings.BACKUP_DIR / "originals" / files.storage_name(sha256)).unlink()
     with pytest.raises(InputError, match="1 of its originals"):
@@ -108,14 +102,65 @@ def test_a_dry_run_notices_originals_missing_from_the_backup_folder(settings):
 
 
 @committed
-def test_backups_do_not_land_beneath_a_share_that_is_not_mounted(settings):
+def test_backups_do_not_land_beneath_a_share_that_is_not_mounted(settings, monkeypatch):
     assert not services.back_up(silent).problem
     Chore.objects.update(details=Chore.objects.get().details | {"on_data_disk": False})
     shutil.rmtree(settings.BACKUP_DIR)
-    for _ in range(2):
+    monkeypatch.setattr(installation, "_migrations_pending", lambda: True)
+    for _ in ("the folder is gone", "only its mount point is left"):
         assert "mounted" in services.back_up(silent).problem
-    settings.BACKUP_DIR.mkdir()
+        with pytest.raises(InputError, match=r"Nothing was upgraded.*mounted"):
+            installation._prepare_upgrade()
+        settings.BACKUP_DIR.mkdir(exist_ok=True)
+    (settings.BACKUP_DIR / "here on purpose").touch()
     assert not services.back_up(silent).problem
+
+
+@committed
+def test_no_backup_is_made_of_a_store_that_is_not_mounted(settings, tmp_path):
+    store_in(settings, tmp_path / "store")
+    assert "mounted" in services.back_up(silent).problem
+
+
+@committed
+def test_status_says_that_a_folder_backup_is_more_than_its_file(settings, physicist_client, tmp_path):
+    services.back_up(silent, tmp_path / "whole.tar")
+    assert "alone does not restore" not in physicist_client.get("/status/").text
+    services.back_up(silent)
+    assert f"does not restore: copy all of {settings.BACKUP_DIR}" in physicist_client.get("/status/").text
+
+
+@committed
+def test_a_night_with_the_clock_a_year_ahead_stops_no_backup_and_pushes_none_out(
+    settings, monkeypatch, run_jobs
+):
+    settings.BACKUPS_KEPT, next_year = 1, timezone.now() + timedelta(days=365)
+    with monkeypatch.context() as patch:
+        patch.setattr(timezone, "now", lambda: next_year)
+        for _ in Chore.Kind:
+            services.start_if_due()
+            run_jobs()
+    Job.objects.update(created_at=next_year)
+    monkeypatch.setattr(selectors, "installed_at", lambda: next_year)
+    assert "in the future" in problems()["backup"]
+    for _ in Chore.Kind:
+        services.start_if_due()
+        run_jobs()
+    assert Chore.objects.count() == 4 and not {"backup", "check"} & set(problems())
+    (kept,) = settings.BACKUP_DIR.glob("*.tar")
+    assert str(kept) == Chore.objects.filter(kind="backup").first().details["path"]
+
+
+def test_a_paused_copy_leaves_the_backup_folder_alone(settings, monkeypatch, physicist_client):
+    monkeypatch.setattr(selectors, "installed_at", lambda: timezone.now() - timedelta(days=8))
+    services.start(Chore.Kind.BACKUP)  # as the backup that was restored holds it
+    services.pause()
+    services.start_if_due()
+    assert "is paused" in physicist_client.post("/status/backup/", follow=True).text
+    with pytest.raises(InputError, match="is paused"):
+        call_command("backup")
+    assert list(Job.objects.values_list("state", flat=True)) == ["cancelled"]
+    assert not settings.BACKUP_DIR.exists()
 
 
 def store_in(settings, folder):
@@ -225,7 +270,7 @@ def test_any_changed_or_missing_byte_is_noticed(tmp_path):
 )
 def test_a_later_releases_backup_is_refused(tmp_path, manifest):
     with pytest.raises(InputError, match="later release"):
-        restoring.examine(sealed(tmp_path / "backup.tar", tar_of(manifest)), silent)
+        restoring.Backup(sealed(tmp_path / "backup.tar", tar_of(manifest)), silent)
 
 
 @pytest.mark.parametrize(
@@ -254,8 +299,8 @@ def test_an_original_that_claims_a_huge_size_is_damaged_and_not_unpacked():
 @committed
 def test_no_upgrade_begins_under_a_running_worker(settings, monkeypatch):
     monkeypatch.setattr(installation, "_migrations_pending", lambda: True)
-    monkeypatch.setattr("apps.jobs.selectors.SILENT_AFTER", timedelta(0))
-    Worker.objects.create(name="old", queues=["cpu"], seen_at=timezone.now() + timedelta(hours=1))
+    monkeypatch.setattr(installation, "time", SimpleNamespace(monotonic=iter([0, 60]).__next__))
+    Worker.objects.create(name="old", queues=["cpu"], seen_at=timezone.now())
     with pytest.raises(InputError, match="still running"):
         installation._prepare_upgrade()
     assert not settings.BACKUP_DIR.exists()

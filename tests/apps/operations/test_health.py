@@ -7,11 +7,15 @@ from django.db import OperationalError
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
+from apps.alerts.models import Alert, Mail
+from apps.audit.models import Entry
 from apps.dashboard.completeness import Completeness
 from apps.jobs.models import Job, Worker
-from apps.operations import selectors
+from apps.operations import selectors, services
 from apps.operations.models import Chore, Tick
+from apps.receiver.models import Listener, Sender
 from qaplatform import home
+from tests.pages import open_form
 
 GB = 2**30
 
@@ -39,7 +43,7 @@ def notices():
 
 
 def test_healthz_is_public_and_names_no_host_or_path(client, well, django_assert_max_num_queries):
-    with django_assert_max_num_queries(7):
+    with django_assert_max_num_queries(16):
         response = client.get("/healthz?strict")
     health = response.json()
     assert (response.status_code, health["status"], health["devices"]) == (200, "ok", ["NVIDIA L4"])
@@ -116,3 +120,53 @@ def test_retry_all_takes_the_failed_jobs_that_the_status_counts(well, physicist_
     assert "Retry all" in physicist_client.get("/jobs/").text
     assert "Retry all" not in physicist_client.post("/jobs/retry/", follow=True).text
     assert Job.objects.get(state="failed").kind == "intake.read_folder"
+
+
+def ago(**span):
+    return timezone.now() - timedelta(**span)
+
+
+def receiver_down():
+    Listener.objects.create(enabled=True)
+    Sender.objects.create(name="TPS", ae_title="TPS", address="127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("fault", "topic", "words"),
+    [
+        (receiver_down, "receiver", "Its process is not running"),
+        (lambda: Mail.objects.create(problem="Refused."), "mail", "1 mail could not be sent"),
+        (lambda: Mail.objects.create(created_at=ago(minutes=6)), "mail", "1 mail could not be sent"),
+        (lambda: Alert.objects.create(raised_at=ago(hours=2)), "mail", "should have been mailed"),
+        (
+            lambda: Job.objects.update(state="running", started_at=ago(hours=2)),
+            "jobs",
+            "stopped making progress",
+        ),
+        (lambda: Job.objects.update(state="failed"), "jobs", "1 job failed"),
+        (lambda: Tick.objects.update(at=ago(days=-365)), "scheduler", "scheduler is silent"),
+        (services.pause, "paused", "This restored copy is paused"),
+    ],
+)
+def test_status_healthz_metrics_and_today_agree_on_a_fault(well, client, make_user, fault, topic, words):
+    fault()
+    response = client.get("/healthz?strict")
+    assert (response.status_code, response.json()["problems"]) == (503, [topic])
+    client.force_login(make_user("admin", "administrator"))
+    page = client.get("/status/").text
+    assert words in page and "Nothing needs attention" not in page
+    assert f'qaplatform_problem{{topic="{topic}"}} 1.0' in client.get("/metrics").text
+    if topic != "jobs":  # Today has its own words for those
+        assert sum(words in notice.text for notice in Completeness().notices) == 1
+
+
+def test_only_an_administrator_resumes_and_must_say_that_it_is_no_drill(well, client, physicist, make_user):
+    services.pause()
+    client.force_login(physicist)
+    assert client.post("/status/resume/", {"is_only_one": "on"}).status_code == 403
+    client.force_login(make_user("admin", "administrator"))
+    form = open_form(client, "/status/resume/")
+    assert form.submit().context["form"].errors and "is paused" in notices()
+    for _ in ("click", "click"):
+        assert form.submit(is_only_one="on").url == "/status/"
+    assert notices() == "" and Entry.objects.filter(action="platform.resumed").count() == 1

@@ -30,6 +30,7 @@ def test_check_deploy_warns_of_a_published_site_without_tls(tmp_path):
         ({"DATABASE_URL": "mysql://me:hush@host/qa"}, "DATABASE_URL must read like"),
         ({"QAPLATFORM_FILES": "s3://bucket"}, "QAPLATFORM_S3_ENDPOINT"),
         ({"QAPLATFORM_BACKUP_AT": "4 am"}, "QAPLATFORM_BACKUP_AT must be"),
+        ({"QAPLATFORM_BACKUP_PUBLIC_KEY": "AGE-SECRET-KEY-1hush"}, "must be one public key"),
         ({"QAPLATFORM_BACKUPS_KEPT": "0"}, "QAPLATFORM_BACKUPS_KEPT must be"),
     ],
 )

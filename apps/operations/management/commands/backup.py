@@ -33,4 +33,4 @@ class Command(BaseCommand):
         chore = services.back_up(progress_printer(), path)
         if chore.problem:
             raise InputError(f"The backup failed: {chore.problem}.")
-        self.stdout.write(f"Wrote {chore.summary}. It holds patients' data and is not encrypted.")
+        self.stdout.write(f"Wrote {chore.result}")

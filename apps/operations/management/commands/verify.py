@@ -2,11 +2,12 @@
 
 import json
 from argparse import ArgumentParser
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from apps.operations import services
+from apps.operations import encryption, services
 from ml_engine.errors import InputError
 from qaplatform.console import progress_printer
 
@@ -20,12 +21,16 @@ class Command(BaseCommand):
             metavar="REASON",
             help="after the database was knowingly put back to an earlier time",
         )
+        parser.add_argument(
+            "--private-key", type=Path, metavar="FILE", help="to mend the store from encrypted backups"
+        )
         parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        key = encryption.read_private_key(path) if (path := options["private_key"]) else None
         if options["accept_head"]:
             services.accept_head(options["accept_head"])
-        chore = services.check(progress_printer())
+        chore = services.check(progress_printer(), key)
         if options["json"]:
             self.stdout.write(json.dumps({"problem": chore.problem or None, **chore.details}))
         if chore.problem:
