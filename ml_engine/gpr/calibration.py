@@ -1,6 +1,6 @@
 """Conformal intervals, and the cut-off above which a predicted passing rate is low risk.
 
-Both are calibrated on predictions that a model made for results it was not trained on. Their promises are
+Both are calibrated on predictions that a model made for results it was not trained on. Their guarantees are
 averages over clinics, and hold while new plans resemble the calibration plans.
 """
 
@@ -88,7 +88,7 @@ def calibrate_interval(predicted: ArrayLike, measured: ArrayLike, coverage_perce
 
 
 def failures_needed(sensitivity_percent: float) -> int:
-    """The fewest failures that can support the promise: 19 for 95%."""
+    """The fewest failures that can support the sensitivity: 19 for 95%."""
     return math.ceil(1 / _miss_share(sensitivity_percent)) - 1
 
 
@@ -110,23 +110,55 @@ class Cutoff:
         return np.asarray(predicted) > (math.inf if self.rate_percent is None else self.rate_percent)
 
 
-def calibrate_cutoff(
-    predicted: ArrayLike, measured: ArrayLike, limit_percent: float = 95.0, sensitivity_percent: float = 95.0
-) -> Cutoff:
-    """The lowest cut-off that keeps the promised share of future failures out of the low-risk group.
+def _gap_weights(failed: np.ndarray, stands_for: np.ndarray) -> np.ndarray:
+    """For plans from the highest prediction down: what one stands for in the gap that each failure closes.
 
-    A new failure is equally likely to take any rank among n earlier ones, so it is predicted above the k-th
-    highest of them with chance at most k / (n + 1), whatever the model. The promise seldom makes k whole, and
-    rounding down would measure more plans than the clinic asked for: 38 failures would hold it to 97.4%. So
-    the cut-off moves on towards the next failure by that fraction of the plans between the two. This keeps
-    the promise for any model whose higher predictions do not fail more often than its lower ones.
+    The higher a prediction, the likelier an earlier model cleared the plan, so the means are made monotonic.
+    """
+    from scipy.optimize import isotonic_regression  # slow to import, and the site never calibrates
+
+    gap = np.cumsum(failed) - failed
+    plans = np.bincount(gap)
+    means = isotonic_regression(np.bincount(gap, stands_for) / plans, weights=plans, increasing=False).x
+    return means[: failed.sum()]
+
+
+def calibrate_cutoff(
+    predicted: ArrayLike,
+    measured: ArrayLike,
+    limit_percent: float = 95.0,
+    sensitivity_percent: float = 95.0,
+    stands_for: ArrayLike = 1,
+) -> Cutoff:
+    """The lowest cut-off that keeps the claimed share of future failures out of the low-risk group.
+
+    A new failure is equally likely to fall in any of the n + 1 gaps between n earlier ones, whatever the model.
+    So gaps are cleared from the top until they hold the share that may be missed. That seldom takes a whole
+    number of them, and rounding down would measure more plans than the clinic asked for: 38 failures would hold
+    it to 97.4%. So the last gap is cleared in part, by that fraction of its plans. This keeps the claim for any
+    model whose higher predictions do not fail more often than its lower ones.
+
+    Where only a sample of the plans was measured, each ``stands_for`` several, and this is weighted conformal
+    calibration: a gap weighs what a new plan in it would stand for, whether or not the sample held a failure
+    there. A failure that was itself sampled never counts for less than it stands for.
     """
     guess, truth = paired(predicted, measured)
-    failed = np.sort(guess[truth < limit_percent])[::-1]
-    rank, fraction = divmod((len(failed) + 1) * _miss_share(sensitivity_percent), 1)
-    if not rank:
-        return Cutoff(sensitivity_percent, limit_percent, len(failed), None)
-    upper, lower = failed[rank - 1], failed[min(rank, len(failed) - 1)]
-    steps = [upper, *np.sort(guess[(lower < guess) & (guess < upper)])[::-1]]
-    rate = float(steps[math.floor(fraction * len(steps))])
-    return Cutoff(sensitivity_percent, limit_percent, len(failed), max(rate, limit_percent))
+    known = ~np.isnan(np.asarray(measured, dtype=np.float64))
+    order = np.argsort(-guess, kind="stable")
+    counts = np.broadcast_to(stands_for, known.shape)[known][order]
+    guess, failed = guess[order], truth[order] < limit_percent
+    failures = int(failed.sum())
+    if failures < failures_needed(sensitivity_percent):
+        return Cutoff(sensitivity_percent, limit_percent, failures, None)
+
+    miss_share, total = _miss_share(sensitivity_percent), int(counts[failed].sum())
+    rate, missed = 100.0, Fraction(0)
+    weights = map(Fraction, _gap_weights(failed, counts))
+    for next_failure, own, weight in zip(guess[failed], counts[failed].tolist(), weights, strict=True):
+        if (fraction := (miss_share * (total + weight) - missed) / weight) < 1:
+            inside = (next_failure < guess) & (guess < rate)
+            steps = [rate, *np.repeat(guess[inside], counts[inside])]
+            rate = steps[max(math.floor(fraction * len(steps)), 0)]
+            break
+        rate, missed = next_failure, missed + max(weight, own)
+    return Cutoff(sensitivity_percent, limit_percent, failures, max(float(rate), limit_percent))

@@ -17,7 +17,7 @@ from ml_engine.gpr.folds import OnCurves, cross_validate
 from ml_engine.gpr.predict import Predictor, metric_table, network_tensors, ordered, trees_file
 from ml_engine.gpr.ranges import Ranges
 from ml_engine.gpr.recipes import METHODS, RECIPES, Recipe
-from ml_engine.gpr.sensitivity import SensitivityClaim, intervals, mean_residual
+from ml_engine.gpr.sensitivity import SensitivityClaim, intervals, mean_residual, residual_limit
 from ml_engine.gpr.split import split
 from ml_engine.gpr.train import within
 from ml_engine.progress import Progress, silent
@@ -125,8 +125,10 @@ def judge(bundle: Bundle, examples: Sequence[Example], predicted: np.ndarray) ->
     truth, plans = rate_table(examples, [claim.criteria])[:, 0], [example.plan for example in examples]
     abstains = np.array([any(map(claim.ranges.outside, example.planned)) for example in examples])
     lowest, worst = worst_by_plan(plans, np.where(abstains, -1, guess), truth)
+    cleared, limit_percent = claim.cutoff.clears(lowest), claim.cutoff.limit_percent
     return {
-        "triage": asdict(evaluate.triage(claim.cutoff.clears(lowest), worst, claim.cutoff.limit_percent)),
+        "triage": asdict(evaluate.triage(cleared, worst, limit_percent)),
+        "all_plans": asdict(evaluate.all_plans(cleared, worst < limit_percent, _stands_for(examples))),
         "abstained": int((lowest < 0).sum()),
         "points": {"plans": plans, "predicted": guess.round(2).tolist(), "measured": truth.tolist()},
     }
@@ -157,22 +159,20 @@ def _boost(
     return features, texts, np.column_stack(held_out)
 
 
+def _stands_for(examples: Sequence[Example]) -> np.ndarray:
+    """For each plan, in the order of ``worst_by_plan``."""
+    counts = {example.plan: example.stands_for for example in examples}
+    return np.array([counts[plan] for plan in sorted(counts)])
+
+
 def _calibrate(examples: Sequence[Example], guess: np.ndarray, truth: np.ndarray, aim: Aim) -> dict[str, Any]:
     names, plan = np.unique([example.plan for example in examples], return_inverse=True)
     lowest, worst = worst_by_plan(plan, guess, truth)
-    cutoff = calibrate_cutoff(lowest, worst, aim.limit_percent, aim.sensitivity_percent)
-    # A failure found in the random tenth stands for nine more that were cleared and never measured.
-    weights = np.ones(len(names), int)
-    weights[plan] = [example.stands_for for example in examples]
-    if cutoff.rate_percent is not None and weights.max() > 1:
-        lowest_again, worst_again = np.repeat(lowest, weights), np.repeat(worst, weights)
-        weighted = calibrate_cutoff(lowest_again, worst_again, aim.limit_percent, aim.sensitivity_percent)
-        cutoff = replace(cutoff, rate_percent=max(cutoff.rate_percent, weighted.rate_percent or 100))
+    cutoff = calibrate_cutoff(
+        lowest, worst, aim.limit_percent, aim.sensitivity_percent, _stands_for(examples)
+    )
     residuals = np.array([mean_residual(guess[plan == one], truth[plan == one]) for one in range(len(names))])
-    # Once the model clears plans, mostly the others are measured, and their results scatter more.
-    groups = (residuals, residuals[~cutoff.clears(lowest)])
-    surprise = max(float(np.quantile(group, 0.95)) for group in groups if len(group))
-    return {"cutoff": asdict(cutoff), "surprise": surprise}
+    return {"cutoff": asdict(cutoff), "surprise": residual_limit(residuals, cutoff.clears(lowest))}
 
 
 def _accuracy(guess: np.ndarray, truth: np.ndarray, labels: Sequence[str], aim: Aim) -> dict[str, Any]:

@@ -55,6 +55,27 @@ def triage(cleared: ArrayLike, measured: ArrayLike, limit_percent: float = 95.0)
 
 
 @dataclass(frozen=True)
+class AllPlans:
+    """Estimates for the plans that the measured ones stand for. An unmeasured plan hides its failure."""
+
+    caught_percent: float | None
+    spared_percent: float
+    measured_share: float  # how likely a low-risk plan was to be measured, over how likely any other was
+
+
+def all_plans(cleared: np.ndarray, failed: np.ndarray, stands_for: np.ndarray) -> AllPlans:
+    caught = np.average(~cleared[failed], weights=stands_for[failed]) if failed.any() else None
+    is_mixed = cleared.any() and not cleared.all()
+    return AllPlans(
+        caught_percent=None if caught is None else 100 * float(caught),
+        spared_percent=100 * float(np.average(cleared, weights=stands_for)),
+        measured_share=min(float(stands_for[~cleared].mean() / stands_for[cleared].mean()), 1)
+        if is_mixed
+        else 1,
+    )
+
+
+@dataclass(frozen=True)
 class Accuracy:
     """Errors are in percentage points."""
 
@@ -98,5 +119,5 @@ def coverage(low: ArrayLike, high: ArrayLike, measured: ArrayLike) -> Share:
 
 
 def chance_of_misses(missed: int, failures: int, sensitivity_percent: float) -> float:
-    """How likely at least this many misses are if the promise holds. A small chance means it is broken."""
+    """How likely at least this many misses are if the sensitivity holds. A small chance says it does not."""
     return float(binom.sf(missed - 1, failures, 1 - sensitivity_percent / 100))

@@ -49,6 +49,14 @@ def mean_residual(predicted: Sequence[float] | np.ndarray, measured: Sequence[fl
     return float(np.mean(to_shortfall(measured) - to_shortfall(predicted)))
 
 
+def residual_limit(residuals: np.ndarray, cleared: np.ndarray) -> float:
+    """The ``mean_residual`` that 1 plan in 20 exceeds, of all plans or of those not cleared, whichever is larger.
+
+    Once the model clears plans, mostly the others are measured, and their results scatter more.
+    """
+    return max(float(np.quantile(group, 0.95)) for group in (residuals, residuals[~cleared]) if len(group))
+
+
 def has_drifted(outliers: int, plans: int) -> bool:
     from ml_engine.gpr.evaluate import chance_of_misses
 

@@ -164,7 +164,7 @@ def test_a_failure_in_the_random_tenth_counts_for_ten(examples):
     guess, truth = np.r_[np.linspace(95.5, 97, 69), 99.5], np.full(70, 90.0)
     audited = [*examples[:-1], replace(examples[-1], stands_for=10)]
     assert _calibrate(examples, guess, truth, AIM)["cutoff"]["rate_percent"] < 97
-    assert _calibrate(audited, guess, truth, AIM)["cutoff"]["rate_percent"] == 99.5
+    assert _calibrate(audited, guess, truth, AIM)["cutoff"]["rate_percent"] >= 99.5
 
 
 def test_alarms():

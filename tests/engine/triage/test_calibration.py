@@ -4,6 +4,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from benchmarks import retraining
 from ml_engine.errors import InputError
 from ml_engine.gpr.calibration import (
     Cutoff,
@@ -116,3 +117,23 @@ def test_calibrations_survive_json():
 def test_bad_input_is_refused(arguments):
     with pytest.raises(InputError):
         calibrate_cutoff(*arguments)
+
+
+@pytest.mark.parametrize("scenario", retraining.SCENARIOS)
+def test_the_sensitivity_holds_when_sampled_plans_stand_for_ten(scenario, monkeypatch):
+    monkeypatch.setattr(retraining, "JUDGED_ON_PLANS", 3000)
+    clinics = (np.random.default_rng([seed, 1]) for seed in range(200))
+    outcomes = [
+        retraining.retrained(rng, retraining.SCENARIOS[scenario], retraining.weighted) for rng in clinics
+    ]
+    caught, spared = np.mean(outcomes, axis=0)
+    assert caught >= 95 and spared > 30
+
+
+def test_a_sample_that_held_no_failure_is_weaker_evidence_than_measuring_every_plan():
+    predicted = np.r_[np.linspace(90, 96, 39), np.linspace(97, 99.9, 30), 99]
+    measured = np.r_[np.full(39, 90), np.full(30, 100), np.nan]
+    assert calibrate_cutoff(predicted, measured).rate_percent < 96
+    sampled = calibrate_cutoff(predicted, measured, stands_for=np.where(predicted > 96.5, 10, 1))
+    # The top gap weighs 301 / 31, so 0.05 × (39 + 9.7) / 9.7 of it is cleared: a quarter of the 30 plans.
+    assert sampled.rate_percent == pytest.approx(99.2)

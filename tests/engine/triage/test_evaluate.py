@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ml_engine.gpr.evaluate import accuracy, chance_of_misses, coverage, share, triage
+from ml_engine.gpr.evaluate import accuracy, all_plans, chance_of_misses, coverage, share, triage
 
 
 def test_accuracy_agrees_with_scipy_when_there_are_ties():
@@ -50,3 +50,10 @@ def test_coverage_includes_both_ends():
 def test_chance_of_misses():
     assert chance_of_misses(0, 10, 95) == 1
     assert chance_of_misses(2, 2, 95) == pytest.approx(0.05**2)
+
+
+def test_a_sampled_miss_stands_for_the_unmeasured_ones():
+    cleared, failed = np.arange(40) < 5, np.arange(40) % 4 == 0
+    found = all_plans(cleared, failed, np.where(cleared, 10, 1))
+    assert found.caught_percent == pytest.approx(100 * 8 / 28)
+    assert (found.spared_percent, found.measured_share) == pytest.approx((100 * 50 / 85, 0.1))
