@@ -156,6 +156,8 @@ class Scan:
             line = "fan line" if self.fan_line else "depth dose"
         elif self.axis == DIAGONAL and self.diagonal_deg:
             line = f"diagonal at {self.angle_deg:g}°"
+        elif self.falling:
+            line = "falling diagonal"
         off_axis = f"{self.offset_mm:g} mm off axis" if abs(self.offset_mm) >= 1 else ""
         if abs(self.offset_inline_mm) >= 1:
             off_axis = f"({self.offset_mm:g}, {self.offset_inline_mm:g}) mm off axis"
