@@ -5,7 +5,7 @@ from ml_engine.progress import silent
 
 
 def test_a_restored_copy_says_that_it_is_paused_until_an_administrator_resumes_it(
-    page, log_in, look, make_user, settings, tmp_path
+    page, log_in, look, make_user, machine, settings, tmp_path
 ):
     settings.BACKUP_DIR = tmp_path / "backups"
     services.back_up(silent)
