@@ -107,13 +107,13 @@ class Platform:
         return paths
 
     def run(self, folder: Path) -> tuple[float, dict[str, int]]:
-        from apps.intake import selectors, services
+        from apps.intake import selectors, services, watching
         from apps.intake.models import Run
         from apps.jobs.waiting import Workers
         from apps.machines.services import machine_named
 
         start_s = time.perf_counter()
-        run = services.read_folders(Run.Trigger.COMMAND, [services.folder_at(folder, machine_named("Linac"))])
+        run = services.read_folders(Run.Trigger.COMMAND, [watching.folder_at(folder, machine_named("Linac"))])
         Workers(self.supervisor).wait(run.group, silent)
         seconds, counts = time.perf_counter() - start_s, selectors.counts(run)
         if counts["rejected"] or counts["predicted"] != counts["treatment_fields"]:
@@ -131,7 +131,7 @@ class Platform:
 
     def rescan_s(self, count: int) -> float:
         from apps.intake.models import SeenFile
-        from apps.intake.services import folder_at
+        from apps.intake.watching import folder_at
         from apps.machines.services import machine_named
 
         path = self.scratch / "archive"

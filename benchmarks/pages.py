@@ -129,7 +129,8 @@ def during_a_run(browsers: list[Browser], pages: dict[str, list[str]], logs: int
     from django.utils import timezone
 
     from apps.intake.models import Run
-    from apps.intake.services import folder_at, read_folders
+    from apps.intake.services import read_folders
+    from apps.intake.watching import folder_at
     from apps.jobs.models import Job, Queue
     from apps.jobs.waiting import workers
     from apps.machines.models import Machine

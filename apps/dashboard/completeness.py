@@ -96,7 +96,8 @@ class Completeness:
         for folder in folders:
             whose = f"The folder of {folder.machine}" if folder.machine else f"The folder {folder}"
             if folder.problem:
-                yield Notice(f"{whose} was not read in full: {folder.problem}.", runs)
+                stop = "" if folder.problem.endswith("?") else "."
+                yield Notice(f"{whose} was not read in full: {folder.problem}{stop}", runs)
             elif not folder.read_at:
                 yield Notice(f"{whose} has not been read yet.", runs, "warn")
             elif folder in overdue:

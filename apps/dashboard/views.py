@@ -2,7 +2,6 @@ from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from apps.audit.services import save_and_record
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
@@ -11,8 +10,10 @@ from apps.dashboard.forms import FirstClinicForm, FirstFolderForm, FirstMachineF
 from apps.intake import selectors as intake
 from apps.intake.models import Folder, Run
 from apps.intake.services import run_now
+from apps.intake.watching import save_folder
 from apps.machines.models import Clinic, Machine
 from apps.machines.selectors import clinic
+from apps.machines.services import save_clinic, save_machine
 from apps.review import selectors as review
 from apps.review.filtersets import ReviewFilter
 from apps.review.tables import WorklistTable
@@ -43,34 +44,39 @@ def today(request: Request) -> HttpResponse:
 def first_start(request: Request) -> HttpResponse:
     """Time zone, first machine, log folder, first run. What is stored says which step is next."""
 
-    def save_and_go_on(form: FirstClinicForm | FirstMachineForm) -> str:
-        save_and_record(request.user, form.instance)
+    def save_the_clinic(form: FirstClinicForm) -> str:
+        save_clinic(request.user, form.instance)
+        return request.path
+
+    def save_the_machine(form: FirstMachineForm) -> str:
+        save_machine(request.user, form.instance)
         return request.path
 
     @transaction.atomic
     def save_and_run(form: FirstFolderForm) -> Run:
-        save_and_record(request.user, form.instance)
+        save_folder(request.user, form.instance)
         return run_now(request.user)
 
     if not Clinic.objects.exists():
         clinic_form = FirstClinicForm(**posted(request), instance=clinic())
         return form_page(
-            request, clinic_form, save_and_go_on, title="Set-up, step 1 of 3: the clinic", submit="Next"
+            request, clinic_form, save_the_clinic, title="Set-up, step 1 of 3: the clinic", submit="Next"
         )
     if not (machine := Machine.objects.first()):
         title = "Set-up, step 2 of 3: the first machine"
         return form_page(
-            request, FirstMachineForm(**posted(request)), save_and_go_on, title=title, submit="Next"
+            request, FirstMachineForm(**posted(request)), save_the_machine, title=title, submit="Next"
         )
     if intake.watched().exists():
         return redirect("dashboard:today")
-    folder = Folder.objects.filter(machine=machine).first() or Folder(
-        machine=machine
-    )  # ingest may have made one
+    # `ingest` may have read one already, which is then suggested, and watched if its path is kept.
+    known = intake.folders_in_use().filter(machine=machine)
+    folder = known.filter(path=request.POST.get("path")).first() or Folder(machine=machine)
     folder.watched = True
+    suggested = {"path": known.values_list("path", flat=True).first}
     return form_page(
         request,
-        FirstFolderForm(**posted(request), instance=folder),
+        FirstFolderForm(**posted(request), instance=folder, initial=suggested),
         save_and_run,
         title=f"Set-up, step 3 of 3: where {machine} writes its logs",
         lead="The platform only reads this folder. It never moves, changes or deletes a file there.",

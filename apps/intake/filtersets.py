@@ -3,12 +3,13 @@ from django.db.models import QuerySet
 from django.db.models.functions import Collate, Upper
 
 from apps.intake.models import Arrival, Run
+from apps.intake.sorting import kind_labels
 
 
 class ArrivalFilter(django_filters.FilterSet):
     name = django_filters.CharFilter(method="search", label="File name", max_length=200)
     state = django_filters.ChoiceFilter(choices=Arrival.State.choices, label="State")
-    kind = django_filters.ChoiceFilter(choices=Arrival.Kind.choices, label="Kind")
+    kind = django_filters.ChoiceFilter(choices=lambda: kind_labels().items(), label="Kind")
 
     def search(self, arrivals: QuerySet[Arrival], name: str, text: str) -> QuerySet[Arrival]:
         if not text.isascii():

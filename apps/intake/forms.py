@@ -8,16 +8,13 @@ from apps.intake.models import Folder
 from apps.intake.sorting import MAX_FILE_BYTES, TOO_LARGE
 from apps.machines.models import Machine
 from ml_engine.formats import group_log_files
+from ml_engine.formats.packing import decompressed_name
 
 
 class FolderForm(forms.ModelForm):
     class Meta:
         model = Folder
         fields = ["path", "machine", "watched"]
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fields["path"].disabled = self.instance.pk is not None  # its files are remembered by it
 
     def clean_path(self) -> str:
         path = PurePosixPath(self.cleaned_data["path"])
@@ -28,11 +25,29 @@ class FolderForm(forms.ModelForm):
         return str(path)
 
 
+class FolderChangeForm(FolderForm):
+    reason = ProseField(
+        required=False, help_text="Needed to change the path or the machine, or to stop reading."
+    )
+
+    def clean(self) -> dict[str, Any]:
+        data, changed = self.cleaned_data, set(self.changed_data)
+        is_stopped = "watched" in changed and not data.get("watched")
+        if (changed & {"path", "machine"} or is_stopped) and not data.get("reason"):
+            self.add_error("reason", "Give the reason for this change.")
+        return data
+
+
+class ReasonForm(forms.Form):
+    reason = ProseField()
+
+
 class UploadForm(forms.Form):
     uploads = FilesField(
         label="Files",
         allow_empty_file=True,
-        help_text="Linac logs with their sidecars or partners, DICOM files and water-tank scans: up to 1,000 at once.",
+        help_text="Linac logs with their sidecars or partners, DICOM files and water-tank scans, plain, gzipped or "
+        "zipped: up to 1,000 at once.",
     )
     machine = forms.ModelChoiceField(Machine.objects.all(), required=False, help_text="Needed for logs.")
 
@@ -43,7 +58,7 @@ class UploadForm(forms.Form):
 
     def clean(self) -> dict[str, Any]:
         if group_log_files(
-            file.name for file in self.cleaned_data.get("uploads", [])
+            decompressed_name(file.name) for file in self.cleaned_data.get("uploads", [])
         ) and not self.cleaned_data.get("machine"):
             self.add_error("machine", "Choose the machine that these logs came from.")
         return self.cleaned_data
@@ -51,4 +66,4 @@ class UploadForm(forms.Form):
 
 class DismissForm(forms.Form):
     reason = ProseField(label="Why it can be left out")
-    alike = forms.BooleanField(label="Also every other file with this same cause", required=False)
+    alike = forms.BooleanField(required=False)

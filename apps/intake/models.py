@@ -24,13 +24,21 @@ class Folder(models.Model):
     watched = models.BooleanField("read it every night", default=True)
     read_at = models.DateTimeField("last read", null=True, editable=False)
     problem = models.TextField(blank=True, editable=False)  # at the last reading
+    # Subfolders that have lost all their files, as "a/b/"; the folder itself is "". They can name patients.
+    missing = models.JSONField(default=list, editable=False)
+    withdrawn_at = models.DateTimeField("withdrawn", null=True, editable=False)
+    withdrawn_reason = models.TextField(blank=True, editable=False)
 
     class Meta:
         ordering = ["path"]
         constraints = [
             models.UniqueConstraint(
-                fields=["path"], name="folder_once", violation_error_message="It is already listed."
-            )
+                fields=["path"], name="folder_once", condition=models.Q(withdrawn_at=None)
+            ),
+            models.CheckConstraint(
+                name="withdrawn_folder_unwatched",
+                condition=models.Q(withdrawn_at=None) | models.Q(watched=False),
+            ),
         ]
 
     def __str__(self) -> str:
@@ -88,7 +96,7 @@ class Run(models.Model):
 
     @property
     def group(self) -> str:
-        """Of its jobs."""
+        """The group that the run's jobs are queued in."""
         return f"run:{self.pk}"
 
     @property
@@ -107,17 +115,17 @@ class Run(models.Model):
 class Arrival(models.Model):
     """A file, or a log with its sidecar or partner, and what became of it."""
 
-    class Kind(models.TextChoices):
-        LOG = "log"
-        DICOM = "dicom", "DICOM"
-        SCAN = "scan"
-        UNKNOWN = "unknown"
+    # Kinds that no importer has.
+    PACKED = "packed"
+    UNKNOWN = "unknown"
 
     class State(models.TextChoices):
         RECEIVED = "received"
         STORED = "stored"
         IMAGING = "imaging", "Imaging log"
         DUPLICATE = "duplicate"
+        UNPACKED = "unpacked"
+        SKIPPED = "skipped"
         WAITING = "waiting"
         REJECTED = "rejected"
         REPLACED = "replaced", "Taken again later"
@@ -129,7 +137,8 @@ class Arrival(models.Model):
     run = models.ForeignKey(Run, models.PROTECT, related_name="arrivals")
     folder = models.ForeignKey(Folder, models.PROTECT, null=True, related_name="+", db_index=False)
     machine = models.ForeignKey(Machine, models.PROTECT, null=True, related_name="+", db_index=False)
-    kind = models.CharField(max_length=10, choices=Kind)
+    archive = models.ForeignKey("self", models.PROTECT, null=True, related_name="members", db_index=False)
+    kind = models.CharField(max_length=30, default=UNKNOWN)  # its importer's
     name = models.TextField("file")  # the first of its files
     files = models.JSONField(default=dict)  # stored hashes by name; empty if it could not be taken
     file_time = models.DateTimeField(default=timezone.now)
@@ -141,7 +150,11 @@ class Arrival(models.Model):
 
     class Meta:
         ordering = ["-id"]
-        indexes = [models.Index(fields=["folder", "name"]), models.Index(fields=["state", "-id"])]
+        indexes = [
+            models.Index(fields=["folder", "name"]),
+            models.Index(fields=["state", "-id"]),
+            models.Index(fields=["archive"], name="arrival_member", condition=~models.Q(archive=None)),
+        ]
 
     def __str__(self) -> str:
         return f"file {self.pk}"  # its name may be a patient's

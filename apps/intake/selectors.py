@@ -2,18 +2,25 @@ from collections import Counter
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from apps.deliveries.models import Field
+from apps.deliveries.models import Field, Log
 from apps.intake.models import Arrival, Folder, Run
 from apps.jobs import clock
 from apps.jobs.models import Job
+from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.predictions.models import Prediction
 
+READING = "intake.read_folder"
 RUN_GRACE = timedelta(minutes=10)
 RUN_TOO_LONG = timedelta(hours=2)
+NOT_COUNTED = (Arrival.State.REPLACED, Arrival.State.UNPACKED, Arrival.State.SKIPPED)
+
+
+def folders_in_use() -> QuerySet[Folder]:
+    return Folder.objects.filter(withdrawn_at=None)
 
 
 def watched() -> QuerySet[Folder]:
@@ -53,27 +60,43 @@ def is_behind() -> bool:
     return overlong_runs().exists() or overdue_folders(grace=RUN_TOO_LONG).exists()
 
 
+def open_runs_of(folder: Folder) -> QuerySet[Run]:
+    """Unfinished runs that read this folder, or that retry one of its files."""
+    running = Run.objects.filter(finished_at=None)
+    readings = Job.objects.filter(kind=READING, arguments__folder_id=folder.pk)
+    return running.filter(
+        Q(pk__in=[run.pk for run in running if readings.filter(group=run.group).exists()])
+        | Q(Exists(Arrival.objects.filter(run=OuterRef("pk"), folder=folder)))
+    )
+
+
+def logs_from(folder: Folder) -> QuerySet[Log]:
+    """Those that were first stored from this folder."""
+    brought = Arrival.objects.filter(folder=folder, state__in=[Arrival.State.STORED, Arrival.State.IMAGING])
+    return Log.objects.filter(pk__in=brought.values("log"))
+
+
+def logs_by_machine(folder: Folder) -> dict[Machine, int]:
+    found = dict(logs_from(folder).order_by().values_list("machine").annotate(Count("pk")))
+    return {machine: found[machine.pk] for machine in Machine.objects.filter(pk__in=found)}
+
+
 def stuck() -> QuerySet[Arrival]:
     return Arrival.objects.filter(state__in=Arrival.STUCK)
 
 
 def counts(run: Run) -> dict[str, int]:
-    """A log with its sidecar or partner counts once."""
+    """A log with its sidecar or partner counts once, and an archive as the files in it."""
     grouped = run.arrivals.order_by().values_list("kind", "state").annotate(Count("pk"))
     states: Counter[str] = Counter()
     for _, state, count in grouped:
         states[state] += count
-    fields = Field.objects.filter(
-        log__in=run.arrivals.filter(state=Arrival.State.STORED, kind=Arrival.Kind.LOG).values("log")
-    )
-    readings = Job.objects.filter(group=run.group, kind="intake.read_folder")
-    of_folders = sum(
-        (Counter(result) for result in readings.values_list("result", flat=True) if result), Counter[str]()
-    )
-    folder_ids = [arguments["folder_id"] for arguments in readings.values_list("arguments", flat=True)]
-    earlier = Counter(stuck().filter(folder__in=folder_ids).exclude(run=run).values_list("state", flat=True))
+    fields = Field.objects.filter(log__in=run.arrivals.filter(state=Arrival.State.STORED).values("log"))
+    readings = Job.objects.filter(group=run.group, kind=READING).order_by("pk")
+    results = dict(readings.values_list("arguments__folder_id", "result"))  # each folder's latest
+    earlier = Counter(stuck().filter(folder__in=results).exclude(run=run).values_list("state", flat=True))
     return {
-        "received": states.total() - states[Arrival.State.REPLACED],
+        "received": states.total() - sum(states[state] for state in NOT_COUNTED),
         "treatment_fields": fields.count(),
         "predicted": Prediction.objects.filter(field__in=fields).values("field").distinct().count(),
         "imaging_logs": states[Arrival.State.IMAGING],
@@ -82,8 +105,8 @@ def counts(run: Run) -> dict[str, int]:
         "waiting": states[Arrival.State.WAITING] + earlier[Arrival.State.WAITING],
         "rejected": states[Arrival.State.REJECTED],
         "rejected_earlier": earlier[Arrival.State.REJECTED],
-        "unchanged_files": of_folders["unchanged_files"],
-        "ignored_files": of_folders["ignored_files"],
+        "unchanged_files": sum(result["unchanged_files"] for result in results.values() if result),
+        "ignored_files": states[Arrival.State.SKIPPED],
     }
 
 
@@ -98,7 +121,7 @@ COUNT_LABELS = {
     "rejected": "Rejected",
     "rejected_earlier": "Rejected earlier, still unresolved",
     "unchanged_files": "Unchanged files",
-    "ignored_files": "Files of no known kind",
+    "ignored_files": "Skipped files",
 }
 
 

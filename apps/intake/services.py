@@ -1,18 +1,19 @@
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.audit.services import record, save_and_record
+from apps.audit.services import record
 from apps.core.db import lock
-from apps.files.services import store_all
+from apps.files.services import store
 from apps.intake import selectors
 from apps.intake.models import Arrival, Folder, Run, SeenFile
 from apps.intake.signals import run_finished
-from apps.intake.sorting import SNIFF_BYTES, kind_of, parcels
-from apps.jobs import clock
+from apps.intake.sorting import free_name, parcels
+from apps.jobs import clock, runner
 from apps.jobs.models import Job
 from apps.jobs.selectors import PAUSED, is_paused, unfinished
 from apps.jobs.services import enqueue, in_group, retry_owed
@@ -30,22 +31,42 @@ def queue_arrivals(arrivals: Sequence[Arrival]) -> None:
         enqueue("intake.process", arrival_ids=ready[start : start + BATCH])
 
 
-@transaction.atomic
-def folder_at(path: Path, machine: Machine) -> Folder:
-    """The folder's row, which remembers its files. A new one is not read at night until someone asks."""
-    lock("folders")
-    folder = Folder.objects.filter(path=str(path)).first() or Folder(path=str(path), watched=False)
-    if folder.watched and folder.machine and folder.machine != machine:
-        raise InputError(f"{path} is the watched folder of {folder.machine}.")
-    folder.machine = machine
-    save_and_record(None, folder)
-    return folder
+def arrivals_of(hashes: Mapping[str, str], **origin: Any) -> list[Arrival]:
+    """Unsaved arrivals for stored files, one for each file or for files that belong together."""
+    return [
+        Arrival(name=names[0], files={name: hashes[name] for name in names}, **origin)
+        for names in parcels(hashes)
+    ]
+
+
+def supersede(folder: Folder, names: Sequence[str]) -> None:
+    """These files are being taken again, so what went wrong with them before no longer stands."""
+    earlier = Arrival.objects.filter(folder=folder, name__in=names)
+    earlier.filter(state__in=[*Arrival.STUCK, Arrival.State.SKIPPED]).update(state=Arrival.State.REPLACED)
+
+
+def supersede_rejected_copies(arrival_ids: Sequence[int]) -> None:
+    """An upload that was rejected, such as for lack of its machine, is made good when the same files go in."""
+    taken = Arrival.objects.filter(
+        pk__in=arrival_ids, state__in=[Arrival.State.STORED, Arrival.State.IMAGING]
+    )
+    rejected = Arrival.objects.filter(state=Arrival.State.REJECTED, files__in=taken.values("files"))
+    rejected.update(state=Arrival.State.REPLACED)
+
+
+def _refuse_if_paused() -> None:
+    if is_paused():
+        raise InputError(PAUSED)
+
+
+def _queue_reading(run: Run, folder: Folder) -> None:
+    with in_group(run.group):
+        enqueue(selectors.READING, by=run.by, run_id=run.pk, folder_id=folder.pk)
 
 
 @transaction.atomic
 def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | None = None) -> Run:
-    if is_paused():
-        raise InputError(PAUSED)
+    _refuse_if_paused()
     if not (folders := list(folders)):
         raise InputError("No folder is watched yet. An administrator adds them under Folders.")
     run = Run.objects.create(trigger=trigger, by=by)
@@ -56,17 +77,27 @@ def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | Non
         subject=run,
         folders=[one.path for one in folders],
     )
-    with in_group(run.group):
-        for folder in folders:
-            enqueue("intake.read_folder", by=by, run_id=run.pk, folder_id=folder.pk)
+    for folder in folders:
+        _queue_reading(run, folder)
+    return run
+
+
+def resume_command(folder: Folder) -> Run | None:
+    """Take up the run of an `ingest` that was cut short, if there is one, and have it look for new files."""
+    _refuse_if_paused()
+    runner.sweep()  # a reading that died is queued again, and then needs no second
+    with transaction.atomic():
+        cut_short = selectors.open_runs_of(folder).filter(trigger=Run.Trigger.COMMAND)
+        run = cut_short.select_for_update(no_key=True).first()
+        if run and not unfinished(run.group).filter(kind=selectors.READING, state=Job.State.QUEUED).exists():
+            _queue_reading(run, folder)
     return run
 
 
 @transaction.atomic
 def run_now(by: User) -> Run:
     """Read every watched folder, unless a run is already doing so."""
-    if is_paused():
-        raise InputError(PAUSED)
+    _refuse_if_paused()
     lock("runs")
     running = Run.objects.filter(
         trigger__in=[Run.Trigger.NIGHTLY, Run.Trigger.MANUAL], finished_at=None
@@ -86,23 +117,6 @@ def start_if_due() -> Run | None:
     return read_folders(Run.Trigger.NIGHTLY, folders)
 
 
-def _receive(
-    hashes: Mapping[str, str], kinds: Mapping[str, Arrival.Kind], run: Run, machine: Machine | None
-) -> None:
-    arrivals = [
-        Arrival(
-            run=run,
-            machine=machine,
-            name=(name := parcel.names[0]),
-            kind=Arrival.Kind.LOG if parcel.is_log else kinds[name],
-            files={name: hashes[name] for name in parcel.names},
-        )
-        for parcel in parcels(hashes)
-    ]
-    with in_group(run.group):
-        queue_arrivals(arrivals)
-
-
 def upload(
     files: Iterable[tuple[str, bytes]],
     machine: Machine | None,
@@ -111,17 +125,15 @@ def upload(
 ) -> Run:
     """Take files that were sent to us, one in memory at a time. On return they are safely stored."""
     hashes: dict[str, str] = {}
-    kinds = {}
-    for number, (name, data) in enumerate(files, 1):
-        name = f"{number}/{name}" if name in hashes else name
-        hashes |= store_all({name: data})
-        kinds[name] = kind_of(name, data[:SNIFF_BYTES])
+    for name, data in files:
+        hashes[free_name(name, hashes)] = store(data).sha256
     if not hashes:
         raise InputError("No file was sent.")
     with transaction.atomic():
         run = Run.objects.create(trigger=trigger, by=by)
         record(by, "run.started", f"Sent {len(hashes)} file(s) as {run}", subject=run, files=hashes)
-        _receive(hashes, kinds, run, machine)
+        with in_group(run.group):
+            queue_arrivals(arrivals_of(hashes, run=run, machine=machine))
     return run
 
 
@@ -135,25 +147,25 @@ def _stuck(arrival: Arrival) -> Arrival:
 
 @transaction.atomic
 def retry(user: User, arrival: Arrival) -> Run:
-    """Process the stored copy again, or read its folder again if there is no copy."""
+    """Process the stored copy again. Without one, unpack its archive or read its folder again."""
     arrival = _stuck(arrival)
     record(user, "file.retried", f"Retried {arrival}", subject=arrival, file=arrival.name)
-    if arrival.folder and not arrival.files:
+    source = arrival if arrival.files else arrival.archive
+    if not source:
+        if not arrival.folder or arrival.folder.withdrawn_at:
+            raise InputError("No copy of it was stored, and its folder is no longer read.")
         SeenFile.objects.filter(folder=arrival.folder, name=arrival.name).delete()
         return read_folders(Run.Trigger.RETRY, [arrival.folder], user)
-    Arrival.objects.filter(pk=arrival.pk).update(state=Arrival.State.REPLACED)
-    arrival.pk, arrival.state, arrival.cause, arrival.received_at = (
-        None,
-        Arrival.State.RECEIVED,
-        "",
-        timezone.now(),
-    )
-    arrival.run = Run.objects.create(trigger=Run.Trigger.RETRY, by=user)
-    if arrival.folder:
-        arrival.machine = arrival.folder.machine  # it may have been set since
-    with in_group(arrival.run.group):
-        queue_arrivals([arrival])
-    return arrival.run
+    again = Q(pk=arrival.pk) | Q(archive=source, state__in=Arrival.STUCK)
+    Arrival.objects.filter(again).update(state=Arrival.State.REPLACED)
+    run = Run.objects.create(trigger=Run.Trigger.RETRY, by=user)
+    kept = {name: getattr(source, name) for name in ("folder", "archive", "name", "files", "file_time")}
+    machine = (
+        source.folder.machine if source.folder else source.machine
+    )  # the folder's may have been set since
+    with in_group(run.group):
+        queue_arrivals([Arrival(run=run, machine=machine, **kept)])
+    return run
 
 
 @transaction.atomic

@@ -1,46 +1,64 @@
-"""Tells what files are, and which of them belong together."""
+"""Tells which files belong together, and which importer takes them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 
+from apps.intake.importers import IMPORTERS
+from apps.intake.importers.base import Candidate
 from apps.intake.models import Arrival
-from ml_engine.formats import group_log_files
+from ml_engine.formats.packing import by_decompressed_name, is_packed
 
 MAX_FILE_BYTES = 256 * 2**20
 SNIFF_BYTES = 32 * 2**20  # a workbook can only be told whole
-SCAN_SUFFIXES = (".mcc", ".rfb", ".snctxt")
 TOO_LARGE = f"it is larger than {MAX_FILE_BYTES >> 20} MB"
+HIDDEN = "its name starts with a dot"
 
 
-@dataclass(frozen=True)
-class Parcel:
-    names: tuple[str, ...]
-    is_log: bool
+def parcels(names: Iterable[str]) -> list[tuple[str, ...]]:
+    """Every name once, alone or with those that it belongs to, compressed or not.
 
-
-def parcels(names: Iterable[str]) -> list[Parcel]:
-    """Other files before logs, so that a plan is usually there when its logs are read."""
+    Lone files come first, so that a plan is usually there when its logs are read.
+    """
     names = sorted(names)
-    logs = sorted(group.names for group in group_log_files(names))
-    in_logs = {name for group in logs for name in group}
-    others = [Parcel((name,), is_log=False) for name in names if name not in in_logs]
-    return others + [Parcel(group, is_log=True) for group in logs]
+    ungrouped = by_decompressed_name(names)
+    groups: list[tuple[str, ...]] = []
+    for importer in IMPORTERS:
+        groups += sorted(tuple(map(ungrouped.pop, group)) for group in importer.groups(sorted(ungrouped)))
+    grouped = {name for group in groups for name in group}
+    return [(name,) for name in names if name not in grouped] + groups
 
 
-def kind_of(name: str, data: bytes) -> Arrival.Kind:
-    """Of a file that is no part of a log, from its first SNIFF_BYTES."""
-    from ml_engine.formats.scans import is_scan_file
+def is_hidden(name: str) -> bool:
+    """Such as the "._" twins that macOS leaves, and the drafts of copying tools."""
+    return name.rstrip("/").rpartition("/")[2].startswith(".")
 
-    if data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00") or name.lower().endswith(".dcm"):
-        return Arrival.Kind.DICOM
-    # By its name too, so that a damaged scan file is rejected rather than passed over.
-    return (
-        Arrival.Kind.SCAN
-        if name.lower().endswith(SCAN_SUFFIXES) or is_scan_file(data)
-        else Arrival.Kind.UNKNOWN
-    )
+
+def kind_of(candidate: Candidate) -> str:
+    if any(map(is_packed, candidate.names)):
+        return Arrival.PACKED
+    asked = [] if is_hidden(candidate.names[0]) else IMPORTERS
+    return next((importer.kind for importer in asked if importer.takes(candidate)), Arrival.UNKNOWN)
+
+
+def why_unknown(name: str) -> str:
+    *others, last = (importer.description for importer in IMPORTERS)
+    return HIDDEN if is_hidden(name) else f"it is not {', '.join(others)} or {last}"
+
+
+def kind_labels() -> dict[str, str]:
+    own = {Arrival.PACKED: "Compressed or zipped", Arrival.UNKNOWN: "Unknown"}
+    return {importer.kind: importer.label for importer in IMPORTERS} | own
 
 
 def storable(name: str) -> str:
     """A file name that PostgreSQL accepts, even if the file system's is not UTF-8."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """An upload or an archive can hold a name twice. The second goes into a subfolder, and keeps its ending."""
+    folder, slash, base = name.rpartition("/")
+    number = len(taken)
+    while name in taken:
+        number += 1
+        name = f"{folder}{slash}{number}/{base}"
+    return name

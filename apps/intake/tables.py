@@ -1,6 +1,7 @@
 import django_tables2 as tables
 
 from apps.core.lists import BadgeColumn, NumberColumn
+from apps.intake.sorting import kind_labels
 
 
 class FolderTable(tables.Table):
@@ -9,6 +10,7 @@ class FolderTable(tables.Table):
     watched = tables.BooleanColumn(yesno="yes,no")
     read_at = tables.DateTimeColumn()
     problem = tables.Column()
+    withdrawn_at = tables.DateTimeColumn()
 
     class Meta:
         empty_text = "No folder is watched yet."
@@ -41,3 +43,6 @@ class ArrivalTable(tables.Table):
     class Meta:
         orderable = False
         empty_text = "No files."
+
+    def render_kind(self, value: str) -> str:
+        return kind_labels().get(value, value)

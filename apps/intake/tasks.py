@@ -1,16 +1,18 @@
 from django.db import transaction
 
-from apps.intake import services
+from apps.intake import selectors, services
 from apps.intake.folders import Reading
-from apps.intake.models import Folder, Run
+from apps.intake.models import Run
 from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
 from apps.jobs.services import enqueue_once
 
 
-@job("intake.read_folder", Queue.INTAKE, "Read a folder", optional=True)
+@job(selectors.READING, Queue.INTAKE, "Read a folder", optional=True)
 def read_folder(context: Context, run_id: int, folder_id: int) -> dict[str, int]:
-    return Reading(Run.objects.get(pk=run_id), Folder.objects.get(pk=folder_id)).read(context.report)
+    if not (folder := selectors.folders_in_use().filter(pk=folder_id).first()):
+        return {}
+    return Reading(Run.objects.get(pk=run_id), folder, context.report).read()
 
 
 @job("intake.process", Queue.CPU, "Read and check new files", optional=True)

@@ -5,8 +5,10 @@ from apps.intake import views
 app_name = "intake"
 urlpatterns = [
     path("folders/", views.folder_list, name="folders"),
-    path("folders/add/", views.folder_edit, name="folder_add"),
+    path("folders/add/", views.folder_add, name="folder_add"),
     path("folders/<int:pk>/", views.folder_edit, name="folder"),
+    path("folders/<int:pk>/withdraw/", views.folder_withdraw, name="folder_withdraw"),
+    path("folders/<int:pk>/missing/", views.folder_missing, name="folder_missing"),
     path("upload/", views.upload, name="upload"),
     path("runs/", views.run_list, name="runs"),
     path("runs/now/", views.run_now, name="run_now"),

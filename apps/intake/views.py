@@ -1,21 +1,26 @@
 from django.contrib import messages
+from django.db import transaction
+from django.db.models import Count, Max
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
-from apps.audit.services import save_and_record
 from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.files.services import read
-from apps.intake import selectors, services
+from apps.intake import selectors, services, watching
 from apps.intake.filtersets import ArrivalFilter, RunFilter
-from apps.intake.forms import DismissForm, FolderForm, UploadForm
+from apps.intake.forms import DismissForm, FolderChangeForm, FolderForm, ReasonForm, UploadForm
 from apps.intake.models import Arrival, Folder, Run
+from apps.intake.sorting import kind_labels
 from apps.intake.tables import ArrivalTable, FolderTable, RunTable
+from apps.jobs.models import Job
+from apps.jobs.selectors import unfinished
+from ml_engine.formats.packing import decompressed_name
 
 
 @requires(Can.CONFIGURE)
@@ -28,15 +33,70 @@ def folder_list(request: Request) -> HttpResponse:
 
 
 @requires(Can.CONFIGURE)
-def folder_edit(request: Request, pk: int | None = None) -> HttpResponse:
+def folder_add(request: Request) -> HttpResponse:
     def save(form: FolderForm) -> str:
-        save_and_record(request.user, form.instance)
+        watching.save_folder(request.user, form.instance)
         return reverse("intake:folders")
 
-    form = FolderForm(
-        **posted(request), instance=get_object_or_404(Folder, pk=pk) if pk is not None else None
+    return form_page(request, FolderForm(**posted(request)), save, title="Watch a folder")
+
+
+@requires(Can.CONFIGURE)
+def folder_edit(request: Request, pk: int) -> HttpResponse:
+    def save(form: FolderChangeForm) -> str:
+        watching.save_folder(request.user, form.instance, form.cleaned_data["reason"])
+        return reverse("intake:folders")
+
+    folder = get_object_or_404(Folder, pk=pk)
+    if folder.withdrawn_at:
+        if request.method == "POST":
+            messages.error(request, watching.WITHDRAWN)
+        return render(request, "intake/folder_withdrawn.html", {"title": "Folder", "folder": folder})
+    form = FolderChangeForm(**posted(request), instance=folder)
+    return form_page(
+        request, form, save, title="Change a folder", template="intake/folder.html", folder=folder
     )
-    return form_page(request, form, save, title="Change a folder" if pk else "Watch a folder")
+
+
+@requires(Can.CONFIGURE)
+def folder_withdraw(request: Request, pk: int) -> HttpResponse:
+    def save(form: ReasonForm) -> Folder:
+        watching.withdraw(request.user, folder, form.cleaned_data["reason"])
+        return folder
+
+    folder = get_object_or_404(Folder, pk=pk)
+    return form_page(
+        request,
+        ReasonForm(**posted(request)),
+        save,
+        title="Withdraw a folder",
+        lead=f"{folder} will no longer be read. The files that it brought stay as they are.",
+        submit="Withdraw",
+        stamp=(folder.path, folder.machine_id),
+    )
+
+
+@requires(Can.CONFIGURE)
+def folder_missing(request: Request, pk: int) -> HttpResponse:
+    def save(form: ReasonForm) -> Run:
+        with transaction.atomic():
+            watching.forget_missing(request.user, folder, form.cleaned_data["reason"])
+            return services.read_folders(Run.Trigger.MANUAL, {folder, *selectors.watched()}, request.user)
+
+    folder = get_object_or_404(Folder, pk=pk)
+    if not folder.missing:
+        messages.info(request, watching.NOTHING_MISSING)
+        return redirect(folder)
+    return form_page(
+        request,
+        ReasonForm(**posted(request)),
+        save,
+        title="Missing from a folder",
+        submit="They were taken away on purpose",
+        template="intake/folder_missing.html",
+        stamp=folder.missing,
+        folder=folder,
+    )
 
 
 @requires(Can.OPERATE)
@@ -66,7 +126,8 @@ def run_list(request: Request) -> HttpResponse:
 @requires(Can.VIEW)
 def run_detail(request: Request, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
-    context = {"run": run, "counts": selectors.labelled_counts(run)}
+    running = unfinished(run.group).filter(state=Job.State.RUNNING)
+    context = {"run": run, "counts": selectors.labelled_counts(run), "running": running}
     if "HX-Request" in request.headers:
         return (
             HttpResponseClientRefresh() if run.finished_at else render(request, "intake/counts.html", context)
@@ -84,12 +145,35 @@ def arrival_list(request: Request) -> HttpResponse:
     )
 
 
+def _arrival_page(request: Request, arrival: Arrival, form: DismissForm) -> HttpResponse:
+    def save(form: DismissForm) -> Arrival:
+        dismissed = list(alike) if form.cleaned_data.get("alike") else [arrival]
+        services.dismiss(request.user, dismissed, form.cleaned_data["reason"])
+        messages.success(request, f"Dismissed: {len(dismissed)}.")
+        return arrival
+
+    alike = selectors.stuck().filter(cause=arrival.cause)
+    # In the stamp, so that a file which was rejected after the page was opened is not dismissed unseen.
+    shown = alike.aggregate(count=Count("pk"), newest=Max("pk"))
+    form.fields["alike"].label = f"Also the {shown['count'] - 1:,} other file(s) with this same cause"
+    if shown["count"] < 2:
+        del form.fields["alike"]
+    return form_page(
+        request,
+        form,
+        save,
+        title="File",
+        template="intake/arrival.html",
+        stamp=shown,
+        arrival=arrival,
+        inside=decompressed_name(arrival.name)[-200:],
+        kind=kind_labels().get(arrival.kind, arrival.kind),
+    )
+
+
 @requires(Can.VIEW)
 def arrival_detail(request: Request, pk: int) -> HttpResponse:
-    arrival = get_object_or_404(Arrival, pk=pk)
-    return render(
-        request, "intake/arrival.html", {"title": "File", "arrival": arrival, "form": DismissForm()}
-    )
+    return _arrival_page(request, get_object_or_404(Arrival, pk=pk), DismissForm())
 
 
 @requires(Can.VIEW)
@@ -112,21 +196,4 @@ def arrival_retry(request: Request, pk: int) -> HttpResponse:
 @requires(Can.PHYSICS)
 @require_POST
 def arrival_dismiss(request: Request, pk: int) -> HttpResponse:
-    arrival = get_object_or_404(Arrival, pk=pk)
-
-    def save(form: DismissForm) -> Arrival:
-        alike = (
-            list(selectors.stuck().filter(cause=arrival.cause)) if form.cleaned_data["alike"] else [arrival]
-        )
-        services.dismiss(request.user, alike, form.cleaned_data["reason"])
-        messages.success(request, f"Dismissed: {len(alike)}.")
-        return arrival
-
-    return form_page(
-        request,
-        DismissForm(**posted(request)),
-        save,
-        title="File",
-        template="intake/arrival.html",
-        arrival=arrival,
-    )
+    return _arrival_page(request, get_object_or_404(Arrival, pk=pk), DismissForm(**posted(request)))

@@ -59,6 +59,13 @@ class Job(models.Model):
         return self.state not in self.UNFINISHED
 
     @property
+    def is_optional(self) -> bool:
+        """Whether it can be given up for good; see ``handlers.job``."""
+        from apps.jobs.handlers import HANDLERS
+
+        return self.kind not in HANDLERS or HANDLERS[self.kind].optional
+
+    @property
     def tone(self) -> str:
         return self.TONES[self.state]
 

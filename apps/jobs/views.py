@@ -7,6 +7,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from apps.core.access import Can, Request, requires
 from apps.core.forms import showing_errors
 from apps.core.lists import list_page
+from apps.core.stamps import refuse_if_changed
 from apps.jobs import selectors, services
 from apps.jobs.filtersets import JobFilter
 from apps.jobs.models import Job
@@ -41,8 +42,10 @@ def job_detail(request: Request, pk: int) -> HttpResponse:
 @requires(Can.OPERATE)
 @require_POST
 def job_cancel(request: Request, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
     with showing_errors(request):
-        services.cancel(request.user, job := get_object_or_404(Job, pk=pk))
+        refuse_if_changed(request, job.is_finished)  # "Give up" must not stop a colleague's retry
+        services.cancel(request.user, job)
     return redirect(job)
 
 

@@ -40,9 +40,9 @@ def tick() -> None:
 def _device(queues: list[str]) -> str:
     if Queue.ML not in queues:
         return "CPU"
-    import torch
+    from ml_engine.device import device_name
 
-    return torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    return device_name()
 
 
 def _beat(queues: list[str], device: str) -> None:

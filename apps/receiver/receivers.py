@@ -9,8 +9,7 @@ from apps.receiver import selectors
 
 
 @receiver(notices_wanted)
-def say_if_deaf(**_: Any) -> list[Notice]:
-    problem = selectors.problem()
-    return [Notice(f"The DICOM receiver is not listening. {problem}", reverse("receiver:settings"))] * bool(
-        problem
-    )
+def say_if_not_listening(**_: Any) -> list[Notice]:
+    if not (problem := selectors.problem()):
+        return []
+    return [Notice(f"The DICOM receiver is not listening. {problem}", reverse("receiver:settings"))]

@@ -5,7 +5,8 @@ from django.db import transaction
 from django.db.models import Max, Min
 from django.db.models.functions import Now
 
-from apps.audit.services import record
+from apps.accounts.models import User
+from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.files.services import read, store
 from apps.intake.models import Arrival, Run
@@ -13,11 +14,18 @@ from apps.intake.services import queue_arrivals
 from apps.jobs import clock
 from apps.jobs.services import in_group
 from apps.receiver import selectors
-from apps.receiver.models import Incoming, Pulse, Sender
+from apps.receiver.models import Incoming, Listener, Pulse, Sender
 
 # Some systems open an association for every CT slice, so an export ends with a pause, not with a release.
 QUIET = timedelta(seconds=5)
 LONGEST_WAIT = timedelta(minutes=2)
+
+
+@transaction.atomic
+def switch(user: User, *, on: bool) -> None:
+    listener = Listener.objects.select_for_update().first() or Listener()
+    listener.enabled = on
+    save_and_record(user, listener)
 
 
 def keep(ae_title: str, address: str, name: str, data: bytes) -> bool:
@@ -45,7 +53,6 @@ def _start_run(sender: Sender, files: list[Incoming]) -> Run:
     arrivals = [
         Arrival(
             run=run,
-            kind=Arrival.Kind.DICOM,
             name=one.name,
             files={one.name: one.file_id},
             file_time=one.received_at,

@@ -1,12 +1,13 @@
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
+from django.views.decorators.http import require_POST
 
 from apps.audit.services import save_and_record
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
-from apps.receiver import selectors
+from apps.receiver import selectors, services
 from apps.receiver.forms import ListenerForm, SenderForm
 from apps.receiver.models import Pulse, Sender
 from apps.receiver.tables import SenderTable
@@ -41,6 +42,13 @@ def overview(request: Request) -> HttpResponse:
 def listener_edit(request: Request) -> HttpResponse:
     form = ListenerForm(**posted(request), instance=selectors.listener())
     return _settings_form(request, form, "Change the DICOM receiver")
+
+
+@requires(Can.CONFIGURE)
+@require_POST
+def switch(request: Request, on: bool) -> HttpResponse:
+    services.switch(request.user, on=on)
+    return redirect("receiver:settings")
 
 
 @requires(Can.CONFIGURE)

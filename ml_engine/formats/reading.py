@@ -10,6 +10,7 @@ from ml_engine.delivery.mlc import mlc_key
 from ml_engine.delivery.model import Log, Plan
 from ml_engine.errors import InputError
 from ml_engine.formats.log_files import group_log_files
+from ml_engine.formats.packing import by_decompressed_name, decompress, decompressed_name
 
 # A trajectory log stops recording at about 67 MB.
 MAX_FILE_BYTES = 128 * 2**20
@@ -51,21 +52,28 @@ def parse_log(
 def read_log(
     path: str | os.PathLike[str], *, mlc: str | None = None, leaf_scale: float = DYNALOG_LEAF_SCALE
 ) -> Log:
-    """Read the log that this file is part of, with its sidecar or partner from the same folder."""
+    """Read the log that this file is part of, with its sidecar or partner from the same folder.
+
+    Either may be compressed, as in ``log.bin.gz``.
+    """
     path = Path(path)
     data = _read(path)
     changed = path.parent.stat().st_mtime
     # A folder is listed once for all its logs, unless it changed so lately that its time may not show more.
     listing = _logs_in if time.time() - changed > 5 else _logs_in.__wrapped__
     names = listing(path.parent.resolve(), changed).get(path.name, (path.name,))
-    files = {name: data if name == path.name else _read(path.with_name(name)) for name in names}
+    files = {
+        decompressed_name(name): decompress(name, data if name == path.name else _read(path.with_name(name)))
+        for name in names
+    }
     return parse_log(files, mlc=mlc, leaf_scale=leaf_scale)
 
 
 @lru_cache(maxsize=4)
 def _logs_in(folder: Path, changed: float) -> dict[str, tuple[str, ...]]:
-    groups = group_log_files(path.name for path in folder.iterdir())
-    return {name: group.names for group in groups for name in group.names}
+    on_disk = by_decompressed_name(path.name for path in folder.iterdir())
+    groups = [tuple(on_disk[name] for name in group.names) for group in group_log_files(on_disk)]
+    return {name: names for names in groups for name in names}
 
 
 def parse_plan(data: bytes) -> Plan:

@@ -38,11 +38,11 @@ def test_an_administrator_sets_up_the_receiver_and_the_mail(page, log_in, look, 
     for label, value in {"Name": "Planning", "AE title": "TPS", "IP address": "127.0.0.1"}.items():
         page.get_by_label(label).fill(value)
     page.get_by_role("button", name="Save").click()
-    page.get_by_role("link", name="Switch on").click()
-    page.get_by_label("Receive files").check()
+    page.get_by_role("link", name="Change", exact=True).click()
     page.get_by_label("Listen on").fill("127.0.0.1")
     page.get_by_label("Port").fill(str(free_port()))
     page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Switch on").dblclick()
     page.get_by_text("Its process is not running").wait_for()
     daemon = Daemon()
     daemon.step()

@@ -8,7 +8,10 @@ from django.utils import timezone
 
 from apps.dashboard.completeness import Completeness
 from apps.intake.models import Folder, Run
-from apps.jobs.models import Queue, Worker
+from apps.intake.services import start_if_due
+from apps.jobs import runner
+from apps.jobs import services as jobs
+from apps.jobs.models import Job, Queue, Worker
 from tests.simulated import a_plan, fraction_of, log_of, plan_file
 
 
@@ -60,3 +63,21 @@ def test_a_lists_queries_do_not_grow_with_its_rows(
     send(*(plan_file(plan) | fraction_of(plan) for plan in (a_plan(2), a_plan(3))))
     with django_assert_max_num_queries(len(few)):
         physicist_client.get(path)
+
+
+@pytest.mark.parametrize("is_failed", [True, False])
+def test_work_that_was_given_up_keeps_today_incomplete_until_a_night_does_it(
+    send, morning, physicist, is_failed
+):
+    send(log_of(a_plan(), day=4))
+    job, optional = jobs.enqueue("review.refresh_open"), jobs.enqueue("intake.process", arrival_ids=[])
+    if is_failed:
+        Job.objects.filter(pk=job.pk).update(state="failed")
+    jobs.cancel(physicist, job), jobs.cancel(physicist, optional)
+    assert morning(7, last_run_day=7) == f"This work was given up and is still to be done: {job.title}."
+    Run.objects.filter(trigger="nightly").delete()
+    start_if_due()
+    assert f"has not finished yet: {job.title}." in morning(7)
+    runner.run(job.pk)
+    assert job.title not in morning(7)
+    assert Job.objects.get(pk=optional.pk).state == "cancelled"

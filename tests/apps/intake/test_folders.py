@@ -8,10 +8,11 @@ from django.utils import timezone
 
 from apps.deliveries.models import Field, Log
 from apps.deliveries.selectors import fields
+from apps.deliveries.storing import Batch
 from apps.dose.models import Case
 from apps.files.services import read
 from apps.intake import folders, processing, selectors, services
-from apps.intake.models import Arrival, Folder, Run
+from apps.intake.models import Arrival, Run
 from apps.machines.models import Clinic
 from apps.scans.demo import Linac, scan_file
 from apps.scans.models import ScanSet
@@ -21,23 +22,6 @@ from ml_engine.simulation.phantoms import small_phantom
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
 
 PLAN = a_plan()
-
-
-@pytest.fixture
-def night(tmp_path, machine, run_jobs, monkeypatch):
-    """Adds files to the machine's watched folder and runs the job on it."""
-    monkeypatch.setattr(folders, "SETTLE_S", 0)
-    Folder.objects.create(path=str(tmp_path), machine=machine)
-
-    def night(*files):
-        for some in files:
-            save(tmp_path, some)
-        run = services.run_now(None)
-        run_jobs(allow_failure=True)
-        run.refresh_from_db()
-        return run
-
-    return night
 
 
 def brief(run):
@@ -80,13 +64,13 @@ def test_a_damaged_file_is_rejected_with_its_cause_and_taken_once_it_is_whole(ni
 def test_a_file_that_breaks_the_analysis_stops_no_other_and_can_be_retried(
     night, monkeypatch, physicist, run_jobs
 ):
-    prepare = processing.Batch.prepare
+    prepare = Batch.prepare
 
     def fragile(batch, machine, files, file_time):
         return 1 / 0 if "Field 1" in next(iter(files)) else prepare(batch, machine, files, file_time)
 
     with monkeypatch.context() as patch:
-        patch.setattr(processing.Batch, "prepare", fragile)
+        patch.setattr(Batch, "prepare", fragile)
         assert brief(night(fraction_of(PLAN)))["rejected"] == 1
     services.retry(physicist, selectors.stuck().get())
     run_jobs()

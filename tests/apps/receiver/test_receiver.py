@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from datetime import timedelta
 
 import pydicom
 import pytest
@@ -17,7 +18,7 @@ from django.db.models.functions import Now
 from apps.audit.models import Entry
 from apps.dashboard.completeness import Completeness
 from apps.dose.models import Case
-from apps.files.services import read, storage_name
+from apps.files.services import read, storage_name, store
 from apps.intake.models import Arrival, Run
 from apps.jobs import runner
 from apps.jobs.models import Job
@@ -28,6 +29,7 @@ from apps.receiver.models import Incoming, Listener, Pulse, Sender
 from ml_engine.simulation.case_files import case_files
 from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.plan_file import plan_bytes
+from tests.pages import open_form
 from tests.servers import free_port
 from tests.simulated import a_plan
 
@@ -252,3 +254,18 @@ def test_a_sender_that_is_wrong_or_listed_is_not_added(listener, client, make_us
     client.force_login(make_user("admin", "administrator"))
     form = {"name": "Planning", "ae_title": "TPS", "address": "127.0.0.1"}
     assert client.post("/dicom/senders/add/", form | wrong).context["form"].errors
+
+
+def test_the_buttons_switch_it_on_and_off(client, make_user):
+    client.force_login(make_user("admin", "administrator"))
+    for label, enabled in (("Switch on", True), ("Switch off", False)):
+        button = open_form(client, "/dicom/", label)
+        button.submit(), button.submit()
+        assert selectors.listener().enabled is enabled
+
+
+def test_a_clock_that_was_ahead_holds_up_no_file_and_hides_no_dead_receiver(daemon):
+    Incoming.objects.create(sender=Sender.objects.get(), file=store(b"?"), name="1.dcm")
+    next_year = Now() + timedelta(days=365)
+    Incoming.objects.update(received_at=next_year), Pulse.objects.update(at=next_year)
+    assert (len(services.hand_over()), selectors.problem()) == (1, "Its process is not running.")
