@@ -8,7 +8,6 @@ from datetime import date, datetime
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 NO_JAW_MM = 200.0
 
@@ -180,17 +179,17 @@ class Plan:
             d = beam.delivery
             names = beam.energy, beam.radiation, beam.machine_name, beam.patient_position, beam.other_settings
             digest.update(repr((beam.number, names, sorted(beam.modifiers), beam.dynamic_wedge)).encode())
-            groups = [(group.fraction_group, group.mu) for group in beam.groups]
+            groups = np.array([(group.fraction_group, group.mu) for group in beam.groups])
             leaves = [values for one in d.layers for values in (one.boundaries_mm, one.x1_mm, one.x2_mm)]
-            for values in (groups, d.mu, d.jaws_mm, beam.isocentre_mm or (), *leaves):
-                digest.update(repr(np.shape(values)).encode() + _hundredths(values).tobytes())
+            for values in (groups, d.mu, d.jaws_mm, np.array(beam.isocentre_mm or ()), *leaves):
+                digest.update(repr(values.shape).encode() + _hundredths(values).tobytes())
             for angles_deg in (d.gantry_deg, d.collimator_deg, d.couch_deg):
                 digest.update(b"-" if angles_deg is None else (_hundredths(angles_deg) % 36000).tobytes())
         return digest.hexdigest()
 
 
-def _hundredths(values: ArrayLike) -> np.ndarray:
-    return np.rint(np.multiply(values, 100)).astype("<i8")
+def _hundredths(values: np.ndarray) -> np.ndarray:
+    return np.rint(values * 100).astype("<i8")
 
 
 @dataclass(frozen=True, eq=False)

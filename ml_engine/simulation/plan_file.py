@@ -112,7 +112,7 @@ def _beam(beam: Beam) -> Dataset:
     ]
     points[0].NominalBeamEnergy = beam.energy.rstrip("XFE") or None
     if d.couch_deg is not None:
-        for n in np.flatnonzero(np.diff(d.couch_deg, prepend=np.inf)):
+        for n in np.flatnonzero(np.diff(d.couch_deg, prepend=np.inf)).tolist():
             points[n].PatientSupportAngle = _decimal(d.couch_deg[n])
     points[0].IsocenterPosition = [_decimal(value) for value in beam.isocentre_mm or ()]
     mode = (

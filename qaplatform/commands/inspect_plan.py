@@ -22,9 +22,14 @@ def _describe(report: Report) -> Iterator[str]:
     from ml_engine.delivery.technique import TECHNIQUES
 
     yield from report["notes"]
+    if report["verifies"] or report["intent"] == "VERIFICATION":
+        yield f"A verification copy of {' and '.join(report['verifies']) or 'a plan that it does not name'}"
     for beam in report["beams"]:
         metrics = beam["complexity"]
         facts = [TECHNIQUES[beam["technique"]], beam["energy"], *beam["modifiers"], f"{beam['mu']:.1f} MU"]
         facts += [f"MCS {metrics['mcs']:.2f}", f"mean gap {metrics['mean_gap_mm']:.0f} mm"]
         yield f"Beam {beam['number']} ({beam['name'] or 'unnamed'}): {', '.join(filter(None, facts))}"
+        for group in beam["fraction_groups"] if len(beam["fraction_groups"]) > 1 else ():
+            fractions = group["fractions"] or "an unstated number of"
+            yield f"  Fraction group {group['fraction_group']}: {group['mu']:.1f} MU in {fractions} fractions"
         yield from describe_rates(beam["predicted_gpr"])

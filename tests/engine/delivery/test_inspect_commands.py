@@ -1,5 +1,6 @@
 import json
 from argparse import ArgumentParser
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from ml_engine.criteria import LABELS
 from ml_engine.delivery import fluence
+from ml_engine.delivery.model import BeamInGroup
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import dynalog_files, imaging_files, save, trajectory_files
 from ml_engine.simulation.plan_file import plan_bytes
@@ -77,3 +79,11 @@ def test_inspect_plan(command, tmp_path):
     assert beam["fluence_mu_mm2"] == pytest.approx(fluence(BEAM.delivery).mu_mm2, rel=1e-4)
     assert 0 < beam["complexity"]["mcs"] < 1 and tuple(beam["predicted_gpr"]) == LABELS
     assert "VMAT" in command(inspect_plan, paths[0])[1]
+
+
+def test_inspect_plan_shows_fraction_groups_and_what_a_copy_verifies(command, tmp_path):
+    beam = replace(BEAM, other_groups=(BeamInGroup(2, 120),))
+    plan = replace(PLAN, beams=(beam,), fractions_by_group={1: 5, 2: 3}, verifies=("1.2.3",))
+    (path,) = save(tmp_path, {"plan.dcm": plan_bytes(plan)})
+    _, text, _ = command(inspect_plan, path)
+    assert "A verification copy of 1.2.3" in text and "Fraction group 2: 120.0 MU in 3 fractions" in text
