@@ -137,4 +137,5 @@ def connect_as_owner(**options: Any) -> "psycopg.Connection[Any]":
     """A connection of its own, apart from Django's."""
     import psycopg
 
-    return psycopg.connect(**connection_parameters(owner=True) | options)
+    parameters: dict[str, Any] = connection_parameters(owner=True) | options
+    return psycopg.connect(**parameters)

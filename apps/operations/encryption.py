@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import pyrage
 
 from ml_engine.errors import InputError
 
-PublicKey = pyrage.x25519.Recipient
-PrivateKey = pyrage.x25519.Identity
+PublicKey: TypeAlias = pyrage.x25519.Recipient
+PrivateKey: TypeAlias = pyrage.x25519.Identity
 SUFFIX = ".age"
 MAGIC = b"age-encryption.org/v1\n"
 MAX_KEY_FILE_BYTES = 2**16
@@ -71,47 +71,44 @@ def _pump(transform: Callable[..., None], source: IO[bytes], target: IO[bytes], 
 
 
 def _pipe() -> tuple[IO[bytes], IO[bytes]]:
-    """pyrage only copies one stream to another, so it runs in a thread at the far end of a pipe."""
     reading, writing = os.pipe()
     return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
 
 
 @contextmanager
-def encrypting(target: IO[bytes], key: PublicKey) -> Iterator[IO[bytes]]:
-    """A stream whose bytes reach the target encrypted, and no disk in the clear."""
-    theirs, ours = _pipe()
-
-    def run() -> None:
-        with theirs:
-            _pump(pyrage.encrypt_io, theirs, target, key)
-
+def _meanwhile(work: Callable[[], None], our_end: IO[bytes]) -> Iterator[IO[bytes]]:
+    """pyrage only copies one stream to another, so it works in a thread at the far end of a pipe."""
     with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(run)
+        outcome = thread.submit(work)
         try:
-            with ours:
-                yield ours
-        finally:  # to the writer a failure looks like a broken pipe, so this cause replaces its own
+            with our_end:
+                yield our_end
+        finally:  # at our end its failure looks like a broken pipe or an early end, so its cause replaces that
             outcome.result()
 
 
-@contextmanager
-def decrypting(source: IO[bytes], key: PrivateKey) -> Iterator[IO[bytes]]:
+def encrypting(target: IO[bytes], key: PublicKey) -> AbstractContextManager[IO[bytes]]:
+    """A stream whose bytes reach the target encrypted, and no disk in the clear."""
+    theirs, ours = _pipe()
+
+    def work() -> None:
+        with theirs:
+            _pump(pyrage.encrypt_io, theirs, target, key)
+
+    return _meanwhile(work, ours)
+
+
+def decrypting(source: IO[bytes], key: PrivateKey) -> AbstractContextManager[IO[bytes]]:
     """A stream of the source's clear bytes."""
     ours, theirs = _pipe()
 
-    def run() -> None:
-        with suppress(BrokenPipeError), theirs:  # the reader need not read to the end
-            _pump(pyrage.decrypt_io, source, theirs, key)
-
-    with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(run)
+    def work() -> None:
         try:
-            with ours:
-                yield ours
-        finally:  # to the reader a failure looks like an early end, so this cause replaces its own
-            try:
-                outcome.result()
-            except pyrage.DecryptError as error:
-                raise InputError("it was encrypted to another key, or its beginning is damaged") from error
-            except OSError as error:
-                raise InputError(f"it is damaged or cut short ({error})") from error
+            with suppress(BrokenPipeError), theirs:  # the reader need not read to the end
+                _pump(pyrage.decrypt_io, source, theirs, key)
+        except pyrage.DecryptError as error:
+            raise InputError("it was encrypted to another key, or its beginning is damaged") from error
+        except OSError as error:
+            raise InputError(f"it is damaged or cut short ({error})") from error
+
+    return _meanwhile(work, ours)

@@ -5,8 +5,8 @@ from apps.core.lists import BadgeColumn
 
 class ChoreTable(tables.Table):
     kind = tables.Column("Task")
-    started_at = tables.DateTimeColumn()
-    finished_at = tables.DateTimeColumn()
+    started_at = tables.DateTimeColumn(attrs={"td": {"class": "text-nowrap"}})
+    finished_at = tables.DateTimeColumn(attrs={"td": {"class": "text-nowrap"}})
     outcome = BadgeColumn()
     result = tables.Column()
 
