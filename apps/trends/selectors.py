@@ -10,6 +10,7 @@ from django.utils import timezone
 from apps.machines.limits import LimitBook
 from apps.machines.models import LimitSet, Machine, ServiceEvent
 from apps.machines.selectors import service_events
+from apps.measurements.models import ABSOLUTE
 from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion, Status, Task
 from apps.trends.metrics import (
@@ -45,6 +46,7 @@ class Series:
     @property
     def condition(self) -> Q:
         return (Q(field_name="") if self.whole_plans else ~Q(field_name="")) & Q(
+            ABSOLUTE,
             dose_percent=self.criteria.dose_percent,
             distance_mm=self.criteria.distance_mm,
             cutoff_percent=self.criteria.cutoff_percent,
@@ -177,15 +179,17 @@ def series_counts(selection: Selection) -> tuple[dict[Series, int], int]:
     selected = period & Q(**{f"its_{name}": value for name, value in selection.narrowed.items()})
     groups = (
         measured_points()
-        .annotate(whole=Q(field_name=""))
-        .values_list("dose_percent", "distance_mm", "cutoff_percent", "normalisation", "device", "whole")
+        .annotate(whole=Q(field_name=""), absolute=ABSOLUTE)
+        .values_list(
+            "dose_percent", "distance_mm", "cutoff_percent", "normalisation", "device", "whole", "absolute"
+        )
         .annotate(selected=Count("pk", filter=selected), ever=Count("pk"))
         .order_by("-selected", "-ever", "dose_percent", "distance_mm", "device")
     )
     found: dict[Series, int] = {}
     others = 0
-    for dose, distance, cutoff, mode, device, whole, count, _ in groups:
-        if cutoff is not None and mode and device and len(found) < MOST_SERIES:
+    for dose, distance, cutoff, mode, device, whole, absolute, count, _ in groups:
+        if absolute and cutoff is not None and mode and device and len(found) < MOST_SERIES:
             found[Series(Criteria(dose, distance, cutoff, mode == "local"), device, whole)] = count
         else:
             others += count

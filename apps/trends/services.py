@@ -11,6 +11,7 @@ from apps.accounts.models import User
 from apps.audit.models import Signature
 from apps.audit.services import record, sign
 from apps.core.db import lock
+from apps.jobs import clock
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.machines.models import Machine
@@ -35,7 +36,7 @@ def catch_up_if_due() -> None:
         return
     # One that failed shows on Today until someone retries or cancels it, and more would only fail alike.
     in_the_way = Q(kind=JOB, state__in=[*Job.UNFINISHED, Job.State.FAILED])
-    if timezone.now() - oldest.noted_at < WAIT_AT_MOST:
+    if clock.age(oldest.noted_at) < WAIT_AT_MOST:
         in_the_way |= Q(kind__regex=FEEDING_JOBS, state__in=Job.UNFINISHED)
     if not Job.objects.filter(in_the_way).exists():
         enqueue(JOB)

@@ -4,7 +4,7 @@ from apps.trends import services
 from apps.trends.models import Stale
 
 
-@job(services.JOB, Queue.CPU, "Bring the trends up to date")
+@job(services.JOB, Queue.CPU, "Bring the trends up to date", optional=True)
 def catch_up(context: Context) -> None:
     marks = Stale.objects.count()
     while services.catch_up_a_little():

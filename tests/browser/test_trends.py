@@ -1,5 +1,6 @@
 import numpy as np
 
+from apps.machines.selectors import clinic
 from apps.machines.services import record_service
 from apps.trends import services
 from tests.apps.trends.rows import Records, day, noon
@@ -47,3 +48,36 @@ def test_from_a_drift_warning_to_a_signed_month(page, log_in, look, physicist, m
     with page.expect_download() as download:
         page.get_by_role("link", name="PDF").click()
     assert download.value.path().read_bytes().startswith(b"%PDF")
+
+    page.goto(f"/machines/{machine.pk}/service/")
+    page.get_by_label("Day").fill("0025-04-10")
+    page.get_by_label("Description").fill("Motor of leaf 30 changed")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_text("Check the year").wait_for()
+    page.get_by_label("Day").fill("2025-04-10")
+    page.get_by_role("button", name="Save").dblclick()
+    page.get_by_role("link", name="Correct the MLC service").click()
+    page.get_by_label("Day").fill("2025-04-17")
+    page.get_by_label("Reason for the correction").fill("It was a week later")
+    look("service-correction")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_role("link", name="Withdraw the Output adjustment").click()
+    page.get_by_label("Reason for the withdrawal").fill("That was Linac 2")
+    page.get_by_role("button", name="Withdraw").click()
+    page.get_by_text("That was Linac 2").wait_for()
+    look("machine")
+    page.goto(f"/trends/{machine.pk}/month/?month=2025-04")
+    page.get_by_role("heading", name="Service events (as signed)").wait_for()
+    look("trends-month-changed")
+
+
+def test_a_new_time_zone_shows_its_effect_first(page, log_in, look, make_user, machine):
+    log_in(make_user("administrator", "administrator"))
+    page.goto("/machines/clinic/")
+    page.get_by_label("Time zone").select_option("Asia/Tokyo")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_label("Reason for changing").fill("Left at UTC during set-up")
+    look("clinic-time-zone")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_text("Saved.").wait_for()
+    assert clinic().time_zone == "Asia/Tokyo"

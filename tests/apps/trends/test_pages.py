@@ -220,3 +220,12 @@ def test_any_query_gets_a_page(records, get, query):
             assert get(f"/trends/{path}?{query}").status_code == 200
         assert get(f"/trends/worst/?{query}").status_code in (302, 404)
         records.field(noon(0))
+
+
+def test_a_lenient_result_joins_no_trend_but_stays_in_its_month(records, get):
+    records.measure(noon(1), 96)
+    records.measure(noon(2), 100, relative=True)
+    records.measure(noon(3), 80, with_uncertainty=True)
+    page = get("/trends/", **PERIOD)
+    assert page.context["counts"]["measured"] == 1 and "2 results of another kind" in page.text
+    assert "measurement uncertainty on" in get(f"/trends/{records.machine.pk}/month/?month=2025-03").text
