@@ -52,7 +52,7 @@ def alert(alerts: Sequence[Alert]) -> tuple[str, str]:
 def digest(day: date) -> tuple[str, str]:
     completeness, site = Completeness(), _site()
     believable = (
-        "Complete: every folder was read and every file is accounted for."
+        "Complete: every folder was read, and no file is waiting or rejected."
         if completeness.is_complete
         else "INCOMPLETE: the worklist may be missing something."
     )
