@@ -31,6 +31,19 @@ def groups_delivered(field: LogField, beam: Beam) -> list[BeamInGroup]:
     return [group for group in groups if abs(group.mu - set_mu) < least_mu + 0.01]
 
 
+def with_group(field: LogField, beam: Beam, groups: list[BeamInGroup]) -> tuple[LogField, Beam]:
+    """The completed field, and the beam as the field's fraction group gives it.
+
+    Where a Dynalog could have given either of two MU, both stay per 1 MU rather than take a guess.
+    """
+    beam = beam.in_group(groups[0].fraction_group)
+    if field.meter == "mu" or len({group.mu for group in groups}) == 1:
+        return with_plan(field, beam), beam
+    beam = replace(beam, delivery=beam.delivery.scaled_to(1))
+    field = with_plan(field, beam)
+    return replace(field, meter="fraction", beam_mu=None) if field.meter == "mu" else field, beam
+
+
 def with_plan(field: LogField, beam: Beam) -> LogField:
     """The field with what its log lacks, taken from the plan: leaf widths, MU, dose by angle."""
     plan = beam.delivery

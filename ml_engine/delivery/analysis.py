@@ -107,8 +107,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
     logged_mu = field.meter == "mu"
     groups = against_plan.groups_delivered(field, beam) if beam else []
     if beam:
-        beam = beam.in_group(groups[0].fraction_group)
-        field = against_plan.with_plan(field, beam)
+        field, beam = against_plan.with_group(field, beam, groups)
     mu_known, delivered = field.meter == "mu", field.delivered
     is_part = field.interrupted or field.truncated
     whole_mu = (field.beam_mu or (beam.delivery.total_mu if beam else None)) if mu_known else 1.0
@@ -201,9 +200,7 @@ def _notes(
         listed = " and ".join(
             f"{group.mu:.1f} MU in fraction group {group.fraction_group}" for group in groups
         )
-        notes.append(
-            f"The beam has {listed}. The log cannot tell which it gave, and is set against the first."
-        )
+        notes.append(f"The beam has {listed}, and the log cannot tell which it was set to.")
     if not field.mlc_known:
         notes.append("A Dynalog does not name its MLC: the leaf widths are those of a Millennium 120.")
     if beam and (left_out := [name for name in beam.modifiers if name != "dynamic wedge"]):
@@ -243,7 +240,7 @@ def _compare(
     if follows_jaws and (is_wedged or not np.ptp(beam.delivery.jaws_mm, axis=0).any()):
         log_wedge = swept_wedge(field, field.energy or beam.energy)
     return PlanComparison(
-        plan_mu=beam.delivery.total_mu,
+        plan_mu=beam.delivery.total_mu if field.meter == "mu" else None,
         gamma=passing(reference, actual, criteria),
         fluence_percent=float(100 * worst / peak) if peak else None,
         # Other formats record too coarsely for a small patch to mean anything.

@@ -154,7 +154,7 @@ def _plan_settings(a: "FieldAnalysis", plan: PlanComparison) -> Iterator[Finding
         )
     if words := _wedge_difference(plan):
         yield Finding("plan_wedge", "action", words)
-    if a.planned_mu and abs(a.planned_mu - plan.plan_mu) > _PLAN_MU_FLOOR:
+    if a.planned_mu and plan.plan_mu and abs(a.planned_mu - plan.plan_mu) > _PLAN_MU_FLOOR:
         words = f"The linac was set to {a.planned_mu:.1f} MU, but the stored plan has {plan.plan_mu:.1f}"
         error = 100 * (a.planned_mu / plan.plan_mu - 1)
         yield from _over("plan_mu", error, limits.mu_tolerance_percent, limits.mu_action_percent, "%", words)

@@ -36,7 +36,7 @@ class LeafErrors:
 class PlanComparison:
     """What the linac aimed for against the stored plan. Differences are None where a log cannot tell."""
 
-    plan_mu: float
+    plan_mu: float | None
     gamma: float | None  # percent passing, delivered fluence against the plan's
     fluence_percent: float | None  # the largest pixel difference, as a percentage of the plan's peak
     differing_mm2: float | None  # the area that fails gamma against the plan

@@ -167,12 +167,21 @@ def test_a_log_is_judged_against_the_fraction_group_that_it_delivers(log_format,
     assert codes(analysis) - {"log_gamma"} == found
 
 
-def test_mu_of_neither_fraction_group_need_action_and_a_dynalog_cannot_tell_the_group():
+def test_mu_of_neither_fraction_group_need_action():
     plan = plan_for("trajectory", "static")
     beam = in_two_groups(plan)
     other = replace(beam, delivery=beam.delivery.scaled_to(150))
     assert "plan_mu" in codes(analyse(logged(plan, beam=other).fields[0], beam), "action")
-    analysis = analyse(logged(plan, "dynalog", beam.in_group(2)).fields[0], beam)
+
+
+@pytest.mark.parametrize(("faults", "found"), [({}, set()), ({"start_at": 0.4}, {"resumed"})])
+@pytest.mark.parametrize("technique", ["sliding_window", "vmat"])
+def test_a_dynalog_of_a_beam_with_two_mu_is_checked_without_guessing_its_mu(technique, faults, found):
+    plan = plan_for("dynalog", technique)
+    beam = in_two_groups(plan)
+    analysis = analyse(logged(plan, "dynalog", beam.in_group(2), **faults).fields[0], beam)
+    assert (analysis.delivered_mu, analysis.planned_mu, analysis.plan.plan_mu) == (None, None, None)
+    assert (analysis.not_assessed, codes(analysis)) == ("", found) and analysis.plan.gamma > 99
     assert analysis.fraction_groups == (1, 2) and "120.0 MU in fraction group 2" in analysis.notes[1]
 
 
