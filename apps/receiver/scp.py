@@ -17,6 +17,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 from apps.intake.sorting import MAX_FILE_BYTES, TOO_LARGE
 from apps.receiver import services
 from apps.receiver.models import Listener
+from ml_engine.formats.pixels import COMPRESSED_SYNTAXES
 
 logger = logging.getLogger(__name__)
 logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)  # its messages can quote a file's content
@@ -76,7 +77,9 @@ class Scp:
         self._ae.maximum_associations, self._ae.maximum_pdu_size = MAX_ASSOCIATIONS, MAX_PDU_BYTES
         self._ae.network_timeout = IDLE_S
         for uid in (*(getattr(sop_class, name) for name in (*STORAGE, "Verification")), VARIAN_RT_PLAN):
-            self._ae.add_supported_context(uid, list(SYNTAXES))
+            # Archives keep CTs compressed. Those syntaxes come last, so that nobody is asked to compress.
+            compressed = COMPRESSED_SYNTAXES if uid == sop_class.CTImageStorage else ()
+            self._ae.add_supported_context(uid, [*SYNTAXES, *compressed])
         handlers: Any = [
             (evt.EVT_CONN_OPEN, self._meter),
             (evt.EVT_REQUESTED, self._check_titles),

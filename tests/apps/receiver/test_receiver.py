@@ -134,6 +134,15 @@ def test_only_the_kinds_that_the_platform_uses_are_taken(daemon, listener, tmp_p
     assert Incoming.objects.exists() == is_taken
 
 
+def test_a_compressed_ct_is_kept_as_it_was_sent(daemon, storescu, tmp_path):
+    (plain := tmp_path / "plain.dcm").write_bytes(case_files(small_phantom())["CT.000.dcm"])
+    subprocess.run(["dcmcjpeg", plain, packed := tmp_path / "packed.dcm"], check=True, timeout=60)
+    assert "Store Response (Success)" in storescu({"ct.dcm": packed.read_bytes()}, "--propose-lossless")
+    kept = pydicom.dcmread(io.BytesIO(read(Incoming.objects.get().file_id)))
+    assert kept.file_meta.TransferSyntaxUID == pydicom.uid.JPEGLosslessSV1
+    assert kept.PixelData == pydicom.dcmread(packed).PixelData
+
+
 def test_a_confirmed_file_outlives_the_receiver(daemon, storescu):
     storescu(PLAN)
     daemon.close()
