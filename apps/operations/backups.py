@@ -45,7 +45,7 @@ def is_on_data_disk() -> bool:
 
 
 def holds_clear_backups() -> bool:
-    return any(settings.BACKUP_DIR.glob("*Z.tar")) or pool_in(settings.BACKUP_DIR, None).folder.exists()
+    return any(settings.BACKUP_DIR.glob("*Z.tar")) or pool_in(settings.BACKUP_DIR).folder.exists()
 
 
 def _secrets() -> dict[str, str]:

@@ -38,7 +38,7 @@ def check_store(progress: Progress, private_key: PrivateKey | None = None) -> St
     An encrypted copy can mend the store only with the private key.
     """
     files.need_store()
-    pool = pool_in(settings.BACKUP_DIR, private_key or backups.public_key())
+    pool = pool_in(settings.BACKUP_DIR, backups.public_key(), private_key)
     backed_up = pool.hashes()
     report, total = StoreReport(), StoredFile.objects.count()
     for sha256 in _hashes():

@@ -75,9 +75,9 @@ class EncryptedPool(Pool):
         return hashlib.sha256(encrypted).hexdigest().encode() == checksum
 
 
-def pool_in(folder: Path, key: PublicKey | PrivateKey | None) -> Pool:
+def pool_in(folder: Path, public_key: PublicKey | None = None, private_key: PrivateKey | None = None) -> Pool:
     """Each key has a pool of its own, so that no backup ever needs two."""
-    if key is None:
+    public_key = private_key.to_public() if private_key else public_key
+    if public_key is None:
         return Pool(folder / ORIGINALS)
-    public_key, private_key = (key.to_public(), key) if isinstance(key, PrivateKey) else (key, None)
     return EncryptedPool(folder / f"{ORIGINALS}-{str(public_key)[-8:]}", public_key, private_key)

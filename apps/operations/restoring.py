@@ -29,7 +29,7 @@ class Backup:
     def __init__(self, path: Path, progress: Progress, private_key: PrivateKey | None = None) -> None:
         self.path, self.key = path, private_key if encryption.is_encrypted(path) else None
         self.manifest = manifest = archive.read_manifest(path, progress, self.key)
-        self.pool = pool_in(path.parent, self.key)
+        self.pool = pool_in(path.parent, private_key=self.key)
         self.name = f"the backup of {manifest.made_at} (audit head {manifest.audit_head[:16]})"
         if installation.unknown_migrations(manifest.migrations):
             raise InputError(
