@@ -8,7 +8,7 @@ from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.machines import selectors, signals
 from apps.machines.limits import ACTION_OF, SETTINGS, LimitBook
-from apps.machines.models import Clinic, LimitSet, Machine, ServiceEvent
+from apps.machines.models import Clinic, LimitSet, Machine, ServiceEvent, technique_choices
 from ml_engine.delivery.technique import TECHNIQUES
 from ml_engine.errors import InputError
 
@@ -41,9 +41,9 @@ def machine_named(name: str) -> Machine:
 @transaction.atomic
 def save_machine(user: User | None, machine: Machine) -> Machine:
     """Save its settings, and announce those that changed if it is not new."""
-    before = Machine.objects.select_for_update(no_key=True).filter(pk=machine.pk).values().first() or {}
+    before = Machine.objects.select_for_update(no_key=True).filter(pk=machine.pk).values().first()
     save_and_record(user, machine)
-    if changed := {name for name, value in before.items() if getattr(machine, name) != value}:
+    if changed := {name for name, value in (before or {}).items() if getattr(machine, name) != value}:
         signals.machine_changed.send(Machine, machine=machine, changed=changed)
     return machine
 
@@ -113,7 +113,7 @@ def _check_limits(book: LimitBook, machine: Machine, technique: str) -> None:
         if name in own and own[name] != in_force[name]:
             raise InputError(
                 f"{SETTINGS[name]['label']}: {own[name]:g} must be reached before the action level, which is "
-                f"{in_force[action]:g} for {TECHNIQUES[technique]}. Set the action level too, if it is to move."
+                f"{in_force[action]:g} for {technique_choices()[technique]}. Set the action level too, if it is to move."
             )
 
 

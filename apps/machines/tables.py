@@ -15,7 +15,7 @@ class MachineTable(tables.Table):
 
 
 class ServiceTable(tables.Table):
-    day = tables.DateColumn()
+    day = tables.DateColumn(attrs={"td": {"class": "text-nowrap"}})
     kind = tables.Column()
     description = tables.Column()
     recorded_by = tables.Column()

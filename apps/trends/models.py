@@ -1,5 +1,7 @@
 """Apart from signed months, all of this is worked out from stored fields and predictions, and can be again."""
 
+from typing import Literal
+
 import numpy as np
 import pgtrigger
 from django.db import models
@@ -162,14 +164,16 @@ def mark_stale_sql(fields: str) -> str:
     )
 
 
-def _marking_stale(name: str, operation: pgtrigger.Operation, fields: str) -> pgtrigger.Trigger:
+def _marking_stale(
+    name: str, operation: pgtrigger.Operation, fields: str, rows: Literal["old", "new"] = "new"
+) -> pgtrigger.Trigger:
     """The database notes each change, so no way of storing, relinking or setting aside a field can forget to."""
     return pgtrigger.Trigger(
         name=name,
         when=pgtrigger.After,
         operation=operation,
         level=pgtrigger.Statement,
-        referencing=pgtrigger.Referencing(new="changed"),
+        referencing=pgtrigger.Referencing(**{rows: "changed"}),
         func=f"{mark_stale_sql(fields)} RETURN NULL;",
     )
 
@@ -180,6 +184,7 @@ class WatchedField(Field):
         triggers = [
             _marking_stale("stale_when_stored", pgtrigger.Insert, "changed"),
             _marking_stale("stale_when_changed", pgtrigger.Update, "changed"),
+            _marking_stale("stale_when_left", pgtrigger.Update, "changed", "old"),  # for another linac or day
         ]
 
 

@@ -45,7 +45,7 @@ def test_two_machines_cannot_share_a_serial_number_but_both_may_lack_one(adminis
     assert Machine.objects.filter(serial="").count() == 2
 
 
-@pytest.mark.parametrize("day", ["2972-01-05", "0027-01-05", "0001-01-01", "9999-12-31", 91])
+@pytest.mark.parametrize("day", ["2072-01-05", "0027-01-05", "0001-01-01", "9999-12-31", 91])
 def test_a_service_with_a_mistyped_year_is_refused(physicist_client, machine, day):
     day = today() + timedelta(days=day) if isinstance(day, int) else day
     values = {"kind": "mlc", "day": day, "description": "New motor"}

@@ -3,11 +3,13 @@ from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.dashboard.completeness import Completeness
+from apps.deliveries.models import Field
 from apps.deliveries.services import mark_cut_short
+from apps.machines.models import Machine
 from apps.machines.services import record_service, set_limits
 from apps.trends import services
 from apps.trends.leaves import open_warnings
-from apps.trends.models import DriftWarning
+from apps.trends.models import DriftWarning, Summary
 from tests.apps.trends.rows import day, noon
 
 
@@ -74,3 +76,12 @@ def test_a_stray_log_of_another_mlc_or_from_a_wrong_clock_hides_nothing(drifting
     while services.catch_up_a_little():
         pass
     assert open_warnings().get().pair == 29
+
+
+def test_it_follows_fields_that_move_to_another_linac(drifting):
+    other = Machine.objects.create(name="Linac 2")
+    Field.objects.update(machine=other)
+    while services.catch_up_a_little():
+        pass
+    assert open_warnings().get().machine == other
+    assert set(Summary.objects.values_list("machine", flat=True)) == {other.pk}
