@@ -113,7 +113,7 @@ def _check_limits(book: LimitBook, machine: Machine, technique: str) -> None:
         if name in own and own[name] != in_force[name]:
             raise InputError(
                 f"{SETTINGS[name]['label']}: {own[name]:g} must be reached before the action level, which is "
-                f"{in_force[action]:g} for {technique_choices()[technique]}. Set the action level too, if it is to move."
+                f"{in_force[action]:g} for {technique_choices()[technique]}. Set the action level too."
             )
 
 
