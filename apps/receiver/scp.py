@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from django.db import connection
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, _config, evt, register_uid, sop_class
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.transport import ThreadedAssociationServer
@@ -78,7 +78,7 @@ class Scp:
         self._ae.network_timeout = IDLE_S
         for uid in (*(getattr(sop_class, name) for name in (*STORAGE, "Verification")), VARIAN_RT_PLAN):
             # Archives keep CTs compressed. Those syntaxes come last, so that nobody is asked to compress.
-            compressed = COMPRESSED_SYNTAXES if uid == sop_class.CTImageStorage else ()
+            compressed = COMPRESSED_SYNTAXES if uid == CTImageStorage else ()
             self._ae.add_supported_context(uid, [*SYNTAXES, *compressed])
         handlers: Any = [
             (evt.EVT_CONN_OPEN, self._meter),
