@@ -8,6 +8,7 @@ import safetensors.numpy
 from ml_engine.criteria import STANDARD, TG218
 from ml_engine.errors import InputError
 from ml_engine.formats.rtimage import PortalImage
+from ml_engine.identifiers import name_key
 from ml_engine.progress import Progress, silent
 
 VERSION = 1
@@ -15,6 +16,7 @@ MIN_COVERED_PERCENT = 95.0
 _MARGIN_MM = 10.0
 _FINEST_MM = 0.2
 _SAME_DISTANCE = 0.005  # by the inverse square, 1% of dose
+_SAME_DOSE = 2e-4  # of the maximum: above the rounding of a 14-bit export, and far below an imager's noise
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,22 @@ class PortalMaps:
         return cls(**arrays)
 
 
+def same_image(one: PortalImage, other: PortalImage) -> bool:
+    """Whether two files hold one image. Exporting it again gives it a new UID, and may scale its pixels anew."""
+    names = [
+        (image.kind, image.unit, name_key(image.patient_identifier), image.plan_uid, image.beam_number)
+        for image in (one, other)
+    ]
+    return (
+        names[0] == names[1]
+        and one.values.shape == other.values.shape
+        and np.allclose(one.first_pixel_mm, other.first_pixel_mm, atol=0.01)
+        and np.allclose(one.steps_mm, other.steps_mm, atol=1e-4)
+        and abs(one.source_distance_mm - other.source_distance_mm) < 0.1
+        and np.abs(one.values - other.values).max() <= _SAME_DOSE * np.abs(one.values).max()
+    )
+
+
 def check_pair(predicted: PortalImage, measured: PortalImage) -> None:
     """Refuse a pair whose passing rate would mean nothing."""
     if np.array_equal(predicted.values, measured.values):
@@ -50,7 +68,7 @@ def check_pair(predicted: PortalImage, measured: PortalImage) -> None:
     if measured.kind == "predicted":
         raise InputError("the file given as measured is a predicted image")
     for what, one, other in (
-        ("patients", predicted.patient_identifier.casefold(), measured.patient_identifier.casefold()),
+        ("patients", name_key(predicted.patient_identifier), name_key(measured.patient_identifier)),
         ("plans", predicted.plan_uid, measured.plan_uid),
         ("beams", predicted.beam_number, measured.beam_number),
     ):

@@ -11,6 +11,7 @@ from ml_engine.errors import InputError
 RT_IMAGE = "1.2.840.10008.5.1.4.1.1.481.1"
 MAX_BYTES = 64 * 2**20
 MAX_SIDE_PIXELS = 4096
+NO_DOSE_UNITS = ("", "US", "UNSPECIFIED")
 
 
 @dataclass(frozen=True)
@@ -49,21 +50,29 @@ def parse_rt_image(data: bytes) -> PortalImage:
         values = image.pixel_array * slope + intercept
         if not np.isfinite(values).all():
             raise InputError("the image's dose scale is not a usable number")
-        words = " ".join(np.atleast_1d(image.get("ImageType") or "")).upper()
-        predicted = any(word in words for word in ("CALCULATED", "PREDICTED", "DRR", "FLUENCE"))
+        unit = str(image.get("RescaleType") or "").upper()
         plans = image.get("ReferencedRTPlanSequence") or [{}]
         beam_number = image.get("ReferencedBeamNumber")
         return PortalImage(
             values,
-            str(image.get("RescaleType") or "").upper(),
+            unit,
             *_geometry(image),
-            kind="predicted" if predicted else "measured" if "ACQUIRED" in words else "",
+            kind=_kind(image, unit),
             patient_identifier=_text(image, "PatientID"),
             plan_uid=_text(plans[0], "ReferencedSOPInstanceUID"),
             beam_number=int(np.int32(beam_number)) if beam_number not in (None, "") else None,
             label=_text(image, "RTImageLabel"),
             taken_at=_taken_at(image),
         )
+
+
+def _kind(image: Any, unit: str) -> str:
+    words = " ".join(np.atleast_1d(image.get("ImageType") or "")).upper()
+    if any(word in words for word in ("CALCULATED", "PREDICTED", "DRR", "FLUENCE")):
+        return "predicted"
+    # ACQUIRED_DOSE is Varian's word. In the standard's own, a calculated image is DERIVED and never acquired.
+    was_acquired = "PORTAL" in words and ("ORIGINAL" in words or image.get("AcquisitionDate"))
+    return "measured" if "ACQUIRED" in words or (was_acquired and unit not in NO_DOSE_UNITS) else ""
 
 
 def _text(dataset: Any, keyword: str) -> str:

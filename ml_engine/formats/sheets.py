@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 import zipfile
+from datetime import datetime
 from typing import Any
 
 from ml_engine.errors import InputError
@@ -13,6 +14,11 @@ from ml_engine.formats.text import decode
 MAX_UNPACKED_BYTES = 100_000_000
 MAX_CELLS = 5_000_000
 Rows = list[list[str]]
+EPOCH = datetime.fromisoformat("1899-12-30")  # day 0 of a spreadsheet's dates
+
+_LITERAL = re.compile(r'"([^"]*)"|\\(.)')  # text within a number format
+_DIGITS_AND_TEXT = re.compile(r'(?:[0#/ -]|"[^"]*"|\\.){1,40}')
+_MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
 
 def is_workbook(data: bytes) -> bool:
@@ -22,6 +28,16 @@ def is_workbook(data: bytes) -> bool:
 def read_sheets(data: bytes) -> list[Rows]:
     """Each sheet's rows, cells stripped. Blank rows stay, so a row's index gives its line."""
     return _workbook(data) if is_workbook(data) else [split_rows(decode(data))]
+
+
+def epoch(data: bytes) -> datetime:
+    """The day from which a readable file counts a date held as a number. Older Macs count from 1904."""
+    if is_workbook(data):
+        with zipfile.ZipFile(io.BytesIO(data)) as parts:
+            settings = parts.read("xl/workbook.xml") if "xl/workbook.xml" in parts.namelist() else b""
+        if re.search(rb"""date1904=["'](?:1|true)""", settings):
+            return datetime.fromisoformat("1904-01-01")
+    return EPOCH
 
 
 def split_rows(text: str) -> Rows:
@@ -45,10 +61,48 @@ def split_rows(text: str) -> Rows:
 
 
 def _as_text(cell: Any) -> str:
-    """A percentage as it is shown: 0.95 in such a cell is 95%."""
-    if type(cell.value) in (int, float) and "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format or ""):
-        return f"{100 * cell.value:.12g}%"
+    """As it is shown, where a format changes what a number says: 0.95 as 95%, or 4711 as 0004711."""
+    if type(cell.value) in (int, float) and (pattern := cell.number_format or "General") != "General":
+        if "%" in _LITERAL.sub("", pattern):
+            return f"{100 * cell.value:.12g}%"
+        pattern = pattern.removesuffix(";@")
+        is_identifier = _DIGITS_AND_TEXT.fullmatch(pattern) and re.search(r'00|^["\\].*0', pattern)
+        if is_identifier and cell.value >= 0 and cell.value % 1 == 0:
+            return _identifier(int(cell.value), pattern)
     return "" if cell.value is None else str(cell.value).strip()
+
+
+def _identifier(number: int, pattern: str) -> str:
+    """A whole number in a format of digits and text, such as 000-0000 or "QA"0000."""
+    parts = [match[0] for match in re.finditer(rf"{_LITERAL.pattern}|.", pattern)]
+    slots = [index for index, part in enumerate(parts) if part in ("0", "#")]
+    digits = str(number).zfill(parts.count("0"))
+    for index in reversed(slots):
+        taken = len(digits) if index == slots[0] else 1
+        parts[index], digits = digits[-taken:], digits[:-taken]
+    return _LITERAL.sub(r"\1\2", "".join(parts)).strip() if slots else str(number)
+
+
+def _repeat_merged_cells(sheet: Any, rows: Rows) -> None:
+    """A cell merged over several rows belongs to each that holds anything; the file has it in the first only."""
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl lists merged cells only where it also builds every cell that they cover, however many.
+    with sheet._get_source() as source:
+        ranges = _MERGED_RANGE.findall(source.read())
+    is_filled, covered = [any(row) for row in rows], 0
+    for reference in ranges:
+        column, first, _, last = range_boundaries(reference.decode())
+        below = range(first, min(last, len(rows)))
+        if not (below and (text := "".join(rows[first - 1][column - 1 : column]))):
+            continue
+        for index in below:
+            covered += max(1, column - len(rows[index]))
+            if covered > MAX_CELLS:
+                raise InputError(f"the workbook has more than {MAX_CELLS:,} merged cells")
+            if is_filled[index]:
+                rows[index] += [""] * (column - len(rows[index]))
+                rows[index][column - 1] = text
 
 
 def _workbook(data: bytes) -> list[Rows]:
@@ -68,6 +122,7 @@ def _workbook(data: bytes) -> list[Rows]:
                     if cells > MAX_CELLS:
                         raise InputError(f"the workbook has more than {MAX_CELLS:,} cells")
                     sheets[-1].append([_as_text(cell) for cell in row])
+                _repeat_merged_cells(sheet, sheets[-1])
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever zipfile, zlib and its XML parser raise

@@ -15,7 +15,13 @@ _CRITERIA_REVERSED = re.compile(rf"{_SIZE}mm[ /,;_-]{{0,3}}{_SIZE}%")
 _CUTOFF = re.compile(
     rf"{_SIZE}% ?(?:cut-?off|threshold|th\b)|\b(?:cut-?off|threshold|th)[ :=]{{0,3}}{_SIZE}%"
 )
-_ANSWERS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
+_ANSWERS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "on", "x"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "off"), False),
+}
+# "Relative to the maximum" is a normalisation. RD and AD are SNC Patient's short forms.
+_RELATIVE = re.compile(r"\b(?:relative?|rel|rd)\b(?!\.? (?:to|zu))")
+_ABSOLUTE = re.compile(r"\b(?:absolute?|abs|ad)\b")
 
 
 def plain(cell: str) -> str:
@@ -70,6 +76,25 @@ def criteria(text: str) -> tuple[float, float] | None:
 def cutoff(text: str) -> float | None:
     match = _CUTOFF.search(plain(text))
     return float((match[1] or match[2]).replace(",", ".")) if match else None
+
+
+def says_relative(words: str) -> bool:
+    return bool(_RELATIVE.search(plain(words).replace("_", " ")))
+
+
+def is_relative(cell: str, header: str) -> bool:
+    """From words, or from yes or no under a header that names one of the two."""
+    answer = _ANSWERS.get(plain(cell))
+    words = cell if answer is None else header
+    if says_relative(words) == bool(_ABSOLUTE.search(plain(words).replace("_", " "))):
+        raise InputError("its dose type is not understood; write absolute or relative")
+    return says_relative(words) != (answer is False)
+
+
+def yes_or_no(name: str, cell: str) -> bool:
+    if (answer := _ANSWERS.get(plain(cell))) is None:
+        raise InputError(f"its {name} is not understood; write yes or no")
+    return answer
 
 
 def normalisation(cell: str, header: str = "") -> str:

@@ -4,17 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dateutil import parser
 
 from ml_engine.errors import InputError
 from ml_engine.formats.results.cells import quoted
+from ml_engine.formats.sheets import EPOCH
 
 ORDERS = {"day-first": "Day/month/year", "month-first": "Month/day/year"}
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?![\d:])")
 _YEAR_FIRST = re.compile(r"(?<!\d)(\d{4})[./-]\d{1,2}[./-]\d{1,2}(?!\d)|^(?:19|20)\d{6}(?:[ T]|\d{4}|$)")
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+# A spreadsheet's count of days, from 1982 on, or a time as a fraction of a day.
+_DAYS = re.compile(r"[3-7]\d{4}(?:[.,]\d{1,20})?")
+_PART_OF_A_DAY = re.compile(r"0(?:[.,]\d{3,20}|[.,]5|[.,][27]5)?")
 _MAX_CHARACTERS = 60
 _DEFAULTS = (datetime.fromisoformat("2001-01-01"), datetime.fromisoformat("2003-03-03"))
 
@@ -22,8 +26,8 @@ _DEFAULTS = (datetime.fromisoformat("2001-01-01"), datetime.fromisoformat("2003-
 class Dates:
     """Reads one sheet's dates. A day above 12 settles the order for the dates spelled the same way."""
 
-    def __init__(self, cells: Iterable[str], stated_order: str = "") -> None:
-        self.stated_order = stated_order
+    def __init__(self, cells: Iterable[str], stated_order: str = "", epoch: datetime = EPOCH) -> None:
+        self.stated_order, self.epoch = stated_order, epoch
         self.shown: dict[str, set[str]] = defaultdict(set)  # the orders seen, by separator
         self.known: dict[str, datetime] = {}
         for match in filter(None, (_YEAR_LAST.search(cell[:_MAX_CHARACTERS]) for cell in set(cells))):
@@ -31,10 +35,20 @@ class Dates:
             if min(first, second) <= 12 < max(first, second) <= 31:
                 self.shown[match[2]].add("day-first" if first > 12 else "month-first")
 
-    def read(self, cell: str) -> datetime:
+    def read(self, cell: str, time: str = "") -> datetime:
+        """``time`` is from a column of its own."""
+        if _DAYS.fullmatch(cell):
+            cell = str(self._after_epoch(cell))
+        if _PART_OF_A_DAY.fullmatch(time):
+            time = str(self._after_epoch(time).time())
+        if time:
+            cell = f"{cell.removesuffix(' 00:00:00')} {time}"
         if cell not in self.known:
             self.known[cell] = self._parse(cell)
         return self.known[cell]
+
+    def _after_epoch(self, days: str) -> datetime:
+        return self.epoch + timedelta(seconds=round(float(days.replace(",", ".")) * 86_400))
 
     def _parse(self, cell: str) -> datetime:
         unreadable = InputError(f"the date {quoted(cell)} cannot be read; write it like 2025-12-31 14:30")

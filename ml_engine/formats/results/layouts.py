@@ -21,6 +21,8 @@ COLUMNS = {
     "distance_mm": "Distance criterion",
     "cutoff_percent": "Low-dose cut-off",
     "normalisation": "Global or local",
+    "relative": "Absolute or relative",
+    "with_uncertainty": "Measurement uncertainty",
     "device": "Device",
     "comment": "Comment",
 }
@@ -46,6 +48,16 @@ class Layout:
     normalisation: str = ""
     date_order: str = ""
     fractions: bool = False  # in a column with no number above 1, 0.95 means 95%
+    fill_down: bool = False  # a row with no patient ID takes its blank cells from the row above
+    relative: bool = False
+    with_uncertainty: bool = False
+
+    def with_leniencies(self, header: Collection[str]) -> "Layout":
+        """With the columns that tell of a lenient analysis, unless a person has mapped them or left them out.
+
+        A mapping that overlooked one would let such an analysis pass a plan.
+        """
+        return replace(self, columns=_present(_LENIENCIES, header) | dict(self.columns))
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -149,6 +161,11 @@ _COMMON = _columns(
     device="Device|Detector",
     comment="Comment|Comments|Notes",
 )
+_LENIENCIES = _columns(
+    relative="Dose type|Comparison type|Dose mode|Absolute or relative|Absolute/relative|Relative/absolute"
+    "|Abs/rel|Rel/abs|Abs./rel.|AD/RD|Relative|Relative dose",
+    with_uncertainty="Meas uncertainty|Meas. uncertainty|Measurement uncertainty|Apply measurement uncertainty",
+)
 
 
 def _present(columns: Mapping[str, tuple[str, ...]], header: Collection[str]) -> dict[str, tuple[str, ...]]:
@@ -165,7 +182,7 @@ def recognise(header: Collection[str]) -> Layout:
             # Clinics add columns to an export. Missing a field's name would pass its result off as the plan's.
             added = common.keys() - {"criteria", "time"}
             columns = {name: common[name] for name in sorted(added)} | _present(layout.columns, header)
-            return replace(layout, columns=columns)
+            return replace(layout, columns=columns).with_leniencies(header)
     by_criteria = [key for key in header if cells.criteria(key) and not _NOT_MEASURED.search(key)]
     rates = by_criteria or [key for key in _COMMON_RATES if key in header][:1]
-    return Layout("Own sheet", tuple(rates), common)
+    return Layout("Own sheet", tuple(rates), common).with_leniencies(header)

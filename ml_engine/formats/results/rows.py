@@ -3,14 +3,15 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC
 
 from ml_engine.errors import InputError
-from ml_engine.formats.results import cells
+from ml_engine.formats.results import cells, summaries
 from ml_engine.formats.results.dates import Dates
 from ml_engine.formats.results.layouts import Layout
 from ml_engine.formats.results.result import Result
 from ml_engine.formats.results.table import MAX_ROWS, Line, Table
+from ml_engine.identifiers import name_key, unpadded
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,11 @@ class Row:
     # The same for the same result in any export, however it is spelled and whatever a person stated for it.
     key: str = ""
     disagrees: bool = False  # another row gives another rate for the same field, time and criteria
+    is_summary: bool = False  # a mean or the like, so it has no result and is no fault
 
 
 def read_rows(table: Table, layout: Layout) -> list[Row]:
+    layout = layout.with_leniencies(table.header)
     if not layout.rates:
         raise InputError("the column that holds the passing rate is not known; map the columns")
     for key in (*layout.rates, *(key for keys in layout.columns.values() for key in keys)):
@@ -40,7 +43,10 @@ def read_rows(table: Table, layout: Layout) -> list[Row]:
     rows: list[tuple[Row, str]] = []
     spellings: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
     rates: dict[str, set[float]] = defaultdict(set)
-    for line in table.lines:
+    for line in reader.lines:
+        if line.place in reader.summaries:
+            rows.append((Row(line.place, None, "it sums up other rows", is_summary=True), ""))
+            continue
         filled = [key for key in layout.rates if not cells.is_blank(line.cells.get(key, ""))]
         if not filled:
             rows.append((Row(line.place, None, "it has no passing rate"), ""))
@@ -64,31 +70,49 @@ def read_rows(table: Table, layout: Layout) -> list[Row]:
 class _Reader:
     def __init__(self, table: Table, layout: Layout) -> None:
         self.header, self.layout = table.header, layout
-        self.dates = Dates((self.text(line, "date") for line in table.lines), layout.date_order)
-        percentages = (
-            *layout.rates,
-            *layout.columns.get("dose_percent", ()),
-            *layout.columns.get("cutoff_percent", ()),
-        )
-        self.like_fractions = {key for key in percentages if _like_fractions(table, key, key in layout.rates)}
+        self.summaries = summaries.summary_places(table.lines, layout)
+        self.lines = self._filled_down(table.lines) if layout.fill_down else table.lines
+        results = [line for line in self.lines if line.place not in self.summaries]
+        self.doubtful = summaries.doubtful_places(results, layout)
+        self.names_patients = any(self.text(line, "patient_identifier") for line in results)
+        self.dates = Dates((self.text(line, "date") for line in results), layout.date_order, table.epoch)
+        # Up to these, a bare number is too small to be meant as percent. A dose criterion of 0.5% is a real one.
+        criteria = (*layout.columns.get("dose_percent", ()), *layout.columns.get("cutoff_percent", ()))
+        self.largest_fraction = dict.fromkeys(criteria, 0.3) | dict.fromkeys(layout.rates, 1.0)
+        self.all_fractions = {
+            key for key, limit in self.largest_fraction.items() if _largest_bare(results, key) <= limit
+        }
+
+    def _filled_down(self, lines: list[Line]) -> list[Line]:
+        """A CSV file keeps a merged cell in its first row only, as do people who mean "the same again"."""
+        columns = [key for name, keys in self.layout.columns.items() if name != "comment" for key in keys]
+        filled: list[Line] = []
+        above: dict[str, str] = {}
+        for line in lines:
+            if line.place not in self.summaries:
+                if not self.text(line, "patient_identifier"):
+                    repeated = {key: above.get(key, "") for key in columns if not line.cells.get(key)}
+                    line = replace(line, cells=line.cells | repeated)
+                above = line.cells
+            filled.append(line)
+        return filled
 
     def cell(self, line: Line, name: str) -> tuple[str, str]:
-        """The first filled cell among the columns for this name, with its column."""
-        for key in self.layout.columns.get(name, ()):
-            if not cells.is_blank(cell := line.cells.get(key, "")):
-                return cell, key
-        return "", ""
+        return line.cell(self.layout, name)
 
     def text(self, line: Line, name: str) -> str:
         return self.cell(line, name)[0]
 
     def percent(self, name: str, cell: str, column: str) -> float:
-        doubtful = column in self.like_fractions
-        if doubtful and not self.layout.fractions and "%" not in cell:
-            raise InputError(
-                f"the {name} {cells.quoted(cell)} looks like a fraction; state that it is, or add % signs"
-            )
-        return cells.percent(name, cell, 100 if doubtful else 1)
+        value, unit = cells.quantity(cell) or (0.0, "")
+        if unit or not 0 < value <= self.largest_fraction[column]:
+            return cells.percent(name, cell, 1)
+        doubt = f"the {name} {cells.quoted(cell)} looks like a fraction"
+        if column not in self.all_fractions:
+            raise InputError(f"{doubt} among percentages; write {100 * value:g}% or {value:g}%")
+        if not self.layout.fractions:
+            raise InputError(f"{doubt}; state that it is, or add % signs")
+        return cells.percent(name, cell, 100)
 
     def criteria(self, line: Line, words: str) -> tuple[float, float]:
         dose, distance = cells.criteria(words) or (None, None)
@@ -102,16 +126,33 @@ class _Reader:
             raise InputError("it has no dose or no distance criterion")
         return dose, distance
 
-    def measured_at(self, line: Line) -> datetime | None:
-        day, time = self.text(line, "date"), self.text(line, "time")
-        if day and time:
-            day = f"{day.removesuffix(' 00:00:00')} {time}"
-        return self.dates.read(day) if day else None
+    def leniencies(self, line: Line, words: str) -> tuple[bool | None, bool | None]:
+        """Whether it is relative, and whether measurement uncertainty was on. None where it does not say."""
+        relative = None
+        if any(
+            map(cells.says_relative, (words, self.text(line, "normalisation"), self.text(line, "method")))
+        ):
+            relative = True
+        elif (found := self.cell(line, "relative"))[0]:
+            relative = cells.is_relative(found[0], self.header[found[1]])
+        uncertainty = self.text(line, "with_uncertainty")
+        return relative, cells.yes_or_no("measurement uncertainty", uncertainty) if uncertainty else None
+
+    def check_names(self, line: Line) -> None:
+        if line.place in self.doubtful:
+            raise InputError(
+                "it looks like a summary: it has a word for a patient ID, and no plan, field or date"
+            )
+        if self.names_patients and not (self.text(line, "patient_identifier") or self.text(line, "plan_uid")):
+            raise InputError(
+                "it has no patient ID, though other rows do; fill it in, or state that blanks repeat the row above"
+            )
 
     def read(self, line: Line, column: str) -> tuple[Result, str]:
         """The result, and what the line itself says of which attempt it was."""
         if line.overflows:
             raise InputError("it has more cells than there are columns; is a decimal comma unquoted?")
+        self.check_names(line)
         method = cells.plain(self.text(line, "method"))
         if "dta" in method and "gamma" not in method:
             raise InputError("it is a distance-to-agreement analysis, not a gamma analysis")
@@ -123,6 +164,8 @@ class _Reader:
         if self.text(line, "normalisation") and not normalisation and self.layout.normalisation:
             raise InputError("its own normalisation is not understood, so the stated one is not applied")
         device = self.text(line, "device") or self.layout.device
+        relative, with_uncertainty = self.leniencies(line, words)
+        day = self.text(line, "date")
         result = Result(
             pass_rate=self.percent("passing rate", line.cells[column], column),
             dose_percent=dose,
@@ -130,7 +173,9 @@ class _Reader:
             cutoff_percent=self.layout.cutoff_percent if cutoff is None else cutoff,
             normalisation=normalisation or self.layout.normalisation,
             device=f"{device} (GC analysis)" if "gc analysis" in method else device,
-            measured_at=self.measured_at(line),
+            relative=self.layout.relative if relative is None else relative,
+            with_uncertainty=self.layout.with_uncertainty if with_uncertainty is None else with_uncertainty,
+            measured_at=self.dates.read(day, self.text(line, "time")) if day else None,
             patient_identifier=cells.name(self.text(line, "patient_identifier")),
             plan_name=self.text(line, "plan_name"),
             plan_uid=self.text(line, "plan_uid"),
@@ -140,12 +185,13 @@ class _Reader:
         at = result.measured_at
         # Spreadsheets drop seconds and leading zeros when they save a file again.
         minute = f"{at.astimezone(UTC) if at.tzinfo else at:%Y-%m-%d %H:%M}" if at else ""
-        names = (result.patient_identifier.lstrip("0"), result.plan_name, result.plan_uid, result.field_name)
+        names = map(name_key, (result.plan_name, result.plan_uid, result.field_name))
         said = (minute, float(dose), float(distance), cutoff, normalisation, self.text(line, "device"))
-        return result, repr((*names, *said)).casefold()
+        # Only where one is on, so that the keys of stored absolute results stay as they are.
+        lenient = (bool(relative), bool(with_uncertainty)) if relative or with_uncertainty else ()
+        return result, repr((unpadded(result.patient_identifier), *names, *said, *lenient)).casefold()
 
 
-def _like_fractions(table: Table, column: str, is_rate: bool) -> bool:
-    """Bare numbers that are all too small to be meant as percent. A dose criterion of 0.5% is a real one."""
-    found = filter(None, map(cells.quantity, {line.cells.get(column, "") for line in table.lines}))
-    return 0 < max((value for value, unit in found if not unit), default=0) <= (1 if is_rate else 0.3)
+def _largest_bare(lines: list[Line], column: str) -> float:
+    found = filter(None, map(cells.quantity, {line.cells.get(column, "") for line in lines}))
+    return max((value for value, unit in found if not unit), default=0)

@@ -3,10 +3,11 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime
 
 from ml_engine.errors import InputError
 from ml_engine.formats.results import cells
-from ml_engine.formats.results.layouts import header_key, recognise
+from ml_engine.formats.results.layouts import Layout, header_key, recognise
 
 MAX_BYTES = 30 * 2**20
 MAX_ROWS = 50_000
@@ -20,6 +21,13 @@ class Line:
     cells: dict[str, str]  # by header key
     overflows: bool  # it has cells beyond the header, so its columns may have shifted
 
+    def cell(self, layout: Layout, name: str) -> tuple[str, str]:
+        """The first filled cell among the layout's columns for this name, with its column."""
+        for key in layout.columns.get(name, ()):
+            if not cells.is_blank(cell := self.cells.get(key, "")):
+                return cell, key
+        return "", ""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -27,6 +35,7 @@ class Table:
     repeated: frozenset[str]  # keys that head more than one column
     lines: list[Line]
     unread_sheets: list[int]  # those with other columns, counted from 1
+    epoch: datetime  # day 0 of the dates that it holds as numbers
 
     @property
     def fingerprint(self) -> str:
@@ -35,7 +44,7 @@ class Table:
 
 def open_table(data: bytes) -> Table:
     """Sheets with the same columns, such as one a month, are read as one."""
-    from ml_engine.formats.sheets import read_sheets
+    from ml_engine.formats.sheets import epoch, read_sheets
 
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is larger than {MAX_BYTES // 2**20} MB")
@@ -61,7 +70,7 @@ def open_table(data: bytes) -> Table:
                     raise InputError(f"the file has more than {MAX_ROWS:,} rows; split it")
     names = {key: name for key, name in zip(keys[main], sheets[main][starts[main]], strict=True) if key}
     repeated = frozenset(key for number in alike for key, count in Counter(keys[number]).items() if count > 1)
-    return Table(names, repeated, lines, [number for number in sheets if number not in alike])
+    return Table(names, repeated, lines, [number for number in sheets if number not in alike], epoch(data))
 
 
 def _header_row(rows: list[list[str]]) -> int | None:
@@ -76,4 +85,11 @@ def _header_row(rows: list[list[str]]) -> int | None:
         if len(row) >= max(2, 0.6 * widest) and not any(map(cells.quantity, row))
     }
     recognised = (index for index, row in worded.items() if recognise(list(map(header_key, row))).rates)
-    return next(recognised, next(iter(worded), None))
+    start = next(recognised, next(iter(worded), None))
+    # Names merged down over a second row of names appear in both, and that row tells the columns apart.
+    if start is not None and start + 1 in worded:
+        upper, lower = rows[start], rows[start + 1]
+        shares_a_name = any(one and one == other for one, other in zip(upper, lower, strict=False))
+        if shares_a_name and recognise(list(map(header_key, lower))).rates:
+            return start + 1
+    return start

@@ -113,3 +113,17 @@ def test_damage_raises_only_input_errors(start, patch):
     with contextlib.suppress(InputError):
         image = parse_rt_image(SMALL[:start] + patch + SMALL[start + len(patch) :])
         assert np.isfinite(image.values).all() and np.isfinite(image.steps_mm).all()
+
+
+@pytest.mark.parametrize(
+    ("words", "tags", "kind"),
+    [
+        (["ORIGINAL", "PRIMARY", "PORTAL"], {}, "measured"),
+        (["DERIVED", "SECONDARY", "PORTAL"], {"taken_at": NOON}, "measured"),
+        (["DERIVED", "SECONDARY", "PORTAL"], {}, ""),
+        (["ORIGINAL", "PRIMARY", "PORTAL"], {"RescaleType": "US"}, ""),
+        (["ORIGINAL", "PRIMARY", "PORTAL", "CALCULATED_DOSE"], {}, "predicted"),
+    ],
+)
+def test_an_acquired_image_in_dose_units_is_a_measurement(words, tags, kind):
+    assert parse_rt_image(portal_image_bytes(field(12, 9), ImageType=words, **tags)).kind == kind
