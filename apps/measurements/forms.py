@@ -1,14 +1,19 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
-from uuid import uuid4
 
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
 from django.utils import timezone
 
 from apps.core.forms import ProseField
+from apps.measurements import services
+from apps.measurements.importing import Choice
 from apps.measurements.models import Image, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
+from ml_engine.errors import InputError
 from ml_engine.formats import rtimage
 from ml_engine.formats.results import Layout, Table
 from ml_engine.formats.results.dates import ORDERS
@@ -17,6 +22,16 @@ from ml_engine.formats.results.result import MAX_NAME_CHARACTERS
 from ml_engine.formats.results.table import MAX_BYTES
 
 NOT_STATED = [("", "Not stated")]
+
+
+@contextmanager
+def whole_sentences(kind: type[Exception] = InputError) -> Iterator[None]:
+    """The engine's errors are clauses, made to follow a file's name. On a page each stands alone."""
+    try:
+        yield
+    except InputError as error:
+        text = str(error)
+        raise kind(f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}") from error
 
 
 def _name(label: str, **kwargs: Any) -> forms.CharField:
@@ -47,6 +62,8 @@ class CriteriaForm(forms.Form):
     cutoff_percent = forms.FloatField(label="Low-dose cut-off (%)")
     normalisation = forms.ChoiceField(label="Global or local", choices=NOT_STATED + Normalisation.choices)
     device = _name("Device")
+    relative = forms.BooleanField(label="Relative dose", required=False)
+    with_uncertainty = forms.BooleanField(label="Measurement uncertainty on", required=False)
 
 
 class AttemptForm(CriteriaForm):
@@ -55,11 +72,14 @@ class AttemptForm(CriteriaForm):
     )
     comment = ProseField(required=False)
 
+    def clean_measured_at(self) -> datetime | None:
+        with whole_sentences(forms.ValidationError):
+            moment = self.cleaned_data["measured_at"]
+            return moment and services.checked_time(moment, timezone.get_current_timezone())
+
 
 class EntryForm(AttemptForm):
     """One session's rates: the whole plan's, each field's, or both."""
-
-    token = forms.UUIDField(widget=forms.HiddenInput, initial=uuid4)  # so a second click stores nothing
 
     def __init__(self, plan: Plan, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -98,6 +118,9 @@ class CorrectionForm(ReasonForm, AttemptForm):
         super().__init__(initial=vars(measurement), **kwargs)
         for name, field in self.fields.items():
             field.required = name in ("reason", "pass_rate", "dose_percent", "distance_mm")
+        if measurement.source == Measurement.Source.PORTAL:
+            for name in services.COMPUTED:
+                del self.fields[name]
         if at := measurement.measured_at:  # the input has no seconds, and they are not to be corrected away
             self.initial["measured_at"] = at.replace(second=0, microsecond=0)
 
@@ -106,21 +129,25 @@ class CorrectionForm(ReasonForm, AttemptForm):
         return {name: self.cleaned_data[name] for name in self.changed_data if name != "reason"}
 
 
+def _describe(plan: Plan, beam: Beam | None) -> str:
+    received = f"{timezone.localtime(plan.received_at):%Y-%m-%d %H:%M}"
+    about = f"{plan.patient}, {plan.label}, {plan.machine or 'no machine'}, received {received}"
+    if plan.uid:  # a revised plan can share all the rest
+        about += f", UID …{plan.uid[-12:]}"
+    return f"{about}: {beam}, {beam.mu:.1f} MU" if beam else about
+
+
 class LinkForm(forms.Form):
     def __init__(self, measurement: Measurement, plans: list[Plan], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.targets: dict[str, tuple[Plan, Beam | None]] = {}
         choices = []
         for plan in plans:
-            received = f"{timezone.localtime(plan.received_at):%Y-%m-%d %H:%M}"
-            about = f"{plan.patient}, {plan.label}, {plan.machine or 'no machine'}, received {received}"
-            if plan.uid:  # a revised plan can share all the rest
-                about += f", UID …{plan.uid[-12:]}"
             beams: list[Beam | None] = [] if measurement.is_whole_plan else list(plan.beams.all())
             for beam in beams or [None]:
                 key = f"{plan.pk}-{beam.pk if beam else ''}"
                 self.targets[key] = plan, beam
-                choices.append((key, f"{about}: {beam}, {beam.mu:.1f} MU" if beam else about))
+                choices.append((key, _describe(plan, beam)))
         self.fields["target"] = forms.ChoiceField(
             label="It belongs to", choices=choices, widget=forms.RadioSelect
         )
@@ -140,8 +167,10 @@ class LayoutForm(CriteriaForm):
 
     date_order = forms.ChoiceField(label="Order of dates", choices=[*NOT_STATED, *ORDERS.items()])
     fractions = forms.BooleanField(label="0.95 means 95%")
+    fill_down = forms.BooleanField(label="Blanks repeat the row above")
 
     def __init__(self, table: Table, layout: Layout, data: Any = None) -> None:
+        layout = layout.with_leniencies(table.header)
         super().__init__(data, initial=vars(layout).copy())
         self.base, self.stated_names = layout, list(self.fields)
         if not layout.vendor:
@@ -151,7 +180,7 @@ class LayoutForm(CriteriaForm):
             )
             for name, label in COLUMNS.items():
                 self.fields[f"column_{name}"] = forms.ChoiceField(label=label, choices=[("", "—"), *headers])
-                self.initial[f"column_{name}"] = layout.columns.get(name, ("",))[0]
+                self.initial[f"column_{name}"] = next(iter(layout.columns.get(name, ())), "")
         for field in self.fields.values():
             field.required = False
 
@@ -169,7 +198,30 @@ class LayoutForm(CriteriaForm):
         if layout.vendor:
             return layout
         columns = {name: (key,) for name in COLUMNS if (key := data[f"column_{name}"])}
-        return replace(layout, rates=tuple(data["rates"]), columns=columns)
+        left_out = dict.fromkeys(self.base.columns, ())
+        return replace(layout, rates=tuple(data["rates"]), columns=left_out | columns)
+
+
+class ChoiceForm(forms.Form):
+    """Asked when a sheet differs from results that are stored."""
+
+    changed = forms.ChoiceField(
+        label="This sheet differs from stored results",
+        widget=forms.RadioSelect,
+        choices=[
+            ("replace", "It puts them right: replace the stored results"),
+            ("keep", "These are other measurements: keep both"),
+        ],
+    )
+    reason = ProseField(label="Reason for replacing them", required=False)
+
+    def choice(self) -> Choice:
+        self.is_valid()
+        if self.cleaned_data.get("changed") != "replace":
+            return Choice(keep_both=self.cleaned_data.get("changed") == "keep")
+        if not (reason := self.cleaned_data.get("reason")):
+            raise InputError("Nothing was stored. Give the reason for replacing the stored results.")
+        return Choice(replace_because=reason)
 
 
 class ComparisonForm(forms.Form):
@@ -182,6 +234,21 @@ class ComparisonForm(forms.Form):
             self.fields["beam"] = forms.ModelChoiceField(
                 plan.beams.all(), required=False, empty_label="The one the images name"
             )
+
+
+class BeamField(forms.ModelChoiceField):
+    def label_from_instance(self, beam: Beam) -> str:
+        return _describe(beam.plan, beam)
+
+
+class MoveForm(ReasonForm):
+    def __init__(self, plans: list[Plan], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        beams = Beam.objects.filter(plan__in=plans).select_related("plan__patient", "plan__machine")
+        self.fields["beam"] = BeamField(
+            beams.order_by("-plan_id", "number"), label="The images are of", widget=forms.RadioSelect
+        )
+        self.order_fields(["beam"])
 
 
 class ImageField(forms.ModelChoiceField):

@@ -1,8 +1,7 @@
 """Results from a sheet: preview what would be stored, then store it."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
-from enum import StrEnum
+from datetime import datetime, tzinfo
 from typing import Any
 from uuid import UUID
 
@@ -14,74 +13,49 @@ from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.files import services as files
 from apps.machines.selectors import clinic
-from apps.measurements import linking, selectors, services
+from apps.measurements import linking, mending, services
 from apps.measurements.models import ColumnMapping, Measurement, Sheet
+from apps.measurements.outcomes import Outcome, Report, Status
+from apps.measurements.stored_rows import StoredRow
 from apps.plans.services import LINKING
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Layout, Table, open_table, read_rows, recognise
+from ml_engine.formats.results import Layout, Row, Table, open_table, read_rows, recognise
 
-
-class Status(StrEnum):
-    NEW = "new"
-    COMPLETES = "completes"  # adds stated criteria or a device to a stored row, which it supersedes
-    DUPLICATE = "duplicate"
-    REFUSED = "refused"
-
-    @property
-    def tone(self) -> str:
-        return "neutral" if self is Status.DUPLICATE else "info"
-
-
-@dataclass
-class Outcome:
-    place: str
-    status: Status
-    measurement: Measurement | None = None  # unsaved in a preview; for a duplicate, as the sheet has it
-    note: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        """Whatever is unknown is null, and times are in the active zone."""
-        values: dict[str, Any] = {"place": self.place, "status": self.status.value, "note": self.note}
-        if row := self.measurement:
-            values |= {
-                name: getattr(row, name) for name in (*services.FACTS, "plan_id", "beam_id", "verdict")
-            }
-            values["measured_at"] = row.measured_at and timezone.localtime(row.measured_at).isoformat()
-        return {name: None if value == "" else value for name, value in values.items()}
+COMPLETED = "Completed by importing its sheet again with more stated."
+_ASK = "say whether to replace what is stored, or to keep both"
+_LABELS = {
+    "pass_rate": "passing rate",
+    "measured_at": "date",
+    "dose_percent": "dose criterion",
+    "distance_mm": "distance criterion",
+    "cutoff_percent": "cut-off",
+    "field_name": "field",
+    "plan_name": "plan",
+    "plan_uid": "plan UID",
+    "patient_identifier": "patient ID",
+    "relative": "relative dose",
+    "with_uncertainty": "measurement uncertainty",
+}
 
 
 @dataclass(frozen=True)
-class Report:
-    outcomes: list[Outcome]
+class Choice:
+    """A person's word on rows that look like stored results with a cell changed. Without it, they are refused.
 
-    def __str__(self) -> str:
-        counts = (
-            f"{name.replace('_', ' ')}: {count}"
-            for name, count in self.counts.items()
-            if count or name == "new"
-        )
-        return f"{', '.join(counts).capitalize()}."
+    A typo put right and a second attempt can look exactly alike, and the second must not replace a failure.
+    """
 
-    @property
-    def to_store(self) -> list[Measurement]:
-        wanted = (Status.NEW, Status.COMPLETES)
-        return [one.measurement for one in self.outcomes if one.measurement and one.status in wanted]
+    replace_because: str = ""
+    keep_both: bool = False
 
-    @property
-    def counts(self) -> dict[str, int]:
-        statuses, rows = Counter(one.status for one in self.outcomes), self.to_store
-        return {
-            "new": statuses[Status.NEW],
-            "completed": statuses[Status.COMPLETES],
-            "duplicates": statuses[Status.DUPLICATE],
-            "refused": statuses[Status.REFUSED],
-            "without_plan": sum(row.plan_id is None for row in rows),
-            "incomplete": sum(bool(row.missing) for row in rows),
-        }
+    def __post_init__(self) -> None:
+        if self.replace_because and self.keep_both:
+            raise InputError("Either replace the stored results or keep both.")
+        if self.replace_because:
+            services.check_reason(self.replace_because)
 
-    @property
-    def missing(self) -> list[str]:
-        return sorted({name for row in self.to_store for name in row.missing})
+
+UNDECIDED = Choice()
 
 
 def remembered_layout(table: Table) -> Layout | None:
@@ -99,77 +73,138 @@ def upload(user: User | None, name: str, data: bytes) -> Sheet:
     return Sheet.objects.create(original=files.store(data), name=name, uploaded_by=user)
 
 
-def preview(table: Table, layout: Layout, **origin: Any) -> Report:
-    """What ``store`` would do. It writes nothing."""
-    zone, outcomes = clinic().zone, []
-    origin |= {"source": Measurement.Source.IMPORTED, "recorded_at": timezone.now()}
-    for row in read_rows(table, layout):
-        try:
-            if not row.result:
-                raise InputError(row.refusal)
-            measurement = services.build(row.result, zone, key=UUID(row.key), **origin)
-        except InputError as error:
-            outcomes.append(Outcome(row.place, Status.REFUSED, note=str(error)))
-        else:
-            note = "another row gives a different rate for this measurement; both are kept" * row.disagrees
-            outcomes.append(Outcome(row.place, Status.NEW, measurement, note))
+def preview(table: Table, layout: Layout, choice: Choice = UNDECIDED, *, name: str = "") -> Report:
+    """What ``store`` would do with a file of this name. It writes nothing."""
+    return _Import(Sheet(original_id=table.sha256, name=name), None, choice).report(table, layout)
 
-    stored = selectors.latest_by_key(one.measurement.key for one in outcomes if one.measurement)
-    seen = set()
-    for outcome in outcomes:
-        if new := outcome.measurement:
-            if new.key in seen:
+
+class _Import:
+    """Works out the unsaved rows that one sheet gives."""
+
+    def __init__(self, sheet: Sheet, user: User | None, choice: Choice) -> None:
+        self.sheet, self.choice, self.zone = sheet, choice, clinic().zone
+        self.origin: dict[str, Any] = {
+            "source": Measurement.Source.IMPORTED,
+            "sheet": sheet,
+            "recorded_by": user,
+            "recorded_at": timezone.now(),
+        }
+
+    def report(self, table: Table, layout: Layout) -> Report:
+        outcomes = [self.read(row) for row in read_rows(table, layout)]
+        firsts: dict[UUID | None, tuple[Outcome, Measurement]] = {}
+        for outcome in outcomes:
+            if (row := outcome.measurement) and firsts.setdefault(row.key, (outcome, row))[0] is not outcome:
                 outcome.status, outcome.note = Status.DUPLICATE, "it repeats an earlier row"
-            elif new.key in stored:
-                _against_stored(outcome, new, stored[new.key], zone, origin)
-            seen.add(new.key)
-    linking.find_plans([new for one in outcomes if (new := one.measurement) and not new.plan_id])
-    return Report(outcomes)
+        matches = mending.match([row for _, row in firsts.values()], self.sheet)
+        dropped = [one.latest for one in matches.dropped]
+        earlier = []
+        for index, (outcome, row) in enumerate(firsts.values()):
+            if stored := matches.by_key.get(index) or matches.by_likeness.get(index):
+                self.against_stored(outcome, row, stored, has_its_key=index in matches.by_key)
+                if outcome.status in (Status.DUPLICATE, Status.COMPLETES, Status.REPLACES):
+                    earlier.append((stored.latest, outcome.measurement or row))
+            elif dropped and self.choice == UNDECIDED:
+                outcome.status, outcome.note = Status.REFUSED, f"this file gave other results before; {_ASK}"
 
+        reason = self.choice.replace_because
+        withdrawals = [self.successor(old, {}, reason, withdrawn=True) for old in dropped if reason]
+        services.carry_links([*earlier, *zip(dropped, withdrawals, strict=False)])
+        linking.find_plans([row for one in outcomes if (row := one.measurement) and not row.verdict])
+        is_undecided = self.choice == UNDECIDED and bool(dropped or any(one.is_held for one in outcomes))
+        return Report(outcomes, dropped, withdrawals, [one.latest for one in matches.absent], is_undecided)
 
-def _against_stored(
-    outcome: Outcome, new: Measurement, old: Measurement, zone: Any, origin: dict[str, Any]
-) -> None:
-    stated = {name: getattr(new, name) for name in ("normalisation", "cutoff_percent", "device")}
-    stated = {name: value for name, value in stated.items() if value not in ("", None)}
-    gains = {name: value for name, value in stated.items() if getattr(old, name) in ("", None)}
-    if old.withdrawn or not gains:
-        differs = any(getattr(old, name) != value for name, value in stated.items())
-        outcome.status, outcome.note = Status.DUPLICATE, "it is already stored"
-        new.recorded_at = old.recorded_at  # how long it has waited bears on which plan it may join
-        services.keep_link(old, new)
-        if old.withdrawn or differs:
-            outcome.note += (
-                ", and was withdrawn" if old.withdrawn else f", as {old.criteria_text} on {old.device}"
+    def read(self, row: Row) -> Outcome:
+        if not row.result:
+            return Outcome(row.place, Status.SKIPPED if row.is_summary else Status.REFUSED, note=row.refusal)
+        try:
+            measurement = services.build(row.result, self.zone, key=UUID(row.key), **self.origin)
+        except InputError as error:
+            return Outcome(row.place, Status.REFUSED, note=str(error))
+        note = (
+            "another row gives a different rate for this measurement; both are kept" if row.disagrees else ""
+        )
+        return Outcome(row.place, Status.NEW, measurement, note)
+
+    def against_stored(
+        self, outcome: Outcome, new: Measurement, stored: StoredRow, *, has_its_key: bool
+    ) -> None:
+        old, since = stored.latest, mending.changes(stored.latest, new)
+        # A correction that was made by hand stands, except where the sheet itself has changed.
+        changed = {
+            name: value for name, value in mending.changes(stored.imported, new).items() if name in since
+        }
+        gains = {name: value for name, value in changed.items() if mending.is_gain(old, name, value)}
+        if has_its_key:
+            changed = gains
+        is_sure = has_its_key or stored.sheet.original_id == self.sheet.original_id
+        if old.withdrawn and changed and not is_sure:
+            return
+        if old.withdrawn or not changed:
+            outcome.status, outcome.note = Status.DUPLICATE, "it is already stored"
+            new.recorded_at = old.recorded_at  # how long it has waited bears on which plan it may join
+            if old.withdrawn:
+                outcome.note += ", and was withdrawn"
+            elif since:
+                outcome.note += f", as {old.rate_text} at {old.criteria_text}"
+            return
+
+        outcome.stored, outcome.difference = old, _difference(old, changed, self.zone)
+        if changed == gains and (is_sure or changed.keys() <= {"measured_at", *mending.STATED}):
+            outcome.status, outcome.note = Status.COMPLETES, outcome.difference
+            outcome.measurement = self.successor(old, changed, COMPLETED, key=new.key)
+        elif reason := self.choice.replace_because:
+            outcome.status, outcome.note = Status.REPLACES, outcome.difference
+            changed["comment"] = new.comment or old.comment
+            outcome.measurement = self.successor(old, changed, reason, key=new.key)
+        elif not self.choice.keep_both:
+            # Without the values, which may name a patient: a refusal reaches logs.
+            what = " and ".join(_LABELS.get(name, name) for name in changed)
+            outcome.status, outcome.note = (
+                Status.REFUSED,
+                f"it is stored as {old} with another {what}; {_ASK}",
             )
-        return
-    reason = "Completed by importing its sheet again with more stated."
-    result = replace(services.result_of(old), **gains)
-    completed = services.build(result, zone, supersedes=old, reason=reason, **origin)
-    services.keep_link(old, completed)
-    outcome.status, outcome.measurement = Status.COMPLETES, completed
+
+    def successor(self, old: Measurement, changes: dict[str, Any], reason: str, **more: Any) -> Measurement:
+        result = replace(services.result_of(old), **changes)
+        return services.build(result, self.zone, supersedes=old, reason=reason, **self.origin, **more)
+
+
+def _difference(old: Measurement, changes: dict[str, Any], zone: tzinfo) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        if isinstance(value, datetime):
+            return f"{value.astimezone(zone):%Y-%m-%d %H:%M}"
+        return f"{value:g}" if isinstance(value, float | int) else value or "blank"
+
+    return "; ".join(
+        f"{_LABELS.get(name, name)} {shown(value)}, stored as {shown(getattr(old, name))}"
+        for name, value in changes.items()
+    )
 
 
 @transaction.atomic
-def store(user: User | None, sheet: Sheet, layout: Layout, *, remember: bool = False) -> Report:
+def store(
+    user: User | None, sheet: Sheet, layout: Layout, choice: Choice = UNDECIDED, *, remember: bool = False
+) -> Report:
     """Store every row that is not refused. ``remember`` keeps the layout for sheets with these columns."""
     table = open_table(files.read(sheet.original_id))
     lock(LINKING)
     if Sheet.objects.filter(pk=sheet.pk, stored_at__isnull=False).exists():
         # A sheet keeps the layout that its rows were read with, so another reading is another sheet.
         sheet = Sheet.objects.create(original_id=sheet.original_id, name=sheet.name, uploaded_by=user)
-    report = preview(table, layout, sheet=sheet, recorded_by=user)
-    rows = Measurement.objects.bulk_create(report.to_store, batch_size=1000)
+    report = _Import(sheet, user, choice).report(table, layout)
     sheet.layout, sheet.stored_at = layout.to_json(), timezone.now()
     sheet.save()
-    summary = f"Imported {len(rows)} results from {sheet} ({layout.name})"
+    summary = f"Imported {len(report.to_store)} results from {sheet} ({layout.name})"
     details: dict[str, Any] = {"sha256": sheet.original_id, "layout": sheet.layout, **report.counts}
-    record(user, "measurement.imported", summary, subject=sheet, **details)
+    record(user, "measurement.imported", summary, subject=sheet, reason=choice.replace_because, **details)
     if remember:
         mapping = ColumnMapping.objects.filter(header_sha256=table.fingerprint).first()
         if not mapping or Layout.from_json(mapping.layout) != layout:
             mapping = mapping or ColumnMapping(header_sha256=table.fingerprint)
             mapping.layout = sheet.layout
             save_and_record(user, mapping)
-    services.announce(rows)
+    services.save_all(user, [*report.to_store, *report.withdrawals])
     return report

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -12,7 +13,8 @@ from apps.core.lists import list_page
 from apps.files import services as files
 from apps.measurements import comparing, forms, selectors
 from apps.measurements.charts import portal_figures
-from apps.measurements.models import Comparison, Image
+from apps.measurements.models import Comparison, Image, Measurement
+from apps.measurements.stored_rows import latest_rates
 from apps.measurements.tables import ImageTable
 from apps.plans.models import Plan
 from ml_engine.criteria import LABELS, STANDARD, TG218
@@ -26,9 +28,15 @@ def comparison_upload(request: Request, pk: int | None = None) -> HttpResponse:
     if plan:
         record_opened(request, plan, plan.patient_identifier)
 
+    @forms.whole_sentences()
     def save(form: forms.ComparisonForm) -> Comparison:
         (_, predicted), (_, measured) = form.cleaned_data["predicted"], form.cleaned_data["measured"]
-        return comparing.request_comparison(request.user, predicted, measured, form.cleaned_data.get("beam"))
+        comparison = comparing.request_comparison(
+            request.user, predicted, measured, form.cleaned_data.get("beam"), plan
+        )
+        if comparison.maps_id:
+            messages.info(request, "These images have been compared before. Their results are stored once.")
+        return comparison
 
     lead = (
         f"{plan.patient or 'No patient'}, {plan}"
@@ -39,21 +47,67 @@ def comparison_upload(request: Request, pk: int | None = None) -> HttpResponse:
     return form_page(request, form, save, title="Compare portal images", lead=lead, submit="Compare")
 
 
-@requires(Can.VIEW)
-def comparison_detail(request: Request, pk: int) -> HttpResponse:
+def _opened(request: Request, pk: int) -> tuple[Comparison, list[Measurement]]:
     comparison = get_object_or_404(Comparison, pk=pk)
     record_opened(request, comparison, comparison.patient_identifier)
+    return comparison, latest_rates(comparison)
+
+
+def _stamp(rows: list[Measurement]) -> list[tuple[int, int | None]]:
+    return [(row.pk, row.beam_id) for row in rows]
+
+
+@requires(Can.VIEW)
+def comparison_detail(request: Request, pk: int) -> HttpResponse:
+    comparison, rows = _opened(request, pk)
     context: dict[str, Any] = {"title": "Portal images", "comparison": comparison, "job": comparison.job}
     if comparison.maps_id:
         maps = PortalMaps.from_bytes(files.read(comparison.maps_id))
         index = LABELS.index(label if (label := request.GET.get("criteria")) in LABELS else TG218.label)
         context |= {
-            "rows": list(zip(LABELS, comparison.measurements.order_by("id"), strict=True)),
+            "rows": list(zip(LABELS, rows, strict=True)),
+            "row": next((row for row in rows if not row.withdrawn), rows[0]),
             "shown": STANDARD[index],
             "covered_percent": float(maps.covered_percent),
             "figures": portal_figures(maps, index),
         }
     return render(request, "measurements/comparison.html", context)
+
+
+@requires(Can.PHYSICS)
+def comparison_move(request: Request, pk: int) -> HttpResponse:
+    comparison, rows = _opened(request, pk)
+    if not (plans := selectors.candidate_plans(rows[:1])[rows[0].pk] if rows else []):
+        messages.warning(request, "These images have no results yet, or no plan has their patient ID.")
+        return redirect(comparison)
+
+    @forms.whole_sentences()
+    def save(form: forms.MoveForm) -> Comparison:
+        return comparing.move(request.user, comparison, **form.cleaned_data)
+
+    return form_page(
+        request,
+        forms.MoveForm(plans, **posted(request)),
+        save,
+        title=f"Move {comparison}",
+        lead="All four rates then count for the beam that you choose. The old ones are kept.",
+        submit="Move",
+        stamp=_stamp(rows),
+    )
+
+
+@requires(Can.PHYSICS)
+def comparison_withdraw(request: Request, pk: int) -> HttpResponse:
+    comparison, rows = _opened(request, pk)
+    return form_page(
+        request,
+        forms.ReasonForm(**posted(request)),
+        lambda form: comparing.withdraw(request.user, comparison, **form.cleaned_data),
+        title=f"Withdraw {comparison}",
+        lead="All four rates stay on record, and count for nothing.",
+        submit="Withdraw",
+        stamp=_stamp(rows),
+    )
 
 
 @requires(Can.VIEW)
@@ -84,7 +138,7 @@ def image_detail(request: Request, pk: int) -> HttpResponse:
 @require_POST
 def image_pair(request: Request, pk: int) -> HttpResponse:
     image = get_object_or_404(Image, pk=pk)
-    with showing_errors(request):
+    with showing_errors(request), forms.whole_sentences():
         if not (form := forms.PairForm(image, **posted(request))).is_valid():
             raise InputError("Choose the predicted image.")
         return redirect(comparing.pair_images(request.user, form.cleaned_data["predicted"], image))

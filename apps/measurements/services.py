@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Prefetch, prefetch_related_objects
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -16,26 +17,51 @@ from apps.machines.limits import LimitBook
 from apps.machines.selectors import clinic
 from apps.measurements import judging, linking, selectors
 from apps.measurements.models import Measurement
+from apps.measurements.stored_rows import latest_rates
 from apps.plans.models import Beam, Patient, Plan
 from apps.plans.services import LINKING
 from apps.plans.signals import evidence_changed
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Result
+from ml_engine.formats.results.result import check_year
+from ml_engine.identifiers import name_key
 
 FACTS = [field.name for field in fields(Result)]
+# Of a portal comparison's results, what no person can know better.
+COMPUTED = (
+    "pass_rate",
+    "dose_percent",
+    "distance_mm",
+    "cutoff_percent",
+    "normalisation",
+    "relative",
+    "with_uncertainty",
+)
+BY_A_PERSON = ("chosen by", "entered")  # how Measurement.link_evidence then starts
 
 
 def result_of(row: Measurement) -> Result:
     return Result(**{name: getattr(row, name) for name in FACTS})
 
 
-def build(result: Result, zone: Any, **origin: Any) -> Measurement:
+def checked_time(moment: datetime, zone: tzinfo) -> datetime:
+    """A time at which something can have been measured. Without a zone it is in ``zone``, the clinic's."""
+    check_year(moment)
+    moment = moment.replace(tzinfo=moment.tzinfo or zone)
+    if moment > timezone.now() + timedelta(days=1):
+        raise InputError(f"the date {moment:%Y-%m-%d} is in the future")
+    return moment.astimezone(UTC)  # PostgreSQL knows fewer offsets than Python
+
+
+def check_reason(reason: str) -> None:
+    if not reason.strip():
+        raise InputError("Give the reason.")
+
+
+def build(result: Result, zone: tzinfo, **origin: Any) -> Measurement:
     """An unsaved row, not yet linked or judged. ``zone`` is the clinic's."""
     row = Measurement(**vars(result), patient_key=Patient.key_for(result.patient_identifier), **origin)
-    if row.measured_at and timezone.is_naive(row.measured_at):
-        row.measured_at = row.measured_at.replace(tzinfo=zone)
-    if row.measured_at and row.measured_at > timezone.now() + timedelta(days=1):
-        raise InputError(f"the date {row.measured_at:%Y-%m-%d} is in the future")
+    row.measured_at = result.measured_at and checked_time(result.measured_at, zone)
     return row
 
 
@@ -86,7 +112,7 @@ def add(
     origin.setdefault("source", Measurement.Source.ENTERED)
     row = build(result, clinic().zone, key=key, recorded_by=user, **origin)
     lock(LINKING)
-    if key and (known := Measurement.objects.filter(key=key).first()):
+    if key and (known := Measurement.objects.filter(key=key, sheet=None).first()):
         return known
     if plan:
         check_link(row, plan, beam)
@@ -106,42 +132,97 @@ def locked_current(measurement: Measurement) -> Measurement:
     return row
 
 
-def keep_link(old: Measurement, new: Measurement) -> bool:
-    """If the new row names the same plan and field, give it the old one's link and limits."""
-    names = ("patient_key", "plan_name", "plan_uid")
-    if not old.plan or any(getattr(old, name) != getattr(new, name) for name in names):
-        return False
-    if (old.field_name, old.beam_number) != (new.field_name, new.beam_number):
-        linking.attach(new, old.plan, None, old.link_evidence, LimitBook())
-        return True
-    for name in linking.LINK_COLUMNS:
-        setattr(new, name, getattr(old, name))
-    new.verdict = judging.verdict(new)
-    return True
+def carry_links(pairs: Sequence[tuple[Measurement, Measurement]]) -> None:
+    """Link each new row of an (old, new) pair. One that stays with its plan and beam keeps the old limits."""
+    beams = Beam.objects.only("plan_id", "number", "name", "technique")
+    prefetch_related_objects([old for old, _ in pairs], "plan", Prefetch("beam", beams))
+    book, afresh, other_field = LimitBook(), [], []
+    for old, new in pairs:
+        is_same_plan = all(
+            name_key(getattr(old, name)) == name_key(getattr(new, name))
+            for name in ("patient_identifier", "plan_name", "plan_uid")
+        )
+        # Another date can put a result in another course, unless a person named its plan.
+        is_same_course = old.measured_at == new.measured_at or old.link_evidence.startswith(BY_A_PERSON)
+        if not (old.plan and is_same_plan and is_same_course) or old.plan.merged_into_id:
+            afresh.append(new)
+        elif (name_key(old.field_name), old.beam_number) != (name_key(new.field_name), new.beam_number):
+            other_field.append((new, old.plan, old.link_evidence))
+        else:
+            new.plan, new.beam = old.plan, old.beam
+    if afresh:
+        linking.find_plans(afresh)
+    linking.load_beams([plan for _, plan, _ in other_field])
+    for new, plan, evidence in other_field:
+        linking.attach(new, plan, None, evidence, book)
+    for old, new in pairs:
+        if old.plan_id and (old.plan_id, old.beam_id) == (new.plan_id, new.beam_id):
+            for name in linking.LINK_COLUMNS:
+                column = Measurement._meta.get_field(name).attname  # type: ignore[union-attr]
+                setattr(new, column, getattr(old, column))
+            new.verdict = judging.verdict(new)
 
 
-def _supersede(
-    user: User | None, old: Measurement, result: Result, reason: str, withdrawn: bool
-) -> Measurement:
-    if not reason.strip():
-        raise InputError("Give the reason.")
-    origin = {"source": Measurement.Source.ENTERED, "recorded_by": user, "withdrawn": withdrawn}
-    new = build(result, clinic().zone, supersedes=old, reason=reason, **origin)
-    changes = {
+def _changes(old: Measurement, new: Measurement) -> dict[str, Any]:
+    return {
         name: {"from": getattr(old, name), "to": getattr(new, name)}
         for name in FACTS
         if getattr(old, name) != getattr(new, name)
     }
-    if not (changes or withdrawn):
+
+
+def save_all(user: User | None, rows: Sequence[Measurement]) -> None:
+    """Store linked rows, put each one that supersedes another on the trail, and tell the plans of both."""
+    Measurement.objects.bulk_create(rows, batch_size=1000)
+    superseded = []
+    for row in rows:
+        if old := row.supersedes:
+            verb = "withdrew" if row.withdrawn else "restored" if old.withdrawn else "corrected"
+            record_result(user, verb, row, reason=row.reason, replaces=old.pk, changes=_changes(old, row))
+            superseded.append(old)
+    announce([*rows, *superseded])
+
+
+def successors(
+    user: User | None,
+    rows: Sequence[Measurement],
+    reason: str,
+    changes: dict[str, Any],
+    withdrawn: bool = False,
+) -> list[Measurement]:
+    """Unsaved and unlinked rows that a person puts in these rows' place. A comparison's rates stay its own."""
+    check_reason(reason)
+    zone, comparison = clinic().zone, selectors.history(rows[0])[0].comparison
+    origin = {
+        "source": Measurement.Source.PORTAL if comparison else Measurement.Source.ENTERED,
+        "comparison": comparison,
+        "recorded_by": user,
+        "reason": reason,
+        "withdrawn": withdrawn,
+    }
+    return [build(replace(result_of(old), **changes), zone, supersedes=old, **origin) for old in rows]
+
+
+def _supersede(
+    user: User | None, old: Measurement, reason: str, changes: dict[str, Any], withdrawn: bool
+) -> Measurement:
+    """The four rates of a portal comparison are one measurement, so they go together."""
+    rows = [old]
+    if comparison := selectors.history(old)[0].comparison:
+        if changes.get("field_name") == "":
+            raise InputError("A portal image is of one field, and never of the whole plan.")
+        if changes.keys() & COMPUTED:
+            raise InputError(
+                "A portal comparison's rates and criteria are computed. Withdraw it if they are wrong."
+            )
+        rows = [row for row in latest_rates(comparison) if not row.withdrawn]
+    new = successors(user, rows, reason, changes, withdrawn)
+    own = new[rows.index(old)]
+    if not (withdrawn or _changes(old, own)):
         raise InputError("The correction changes nothing.")
-    if not keep_link(old, new):
-        linking.find_plans([new])
-    new.save()
-    record_result(
-        user, "withdrew" if withdrawn else "corrected", new, reason=reason, replaces=old.pk, changes=changes
-    )
-    announce([old, new])
-    return new
+    carry_links(list(zip(rows, new, strict=True)))
+    save_all(user, new)
+    return own
 
 
 @transaction.atomic
@@ -151,13 +232,13 @@ def correct(user: User | None, measurement: Measurement, reason: str, **changes:
     Measuring again is not a correction but another attempt.
     """
     old = locked_current(measurement)
-    if changes.get("field_name", old.field_name) != old.field_name:
+    changes = {name: value for name, value in changes.items() if value != getattr(old, name)}
+    if "field_name" in changes:
         changes.setdefault("beam_number", None)
-    return _supersede(user, old, replace(result_of(old), **changes), reason, withdrawn=False)
+    return _supersede(user, old, reason, changes, withdrawn=False)
 
 
 @transaction.atomic
 def withdraw(user: User | None, measurement: Measurement, reason: str) -> Measurement:
     """For a result that should never have been stored. It stays visible, and counts for nothing."""
-    old = locked_current(measurement)
-    return _supersede(user, old, result_of(old), reason, withdrawn=True)
+    return _supersede(user, locked_current(measurement), reason, {}, withdrawn=True)

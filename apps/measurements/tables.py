@@ -55,6 +55,17 @@ class UnlinkedTable(MeasurementTable):
         return render_to_string("measurements/suggestion.html", context, self.request)
 
 
+class SheetTable(tables.Table):
+    stored_at = tables.DateTimeColumn(verbose_name="Imported")
+    name = tables.Column("File", linkify=True)
+    uploaded_by = tables.Column("By", default="The command line")
+    undone_at = tables.DateTimeColumn(verbose_name="Undone")
+    undo_reason = tables.Column("Reason", orderable=False)
+
+    class Meta:
+        empty_text = "No sheet has been imported."
+
+
 class ImageTable(tables.Table):
     received_at = tables.DateTimeColumn(verbose_name="Received", linkify=True)
     patient_identifier = tables.Column("Patient ID")

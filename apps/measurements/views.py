@@ -1,4 +1,4 @@
-from uuid import uuid5
+from functools import partial
 
 from django.contrib import messages
 from django.db import transaction
@@ -77,6 +77,16 @@ def _about(row: Measurement) -> str:
     return f"{', '.join(filter(None, names))}: {row.rate_text} at {row.criteria_text}"
 
 
+def _scope(row: Measurement) -> str:
+    is_portal = selectors.history(row)[0].comparison_id
+    return " This applies to all four rates of its portal comparison." if is_portal else ""
+
+
+def _link(row: Measurement) -> tuple[int | None, int | None]:
+    """All of a result that can change under an open form. The services refuse one that is superseded."""
+    return row.plan_id, row.beam_id
+
+
 @requires(Can.VIEW)
 def measurement_detail(request: Request, pk: int) -> HttpResponse:
     row = _opened(request, pk)
@@ -99,16 +109,15 @@ def measurement_add(request: Request, pk: int) -> HttpResponse:
     record_opened(request, plan, plan.patient_identifier)
 
     @transaction.atomic
+    @forms.whole_sentences()
     def save(form: forms.EntryForm) -> Plan:
-        token = form.cleaned_data.pop("token")
         for name, rate in form.rates.items():
             result = Result(pass_rate=rate, **form.cleaned_data)
-            services.add(
-                request.user, result, plan=plan, beam=form.beams[name], key=uuid5(token, repr((name, result)))
-            )
+            services.add(request.user, result, plan=plan, beam=form.beams[name])
         return plan
 
-    initial = vars(LimitBook().rates(plan.machine_id).criteria)
+    criteria = LimitBook().rates(plan.machine_id).criteria
+    initial = {name: partial(getattr, criteria, name) for name in vars(criteria)}  # callables only suggest
     form = forms.EntryForm(plan, initial=initial, **posted(request))
     return form_page(
         request, form, save, title="Enter measured results", lead=f"{plan.patient or 'No patient'}, {plan}"
@@ -118,13 +127,16 @@ def measurement_add(request: Request, pk: int) -> HttpResponse:
 @requires(Can.PHYSICS)
 def measurement_correct(request: Request, pk: int) -> HttpResponse:
     row = _opened(request, pk)
-    return form_page(
-        request,
-        forms.CorrectionForm(row, **posted(request)),
-        lambda form: services.correct(request.user, row, form.cleaned_data["reason"], **form.changes),
-        title=f"Correct {row}",
-        lead="For a result that was recorded wrongly; the old one is kept. Enter a remeasurement as a new result.",
+
+    @forms.whole_sentences()
+    def save(form: forms.CorrectionForm) -> Measurement:
+        return services.correct(request.user, row, form.cleaned_data["reason"], **form.changes)
+
+    lead = (
+        "For a result that was recorded wrongly; the old one is kept. Enter a remeasurement as a new result."
     )
+    form = forms.CorrectionForm(row, **posted(request))
+    return form_page(request, form, save, title=f"Correct {row}", lead=lead + _scope(row), stamp=_link(row))
 
 
 @requires(Can.PHYSICS)
@@ -135,8 +147,9 @@ def measurement_withdraw(request: Request, pk: int) -> HttpResponse:
         forms.ReasonForm(**posted(request)),
         lambda form: services.withdraw(request.user, row, **form.cleaned_data),
         title=f"Withdraw {row}",
-        lead=f"{_about(row)}. It stays on record, and counts for nothing.",
+        lead=f"{_about(row)}. It stays on record, and counts for nothing.{_scope(row)}",
         submit="Withdraw",
+        stamp=_link(row),
     )
 
 
@@ -155,4 +168,5 @@ def measurement_link(request: Request, pk: int) -> HttpResponse:
         title=f"Link {row}",
         lead=_about(row),
         submit="Link",
+        stamp=_link(row),
     )

@@ -33,6 +33,7 @@ class PortalImage:
 
 def parse_rt_image(data: bytes) -> PortalImage:
     from ml_engine.formats.dicom import open_dicom
+    from ml_engine.formats.pixels import is_lossy, read_frames
 
     with open_dicom(data, max_bytes=MAX_BYTES) as image:
         if image.get("SOPClassUID") != RT_IMAGE:
@@ -41,13 +42,13 @@ def parse_rt_image(data: bytes) -> PortalImage:
             raise InputError(f"the image must have 2 to {MAX_SIDE_PIXELS} pixels a side")
         if int(image.get("NumberOfFrames") or 1) != 1 or image.SamplesPerPixel != 1:
             raise InputError("the image has several frames or colours; export the integrated dose image")
-        if image.file_meta.TransferSyntaxUID.is_compressed:
-            raise InputError("the image is compressed; export it uncompressed")
+        if is_lossy(image):
+            raise InputError("the image was compressed with loss; export it uncompressed or lossless")
         # Varian's slope is negative, so stored values without it are the dose upside down.
         slope, intercept = (
             _numbers(image, *tag)[0] for tag in (("RescaleSlope", [1]), ("RescaleIntercept", [0]))
         )
-        values = image.pixel_array * slope + intercept
+        values = read_frames(image, "image")[0] * slope + intercept
         if not np.isfinite(values).all():
             raise InputError("the image's dose scale is not a usable number")
         unit = str(image.get("RescaleType") or "").upper()

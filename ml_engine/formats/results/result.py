@@ -37,8 +37,8 @@ class Result:
             _within("the low-dose cut-off", self.cutoff_percent, 0, 90, "%")
         if self.normalisation not in ("", "global", "local"):
             raise InputError("the normalisation must be global or local")
-        if self.measured_at and not 1990 <= self.measured_at.year <= 2200:
-            raise InputError(f"the year {self.measured_at.year} cannot be that of a measurement")
+        if self.measured_at:
+            check_year(self.measured_at)
         names = (self.device, self.patient_identifier, self.plan_name, self.plan_uid, self.field_name)
         if max(map(len, names)) > MAX_NAME_CHARACTERS or len(self.comment) > MAX_COMMENT_CHARACTERS:
             raise InputError(
@@ -46,6 +46,11 @@ class Result:
             )
         if "\0" in "".join(names) + self.comment:
             raise InputError("the text holds a NUL character, so it is probably damaged")
+
+
+def check_year(moment: datetime) -> None:
+    if not 1990 <= moment.year <= 2200:
+        raise InputError(f"the year {moment.year} cannot be that of a measurement")
 
 
 def _within(name: str, value: float, low: float, high: float, unit: str) -> None:

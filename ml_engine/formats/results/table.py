@@ -36,6 +36,7 @@ class Table:
     lines: list[Line]
     unread_sheets: list[int]  # those with other columns, counted from 1
     epoch: datetime  # day 0 of the dates that it holds as numbers
+    sha256: str  # of the file
 
     @property
     def fingerprint(self) -> str:
@@ -70,7 +71,8 @@ def open_table(data: bytes) -> Table:
                     raise InputError(f"the file has more than {MAX_ROWS:,} rows; split it")
     names = {key: name for key, name in zip(keys[main], sheets[main][starts[main]], strict=True) if key}
     repeated = frozenset(key for number in alike for key, count in Counter(keys[number]).items() if count > 1)
-    return Table(names, repeated, lines, [number for number in sheets if number not in alike], epoch(data))
+    unread = [number for number in sheets if number not in alike]
+    return Table(names, repeated, lines, unread, epoch(data), hashlib.sha256(data).hexdigest())
 
 
 def _header_row(rows: list[list[str]]) -> int | None:

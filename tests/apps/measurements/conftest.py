@@ -1,10 +1,31 @@
+import contextlib
+import json
 from uuid import uuid4
 
 import pytest
+from django.core.management import call_command
 
 from apps.files.services import store
 from apps.plans.models import Beam, Patient, Plan
 from apps.plans.signals import evidence_changed, plan_added
+from ml_engine.errors import InputError
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Imports a sheet on the command line, and gives the JSON that it prints."""
+
+    def run(sheet, *options, name="qa.csv"):
+        (path := tmp_path / name).write_bytes(sheet.encode() if isinstance(sheet, str) else sheet)
+        failed = True
+        with contextlib.suppress(InputError):
+            call_command("import_results", path, "--json", *options)
+            failed = False
+        printed = json.loads(capsys.readouterr().out)
+        assert failed == bool(printed["error"])
+        return printed
+
+    return run
 
 
 @pytest.fixture

@@ -1,10 +1,8 @@
-import contextlib
-import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -12,8 +10,8 @@ from apps.audit.models import Entry
 from apps.files.services import read
 from apps.measurements import importing, selectors, services
 from apps.measurements.models import Measurement, Sheet
-from ml_engine.errors import InputError
 from ml_engine.formats.results import open_table, recognise
+from tests.pages import open_form
 
 pytestmark = pytest.mark.django_db
 
@@ -22,21 +20,6 @@ PORTAL = """patient,plan,field id,image type, date, DD(%), DTA(mm),Threshold(%),
 007,Prostate,CCW,field,6/13/2025 7:31,3,2,10,91.2
 008,Lung,1,field,6/13/2025 7:40,3,2,10,98
 """
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    def run(text, *options):
-        (path := tmp_path / "qa.csv").write_text(text)
-        failed = True
-        with contextlib.suppress(InputError):
-            call_command("import_results", path, "--json", *options)
-            failed = False
-        printed = json.loads(capsys.readouterr().out)
-        assert failed == bool(printed["error"])
-        return printed
-
-    return run
 
 
 def test_a_dry_run_lists_every_row_and_stores_nothing(run, arrive):
@@ -123,7 +106,10 @@ def upload(client, text):
 
 
 def test_an_unreadable_upload_is_explained(physicist_client):
-    assert "no row of column names" in upload(physicist_client, "1,2,3").text
+    assert (
+        "This file cannot be imported: no row of column names was found."
+        in upload(physicist_client, "1,2,3").text
+    )
     assert not Sheet.objects.exists()
 
 
@@ -140,25 +126,23 @@ def test_queries_do_not_grow_with_the_rows(physicist_client, arrive, django_asse
     assert Measurement.objects.count() == 63
     sheet = Sheet.objects.get()
     table = open_table(read(sheet.original_id))
-    with django_assert_max_num_queries(10):
+    with django_assert_max_num_queries(15):
         report = importing.preview(table, replace(recognise(table.header), normalisation="global"))
     assert report.counts["completed"] == 63
     for url in (preview, "/measurements/", "/measurements/unlinked/", "/measurements/unlinked/?export=csv"):
-        with django_assert_max_num_queries(16):
+        with django_assert_max_num_queries(24):
             assert physicist_client.get(url).status_code == 200
 
 
 def test_the_entry_form_stores_each_rate_once(physicist_client, arrive):
     plan = arrive()
     url = f"/measurements/plan/{plan.pk}/add/"
-    form = physicist_client.get(url).context["form"]
-    data = {field.name: field.value() or "" for field in form} | {
-        "normalisation": "global",
-        "device": "Array",
-    }
-    assert "at least one" in physicist_client.post(url, data).text
-    assert "outside" in physicist_client.post(url, data | {"rate_1": 99, "dose_percent": 0.03}).text
+    submit = partial(open_form(physicist_client, url).submit, normalisation="global", device="Array")
+    assert "at least one" in submit().text
+    assert "The dose criterion, 0.03%, is outside 0.25 to 20%." in submit(rate_1=99, dose_percent=0.03).text
+    for year, cause in (("0001", "The year 1 cannot"), ("0027", "The year 27"), ("2072", "in the future.")):
+        assert cause in submit(rate_1=99, measured_at=f"{year}-01-01T00:00").text
     for _ in range(2):
-        assert physicist_client.post(url, data | {"rate_1": 0, "rate_plan": 97}).status_code == 302
+        assert submit(rate_1=0, rate_plan=97).status_code == 302
     rows = selectors.current_results([plan.pk])
     assert [(row.field_name, row.verdict) for row in rows] == [("", "passed"), ("CW", "action")]

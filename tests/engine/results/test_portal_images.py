@@ -90,6 +90,7 @@ def test_faults_are_not_normalised_or_aligned_away(dose):
         ({"Rows": 60000, "Columns": 60000}, "pixels a side"),
         ({"Rows": 400}, "damaged"),
         ({"NumberOfFrames": 9}, "several frames"),
+        ({"LossyImageCompression": "01"}, "compressed with loss"),
         ({"SOPClassUID": "1.2.840.10008.5.1.4.1.1.2"}, "not a DICOM RT Image"),
     ],
 )

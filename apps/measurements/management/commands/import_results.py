@@ -12,6 +12,7 @@ from django.utils import timezone
 from apps.machines.selectors import clinic
 from apps.measurements import importing
 from apps.measurements.models import Normalisation
+from apps.measurements.outcomes import Report, Status
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Layout, Table, open_table, recognise
@@ -20,7 +21,16 @@ from ml_engine.formats.results.layouts import COLUMNS, header_key
 from ml_engine.formats.results.table import MAX_BYTES
 from qaplatform.console import cause
 
-STATED = ("device", "normalisation", "cutoff_percent", "date_order", "fractions")
+STATED = (
+    "device",
+    "normalisation",
+    "cutoff_percent",
+    "date_order",
+    "fractions",
+    "fill_down",
+    "relative",
+    "with_uncertainty",
+)
 
 
 class Command(BaseCommand):
@@ -38,13 +48,24 @@ class Command(BaseCommand):
             help=f"map a column, or with no HEADER leave it out; NAME is pass_rate, {', '.join(COLUMNS)}",
         )
         parser.add_argument("--remember", action="store_true", help="read sheets with these columns this way")
+        changed = parser.add_argument_group(
+            "for rows that differ from stored results"
+        ).add_mutually_exclusive_group()
+        changed.add_argument("--replace", metavar="REASON", help="the sheet puts the stored results right")
+        changed.add_argument("--keep-both", action="store_true", help="its rows are other measurements")
         stated = parser.add_argument_group("for rows that do not say")
         stated.add_argument("--device")
         stated.add_argument("--criteria", help="such as 3%%/2mm")
         stated.add_argument("--normalisation", choices=Normalisation.values)
         stated.add_argument("--cutoff", dest="cutoff_percent", type=float, metavar="PERCENT")
         stated.add_argument("--dates", dest="date_order", choices=ORDERS)
-        stated.add_argument("--fractions", action="store_const", const=True, help="0.95 means 95%%")
+        for flag, meaning in (
+            ("--fractions", "0.95 means 95%%"),
+            ("--fill-down", "a row with no patient ID takes its blank cells from the row above"),
+            ("--relative", "the analyses are of relative dose"),
+            ("--with-uncertainty", "measurement uncertainty was on"),
+        ):
+            stated.add_argument(flag, action="store_const", const=True, help=meaning)
 
     def handle(self, *args: Any, **options: Any) -> None:
         path = options["file"]
@@ -69,32 +90,38 @@ class Command(BaseCommand):
             data = file.read(MAX_BYTES + 1)
         table = open_table(data)
         layout = _layout(table, options)
+        choice = importing.Choice(options["replace"] or "", options["keep_both"])
         if options["dry_run"]:
-            report = importing.preview(table, layout)
+            report = importing.preview(table, layout, choice, name=path.name)
         else:
             sheet = importing.upload(None, path.name, data)
-            report = importing.store(None, sheet, layout, remember=options["remember"])
+            report = importing.store(None, sheet, layout, choice, remember=options["remember"])
         refusals = [
-            {"place": one.place, "reason": one.note} for one in report.outcomes if not one.measurement
+            {"place": one.place, "reason": one.note}
+            for one in report.outcomes
+            if one.status == Status.REFUSED
         ]
         printed |= {
             "layout": layout.name,
             **report.counts,
-            "results": [one.to_json() for one in report.outcomes if one.measurement],
+            "results": [one.to_json() for one in report.outcomes if one.measurement and not one.is_held],
             "refusals": refusals,
+            "warnings": report.warnings,
             "unread_sheets": table.unread_sheets,
         }
         if not options["json"]:
             self._describe(table, layout, report, options["dry_run"])
+        if report.is_undecided:
+            raise InputError("it differs from results that are stored; give --replace REASON or --keep-both")
         if refusals:
             first = refusals[0]
             raise InputError(f"{len(refusals)} refused; the first is {first['place']}: {first['reason']}")
 
-    def _describe(self, table: Table, layout: Layout, report: importing.Report, dry_run: bool) -> None:
+    def _describe(self, table: Table, layout: Layout, report: Report, dry_run: bool) -> None:
         self.stdout.write(f"Read as: {layout.name}")
         for one in report.outcomes:
             row = one.measurement
-            if row and (dry_run or (one.note and one.status != importing.Status.DUPLICATE)):
+            if row and (dry_run or (one.note and one.status != Status.DUPLICATE)):
                 when = (
                     f"{timezone.localtime(row.measured_at):%Y-%m-%d %H:%M}" if row.measured_at else "no date"
                 )
@@ -103,7 +130,9 @@ class Command(BaseCommand):
                     f"  {one.place}, {one.status}: {'; '.join(filter(None, [*facts, one.note]))}"
                 )
             elif not row:
-                self.stdout.write(f"  {one.place}, refused: {one.note}")
+                self.stdout.write(f"  {one.place}, {one.status}: {one.note}")
+        for warning in report.warnings:
+            self.stdout.write(warning)
         for number in table.unread_sheets:
             self.stdout.write(f"Sheet {number} has other columns and was not read.")
         self.stdout.write(f"{'Nothing was stored. ' * dry_run}{report}")
@@ -125,9 +154,7 @@ def _layout(table: Table, options: dict[str, Any]) -> Layout:
             columns[name] = (header_key(header),) if header else ()
         else:
             raise InputError(f"--column takes pass_rate or one of {', '.join(COLUMNS)}")
-    layout = replace(
-        layout, rates=tuple(rates) or layout.rates, columns={n: keys for n, keys in columns.items() if keys}
-    )
+    layout = replace(layout, rates=tuple(rates) or layout.rates, columns=columns)
 
     used = {*layout.rates, *(key for keys in columns.values() for key in keys)}
     guessed = layout.rates and not (layout.vendor or remembered or options["dry_run"])

@@ -1,0 +1,121 @@
+"""What an import does, or would do, with each row of a sheet."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from django.utils import timezone
+
+from apps.measurements.models import Measurement
+from apps.measurements.services import FACTS
+
+
+class Status(StrEnum):
+    NEW = "new"
+    COMPLETES = "completes"  # only adds to a stored result, which it supersedes
+    REPLACES = "replaces"  # a stored result that said something else
+    DUPLICATE = "duplicate"
+    SKIPPED = "skipped"  # a mean or the like
+    REFUSED = "refused"
+
+    @property
+    def tone(self) -> str:
+        return {Status.DUPLICATE: "neutral", Status.SKIPPED: "neutral", Status.REFUSED: "bad"}.get(
+            self, "info"
+        )
+
+
+@dataclass
+class Outcome:
+    place: str
+    status: Status
+    measurement: Measurement | None = (
+        None  # unsaved in a preview; unless it is to be stored, as the sheet has it
+    )
+    note: str = ""
+    stored: Measurement | None = None  # the result that it completes or may replace
+    difference: str = ""  # from that result, in words
+
+    @property
+    def is_held(self) -> bool:
+        """Refused only until a person says whether it replaces a stored result."""
+        return self.status == Status.REFUSED and self.measurement is not None
+
+    def to_json(self) -> dict[str, Any]:
+        """Whatever is unknown is null, and times are in the active zone."""
+        values: dict[str, Any] = {"place": self.place, "status": self.status.value, "note": self.note}
+        if row := self.measurement:
+            values |= {name: getattr(row, name) for name in (*FACTS, "plan_id", "beam_id", "verdict")}
+            values["measured_at"] = row.measured_at and timezone.localtime(row.measured_at).isoformat()
+        return {name: None if value == "" else value for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: list[Outcome]
+    dropped: list[Measurement] = field(
+        default_factory=list
+    )  # stored from this very file, which no longer gives them
+    withdrawals: list[Measurement] = field(default_factory=list)  # of those, if it is to replace them
+    absent: list[Measurement] = field(
+        default_factory=list
+    )  # in an earlier version of the sheet only; they stay
+    is_undecided: bool = False  # whether to replace stored results, or to keep both
+
+    def __str__(self) -> str:
+        counts = (
+            f"{name.replace('_', ' ')}: {count}"
+            for name, count in self.counts.items()
+            if count or name == "new"
+        )
+        return f"{', '.join(counts).capitalize()}."
+
+    @property
+    def to_store(self) -> list[Measurement]:
+        wanted = (Status.NEW, Status.COMPLETES, Status.REPLACES)
+        return [one.measurement for one in self.outcomes if one.measurement and one.status in wanted]
+
+    @property
+    def concerned(self) -> list[int]:
+        """The stored results that it changes, or would change if told to replace them."""
+        return sorted(row.pk for row in (*(one.stored for one in self.outcomes), *self.dropped) if row)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        statuses, rows = Counter(one.status for one in self.outcomes), self.to_store
+        return {
+            "new": statuses[Status.NEW],
+            "completed": statuses[Status.COMPLETES],
+            "replaced": statuses[Status.REPLACES],
+            "withdrawn": len(self.withdrawals),
+            "duplicates": statuses[Status.DUPLICATE],
+            "skipped": statuses[Status.SKIPPED],
+            "refused": statuses[Status.REFUSED],
+            "without_plan": sum(row.plan_id is None for row in rows),
+            "incomplete": sum(bool(row.missing) for row in rows),
+        }
+
+    @property
+    def missing(self) -> list[str]:
+        return sorted({name for row in self.to_store for name in row.missing})
+
+    @property
+    def warnings(self) -> list[str]:
+        """Of stored results that the file does not bear out, and that still count."""
+        kinds = {
+            "stored from this file earlier, and it no longer gives them": []
+            if self.withdrawals
+            else self.dropped,
+            "in an earlier version of this sheet, and are not in this file": self.absent,
+        }
+        return [
+            f"These results were {why}. They still count: {_listed(rows)}."
+            for why, rows in kinds.items()
+            if rows
+        ]
+
+
+def _listed(rows: list[Measurement], most: int = 10) -> str:
+    named = ", ".join(f"{row} ({row.rate_text})" for row in rows[:most])
+    return named if len(rows) <= most else f"{named} and {len(rows) - most} more"
