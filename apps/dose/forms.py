@@ -4,7 +4,6 @@ from typing import Any
 from django import forms
 from django.conf import settings
 
-from apps.audit.forms import SignatureForm
 from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison, choices_from_json
@@ -36,10 +35,10 @@ class UploadForm(forms.Form):
 
 class VersionField(forms.ModelChoiceField):
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(selectors.usable_versions(), empty_label=None, **kwargs)
+        super().__init__(selectors.usable_versions(), **kwargs)
 
     def label_from_instance(self, obj: ModelVersion) -> str:
-        scope = f" for {obj.scope.get('sites')}" if obj.status == Status.COMMISSIONED else ""
+        scope = f" for {obj.scope}" if obj.status == Status.COMMISSIONED else ""
         return f"{obj}: {obj.get_status_display().lower()}{scope}"
 
 
@@ -52,8 +51,20 @@ class GoalsForm(forms.Form):
         super().__init__(**kwargs)
         setup = case.setup
         self.shown = choices_from_json(setup.choices if setup and setup.confirmed_at else case.suggestions)
-        version = setup.version if setup and setup.can_predict else selectors.default_version()
-        self.fields["version"] = VersionField(label="Model", initial=version)
+        sites = {site: site for site in [*selectors.signed_sites(), case.site]} | {"": "Any other"}
+        self.fields["site"] = forms.ChoiceField(
+            choices=sites,
+            required=False,
+            initial=case.site,
+            help_text="The sites that a model has been commissioned for.",
+        )
+        is_own_choice = setup and setup.can_predict and setup.version != selectors.default_version(case.site)
+        self.fields["version"] = VersionField(
+            label="Model",
+            required=False,
+            initial=setup.version_id if setup and is_own_choice else None,
+            empty_label="The one commissioned for the site, or else the shipped one",
+        )
         self.fields["anatomy"].initial = case.anatomy_id
         for number, choice in enumerate(self.shown):
             self.fields |= {
@@ -94,7 +105,7 @@ class GoalsForm(forms.Form):
 
 class TrainingForm(forms.Form):
     name = forms.CharField(max_length=100, help_text="Such as the site and the year. Name no patient.")
-    base = VersionField(label="Start from")
+    base = VersionField(label="Start from", empty_label=None)
     steps = forms.IntegerField(
         min_value=1,
         max_value=100_000,
@@ -111,12 +122,17 @@ class TrainingForm(forms.Form):
 
     def __init__(self, fit: list[Comparison], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.fields["base"].initial = selectors.default_version()
+        self.fields["base"].initial = selectors.default_version
         self.fields["simulated"].initial = self.fields["simulated"].disabled = settings.DEMO
         self.fields["examples"].initial = [each.pk for each in fit]
         self.fields["examples"].choices = [(each.pk, each.plan_text) for each in fit]  # type: ignore[attr-defined]
 
 
-class CommissionForm(SignatureForm):
-    sites = forms.CharField(label="Sites and techniques that it may be used for", max_length=500)
-    reason = ProseField(label="Why the evidence is enough")
+class WithdrawForm(forms.Form):
+    gantry = forms.CharField(
+        label="The right gantry angles",
+        required=False,
+        max_length=200,
+        help_text="Leave this empty to withdraw the geometry without another.",
+    )
+    reason = ProseField()

@@ -10,7 +10,7 @@ from apps.accounts.models import User
 from apps.audit.services import record
 from apps.core.db import lock
 from apps.dose import selectors, volumes
-from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Setup
+from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Setup, angles_text
 from apps.jobs.services import enqueue
 from apps.registry.models import ModelVersion
 from ml_engine.errors import InputError
@@ -37,8 +37,8 @@ def set_up(
     confirmed: bool,
 ) -> Setup:
     """Put these roles, goals and model in force, on a locked case. Its geometries are predicted again."""
-    if not (version := version or selectors.default_version()) or version.status not in USABLE:
-        raise InputError("no dose model is in use")
+    if not (version := version or selectors.default_version(case.site)) or version.status not in USABLE:
+        raise InputError("no dose model is in use for this site; choose one, or bring one back under Models")
     if not any(choice.role == Role.BODY for choice in choices):
         raise InputError("one structure must be the body: what lies outside every structure counts as air")
     before = case.setup
@@ -58,20 +58,24 @@ def set_up(
         setup.confirmed_at, setup.confirmed_by = timezone.now(), user
         setup.save(update_fields=["confirmed_at", "confirmed_by"])
     case.setup = setup
-    case.save(update_fields=["setup"])
+    case.save(update_fields=["setup", "site"])
     summary = f"{'Confirmed' if user else 'Took from its files'} the {setup}"
-    details = {"goals": setup.goals, "model": version.sha256}
+    details = {"goals": setup.goals, "model": version.sha256, "site": case.site}
     record(user, "dose.set_up", summary, subject=case, patient=case.patient_identifier, **details)
-    for prediction in before.predictions.all() if before else ():
+    for prediction in selectors.geometries(before) if before else ():
         _request(user, setup, prediction.gantry_deg)
     return setup
 
 
 @transaction.atomic
-def confirm(user: User, case: Case, choices: Sequence[Choice], version: ModelVersion | None = None) -> Setup:
+def confirm(
+    user: User, case: Case, choices: Sequence[Choice], version: ModelVersion | None = None, site: str = ""
+) -> Setup:
+    """Without a ``version``, the one in force for the ``site`` is used."""
     seen, case = case.anatomy_id, locked(case.pk)
     if not seen or case.anatomy_id != seen:
         raise InputError("More of the CT has arrived. Look at the case again.")
+    case.site = site
     setup = set_up(user, case, choices, version, confirmed=True)
     follow_plans(case)
     return setup
@@ -85,9 +89,34 @@ def add_geometry(user: User | None, case: Case, gantry_deg: Iterable[float]) -> 
         raise InputError("Confirm the roles and prescriptions first.")
     if not setup.can_predict:
         raise InputError(f"The model is {setup.version.status}. Choose another under Roles and goals.")
-    if setup.predictions.count() >= MAX_GEOMETRIES:
+    if len(selectors.geometries(setup)) >= MAX_GEOMETRIES:
         raise InputError(f"A case holds at most {MAX_GEOMETRIES} geometries for one set of goals.")
+    if case.withdrawals.filter(gantry_deg=list(angles), ended_at=None).update(ended_at=timezone.now()):
+        summary = f"Brought back {angles_text(list(angles))} in {case}"
+        record(user, "dose.restored", summary, subject=case, patient=case.patient_identifier)
     return _request(user, setup, angles)
+
+
+@transaction.atomic
+def withdraw_geometry(
+    user: User, prediction: Prediction, reason: str, instead_deg: Iterable[float] | None = None
+) -> None:
+    """Take its angles out of the case's ranking, under any goals. With ``instead_deg``, predict those."""
+    case = locked(prediction.setup.case_id)
+    if any(map(prediction.has_beams_of, case.plans.all())):
+        raise InputError("These are the beams of a stored RT Plan, so they cannot be changed here.")
+    if selectors.withdrawal_of(case, [prediction]):
+        raise InputError("This geometry has already been withdrawn.")
+    instead = None if instead_deg is None else list(check_coverage(instead_deg))
+    if instead == prediction.gantry_deg:
+        raise InputError("These are the same angles. Give the right ones, or none to withdraw the geometry.")
+    done = case.withdrawals.create(
+        gantry_deg=prediction.gantry_deg, instead_deg=instead, reason=reason, user=user
+    )
+    summary = f"Geometry {done} in {case}"
+    record(user, "dose.withdrawn", summary, subject=case, reason=reason, patient=case.patient_identifier)
+    if instead:
+        add_geometry(user, case, instead)
 
 
 def _request(

@@ -12,6 +12,7 @@ from apps.files.models import StoredFile
 from apps.jobs.models import Job
 from apps.plans.models import Patient
 from apps.registry.models import ModelVersion, Status
+from apps.registry.scopes import Use
 from ml_engine.voltron.anatomy import grid_from_json
 from ml_engine.voltron.case import Role
 from ml_engine.voltron.geometry import CONFIGURATIONS
@@ -87,6 +88,7 @@ class Case(models.Model):
     anatomy = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
     facts = models.JSONField(default=dict)  # of the anatomy: grid, position, regions, notes, …
     suggestions = models.JSONField(default=list)
+    site = models.TextField(blank=True, db_default="")  # as a model's scope names it; blank for any other
     setup = models.OneToOneField("Setup", models.PROTECT, null=True, related_name="+")  # the one in force
     created_at = models.DateTimeField("added", default=timezone.now)
 
@@ -209,6 +211,18 @@ class Setup(models.Model):
     def can_predict(self) -> bool:
         return self.version.status in USABLE
 
+    @property
+    def standing(self) -> str:
+        """Its model's status for this case: a signature counts only for the sites that it names."""
+        version = self.version
+        if not self.can_predict:
+            return version.status
+        if version.status != Status.COMMISSIONED:
+            return "not commissioned"
+        if version.scope.covers(Use(site=self.case.site)):
+            return f"commissioned for {self.case.site}"
+        return "not commissioned for this case's site"
+
 
 def _final_once(column: str) -> pgtrigger.Trigger:
     return pgtrigger.Protect(
@@ -288,22 +302,21 @@ class Comparison(models.Model):
         return ", ".join(str(part) for part in (case.patient, case.label, plan) if part)
 
 
-class Training(models.Model):
-    """A fine-tuning run. Each comparison names one example: a case, its goals, beams and planned dose."""
+class Withdrawal(models.Model):
+    """Gantry angles that were tried on a case by mistake. Their predictions are kept, but no longer ranked."""
 
-    name = models.CharField(max_length=100)
-    base = models.ForeignKey(ModelVersion, models.PROTECT, related_name="+")
-    examples = models.ManyToManyField(Comparison, related_name="+")
-    steps = models.PositiveIntegerField()
-    simulated = models.BooleanField()
-    job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+")
-    version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
+    case = models.ForeignKey(Case, models.PROTECT, related_name="withdrawals")
+    gantry_deg = models.JSONField()
+    instead_deg = models.JSONField(null=True)  # the angles that were meant, if it is a correction
+    reason = models.TextField()
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True)  # when someone asked for the angles again
 
     class Meta:
-        ordering = ["-id"]
+        ordering = ["id"]
+        triggers = [frozen("case", "gantry_deg", "instead_deg", "reason", "user", "at")]
 
     def __str__(self) -> str:
-        return f"fine-tuning {self.name}"
-
-    def get_absolute_url(self) -> str:
-        return reverse("dose:training")
+        instead = f"corrected to {angles_text(self.instead_deg)}" if self.instead_deg else "withdrawn"
+        return f"{angles_text(self.gantry_deg)}, {instead}"

@@ -1,22 +1,20 @@
-from dataclasses import dataclass
+from collections.abc import Iterable
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 from django.db.models import Count, F, Max, QuerySet
 from django.utils import timezone
 
 from apps.audit.services import digest
-from apps.dose.models import USABLE, Case, Comparison, DicomFile, Prediction, Setup
+from apps.dose.models import USABLE, Case, Comparison, DicomFile, Prediction, Setup, Withdrawal
 from apps.jobs.models import Job
 from apps.plans.models import Plan
-from apps.registry.models import ModelVersion, Status, Task
-from apps.registry.selectors import evidence_of, versions
-from ml_engine.voltron.presets import LABELS
+from apps.registry.models import ModelVersion, Task
+from apps.registry.scopes import Use
+from apps.registry.selectors import Signatures, versions
 
 # A planned dose further than this from the prescription is one phase's, or was planned to another.
 MAX_TARGET_MISS = 0.15
-PARTS = {"base": "The model it started from", **LABELS, "ensemble": "This model"}
 STRAYS_SHOWN_FOR = timedelta(days=7)
 
 
@@ -33,10 +31,32 @@ def usable_versions() -> QuerySet[ModelVersion]:
     return versions(Task.DOSE, *USABLE).defer("card")
 
 
-def default_version() -> ModelVersion | None:
-    """The newest commissioned model, else the shipped one. A fine-tuned one is never taken up unasked."""
-    usable = usable_versions()
-    return usable.filter(status=Status.COMMISSIONED).first() or usable.filter(shipped=True).first()
+def default_version(site: str = "") -> ModelVersion | None:
+    """The model in force for the site, else the shipped one. No other is ever taken up unasked."""
+    in_force = Signatures(ModelVersion.objects.filter(task=Task.DOSE)).in_force(Use(site=site))
+    return in_force[0] if in_force else usable_versions().filter(shipped=True).first()
+
+
+def signed_sites() -> list[str]:
+    return sorted({site for version in versions(Task.DOSE).defer("card") for site in version.scope.sites})
+
+
+def withdrawal_of(case: Case, predictions: Iterable[Prediction]) -> dict[Prediction, Withdrawal]:
+    """Those that are withdrawn. A stored plan's own beams never are, whichever came first."""
+    standing = {tuple(one.gantry_deg): one for one in case.withdrawals.filter(ended_at=None)}
+    plans = list(case.plans.all()) if standing else []
+    return {
+        each: standing[tuple(each.gantry_deg)]
+        for each in predictions
+        if tuple(each.gantry_deg) in standing and not any(map(each.has_beams_of, plans))
+    }
+
+
+def geometries(setup: Setup) -> list[Prediction]:
+    """Its predictions that are not withdrawn."""
+    predictions = setup.predictions.select_related("job").prefetch_related("comparisons__reference__plan")
+    withdrawn = withdrawal_of(setup.case, predictions)
+    return [each for each in predictions if each not in withdrawn]
 
 
 def strays() -> list[dict[str, Any]]:
@@ -51,9 +71,8 @@ def strays() -> list[dict[str, Any]]:
 
 def ranked(setup: Setup) -> list[Prediction]:
     """Best first by the goals, then those without a dose yet."""
-    predictions = setup.predictions.select_related("job").prefetch_related("comparisons__reference__plan")
     return sorted(
-        predictions, key=lambda each: (not each.summary, each.summary and each.summary["cost"], each.pk)
+        geometries(setup), key=lambda each: (not each.summary, each.summary and each.summary["cost"], each.pk)
     )
 
 
@@ -99,50 +118,3 @@ def why_unfit(comparison: Comparison) -> str:
     if abs(median_gy / (target.dose_gy or 1) - 1) > MAX_TARGET_MISS:
         return f"its target gets {median_gy:.1f} Gy, but is prescribed {target.dose_gy:g} Gy"
     return ""
-
-
-@dataclass(frozen=True)
-class Validation:
-    version: ModelVersion
-    comparisons: list[Comparison]  # the latest of each planned dose, of patients that it has not learned from
-    held_out_here: bool  # it was fine-tuned here, and checked on patients kept out of that
-
-    @property
-    def parts(self) -> list[tuple[str, dict[str, float]]]:
-        """Mean scores on the patients held out of its training."""
-        held_out = self.version.card["metrics"].get("held_out", {})
-        return [(label, held_out[part]) for part, label in PARTS.items() if part in held_out]
-
-    @cached_property
-    def held_out_plans(self) -> list[tuple[Comparison, dict[str, Any]]]:
-        """Those of this clinic, each with its scores before and after fine-tuning."""
-        plans = self.version.card["metrics"].get("plans", []) if self.held_out_here else []
-        scores = {int(plan["key"]): plan for plan in plans if plan["key"].isdecimal()}
-        rows = Comparison.objects.select_related("reference__plan", "reference__case__patient")
-        return [(each, scores[each.pk]) for each in rows.filter(pk__in=scores)]
-
-    @property
-    def fingerprint(self) -> str:
-        return digest([evidence_of(self.version), [each.pk for each in self.comparisons]])
-
-    @property
-    def obstacle(self) -> str:
-        if self.comparisons or self.held_out_here:
-            return ""
-        return (
-            "Commissioning needs this model's prediction of at least one plan whose planned dose is stored."
-        )
-
-
-def validation_of(version: ModelVersion) -> Validation:
-    seen = set(version.card["data"].get("trained_on", []))
-    latest = {
-        each.reference_id: each
-        for each in own_comparisons()
-        if each.prediction.setup.version_id == version.pk
-        and each.prediction.setup.confirmed_at
-        and each.reference.case.person not in seen
-    }
-    return Validation(
-        version, list(latest.values()), not version.shipped and "held_out" in version.card["metrics"]
-    )

@@ -17,6 +17,7 @@ from apps.audit.services import record
 from apps.core.db import lock
 from apps.dose.models import Case, DicomFile, Reference
 from apps.files.services import store
+from apps.jobs import clock
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.plans.services import patient_with
@@ -122,7 +123,7 @@ def _update_if_complete(case: Case, by: User | None) -> None:
 
 
 def update_settled() -> None:
-    for case in Case.objects.filter(due_at__lte=timezone.now()):
+    for case in Case.objects.filter(clock.is_due("due_at", SETTLE)):
         request_update(case)
 
 

@@ -1,17 +1,17 @@
-import shutil
 from dataclasses import asdict
 from functools import partial
 
 import numpy as np
-from django.conf import settings
 from django.db import transaction
 
 from apps.dose import geometries, services, volumes
-from apps.dose.models import Comparison, Prediction, Training
-from apps.jobs.handlers import Context, Pause, job, periodic
+from apps.dose.models import Comparison, Prediction
+from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
+from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import bundle_of
-from apps.registry.services import register
+from apps.registry.training import Work, trainer
+from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
 from ml_engine.voltron.case import Case, Plan
 from ml_engine.voltron.dvh import summarise
@@ -21,14 +21,14 @@ VALIDATING_FROM = 0.9  # of fine-tuning's progress; that part keeps no checkpoin
 periodic(services.update_settled)
 
 
-@job("dose.update", Queue.CPU, "Read a dose case")
+@job("dose.update", Queue.CPU, "Read a dose case", optional=True)
 def update(context: Context, case: int) -> None:
     from apps.dose import assembly
 
     assembly.update(case)
 
 
-@job("dose.predict", Queue.ML, "Predict a dose")
+@job("dose.predict", Queue.ML, "Predict a dose", optional=True)
 def predict_dose(context: Context, prediction: int) -> None:
     from ml_engine.voltron.predict import predict
 
@@ -47,7 +47,7 @@ def predict_dose(context: Context, prediction: int) -> None:
         geometries.follow_plans(current)
 
 
-@job("dose.compare", Queue.CPU, "Compare a predicted dose with a planned one")
+@job("dose.compare", Queue.CPU, "Compare a predicted dose with a planned one", optional=True)
 def compare_doses(context: Context, comparison: int) -> None:
     from ml_engine.voltron.compare import CRITERIA, compare
 
@@ -71,27 +71,29 @@ def _example(comparison: Comparison) -> tuple[Case, Plan]:
     )
 
 
-@job("dose.fine_tune", Queue.ML, "Fine-tune the dose model")
-def fine_tune_model(context: Context, training: int) -> None:
+@trainer(Task.DOSE, "dose.fine_tune", "Fine-tune the dose model")
+def fine_tune_model(work: Work) -> Bundle:
     from ml_engine.voltron.fitting import Recipe
     from ml_engine.voltron.train import Example, fine_tune
 
     def progress(fraction: float, message: str) -> None:
-        context.report(fraction, message)
-        if fraction < VALIDATING_FROM and context.should_pause():
-            raise Pause
+        work.context.report(fraction, message)
+        if fraction < VALIDATING_FROM:
+            work.give_way()
 
-    row = Training.objects.get(pk=training)
-    folder = settings.DATA_DIR / "work" / f"dose-training-{row.pk}"
-    if not row.version:
-        examples = [
-            Example(str(each.pk), each.reference.case.person, partial(_example, each))
-            for each in row.examples.select_related("prediction__setup__case", "reference__case")
-        ]
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        options = {"name": row.name, "recipe": Recipe(row.steps), "simulated": row.simulated}
-        bundle = fine_tune(examples, folder, bundle_of(row.base), progress, **options)  # type: ignore[arg-type]
-        with transaction.atomic():
-            row.version = register(bundle, context.job.requested_by)
-            row.save()
-    shutil.rmtree(folder, ignore_errors=True)
+    asked = work.run.options
+    rows = Comparison.objects.filter(pk__in=asked.examples)
+    examples = [
+        Example(str(each.pk), each.reference.case.person, partial(_example, each))
+        for each in rows.select_related("prediction__setup__case", "reference__case")
+    ]
+    base = bundle_of(ModelVersion.objects.get(pk=asked.base))
+    return fine_tune(
+        examples,
+        work.checkpoints,
+        base,
+        progress,
+        name=asked.name,
+        recipe=Recipe(asked.steps),
+        simulated=asked.simulated,
+    )

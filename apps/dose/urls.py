@@ -15,8 +15,7 @@ urlpatterns = [
     path("predictions/<int:pk>/", views.prediction_detail, name="prediction"),
     path("predictions/<int:pk>/compare/<int:reference>/", views.prediction_compare, name="compare"),
     path("predictions/<int:pk>/export/", views.prediction_export, name="export"),
+    path("predictions/<int:pk>/withdraw/", views.prediction_withdraw, name="withdraw"),
     path("training/", model_views.training_list, name="training"),
     path("training/new/", model_views.training_add, name="train"),
-    path("models/<int:pk>/", model_views.validation, name="validation"),
-    path("models/<int:pk>/report/", model_views.model_report, name="model_report"),
 ]

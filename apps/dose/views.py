@@ -14,7 +14,7 @@ from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.dose import display, geometries, selectors, services, volumes
 from apps.dose.filtersets import CaseFilter
-from apps.dose.forms import GoalsForm, UploadForm
+from apps.dose.forms import GoalsForm, UploadForm, WithdrawForm
 from apps.dose.models import Case, Comparison, Prediction
 from apps.dose.tables import CaseTable
 from ml_engine.errors import InputError
@@ -91,6 +91,7 @@ def _results(request: Request, pk: int) -> dict[str, Any]:
         "token": token,
         "plans": plans,
         "references": references,
+        "withdrawals": case.withdrawals.select_related("user"),
     }
     if setup := case.setup:
         predictions = selectors.ranked(setup)
@@ -129,7 +130,9 @@ def case_goals(request: Request, pk: int) -> HttpResponse:
     case = _read_case(pk)
 
     def save(form: GoalsForm) -> Case:
-        geometries.confirm(request.user, case, form.choices(), form.cleaned_data["version"])
+        geometries.confirm(
+            request.user, case, form.choices(), form.cleaned_data["version"], form.cleaned_data["site"]
+        )
         return case
 
     form = GoalsForm(case, **posted(request))
@@ -150,6 +153,27 @@ def case_predict(request: Request, pk: int) -> HttpResponse:
             messages.info(request, f"{prediction} has already been predicted.")
     query = {"gantry": request.POST.get("gantry", "")[:200]}
     return redirect(reverse("dose:case", args=[pk], query=query))
+
+
+@requires(Can.PHYSICS)
+def prediction_withdraw(request: Request, pk: int) -> HttpResponse:
+    prediction = get_object_or_404(Prediction, pk=pk)
+    case = prediction.setup.case
+
+    def save(form: WithdrawForm) -> Case:
+        angles = form.cleaned_data["gantry"]
+        instead_deg = parse_angles(angles) if angles else None
+        geometries.withdraw_geometry(request.user, prediction, form.cleaned_data["reason"], instead_deg)
+        return case
+
+    _opened(request, case)
+    return form_page(
+        request,
+        WithdrawForm(**posted(request)),
+        save,
+        title=f"Correct or withdraw the geometry {prediction.angles}",
+        lead="It leaves the ranking and stays listed with your reason. Predict its angles again to bring it back.",
+    )
 
 
 def _binary(gzipped: bytes) -> HttpResponse:
@@ -182,7 +206,7 @@ def case_volume(request: Request, pk: int, kind: str, number: int) -> HttpRespon
 def prediction_detail(request: Request, pk: int) -> HttpResponse:
     prediction = _finished(pk)
     setup, case = prediction.setup, prediction.setup.case
-    others = {f"predicted-{p.pk}": p for p in setup.predictions.exclude(dose=None).exclude(pk=pk)}
+    others = {f"predicted-{p.pk}": p for p in selectors.geometries(setup) if p.dose_id and p.pk != pk}
     planned = {f"planned-{r.pk}": r for r in case.references.exclude(dose=None).select_related("plan")}
     against, comparison = request.GET.get("against", ""), None
     sides, beams = [display.Side.predicted(prediction)], [prediction]
@@ -201,6 +225,7 @@ def prediction_detail(request: Request, pk: int) -> HttpResponse:
     context = {
         "title": "Predicted dose",
         "prediction": prediction,
+        "withdrawal": selectors.withdrawal_of(case, [prediction]).get(prediction),
         "setup": setup,
         "against": against,
         "options": options | {key: str(each) for key, each in planned.items()},
@@ -230,12 +255,15 @@ def prediction_export(request: Request, pk: int) -> HttpResponse:
     prediction = _finished(pk)
     setup, case = prediction.setup, prediction.setup.case
     _opened(request, case)
+    if selectors.withdrawal_of(case, [prediction]):
+        messages.error(request, "A geometry that was withdrawn cannot be exported.")
+        return redirect(prediction)
     data = write_prediction(
         volumes.read_volume(prediction.dose_id),
         case.grid,
         case.facts["position"],
         case.facts["identity"],
         gantry_deg=tuple(prediction.gantry_deg),
-        model=f"{setup.version}, {setup.version.get_status_display().lower()}",
+        model=f"{setup.version}, {setup.standing}",
     )
     return download(data, f"prediction-{pk}-not-for-treatment.dcm", "application/dicom")

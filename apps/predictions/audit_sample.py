@@ -8,7 +8,7 @@ from apps.plans.models import Plan
 from apps.predictions.in_use import facts
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry.models import ModelVersion, Status, Task, Transition
-from ml_engine.gpr.promise import AUDIT_ONE_IN
+from ml_engine.gpr.sensitivity import AUDIT_ONE_IN
 
 
 def is_drawn(plan: Plan) -> bool:
@@ -18,13 +18,13 @@ def is_drawn(plan: Plan) -> bool:
 
 def above_cutoff(version: ModelVersion, plans: Sequence[int] | None = None) -> list[int]:
     """The plans whose every beam the model predicted above its cut-off."""
-    promise = facts(version).promise
-    if not promise or promise.cutoff.rate_percent is None:
+    claim = facts(version).claim
+    if not claim or claim.cutoff.rate_percent is None:
         return []
     rows = Prediction.objects.filter(version=version, beam__isnull=False)
     rows = rows if plans is None else rows.filter(beam__plan__in=plans)
-    lowest = rows.values("beam__plan").annotate(lowest=Min(RATE_COLUMNS[promise.criteria]))
-    return list(lowest.filter(lowest__gt=promise.cutoff.rate_percent).values_list("beam__plan", flat=True))
+    lowest = rows.values("beam__plan").annotate(lowest=Min(RATE_COLUMNS[claim.criteria]))
+    return list(lowest.filter(lowest__gt=claim.cutoff.rate_percent).values_list("beam__plan", flat=True))
 
 
 def stands_for(plans: Sequence[Plan]) -> dict[int, int]:

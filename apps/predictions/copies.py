@@ -12,13 +12,13 @@ from apps.measurements.selectors import current
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed
 from apps.predictions.audit_sample import is_drawn
-from apps.predictions.monitoring import FAILED
+from apps.predictions.monitoring import is_failure
 from apps.predictions.selectors import live_plans
 
 
 def doubts(plans: Iterable[Plan]) -> dict[int, str]:
     """By plan id, why it must be measured on account of another plan."""
-    failed = current().filter(plan=OuterRef("plan"), verdict__in=FAILED)
+    failed = current().filter(is_failure(), plan=OuterRef("plan"))
     beams = (
         Beam.objects.filter(plan__patient__in={plan.patient_id for plan in plans}, model_input__isnull=False)
         .select_related("plan")

@@ -12,7 +12,7 @@ from django.db.models.functions import Lower
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Field as Delivered
 from apps.measurements import selectors as measurements
-from apps.measurements.models import Measurement, Normalisation
+from apps.measurements.models import ABSOLUTE, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
 from apps.predictions import fields
 from apps.predictions.audit_sample import stands_for
@@ -27,11 +27,17 @@ def at_criteria(criteria: Criteria) -> Q:
     return Q(dose_percent=criteria.dose_percent, distance_mm=criteria.distance_mm)
 
 
-def usable() -> QuerySet[Measurement]:
-    """Complete results of a known plan, at criteria that the network predicts."""
+def ever_usable() -> QuerySet[Measurement]:
+    """Complete results of a known plan, at criteria that the network predicts, with those corrected since."""
     standard = Q(*map(at_criteria, STANDARD), _connector=Q.OR)
-    rows = measurements.current().filter(standard, normalisation=Normalisation.GLOBAL, cutoff_percent=10)
-    return rows.filter(plan__isnull=False).exclude(measurements.INCOMPLETE)
+    rows = Measurement.objects.filter(
+        standard, ABSOLUTE, normalisation=Normalisation.GLOBAL, cutoff_percent=10
+    )
+    return rows.filter(plan__isnull=False, withdrawn=False).exclude(measurements.INCOMPLETE)
+
+
+def usable() -> QuerySet[Measurement]:
+    return ever_usable() & measurements.current()
 
 
 def patients(device: str, label: str) -> int:

@@ -1,25 +1,27 @@
 """The passing-rate models in use, with what each may be asked."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 
 from django.db.models import Q
 
 from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.scopes import Use
 from apps.registry.selectors import versions
 from ml_engine.gpr.calibration import Interval
 from ml_engine.gpr.examples import Field
-from ml_engine.gpr.promise import Promise, intervals
-
-SCOPE_KEYS = ("machines", "techniques", "energies")
+from ml_engine.gpr.sensitivity import SensitivityClaim, intervals
 
 
 @dataclass(frozen=True)
 class Facts:
     labels: list[str]
     intervals: dict[str, Interval]
-    promise: Promise | None
+    claim: SensitivityClaim | None
     own_plans: frozenset[int]  # those it was trained or tested on
+    test_plans: frozenset[int]
+    learned_from: datetime | None  # when its oldest result was measured
 
 
 @lru_cache(maxsize=32)
@@ -27,9 +29,15 @@ def _facts(sha256: str) -> Facts:
     """A card never changes, and is too large to read for every plan."""
     card = ModelVersion.objects.get(sha256=sha256).card
     config = card["config"]
-    own = (int(plan) for part in ("training", "test") for plan in card["data"].get(part, {}).get("plans", ()))
+    training, test = (card["data"].get(part, {}) for part in ("training", "test"))
+    test_plans = frozenset(map(int, test.get("plans", ())))
     return Facts(
-        config["labels"], intervals(config), Promise.from_card(config, card["input_ranges"]), frozenset(own)
+        config["labels"],
+        intervals(config),
+        SensitivityClaim.from_card(config, card["input_ranges"]),
+        test_plans.union(map(int, training.get("plans", ()))),
+        test_plans,
+        datetime.fromisoformat(training["from"]) if training else None,
     )
 
 
@@ -44,6 +52,5 @@ def scoring() -> list[ModelVersion]:
     return [one for one in found if not one.shipped] + [one for one in found if one.shipped][:1]
 
 
-def in_scope(version: ModelVersion, field: Field) -> bool:
-    values = (field.machine, field.technique, field.energy)
-    return all(value in version.scope.get(key, ()) for key, value in zip(SCOPE_KEYS, values, strict=True))
+def use_of(field: Field) -> Use:
+    return Use(int(field.machine) if field.machine else None, field.technique, field.energy)

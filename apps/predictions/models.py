@@ -1,17 +1,14 @@
 import math
 
-from django.conf import settings
 from django.db import models
-from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
 from apps.deliveries.models import Field
-from apps.jobs.models import Job
 from apps.plans.models import Beam
 from apps.predictions.in_use import facts
 from apps.registry.models import ModelVersion
-from ml_engine.criteria import LABELS, TG218
+from ml_engine.criteria import LABELS
 from ml_engine.gpr.recipes import RECIPES
 
 RATE_COLUMNS = dict(zip(LABELS, ("rate_3_3", "rate_3_2", "rate_2_3", "rate_2_2"), strict=True))
@@ -70,28 +67,3 @@ class Prediction(models.Model):
 
 def recipe_choices() -> dict[str, str]:
     return {key: recipe.title for key, recipe in RECIPES.items()}
-
-
-class TrainingRun(models.Model):
-    """A request to train. It learns from what was stored when it was made, however often it resumes."""
-
-    recipe = models.CharField(max_length=20, choices=recipe_choices, default="fine-tune")
-    use_mu = models.BooleanField("give the network each field's MU", default=False)
-    device = models.TextField()
-    criteria = models.CharField(max_length=10, choices=zip(LABELS, LABELS, strict=True), default=TG218.label)
-    limit_percent = models.FloatField("a failure is under (%)", default=95)
-    sensitivity_percent = models.FloatField("failures to catch (%)", default=95)
-    requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
-    created_at = models.DateTimeField("started", default=timezone.now)
-    job = models.OneToOneField(Job, models.SET_NULL, null=True, related_name="+")
-    curves = models.JSONField(default=list)  # by fold, then epoch: training and validation loss
-    version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
-
-    class Meta:
-        ordering = ["-id"]
-
-    def __str__(self) -> str:
-        return f"training run {self.pk}"
-
-    def get_absolute_url(self) -> str:
-        return reverse("predictions:training", args=[self.pk])

@@ -5,12 +5,13 @@ from django.dispatch import receiver
 from apps.deliveries.signals import fields_analysed
 from apps.jobs.services import enqueue
 from apps.machines.models import ServiceEvent
-from apps.machines.signals import service_recorded
+from apps.machines.signals import service_recorded, service_withdrawn
 from apps.measurements.models import Measurement
 from apps.plans.models import Plan
 from apps.plans.signals import evidence_changed, plan_added
-from apps.predictions import in_use, monitoring, services
+from apps.predictions import in_use, services
 from apps.registry.models import ModelVersion, Task
+from apps.registry.services import watch
 from apps.registry.signals import status_changed
 
 
@@ -32,10 +33,10 @@ def watch_the_results(plan_ids: list[int], **_: Any) -> None:
         enqueue("predictions.monitor", plan_ids=plan_ids)
 
 
-@receiver(service_recorded)
-def distrust_a_serviced_mlc(event: ServiceEvent, **_: Any) -> None:
+@receiver([service_recorded, service_withdrawn])
+def watch_the_mlc(event: ServiceEvent, **_: Any) -> None:
     if event.kind == ServiceEvent.Kind.MLC:
-        monitoring.suspend_after(event)
+        watch(Task.GPR)
 
 
 @receiver(status_changed)

@@ -9,9 +9,10 @@ from django.db import transaction
 from apps.deliveries.models import Field as Delivered
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed
-from apps.predictions import fields, in_use, monitoring
+from apps.predictions import fields, in_use
 from apps.predictions.models import RATE_COLUMNS, Prediction
-from apps.registry.models import ModelVersion
+from apps.registry import services as registry
+from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import bundle_of
 from ml_engine.errors import InputError
 from ml_engine.gpr.examples import Field
@@ -49,7 +50,8 @@ def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
 
 
 def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
-    monitoring.suspend_those_serviced_since()
+    if registry.is_watch_due(Task.GPR):  # before the scheduler gets to it, or where none runs
+        registry.watch(Task.GPR)
     if not (versions := in_use.scoring()):
         raise InputError("No passing-rate model is in use.")
     made, broken = [], None

@@ -1,7 +1,10 @@
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
-from apps.predictions import copies, monitoring
-from apps.predictions.models import TrainingRun
+from apps.predictions import copies
+from apps.registry.models import Task
+from apps.registry.services import watch
+from apps.registry.training import Work, trainer
+from ml_engine.bundles import Bundle
 
 
 @job("predictions.score_plan", Queue.ML, "Predict a plan's passing rates")
@@ -23,14 +26,14 @@ def score_fields(context: Context, field_ids: list[int]) -> None:
     scoring.score_fields(field_ids)
 
 
-@job("predictions.train", Queue.ML, "Train a passing-rate model")
-def train(context: Context, run_id: int) -> None:
+@trainer(Task.GPR, "predictions.train", "Train a passing-rate model")
+def train(work: Work) -> Bundle:
     from apps.predictions import training
 
-    training.train(context, TrainingRun.objects.get(pk=run_id))
+    return training.train(work)
 
 
 @job("predictions.monitor", Queue.CPU, "Compare new results with their predictions")
 def monitor(context: Context, plan_ids: list[int] | None = None) -> None:
-    monitoring.suspend_those_in_doubt()
+    watch(Task.GPR)
     copies.announce(plan_ids or [])

@@ -13,9 +13,10 @@ from apps.predictions import audit_sample, charts, fields, in_use
 from apps.predictions.explanations import Explanation
 from apps.predictions.models import floored
 from apps.predictions.rows import Batch, Row, worst_of_each
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.selectors import Signatures
 from ml_engine.gpr.examples import Field
-from ml_engine.gpr.promise import Promise
+from ml_engine.gpr.sensitivity import SensitivityClaim
 
 
 class Outcome(models.TextChoices):
@@ -41,9 +42,9 @@ class Triage:
 
     @property
     def chart(self) -> Figure:
-        promise = in_use.facts(self.version).promise if self.version else None
-        if promise and promise.criteria == self.rows[0].limits.rate_criteria:
-            return charts.ranges(self.rows, promise.cutoff.rate_percent)
+        claim = in_use.facts(self.version).claim if self.version else None
+        if claim and claim.criteria == self.rows[0].limits.rate_criteria:
+            return charts.ranges(self.rows, claim.cutoff.rate_percent)
         return charts.ranges(self.rows, None)
 
     @cached_property
@@ -60,35 +61,41 @@ def triage_all(plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: Lim
     """By plan id, given each plan's beams."""
     batch, in_play = Batch(plans, beams, book), in_use.scoring()
     starter = next((version for version in in_play if version.shipped), None)
-    signed = [one for one in in_play if one.status != Status.SHADOW and not one.shipped]
-    return {plan.pk: _triage(plan, batch, starter, signed) for plan in plans}
+    signatures = Signatures(ModelVersion.objects.filter(task=Task.GPR))
+    return {plan.pk: _triage(plan, batch, starter, signatures) for plan in plans}
 
 
-def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signed: list[ModelVersion]) -> Triage:
-    if not signed:
+def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signatures: Signatures) -> Triage:
+    if not signatures.latest_first:
         return _by_starter(plan, batch, starter)
     kinds = _kinds(plan, batch)
-    # The newest decides even when it is suspended: an older one is no likelier to be right.
-    version = next((one for one in signed if all(in_use.in_scope(one, kind) for _, kind in kinds)), None)
-    if not version:
+    uses = [in_use.use_of(kind) for _, kind in kinds]
+    deciding, doubted = next(signatures.covering(*uses), None), signatures.doubted(uses)
+    if not deciding:
         what = "Its machine, technique or energy" if plan.machine_id else "Its machine is not known, so it"
         return _abstain(_by_starter(plan, batch, starter), f"{what} is outside every commissioned scope.")
-    every_row, promise = batch.rows(version)[plan.pk], in_use.facts(version).promise
+    version = deciding.version
+    if version.status == Status.RETIRED:
+        found = _by_starter(plan, batch, starter)
+        return replace(found, reason=f"{found.reason} {_doubt(version, None)}")
+    if deciding.is_doubted:
+        doubted = [version]
+    every_row, claim = batch.rows(version)[plan.pk], in_use.facts(version).claim
     rows, scored = worst_of_each(every_row), {row.prediction.beam_id for row in every_row}
     if rows and rows[0].fails:
         return Triage(Outcome.PREDICTED_FAIL, rows[0].words, version, rows)
-    if not (promise and rows and all(beam.pk in scored for beam in batch.beams[plan.pk])):
+    if not (claim and rows and all(beam.pk in scored for beam in batch.beams[plan.pk])):
         return _by_starter(plan, batch, starter)
     if plan.is_stand_in:
         return Triage(Outcome.MEASURE, f"{rows[0].words} Only an RT Plan can be cleared.", version, rows)
     if plan.incomplete:
         return Triage(Outcome.NOT_ASSESSED, "Some of its beams could not be read.", version, rows)
     for name, kind in kinds:
-        if why := promise.ranges.outside(kind):
+        if why := claim.ranges.outside(kind):
             return Triage(Outcome.NOT_ASSESSED, f"The model abstains on {name}: {why}.", version, rows)
-    if why := _why_measure(plan, batch, version, promise):
+    if why := _doubt(doubted[0], version) if doubted else _why_measure(plan, batch, version, claim):
         return Triage(Outcome.MEASURE, f"{rows[0].words} {why}", version, rows)
-    cutoff = promise.cutoff
+    cutoff = claim.cutoff
     why = (
         f"Every field is above the {floored(cutoff.rate_percent or 100)}% cut-off, "
         f"which was set to catch {cutoff.sensitivity_percent:g}% of failures."
@@ -106,20 +113,24 @@ def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, Field]]:
     return [(str(beam), fields.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]
 
 
-def _why_measure(plan: Plan, batch: Batch, version: ModelVersion, promise: Promise) -> str:
-    cutoff, rows = promise.cutoff, batch.rows(version)[plan.pk]
-    if version.status != Status.COMMISSIONED:
+def _doubt(doubted: ModelVersion, speaking: ModelVersion | None) -> str:
+    if doubted == speaking and doubted.status == Status.SUSPENDED:
         return "It is suspended, so it clears nothing."
+    return f"Model {doubted} was suspended, and none has been signed for such plans since."
+
+
+def _why_measure(plan: Plan, batch: Batch, version: ModelVersion, claim: SensitivityClaim) -> str:
+    cutoff, rows = claim.cutoff, batch.rows(version)[plan.pk]
     # A log that this model has not scored has no row, and its machine's limit holds all the same.
     limits = [row.limits for row in rows]
     limits += [
         batch.limits(machine_id, technique) for machine_id, technique, _ in batch.delivered_kinds[plan.pk]
     ]
     if any(
-        one.rate_criteria != promise.criteria or one.rate_tolerance_percent > cutoff.limit_percent
+        one.rate_criteria != claim.criteria or one.rate_tolerance_percent > cutoff.limit_percent
         for one in limits
     ):
-        return f"It was calibrated for another limit: {cutoff.limit_percent:g}% at {promise.criteria}."
+        return f"It was calibrated for another limit: {cutoff.limit_percent:g}% at {claim.criteria}."
     if cutoff.rate_percent is None:
         return f"It clears nothing until it is trained on {cutoff.more_failures_needed} more failed plans."
     if not cutoff.clears([row.rate for row in rows]).all():

@@ -1,1 +1,1 @@
-"""Model versions and their life from trained to retired."""
+"""The life of every kind of model: trained by a run, validated, signed for a scope, doubted, retired."""

@@ -1,3 +1,7 @@
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
@@ -5,6 +9,9 @@ from django.utils import timezone
 
 from apps.audit.models import Signature
 from apps.core.db import append_only, frozen
+from apps.jobs.models import Job
+from apps.registry.kinds import KINDS
+from apps.registry.scopes import Scope, ScopeField
 
 
 class Task(models.TextChoices):
@@ -19,14 +26,6 @@ class Status(models.TextChoices):
     COMMISSIONED = "commissioned", "Commissioned"
     SUSPENDED = "suspended", "Suspended"
     RETIRED = "retired", "Retired"
-
-
-# Each task's own page, which shows the evidence and takes the commissioning signature.
-VALIDATION_PAGES: dict[str, str] = {
-    Task.GPR: "predictions:validation",
-    Task.DECONVOLUTION: "scans:validation",
-    Task.DOSE: "dose:validation",
-}
 
 
 class ModelVersion(models.Model):
@@ -49,7 +48,11 @@ class ModelVersion(models.Model):
     shipped = models.BooleanField(default=False)
     created_at = models.DateTimeField("added", default=timezone.now)
     status = models.CharField(max_length=20, choices=Status, default=Status.TRAINED)
-    scope = models.JSONField(default=dict)  # as last commissioned; the task's app gives it meaning
+    scope = ScopeField(default=Scope)  # as last commissioned
+    # The suspension that it has not been signed again since. Retiring the model does not clear it.
+    doubt = models.OneToOneField("Transition", models.PROTECT, null=True, related_name="+")
+    concerns = models.JSONField(default=list)  # its kind's doubts and warnings, as of the last watch
+    watched_on = models.DateField(null=True)
 
     class Meta:
         ordering = ["-id"]
@@ -70,7 +73,18 @@ class ModelVersion(models.Model):
 
     @property
     def validation_page(self) -> str:
-        return VALIDATION_PAGES[self.task]
+        return "registry:detail"
+
+    @property
+    def signed_at(self) -> datetime | None:
+        """When it was last commissioned, or None."""
+        return self.transitions.filter(status=Status.COMMISSIONED).values_list("at", flat=True).last()
+
+    @property
+    def signed_evidence(self) -> dict[str, Any]:
+        """Its kind's ``changing_evidence``, as its last signer saw it."""
+        signed = self.transitions.filter(status=Status.COMMISSIONED)
+        return signed.values_list("signature__entry__details__evidence", flat=True).last() or {}
 
     @property
     def tone(self) -> str:
@@ -81,7 +95,7 @@ class Transition(models.Model):
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="transitions")
     status = models.CharField(max_length=20, choices=Status)
     reason = models.TextField()
-    scope = models.JSONField(default=dict)
+    scope = ScopeField(default=Scope)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)  # none: the platform itself
     signature = models.OneToOneField(Signature, models.PROTECT, null=True)
     at = models.DateTimeField(default=timezone.now)
@@ -97,3 +111,30 @@ class Transition(models.Model):
 
     def __str__(self) -> str:
         return f"{self.version}: {self.get_status_display()}"
+
+
+class Run(models.Model):
+    """A request to train a model of any kind. It learns from what was stored then, however often it resumes."""
+
+    task = models.CharField(max_length=20, choices=Task)
+    stored_options = models.JSONField()
+    requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    created_at = models.DateTimeField("started", default=timezone.now)
+    job = models.OneToOneField(Job, models.SET_NULL, null=True, related_name="+")
+    curves = models.JSONField(default=list)  # the losses so far, as its kind's ``loss_chart`` reads them
+    version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="runs")
+
+    class Meta:
+        ordering = ["-id"]
+        triggers = [frozen("task", "stored_options")]
+
+    def __str__(self) -> str:
+        return f"training run {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("registry:run", args=[self.pk])
+
+    @cached_property
+    def options(self) -> Any:
+        """Its kind's RunOptions."""
+        return KINDS[self.task].options.model_validate(self.stored_options)

@@ -1,27 +1,36 @@
 import hashlib
 from dataclasses import asdict
-from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from apps.accounts.models import User
 from apps.audit.models import Signature
 from apps.audit.services import digest, record, sign
 from apps.core.db import lock
 from apps.files.services import store_all
-from apps.registry.models import ModelVersion, Status, Task, Transition
-from apps.registry.selectors import evidence_of
-from apps.registry.signals import status_changed
+from apps.machines.selectors import today
+from apps.registry.kinds import ModelKind, kind_of
+from apps.registry.models import ModelVersion, Status, Transition
+from apps.registry.scopes import Scope
+from apps.registry.selectors import fingerprint, versions
+from apps.registry.signals import status_changed, warning_raised
 from ml_engine.bundles import Bundle, shipped_folders
 from ml_engine.errors import InputError
 
 NEXT: dict[str, set[Status]] = {
     Status.TRAINED: {Status.SHADOW, Status.COMMISSIONED, Status.RETIRED},
     Status.SHADOW: {Status.COMMISSIONED, Status.RETIRED},
-    Status.COMMISSIONED: {Status.SUSPENDED, Status.RETIRED},
-    Status.SUSPENDED: {Status.SHADOW, Status.COMMISSIONED, Status.RETIRED},
-    Status.RETIRED: set(),
+    Status.COMMISSIONED: {Status.COMMISSIONED, Status.SUSPENDED, Status.RETIRED},
+    Status.SUSPENDED: {Status.COMMISSIONED, Status.RETIRED},
 }
+
+
+def next_statuses(version: ModelVersion) -> set[Status]:
+    """A retired model can be brought back, without its signature and with any doubt."""
+    if version.status == Status.RETIRED:
+        return {Status.SUSPENDED if version.doubt_id else Status.TRAINED}
+    return NEXT[version.status]
 
 
 def register(bundle: Bundle, by: User | None = None, *, shipped: bool = False) -> ModelVersion:
@@ -49,45 +58,105 @@ def register_shipped() -> None:
         register(Bundle.load(folder), shipped=True)
 
 
-def _locked(version: ModelVersion, status: Status) -> ModelVersion:
-    version.refresh_from_db(from_queryset=ModelVersion.objects.select_for_update(no_key=True))
-    if status not in NEXT[version.status]:
+def take_turn(task: str) -> None:
+    """One change at a time for a kind, so that none is commissioned past a doubt that is being raised."""
+    lock(f"models:{task}")
+
+
+def _lock_for(version: ModelVersion, status: Status) -> None:
+    take_turn(version.task)
+    version.refresh_from_db()
+    if status not in next_statuses(version):
         raise InputError(
             f"A model that is {version.get_status_display().lower()} cannot be {status.label.lower()}."
         )
-    return version
 
 
 def _enter(
     version: ModelVersion, status: Status, user: User | None, reason: str, signature: Signature | None
 ) -> None:
-    version.status = status
-    version.save(update_fields=["status", "scope"])
-    Transition.objects.create(
+    change = Transition.objects.create(
         version=version, status=status, reason=reason, scope=version.scope, user=user, signature=signature
     )
+    version.status = status
+    if signature:
+        version.doubt, version.concerns = None, []
+    elif status == Status.SUSPENDED and not version.doubt_id:
+        version.doubt = change
+    version.save(update_fields=["status", "scope", "doubt", "concerns"])
     status_changed.send(ModelVersion, version=version)
 
 
 @transaction.atomic
 def move(user: User | None, version: ModelVersion, status: Status, reason: str) -> None:
-    """Put a model in shadow, suspend it or retire it. None of these lets it clear anything."""
+    """Put a model in shadow, suspend it, retire it or bring it back. None of these ends a doubt."""
     if status == Status.COMMISSIONED:
         raise InputError("Commissioning takes a physicist's signature.")
-    _locked(version, status)
+    _lock_for(version, status)
     record(user, f"model.{status}", f"{status.label}: {version}", subject=version, reason=reason)
     _enter(version, status, user, reason, None)
 
 
+def _check_scope(kind: ModelKind, scope: Scope) -> None:
+    offered = kind.choices()
+    for dimension, values in scope:
+        if dimension not in offered:
+            if values:
+                raise InputError(f"A model of this kind is not signed for {dimension}.")
+        elif not values or ((allowed := offered[dimension]) is not None and set(values) - set(allowed)):
+            raise InputError(f"Choose {dimension} among those that the model can be signed for.")
+
+
 @transaction.atomic
-def commission(user: User, version: ModelVersion, scope: dict[str, Any], reason: str, *, seen: str) -> None:
-    """``seen`` is the ``evidence_of`` the version when its validation page was shown."""
-    _locked(version, Status.COMMISSIONED)
-    if version.simulated and version.task == Task.GPR:
-        raise InputError("A model trained on simulated results may flag plans, but is never commissioned.")
-    meaning, current = "Commissioned for the stated scope", evidence_of(version)
+def commission(user: User, version: ModelVersion, scope: Scope, reason: str, *, seen: str) -> None:
+    """``seen`` is the ``evidence_of`` the version when its page was shown."""
+    _lock_for(version, Status.COMMISSIONED)
+    kind = kind_of(version)
+    if obstacles := kind.obstacles():
+        raise InputError(" ".join(obstacles))
+    _check_scope(kind, scope)
+    if objections := kind.objections(scope):
+        raise InputError(" ".join(objections))
     signature = sign(
-        user, "model.commissioned", meaning, version, seen=seen, current=current, reason=reason, scope=scope
+        user,
+        "model.commissioned",
+        "Commissioned for the stated scope",
+        version,
+        seen=seen,
+        current=fingerprint(kind),
+        reason=reason,
+        scope=scope.to_json(),
+        evidence=kind.changing_evidence(),
     )
     version.scope = scope
     _enter(version, Status.COMMISSIONED, user, reason, signature)
+
+
+def watched(task: str) -> QuerySet[ModelVersion]:
+    return versions(task, Status.COMMISSIONED, Status.SUSPENDED)
+
+
+@transaction.atomic
+def watch(task: str) -> None:
+    """Hold each signed model against today's evidence. Call it when that changes.
+
+    A doubt suspends the model. Evidence that is put right changes what is announced, and never the status.
+    """
+    take_turn(task)
+    for version in watched(task):
+        kind, before = kind_of(version), version.concerns
+        doubts = kind.doubts()
+        version.concerns, version.watched_on = doubts or kind.warnings(), today()
+        version.save(update_fields=["concerns", "watched_on"])
+        if version.status != Status.COMMISSIONED:
+            continue
+        if doubts:
+            move(None, version, Status.SUSPENDED, " ".join(doubts))
+        elif news := [text for text in version.concerns if text not in before]:
+            record(None, "model.warned", f"Warned about {version}", subject=version, reason=" ".join(news))
+            warning_raised.send(ModelVersion, version=version, text=" ".join(news))
+
+
+def is_watch_due(task: str) -> bool:
+    """Some doubts come with the calendar, such as a service that was booked for today."""
+    return watched(task).exclude(watched_on=today()).exists()

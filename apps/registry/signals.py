@@ -1,4 +1,6 @@
+"""News for the apps above this one, sent inside the transaction that made it."""
+
 from django.dispatch import Signal
 
-# Sent with ``version`` inside the transaction that changed its status.
-status_changed = Signal()
+status_changed = Signal()  # version
+warning_raised = Signal()  # version, text: bad news that does not suspend it, in words that name no patient

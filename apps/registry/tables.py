@@ -15,13 +15,17 @@ class VersionTable(tables.Table):
         return value[:8]
 
 
-class TransitionTable(tables.Table):
-    at = tables.DateTimeColumn(verbose_name="Time")
-    status = tables.Column()
-    user = tables.Column("By", default="The platform")
-    reason = tables.Column()
-    signature = tables.Column()
+class RunTable(tables.Table):
+    id = tables.Column("Run", linkify=True)
+    created_at = tables.DateTimeColumn()
+    options = tables.Column("Asked for")
+    state = BadgeColumn("Training", accessor="job__state", tone="job__tone")
+    version = tables.Column("Model", linkify=True)
+    status = BadgeColumn("Status", accessor="version__status", tone="version__tone")
 
     class Meta:
         orderable = False
-        empty_text = "Its status has not changed since it was added."
+        empty_text = "No model has been trained here yet."
+
+    def render_id(self, value: int) -> str:
+        return f"Run {value}"

@@ -7,14 +7,15 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import F
 
-from apps.accounts.models import User
 from apps.audit.services import record
 from apps.registry.models import ModelVersion, Status
-from apps.registry.selectors import bundle_of
+from apps.registry.scopes import Use
+from apps.registry.selectors import Signatures, bundle_of
 from apps.registry.services import register
 from apps.scans import selectors
 from apps.scans.models import Correction, Scan, ScanSet, pack
 from apps.scans.services import locked
+from ml_engine.bundles import Bundle
 from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.pairs import Pair
 from ml_engine.deconvolution.predict import Outcome, deconvolve, reason_to_skip
@@ -31,6 +32,10 @@ class NoModelYet(Exception):
     """A chamber needs its model built, which takes torch."""
 
 
+def _is_same(one: Response, other: Response) -> bool:
+    return max(abs(one.sigma_mm - other.sigma_mm), abs(one.radius_mm - other.radius_mm)) < 0.005
+
+
 def simulated_version(detector: Detector, progress: Progress | None) -> ModelVersion:
     """The model for these dimensions, best one first. With ``progress``, it is built if there is none."""
     wanted = Response.of(detector)
@@ -38,7 +43,7 @@ def simulated_version(detector: Detector, progress: Progress | None) -> ModelVer
         version
         for version in selectors.models_of(detector.name)
         if not selectors.is_from_pairs(version)
-        and abs(Response(**version.card["config"]["response"]).sigma_mm - wanted.sigma_mm) < 0.005
+        and _is_same(Response(**version.card["config"]["response"]), wanted)
     ]
     if fitting:
         return min(fitting, key=lambda version: version.status in WITHDRAWN)
@@ -56,10 +61,7 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
 
     @cache
     def models_for(detector: Detector) -> list[tuple[ModelVersion, Model]]:
-        commissioned = selectors.models_of(detector.name).filter(status=Status.COMMISSIONED)
-        versions = [
-            version for version in commissioned if scan_set.machine_id in version.scope.get("machines", ())
-        ]
+        versions = Signatures(selectors.models_of(detector.name)).in_force(Use(machine=scan_set.machine_id))
         versions.append(simulated_version(detector, progress if build else None))
         return [(v, Model.from_bundle(bundle_of(v))) for v in versions if v.status not in WITHDRAWN]
 
@@ -84,7 +86,9 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
     for index, row in enumerate(rows):
         progress(index / len(rows), "correcting scans")
         made.append(correction_of(row))
-    return _keep(scan_set, made)
+    return _keep(
+        scan_set, made, {row.measured.detector: detector_called(row.measured.detector) for row in rows}
+    )
 
 
 def _row(row: Scan, outcome: Outcome, version: ModelVersion | None) -> Correction:
@@ -97,10 +101,13 @@ def _row(row: Scan, outcome: Outcome, version: ModelVersion | None) -> Correctio
 
 
 @transaction.atomic
-def _keep(scan_set: ScanSet, made: list[Correction]) -> int:
+def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None, Detector | None]) -> int:
     """Only results that differ from the standing ones, so that running twice reopens nothing."""
-    now = locked(scan_set)
-    if (now.source, now.machine_id) != (scan_set.source, scan_set.machine_id):
+    now, catalogue = locked(scan_set), selectors.catalogue()
+    if (now.source, now.machine_id) != (scan_set.source, scan_set.machine_id) or any(
+        selectors.blur_of(find_detector(name, catalogue)) != selectors.blur_of(used)
+        for name, used in detectors.items()
+    ):
         return 0  # changed meanwhile, which queued another job
     current = Scan.objects.filter(file__scan_set=scan_set, current=True)
     standing = {
@@ -122,9 +129,7 @@ def _keep(scan_set: ScanSet, made: list[Correction]) -> int:
     return len(new)
 
 
-def train_from_pairs(
-    name: str, pair_ids: list[list[int]], user: User | None, progress: Progress
-) -> ModelVersion:
+def train_from_pairs(name: str, pair_ids: list[tuple[int, int]], progress: Progress) -> Bundle:
     from ml_engine.deconvolution.clinic import train_clinic
 
     if (detector := find_detector(name, selectors.catalogue())) is None:
@@ -144,4 +149,4 @@ def train_from_pairs(
         "references": sorted({pair.reference.detector or "not named" for pair in pairs}),
         "files": sorted({row.file.stored_id for row in rows.values()}),
     }
-    return register(replace(bundle, card=replace(bundle.card, data=data, simulated=settings.DEMO)), user)
+    return replace(bundle, card=replace(bundle.card, data=data, simulated=settings.DEMO))

@@ -143,8 +143,3 @@ class TrainForm(forms.Form):
         widget=forms.CheckboxSelectMultiple,
         help_text="A set appears here once its settings name the reference detector's scans.",
     )
-
-
-class CommissionForm(SignatureForm):
-    machines = forms.ModelMultipleChoiceField(Machine.objects.all(), widget=forms.CheckboxSelectMultiple)
-    reason = ProseField()

@@ -55,6 +55,7 @@ class Detector(models.Model):
     aliases = models.CharField(
         "names in files", max_length=300, blank=True, help_text="Other names for it, separated by commas."
     )
+    resized_at = models.DateTimeField(null=True, editable=False)  # when what decides its blur last changed
 
     class Meta:
         constraints = [

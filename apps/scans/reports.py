@@ -8,8 +8,7 @@ from apps.audit.selectors import signatures_of
 from apps.core.access import Request
 from apps.core.pdf import Report
 from apps.core.templatetags.ui import number
-from apps.registry.models import ModelVersion
-from apps.scans import charts, training, validation
+from apps.scans import charts
 from apps.scans.models import ScanSet
 from apps.scans.review import Line, Review
 
@@ -161,15 +160,3 @@ def _plots(report: Report, lines: list[tuple[int, Line]]) -> None:
     figure.legend(handles.values(), handles, loc="upper right", ncols=4, frameon=False, borderpad=0)
     figure.text(0.005, 1 - 3 / height_mm, "Relative signal (%) against position or depth (mm)")
     report.plot(figure)
-
-
-def validation_report(request: Request, version: ModelVersion) -> HttpResponse:
-    report = Report("Deconvolution model", str(version))
-    if objection := training.objection(version):
-        report.notice(objection)
-    report.text(version.card["intended_use"])
-    report.facts([*validation.facts(version), ("SHA-256", version.sha256)])
-    for table in validation.tables(version):
-        report.heading(table.title)
-        report.table(table.header, table.rows)
-    return finish(request, report, signatures_of(version), f"deconvolution-model-{version.sha256[:8]}")

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelVersion
+from apps.registry.scopes import Use
+from apps.registry.selectors import is_doubted_for
 from apps.scans import selectors
 from apps.scans.models import Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
@@ -201,8 +203,8 @@ class Review:
             "The set holds no scans.": not self.scans,
             "Scans are waiting to be corrected.": any(not row.correction for row in self.scans)
             or (job is not None and job.state != job.State.DONE),
-            "A model that corrected these scans is suspended. Correct them again.": any(
-                version.status == Status.SUSPENDED for version in self.models
+            "A model that corrected these scans was suspended. Correct them again.": any(
+                is_doubted_for(version, Use(machine=self.scan_set.machine_id)) for version in self.models
             ),
         }
         return [reason for reason, applies in reasons.items() if applies]

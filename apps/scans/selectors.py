@@ -12,6 +12,11 @@ def catalogue() -> list[detectors.Detector]:
     return sorted([*built_in, *own], key=lambda entry: entry.name.lower())
 
 
+def blur_of(detector: detectors.Detector | None) -> tuple[str, str, float | None, float] | None:
+    """All that a correction takes from a catalogue entry."""
+    return detector and (detector.name, detector.kind, detector.diameter_mm, detector.blur_mm)
+
+
 def scan_sets() -> QuerySet[ScanSet]:
     return ScanSet.objects.select_related("machine", "reference", "baseline")
 
@@ -45,7 +50,7 @@ def dated_scans() -> QuerySet[Scan]:
 
 
 def models_of(detector: str) -> QuerySet[ModelVersion]:
-    return ModelVersion.objects.filter(task=Task.DECONVOLUTION, card__config__detector=detector)
+    return ModelVersion.objects.filter(task=Task.DECONVOLUTION, card__config__detector__iexact=detector)
 
 
 def is_from_pairs(version: ModelVersion) -> bool:

@@ -13,6 +13,8 @@ from apps.core.db import lock
 from apps.files import services as files
 from apps.jobs.services import enqueue
 from apps.machines.models import Machine
+from apps.registry import services as registry
+from apps.registry.models import Task
 from apps.scans import reading, selectors
 from apps.scans.models import Detector, Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
@@ -110,6 +112,7 @@ def answer(user: User, file: ScanFile, answers: dict[str, Any]) -> None:
     rows, needs = reading.read(files.read(file.stored_id), answers, selectors.catalogue())
     if needs:
         raise InputError(f"The file cannot be read without its {' and '.join(needs)}.")
+    registry.take_turn(Task.DECONVOLUTION)  # before any set, as a suspension does
     locked(file.scan_set)
     file.refresh_from_db()
     if answers != file.answers:
@@ -118,6 +121,7 @@ def answer(user: User, file: ScanFile, answers: dict[str, Any]) -> None:
         file.answers, file.needs = answers, []
         file.save(update_fields=["answers", "needs"])
         _replace_scans(file, rows, user)
+        registry.watch(Task.DECONVOLUTION)  # a model may have learned from these scans
 
 
 @transaction.atomic
@@ -162,13 +166,27 @@ def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
 
 @transaction.atomic
 def save_detector(user: User, detector: Detector) -> None:
-    """Sets that were waiting for a detector that the catalogue now knows are corrected."""
+    """Every set with a scan whose detector is now another, or of other dimensions, reopens and is corrected again."""
     from ml_engine.profiles.detectors import find_detector
 
+    lock("scans:import")
+    before = selectors.catalogue()
+    replaced = next((one for one in before if one.name.lower() == detector.name.lower()), None)
+    if replaced and selectors.blur_of(replaced) != selectors.blur_of(detector.entry()):
+        detector.resized_at = timezone.now()
     save_and_record(user, detector)
-    waiting = Scan.objects.filter(current=True, correction__skipped__startswith="the detector is not known")
-    named = waiting.values_list("file__scan_set", "facts__detector").order_by().distinct()
-    for scan_set in ScanSet.objects.filter(
-        pk__in={pk for pk, name in named if find_detector(name, [detector.entry()])}
-    ):
+    registry.watch(Task.DECONVOLUTION)
+
+    after = selectors.catalogue()
+    scans = Scan.objects.filter(current=True, file__scan_set__source=ScanSet.Source.MEASURED).order_by()
+    changed = [
+        name
+        for name in scans.values_list("facts__detector", flat=True).distinct()
+        if selectors.blur_of(find_detector(name, before)) != selectors.blur_of(find_detector(name, after))
+    ]
+    affected = ScanSet.objects.filter(
+        pk__in=scans.filter(facts__detector__in=changed).values("file__scan_set")
+    )
+    affected.update(revision=F("revision") + 1)
+    for scan_set in affected:
         queue_correction(scan_set, user, again=True)

@@ -3,10 +3,13 @@ from typing import Any
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.jobs.services import enqueue
+from apps.registry.models import Task
+from apps.registry.training import Work, trainer
 from apps.scans.models import ScanSet
+from ml_engine.bundles import Bundle
 
 
-@job("scans.correct", Queue.CPU, "Deconvolve scans")
+@job("scans.correct", Queue.CPU, "Deconvolve scans", optional=True)
 def correct(context: Context, set_id: int, again: bool) -> dict[str, Any]:
     from apps.scans.correcting import NoModelYet, correct_set
 
@@ -18,15 +21,15 @@ def correct(context: Context, set_id: int, again: bool) -> dict[str, Any]:
         return {"continued_by": building.pk}
 
 
-@job("scans.build_and_correct", Queue.ML, "Build a chamber's model and deconvolve scans")
+@job("scans.build_and_correct", Queue.ML, "Build a chamber's model and deconvolve scans", optional=True)
 def build_and_correct(context: Context, set_id: int, again: bool) -> dict[str, Any]:
     from apps.scans.correcting import correct_set
 
     return {"changed": correct_set(ScanSet.objects.get(pk=set_id), again, context.report, build=True)}
 
 
-@job("scans.train", Queue.ML, "Train a deconvolution model")
-def train(context: Context, detector: str, pairs: list[list[int]]) -> dict[str, Any]:
+@trainer(Task.DECONVOLUTION, "scans.train", "Train a deconvolution model")
+def train(work: Work) -> Bundle:
     from apps.scans.correcting import train_from_pairs
 
-    return {"model": train_from_pairs(detector, pairs, context.job.requested_by, context.report).pk}
+    return train_from_pairs(work.run.options.detector, work.run.options.pairs, work.context.report)

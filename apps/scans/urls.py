@@ -21,7 +21,4 @@ urlpatterns = [
     path("detectors/add/", models.detector_edit, name="detector_add"),
     path("detectors/<int:pk>/", models.detector_edit, name="detector_edit"),
     path("train/", models.train, name="train"),
-    path("models/<int:pk>/", models.model_validation, name="validation"),
-    path("models/<int:pk>/commission/", models.model_commission, name="commission"),
-    path("models/<int:pk>/report/", models.model_report, name="model_report"),
 ]

@@ -4,15 +4,13 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from apps.audit.selectors import signatures_of
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
 from apps.core.lists import export_if_asked, page_of
-from apps.jobs.models import Job
-from apps.registry.models import ModelVersion, Status, Task
-from apps.registry.selectors import evidence_of
-from apps.registry.services import NEXT
-from apps.scans import forms, selectors, services, training, validation
+from apps.registry import selectors as registry
+from apps.registry.models import Task
+from apps.registry.tables import RunTable
+from apps.scans import forms, selectors, services, training
 from apps.scans.models import Detector
 from apps.scans.tables import DetectorTable
 
@@ -59,63 +57,14 @@ def detector_edit(request: Request, pk: int | None = None) -> HttpResponse:
 
 @requires(Can.PHYSICS)
 def train(request: Request) -> HttpResponse:
-    def save(form: forms.TrainForm) -> str:
-        training.start(request.user, **form.cleaned_data)
-        return request.path
-
-    return form_page(
+    runs = RunTable(registry.runs(Task.DECONVOLUTION))
+    return export_if_asked(request, runs, "Training") or form_page(
         request,
         forms.TrainForm(**posted(request)),
-        save,
+        lambda form: training.start(request.user, **form.cleaned_data),
         title="Train a deconvolution model",
         lead="It takes pairs at three field sizes or more. The model is not used until it is commissioned.",
         submit="Train",
         template="scans/train.html",
-        jobs=Job.objects.filter(kind="scans.train")[:10],
+        table=page_of(request, runs),
     )
-
-
-def _validation_context(version: ModelVersion) -> dict[str, object]:
-    return {
-        "version": version,
-        "objection": training.objection(version),
-        "facts": validation.facts(version),
-        "tables": validation.tables(version),
-        "signatures": signatures_of(version),
-    }
-
-
-@requires(Can.VIEW)
-def model_validation(request: Request, pk: int) -> HttpResponse:
-    version = get_object_or_404(ModelVersion, pk=pk, task=Task.DECONVOLUTION)
-    context = _validation_context(version) | {"title": f"Validation of {version}"}
-    if not context["objection"] and Status.COMMISSIONED in NEXT[version.status]:
-        context["form"] = forms.CommissionForm(request, evidence_of(version))
-    return render(request, "scans/validation.html", context)
-
-
-@requires(Can.PHYSICS)
-def model_commission(request: Request, pk: int) -> HttpResponse:
-    version = get_object_or_404(ModelVersion, pk=pk, task=Task.DECONVOLUTION)
-
-    def save(form: forms.CommissionForm) -> str:
-        said = form.cleaned_data
-        training.commission(request.user, version, said["machines"], said["reason"], seen=said["evidence"])
-        return reverse("scans:validation", args=[pk])
-
-    return form_page(
-        request,
-        forms.CommissionForm(request, evidence_of(version)),
-        save,
-        title=f"Validation of {version}",
-        submit="Sign",
-        template="scans/validation.html",
-        **_validation_context(version),
-    )
-
-
-@requires(Can.VIEW)
-def model_report(request: Request, pk: int) -> HttpResponse:
-    from apps.scans import reports
-
-    return reports.validation_report(request, get_object_or_404(ModelVersion, pk=pk, task=Task.DECONVOLUTION))

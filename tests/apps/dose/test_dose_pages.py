@@ -2,7 +2,6 @@ import gzip
 import io
 import json
 from dataclasses import replace
-from xml.sax.saxutils import escape
 
 import numpy as np
 import pydicom
@@ -14,14 +13,16 @@ from django.db import DatabaseError, transaction
 from apps.audit.models import Entry
 from apps.core import pdf
 from apps.dose import geometries, selectors, volumes
-from apps.dose.models import Case, Comparison, Prediction, Training
+from apps.dose.models import Case, Comparison, Prediction
 from apps.jobs import runner
 from apps.jobs.handlers import Context
-from apps.registry.models import Status
+from apps.registry.kinds import kind_of
+from apps.registry.models import Run, Status
 from apps.registry.services import move, register
 from ml_engine.errors import InputError
 from ml_engine.voltron.model import DoseModel, shipped_model
 from ml_engine.voltron.presets import default_preset
+from tests.pages import open_form
 from tests.support import PASSWORD
 
 
@@ -129,7 +130,7 @@ def test_an_upload_of_nothing_useful_says_so(physicist_client):
 def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
     export, planned_gy, quick_model, confirmed, physicist_client, client, make_user, run_jobs, monkeypatch
 ):
-    assert "Commissioning needs" in physicist_client.get(f"/dose/models/{quick_model.pk}/").text
+    assert "Commissioning needs" in physicist_client.get(f"/models/{quick_model.pk}/").text
     for number, share in enumerate((1, 1, 1, 0.5)):
         confirmed(replace(export, patient_id=f"P-{number}").files((0, 120), share * planned_gy))
     *fit, halved = Comparison.objects.values_list("pk", flat=True)
@@ -150,34 +151,101 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
     monkeypatch.setattr(
         Context, "should_pause", lambda _: heard[-1] == "training step 2 of 3" not in heard[:-1]
     )
-    runner.run(Training.objects.get().job_id)
-    assert Training.objects.get().job.state == "queued"
+    runner.run(Run.objects.get().job_id)
+    assert Run.objects.get().job.state == "queued"
     run_jobs()
     assert heard.count("training step 1 of 3") == 1
-    version = Training.objects.get().version
+    version = Run.objects.get().version
     assert (len(version.card["data"]["trained_on"]), len(version.card["data"]["held_out"])) == (2, 1)
     assert "P-" not in json.dumps(version.card)
-    assert not any((settings.DATA_DIR / "work").iterdir())
+    assert not any((settings.DATA_DIR / "work" / "training").iterdir())
     assert selectors.default_version() == quick_model
 
-    url = f"/dose/models/{version.pk}/"
+    url = f"/models/{version.pk}/"
     page = physicist_client.get(url)
     assert "Held-out plan" in page.text
-    signed = {"sites": "Phantoms", "reason": "Test", "password": PASSWORD}
-    assert "evidence has changed" in physicist_client.post(url, signed | {"evidence": "stale"}).text
-    physicist_client.post(url, signed | {"evidence": page.context["evidence"].fingerprint})
-    assert selectors.default_version() == version
+    signed = {"sites": " Phantoms \nLung", "reason": "Test", "password": PASSWORD}
+    form = open_form(physicist_client, url, "Sign and commission")
+    assert "evidence has changed" in form.submit(**signed, evidence="stale").text
+    form.submit(**signed)
+    assert [selectors.default_version(site) for site in ("Lung", "Brain", "")] == [
+        version,
+        quick_model,
+        quick_model,
+    ]
+    other = Case.objects.get(references__comparisons=halved)
+    goals_form = open_form(physicist_client, f"{other.get_absolute_url()}goals/")
+    assert goals_form.choices["site"] == ["Lung", "Phantoms", ""]
+    assert (
+        "not commissioned for this case&#x27;s site"
+        in goals_form.submit(version=version.pk, follow=True).text
+    )
     for case in Case.objects.filter(references__comparisons__in=fit):
-        physicist_client.post(f"{case.get_absolute_url()}goals/", goals(case))
+        page = open_form(physicist_client, f"{case.get_absolute_url()}goals/").submit(
+            site="Phantoms", follow=True
+        )
+        assert "commissioned for Phantoms" in page.text
         said = "learned from this patient" in physicist_client.get(case.get_absolute_url()).text
         assert said == (case.person in version.card["data"]["trained_on"])
     run_jobs()
-    (unseen,) = selectors.validation_of(version).comparisons
+    (unseen,) = (each for each in kind_of(version).comparisons if each.reference.case != other)
     assert [unseen.reference.case.person] == version.card["data"]["held_out"]
     written = []
-    monkeypatch.setattr(pdf, "escape", lambda text: written.append(text) or escape(text))
+    paragraph = pdf._paragraph
+    monkeypatch.setattr(
+        pdf, "_paragraph", lambda text, style: written.append(str(text)) or paragraph(text, style)
+    )
     assert physicist_client.get(f"{url}report/").content.startswith(b"%PDF")
-    assert {"Phantoms", "Commissioned for the stated scope", f"{unseen.mae_gy:.2f}"} <= set(written)
+    assert {"Phantoms, Lung", "Commissioned for the stated scope", f"{unseen.mae_gy:.2f}"} <= set(written)
     assert not any("P-" in text for text in written)
     client.force_login(make_user("viewer", "viewer"))
-    assert "Sign and commission" not in client.get(f"/dose/models/{quick_model.pk}/").text
+    assert "Sign and commission" not in client.get(f"/models/{quick_model.pk}/").text
+    move(None, version, Status.SUSPENDED, "In doubt")
+    assert selectors.default_version("Lung") == quick_model
+
+
+def test_retiring_is_confirmed_and_can_be_undone(physicist_client):
+    only = selectors.default_version()
+    url = f"{only.get_absolute_url()}status/"
+    assert "the only dose model in use" in physicist_client.get(url).text
+    form = open_form(physicist_client, url)
+    assert "status" not in form.values
+    assert "Nothing was changed" in form.submit(status="retired", reason="A slip").text
+    assert selectors.default_version() == only
+    form.submit(status="retired", reason="A slip", confirmed="on")
+    assert selectors.default_version() is None
+    open_form(physicist_client, url).submit(status="trained", reason="It was a slip")
+    assert selectors.default_version() == only
+
+
+def test_a_geometry_is_corrected_withdrawn_and_brought_back(
+    export, quick_model, confirmed, physicist, physicist_client, run_jobs
+):
+    case = confirmed(export.files((0, 120)))
+    planned, typo = Prediction.objects.get(), geometries.add_geometry(physicist, case, [10, 19])
+    run_jobs()
+
+    def ranked():
+        return sorted(each.gantry_deg for each in selectors.ranked(Case.objects.get().setup))
+
+    def change(prediction, **typed):
+        form = open_form(physicist_client, f"{prediction.get_absolute_url()}withdraw/")
+        return form.submit(**{"reason": "A typing error"} | typed, follow=True).text
+
+    assert "beams of a stored RT Plan" in change(planned)
+    assert "required" in change(typo, reason="")
+    assert "same angles" in change(typo, gantry="19, 10")
+    assert "not 10" in change(typo, gantry="0 1 2 3 4 5 6 7 8 9")
+    assert ranked() == [[0, 120], [10, 19]]
+    assert "10°, 19°, corrected to 10°, 190°" in change(typo, gantry="10, 190")
+    assert ranked() == [[0, 120], [10, 190]]
+    assert "already been withdrawn" in change(typo)
+    page = physicist_client.get(f"{typo.get_absolute_url()}export/", follow=True).text
+    assert "cannot be exported" in page and "A typing error" in page
+    assert Entry.objects.get(action="dose.withdrawn").patient == "P-1"
+
+    change(Prediction.objects.last())
+    physicist_client.post(f"{case.get_absolute_url()}goals/", goals(case, **{"dose-0": 30}))
+    assert [each.gantry_deg for each in Case.objects.get().setup.predictions.all()] == [[0, 120]]
+    geometries.add_geometry(physicist, case, [10, 19])
+    assert ranked() == [[0, 120], [10, 19]]

@@ -9,14 +9,17 @@ from django.utils import timezone
 from apps.machines.limits import LimitBook
 from apps.measurements import services as measurements
 from apps.plans.services import import_plan
-from apps.predictions import services
 from apps.predictions.triage import triage_all
+from apps.registry import services
+from apps.registry.scopes import Scope
 from apps.registry.selectors import evidence_of
 from apps.registry.services import register
 from ml_engine.bundles import Bundle, Card
 from ml_engine.criteria import LABELS
 from ml_engine.formats.results import Result
+from ml_engine.gpr import evaluate
 from ml_engine.gpr.calibration import Cutoff, Interval
+from ml_engine.gpr.recipes import METHODS
 from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
 
@@ -53,8 +56,22 @@ def verdict(plan):
     return triage_all([plan], {plan.pk: list(plan.beams.all())}, LimitBook())[plan.pk]
 
 
-def constant_model(*machines, rate=99.0, cutoff=98.0, failures=30, missed=0, labels=LABELS, simulated=False):
-    """It predicts ``rate`` for everything, and knows step and shoot at 6 MV up to 1,000 MU."""
+def constant_model(
+    *machines,
+    rate=99.0,
+    cutoff=98.0,
+    failures=30,
+    missed=0,
+    labels=LABELS,
+    simulated=False,
+    trained=(),
+    tested=(),
+):
+    """It predicts ``rate`` for everything, and knows step and shoot at 6 MV up to 1,000 MU.
+
+    Its card says that it learned from the ``trained`` plans over the past year, and that its test had six
+    failures, beside the ``tested`` plans, which passed.
+    """
     config = {
         "method": "median",
         "labels": list(labels),
@@ -67,17 +84,42 @@ def constant_model(*machines, rate=99.0, cutoff=98.0, failures=30, missed=0, lab
     }
     ranges = {
         "groups": [
-            {"machine": str(one.pk), "technique": "step_and_shoot", "energy": "6X", "plans": 50}
+            {
+                "machine": str(one.pk),
+                "technique": "step_and_shoot",
+                "energy": "6X",
+                "plans": 50,
+                "failures": 5,
+            }
             for one in machines
         ],
         "floors": {"step_and_shoot": {"union_area_mm2": 900}},
         "ceilings": {"step_and_shoot": {"mu": 1000}},
     }
-    metrics = {"triage": {"missed": {"count": missed, "total": 6}}}
-    return register(Bundle(Card("gpr", "Constant", "Tests", simulated, config, ranges, {}, metrics), {}))
+    predicted = [rate] * (len(tested) + missed) + [90.0] * (6 - missed)
+    measured = [99.0] * len(tested) + [89.0] * 6
+    plans = [str(pk) for pk in (*(one.pk for one in tested), *range(10**9, 10**9 + 6))]
+    scores = {key: dict.fromkeys(labels, asdict(evaluate.accuracy(predicted, measured))) for key in METHODS}
+    metrics = {
+        "triage": asdict(evaluate.triage([one > 90 for one in predicted], measured)),
+        "abstained": 0,
+        "points": {"plans": plans, "predicted": predicted, "measured": measured},
+        "validation": scores,
+        "test": scores,
+        "coverage": dict.fromkeys(labels, asdict(evaluate.share(5, 6))),
+    }
+    today = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    period = {"from": (today - timedelta(days=365)).isoformat(), "to": today.isoformat(), "results": 50}
+    data = {
+        "training": period | {"plans": [str(one.pk) for one in trained], "patients": 50},
+        "test": period | {"plans": plans},
+    }
+    return register(Bundle(Card("gpr", "Constant", "Tests", simulated, config, ranges, data, metrics), {}))
 
 
 def commission(user, version, machine, **scope):
     scope = {"machines": [str(machine.pk)], "techniques": ["step_and_shoot"], "energies": ["6X"]} | scope
-    services.commission(user, version, scope, "The validation supports it.", seen=evidence_of(version))
+    services.commission(
+        user, version, Scope(**scope), "The validation supports it.", seen=evidence_of(version)
+    )
     return version

@@ -5,7 +5,6 @@ from datetime import UTC, timedelta
 from types import SimpleNamespace
 
 import pytest
-from django.conf import settings
 from django.core.management import call_command
 from django.urls import reverse
 from django.utils import timezone
@@ -19,8 +18,8 @@ from apps.plans.models import Plan
 from apps.plans.services import import_plan
 from apps.predictions import dataset, selectors, services
 from apps.predictions.management.commands import train_model
-from apps.predictions.models import TrainingRun
-from apps.registry.models import Status
+from apps.registry.models import Run, Status
+from apps.registry.training import checkpoints_of
 from ml_engine.errors import InputError
 from ml_engine.gpr.recipes import RECIPES
 from ml_engine.simulation.plan_file import plan_bytes
@@ -53,6 +52,7 @@ def test_results_become_examples(physicist, machine):
         {"cutoff_percent": 5},
         {"device": "Array"},
         {"measured_at": None},
+        {"relative": True},
     ):
         measure(whole, 60, **unusable)
     measure(whole, 60, field_name="No such beam")
@@ -95,7 +95,7 @@ def test_too_few_results_is_said_at_once(physicist_client, machine):
     assert "to under 100%" in physicist_client.post(url, form | {"sensitivity_percent": 100}).text
     with pytest.raises(InputError, match="to under 100%"):
         call_command("train_model", "--sensitivity=nan")
-    assert not TrainingRun.objects.exists()
+    assert not Run.objects.exists()
 
 
 def test_training_gives_way_is_cancelled_and_resumes(results, physicist, machine, run_jobs, monkeypatch):
@@ -104,16 +104,16 @@ def test_training_gives_way_is_cancelled_and_resumes(results, physicist, machine
     late = arrive(machine)  # its scoring waits behind the training
     runner.run(run.job_id)
     run.refresh_from_db()
-    checkpoint = settings.DATA_DIR / "work" / "passing-rates" / str(run.pk) / "fold-0.safetensors"
+    checkpoint = checkpoints_of(run.pk) / "fold-0.safetensors"
     assert run.job.state == "queued" and len(run.curves) == 1
     written = checkpoint.stat().st_mtime_ns
 
     jobs.cancel(physicist, run.job)
     measure(late, 70)
     run_jobs()
-    assert TrainingRun.objects.get().version is None
+    assert Run.objects.get().version is None
     jobs.retry(physicist, run.job)
-    monkeypatch.setattr("apps.predictions.training.shutil", SimpleNamespace(rmtree=lambda *_, **__: None))
+    monkeypatch.setattr("apps.registry.training.shutil", SimpleNamespace(rmtree=lambda *_, **__: None))
     run_jobs()
     run.refresh_from_db()
     assert checkpoint.stat().st_mtime_ns == written  # the finished fold was not trained again
@@ -128,30 +128,16 @@ def test_the_command_and_the_pages(results, run_jobs, monkeypatch, capsys, clien
 
     monkeypatch.setattr(train_model, "workers", in_this_process)
     call_command("train_model", "--json", "--mu")
-    report, run = json.loads(capsys.readouterr().out), TrainingRun.objects.get()
+    report, run = json.loads(capsys.readouterr().out), Run.objects.get()
     assert report["cutoff"]["rate_percent"] is None and report["triage"]["spared"]["count"] == 0
-    assert not (settings.DATA_DIR / "work" / "passing-rates" / str(run.pk)).exists()
+    assert not (checkpoints_of(run.pk)).exists()
 
     client.force_login(make_user("viewer", "viewer"))
-    validation = reverse("predictions:validation", args=[report["model"]])
+    validation = reverse("registry:detail", args=[report["model"]])
     page = client.get(validation).text
     assert f"{report['cutoff']['more_failures_needed']} more needed" in page and "Sign and" not in page
     for pk in (report["model"], selectors.starter().pk):
-        assert client.get(reverse("predictions:model_report", args=[pk])).getvalue().startswith(b"%PDF")
-    assert client.post(validation).status_code == 403
+        assert client.get(reverse("registry:model_report", args=[pk])).getvalue().startswith(b"%PDF")
+    assert client.post(f"{validation}commission/").status_code == 403
     assert validation in client.get(reverse("predictions:training_list")).text
-    assert (
-        "no real measurement"
-        in client.get(reverse("predictions:validation", args=[selectors.starter().pk])).text
-    )
-
-
-def test_the_validation_page_says_why_it_cannot_be_signed(
-    physicist, physicist_client, results, run_jobs, monkeypatch
-):
-    run = services.start_training(physicist, "EPID")
-    run_jobs()
-    run.refresh_from_db()
-    monkeypatch.setattr(services, "objections", lambda record: ["It missed too many."])
-    page = physicist_client.get(reverse("predictions:validation", args=[run.version_id]))
-    assert "It missed too many." in page.text
+    assert "no real measurement" in client.get(reverse("registry:detail", args=[selectors.starter().pk])).text

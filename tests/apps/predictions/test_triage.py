@@ -20,6 +20,10 @@ from apps.predictions.models import Prediction
 from apps.predictions.triage import Outcome, triage_all
 from apps.registry.models import Status
 from apps.registry.services import move
+from apps.review import services as review
+from apps.review.evidence import Evidence
+from apps.review.models import Kind
+from apps.review.standing import Standing
 from ml_engine.errors import InputError
 from tests.apps.predictions.clinic import arrive, commission, constant_model, measure, store, verdict
 from tests.simulated import a_plan, log_of
@@ -197,10 +201,30 @@ def test_a_models_life_as_the_worklist_sees_it(physicist, machine, run_jobs):
         Prediction.objects.update(rate_3_2=100)
 
 
-def test_an_older_model_does_not_stand_in_for_a_suspended_one(model, physicist, machine, run_jobs):
+def test_an_older_model_stands_in_for_a_doubted_one_only_once_it_is_signed(
+    model, physicist, machine, run_jobs
+):
     newer = commission(physicist, constant_model(machine, rate=99.5), machine)
     plan = arrive(machine)
     run_jobs()
+    review.decide(physicist, plan, Kind.ACCEPT, "", seen=Standing(Evidence(plan)).fingerprint)
+    for status in (Status.SUSPENDED, Status.RETIRED):
+        move(physicist, newer, status, "In doubt")
+        run_jobs()
+        assert verdict(plan).outcome == Outcome.MEASURE
+        assert plan.review.reason.startswith("Reopened") and "suspended" in plan.review.reason
+    commission(physicist, model, machine)
+    assert (verdict(plan).outcome, verdict(plan).version) == (Outcome.LOW_RISK, model)
+
+
+def test_a_doubt_about_one_of_its_machines_stops_a_clearance(physicist, machine, run_jobs):
+    twin = Machine.objects.create(name="Linac 2")
+    commission(physicist, constant_model(machine, twin), machine, machines=[machine.pk, twin.pk])
+    newer = commission(physicist, constant_model(twin), twin)
+    plan = store(simulated := a_plan(7009, beams=1, machine_name=machine.name))
+    upload(log_of(simulated).items(), twin, None)
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.LOW_RISK
     move(physicist, newer, Status.SUSPENDED, "In doubt")
     assert verdict(plan).outcome == Outcome.MEASURE
 
@@ -215,7 +239,9 @@ def test_many_plans_take_the_queries_of_one(model, machine, run_jobs, django_ass
     plans = [arrive(machine, beams=2, technique=kind) for kind in ("step_and_shoot", "static") * 2]
     run_jobs()
     beams, book = {plan.pk: list(plan.beams.all()) for plan in plans}, LimitBook()
-    with django_assert_num_queries(7):  # the models, logs' machines, copies, and two for each model's rates
+    with django_assert_num_queries(
+        8
+    ):  # the models, signatures, logs' machines, copies, and two for each model's rates
         found = triage_all(plans, beams, book)
     assert [one.outcome for one in found.values()] == [Outcome.LOW_RISK, Outcome.NOT_ASSESSED] * 2
 

@@ -10,10 +10,11 @@ from apps.audit.models import Entry, Signature
 from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.registry.models import ModelVersion, Status
+from apps.registry.scopes import Scope
 from apps.registry.selectors import evidence_of
-from apps.registry.services import move
-from apps.scans import demo, selectors, services, training
-from apps.scans.models import Correction, Scan, ScanFile, ScanSet
+from apps.registry.services import commission, move
+from apps.scans import demo, selectors, services
+from apps.scans.models import Correction, Detector, Scan, ScanFile, ScanSet
 from apps.scans.review import Review
 from ml_engine.deconvolution import clinic, train
 from ml_engine.deconvolution.response import Response
@@ -186,13 +187,13 @@ def test_a_clinic_model_from_training_to_suspension(
     scan_set = add(chamber_file(), reference=add(demo.scan_file(Linac(), AT, 1, diamond=True)))
     shipped = outcomes(scan_set)[0]
     with pytest.raises(InputError, match="not been validated"):
-        training.commission(physicist, shipped, [machine], "r", seen=evidence_of(shipped))
+        commission(physicist, shipped, Scope(machines=[machine.pk]), "r", seen=evidence_of(shipped))
     said = {"detector": "IBA CC04", "scan_sets": scan_set.pk}
     assert "pair no raw IBA CC04" in physicist_client.post("/scans/train/", said).text
     physicist_client.post("/scans/train/", said | {"detector": "IBA CC13"})
     run_jobs()
     version = ModelVersion.objects.first()
-    url = f"/scans/models/{version.pk}/"
+    url = version.get_absolute_url()
     assert url in physicist_client.get("/scans/train/").text
     assert "van Cittert" in physicist_client.get(url).text
     assert physicist_client.get(f"{url}report/").content.startswith(b"%PDF")
@@ -208,11 +209,50 @@ def test_a_clinic_model_from_training_to_suspension(
     sign(physicist_client, later)
     move(physicist, version, Status.SUSPENDED, "Chamber repaired")
     assert fresh(later).status == "Changed since accepted"
+    move(physicist, version, Status.RETIRED, "That ends no doubt")
     with pytest.raises(InputError, match="suspended"):
         Review(fresh(later)).export("mcc", "corrected", "")
     physicist_client.post(f"/scans/{later.pk}/correct/")
     run_jobs()
     assert outcomes(later)[0] == shipped
+
+    move(physicist, version, Status.SUSPENDED, "Brought back")
+    physicist_client.post(f"{url}commission/", said | {"evidence": evidence_of(version)})
+    services.save_detector(
+        physicist, Detector(name="IBA CC13", diameter_mm=6, sigma_mm=2.36, aliases="CC13, Ours")
+    )
+    assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
+    services.answer(
+        physicist, scan_set.files.get(), {"depth_mm": 15}
+    )  # the file states it, so nothing changes
+    assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
+    services.answer(physicist, scan_set.reference.files.get(), {"left_out": True})
+    assert "is suspended. Of the scans that it learned from, 6" in physicist_client.get("/").text
+    physicist_client.post(f"{url}commission/", said | {"evidence": evidence_of(version)})
+    chamber = Detector.objects.get()
+    chamber.diameter_mm = 5
+    services.save_detector(physicist, chamber)
+    assert "learned from" not in physicist_client.get("/").text
+    assert "is suspended. The IBA CC13&#x27;s kind or dimensions" in physicist_client.get("/").text
+
+
+@pytest.mark.parametrize("sigma_mm", [None, 2.36])
+def test_a_changed_diameter_reopens_its_sets_and_corrects_them_again(
+    physicist, physicist_client, add, run_jobs, monkeypatch, sigma_mm
+):
+    monkeypatch.setattr(train, "train_simulated", partial(train.train_simulated, linacs=40, steps=5))
+    own, other = add(one_scan(detector="CC13")), add(one_scan(1.62, detector="CC04"))
+    for scan_set in (own, other):
+        sign(physicist_client, scan_set)
+    shipped = outcomes(own)
+    services.save_detector(
+        physicist, Detector(name="IBA CC13", diameter_mm=5, sigma_mm=sigma_mm, aliases="CC13")
+    )
+    assert [fresh(one).status for one in (own, other)] == ["Changed since accepted", "Accepted"]
+    assert "waiting to be corrected" in Review(fresh(own)).blockers[0]
+    run_jobs()
+    (row,) = selectors.scans_of(own)
+    assert outcomes(own) != shipped and row.correction.model.card["config"]["response"]["radius_mm"] == 2.5
 
 
 def test_the_demo_and_every_page(
@@ -230,7 +270,7 @@ def test_the_demo_and_every_page(
     pages += [
         latest.get_absolute_url(),
         line.scan.get_absolute_url(),
-        f"/scans/models/{line.scan.correction.model_id}/",
+        f"/models/{line.scan.correction.model_id}/",
     ]
     for url in [*pages, "/scans/trends/?machine=x&metric=y&sort=value"]:
         with django_assert_max_num_queries(22):

@@ -9,8 +9,7 @@ from django.core.management.base import BaseCommand
 from apps.jobs.models import Job, Queue
 from apps.jobs.waiting import workers
 from apps.predictions import dataset, services
-from apps.predictions.models import TrainingRun
-from apps.registry.models import ModelVersion
+from apps.registry.models import ModelVersion, Run
 from ml_engine.criteria import LABELS, TG218
 from ml_engine.errors import InputError
 from ml_engine.gpr.calibration import Cutoff
@@ -45,7 +44,7 @@ class Command(BaseCommand):
         assert run.job
         with workers(Queue.ML) as running:
             running.wait(run.job.group, progress_printer(5))
-        if not (version := TrainingRun.objects.get(pk=run.pk).version):
+        if not (version := Run.objects.get(pk=run.pk).version):
             raise InputError(Job.objects.get(pk=run.job.pk).error or "The training was cancelled.")
         self.stdout.write(json.dumps(_report(version)) if options["json"] else _words(version))
 

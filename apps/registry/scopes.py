@@ -1,0 +1,69 @@
+"""What a model is signed for, and what it is asked about."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from django.db import models
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from apps.machines.models import Machine, technique_choices
+
+
+class Use(NamedTuple):
+    """One occasion to use a model. What is not known stays None, which no scope lists."""
+
+    machine: int | None = None
+    technique: str | None = None
+    energy: str | None = None
+    site: str | None = None
+
+
+class Scope(BaseModel):
+    """A kind of model is signed along some of these dimensions, and leaves the others empty."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # In the order of Use's fields.
+    machines: tuple[int, ...] = ()
+    techniques: tuple[str, ...] = ()
+    energies: tuple[str, ...] = ()
+    sites: tuple[str, ...] = ()
+
+    @field_validator("sites", mode="before")
+    @classmethod
+    def _one_or_several(cls, sites: Any) -> Any:
+        """Release 0.1.0 signed for one line of text, and what was signed is never rewritten."""
+        return [sites] if isinstance(sites, str) else sites
+
+    def __bool__(self) -> bool:
+        return any(values for _, values in self)
+
+    def __str__(self) -> str:
+        machines = Machine.objects.filter(pk__in=self.machines)
+        techniques = (technique_choices().get(key, key) for key in self.techniques)
+        return ", ".join([*map(str, machines), *techniques, *self.energies, *self.sites])
+
+    def covers(self, use: Use) -> bool:
+        return bool(self) and all(
+            value in values for (_, values), value in zip(self, use, strict=True) if values
+        )
+
+    def uses(self) -> Iterator[Use]:
+        return map(Use._make, product(*(values or [None] for _, values in self)))
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class ScopeField(models.JSONField):
+    """A JSON column that holds a Scope. The empty one is stored as ``{}``."""
+
+    def from_db_value(self, *args: Any) -> Scope:
+        return self.to_python(super().from_db_value(*args))
+
+    def to_python(self, value: Any) -> Scope:
+        return Scope.model_validate(value or {})
+
+    def get_prep_value(self, value: Any) -> Any:
+        return super().get_prep_value(value.to_json() if isinstance(value, Scope) else value)
