@@ -9,16 +9,17 @@ from django.db.models import Q
 
 from apps.dose import geometries, volumes
 from apps.dose.models import Case, CasePlan, DicomFile, Reference
-from apps.dose.services import keep_dicom
+from apps.dose.services import keep_dicom, possible_slices
 from apps.files.services import read, store
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case, read_plan
 from ml_engine.formats.dicom_pieces import Incomplete, belongs, slices_for
-from ml_engine.formats.plan_intent import read_intent
 from ml_engine.formats.rtdose import read_dose
+from ml_engine.formats.rtplan import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
 from ml_engine.voltron.anatomy import Anatomy
 from ml_engine.voltron.case import Role
+from ml_engine.voltron.intent import intent_of
 from ml_engine.voltron.roles import FROM_NAME, Intent, suggest
 
 LATE_SLICES = "More CT slices arrived after the case was set up, and are not part of it."
@@ -38,10 +39,10 @@ def update(case_id: int) -> None:
         return
     if case.structure_set:
         _gather(case, case.structure_set)
-    for reference in case.references.filter(dose=None, refusal=""):
-        _read_reference(case, reference)
-    for plan in case.plans.reverse():  # of two versions of one plan, the later
-        case.references.filter(plan_uid=plan.uid, plan=None).update(plan=plan)
+    plans = {plan.uid: plan for plan in case.plans.all()}  # of two versions of one plan, the later
+    # Only its plan tells whether a dose is the whole course, so it is read again when that arrives.
+    for reference in case.references.filter(Q(dose=None) | Q(plan=None, plan_uid__in=plans)):
+        _read_reference(case, reference, reference.plan or plans.get(reference.plan_uid))
 
     choices = suggest(anatomy, [plan.intent for plan in case.plans.all()])
     case.waiting, case.refusal, case.suggestions = "", "", [asdict(choice) for choice in choices]
@@ -71,9 +72,7 @@ def _open_archive(case: Case) -> Anatomy:
 def _assemble(case: Case) -> Anatomy:
     structures = case.structure_set
     assert structures
-    files = {
-        file.piece: file for file in DicomFile.objects.filter(frame_uid=structures.frame_uid, modality="CT")
-    }
+    files = {file.piece: file for file in possible_slices(structures)}
     if case.setup:  # its predictions rest on the anatomy as it is
         series = {file.series_uid for file in files.values() if file.pk == case.facts["slices"][0]}
         late = any(
@@ -125,13 +124,19 @@ def _gather(case: Case, structures: DicomFile) -> None:
             )
             continue
         try:
-            intent = read_intent(read(file.original_id), case.facts["position"])
+            intent = intent_of(parse_outline(read(file.original_id)), case.facts["position"])
         except InputError as error:
             intent = Intent(file.label or "Plan", refusal=str(error))
         CasePlan.objects.create(case=case, original_id=file.original_id, uid=file.uid, **asdict(intent))
 
 
-def _read_reference(case: Case, reference: Reference) -> None:
+def _fraction_groups(plan: CasePlan | None) -> int | None:
+    with suppress(InputError):  # the plan's own row says why it cannot be read
+        return parse_outline(read(plan.original_id)).fraction_groups if plan else None
+    return None
+
+
+def _read_reference(case: Case, reference: Reference, its_plan: CasePlan | None) -> None:
     try:
         data = read(reference.original_id)
         if case.archive_id:
@@ -142,8 +147,9 @@ def _read_reference(case: Case, reference: Reference) -> None:
             sha256 = reference.original_id
             reference.plan = case.plans.create(original_id=sha256, uid=sha256, **facts)
         else:
-            dose_gy = read_dose(data, case.grid, case.facts["position"])
-        reference.dose = volumes.store_volume(dose_gy)
+            dose_gy = read_dose(data, case.grid, case.facts["position"], _fraction_groups(its_plan))
+            reference.plan = its_plan
+        reference.dose, reference.refusal = volumes.store_volume(dose_gy), ""
     except InputError as error:
-        reference.refusal = str(error)
+        reference.dose, reference.refusal = None, str(error)
     reference.save()

@@ -13,11 +13,12 @@ from apps.jobs.models import Job
 from apps.plans.models import Patient
 from apps.registry.models import ModelVersion, Status
 from apps.registry.scopes import Use
+from ml_engine.delivery.model import StatedDose
 from ml_engine.voltron.anatomy import grid_from_json
 from ml_engine.voltron.case import Role
 from ml_engine.voltron.geometry import CONFIGURATIONS
 from ml_engine.voltron.grid import Grid, vector
-from ml_engine.voltron.roles import Choice, Intent, StatedDose, rounded
+from ml_engine.voltron.roles import Choice, Intent, rounded
 
 if TYPE_CHECKING:
     from ml_engine.formats.dicom_pieces import Piece
@@ -40,7 +41,7 @@ class DicomFile(models.Model):
     fingerprint = models.CharField(max_length=64, unique=True)
     modality = models.CharField(max_length=16)
     uid = models.TextField("UID")
-    series_uid = models.TextField(blank=True)
+    series_uid = models.TextField(blank=True, db_index=True)
     frame_uid = models.TextField(blank=True, db_index=True)
     patient_id = models.TextField(blank=True)
     patient_name = models.TextField(blank=True)

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import IO
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -89,6 +89,8 @@ def receive_dicom(data: bytes, by: User | None = None) -> Received:
         record(by, "dose.file_stored", summary, subject=file, patient=file.patient_id, sha256=sha256)
 
     related = Q(structure_set__frame_uid=file.frame_uid) | Q(structure_set__uid=file.refers_to)
+    if file.modality == "CT" and file.series_uid:
+        related |= Q(structure_set__refers_to=file.series_uid)
     cases = Case.objects.filter(Q(structure_set=file) if file.modality == "RTSTRUCT" else related)
     found = list(cases.select_related("structure_set").defer("facts", "suggestions").order_by("pk"))
     for case in found:
@@ -104,6 +106,12 @@ def _record(by: User | None, case: Case) -> None:
     )
 
 
+def possible_slices(structures: DicomFile) -> QuerySet[DicomFile]:
+    """Those in its frame of reference, and those of the series that it names, whose other frame is a fault."""
+    named = Q(series_uid=structures.refers_to) if structures.refers_to else Q()
+    return DicomFile.objects.filter(Q(frame_uid=structures.frame_uid) | named, modality="CT")
+
+
 def _update_if_complete(case: Case, by: User | None) -> None:
     structures = case.structure_set
     assert structures
@@ -114,8 +122,7 @@ def _update_if_complete(case: Case, by: User | None) -> None:
         waiting = "the structure set does not list its slices, so the CT is read once no more arrive"
         Case.objects.filter(pk=case.pk).update(due_at=timezone.now() + SETTLE, waiting=waiting)
         return
-    slices = DicomFile.objects.filter(frame_uid=structures.frame_uid, modality="CT")
-    missing = len(listed - set(slices.values_list("uid", flat=True)))
+    missing = len(listed - set(possible_slices(structures).values_list("uid", flat=True)))
     case.waiting = f"the CT lacks {missing} of the {len(listed)} slices of its structure set" * bool(missing)
     case.save(update_fields=["waiting"])
     if not missing:

@@ -44,7 +44,7 @@ class Revisions:
         )
         by_plan = defaultdict(list)
         for row in rows.annotate(ended_at=F("superseded_by__recorded_at")):
-            by_plan[row.plan_id].append(row)
+            by_plan[row.plan_id or 0].append(row)
         revised = (self._revised(plan_id, by_plan[plan_id], trained_at) for plan_id in sorted(by_plan))
         return list(filter(None, revised))
 

@@ -16,4 +16,4 @@ def watch_daily() -> None:
     for task in filter(services.is_watch_due, Task.values):
         arguments = {"task": task, "day": today().isoformat()}
         if not Job.objects.filter(kind="registry.watch", arguments=arguments).exists():
-            enqueue("registry.watch", **arguments)
+            enqueue("registry.watch", by=None, **arguments)

@@ -14,7 +14,7 @@ def catalogue() -> list[detectors.Detector]:
 
 def blur_of(detector: detectors.Detector | None) -> tuple[str, str, float | None, float] | None:
     """All that a correction takes from a catalogue entry."""
-    return detector and (detector.name, detector.kind, detector.diameter_mm, detector.blur_mm)
+    return (detector.name, detector.kind, detector.diameter_mm, detector.blur_mm) if detector else None
 
 
 def scan_sets() -> QuerySet[ScanSet]:

@@ -32,8 +32,8 @@ def gather_runs(apps, schema_editor):
     schema_editor.execute("SELECT setval(pg_get_serial_sequence('registry_run', 'id'), max(id)) FROM registry_run")
 
     def add(task, job, version_id, options):
-        began = {"requested_by_id": job.requested_by_id, "created_at": job.created_at} if job else {}
-        run = Run.objects.create(task=task, stored_options=options, job=job, version_id=version_id, **began)
+        began = {"job_id": job.pk, "requested_by_id": job.requested_by_id, "created_at": job.created_at} if job else {}
+        run = Run.objects.create(task=task, stored_options=options, version_id=version_id, **began)
         if job:
             Job.objects.filter(pk=job.pk).update(arguments={"run_id": run.pk})
         return run
@@ -63,7 +63,7 @@ def find_doubts(apps, schema_editor):
                 subject=f"registry.modelversion:{version.pk}",
                 page=f"/models/{version.pk}/",
             )
-        version.doubt, version.concerns = last, [] if last.user_id else [last.reason]  # until its first watch
+        version.doubt_id, version.concerns = last.pk, [] if last.user_id else [last.reason]  # until its first watch
         version.save(update_fields=["status", "doubt", "concerns"])
 
 

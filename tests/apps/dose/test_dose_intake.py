@@ -50,6 +50,29 @@ def test_files_in_any_order_and_twice_make_one_predicted_and_compared_case(
     assert predicted_gy[export.case.target_mask].mean() > 45
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_ct_in_another_frame_of_reference_is_named_as_such(export, run_jobs, order):
+    slices = [edited(data, FrameOfReferenceUID="1.2.3") for data in export.ct().values()]
+    for data in [*slices, export.structure_set()][::order]:
+        receive_dicom(data)
+    run_jobs()
+    case = Case.objects.get()
+    assert "another frame of reference" in case.refusal and not case.waiting
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_fraction_groups_dose_counts_only_if_its_plan_has_no_other(export, planned_gy, upload, groups):
+    (case,) = upload(
+        export.files(()) | {"RD": edited(export.dose(planned_gy), DoseSummationType="FRACTION")}
+    ).cases.values()
+    plan = export.plan((0, 120, 240))
+    (group,) = pydicom.dcmread(io.BytesIO(plan)).FractionGroupSequence
+    upload({"RP": edited(plan, FractionGroupSequence=[group] * groups)})
+    reference = case.references.get()
+    assert bool(reference.dose_id) == bool(reference.plan) == (groups == 1)
+    assert ("fraction groups" in reference.refusal) == (groups == 2)
+
+
 def test_a_case_says_what_it_waits_for(export, run_jobs, physicist_client):
     *slices, last = export.ct().values()
     assert [receive_dicom(data).case for data in slices] == [None] * 23

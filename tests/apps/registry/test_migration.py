@@ -23,7 +23,9 @@ def released(django_db_setup, django_db_blocker):
         owner.execute("CREATE DATABASE released")
         name, connection.settings_dict["NAME"] = connection.settings_dict["NAME"], "released"
         try:
-            apps = MigrationExecutor(connection).migrate(RELEASED).apps
+            executor = MigrationExecutor(connection)
+            executor.migrate(RELEASED)
+            apps = executor.loader.project_state(RELEASED).apps
             yield lambda model, /, **values: apps.get_model(model).objects.create(**values)
         finally:
             connection.close()
