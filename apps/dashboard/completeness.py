@@ -23,7 +23,7 @@ from apps.jobs.models import Queue
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.measurements.selectors import unlinked, unpaired_images
-from apps.registry.models import ModelVersion, Status
+from apps.registry.selectors import announcements
 from apps.review.sources import FAILED
 
 
@@ -155,11 +155,8 @@ class Completeness:
                 yield Notice(f"{words}: {'; '.join(titles)}.", page + query, tone)
 
     def _of_models(self) -> Iterator[Notice]:
-        for version in ModelVersion.objects.filter(status=Status.SUSPENDED).defer("card"):
-            why = version.transitions.last()
-            # A person's own words might name a patient, so only the platform's are repeated.
-            reason = why.reason if why and not why.user_id else "A physicist suspended it."
-            yield Notice(f"Model {version} is suspended. {reason}", version.get_absolute_url(), is_gap=False)
+        for one in announcements():
+            yield Notice(one.text, one.page, one.tone, is_gap=False)
 
     @cached_property
     def notices(self) -> list[Notice]:
