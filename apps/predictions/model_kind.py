@@ -149,8 +149,8 @@ class ClinicModel(PassingRateModel):
         return found + self.objections(scope)
 
     def warnings(self) -> list[str]:
-        if not (signed_at := self.version.signed_at):
-            return []
+        signed_at = self.version.signed_at
+        assert signed_at
         missed = [
             one for one in self.record.missed if one.failure_known_at and one.failure_known_at > signed_at
         ]

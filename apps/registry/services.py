@@ -93,6 +93,10 @@ def move(user: User | None, version: ModelVersion, status: Status, reason: str) 
     if status == Status.COMMISSIONED:
         raise InputError("Commissioning takes a physicist's signature.")
     _lock_for(version, status)
+    if (version.status, status) == (Status.COMMISSIONED, Status.RETIRED):
+        _watch(version)  # or it could slip away from a doubt that a queued job is about to raise
+    elif user and version.status == Status.COMMISSIONED:
+        version.concerns = []  # warnings are about a model in use
     record(user, f"model.{status}", f"{status.label}: {version}", subject=version, reason=reason)
     _enter(version, status, user, reason, None)
 
@@ -144,17 +148,20 @@ def watch(task: str) -> None:
     """
     take_turn(task)
     for version in watched(task):
-        kind, before = kind_of(version), version.concerns
-        doubts = kind.doubts()
-        version.concerns, version.watched_on = doubts or kind.warnings(), today()
-        version.save(update_fields=["concerns", "watched_on"])
-        if version.status != Status.COMMISSIONED:
-            continue
-        if doubts:
-            move(None, version, Status.SUSPENDED, " ".join(doubts))
-        elif news := [text for text in version.concerns if text not in before]:
-            record(None, "model.warned", f"Warned about {version}", subject=version, reason=" ".join(news))
-            warning_raised.send(ModelVersion, version=version, text=" ".join(news))
+        _watch(version)
+
+
+def _watch(version: ModelVersion) -> None:
+    kind, before, in_use = kind_of(version), version.concerns, version.status == Status.COMMISSIONED
+    doubts = kind.doubts()
+    warnings = kind.warnings() if in_use and not doubts else []
+    version.concerns, version.watched_on = doubts + warnings, today()
+    version.save(update_fields=["concerns", "watched_on"])
+    if in_use and doubts:
+        move(None, version, Status.SUSPENDED, " ".join(doubts))
+    if news := " ".join(text for text in warnings if text not in before):
+        record(None, "model.warned", f"Warned about {version}", subject=version, reason=news)
+        warning_raised.send(ModelVersion, version=version, text=news)
 
 
 def is_watch_due(task: str) -> bool:

@@ -14,7 +14,8 @@ def status_text(kind: ModelKind) -> str:
 def notices(kind: ModelKind) -> list[tuple[str, str]]:
     """Each with its tone, the gravest first. They are worked out now, so none outlives its cause."""
     version = kind.version
-    doubts = kind.doubts() if version.doubt or version.status == Status.COMMISSIONED else []
+    in_use = version.status == Status.COMMISSIONED
+    doubts = kind.doubts() if version.doubt or in_use else []
     if version.doubt:
         day = timezone.localdate(version.doubt.at)
         if version.doubt.user:
@@ -30,7 +31,12 @@ def notices(kind: ModelKind) -> list[tuple[str, str]]:
     simulated = ["It was trained on simulated data, and the figures that came with it are simulated."]
     by_tone = {
         "bad": [*doubts, *kind.objections()],
-        "warn": [*others, *kind.warnings(), *kind.cautions(), *(simulated if version.simulated else [])],
+        "warn": [
+            *others,
+            *(kind.warnings() if in_use else []),
+            *kind.cautions(),
+            *(simulated if version.simulated else []),
+        ],
         "neutral": kind.obstacles(),
     }
     tones: dict[str, str] = {}

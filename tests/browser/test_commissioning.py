@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from apps.plans.selectors import planned
 from ml_engine.simulation.portal import TYPICAL, measure
-from tests.apps.predictions.clinic import arrive
+from tests.apps.predictions.clinic import arrive, commission, constant_model
 from tests.support import PASSWORD
 
 HEADER = "Patient ID,Plan,Field,Date,Pass rate,DD (%),DTA (mm),Threshold (%),Normalisation,Device"
@@ -89,3 +89,38 @@ def test_import_train_commission_clear_and_suspend(page, log_in, look, physicist
     assert download.value.path().read_bytes().startswith(b"%PDF")
     page.get_by_role("link", name="Training").click()
     look("training-list")
+
+
+def test_a_doubt_outlives_its_model_until_someone_signs(page, log_in, look, physicist, machine, run_jobs):
+    older, newer = (commission(physicist, constant_model(machine, rate=rate), machine) for rate in (99, 99.5))
+    plan = arrive(machine)
+    run_jobs()
+    log_in(physicist)
+
+    def change_status(label):
+        page.goto(newer.get_absolute_url())
+        page.get_by_role("link", name="Change status").click()
+        page.get_by_label(label, exact=True).check()
+        page.get_by_label("Reason").fill("The panel was recalibrated.")
+        page.get_by_role("button", name="Save").click()
+
+    change_status("Suspended")
+    expect(page.locator("#notices")).to_contain_text("Retiring it does not end it")
+    change_status("Retired")
+    expect(page.get_by_text("Nothing was changed")).to_be_visible()
+    look("retire-unconfirmed")
+    page.get_by_label("To retire it").check()
+    page.get_by_role("button", name="Save").dblclick()
+    expect(page.locator("#status")).to_contain_text("Retired")
+    page.goto(plan.get_absolute_url())
+    expect(page.locator("#standing")).to_contain_text("none has been signed for such plans since")
+
+    page.goto(older.get_absolute_url())
+    expect(page.locator("#notices")).to_contain_text("Signing this one for that part ends the doubt")
+    look("validation-under-anothers-doubt")
+    page.get_by_label("Reason").fill("It has agreed with every result since.")
+    page.get_by_label("Your password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign and commission").click()
+    expect(page.locator("#notices")).to_be_empty()
+    page.goto(plan.get_absolute_url())
+    expect(page.locator("#triage")).to_contain_text("Low risk")

@@ -66,6 +66,7 @@ def constant_model(
     simulated=False,
     trained=(),
     tested=(),
+    **more_metrics,
 ):
     """It predicts ``rate`` for everything, and knows step and shoot at 6 MV up to 1,000 MU.
 
@@ -103,6 +104,7 @@ def constant_model(
     metrics = {
         "triage": asdict(evaluate.triage([one > 90 for one in predicted], measured)),
         "abstained": 0,
+        **more_metrics,
         "points": {"plans": plans, "predicted": predicted, "measured": measured},
         "validation": scores,
         "test": scores,

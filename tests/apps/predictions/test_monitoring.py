@@ -116,6 +116,15 @@ def test_corrected_test_results_are_counted_again(learned, physicist, physicist_
     assert status(model) == Status.COMMISSIONED
 
 
+def test_a_test_on_a_sample_of_the_spared_is_judged_and_shown_as_one(physicist, physicist_client, machine):
+    sampled = {"caught_percent": 33.3, "spared_percent": 80.0, "measured_share": 0.1}
+    version = constant_model(machine, missed=1, all_plans=sampled)
+    assert "caught about 33% of failures" in page_of(physicist_client, version)
+    with pytest.raises(InputError, match="missed 1 of 6"):
+        commission(physicist, version, machine)
+    commission(physicist, constant_model(machine, missed=1), machine)
+
+
 def test_a_corrected_training_result_takes_a_new_model(learned, physicist, machine, run_jobs):
     model, trained, _ = learned
     measure(trained[0].plan, 89)  # another attempt, which changes nothing that it was taught

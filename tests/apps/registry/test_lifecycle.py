@@ -127,6 +127,14 @@ def test_a_model_retired_without_doubt_gives_way_and_comes_back_unsigned(sign, p
     assert in_force(machine) == [older]
 
 
+def test_retiring_does_not_outrun_a_doubt_that_is_yet_to_be_raised(sign, beams, physicist, machine):
+    sign("Older", machine)
+    newer = sign("Newer", machine)
+    beams.doubts = lambda _: ["It drifts."]
+    services.move(physicist, newer, Status.RETIRED, "Quickly")
+    assert newer.status == Status.RETIRED and in_force(machine) == []
+
+
 def test_a_warning_is_announced_once_and_a_doubt_outlives_its_cause(sign, beams, machine):
     version, heard = sign("One", machine), []
     warning_raised.connect(listen := lambda text, **_: heard.append(text))
