@@ -72,10 +72,6 @@ class ModelVersion(models.Model):
         return reverse("registry:detail", args=[self.pk])
 
     @property
-    def validation_page(self) -> str:
-        return "registry:detail"
-
-    @property
     def signed_at(self) -> datetime | None:
         """When it was last commissioned, or None."""
         return self.transitions.filter(status=Status.COMMISSIONED).values_list("at", flat=True).last()

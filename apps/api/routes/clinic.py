@@ -24,6 +24,7 @@ class Me(Out):
 class MachineOut(Out):
     id: int
     name: str
+    serial: str
     mlc: str
     in_service: bool
     working_days: list[int] = Field(description="0 is Monday.")

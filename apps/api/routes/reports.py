@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
-from django.urls import resolve, reverse
 from django.utils.text import slugify
 from ninja import Router
 from pydantic import Field
@@ -15,7 +14,7 @@ from apps.api.lists import Page, documented, page, refuse
 from apps.api.schemas import Id, Out, answers, file_answer
 from apps.core.access import Request
 from apps.machines.models import Machine
-from apps.registry.models import ModelVersion
+from apps.registry.views import model_report
 from apps.review.views import plan_report
 from apps.scans.filtersets import SetFilter
 from apps.scans.selectors import scan_sets
@@ -55,9 +54,7 @@ def download_scan_set_report(request: Request, id: Id) -> HttpResponse:
 
 @router.get("/models/{id}/report", auth=VIEW, **PDF)
 def download_validation_report(request: Request, id: Id) -> HttpResponse:
-    """A model's validation, which each task's own app writes."""
-    app = get_object_or_404(ModelVersion, pk=id).validation_page.partition(":")[0]
-    return resolve(reverse(f"{app}:model_report", args=[id])).func(request, id)
+    return model_report(request, id)
 
 
 @router.get("/machines/{id}/report", auth=VIEW, **PDF)

@@ -24,7 +24,9 @@ from ml_engine.formats.results import Result, open_table, recognise
 from ml_engine.formats.results.table import MAX_BYTES
 
 router = Router(tags=["Measured results"])
-Words = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+NO_NUL = r"^[^\x00]*$"
+Words = Annotated[str, Field(min_length=1, pattern=NO_NUL)]
+LENIENT = "Such a result can fail a plan, but never passes one."
 EXAMPLE: Any = {
     "beam_id": 1,
     "pass_rate": 98.7,
@@ -54,6 +56,10 @@ class ResultIn(In):
     plan_uid: str = ""
     field_name: str = ""
     whole_plan: StrictBool = Field(False, description="True for a result of all fields together.")
+    relative: StrictBool = Field(False, description=f"True for a relative analysis. {LENIENT}")
+    with_uncertainty: StrictBool = Field(
+        False, description=f"True with measurement uncertainty on. {LENIENT}"
+    )
     comment: str = ""
     key: UUID | None = Field(
         None, description="Any UUID. Sending the same result with it again stores nothing."
@@ -78,6 +84,8 @@ class ResultOut(Out):
     distance_mm: float
     cutoff_percent: float | None
     normalisation: str
+    relative: bool
+    with_uncertainty: bool
     device: str
     measured_at: datetime | None
     comment: str
@@ -103,6 +111,7 @@ class Imported(Out):
         description="As `import_results --json` prints them, refusals included."
     )
     unread_sheets: list[int]
+    warnings: list[str]
 
 
 @router.get(
@@ -148,23 +157,35 @@ def add_result(request: Request, result: ResultIn) -> Status[Measurement]:
 
 
 @router.post("/result-sheets", auth=PHYSICS, response=answers(Imported))
-def import_sheet(request: Request, file: File[UploadedFile], dry_run: Form[bool] = False) -> Any:
-    """Import a vendor's CSV or xlsx export, or a sheet whose columns were once mapped on the import page."""
+def import_sheet(
+    request: Request,
+    file: File[UploadedFile],
+    dry_run: Form[bool] = False,
+    replace_because: Annotated[str, Form(pattern=NO_NUL)] = "",
+    keep_both: Form[bool] = False,
+) -> Any:
+    """Import a vendor's CSV or xlsx export, or a sheet whose columns were once mapped on the import page.
+
+    A row that looks like a stored result with a cell changed is refused, unless you give the reason
+    to replace that result, or say to keep both.
+    """
+    choice, name = importing.Choice(replace_because, keep_both), file.name or ""
     if (file.size or 0) > MAX_BYTES:
         raise HttpError(413, f"A sheet holds at most {MAX_BYTES >> 20} MB.")
     table = open_table(data := file.read())
     if not (layout := importing.remembered_layout(table)) and not (layout := recognise(table.header)).vendor:
         raise InputError("Import one sheet with these columns on the page first, and have them remembered.")
     if dry_run:
-        report = importing.preview(table, layout)
+        report = importing.preview(table, layout, choice, name=name)
     else:
-        report = importing.store(request.user, importing.upload(request.user, file.name or "", data), layout)
+        report = importing.store(request.user, importing.upload(request.user, name, data), layout, choice)
     return {
         "stored": not dry_run,
         "layout": layout.name,
         "counts": report.counts,
         "rows": [outcome.to_json() for outcome in report.outcomes],
         "unread_sheets": table.unread_sheets,
+        "warnings": report.warnings,
     }
 
 

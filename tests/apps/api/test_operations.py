@@ -177,6 +177,13 @@ def test_a_result_is_judged_moves_the_worklist_and_can_be_withdrawn(api, result)
     assert api.get(f"/api/results/{row['id']}").json()["superseded_by_id"] == withdrawal["id"]
 
 
+@pytest.mark.parametrize("lenience", ["relative", "with_uncertainty"])
+def test_a_lenient_analysis_is_kept_apart(api, result, lenience):
+    assert post(api, "/api/results", result).json()["verdict"] == "passed"
+    row = post(api, "/api/results", result | {lenience: True}).json()
+    assert row[lenience] and row["verdict"] != "passed"
+
+
 def test_a_result_finds_its_beam_by_name(api, plan, result):
     beam = plan.beams.last()
     names = {"beam_id": None, "patient_identifier": "p-17", "plan_name": plan.label, "field_name": beam.name}
@@ -226,4 +233,8 @@ def test_a_clinics_own_sheet_is_taken_once_its_columns_are_confirmed(api, plan):
     layout = importing.layout_for(open_table(sheet(99)))
     importing.store(None, importing.upload(None, "first.csv", sheet(99)), layout, remember=True)
     assert send(dry_run="true").json()["rows"][0]["pass_rate"] == 97.5
-    assert [send().json()["counts"]["new"] for _ in range(2)] == [1, 0]
+    assert send().json()["counts"]["refused"] == 1  # it may be the stored result with a typo put right
+    assert send(replace_because="A typo", keep_both="true").status_code == 422
+    assert send(replace_because="A\0typo").status_code == 422
+    assert [send(replace_because="A typo").json()["counts"]["replaced"] for _ in range(2)] == [1, 0]
+    assert [one["pass_rate"] for one in every(api, "/api/results")] == [97.5]
