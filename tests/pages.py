@@ -15,6 +15,18 @@ class PageForm:
     choices: dict = field(default_factory=dict)  # every control's name, with the values that it offers
     buttons: dict = field(default_factory=dict)  # what each adds, by its label
 
+    def offer(self, control, value, is_sent):
+        if "name" in control and "disabled" not in control:
+            self.choices.setdefault(control["name"], []).append(value)
+            if is_sent:
+                self.values.setdefault(control["name"], []).append(value)
+
+    def read_input(self, control):
+        if control.get("type") in ("checkbox", "radio"):
+            self.offer(control, control.get("value", "on"), "checked" in control)
+        else:
+            self.offer(control, control.get("value") or "", control.get("type") != "file")
+
     def submit(self, button=None, /, follow=False, **typed):
         """Send it, with some values changed. False unticks a box. Send it again for a double click."""
         assert set(typed) <= set(self.choices), f"The form has only {sorted(self.choices)}"
@@ -27,6 +39,7 @@ class _Reader(HTMLParser):
     def __init__(self, client, url):
         super().__init__()
         self.client, self.url, self.forms = client, url, []
+        self.by_id, self.outside = {}, []  # for inputs that name their form
         self.form, self.control, self.text = None, {}, ""
 
     def handle_starttag(self, tag, attributes):
@@ -34,29 +47,19 @@ class _Reader(HTMLParser):
         if tag == "form" and given.get("method") == "post":
             self.form = PageForm(self.client, urldefrag(urljoin(self.url, given.get("action", ""))).url)
             self.forms.append(self.form)
+            self.by_id[given.get("id", "")] = self.form
+        elif tag == "input" and "form" in given:
+            self.outside.append(given)
+        elif self.form and tag == "input":
+            self.form.read_input(given)
         elif self.form and tag in ("select", "textarea", "button"):
             self.control, self.text = given, ""
-            if tag == "select":
-                self.form.choices[given["name"]] = []
         elif self.form and tag == "option":
-            name = self.control["name"]
-            if "multiple" in self.control:
-                self.offer(self.control, given["value"], "selected" in given)
-            elif chosen := "selected" in given or not self.form.choices[name]:
-                self.form.values.pop(name, None)
-                self.offer(self.control, given["value"], chosen)
-            else:
-                self.offer(self.control, given["value"], False)
-        elif self.form and tag == "input" and given.get("type") in ("checkbox", "radio"):
-            self.offer(given, given.get("value", "on"), "checked" in given)
-        elif self.form and tag == "input":
-            self.offer(given, given.get("value") or "", given.get("type") != "file")
-
-    def offer(self, control, value, is_sent):
-        if "name" in control and "disabled" not in control:
-            self.form.choices.setdefault(control["name"], []).append(value)
-            if is_sent:
-                self.form.values.setdefault(control["name"], []).append(value)
+            name, is_chosen = self.control["name"], "selected" in given
+            if "multiple" not in self.control and (is_chosen or name not in self.form.choices):
+                self.form.values.pop(name, None)  # the first option stands until one is selected
+                is_chosen = True
+            self.form.offer(self.control, given["value"], is_chosen)
 
     def handle_data(self, data):
         self.text += data
@@ -65,7 +68,7 @@ class _Reader(HTMLParser):
         if tag == "form":
             self.form = None
         elif self.form and tag == "textarea":
-            self.offer(self.control, self.text.removeprefix("\n"), True)
+            self.form.offer(self.control, self.text.removeprefix("\n"), True)
         elif self.form and tag == "button":
             adds = {self.control["name"]: self.control.get("value", "")} if "name" in self.control else {}
             self.form.buttons[" ".join(self.text.split())] = adds
@@ -75,6 +78,8 @@ def forms_in(response):
     """The POST forms of a page that the test client fetched."""
     reader = _Reader(response.client, response.wsgi_request.get_full_path())
     reader.feed(response.text)
+    for control in reader.outside:
+        reader.by_id[control["form"]].read_input(control)
     return reader.forms
 
 

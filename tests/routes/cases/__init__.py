@@ -1,0 +1,1 @@
+"""One file for each app. See tests/routes/site.py for how to write a case."""

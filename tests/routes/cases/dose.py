@@ -1,0 +1,60 @@
+from apps.dose.models import Case, Comparison, Prediction
+from apps.registry.models import Run
+from tests.routes.rows import case_files, predicted_case, run_jobs
+from tests.routes.site import opens, submits, uploads
+
+GZIP = b"\x1f\x8b"
+
+opens("dose:list", shows="P-40")
+opens("dose:case", "case", shows="P-40")
+opens("dose:progress", "case", shows="D95%", query=lambda rows: {"setup": rows.setup})
+opens("dose:anatomy", "case", shows=GZIP)
+opens("dose:volume", "case", "volume_kind", "prediction", shows=GZIP)
+opens("dose:prediction", "prediction", shows="not for treatment")
+opens("dose:export", "prediction", shows="NOT FOR TREATMENT")
+opens("dose:training", shows="Any other")
+
+
+@submits("dose:upload")
+def upload(site):
+    site.submit(site.open("dose:upload"), chosen=uploads(case_files("P-41")))
+    assert Case.objects.count() == 2
+
+
+@submits("dose:goals")
+def goals(site):
+    site.submit(site.open("dose:goals", site.rows.case), **{"dose-0": 50})
+    assert Case.objects.get().setup.targets[0].dose_gy == 50
+
+
+@submits("dose:predict")
+def predict(site):
+    site.submit(site.open("dose:case", site.rows.case), gantry="45, 90")
+    assert Prediction.objects.latest("pk").gantry_deg == [45, 90]
+
+
+@submits("dose:compare")
+def compare(site):
+    site.submit(site.open("dose:case", site.rows.case), gantry="45")
+    run_jobs()
+    other = Prediction.objects.latest("pk")
+    page = site.open("dose:prediction", other.pk, query={"against": f"planned-{site.rows.planned_dose}"})
+    site.submit(page)
+    assert Comparison.objects.get(prediction=other).reference_id == site.rows.planned_dose
+
+
+@submits("dose:withdraw")
+def withdraw(site):
+    site.submit(site.open("dose:case", site.rows.case), gantry="0, 13")
+    page = site.open("dose:withdraw", Prediction.objects.latest("pk").pk)
+    page = site.submit(page, gantry="0, 130", reason="A typing slip")
+    assert Prediction.objects.latest("pk").gantry_deg == [0, 130]
+    assert "A typing slip" in page.text
+
+
+@submits("dose:train")
+def train(site):
+    for patient_id in ("P-41", "P-42"):
+        predicted_case(site.user, patient_id)
+    site.submit(site.open("dose:train"), name="Phantoms")
+    assert len(Run.objects.get(task="dose").options.examples) == 3

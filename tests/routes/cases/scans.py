@@ -1,0 +1,75 @@
+from apps.jobs.models import Job
+from apps.registry.models import Run
+from apps.scans.demo import scan_file
+from apps.scans.models import Detector, ScanFile, ScanSet
+from ml_engine.simulation.scans import Linac
+from tests.routes.site import opens, submits, uploads
+from tests.simulated import MONDAY
+from tests.support import PASSWORD
+
+opens("scans:list", shows="Commissioning")
+opens("scans:detail", "scan_set", shows="qa-chart")
+opens("scans:scan", "scan", shows="IBA CC13")
+opens("scans:trends", shows="Linac 1")
+opens("scans:detectors", shows="IBA CC13")
+opens("scans:original", "scan_file", shows="BEGIN_SCAN_DATA")
+opens("scans:export", "scan_set", shows="BEGIN_SCAN_DATA", query={"format": "mcc", "content": "corrected"})
+opens("scans:report", "scan_set", shows="%PDF")
+
+
+def a_file():
+    return uploads({"annual.mcc": scan_file(Linac(), MONDAY, 2)})
+
+
+@submits("scans:upload")
+def upload(site):
+    site.submit(site.open("scans:upload"), scan_files=a_file(), name="Annual")
+    assert ScanFile.objects.get(name="annual.mcc").scan_set.name == "Annual"
+
+
+@submits("scans:add_files")
+def add_files(site):
+    site.submit(site.open("scans:add_files", site.rows.scan_set), scan_files=a_file())
+    assert ScanFile.objects.get(name="annual.mcc").scan_set_id == site.rows.scan_set
+
+
+@submits("scans:edit")
+def edit(site):
+    site.submit(site.open("scans:edit", site.rows.scan_set), penumbra_mm=1.5)
+    assert ScanSet.objects.get(pk=site.rows.scan_set).penumbra_mm == 1.5
+
+
+@submits("scans:answer")
+def answer(site):
+    site.submit(site.open("scans:answer", site.rows.scan_file), ssd_mm=900)
+    assert ScanFile.objects.get(pk=site.rows.scan_file).answers["ssd_mm"] == 900
+
+
+@submits("scans:correct")
+def correct(site):
+    site.submit(site.open("scans:detail", site.rows.scan_set), "Correct again")
+    assert Job.objects.get(state="queued").kind == "scans.correct"
+
+
+@submits("scans:accept")
+def accept(site):
+    site.submit(
+        site.open("scans:detail", site.rows.scan_set), "Sign and accept", reason="Good", password=PASSWORD
+    )
+    assert ScanSet.objects.get(pk=site.rows.scan_set).status == "Accepted"
+
+
+@submits("scans:detector_add")
+@submits("scans:detector_edit")
+def add_and_edit_a_detector(site):
+    site.submit(
+        site.open("scans:detector_add"), name="Our chamber", kind="chamber", diameter_mm=4, length_mm=5
+    )
+    site.submit(site.open("scans:detector_edit", Detector.objects.get().pk), diameter_mm=4.5)
+    assert Detector.objects.get(name="Our chamber").diameter_mm == 4.5
+
+
+@submits("scans:train")
+def train(site):
+    site.submit(site.open("scans:train"), detector="IBA CC13", scan_sets=site.rows.scan_set)
+    assert Run.objects.get(job__state="queued").options.detector == "IBA CC13"
