@@ -1,11 +1,13 @@
 import numpy as np
 from playwright.sync_api import expect
 
-from apps.measurements import selectors
+from apps.measurements import comparing, selectors
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal import portal_images
 from ml_engine.simulation.portal_file import portal_image_bytes
+from tests.apps.measurements import test_mending as mending
 from tests.apps.measurements.conftest import arrive  # noqa: F401
+from tests.apps.measurements.test_portal_corrections import beams_counted, images
 from tests.engine.results.test_portal_images import NOON
 
 SHEET = """Patienten-QA 2025
@@ -86,3 +88,60 @@ def test_map_preview_store_link_correct_and_compare(page, log_in, look, physicis
     expect(page.get_by_text("2%/2 mm, global, 10% cut-off; above 1 fails")).to_be_visible()
     look("measurements-portal")
     assert selectors.current_results([plan.pk]).filter(beam__name="CW").count() == 4
+
+
+def test_mend_a_sheet_undo_it_and_move_a_comparison(page, log_in, look, physicist, arrive, run_jobs):  # noqa: F811
+    plan, errors = arrive(uid="1.2"), []
+    log_in(physicist)
+    page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+
+    def upload(text):
+        page.goto("/measurements/import/")
+        page.get_by_label("CSV or xlsx file").set_input_files(file("qa.csv", text.encode()))
+        page.get_by_role("button", name="Preview").click()
+
+    upload(mending.SHEET + "Mean,,,,95.1\n")
+    page.get_by_role("button", name="Store 3 results").dblclick()
+    expect(page.get_by_text("New: 3, skipped: 1")).to_be_visible()
+
+    upload(mending.SHEET)  # nothing to store, so there is no button
+    page.get_by_label("Order of dates").select_option("day-first")
+    page.locator("[name=device]").fill("Array")
+    expect(page.get_by_role("button", name="Store 3 results")).to_be_enabled()
+    assert errors == []
+
+    upload(mending.MENDED.replace(mending.LUNG, ""))
+    expect(page.get_by_role("row", name="Row 3")).to_contain_text("Passing rate 98.2, stored as 89.2")
+    look("measurements-mended")
+    page.get_by_label("replace the stored results").check()
+    page.get_by_label("Reason for replacing").fill("Digits swapped")
+    page.get_by_role("button", name="Store").click()
+    expect(page.get_by_text("replaced: 1")).to_be_visible()
+    assert mending.current() == [97, 98.2, 99.1]
+
+    page.get_by_role("link", name="Imports").click()
+    look("measurements-imports")
+    page.get_by_role("link", name="qa.csv").last.click()
+    page.get_by_role("link", name="Undo this import").click()
+    page.get_by_label("Reason").fill("The test clinic's sheet")
+    look("measurements-undo")
+    page.get_by_role("button", name="Undo the import").dblclick()
+    expect(page.get_by_text("undid this import")).to_be_visible()
+    assert mending.current() == []
+
+    comparison = comparing.request_comparison(physicist, *images(), plan.beams.get(name="CW"))
+    run_jobs()
+    page.goto(comparison.get_absolute_url())
+    page.get_by_role("link", name="Move to another beam").click()
+    page.get_by_label("beam 2 CCW").check()
+    page.get_by_label("Reason").fill("The arcs were mixed up")
+    look("measurements-move")
+    page.get_by_role("button", name="Move").click()
+    expect(page.get_by_text("The arcs were mixed up")).to_be_visible()
+    assert beams_counted() == ["CCW"] * 4
+    page.get_by_role("link", name="Withdraw").click()
+    page.get_by_label("Reason").fill("The imager was not calibrated")
+    page.get_by_role("button", name="Withdraw").click()
+    expect(page.get_by_text("withdrew this comparison")).to_be_visible()
+    look("measurements-withdrawn")
+    assert beams_counted() == []
