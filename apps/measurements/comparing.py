@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
@@ -127,7 +128,7 @@ def move(user: User | None, comparison: Comparison, beam: Beam, reason: str) -> 
     comparison.beam, comparison.patient_identifier = beam, patient or plan.patient_identifier
     comparison.save(update_fields=["beam", "patient_identifier"])
     summary = f"Moved {comparison} to beam {beam.number}"
-    about = {"patient": plan.patient_identifier, "plan": plan.pk, "beam": beam.pk}
+    about: dict[str, Any] = {"patient": plan.patient_identifier, "plan": plan.pk, "beam": beam.pk}
     record(user, "comparison.moved", summary, subject=comparison, reason=reason, **about)
     if rows:
         names = {

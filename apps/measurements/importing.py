@@ -146,7 +146,9 @@ class _Import:
             if old.withdrawn:
                 outcome.note += ", and was withdrawn"
             elif since:
-                outcome.note += f", as {old.rate_text} at {old.criteria_text}"
+                outcome.note += (
+                    f", as {old.rate_text} at {old.criteria_text} on {old.device or 'no stated device'}"
+                )
             return
 
         outcome.stored, outcome.difference = old, _difference(old, changed, self.zone)

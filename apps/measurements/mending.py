@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
+from enum import IntEnum
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -41,6 +42,22 @@ COMPARED = (
 _MOST_LOOKALIKES = 20  # that are searched for one with the same settings
 
 Pairs = dict[int, StoredRow]  # by the row's index among those read
+
+
+class _Kinship(IntEnum):
+    """Of an earlier import to this one. The closer one's rows are paired first."""
+
+    SAME_FILE = 1
+    VERSION = 2  # this file holds at least half of its rows unchanged
+    AKIN = 3  # it holds some, or has the same name
+    NONE = 4
+
+
+# A row with another time as well as another cell could be any later measurement, so the time must agree.
+_LAST_RESORTS = {
+    _Kinship.SAME_FILE: [["pass_rate"]],
+    _Kinship.VERSION: [["measured_at", "criteria", name] for name in ("patient_identifier", "pass_rate")],
+}
 
 
 @dataclass
@@ -102,40 +119,42 @@ def match(rows: Sequence[Measurement], sheet: Sheet) -> Matches:
     free = {index: row for index, row in enumerate(rows) if index not in found.by_key}
     left = [one for one in stored if one not in kept]
     sizes, shared = (Counter(one.sheet for one in some) for some in (stored, kept))
+    versions = {source for source, count in shared.items() if 2 * count >= sizes[source]}
 
-    def is_same_file(one: StoredRow) -> bool:
-        return one.sheet.original_id == sheet.original_id
+    def kinship(source: Sheet) -> _Kinship:
+        if source.original_id == sheet.original_id:
+            return _Kinship.SAME_FILE
+        if source in versions:
+            return _Kinship.VERSION
+        return _Kinship.AKIN if source in shared or source.name == sheet.name else _Kinship.NONE
 
-    def is_akin(one: StoredRow) -> bool:
-        return one.sheet in shared or one.sheet.name == sheet.name
-
-    # The likelier sources choose first. Between the rest, sheets of other patients can look alike by chance.
-    earlier_versions = {one for one, count in shared.items() if 2 * count >= sizes[one]}
-    for belongs in (is_same_file, is_akin, bool):
-        among, left = [one for one in left if belongs(one)], [one for one in left if not belongs(one)]
-        pairs = _pair(free, among, same_file=belongs is is_same_file)
+    by_kinship = defaultdict(list)
+    for one in left:
+        by_kinship[kinship(one.sheet)].append(one)
+    for kin, among in sorted(by_kinship.items()):
+        pairs = _pair(free, among, _LAST_RESORTS.get(kin, []))
         rates = defaultdict(list)
         for one in pairs.values():
             rates[one.sheet].append(one.imported.pass_rate)
         for source, alike in rates.items():
-            is_no_chance = belongs is is_akin or kept or len(set(alike) - {100}) > 1
+            # Another patient's rows can look alike by chance, above all at 100%.
+            is_no_chance = kin != _Kinship.NONE or kept or len(set(alike) - {100}) > 1
             if is_no_chance and 2 * (shared[source] + len(alike)) >= sizes[source]:
-                earlier_versions.add(source)
+                versions.add(source)
         for index, one in pairs.items():
             if (
-                is_same_file(one)
-                or one.sheet in earlier_versions
+                kin == _Kinship.SAME_FILE
+                or one.sheet in versions
                 or _is_same_attempt(one.imported, rows[index])
             ):
                 found.by_likeness[index] = one
                 del free[index]
         taken = set(found.by_likeness.values())
-        for one in among:
-            if one not in taken and not one.latest.withdrawn:
-                if is_same_file(one):
-                    found.dropped.append(one)
-                elif one.sheet in earlier_versions:
-                    found.absent.append(one)
+        gone = [one for one in among if one not in taken and not one.latest.withdrawn]
+        if kin == _Kinship.SAME_FILE:
+            found.dropped = gone
+        else:
+            found.absent += [one for one in gone if one.sheet in versions]
     return found
 
 
@@ -152,8 +171,11 @@ def _earlier_imports(rows: Sequence[Measurement], sheet: Sheet) -> set[int | Non
     return set(standing.filter(wanted).values_list("pk", flat=True))
 
 
-def _pair(free: dict[int, Measurement], stored: list[StoredRow], *, same_file: bool) -> Pairs:
-    """First the rows that agree in all that the stored one states, then those that differ in one thing."""
+def _pair(free: dict[int, Measurement], stored: list[StoredRow], last_resorts: list[list[str]]) -> Pairs:
+    """First the rows that agree in all that the stored one states, then those that differ in one thing.
+
+    Any that are left are paired if they agree in one of the lists of ``last_resorts``.
+    """
     if not (free and stored):
         return {}
     waiting = {index: _identity(row) for index, row in free.items()}
@@ -175,8 +197,8 @@ def _pair(free: dict[int, Measurement], stored: list[StoredRow], *, same_file: b
     pair_on(IDENTITY)
     for mended in IDENTITY:
         pair_on([name for name in IDENTITY if name != mended])
-    if same_file:
-        pair_on(["pass_rate"])
+    for names in last_resorts:
+        pair_on(names)
     return pairs
 
 

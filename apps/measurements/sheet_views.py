@@ -1,6 +1,7 @@
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db import transaction
+from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -22,6 +23,7 @@ from ml_engine.formats.results import Layout, Table, open_table
 @requires(Can.VIEW)
 def sheet_list(request: Request) -> HttpResponse:
     sheets = Sheet.objects.exclude(stored_at=None).select_related("uploaded_by").order_by("-stored_at")
+    sheets = sheets.annotate(results=Count("measurements__key"))
     return list_page(
         request, sheets, SheetTable, title="Imports", lead="Open one to read it again or to undo it."
     )

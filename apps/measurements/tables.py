@@ -58,6 +58,7 @@ class UnlinkedTable(MeasurementTable):
 class SheetTable(tables.Table):
     stored_at = tables.DateTimeColumn(verbose_name="Imported")
     name = tables.Column("File", linkify=True)
+    results = tables.Column("Results", attrs={"cell": {"class": "text-end"}})
     uploaded_by = tables.Column("By", default="The command line")
     undone_at = tables.DateTimeColumn(verbose_name="Undone")
     undo_reason = tables.Column("Reason", orderable=False)

@@ -126,7 +126,7 @@ def test_mend_a_sheet_undo_it_and_move_a_comparison(page, log_in, look, physicis
     page.get_by_label("Reason").fill("The test clinic's sheet")
     look("measurements-undo")
     page.get_by_role("button", name="Undo the import").dblclick()
-    expect(page.get_by_text("undid this import")).to_be_visible()
+    expect(page.get_by_text("import was undone by")).to_be_visible()
     assert mending.current() == []
 
     comparison = comparing.request_comparison(physicist, *images(), plan.beams.get(name="CW"))
@@ -142,6 +142,6 @@ def test_mend_a_sheet_undo_it_and_move_a_comparison(page, log_in, look, physicis
     page.get_by_role("link", name="Withdraw").click()
     page.get_by_label("Reason").fill("The imager was not calibrated")
     page.get_by_role("button", name="Withdraw").click()
-    expect(page.get_by_text("withdrew this comparison")).to_be_visible()
+    expect(page.get_by_text("comparison was withdrawn by")).to_be_visible()
     look("measurements-withdrawn")
     assert beams_counted() == []

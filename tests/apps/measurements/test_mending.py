@@ -45,6 +45,7 @@ def last_sheet():
         (CCW.replace("89.2", "98.2"), "pass_rate", 89.2),
         (CCW.replace("007", "070"), "patient_identifier", "007"),
         (CCW.replace("Prostate", "Prostat"), "plan_name", "Prostate"),
+        (CCW.replace("Prostate", "Prostat").replace("89.2", "98.2"), "pass_rate", 89.2),
         (CCW.replace("CCW", "CWC"), "field_name", "CCW"),
         (CCW.replace("03-14", "04-13"), "measured_at__month", 3),
     ],
