@@ -12,7 +12,8 @@ from apps.registry.views import run_list
 
 @requires(Can.VIEW)
 def training_list(request: Request) -> HttpResponse:
-    sites = {site: site for site in selectors.signed_sites()} | {"Any other": ""}
+    sites = {site: site for site in selectors.signed_sites()}
+    sites["Any other" if sites else "Any"] = ""
     return run_list(
         request,
         Task.DOSE,

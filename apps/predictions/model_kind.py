@@ -166,7 +166,7 @@ class ClinicModel(PassingRateModel):
         if cutoff.rate_percent is None:
             found.append(
                 f"It can clear nothing. Catching {cutoff.sensitivity_percent:g}% of failures takes "
-                f"{self.failures_needed} failed plans before the test period, and it had {cutoff.failures}: "
+                f"{self.failures_needed} failed plans before the test period, and it had {cutoff.failures}, with "
                 f"{cutoff.more_failures_needed} more needed."
             )
         if (weighted := self._all_plans)["measured_share"] < 1:

@@ -1,5 +1,7 @@
 """A model's validation as a PDF. Import this inside the view."""
 
+from collections.abc import Sequence
+
 from django.http import HttpResponse
 
 from apps.audit.reports import finish
@@ -9,21 +11,22 @@ from apps.core.pdf import Report
 from apps.registry import validation
 from apps.registry.kinds import Link, ModelKind, Table
 
+LINE_CHARACTERS = 150
 
-def _widths(header: list[str], rows: list[list[object]]) -> list[float]:
-    """Room for each column's longest word, and more for a column of prose."""
-    columns = [[str(cell) for cell in column] for column in zip(header, *rows, strict=True)]
+
+def _widths(header: Sequence[str], rows: list[list[object]]) -> list[float]:
+    """Room for the longest word of each heading, and for the cells up to a share that the others can spare."""
+    most = LINE_CHARACTERS // len(header)
     return [
-        2
-        + max(min(max(map(len, cells[1:]), default=0), 40), *(len(word) for word in f"{cells[0]} -".split()))
-        for cells in columns
+        3 + max(*map(len, name.split()), *(min(len(str(cell)), most) for cell in cells), 0)
+        for name, cells in zip(header, zip(*rows, strict=True), strict=False)
     ]
 
 
 def _write(report: Report, table: Table) -> None:
     rows = [[cell.anonymous if isinstance(cell, Link) else cell for cell in row] for row in table.rows]
     report.heading(table.title)
-    report.table(table.header, rows, _widths(list(table.header), rows))
+    report.table(table.header, rows, _widths(table.header, rows))
     if table.note:
         report.text(table.note)
 

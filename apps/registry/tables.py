@@ -1,6 +1,7 @@
 import django_tables2 as tables
 
 from apps.core.lists import BadgeColumn
+from apps.registry.models import Run
 
 
 class VersionTable(tables.Table):
@@ -16,7 +17,7 @@ class VersionTable(tables.Table):
 
 
 class RunTable(tables.Table):
-    id = tables.Column("Run", linkify=True)
+    id = tables.Column("Run", linkify=True, attrs={"td": {"class": "text-nowrap"}})
     created_at = tables.DateTimeColumn()
     options = tables.Column("Asked for")
     state = BadgeColumn("Training", accessor="job__state", tone="job__tone")
@@ -29,3 +30,6 @@ class RunTable(tables.Table):
 
     def render_id(self, value: int) -> str:
         return f"Run {value}"
+
+    def value_options(self, record: Run) -> str:
+        return str(record.options)

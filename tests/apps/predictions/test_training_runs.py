@@ -140,4 +140,6 @@ def test_the_command_and_the_pages(results, run_jobs, monkeypatch, capsys, clien
         assert client.get(reverse("registry:model_report", args=[pk])).getvalue().startswith(b"%PDF")
     assert client.post(f"{validation}commission/").status_code == 403
     assert validation in client.get(reverse("predictions:training_list")).text
+    assert "EPID; Under 95%" in client.get(reverse("predictions:training_list"), {"export": "csv"}).text
+    assert client.get(reverse("predictions:training_list"), {"export": "xlsx"}).status_code == 200
     assert "no real measurement" in client.get(reverse("registry:detail", args=[selectors.starter().pk])).text
