@@ -10,7 +10,7 @@ from django.db.models import F
 from apps.audit.services import record
 from apps.registry.models import ModelVersion, Status
 from apps.registry.scopes import Use
-from apps.registry.selectors import Signatures, bundle_of
+from apps.registry.selectors import Signatures, bundle_of, is_doubted_for
 from apps.registry.services import register
 from apps.scans import selectors
 from apps.scans.models import Correction, Scan, ScanSet, pack
@@ -60,10 +60,13 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
     detector_called = cache(lambda name: find_detector(name, catalogue))
 
     @cache
-    def models_for(detector: Detector) -> list[tuple[ModelVersion, Model]]:
-        versions = Signatures(selectors.models_of(detector.name)).in_force(Use(machine=scan_set.machine_id))
-        versions.append(simulated_version(detector, progress if build else None))
-        return [(v, Model.from_bundle(bundle_of(v))) for v in versions if v.status not in WITHDRAWN]
+    def models_for(detector: Detector, previous_id: int | None) -> list[tuple[ModelVersion, Model]]:
+        """In the order in which they are tried."""
+        own, use = selectors.models_of(detector.name), Use(machine=scan_set.machine_id)
+        previous = [version for version in own.filter(pk=previous_id) if not is_doubted_for(version, use)]
+        today = [*Signatures(own).in_force(use), simulated_version(detector, progress if build else None)]
+        versions = [*previous, *(version for version in today if version.status not in WITHDRAWN)]
+        return [(version, Model.from_bundle(bundle_of(version))) for version in versions]
 
     def correction_of(row: Scan) -> Correction:
         detector = detector_called(row.measured.detector)
@@ -72,7 +75,7 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
         if (reason := reason_to_skip(row.measured, detector)) or detector is None:
             return Correction(scan=row, skipped=reason or "")
         try:
-            models = models_for(detector)
+            models = models_for(detector, None if again else row.previous_model_id)
         except InputError as error:
             return Correction(scan=row, skipped=str(error))
         if not models:

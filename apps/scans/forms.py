@@ -32,7 +32,7 @@ class AddFilesForm(forms.Form):
     detector = forms.ChoiceField(
         choices=detector_choices,
         required=False,
-        help_text="Used where a file names no detector in the catalogue.",
+        help_text="Used only where a file names no model.",
     )
 
 
@@ -49,10 +49,15 @@ class AnswersForm(forms.Form):
     axis = forms.ChoiceField(
         choices=[*UNSAID, *((axis, axis.capitalize()) for axis in engine.AXES)],
         required=False,
-        help_text="For an RFA300 file, the direction of its X.",
+        help_text="An RFA300 file’s X is inline. Choose Crossline only if this file’s X is crossline.",
     )
-    detector = forms.ChoiceField(choices=detector_choices, required=False)
+    detector = forms.ChoiceField(
+        choices=detector_choices, required=False, help_text="Used only where the file names no model."
+    )
     overrule_detector = forms.BooleanField(label="The file names the wrong detector", required=False)
+    radiation = forms.ChoiceField(
+        choices=[*UNSAID, (engine.PHOTONS, "Photons"), (engine.ELECTRONS, "Electrons")], required=False
+    )
     energy = forms.FloatField(label="Energy (MV or MeV)", required=False, validators=between(0.1, 50))
     fff = forms.BooleanField(label="Flattening-filter free", required=False)
     field_mm = forms.FloatField(label="Field size (mm)", required=False, validators=between(1, 600))
@@ -61,8 +66,13 @@ class AnswersForm(forms.Form):
     )
     depth_mm = forms.FloatField(label="Depth (mm)", required=False, validators=between(0, 600))
     ssd_mm = forms.FloatField(label="SSD (mm)", required=False, validators=between(300, 2000))
+    wedge_direction = forms.ChoiceField(
+        label="The wedge’s thin end points to the",
+        choices=[*UNSAID, *((side, side.capitalize()) for side in engine.WEDGE_DIRECTIONS)],
+        required=False,
+        help_text="Left and right are as seen from the foot of the couch.",
+    )
     day = forms.DateField(label="Date measured", required=False, widget=DateInput)
-    left_out = forms.BooleanField(label="Leave this file out of the set", required=False)
 
     def clean_day(self) -> str | None:
         day = self.cleaned_data["day"]
@@ -70,10 +80,45 @@ class AnswersForm(forms.Form):
             raise forms.ValidationError("That date is impossible.")
         return day and day.isoformat()
 
+    def clean(self) -> None:
+        if self.cleaned_data.get("overrule_detector") and not self.cleaned_data.get("detector"):
+            self.add_error("detector", "Choose the detector that was used.")
+
     def answers(self) -> dict[str, Any]:
         return {
             name: v for name, v in self.cleaned_data.items() if v is not None and v is not False and v != ""
         }
+
+
+class SetField(forms.ModelChoiceField):
+    def label_from_instance(self, obj: Any) -> str:
+        return f"{obj.name} ({obj.machine or 'no machine'}, {obj.day or 'undated'})"
+
+
+class ReasonForm(forms.Form):
+    reason = ProseField()
+
+
+class MoveForm(ReasonForm):
+    target = SetField(ScanSet.objects.none(), label="Move to", empty_label="A new set", required=False)
+    name = forms.CharField(label="Name of the new set", max_length=200, required=False)
+    machine = forms.ModelChoiceField(Machine.objects.all(), label="Its machine", required=False)
+    source = forms.ChoiceField(label="Its source", choices=ScanSet.Source.choices)
+    field_order = ["target", "name", "machine", "source", "reason"]
+
+    def __init__(self, present: ScanSet, **kwargs: Any) -> None:
+        super().__init__(**kwargs, initial={"source": lambda: present.source})
+        field: Any = self.fields["target"]
+        field.queryset = ScanSet.objects.exclude(pk=present.pk).select_related("machine")
+
+    def clean(self) -> None:
+        said = self.cleaned_data
+        if "target" in said and bool(said["target"]) == bool(said.get("name")):
+            self.add_error("target", "Either choose a set or name a new one.")
+
+    def scan_set(self) -> ScanSet:
+        said = self.cleaned_data
+        return said["target"] or ScanSet(name=said["name"], machine=said["machine"], source=said["source"])
 
 
 class SetForm(forms.ModelForm):
@@ -89,6 +134,7 @@ class SetForm(forms.ModelForm):
             "penumbra_mm",
             "tail_percent",
         ]
+        field_classes = {"reference": SetField, "baseline": SetField}
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -98,9 +144,6 @@ class SetForm(forms.ModelForm):
         ):
             field: Any = self.fields[name]
             field.queryset = rows.select_related("machine")
-            field.label_from_instance = lambda one: (
-                f"{one.name} ({one.machine or 'no machine'}, {one.day or 'undated'})"
-            )
 
 
 class AcceptForm(SignatureForm):
@@ -114,6 +157,7 @@ class ExportForm(forms.Form):
         choices=[
             ("corrected", "Corrected profiles"),
             ("depth", "Depth doses"),
+            ("whole", "Depth doses that pass through their maximum"),
             ("all", "All, corrected or not"),
         ],
     )

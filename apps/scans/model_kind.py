@@ -5,7 +5,6 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from apps.machines.models import Machine
@@ -13,6 +12,7 @@ from apps.registry.kinds import Facts, ModelKind, RunOptions, Table
 from apps.registry.models import ModelVersion, Status, Task
 from apps.scans import selectors
 from apps.scans.models import Detector, Scan
+from apps.scans.rereading import changes
 
 _METHODS = {"measured": "As measured", "network": "This model", "simulated model": "The simulated model"}
 
@@ -80,17 +80,22 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
 
     @cached_property
     def _changed_scans(self) -> list[int]:
-        """Those that it learned from and that have since been left out, or described as something else."""
+        """Those that it learned from and that have since been withdrawn, or described as something else."""
         ids = {pk for run in self.version.runs.all() for pair in run.options.pairs for pk in pair}
-        same = {name: OuterRef(name) for name in ("file", "number", "facts", "points")}
-        changed = Scan.objects.filter(~Exists(Scan.objects.filter(**same, current=True)), pk__in=ids)
-        return sorted(changed.values_list("pk", flat=True))
+        learned = Scan.objects.filter(pk__in=ids, current=False)
+        current = Scan.objects.filter(file__in=learned.values("file"), current=True)
+        successors = {(row.file_id, row.number): row for row in current}
+        return sorted(
+            row.pk
+            for row in learned
+            if not (now := successors.get((row.file_id, row.number))) or any(changes(row, now))
+        )
 
     def _relearn(self, seen: Sequence[int] = ()) -> list[str]:
         if not set(self._changed_scans) - set(seen):
             return []
         return [
-            f"Of the scans that it learned from, {len(self._changed_scans)} have since been left out or "
+            f"Of the scans that it learned from, {len(self._changed_scans)} have since been withdrawn or "
             "described differently. Train a new model, unless the change does not bear on its pairs."
         ]
 
@@ -117,7 +122,7 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
             ("Field sizes", "{:g} to {:g} mm".format(*ranges["field_mm"])),
             ("Depths", "{:g} to {:g} mm".format(*ranges["depth_mm"])),
             ("Energies", "{:g} to {:g} MV".format(*ranges["energy"])),
-            ("Longest step in the penumbra", f"{ranges['max_step_mm']:g} mm"),
+            ("Longest step that it was trained on", f"{ranges['max_step_mm']:g} mm"),
             (
                 "Network",
                 f"{design['inputs']} inputs {design['spacing_mm']:g} mm apart, {design['hidden']} neurons",

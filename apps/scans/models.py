@@ -152,6 +152,9 @@ class ScanFile(models.Model):
     name = models.CharField(max_length=255)
     answers = models.JSONField(default=dict)  # what people have said about it: see reading.py
     needs = models.JSONField(default=list)  # the answers without which it cannot be read
+    withdrawal = models.TextField(blank=True)  # why it was withdrawn, if it is
+    # Where today's reader differs from its stored scans. A release that changes a reader makes this null: unchecked.
+    differences = models.JSONField(null=True, default=list)
     added_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)
     added_at = models.DateTimeField(default=timezone.now)
 
@@ -164,6 +167,24 @@ class ScanFile(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("scans:detail", args=[self.scan_set_id])
+
+
+class Move(models.Model):
+    """A file taken out of a set, which goes on showing that it was there."""
+
+    file = models.ForeignKey(ScanFile, models.PROTECT, related_name="+")
+    source = models.ForeignKey(ScanSet, models.PROTECT, related_name="moves")
+    target = models.ForeignKey(ScanSet, models.PROTECT, related_name="+")
+    reason = models.TextField()
+    moved_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    moved_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"{self.file} was moved to “{self.target}”"
 
 
 class Scan(models.Model):
@@ -179,6 +200,8 @@ class Scan(models.Model):
     metrics = models.JSONField(null=True)
     message = models.TextField(blank=True)  # why it has no metrics
     correction = models.OneToOneField("Correction", models.PROTECT, null=True, related_name="+")  # the newest
+    # What corrected the reading that this one replaced. It is used again, so that a new date changes no curve.
+    previous_model = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
 
     class Meta:
         ordering = ["file_id", "number"]

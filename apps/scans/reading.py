@@ -9,9 +9,9 @@ from django.utils import timezone
 from apps.scans.models import Scan, pack
 from ml_engine.formats.scans import Answers, NeedsAnswer, parse_scans
 from ml_engine.formats.scans import model as engine
-from ml_engine.profiles.detectors import Detector, find_detector
+from ml_engine.profiles.detectors import Detector, find_detector, with_detector
 
-_FACTS = [
+FACTS = [
     field.name for field in fields(engine.Scan) if field.name not in ("position_mm", "signal", "measured_at")
 ]
 
@@ -20,8 +20,6 @@ def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tup
     """Unsaved rows; or none, and the answers that are needed first."""
     from ml_engine.profiles.metrics import measure
 
-    if answers.get("left_out"):
-        return [], []
     try:
         found = parse_scans(data, Answers(answers.get("unit"), answers.get("axis")))
     except NeedsAnswer as error:
@@ -33,7 +31,7 @@ def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tup
         rows.append(
             Scan(
                 number=number,
-                facts={name: getattr(scan, name) for name in _FACTS},
+                facts={name: getattr(scan, name) for name in FACTS},
                 points=pack(scan),
                 measured_at=timezone.make_aware(scan.measured_at) if scan.measured_at else None,
                 label=scan.label,
@@ -46,18 +44,13 @@ def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tup
 
 def _completed(scan: engine.Scan, answers: dict[str, Any], catalogue: list[Detector]) -> engine.Scan:
     """Answers fill gaps. Only the detector can be overruled, since scanners remember the last one used."""
-    said = {name: answers.get(name) for name in ("energy", "fff", "ssd_mm")}
+    said = {name: answers.get(name) for name in ("radiation", "energy", "fff", "ssd_mm")}
+    said["wedge_direction"] = answers.get("wedge_direction") if scan.wedged else None
     said["depth_mm"] = answers.get("depth_mm") if scan.kind == engine.PROFILE else None
     if side_mm := answers.get("field_mm"):
         said["field_mm"] = (side_mm, answers.get("field_inline_mm") or side_mm)
     if day := answers.get("day"):
         said["measured_at"] = datetime.fromisoformat(f"{day}T12:00")
     gaps: dict[str, Any] = {name: value for name, value in said.items() if getattr(scan, name) is None}
-    if stated := find_detector(answers.get("detector"), catalogue):
-        open_to_it = not find_detector(scan.detector, catalogue) and scan.detector_class in (
-            None,
-            stated.kind,
-        )
-        if open_to_it or answers.get("overrule_detector"):
-            gaps |= {"detector": stated.name, "detector_class": stated.kind}
-    return replace(scan, **gaps)
+    stated = find_detector(answers.get("detector"), catalogue)
+    return with_detector(replace(scan, **gaps), stated, catalogue, bool(answers.get("overrule_detector")))

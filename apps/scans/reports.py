@@ -53,8 +53,16 @@ def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
         [
             [f.name, f.stored_id[:16], ", ".join(f"{k}: {v}" for k, v in f.answers.items())]
             for f in review.files
+            if not f.withdrawal
         ],
     )
+    for file in review.files:
+        if file.withdrawal:
+            report.text(f"{file} was withdrawn: {file.withdrawal}")
+        if file.differences:
+            report.text(f"{file} is now read differently. {' '.join(file.differences)}")
+    for move in scan_set.moves.select_related("file", "target"):
+        report.text(f"{move}: {move.reason}")
     return finish(request, report, signatures_of(scan_set), f"scans-{slugify(scan_set.name)}")
 
 

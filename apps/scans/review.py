@@ -15,9 +15,16 @@ from ml_engine.errors import InputError
 from ml_engine.formats.scans import model as engine
 from ml_engine.formats.scans import write_scans
 from ml_engine.profiles import compare
-from ml_engine.profiles.detectors import find_detector
+from ml_engine.profiles.detectors import find_detector, names_a_model
 
-_ASKED = {"axis": "axis", "energy": "energy", "field_mm": "field size", "depth_mm": "depth", "ssd_mm": "SSD"}
+_ASKED = {
+    "axis": "axis",
+    "radiation": "kind of radiation",
+    "energy": "energy",
+    "field_mm": "field size",
+    "depth_mm": "depth",
+    "ssd_mm": "SSD",
+}
 REFERENCES = (engine.DIAMOND, engine.DIODE)
 
 
@@ -30,7 +37,31 @@ def _setup(row: Scan) -> tuple[Any, ...] | None:
         return None
     fff = bool(scan.fff) or (row.metrics or {}).get("shape") == "FFF"
     beam = scan.energy, scan.radiation == engine.ELECTRONS, fff, scan.field_mm, scan.wedge_deg
-    return *beam, scan.axis, scan.falling
+    special = None if scan.w2cad_type in engine.PLAIN_W2CAD_TYPES else scan.w2cad_type
+    return *beam, scan.wedged, scan.field_shape, scan.turned, special, scan.medium, scan.axis, scan.fan_line
+
+
+def _same_place(a: engine.Scan, b: engine.Scan) -> bool:
+    """Whether two scans of one set-up lie on the same line. What only one of them states does not part them."""
+    places = [
+        (one.depth_mm or 0, one.offset_mm, one.offset_inline_mm, *one.field_centre_mm, one.angle_deg)
+        for one in (a, b)
+    ]
+    return (
+        all(abs(first - second) <= 1 for first, second in zip(*places, strict=True))
+        and (a.ssd_mm is None or b.ssd_mm is None or abs(a.ssd_mm - b.ssd_mm) <= 2)
+        and (None in (a.wedge_direction, b.wedge_direction) or a.wedge_direction == b.wedge_direction)
+        and (
+            a.collimator_deg is None
+            or b.collimator_deg is None
+            or (a.collimator_deg - b.collimator_deg + 1) % 180 <= 2
+        )
+    )
+
+
+def _is_sound(row: Scan) -> bool:
+    """Whether a scan is known to be as today's reader gives it."""
+    return row.file.differences == []
 
 
 def matcher(candidates: list[Scan]) -> Callable[[Scan], Scan | None]:
@@ -40,14 +71,10 @@ def matcher(candidates: list[Scan]) -> Callable[[Scan], Scan | None]:
         by_setup[_setup(candidate)].append(candidate)
     by_setup.pop(None, None)
 
-    def same_place(a: engine.Scan, b: engine.Scan) -> bool:
-        apart_mm = abs((a.depth_mm or 0) - (b.depth_mm or 0)), abs(a.offset_mm - b.offset_mm)
-        return max(apart_mm) <= 1 and (a.ssd_mm is None or b.ssd_mm is None or abs(a.ssd_mm - b.ssd_mm) <= 2)
-
     def match(row: Scan) -> Scan | None:
         others = reversed(by_setup.get(_setup(row), ()))
         return next(
-            (one for one in others if one.pk != row.pk and same_place(one.measured, row.measured)), None
+            (one for one in others if one.pk != row.pk and _same_place(one.measured, row.measured)), None
         )
 
     return match
@@ -179,14 +206,29 @@ class Review:
             measured and row.measured.kind == engine.PROFILE and self.kind_of(row) in (None, engine.CHAMBER)
         )
 
+    def _has_unknown_detector(self, row: Scan) -> bool:
+        return self._may_be_blurred(row) and not self.detector_called(row.measured.detector)
+
+    @cached_property
+    def unknown_detectors(self) -> list[tuple[ScanFile, str | None]]:
+        """Each file with a model that it names and the catalogue lacks."""
+        rows = (
+            row
+            for row in self.scans
+            if self._has_unknown_detector(row) and names_a_model(row.measured.detector)
+        )
+        return list(dict.fromkeys((row.file, row.measured.detector) for row in rows))
+
     @cached_property
     def questions(self) -> list[tuple[ScanFile, str]]:
         """What each file does not say."""
         unsaid: dict[int, dict[str, None]] = {file.pk: dict.fromkeys(file.needs) for file in self.files}
         for row in self.scans:
             scan, words = row.measured, unsaid[row.file_id]
-            if self._may_be_blurred(row) and not self.detector_called(scan.detector):
+            if self._has_unknown_detector(row) and not names_a_model(scan.detector):
                 words["detector model"] = None
+            if scan.wedged and scan.kind == engine.PROFILE and not (scan.wedge_direction or scan.w2cad_type):
+                words["wedge's direction"] = None
             for name, word in _ASKED.items():
                 if getattr(scan, name) is None and (name != "depth_mm" or scan.kind == engine.PROFILE):
                     words[word] = None
@@ -200,6 +242,12 @@ class Review:
         job = self.scan_set.job
         reasons = {
             "A file cannot be read until its unit or axis is given.": any(file.needs for file in self.files),
+            "A file is now read differently. Take its new reading, or withdraw it.": any(
+                file.differences for file in self.files
+            ),
+            "An earlier release read a file of this set, and its original could not be fetched to check that.": any(
+                file.differences is None for file in self.files
+            ),
             "The set holds no scans.": not self.scans,
             "Scans are waiting to be corrected.": any(not row.correction for row in self.scans)
             or (job is not None and job.state != job.State.DONE),
@@ -220,6 +268,11 @@ class Review:
             f"outside the tolerances against “{self.scan_set.baseline}”": tones["bad"],
             f"not compared with “{self.scan_set.baseline}”": tones["unknown"],
             "not corrected, though a chamber may have blurred them": len(blurred),
+            "compared with a scan whose file is now read differently": sum(
+                any(one and not _is_sound(one) for one in (line.baseline, line.reference))
+                for line in self.lines
+            ),
+            "with stray readings": sum(bool((row.metrics or {}).get("stray_readings")) for row in self.scans),
             "without metrics": sum(not row.metrics for row in self.scans),
         }
         return [f"{count} of {len(self.scans)} scans {what}." for what, count in counts.items() if count]
@@ -233,8 +286,11 @@ class Review:
             and getattr(self.detector_called(line.scan.measured.detector), "name", None) == detector
             and line.scan.measured.axis != engine.DIAGONAL
             and line.scan.measured.radiation != engine.ELECTRONS
-            and not any(
-                one.measured.processing or one.measured.corrected for one in (line.scan, line.reference)
+            and line.scan.measured.medium == engine.WATER
+            and not line.scan.measured.turned
+            and all(
+                _is_sound(one) and not (one.measured.processing or one.measured.corrected)
+                for one in (line.scan, line.reference)
             )
         ]
 
@@ -244,13 +300,12 @@ class Review:
         wanted: dict[str, Callable[[engine.Scan], bool]] = {
             "corrected": lambda scan: bool(scan.corrected),
             "depth": lambda scan: scan.kind == engine.DEPTH_DOSE,
+            "whole": lambda scan: scan.kind == engine.DEPTH_DOSE and scan.passes_maximum,
             "all": lambda scan: True,
         }
         scans = [
             row.final for row in self.scans if wanted[content](row.final) and beam in ("", row.final.beam)
         ]
-        if export == "w2cad" and len({scan.beam for scan in scans}) > 1:
-            raise InputError("w2CAD does not record the energy, so a file holds one beam. Choose it.")
         status = self.scan_set.status.lower()
         return write_scans(
             [replace(s, corrected=s.corrected and f"{s.corrected}; set {status}") for s in scans], export

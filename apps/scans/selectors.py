@@ -1,15 +1,12 @@
 from django.db.models import Count, Q, QuerySet
 
 from apps.registry.models import ModelVersion, Task
-from apps.scans.models import Detector, Scan, ScanSet
+from apps.scans.models import Detector, Scan, ScanFile, ScanSet
 from ml_engine.profiles import detectors
 
 
 def catalogue() -> list[detectors.Detector]:
-    own = [row.entry() for row in Detector.objects.all()]
-    taken = {entry.name.lower() for entry in own}
-    built_in = [entry for entry in detectors.CATALOGUE if entry.name.lower() not in taken]
-    return sorted([*built_in, *own], key=lambda entry: entry.name.lower())
+    return detectors.extended_catalogue(row.entry() for row in Detector.objects.all())
 
 
 def blur_of(detector: detectors.Detector | None) -> tuple[str, str, float | None, float] | None:
@@ -31,6 +28,10 @@ def counted_sets() -> QuerySet[ScanSet]:
         )
         .order_by("-id")
     )
+
+
+def files_of(*scan_sets: ScanSet | None) -> QuerySet[ScanFile]:
+    return ScanFile.objects.filter(scan_set__in=[one for one in scan_sets if one])
 
 
 def scans() -> QuerySet[Scan]:

@@ -1,5 +1,7 @@
 """Files into sets, and what people do with a set."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +17,8 @@ from apps.jobs.services import enqueue
 from apps.machines.models import Machine
 from apps.registry import services as registry
 from apps.registry.models import Task
-from apps.scans import reading, selectors
-from apps.scans.models import Detector, Scan, ScanFile, ScanSet
+from apps.scans import reading, rereading, selectors
+from apps.scans.models import Detector, Move, Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
 
 MAX_SCANS_IN_SET = 5000
@@ -33,6 +35,8 @@ class Imported:
 
     @property
     def summary(self) -> str:
+        if self.file.withdrawal:
+            return f"Withdrawn from “{self.scan_set}”"
         if self.file.needs:
             return f"Waiting for a person to give its {' and '.join(self.file.needs)}"
         return f"{self.file.scans.filter(current=True).count()} scan(s) in “{self.scan_set}”"
@@ -86,14 +90,23 @@ def locked(scan_set: ScanSet) -> ScanSet:
 
 
 def _replace_scans(file: ScanFile, rows: list[Scan], user: User | None) -> None:
-    scan_set = locked(file.scan_set)
-    file.scans.filter(current=True).update(current=False)
-    current = Scan.objects.filter(file__scan_set=scan_set, current=True)
-    if current.count() + len(rows) > MAX_SCANS_IN_SET:
-        raise InputError(f"a set holds at most {MAX_SCANS_IN_SET:,} scans")
+    scan_set, replaced = locked(file.scan_set), file.scans.filter(current=True)
+    models = {
+        number: newest or previous
+        for number, newest, previous in replaced.values_list("number", "correction__model", "previous_model")
+    }
+    replaced.update(current=False)
     for row in rows:
-        row.file = file
+        row.file, row.previous_model_id = file, models.get(row.number)
     Scan.objects.bulk_create(rows, batch_size=200)
+    _scans_changed(scan_set, user)
+
+
+def _scans_changed(scan_set: ScanSet, user: User | None) -> None:
+    """Reopen a locked set that has gained or lost scans, and correct the new ones."""
+    current = Scan.objects.filter(file__scan_set=scan_set, current=True)
+    if current.count() > MAX_SCANS_IN_SET:
+        raise InputError(f"a set holds at most {MAX_SCANS_IN_SET:,} scans")
     first = current.aggregate(first=Min("measured_at"))["first"]
     day = timezone.localdate(first) if first else None
     ScanSet.objects.filter(pk=scan_set.pk).update(day=day, revision=F("revision") + 1)
@@ -106,22 +119,133 @@ def queue_correction(scan_set: ScanSet, user: User | None, *, again: bool) -> No
     ScanSet.objects.filter(pk=scan_set.pk).update(job=job)
 
 
-@transaction.atomic
+@contextmanager
+def _changing(file: ScanFile) -> Iterator[None]:
+    """A transaction in which ``file`` is up to date, and nobody else changes it."""
+    with transaction.atomic():
+        lock("scans:import")
+        registry.take_turn(Task.DECONVOLUTION)  # before any set, as a suspension does
+        file.refresh_from_db()
+        yield
+        registry.watch(Task.DECONVOLUTION)  # a model may have learned from its scans
+
+
+def _read_again(user: User, file: ScanFile) -> None:
+    """Replace a file's scans by today's reading of its original. The earlier ones are kept."""
+    rows, file.needs = reading.read(files.read(file.stored_id), file.answers, selectors.catalogue())
+    file.differences = []
+    _replace_scans(file, rows, user)
+    file.save()
+
+
+def _refuse_if_withdrawn(file: ScanFile) -> None:
+    if file.withdrawal:
+        raise InputError(f"{file} is withdrawn. Put it back first.")
+
+
+def _require(reason: str) -> None:
+    if not reason.strip():
+        raise InputError("Give a reason.")
+
+
 def answer(user: User, file: ScanFile, answers: dict[str, Any]) -> None:
     """Read the original again with what a person says about it."""
-    rows, needs = reading.read(files.read(file.stored_id), answers, selectors.catalogue())
-    if needs:
-        raise InputError(f"The file cannot be read without its {' and '.join(needs)}.")
-    registry.take_turn(Task.DECONVOLUTION)  # before any set, as a suspension does
-    locked(file.scan_set)
-    file.refresh_from_db()
-    if answers != file.answers:
-        changes = {"from": file.answers, "to": answers}
-        record(user, "scans.described", f"Described {file}", subject=file.scan_set, changes=changes)
-        file.answers, file.needs = answers, []
-        file.save(update_fields=["answers", "needs"])
-        _replace_scans(file, rows, user)
-        registry.watch(Task.DECONVOLUTION)  # a model may have learned from these scans
+    with _changing(file):
+        _refuse_if_withdrawn(file)
+        if answers != file.answers:
+            changes = {"from": file.answers, "to": answers}
+            record(user, "scans.described", f"Described {file}", subject=file.scan_set, changes=changes)
+            file.answers = answers
+            _read_again(user, file)
+        if file.needs:
+            raise InputError(f"The file cannot be read without its {' and '.join(file.needs)}.")
+
+
+def check_reading(file: ScanFile) -> list[str]:
+    """Compare a file that an earlier release read with today's reading, once. A difference reopens its set."""
+    if file.differences is None:
+        found = rereading.differences(file)
+        with transaction.atomic():
+            lock("scans:import")
+            file.refresh_from_db()
+            if file.differences is None:
+                file.differences = found
+                file.save(update_fields=["differences"])
+                if found:
+                    ScanSet.objects.filter(pk=file.scan_set_id).update(revision=F("revision") + 1)
+                    summary = f"{file} is now read differently"
+                    record(None, "scans.read_differently", summary, subject=file.scan_set, differences=found)
+    return file.differences
+
+
+def checked(scan_set: ScanSet) -> ScanSet:
+    """The set, once its files and those that it is compared with have had ``check_reading``."""
+    own = selectors.files_of(scan_set, scan_set.baseline, scan_set.reference)
+    unchecked = list(own.filter(differences__isnull=True))
+    for file in unchecked:
+        with suppress(
+            InputError
+        ):  # its original cannot be fetched now: it stays unchecked, which blocks its set
+            check_reading(file)
+    return selectors.scan_sets().get(pk=scan_set.pk) if unchecked else scan_set
+
+
+def take_new_reading(user: User, file: ScanFile) -> None:
+    """Replace the scans of a file that is now read differently. Its set's signatures stay as they are."""
+    with _changing(file):
+        if not (differences := file.differences):
+            raise InputError(f"The scans of {file} are already as it is read now.")
+        try:
+            _read_again(user, file)
+        except InputError as error:
+            raise InputError(f"{file} cannot be read again: {error}. Withdraw it.") from error
+        record(user, "scans.read_again", f"Read {file} again", subject=file.scan_set, differences=differences)
+
+
+def withdraw_file(user: User, file: ScanFile, reason: str) -> None:
+    """Take all of a file's scans out of its set, comparisons and trends. The file stays listed."""
+    _require(reason)
+    with _changing(file):
+        if file.withdrawal:
+            raise InputError(f"{file} is already withdrawn.")
+        _replace_scans(file, [], user)
+        file.withdrawal, file.needs, file.differences = reason, [], []
+        file.save()
+        record(user, "scans.withdrawn", f"Withdrew {file}", subject=file.scan_set, reason=reason)
+
+
+def restore_file(user: User, file: ScanFile, reason: str) -> None:
+    _require(reason)
+    with _changing(file):
+        if not file.withdrawal:
+            raise InputError(f"{file} is not withdrawn.")
+        file.withdrawal = ""
+        try:
+            _read_again(user, file)
+        except InputError as error:
+            raise InputError(f"{file} cannot be put back: {error}.") from error
+        record(user, "scans.restored", f"Put {file} back", subject=file.scan_set, reason=reason)
+
+
+def move_file(user: User, file: ScanFile, target: ScanSet, reason: str) -> None:
+    """Both sets reopen, and the scans are corrected as the target's are. An unsaved target is saved."""
+    _require(reason)
+    with _changing(file):
+        _refuse_if_withdrawn(file)
+        if target.pk is None:
+            target.save()
+        if target.pk == file.scan_set_id:
+            raise InputError(f"{file} is already in “{target}”.")
+        source, target = locked(file.scan_set), locked(target)
+        move = Move.objects.create(file=file, source=source, target=target, reason=reason, moved_by=user)
+        file.scan_set = target
+        file.save(update_fields=["scan_set"])
+        # The machine and the source of a set decide which model applies.
+        file.scans.filter(current=True).update(correction=None, previous_model=None)
+        for scan_set in (source, target):
+            _scans_changed(scan_set, user)
+            summary = f"{move} from “{source}”"
+            record(user, "scans.moved", summary, subject=scan_set, reason=reason, sha256=file.stored_id)
 
 
 @transaction.atomic
@@ -158,7 +282,7 @@ def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
         reason=reason,
         concerns=review.concerns,
         tolerances=vars(review.tolerances),
-        files=[file.stored_id for file in review.files],
+        files=[file.stored_id for file in review.files if not file.withdrawal],
         models=[version.sha256 for version in review.models],
     )
     ScanSet.objects.filter(pk=scan_set.pk).update(accepted_evidence=evidence)

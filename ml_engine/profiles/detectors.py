@@ -74,9 +74,8 @@ def extended_catalogue(own: Iterable[Detector]) -> list[Detector]:
     for entry in own:
         if built_in := entries.get(entry.name.lower()):
             aliases = tuple(dict.fromkeys((*built_in.aliases, *entry.aliases)))
-            entries[entry.name.lower()] = replace(entry, name=built_in.name, aliases=aliases)
-        else:
-            entries[entry.name.lower()] = entry
+            entry = replace(entry, aliases=aliases)
+        entries[entry.name.lower()] = entry
     return [entries[name] for name in sorted(entries)]
 
 

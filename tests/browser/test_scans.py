@@ -58,3 +58,41 @@ def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs,
     assert len(exported) == 6 and all(scan.corrected.endswith("set accepted") for scan in exported)
     wanted_mm = diamond.files.get().scans.get(number=4).metrics["penumbra_left_mm"]
     assert profile_metrics(exported[3]).penumbra_left_mm == pytest.approx(wanted_mm, abs=0.4)
+
+
+def test_a_file_is_read_again_moved_and_withdrawn(page, log_in, look, physicist, machine, run_jobs):
+    data = demo.scan_file(Linac(), AT, 0).replace(b"IBA CC13", b"IC 15")
+    said = {"detector": "IBA CC13", "overrule_detector": True}
+    wrong = services.import_scan_file(data, "tank.mcc", machine=machine, answers=said).scan_set
+    run_jobs()
+    # As the first release left it, when the detector chosen at upload replaced the file's.
+    wrong.files.update(answers={"detector": "IBA CC13"}, differences=None)
+    log_in(physicist)
+    page.goto(wrong.get_absolute_url())
+    page.get_by_role("button", name="Export").click()
+    page.get_by_text("Not exported: A file is now read differently").wait_for()
+    look("scans-read-differently")
+    page.get_by_role("button", name="Take the new reading").dblclick()
+    page.get_by_text("names a detector, IC 15, that is not in the catalogue").wait_for()
+    page.get_by_role("link", name="say that the file is wrong").click()
+    look("scans-describe")
+    page.go_back()
+
+    page.get_by_role("link", name="move", exact=True).click()
+    page.get_by_label("Reason").fill("These belong to the annual scans")
+    page.get_by_role("button", name="Move").click()
+    page.get_by_text("Either choose a set or name a new one").wait_for()
+    look("scans-move")
+    page.get_by_label("Name of the new set").fill("Annual")
+    page.get_by_role("button", name="Move").dblclick()
+    page.get_by_role("link", name="withdraw", exact=True).click()
+    page.get_by_label("Reason").fill("The tank was not level")
+    page.get_by_role("button", name="Withdraw").click()
+    page.get_by_text("The tank was not level").wait_for()
+    run_jobs()
+    page.reload()
+    look("scans-withdrawn")
+    page.goto(wrong.get_absolute_url())
+    page.get_by_text("tank.mcc was moved to Annual").wait_for()
+    look("scans-moved")
+    assert wrong.moves.count() == 1

@@ -1,10 +1,14 @@
+from collections.abc import Callable
+
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_POST
 
+from apps.accounts.models import User
 from apps.core.access import Can, Request, requires
 from apps.core.exports import download
-from apps.core.forms import form_page, posted
+from apps.core.forms import form_page, posted, showing_errors
 from apps.files.services import read
 from apps.scans import forms, services
 from apps.scans.models import ScanFile, ScanSet
@@ -37,7 +41,11 @@ def upload(request: Request, pk: int | None = None) -> HttpResponse:
                 continue
             shown = scan_set if scan_set.pk else found.scan_set
             if found.duplicate:
-                messages.warning(request, f"{file.name} was imported before, into “{found.scan_set}”.")
+                remedy = "put back" if found.file.withdrawal else "moved"
+                messages.warning(
+                    request,
+                    f"{file.name} was imported before, into “{found.scan_set}”. It can be {remedy} on that set’s page.",
+                )
         if shown is None:
             raise InputError(" ".join(refusals))
         for refusal in refusals:
@@ -61,6 +69,62 @@ def file_answer(request: Request, pk: int) -> HttpResponse:
     lead = "Each answer applies to the scans of this file that do not say otherwise. The original is not changed."
     form = forms.AnswersForm(**posted(request), initial=file.answers)
     return form_page(request, form, save, title=f"Describe {file}", lead=lead)
+
+
+@requires(Can.PHYSICS)
+def file_move(request: Request, pk: int) -> HttpResponse:
+    file = get_object_or_404(ScanFile, pk=pk)
+
+    def save(form: forms.MoveForm) -> ScanFile:
+        services.move_file(request.user, file, form.scan_set(), form.cleaned_data["reason"])
+        return file
+
+    form = forms.MoveForm(file.scan_set, **posted(request))
+    lead = (
+        f"All its scans leave “{file.scan_set}” and are corrected again. Both sets have to be accepted anew."
+    )
+    return form_page(
+        request, form, save, title=f"Move {file}", submit="Move", lead=lead, stamp=file.scan_set_id
+    )
+
+
+@requires(Can.PHYSICS)
+def file_withdraw(request: Request, pk: int) -> HttpResponse:
+    file = get_object_or_404(ScanFile, pk=pk)
+    lead = f"All its scans leave “{file.scan_set}”, its comparisons and the trends. The original is kept."
+    return _with_reason(request, file, services.withdraw_file, f"Withdraw {file}", "Withdraw", lead)
+
+
+@requires(Can.PHYSICS)
+def file_restore(request: Request, pk: int) -> HttpResponse:
+    file = get_object_or_404(ScanFile, pk=pk)
+    lead = f"Its scans are read again into “{file.scan_set}”."
+    return _with_reason(request, file, services.restore_file, f"Put {file} back", "Put back", lead)
+
+
+def _with_reason(
+    request: Request,
+    file: ScanFile,
+    change: Callable[[User, ScanFile, str], None],
+    title: str,
+    submit: str,
+    lead: str,
+) -> HttpResponse:
+    def save(form: forms.ReasonForm) -> ScanFile:
+        change(request.user, file, form.cleaned_data["reason"])
+        return file
+
+    form, stamp = forms.ReasonForm(**posted(request)), (file.scan_set_id, file.withdrawal)
+    return form_page(request, form, save, title=title, submit=submit, lead=lead, stamp=stamp)
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def file_read_again(request: Request, pk: int) -> HttpResponse:
+    file = get_object_or_404(ScanFile, pk=pk)
+    with showing_errors(request):
+        services.take_new_reading(request.user, file)
+    return redirect(file)
 
 
 @requires(Can.VIEW)

@@ -3,7 +3,7 @@ from django.shortcuts import get_object_or_404, render
 
 from apps.core.access import Can, Request, requires
 from apps.core.lists import export_if_asked, page_of
-from apps.scans import charts, selectors
+from apps.scans import charts, selectors, services
 from apps.scans.filtersets import METRICS, TrendFilter
 from apps.scans.tables import TrendTable
 
@@ -19,8 +19,8 @@ _MORE = {
 def scan_detail(request: Request, pk: int) -> HttpResponse:
     from apps.scans.review import Review
 
-    row = get_object_or_404(selectors.scans(), pk=pk)
-    review = Review(row.file.scan_set)
+    review = Review(services.checked(get_object_or_404(selectors.scan_sets(), files__scans=pk)))
+    row = selectors.scans().get(pk=pk)
     line = review.line(row)
     columns = {
         "Measured": row.metrics,

@@ -29,6 +29,10 @@ def set_list(request: Request) -> HttpResponse:
     )
 
 
+def _checked_set(pk: int) -> ScanSet:
+    return services.checked(get_object_or_404(selectors.scan_sets(), pk=pk))
+
+
 def _page(request: Request, scan_set: ScanSet, accept_form: forms.AcceptForm | None) -> HttpResponse:
     from apps.scans.review import Review
 
@@ -54,6 +58,7 @@ def _page(request: Request, scan_set: ScanSet, accept_form: forms.AcceptForm | N
         "tables": {name: page_of(request, table) for name, table in shown.items() if len(table.data)},
         "overviews": [(title, charts.overview(rows), len(rows)) for title, rows in kinds.items() if rows],
         "max_curves": charts.MAX_CURVES,
+        "moves": scan_set.moves.select_related("file", "target", "moved_by"),
         "signatures": signatures_of(scan_set),
         "accept_form": accept_form or forms.AcceptForm(request, scan_set.evidence),
         "export_form": forms.ExportForm({row.measured.beam for row in review.scans}),
@@ -63,12 +68,12 @@ def _page(request: Request, scan_set: ScanSet, accept_form: forms.AcceptForm | N
 
 @requires(Can.VIEW)
 def set_detail(request: Request, pk: int) -> HttpResponse:
-    return _page(request, get_object_or_404(selectors.scan_sets(), pk=pk), None)
+    return _page(request, _checked_set(pk), None)
 
 
 @requires(Can.PHYSICS)
 def set_accept(request: Request, pk: int) -> HttpResponse:
-    scan_set = get_object_or_404(selectors.scan_sets(), pk=pk)
+    scan_set = _checked_set(pk)
     form = forms.AcceptForm(request, scan_set.evidence)
     if form.is_valid():
         try:
@@ -108,7 +113,7 @@ def set_correct(request: Request, pk: int) -> HttpResponse:
 def set_export(request: Request, pk: int) -> HttpResponse:
     from apps.scans.review import Review
 
-    scan_set = get_object_or_404(selectors.scan_sets(), pk=pk)
+    scan_set = _checked_set(pk)
     review = Review(scan_set)
     form = forms.ExportForm({row.measured.beam for row in review.scans}, data=request.GET)
     try:
@@ -117,7 +122,7 @@ def set_export(request: Request, pk: int) -> HttpResponse:
         export, content, beam = (form.cleaned_data[name] for name in ("format", "content", "beam"))
         data = review.export(export, content, beam)
     except InputError as error:
-        messages.error(request, f"Not exported: {error}")
+        messages.error(request, f"Not exported: {str(error).removesuffix('.')}.")
         return redirect(scan_set)
     return download(data, slugify(f"{scan_set} {beam} {content}") + EXPORTS[export].suffix)
 
@@ -126,4 +131,4 @@ def set_export(request: Request, pk: int) -> HttpResponse:
 def set_report(request: Request, pk: int) -> HttpResponse:
     from apps.scans import reports
 
-    return reports.scan_set_report(request, get_object_or_404(selectors.scan_sets(), pk=pk))
+    return reports.scan_set_report(request, _checked_set(pk))

@@ -38,18 +38,6 @@ def one_scan(sigma_mm=2.36, export="mcc", **facts):
     )
 
 
-@pytest.fixture
-def add(machine, run_jobs):
-    def add(data, **facts):
-        found = services.import_scan_file(
-            data, "a.mcc", scan_set=ScanSet(name="Set", machine=machine, **facts)
-        )
-        run_jobs()
-        return fresh(found.scan_set)
-
-    return add
-
-
 def fresh(scan_set):
     return ScanSet.objects.get(pk=scan_set.pk)
 
@@ -197,9 +185,16 @@ def test_a_clinic_model_from_training_to_suspension(
     assert url in physicist_client.get("/scans/train/").text
     assert "van Cittert" in physicist_client.get(url).text
     assert physicist_client.get(f"{url}report/").content.startswith(b"%PDF")
-    assert outcomes(add(chamber_file(2)))[0] == shipped
+    assert outcomes(undated := add(one_scan(detector="CC13"))) == [shipped]
     said = {"machines": machine.pk, "reason": "r", "evidence": evidence_of(version), "password": PASSWORD}
     physicist_client.post(f"{url}commission/", said)
+
+    services.answer(physicist, undated.files.get(), {"day": "2024-03-05"})
+    run_jobs()
+    assert outcomes(undated) == [shipped]  # a date changes no curve
+    physicist_client.post(f"/scans/{undated.pk}/correct/")
+    run_jobs()
+    assert outcomes(undated) == [version]
 
     later = add(chamber_file(3))
     assert outcomes(later)[:6] == [version] * 6
@@ -226,7 +221,7 @@ def test_a_clinic_model_from_training_to_suspension(
         physicist, scan_set.files.get(), {"depth_mm": 15}
     )  # the file states it, so nothing changes
     assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
-    services.answer(physicist, scan_set.reference.files.get(), {"left_out": True})
+    services.withdraw_file(physicist, scan_set.reference.files.get(), "The diamond had failed")
     assert "is suspended. Of the scans that it learned from, 6" in physicist_client.get("/").text
     physicist_client.post(f"{url}commission/", said | {"evidence": evidence_of(version)})
     chamber = Detector.objects.get()

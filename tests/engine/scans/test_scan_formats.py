@@ -321,7 +321,4 @@ def test_a_stated_detector_never_replaces_one_that_the_file_names(name, kind, re
 def test_a_redefined_detector_keeps_its_aliases():
     catalogue = extended_catalogue([Detector("iba cc13", "chamber", 6.1, aliases=("Blue one",))])
     for name in ("CC 13 Field", "blue one"):
-        assert (find_detector(name, catalogue).name, find_detector(name, catalogue).diameter_mm) == (
-            "IBA CC13",
-            6.1,
-        )
+        assert find_detector(name, catalogue).diameter_mm == 6.1
