@@ -180,8 +180,8 @@ def main() -> None:
         for title in ("same linac", "another linac"):
             show(f"Simulated {name}, {title}", found[title])
     for name, found in report["steps"].items():
-        errors = (f"{step}: {one['mean_mm']} mm, 95% within {one['p95_mm']}" for step, one in found.items())
-        print(f"\nSimulated {name}, by step\n  " + "\n  ".join(errors))
+        steps = (f"{step}: {one['mean_mm']} mm, 95% within {one['p95_mm']}" for step, one in found.items())
+        print(f"\nSimulated {name}, by step\n  " + "\n  ".join(steps))
     for outcome, count in report["ptw"].items():
         print(f"{count:3d} real PTW profile(s): {outcome}")
     for name, found in report["real"].items():

@@ -63,9 +63,10 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
     def models_for(detector: Detector, previous_id: int | None) -> list[tuple[ModelVersion, Model]]:
         """In the order in which they are tried."""
         own, use = selectors.models_of(detector.name), Use(machine=scan_set.machine_id)
-        previous = [version for version in own.filter(pk=previous_id) if not is_doubted_for(version, use)]
+        previous = own.filter(pk=previous_id) if previous_id else ()
         today = [*Signatures(own).in_force(use), simulated_version(detector, progress if build else None)]
-        versions = [*previous, *(version for version in today if version.status not in WITHDRAWN)]
+        versions = [version for version in previous if not is_doubted_for(version, use)]
+        versions += [version for version in today if version.status not in WITHDRAWN]
         return [(version, Model.from_bundle(bundle_of(version))) for version in versions]
 
     def correction_of(row: Scan) -> Correction:

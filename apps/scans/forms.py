@@ -49,7 +49,9 @@ class AnswersForm(forms.Form):
     axis = forms.ChoiceField(
         choices=[*UNSAID, *((axis, axis.capitalize()) for axis in engine.AXES)],
         required=False,
-        help_text="An RFA300 file’s X is inline. Choose Crossline only if this file’s X is crossline.",
+    )
+    x_is_crossline = forms.BooleanField(
+        label="This RFA300 file’s X is crossline", required=False, help_text="Usually it is inline."
     )
     detector = forms.ChoiceField(
         choices=detector_choices, required=False, help_text="Used only where the file names no model."
@@ -107,7 +109,9 @@ class MoveForm(ReasonForm):
     field_order = ["target", "name", "machine", "source", "reason"]
 
     def __init__(self, present: ScanSet, **kwargs: Any) -> None:
-        super().__init__(**kwargs, initial={"source": lambda: present.source})
+        super().__init__(
+            **kwargs, initial={"machine": lambda: present.machine_id, "source": lambda: present.source}
+        )
         field: Any = self.fields["target"]
         field.queryset = ScanSet.objects.exclude(pk=present.pk).select_related("machine")
 
@@ -157,7 +161,7 @@ class ExportForm(forms.Form):
         choices=[
             ("corrected", "Corrected profiles"),
             ("depth", "Depth doses"),
-            ("whole", "Depth doses that pass through their maximum"),
+            ("whole", "Whole depth doses"),
             ("all", "All, corrected or not"),
         ],
     )

@@ -20,8 +20,9 @@ def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tup
     """Unsaved rows; or none, and the answers that are needed first."""
     from ml_engine.profiles.metrics import measure
 
+    said = Answers(answers.get("unit"), answers.get("axis"), bool(answers.get("x_is_crossline")))
     try:
-        found = parse_scans(data, Answers(answers.get("unit"), answers.get("axis")))
+        found = parse_scans(data, said)
     except NeedsAnswer as error:
         return [], list(error.facts)
     rows = []

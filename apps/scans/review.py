@@ -141,6 +141,8 @@ class Line:
 
     @property
     def state(self) -> tuple[str, str]:
+        if self.scan.current and self.scan.file.differences:
+            return "File read differently", "bad"
         if not self.scan.correction:
             return "Waiting", "unknown"
         if self.scan.is_corrected:

@@ -141,6 +141,6 @@ def _checked(scan: Scan, found: ProfileMetrics, model: Model) -> Outcome:
     if percent > MAX_REBLUR_PERCENT:
         reason = f"failed its check: blurred again, the result is {percent:.1f}% from the measurement"
         return Outcome(scan, f"{reason} (limit {MAX_REBLUR_PERCENT:g}%)", percent)
-    if reason := ringing(scan, result, found.left_mm, found.right_mm, model.response.sigma_mm):
-        return Outcome(scan, f"failed its check: {reason}", percent)
+    if overshoot := ringing(scan, result, found.left_mm, found.right_mm, model.response.sigma_mm):
+        return Outcome(scan, f"failed its check: {overshoot}", percent)
     return Outcome(result, None, percent)

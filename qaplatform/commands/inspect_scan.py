@@ -56,7 +56,7 @@ def read(path: Path, args: Namespace) -> list["Scan"]:
     from ml_engine.formats.scans import Answers, NeedsAnswer, read_scans
 
     try:
-        return read_scans(path, Answers(args.unit, args.axis))
+        return read_scans(path, Answers(args.unit, args.axis, x_is_crossline=args.axis == "crossline"))
     except NeedsAnswer as error:
         raise InputError(f"{error}: give {' and '.join(f'--{fact}' for fact in error.facts)}") from error
 

@@ -32,9 +32,8 @@ class Answers:
     """What a person says about a file. It fills gaps and never overrides the file."""
 
     unit: str | None = None  # of positions: a key of MM_PER_UNIT
-    axis: str | None = (
-        None  # one of AXES; for an RFA300 file, crossline says that its X is, unusually, crossline
-    )
+    axis: str | None = None  # one of AXES
+    x_is_crossline: bool = False  # of an RFA300 file, whose X is usually inline
 
 
 class NeedsAnswer(InputError):

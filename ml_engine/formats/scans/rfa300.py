@@ -25,7 +25,7 @@ def matches(head: str) -> bool:
 
 
 def read(content: str, answers: Answers) -> list[Scan]:
-    answered = answers.axis == model.CROSSLINE and _USUAL_AXES not in content
+    answered = answers.x_is_crossline and _USUAL_AXES not in content
     x_is_crossline = answered or _X_IS_CROSSLINE in content
     *parts, rest = re.split(r"(?m)^[ \t]*:EOM", content)
     text.limit_scans(len(parts))

@@ -224,6 +224,20 @@ def test_a_scan_that_was_stored_wrongly_is_held_until_its_new_reading_is_taken(
     assert (list(Signature.objects.values()), list(kept)) == signed
 
 
+def test_an_rfa300_file_said_to_have_x_crossline_is_asked_about_again(physicist_client, released):
+    data = write_scans([scan(axis="inline")], "rfa300").replace(b"# Axes", b"#")
+    scan_set = released(data, answers={"axis": "crossline", "x_is_crossline": True})
+    ScanFile.objects.update(answers={"axis": "crossline"})  # which used to say that
+    assert (
+        "the axis is now read as inline, and was stored as crossline"
+        in export(physicist_client, scan_set).text
+    )
+    open_form(physicist_client, url(scan_set)).submit(x_is_crossline="on")
+    assert (
+        selectors.scans_of(scan_set)[0].measured.axis == "crossline" and not scan_set.files.get().differences
+    )
+
+
 def test_a_file_that_reads_as_before_stays_accepted(physicist_client, released):
     scan_set = released(one_scan(detector="CC13", gantry_deg=0.0, collimator_deg=0.0, isocentre_mm=1000.0))
     assert "set accepted" in parse_scans(export(physicist_client, scan_set).content)[0].corrected

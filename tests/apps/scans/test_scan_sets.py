@@ -185,7 +185,8 @@ def test_a_clinic_model_from_training_to_suspension(
     assert url in physicist_client.get("/scans/train/").text
     assert "van Cittert" in physicist_client.get(url).text
     assert physicist_client.get(f"{url}report/").content.startswith(b"%PDF")
-    assert outcomes(undated := add(one_scan(detector="CC13"))) == [shipped]
+    undated = add(one_scan(detector="CC13"))
+    assert outcomes(undated) == [shipped]
     said = {"machines": machine.pk, "reason": "r", "evidence": evidence_of(version), "password": PASSWORD}
     physicist_client.post(f"{url}commission/", said)
 

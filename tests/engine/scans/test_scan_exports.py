@@ -249,10 +249,12 @@ def test_rfa300_is_written_as_other_programs_read_it():
 
 def test_an_rfa300_file_whose_x_is_crossline_says_so_or_a_person_does():
     marked = parse_scans(rfa300("{} 0", "# Axes: X is crossline, Y is inline"))[0]
-    answered = parse_scans(rfa300("{} 0"), Answers(axis="crossline"))[0]
+    answered = parse_scans(rfa300("{} 0"), Answers(x_is_crossline=True))[0]
     for scan in (marked, answered):
         assert scan.axis == "crossline" and profile_metrics(scan).centre_mm == pytest.approx(111, abs=0.3)
-    assert parse_scans(write_scans([profile()], "rfa300"), Answers(axis="crossline"))[0].axis == "crossline"
+    assert (
+        parse_scans(write_scans([profile()], "rfa300"), Answers(x_is_crossline=True))[0].axis == "crossline"
+    )
 
 
 def mcc(curve, *keys):

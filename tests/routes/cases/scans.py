@@ -45,6 +45,31 @@ def answer(site):
     assert ScanFile.objects.get(pk=site.rows.scan_file).answers["ssd_mm"] == 900
 
 
+@submits("scans:move")
+def move(site):
+    site.submit(site.open("scans:move", site.rows.scan_file), name="Annual", reason="Wrong set")
+    assert ScanFile.objects.get(pk=site.rows.scan_file).scan_set.name == "Annual"
+
+
+@submits("scans:withdraw")
+@submits("scans:restore")
+def withdraw_and_restore(site):
+    assert (
+        "Not level" in site.submit(site.open("scans:withdraw", site.rows.scan_file), reason="Not level").text
+    )
+    site.submit(site.open("scans:restore", site.rows.scan_file), reason="It was level")
+    assert ScanFile.objects.get(pk=site.rows.scan_file).scans.filter(current=True).count() == 7
+
+
+@submits("scans:read_again")
+def read_again(site):
+    ScanFile.objects.filter(pk=site.rows.scan_file).update(
+        differences=["Scan 1: the stored curve is mirrored."]
+    )
+    site.submit(site.open("scans:detail", site.rows.scan_set), "Take the new reading")
+    assert ScanFile.objects.get(pk=site.rows.scan_file).differences == []
+
+
 @submits("scans:correct")
 def correct(site):
     site.submit(site.open("scans:detail", site.rows.scan_set), "Correct again")
