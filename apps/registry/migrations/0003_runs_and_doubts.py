@@ -66,6 +66,12 @@ def find_doubts(apps, schema_editor):
         version.doubt_id, version.concerns = last.pk, [] if last.user_id else [last.reason]  # until its first watch
         version.save(update_fields=["status", "doubt", "concerns"])
 
+    # An older model may have been clearing plans in a doubted one's place.
+    if apps.get_model("registry", "ModelVersion").objects.filter(task="gpr", doubt__isnull=False).exists():
+        apps.get_model("jobs", "Job").objects.create(
+            kind="review.refresh_open", title="Check open plans against new limits or models", queue="cpu"
+        )
+
 
 class Migration(migrations.Migration):
     dependencies = [

@@ -5,6 +5,7 @@ from django.conf import settings
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from apps.jobs.handlers import HANDLERS
 from apps.jobs.models import Job
 from apps.registry.models import ModelVersion, Run, Status
 from apps.registry.scopes import Scope, Use
@@ -99,6 +100,7 @@ def test_runs_scopes_and_doubts_come_through_whole(released):
         (Scope(machines=[7]), Status.RETIRED, True),
         (Scope(sites=["Prostate, IMRT"]), Status.COMMISSIONED, False),
     ]
+    assert Job.objects.get(kind="review.refresh_open").kind in HANDLERS
     signatures = Signatures(ModelVersion.objects.filter(task="gpr"))
     assert [[one.pk for one in signatures.in_force(Use(pk, "vmat", "6X"))] for pk in (7, 8)] == [
         [],

@@ -12,7 +12,7 @@ opens("dose:anatomy", "case", shows=GZIP)
 opens("dose:volume", "case", "volume_kind", "prediction", shows=GZIP)
 opens("dose:prediction", "prediction", shows="not for treatment")
 opens("dose:export", "prediction", shows="NOT FOR TREATMENT")
-opens("dose:training", shows="Any other")
+opens("dose:training", shows="In use")
 
 
 @submits("dose:upload")
