@@ -16,7 +16,7 @@ from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
 from apps.measurements.selectors import unlinked
-from apps.review.evidence import Point
+from apps.review.points import Point
 from apps.review.standing import Standing
 
 UNLINKED_IS_NEWS_FOR = timedelta(days=7)

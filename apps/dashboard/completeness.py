@@ -22,9 +22,8 @@ from apps.jobs import selectors as jobs
 from apps.jobs.models import Queue
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
-from apps.measurements.selectors import unlinked, unpaired_images
+from apps.measurements.selectors import FAILED, unlinked, unpaired_images
 from apps.registry.selectors import announcements
-from apps.review.sources import FAILED
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,23 @@
 """From a log's bytes to unsaved rows. It writes nothing, so the slow part holds no lock."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from apps.deliveries.models import LEAF_STATISTICS, Field, FieldDetail, Link, Log, Verdict
+from apps.deliveries.models import LEAF_STATISTICS, Candidate, Field, FieldDetail, Link, Log, Verdict
 from apps.files.services import read_all
+from apps.machines.limits import LimitBook
+from apps.machines.models import Machine
 from apps.plans.models import Beam
 from apps.plans.selectors import planned
 from apps.plans.services import network_input, out_of_scope
 from ml_engine.delivery import model
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import Match
+from ml_engine.delivery.technique import technique
+from ml_engine.errors import InputError
 from ml_engine.formats import parse_log
 
 if TYPE_CHECKING:
@@ -31,10 +36,20 @@ COPIED = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rows:
     field: Field
     detail: FieldDetail
+    candidates: Sequence[Candidate] | None = None  # None keeps the stored ones
+
+
+def reading_settings(machine: Machine) -> dict[str, Any]:
+    return {"mlc": machine.mlc or None, "leaf_scale": machine.dynalog_leaf_scale}
+
+
+def limits_for(book: LimitBook, log: Log, logged: model.LogField) -> Limits:
+    kind = technique(logged.planned if logged.planned.total_mu > 0 else logged.delivered)
+    return book.delivery(log.machine_id, kind, log.format)
 
 
 def reread(log: Log) -> model.Log:
@@ -44,7 +59,11 @@ def reread(log: Log) -> model.Log:
 def analysed(logged: model.LogField, beam: Beam | None, limits: Limits) -> "FieldAnalysis":
     from ml_engine.delivery import analyse  # loads Numba, which most pages never need
 
-    return analyse(logged, planned(beam) if beam else None, limits)
+    try:
+        stored = planned(beam) if beam else None
+    except InputError as error:  # an earlier release accepted the plan
+        return replace(analyse(logged, None, limits), not_assessed=f"its plan is now refused: {error}")
+    return analyse(logged, stored, limits)
 
 
 def recomputed(field: Field) -> "FieldAnalysis":
@@ -65,11 +84,18 @@ def _packed_leaves(result: "FieldAnalysis") -> bytes:
 
 
 def note_link(rows: Rows, found: Match[int]) -> None:
-    rows.field.link = LINKS[found.status]
-    rows.detail.link_evidence, rows.detail.candidates = (
-        found.evidence,
-        [list(one) for one in found.candidates],
-    )
+    rows.field.link, rows.detail.link_evidence = LINKS[found.status], found.evidence
+    rows.candidates = [
+        Candidate(field=rows.field, beam_id=pk, evidence=evidence, differs=pk in found.differing)
+        for pk, evidence in (found.candidates if found.status == "doubtful" else ())
+    ]
+
+
+def verdict_of(findings: Sequence[dict[str, Any]], not_assessed: str) -> tuple[str, str]:
+    """A field's ``verdict`` and ``reason``, from findings that are in order, worst first."""
+    if findings:
+        return findings[0]["level"], findings[0]["message"]
+    return (Verdict.NOT_ASSESSED, f"Not assessed: {not_assessed}.") if not_assessed else (Verdict.CLEAN, "")
 
 
 def fill(rows: Rows, logged: model.LogField, beam: Beam | None, limits: Limits) -> None:
@@ -81,12 +107,8 @@ def fill(rows: Rows, logged: model.LogField, beam: Beam | None, limits: Limits) 
     field.beam, field.mcs = beam, result.complexity.get("mcs")
     field.name = logged.name or (beam.name if beam else "")
     field.energy = logged.energy or (beam.energy if beam else "")
-    if result.findings:
-        field.verdict, field.reason = result.findings[0].level, result.findings[0].message
-    elif result.not_assessed:
-        field.verdict, field.reason = Verdict.NOT_ASSESSED, f"Not assessed: {result.not_assessed}."
-    else:
-        field.verdict, field.reason = Verdict.CLEAN, ""
+    field.verdict, field.reason = verdict_of(summary["findings"], result.not_assessed)
+    field.made_up = False
     detail.summary, detail.limits, detail.leaf_errors = summary, asdict(limits), _packed_leaves(result)
     for name, value in _scoring(result, beam).items():
         setattr(detail, name, value)

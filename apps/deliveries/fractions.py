@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 from apps.deliveries.models import Field
 from apps.plans.models import Beam
@@ -12,6 +13,8 @@ from apps.plans.models import Beam
 NEW_FRACTION_AFTER = timedelta(hours=4)
 SUM_TOLERANCE = 0.01
 SUM_FLOOR_MU = 0.55
+NOT_STARTED = "beams_not_started"
+PART_CODES = {"interrupted", "resumed", NOT_STARTED}
 
 Slot = int | str  # a beam's id, or a field's name where there is no RT Plan
 
@@ -40,6 +43,11 @@ class Given:
         return abs(self.mu - self.due_mu) <= max(SUM_TOLERANCE * self.due_mu, SUM_FLOOR_MU)
 
     @property
+    def counted_mu(self) -> float:
+        """Towards the course. What goes beyond the beam's MU is a fault of its own."""
+        return min(self.mu or 0, self.due_mu or math.inf)
+
+    @property
     def is_too_much(self) -> bool:
         return len(self.parts) > 1 and not self.is_complete and (self.mu or 0) > (self.due_mu or math.inf)
 
@@ -49,6 +57,11 @@ class Fraction:
     given: dict[Slot, Given] = field(default_factory=dict)
     missing: list[Beam] = field(default_factory=list)
     repeated: list[Field] = field(default_factory=list)  # given again, whole, in the same visit
+    is_surplus: bool = False  # it gives a beam whose whole course had been given
+
+    @property
+    def fields(self) -> list[Field]:
+        return [part for given in self.given.values() for part in given.parts]
 
     @property
     def first(self) -> Field:
@@ -90,8 +103,48 @@ def sort_into_fractions(fields: Iterable[Field], beams: Sequence[Beam]) -> list[
         if not given.is_complete:
             open_parts[slot] = given
     for fraction in fractions:
-        groups = {beam.fraction_group for beam in beams if beam.pk in fraction.given}
-        fraction.missing = [
-            beam for beam in beams if beam.fraction_group in groups and beam.pk not in fraction.given
-        ]
+        fraction.missing = _missing(fraction, beams)
     return fractions
+
+
+def _missing(fraction: Fraction, beams: Sequence[Beam]) -> list[Beam]:
+    def lacking(group: int) -> list[Beam]:
+        return [beam for beam in beams if group in beam.fraction_groups and beam.pk not in fraction.given]
+
+    groups: set[int] = set()
+    # A beam that several groups share says least about which of them this is, so it goes last.
+    for beam in sorted(beams, key=lambda beam: len(beam.fraction_groups)):
+        if beam.pk in fraction.given and not groups.intersection(beam.fraction_groups):
+            groups.add(min(beam.fraction_groups, key=lambda group: len(lacking(group))))
+    return list(dict.fromkeys(beam for group in sorted(groups) for beam in lacking(group)))
+
+
+def mark_surplus(fractions: Sequence[Fraction], beams: Sequence[Beam], planned_fractions: int | None) -> None:
+    """By MU, so that the rest of an interrupted beam counts as no fraction of its own."""
+    for beam in beams:
+        course_mu = beam.course_mu or beam.mu * (planned_fractions or math.inf)
+        so_far_mu = 0.0
+        for fraction in fractions:
+            if given := fraction.given.get(beam.pk):
+                so_far_mu += given.counted_mu
+                fraction.is_surplus |= so_far_mu - course_mu > (given.due_mu or beam.mu) / 2
+
+
+class MadeUp:
+    """Which interruptions are no fault, because the rest was given."""
+
+    def __init__(self, fractions: Sequence[Fraction], has_beams: bool) -> None:
+        complete = (given for one in fractions for given in one.given.values() if given.is_complete)
+        self._in_whole_beams = {part.pk for given in complete for part in given.parts}
+        whole = (one for one in fractions if has_beams and one.is_complete)
+        self._in_whole_fractions = {part.pk for one in whole for part in one.fields}
+
+    def remaining(self, field_id: int, findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The field's findings that still stand."""
+
+        def is_made_up(code: str) -> bool:
+            if code == NOT_STARTED:
+                return field_id in self._in_whole_fractions
+            return code in PART_CODES and field_id in self._in_whole_beams
+
+        return [finding for finding in findings if not is_made_up(finding["code"])]

@@ -1,35 +1,21 @@
 """Chooses which stored beams and fields are worth comparing. The engine weighs the evidence."""
 
-from datetime import datetime, timedelta, tzinfo
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from functools import cached_property
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, TextField
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Cast
 from django.utils import timezone
 
-from apps.deliveries.models import Field, Link, Verdict
+from apps.deliveries.models import Field, Link, Shape, Verdict
 from apps.plans.models import Beam, Patient, Plan
-from ml_engine.delivery import model
-from ml_engine.delivery.matching import Match, Signature, match
+from ml_engine.delivery.matching import Match, Signature, match, mu_slack
 
-# A log that names no patient or plan could be anyone's, so it is compared with current plans only.
+# A log that names no patient or plan could be anyone's. It is compared with the plans received or delivered
+# this lately, and with older ones only if they have its MU.
 CURRENT = timedelta(days=180)
-
-
-Identity = tuple[str, str, str, str]  # patient ID, patient name, plan UID, plan label
-
-
-def identity_of(read: model.Log, delivered_at: datetime, zone: tzinfo) -> Identity:
-    unnamed = (
-        "Unnamed plan"
-        if read.patient_id or read.plan_uid
-        else f"Unidentified, {delivered_at.astimezone(zone):%Y-%m-%d}"
-    )
-    return (
-        read.patient_id,
-        read.patient_name,
-        read.plan_uid,
-        read.plan_name or read.patient_and_plan or unnamed,
-    )
 
 
 def beam_of(found: Match[int]) -> Beam | None:
@@ -47,47 +33,94 @@ class Matcher:
         self._named: dict[tuple[str, ...], dict[int, Signature]] = {}
 
     @staticmethod
-    def _signatures(plans: QuerySet[Plan] | list[int]) -> dict[int, Signature]:
+    def _signatures(beams: QuerySet[Beam]) -> dict[int, Signature]:
         # A beam that a re-export under the same UID left as it was is no rival to itself: the newest stands.
-        beams = Beam.objects.filter(plan__in=plans).order_by("pk").values_list("pk", "signature")
         newest = {
-            tuple(signature.items()) if signature["plan_uid"] else pk: (pk, signature)
-            for pk, signature in beams
+            (one["plan_uid"], one["patient_id"], one["number"], one["mu"], one["path"])
+            if one["plan_uid"]
+            else pk: (pk, one)
+            for pk, one in beams.order_by("pk").values_list("pk", "signature")
         }
         return dict(newest.values())
 
     @cached_property
     def _current(self) -> dict[int, Signature]:
-        return self._signatures(Plan.objects.filter(received_at__gte=timezone.now() - CURRENT))
+        since = timezone.now() - CURRENT
+        delivered = Field.objects.filter(plan=OuterRef("pk"), delivered_at__gte=since)
+        plans = Plan.objects.exclude(original=None).filter(Q(received_at__gte=since) | Exists(delivered))
+        return self._signatures(Beam.objects.filter(plan__in=plans))
 
-    def match(self, field: Signature) -> Match[int]:
+    def _of_named(self, uid: str, patients: list[str]) -> dict[int, Signature]:
+        if (key := (uid, *patients)) not in self._named:
+            plans = Plan.objects.order_by().values_list("pk", flat=True)
+            by_uid = plans.filter(uid=uid) if uid else plans.none()
+            named = list(plans.filter(patient__key__in=patients).union(by_uid))
+            self._named[key] = self._signatures(Beam.objects.filter(plan__in=named))
+        return self._named[key]
+
+    def match(self, field: Signature, delivered_at: datetime, linked_beam: int | None = None) -> Match[int]:
         uid, parts = field["plan_uid"], field["patient_and_plan"].split("_")
         # A file name does not say which of its underscores ends the patient's ID.
         possible = [field["patient_id"] or "_".join(parts[:count]) for count in range(1, len(parts) + 1)]
         patients = sorted({Patient.key_for(identifier) for identifier in possible} - {""})
-        if not uid and not patients:
-            return match(field, self._current)
-        if (key := (uid, *patients)) not in self._named:
-            plans = Plan.objects.order_by().values_list("pk", flat=True)
-            by_uid = plans.filter(uid=uid) if uid else plans.none()
-            self._named[key] = self._signatures(list(plans.filter(patient__key__in=patients).union(by_uid)))
-        return match(field, self._named[key])
+        if uid or patients:
+            return _among(field, delivered_at, self._of_named(uid, patients))
+        beams = self._current
+        if linked_beam and linked_beam not in beams:
+            beams = beams | self._signatures(Beam.objects.filter(pk=linked_beam))
+        found = _among(field, delivered_at, beams)
+        if found.key is None and field["shaped"] and (mu := field["mu"]):
+            same_mu = Beam.objects.filter(mu__range=(mu - mu_slack(mu), mu + mu_slack(mu)))
+            if older := {pk: one for pk, one in self._signatures(same_mu).items() if pk not in beams}:
+                return _among(field, delivered_at, beams | older)
+        return found
+
+
+def _among(field: Signature, delivered_at: datetime, beams: dict[int, Signature]) -> Match[int]:
+    """A verification copy, or a plan made after the delivery, is no rival to a plan that fits."""
+    found = match(field, beams)
+    if len(found.candidates) < 2:
+        return found
+    rivals = Beam.objects.filter(pk__in=[pk for pk, _ in found.candidates])
+    # A day's grace, since a plan's date has no time zone.
+    later = Q(plan__planned_on__gt=delivered_at.date() + timedelta(days=1))
+    unlikely = set(rivals.filter(later | Q(plan__is_verification=True)).values_list("pk", flat=True))
+    if not unlikely:
+        return found
+    without = match(field, {pk: beam for pk, beam in beams.items() if pk not in unlikely})
+    return without if without.key else found
+
+
+def _related(plan: Plan, beams: dict[int, Signature]) -> Iterator[int]:
+    """The plans whose fields could be this one's."""
+    others = Plan.objects.order_by().values_list("pk", flat=True)
+    if plan.patient:
+        yield from others.filter(patient=plan.patient)
+    if plan.uid:
+        yield from others.filter(uid=plan.uid)
+    anonymous = Shape.objects.filter(plan__patient=None, plan__uid="", plan__merged_into=None)
+    for plan_id, signature in anonymous.values_list("plan_id", "signature").iterator(2000):
+        if match(signature, beams).status != "none":
+            yield plan_id
 
 
 def fields_that_may_deliver(plan: Plan) -> list[int]:
-    unnamed = Q(patient=None, uid="", received_at__gte=timezone.now() - CURRENT)
-    named = Q(patient=plan.patient) if plan.patient else Q(pk__in=[])
-    related = Plan.objects.filter(unnamed | named | (Q(uid=plan.uid) if plan.uid else Q(pk__in=[]))).exclude(
-        pk=plan.pk
-    )
-    fields = Field.objects.filter(
-        plan__in=list(related.values_list("pk", flat=True)), settled=False, cut_short=False
-    )
-    # A linked field may have delivered this if it has findings, or if it names this and joined a look-alike.
-    in_question = ~Q(link=Link.LINKED, verdict=Verdict.CLEAN)
-    if plan.uid:
-        in_question |= Q(detail__signature__plan_uid=plan.uid) & ~Q(plan__uid=plan.uid)
-    # Comparing with this plan alone spares comparing every nameless log with every current plan again.
     beams = dict(plan.beams.values_list("pk", "signature"))
-    signatures = fields.filter(in_question).order_by().values_list("pk", "detail__signature")
-    return [pk for pk, signature in signatures.iterator(2000) if match(signature, beams).status != "none"]
+    # An anonymous log that joined another patient's plan may fit a copy of that plan just as well.
+    copies = Beam.objects.filter(mu__in=list(plan.beams.values_list("mu", flat=True)))
+    fields = Field.objects.filter(settled=False, cut_short=False).exclude(plan=plan).order_by()
+    fields = fields.alias(named_uid=Cast(KeyTextTransform("plan_uid", "detail__signature"), TextField()))
+    beyond_doubt = Q(link=Link.LINKED, verdict=Verdict.CLEAN, named_uid=F("plan__uid")) & ~Q(plan__uid="")
+    in_question = [
+        fields.filter(plan__in=set(_related(plan, beams))).exclude(beyond_doubt),
+        fields.filter(beam__in=copies, log__format="trf"),
+    ]
+    # Comparing with this plan alone spares comparing every anonymous log with every current plan again.
+    return sorted(
+        {
+            pk
+            for some in in_question
+            for pk, signature in some.values_list("pk", "detail__signature").iterator(2000)
+            if match(signature, beams).status != "none"
+        }
+    )

@@ -1,10 +1,13 @@
 import numpy as np
+from django.conf import settings
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.core.db import append_only
 from apps.machines.models import LOG_FORMATS, Machine, technique_choices
 from apps.plans.models import Beam, Plan
+from ml_engine.identifiers import name_key
 
 LEAF_STATISTICS = ("rms_mm", "p95_mm", "mean_mm")
 
@@ -22,13 +25,23 @@ class Log(models.Model):
     kind = models.CharField(max_length=10, choices=Kind)
     delivered_at = models.DateTimeField()
     has_own_time = models.BooleanField()  # false when only the file's time is known
+    serial = models.TextField(blank=True)  # the linac's, where the log states it
     stored_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        indexes = [models.Index(fields=["machine", "-delivered_at"])]
+        indexes = [
+            models.Index(fields=["machine", "-delivered_at"]),
+            models.Index(fields=["stored_at"], name="log_with_serial", condition=~models.Q(serial="")),
+        ]
 
     def __str__(self) -> str:
         return f"log {self.pk}"
+
+    @property
+    def states_another_serial(self) -> bool:
+        return bool(self.serial and self.machine.serial) and name_key(self.serial) != name_key(
+            self.machine.serial
+        )
 
 
 class Verdict(models.TextChoices):
@@ -42,6 +55,19 @@ class Link(models.TextChoices):
     LINKED = "linked", "Linked"
     DOUBTFUL = "doubtful", "Doubtful"
     NONE = "none", "No plan"
+
+
+class Shape(models.Model):
+    """One of the distinct geometries among a stand-in's fields, which has no beams to tell them apart."""
+
+    plan = models.ForeignKey(Plan, models.PROTECT, related_name="shapes")
+    name = models.TextField(blank=True)  # its fields'
+    signature = models.JSONField()  # of its first whole field, or of a part until there is one
+    is_whole = models.BooleanField()
+    first_stored_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"shape {self.pk}"
 
 
 class Field(models.Model):
@@ -58,14 +84,12 @@ class Field(models.Model):
         Plan, models.PROTECT, related_name="fields", db_index=False
     )  # a stand-in until linked
     beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="fields")
+    shape = models.ForeignKey(Shape, models.PROTECT, null=True, related_name="+", db_index=False)  # or a beam
     link = models.CharField(max_length=10, choices=Link)
     settled = models.BooleanField(default=False)  # a person chose the link
-    revision = models.PositiveSmallIntegerField(
-        default=1
-    )  # goes up each time it is analysed with another beam
-    cut_short = models.BooleanField(
-        default=False
-    )  # its file was still growing, and the whole one is stored too
+    revision = models.PositiveSmallIntegerField(default=1)  # goes up when analysing it again changes it
+    cut_short = models.BooleanField(default=False)  # its file was still growing; the whole is stored too
+    made_up = models.BooleanField(default=False)  # the rest was given, so its verdict leaves the stop out
 
     technique = models.CharField(max_length=20, choices=technique_choices)
     energy = models.TextField(blank=True)
@@ -128,13 +152,59 @@ class FieldDetail(models.Model):
     limits = models.JSONField()  # those in force when it was first analysed
     signature = models.JSONField()
     link_evidence = models.TextField()
-    candidates = models.JSONField(default=list)  # [beam id, evidence], best first
     leaf_errors = models.BinaryField()  # see leaves_mm
     model_input = models.BinaryField(null=True)
     not_scorable = models.TextField(blank=True)
 
     def __str__(self) -> str:
         return f"detail of field {self.pk}"
+
+
+class Candidate(models.Model):
+    """A beam that a field may have delivered, best first. They outlast settling, so a slip can be put right."""
+
+    field = models.ForeignKey(Field, models.PROTECT, related_name="candidates")
+    beam = models.ForeignKey(Beam, models.PROTECT, related_name="+")
+    evidence = models.TextField()
+    differs = models.BooleanField()  # if it is this beam, the linac was not set as planned
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"candidate {self.pk}"
+
+
+class Move(models.Model):
+    """A field that a stand-in gathered went on to another plan, which the stand-in's bad news then reaches."""
+
+    field = models.ForeignKey(Field, models.PROTECT, related_name="moves", db_index=False)
+    stand_in = models.ForeignKey(Plan, models.PROTECT, related_name="moves_out")
+    plan = models.ForeignKey(Plan, models.PROTECT, related_name="moves_in")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["field", "stand_in", "plan"], name="move_noted_once")]
+
+    def __str__(self) -> str:
+        return f"move {self.pk}"
+
+
+class Removal(models.Model):
+    """A fault that left a plan on a person's word, and not on new evidence. The plan still answers for it."""
+
+    plan = models.ForeignKey(Plan, models.PROTECT, related_name="+")
+    field = models.ForeignKey(Field, models.PROTECT, related_name="+")
+    fault = models.TextField()
+    is_action = models.BooleanField()
+    by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    reason = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"removal {self.pk}"
 
 
 def leaves_mm(leaf_errors: bytes | memoryview) -> np.ndarray:

@@ -1,133 +1,96 @@
-"""Gives stored fields another beam, on new evidence or a physicist's word, and analyses them again."""
+"""Gives stored fields another beam, on new evidence or a physicist's word."""
 
 from collections.abc import Sequence
 from itertools import groupby
 
 from django.db import transaction
-from django.utils import timezone
+from django.db.models import QuerySet
 
 from apps.accounts.models import User
-from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries import analysis
 from apps.deliveries.analysis import Rows
-from apps.deliveries.linking import Identity, Matcher, beam_of, identity_of
-from apps.deliveries.models import Field, Link
-from apps.deliveries.services import announce, note_machines
-from apps.machines.selectors import clinic
-from apps.plans.models import Beam, Plan
-from apps.plans.services import LINKING, stand_in
-from apps.plans.signals import evidence_changed
-from ml_engine.delivery import model
-from ml_engine.delivery.limits import Limits
+from apps.deliveries.linking import Matcher
+from apps.deliveries.models import Candidate, Field, Link
+from apps.deliveries.reanalysis import (
+    Overtaken,
+    Reanalysed,
+    analyse_again,
+    link_again,
+    save,
+    save_candidates,
+    with_rows,
+)
+from apps.deliveries.services import announce
+from apps.plans.models import Beam
+from apps.plans.services import LINKING
 from ml_engine.delivery.matching import Match
-from ml_engine.errors import InputError
+
+LOGS_AT_ONCE = 25
 
 
-def _reanalyse(field: Field, found: Match[int], read: model.Log) -> Rows:
-    rows = Rows(field, field.detail)
-    analysis.note_link(rows, found)
-    analysis.fill(rows, read.fields[field.index], beam_of(found), Limits(**field.detail.limits))
-    return rows
+def relink(field_ids: Sequence[int]) -> None:
+    """Match fields against the plans stored now, so that their links do not depend on what came first."""
+    logs = Field.objects.filter(pk__in=field_ids).order_by("log_id").values_list("log_id", flat=True)
+    log_ids, matcher = list(logs.distinct()), Matcher()
+    for start in range(0, len(log_ids), LOGS_AT_ONCE):
+        some = Field.objects.filter(log__in=log_ids[start : start + LOGS_AT_ONCE], settled=False)
+        try:
+            _relink(some.filter(pk__in=field_ids), matcher)
+        except Overtaken:
+            with transaction.atomic():  # nobody can overtake it now
+                lock(LINKING)
+                _relink(some.filter(pk__in=field_ids), Matcher())
 
 
-def _turned_out_to_be(old: Plan, new: Plan) -> bool:
-    """Whether a stand-in was this plan and no other, so that what was measured of it counts here."""
-    if not old.is_stand_in or new.is_stand_in or not new.patient or old.patient_id != new.patient_id:
-        return False
-    rivals = new.patient.plans.exclude(pk=new.pk).exclude(original=None)
-    if old.uid and old.uid == new.uid:
-        rivals = rivals.filter(uid=new.uid)
-    return not old.fields.filter(cut_short=False).exists() and not rivals.exists()
-
-
-@transaction.atomic
-def _store_again(
-    changed: Sequence[Rows], identities: dict[int, Identity], by: User | None = None, reason: str = ""
-) -> None:
-    lock(LINKING)
-    stored = Field.objects.select_related("plan", "detail").in_bulk([rows.field.pk for rows in changed])
-    moves = set()
-    for rows in changed:
-        field, before = rows.field, stored[rows.field.pk]
-        if before.revision != field.revision:
-            if by:
-                raise InputError("This field's link has just changed. Look at it again.")
-            continue
-        field.revision, field.cut_short = field.revision + 1, before.cut_short
-        field.plan = field.beam.plan if field.beam else stand_in(field.machine, *identities[field.log_id])
-        field.save()
-        rows.detail.save()
-        moves.add((before.plan, field.plan))
-        record(
-            by,
-            "field.linked",
-            f"Linked {field} to {field.beam} of {field.plan}"
-            if field.beam
-            else f"Left {field} without a plan",
-            subject=field,
-            reason=reason,
-            patient=field.plan.patient_identifier,
-            evidence=rows.detail.link_evidence,
-            earlier_findings=before.detail.summary["findings"],
-        )
-    for old, new in moves:
-        if _turned_out_to_be(old, new):
-            Plan.objects.filter(pk=old.pk).update(merged_into=new)
-    note_machines(rows.field for rows in changed)
-    announce([rows.field.pk for rows in changed], (plan.pk for move in moves for plan in move))
-
-
-def relink(field_ids: Sequence[int], *, may_unlink: bool = False, logs_at_once: int = 25) -> None:
-    """Match fields again, and analyse again those that have found their beam or, if they may, lost it."""
-    matcher, zone = Matcher(), clinic().zone
-    unsettled = Field.objects.filter(pk__in=field_ids, settled=False).select_related(
-        "detail", "log", "machine"
-    )
-    changed: list[Rows] = []
-    identities: dict[int, Identity] = {}
-    for log, fields in groupby(unsettled.order_by("log_id").iterator(500), lambda field: field.log):
-        read = None
-        for field in fields:
-            found = matcher.match(field.detail.signature)
-            if found.key != field.beam_id and (may_unlink or found.key is not None):
-                read = read or analysis.reread(log)
-                identities[log.pk] = identity_of(read, log.delivered_at, zone)
-                changed.append(_reanalyse(field, found, read))
-            elif found.status == "doubtful" and not field.beam_id:
+def _relink(fields: QuerySet[Field], matcher: Matcher) -> None:
+    changed = []
+    for log, own in groupby(with_rows(fields), lambda field: field.log):
+        matches = [(one, matcher.match(one.detail.signature, one.delivered_at, one.beam_id)) for one in own]
+        for field, found in matches:
+            if found.status == "doubtful" and not field.beam_id:
                 _note_doubt(field, found)
-        if len(identities) >= logs_at_once:
-            _store_again(changed, identities)
-            changed, identities = [], {}
+        if moving := [(field, found) for field, found in matches if found.key != field.beam_id]:
+            read = analysis.reread(log)
+            changed.append(
+                Reanalysed.of(log, read, [link_again(field, read, found) for field, found in moving])
+            )
     if changed:
-        _store_again(changed, identities)
+        save(changed)
 
 
 @transaction.atomic
 def _note_doubt(field: Field, found: Match[int]) -> None:
-    if field.detail.candidates == [list(one) for one in found.candidates]:
+    known = list(field.candidates.values_list("beam_id", "evidence", "beam__plan"))
+    if tuple(one[:2] for one in known) == found.candidates:
         return
     lock(LINKING)
     if Field.objects.filter(pk=field.pk, beam=None, settled=False).update(link=Link.DOUBTFUL):
-        analysis.note_link(Rows(field, field.detail), found)
-        field.detail.save(update_fields=["link_evidence", "candidates"])
-        evidence_changed.send(Plan, plan_ids=[field.plan_id])
+        rows = Rows(field, field.detail)
+        analysis.note_link(rows, found)
+        field.detail.save(update_fields=["link_evidence"])
+        save_candidates(rows)
+        announce(
+            [],
+            {
+                field.plan_id,
+                *(one[2] for one in known),
+                *field.candidates.values_list("beam__plan", flat=True),
+            },
+        )
 
 
-def settle(user: User, field: Field, beam: Beam | None, reason: str) -> None:
-    """A physicist's word on which beam a field delivered, or that it is none of the stored ones."""
-    evidence = f"Settled by {user}: {reason}"
-    candidates = field.detail.candidates
-    found: Match[int] = (
-        Match("certain", evidence, ((beam.pk, evidence),)) if beam else Match("none", evidence)
-    )
-    read = analysis.reread(field.log)
-    field.settled = True
-    rows = _reanalyse(field, found, read)
-    rows.detail.candidates = candidates  # so that a slip can be put right
-    _store_again(
-        [rows],
-        {field.log_id: identity_of(read, field.delivered_at, timezone.get_current_timezone())},
-        user,
-        reason,
-    )
+@transaction.atomic
+def settle(user: User, fields: Sequence[Field], beam: Beam | None, reason: str) -> None:
+    """A physicist's word on which beam some fields delivered, or that it is none of the stored ones."""
+    changed = []
+    for field in fields:
+        read, earlier = analysis.reread(field.log), field.beam
+        rows = analyse_again(field, read, beam)
+        field.settled, field.link = True, Link.LINKED if beam else Link.NONE
+        rows.detail.link_evidence = f"Settled by {user}: {reason}"
+        if earlier:  # so that a slip can be put right
+            defaults = {"evidence": "It was linked to this beam before.", "differs": False}
+            Candidate.objects.get_or_create(field=field, beam=earlier, defaults=defaults)
+        changed.append(Reanalysed.of(field.log, read, [rows]))
+    save(changed, user, reason)

@@ -1,22 +1,40 @@
-"""New logs are in storing.py, and changes of link in relinking.py. This is what else writes."""
+"""What follows any change to stored fields. New logs are in storing.py, and changes in relinking.py."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from django.db import transaction
+from django.db.models import F, Min, Q
 
 from apps.audit.services import record
-from apps.deliveries.models import Field, Log
+from apps.core.db import lock
+from apps.deliveries import selectors, stand_ins
+from apps.deliveries.analysis import verdict_of
+from apps.deliveries.fractions import NOT_STARTED, MadeUp
+from apps.deliveries.models import Field, Log, Verdict
 from apps.deliveries.signals import fields_analysed
 from apps.plans.models import Plan
-from apps.plans.signals import evidence_changed
+from apps.plans.services import LINKING, lock_plans
+from apps.plans.signals import evidence_changed, identity_changed
 
 
-def announce(field_ids: list[int], plan_ids: Iterable[int]) -> None:
-    fields_analysed.send(Field, field_ids=field_ids)
-    evidence_changed.send(Plan, plan_ids=sorted(set(plan_ids)))
+def announce(fields: Sequence[Field], regrouped: Iterable[int] = ()) -> None:
+    """Tell the apps above of saved fields, and of the ``regrouped`` plans that fields have left or joined."""
+    field_ids, regrouped = [field.pk for field in fields], set(regrouped)
+    doubted = selectors.open_candidates().filter(field__in=field_ids).values_list("beam__plan", flat=True)
+    plan_ids = sorted({field.plan_id for field in fields} | regrouped | set(doubted))
+    lock_plans(plan_ids)
+    _note_machines(fields)
+    judge_interruptions(plan_ids)
+    if renamed := regrouped | _first_delivered(fields):
+        identity_changed.send(Plan, plan_ids=sorted(renamed))
+    if field_ids:
+        fields_analysed.send(Field, field_ids=field_ids)
+    evidence_changed.send(Plan, plan_ids=plan_ids)
 
 
-def note_machines(fields: Iterable[Field]) -> None:
+def _note_machines(fields: Iterable[Field]) -> None:
     """A plan that names no known machine belongs to the one that delivers it."""
     for plan_id, machine_id in {
         (field.plan_id, field.machine_id) for field in fields if not field.plan.machine_id
@@ -24,10 +42,40 @@ def note_machines(fields: Iterable[Field]) -> None:
         Plan.objects.filter(pk=plan_id, machine=None).update(machine_id=machine_id)
 
 
+def _first_delivered(fields: Sequence[Field]) -> set[int]:
+    """Plans without a date go by their first delivery: those for which that is among these fields."""
+    times = {(field.plan_id, field.delivered_at) for field in fields if not field.plan.planned_on}
+    firsts = Field.objects.filter(plan__in={plan_id for plan_id, _ in times}).values_list("plan_id")
+    return {pk for pk, at in firsts.order_by().annotate(Min("delivered_at")) if (pk, at) in times}
+
+
+def judge_interruptions(plan_ids: Iterable[int]) -> None:
+    """Give parts of beams the verdict that is left once the rest is counted, so that every list agrees."""
+    stopped_sequence = Q(verdict=Verdict.ACTION, detail__summary__findings__contains=[{"code": NOT_STARTED}])
+    parts = selectors.fields().filter(Q(whole=False) | Q(made_up=True) | stopped_sequence, plan__in=plan_ids)
+    rows = parts.annotate(
+        findings=F("detail__summary__findings"), unchecked=F("detail__summary__not_assessed")
+    )
+    changed = []
+    for plan, own in groupby(rows.select_related("plan").order_by("plan_id"), attrgetter("plan")):
+        beams = list(plan.beams.defer("signature", "model_input"))
+        made_up = MadeUp(selectors.fractions_of(plan, beams), bool(beams))
+        for field in own:
+            left = made_up.remaining(field.pk, field.findings)
+            now = (*verdict_of(left, field.unchecked), len(left) < len(field.findings))
+            if now != (field.verdict, field.reason, field.made_up):
+                field.verdict, field.reason, field.made_up = now
+                changed.append(field)
+    Field.objects.bulk_update(changed, ["verdict", "reason", "made_up"])
+
+
 @transaction.atomic
-def mark_cut_short(log: Log) -> None:
-    """Its file went on growing and is now stored whole, so this start of it is no delivery of its own."""
-    plan_ids = sorted(set(log.fields.values_list("plan_id", flat=True)))
+def mark_cut_short(log: Log, whole: Log | None = None) -> None:
+    """Its file went on growing and is now stored ``whole``, so this start of it is no delivery of its own."""
+    lock(LINKING)
+    starts = {field.index: field.plan for field in log.fields.select_related("plan")}
     log.fields.update(cut_short=True)
     record(None, "log.cut_short", f"Set {log} aside: it is the start of a longer file", files=log.files)
-    evidence_changed.send(Plan, plan_ids=plan_ids)
+    successors = whole.fields.filter(index__in=starts) if whole else []
+    touched = stand_ins.follow(((field, starts[field.index]) for field in successors), on_evidence=True)
+    announce([], touched | {plan.pk for plan in starts.values()})

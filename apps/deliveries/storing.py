@@ -1,30 +1,31 @@
 """Analyses new logs and stores them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
-from django.db.models import Max
+from django.db.models import Max, Q
 
 from apps.audit.services import digest
 from apps.core.db import lock
-from apps.deliveries import analysis
+from apps.deliveries import analysis, corrections, machines
 from apps.deliveries.analysis import Rows
-from apps.deliveries.linking import Identity, Matcher, beam_of, identity_of
-from apps.deliveries.models import Field, FieldDetail, Log
-from apps.deliveries.services import announce, note_machines
-from apps.files.services import read_all
+from apps.deliveries.linking import Matcher, beam_of
+from apps.deliveries.models import Candidate, Field, FieldDetail, Log
+from apps.deliveries.services import announce, mark_cut_short
+from apps.deliveries.stand_ins import Gatherer, Identity
+from apps.files.services import read, read_all
 from apps.jobs.services import enqueue
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
-from apps.plans.models import Beam, Plan
-from apps.plans.services import LINKING, stand_in
-from apps.plans.signals import evidence_changed
+from apps.plans.models import Beam
+from apps.plans.services import LINKING
 from ml_engine.delivery import model
 from ml_engine.delivery.matching import field_signature
-from ml_engine.delivery.technique import technique
 from ml_engine.formats import parse_log
 
 
@@ -53,10 +54,15 @@ class Batch:
     def prepare(self, machine: Machine, files: dict[str, str], file_time: datetime) -> Prepared:
         """``files`` are stored hashes by name. Raises InputError for a log that cannot be read."""
         if known := Log.objects.filter(key=log_key(files)).first():
-            self._add_sidecar(known, files)
-            return Prepared(known, ("", "", "", ""), [], is_new=False)
-        read_with = {"mlc": machine.mlc or None, "leaf_scale": machine.dynalog_leaf_scale}
-        read = parse_log(read_all(files), mlc=machine.mlc or None, leaf_scale=machine.dynalog_leaf_scale)
+            corrections.add_sidecar(known, files)
+            elsewhere = (
+                f"It is stored under {known.machine}. If that is wrong, move it from its field's page."
+            )
+            notes = [elsewhere] if known.machine_id != machine.pk else []
+            return Prepared(known, Identity(), [], notes, is_new=False)
+        read_with: dict[str, Any] = analysis.reading_settings(machine)
+        read = parse_log(read_all(files), **read_with)
+        serial_notes = machines.check_serial(machine, read.machine_serial)
         at = read.delivered_at or file_time
         log = Log(
             machine=machine,
@@ -67,39 +73,21 @@ class Batch:
             kind=read.kind,
             delivered_at=at if at.tzinfo else at.replace(tzinfo=self.zone),
             has_own_time=read.delivered_at is not None,
+            serial=read.machine_serial,
         )
         rows = [self._analyse(log, read, index) for index in range(len(read.fields))]
-        return Prepared(log, identity_of(read, log.delivered_at, self.zone), rows, read.notes)
+        return Prepared(
+            log, Identity.of(read, log.delivered_at, self.zone), rows, [*read.notes, *serial_notes]
+        )
 
     def _analyse(self, log: Log, read: model.Log, index: int) -> Rows:
         logged = read.fields[index]
         field = Field(log=log, index=index, machine=log.machine, delivered_at=log.delivered_at)
         rows = Rows(field, FieldDetail(field=field, signature=field_signature(read, logged)))
-        found = self.matcher.match(rows.detail.signature)
+        found = self.matcher.match(rows.detail.signature, log.delivered_at)
         analysis.note_link(rows, found)
-        kind = technique(logged.planned if logged.planned.total_mu > 0 else logged.delivered)
-        analysis.fill(rows, logged, beam_of(found), self.limits.delivery(log.machine_id, kind, log.format))
+        analysis.fill(rows, logged, beam_of(found), analysis.limits_for(self.limits, log, logged))
         return rows
-
-    def _add_sidecar(self, log: Log, files: dict[str, str]) -> None:
-        """A sidecar that came after its log says whose the log is."""
-        if len(files) <= len(log.files):
-            return
-        log.files = files
-        read = analysis.reread(log)
-        with transaction.atomic():
-            lock(LINKING)
-            log.save(update_fields=["files"])
-            fields = list(log.fields.filter(settled=False).select_related("detail"))
-            plan_ids = {field.plan_id for field in fields}
-            for field in fields:
-                field.detail.signature = field_signature(read, read.fields[field.index])
-                field.detail.save(update_fields=["signature"])
-                if not field.beam_id:
-                    field.plan = stand_in(log.machine, *identity_of(read, log.delivered_at, self.zone))
-                    field.save(update_fields=["plan"])
-            enqueue("deliveries.relink", field_ids=[field.pk for field in fields])
-            evidence_changed.send(Plan, plan_ids=sorted(plan_ids | {field.plan_id for field in fields}))
 
     @transaction.atomic
     def store(self, prepared: Sequence[Prepared]) -> None:
@@ -111,22 +99,43 @@ class Batch:
             one.is_new = one.log.key not in known
             one.log = known.setdefault(one.log.key, one.log)
         new = [one for one in prepared if one.is_new]
-        Log.objects.bulk_create(one.log for one in new)
-        stand_ins: dict[tuple[int, Identity], Plan] = {}
+        logs = Log.objects.bulk_create(one.log for one in new)
+        gatherer = Gatherer()
+        for one in sorted(new, key=lambda one: one.log.delivered_at):
+            gatherer.place(one.identity, one.rows)
         rows = [row for one in new for row in one.rows]
-        for one in new:
-            for field in (row.field for row in one.rows):
-                if not field.beam and (key := (field.machine_id, one.identity)) not in stand_ins:
-                    stand_ins[key] = stand_in(field.machine, *one.identity)
-                field.plan = field.beam.plan if field.beam else stand_ins[key]
         fields = Field.objects.bulk_create(row.field for row in rows)
         FieldDetail.objects.bulk_create(row.detail for row in rows)
-        for machine_id, log_format in {(one.log.machine_id, one.log.format) for one in new}:
-            Machine.objects.filter(pk=machine_id).exclude(log_format=log_format).update(log_format=log_format)
+        Candidate.objects.bulk_create(candidate for row in rows for candidate in row.candidates or ())
+        machines.learn_from(logs)
         if fields:
-            note_machines(fields)
             if Beam.objects.filter(pk__gt=self.newest_beam).exists():
                 enqueue("deliveries.relink", field_ids=[field.pk for field in fields])
-            announce([field.pk for field in fields], (field.plan_id for field in fields))
+            announce(fields)
+        _set_aside_starts(logs)
         for one, files in zip(prepared, offered, strict=True):
-            self._add_sidecar(one.log, files)
+            corrections.add_sidecar(one.log, files)
+
+
+def _set_aside_starts(new: Sequence[Log]) -> None:
+    """Dynalogs and TRFs have no checksum, so one can be taken half written, and again whole from anywhere."""
+    if not (new := [log for log in new if log.format != "trajectory"]):
+        return
+    alike = Q(delivered_at__in={log.delivered_at for log in new})
+    if names := [name for log in new if not log.has_own_time for name in log.files]:
+        alike |= Q(has_own_time=False, files__has_any_keys=names)
+    groups = defaultdict(list)
+    for log in Log.objects.filter(alike, machine__in={log.machine_id for log in new}).exclude(
+        format="trajectory"
+    ):
+        groups[log.machine_id, log.delivered_at if log.has_own_time else min(log.files)].append(log)
+    for group in (group for group in groups.values() if len(group) > 1):
+        contents = {log: [read(sha256) for _, sha256 in sorted(log.files.items())] for log in group}
+        whole, *others = sorted(
+            group, key=contents.__getitem__, reverse=True
+        )  # a file comes before its starts
+        for log in others:
+            if not all(map(bytes.startswith, contents[whole], contents[log])):
+                whole = log
+            elif log in new or whole in new:
+                mark_cut_short(log, whole)

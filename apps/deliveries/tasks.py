@@ -1,6 +1,8 @@
-from apps.deliveries import linking, relinking
+from apps.accounts.models import User
+from apps.deliveries import corrections, linking, relinking
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
+from apps.machines.models import Machine
 from apps.plans.models import Plan
 
 
@@ -11,5 +13,17 @@ def link_plan(context: Context, plan_id: int) -> None:
 
 @job("deliveries.relink", Queue.CPU, "Link logs to their plans")
 def relink(context: Context, field_ids: list[int]) -> None:
-    # These were matched on less than is now known, such as before their sidecar came.
-    relinking.relink(field_ids, may_unlink=True)
+    relinking.relink(field_ids)
+
+
+@job("deliveries.reread_dynalogs", Queue.CPU, "Analyse Dynalogs with their linac's MLC")
+def reread_dynalogs(context: Context, machine_id: int) -> None:
+    corrections.reread_dynalogs(Machine.objects.get(pk=machine_id))
+
+
+@job("deliveries.move_logs", Queue.CPU, "Move logs to another linac", optional=True)
+def move_logs(context: Context, log_ids: list[int], machine_id: int, user_id: int, reason: str) -> None:
+    user, step = User.objects.get(pk=user_id), relinking.LOGS_AT_ONCE
+    for start in range(0, len(log_ids), step):
+        context.report(start / len(log_ids), f"{start:,} of {len(log_ids):,} logs")
+        corrections.move_logs(user, log_ids[start : start + step], Machine.objects.get(pk=machine_id), reason)

@@ -1,17 +1,21 @@
+from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
+from django.template.defaultfilters import pluralize
 
 from apps.audit.services import record_opened
 from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
-from apps.deliveries import relinking, selectors
+from apps.deliveries import corrections, relinking, selectors
 from apps.deliveries.filtersets import FieldFilter
-from apps.deliveries.forms import SettleForm
+from apps.deliveries.forms import MoveForm, SettleForm
 from apps.deliveries.models import Field
 from apps.deliveries.tables import DoubtfulTable, FieldTable
 from apps.files.services import read
+from apps.jobs.models import Job
+from apps.jobs.services import enqueue
 
 
 @requires(Can.VIEW)
@@ -32,12 +36,49 @@ def settle(request: Request, pk: int) -> HttpResponse:
     record_opened(request, field, field.plan.patient_identifier)
 
     def save(form: SettleForm) -> Field:
-        relinking.settle(request.user, field, **form.cleaned_data)
+        relinking.settle(
+            request.user, form.chosen_fields, form.cleaned_data["beam"], form.cleaned_data["reason"]
+        )
         return field
 
     form = SettleForm(field, **posted(request))
     return form_page(
-        request, form, save, title="Settle a link", template="deliveries/settle.html", delivered=field
+        request,
+        form,
+        save,
+        title="Settle a link",
+        template="deliveries/settle.html",
+        delivered=field,
+        stamp=(field.beam_id, field.plan_id, field.link, field.detail.link_evidence),
+    )
+
+
+@requires(Can.PHYSICS)
+def move(request: Request, pk: int) -> HttpResponse:
+    field = get_object_or_404(Field.objects.select_related("log__machine", "plan__patient"), pk=pk)
+    record_opened(request, field, field.plan.patient_identifier)
+
+    def save(form: MoveForm) -> Field | Job:
+        log_ids, machine, reason = form.log_ids, form.cleaned_data["machine"], form.cleaned_data["reason"]
+        if len(log_ids) > relinking.LOGS_AT_ONCE:
+            what = {"log_ids": log_ids, "machine_id": machine.pk, "reason": reason}
+            return enqueue("deliveries.move_logs", by=request.user, user_id=request.user.pk, **what)
+        corrections.move_logs(request.user, log_ids, machine, reason)
+        messages.success(request, f"Moved {len(log_ids)} log{pluralize(len(log_ids))} to {machine}.")
+        return field
+
+    lead = (
+        f"It is stored under {field.machine}. It will be read again, and judged by the other linac's limits."
+    )
+    form = MoveForm(field.log, **posted(request))
+    return form_page(
+        request,
+        form,
+        save,
+        title="Move a log to another linac",
+        submit="Move",
+        lead=lead,
+        stamp=field.machine_id,
     )
 
 

@@ -1,9 +1,9 @@
 """Gives stored results their plan, on new evidence or a physicist's word."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from copy import copy
 
 from django.db import transaction
-from django.db.models import Q
 
 from apps.accounts.models import User
 from apps.machines.limits import LimitBook
@@ -24,7 +24,7 @@ def link(user: User, measurement: Measurement, plan: Plan, beam: Beam | None = N
     check_link(row, plan, beam)
     rows, book = [row, *_same_analysis(row)], LimitBook()
     for one in rows:
-        linking.attach(one, plan.merged_into or plan, beam, f"chosen by {user}", book)
+        linking.attach(one, plan, beam, f"chosen by {user}", book)
     _save_links(rows, user)
     announce([before, row])
     return row
@@ -43,29 +43,42 @@ def _same_analysis(row: Measurement) -> list[Measurement]:
 def _save_links(rows: list[Measurement], user: User | None = None) -> None:
     Measurement.objects.bulk_update(rows, linking.LINK_COLUMNS, batch_size=200)
     for row in rows:
-        record_result(user, "linked", row, beam=row.beam_id, evidence=row.link_evidence)
+        record_result(
+            user, "linked" if row.plan_id else "unlinked", row, beam=row.beam_id, evidence=row.link_evidence
+        )
 
 
 @transaction.atomic
-def link_waiting(plan: Plan) -> None:
-    """Link the results that were waiting for this plan. Whoever adds a plan holds the LINKING lock."""
-    names = Q(patient_key=plan.patient.key) if plan.patient else Q(pk=None)
-    if plan.uid:
-        names |= Q(plan_uid=plan.uid)
-    if rows := list(selectors.current().filter(names, plan=None)):
-        linking.find_plans(rows)
-        if linked := [row for row in rows if row.plan_id]:
-            _save_links(linked)
-            announce([*linked, *(Measurement(patient_key=row.patient_key) for row in linked)])
+def follow_plans(plan_ids: Sequence[int]) -> None:
+    """Link again every result that these plans bear on, so that no link depends on what came first.
 
+    Whoever changes a plan holds the LINKING lock.
+    """
+    names = Plan.objects.filter(pk__in=plan_ids).values_list("patient__key", "uid")
+    keys, uids = ({name for name in column if name} for column in zip(*names, strict=True))
+    # One query for each index: joined by OR, PostgreSQL reads the whole table.
+    columns = {"patient_key": keys, "plan_uid": uids, "plan": plan_ids, "named_plan": plan_ids}
+    stored = {
+        row.pk: row
+        for name, values in columns.items()
+        for row in selectors.current().filter(**{f"{name}__in": values})
+    }
+    if not stored:
+        return
+    rows, book = [copy(row) for row in stored.values()], LimitBook()
+    linking.find_plans([row for row in rows if row.link_evidence in linking.FOUND])
+    chosen = [row for row in rows if row.link_evidence not in linking.FOUND]
+    named = Plan.objects.in_bulk({row.named_plan_id or row.plan_id for row in chosen})
+    for row in chosen:
+        if (plan := named[row.named_plan_id or row.plan_id]).counts_for or row.named_plan_id:
+            linking.attach(row, plan, row.beam if plan.pk == row.plan_id else None, row.link_evidence, book)
 
-@transaction.atomic
-def follow_merges(plan_ids: Iterable[int]) -> None:
-    """Move the results of stand-ins to the plans that they turned out to be."""
-    stand_ins = Plan.objects.filter(merged_into__in=plan_ids)
-    moved = selectors.current().filter(plan__in=stand_ins)
-    if rows := list(moved.select_related("plan__merged_into")):
-        book = LimitBook()
-        for row in rows:
-            linking.attach(row, row.plan and row.plan.merged_into, None, row.link_evidence, book)
-        _save_links(rows)
+    def has_moved(row: Measurement) -> bool:
+        """One that stays keeps the limits that it was judged by, unless it has no plan and may now fail."""
+        before = stored[row.pk]
+        is_stricter = not row.plan_id and row.tolerance_percent > before.tolerance_percent
+        return row.plan_id != before.plan_id or is_stricter
+
+    if moved := [row for row in rows if has_moved(row)]:
+        _save_links(moved)
+        announce([*moved, *(stored[row.pk] for row in moved)])

@@ -1,15 +1,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
-from uuid import UUID
 
 from django.db.models import Case, Exists, Func, OuterRef, Q, QuerySet, TextField, Value, When
 
-from apps.measurements.models import Comparison, Image, Measurement, Normalisation, Verdict
+from apps.measurements.models import ABSOLUTE, Comparison, Image, Measurement, Normalisation, Verdict
 from apps.plans.models import Patient, Plan
 from ml_engine.criteria import Criteria
+from ml_engine.identifiers import unpadded
 
 INCOMPLETE = Q(normalisation="") | Q(cutoff_percent=None) | Q(device="") | Q(measured_at=None)
-_BULKY = ("beam__model_input", "beam__signature", "beam__complexity")
+FAILED = (Verdict.ACTION, Verdict.TOLERANCE, Verdict.LOW)
 
 
 def current() -> QuerySet[Measurement]:
@@ -41,7 +41,7 @@ def comparable_results(criteria: Iterable[Criteria]) -> QuerySet[Measurement]:
             normalisation=Normalisation.LOCAL if one.local else Normalisation.GLOBAL,
         )
     linked = Q(beam__isnull=False) | Q(field_name="", plan__isnull=False)
-    return _in_time_order(current().filter(wanted, linked).exclude(INCOMPLETE))
+    return _in_time_order(current().filter(wanted, linked, ABSOLUTE).exclude(INCOMPLETE))
 
 
 def unlinked() -> QuerySet[Measurement]:
@@ -56,15 +56,29 @@ def _unpadded(column: str) -> Func:
 
 def plans_of_patients(patient_keys: Iterable[str]) -> QuerySet[Plan]:
     """Whatever the IDs' leading zeros."""
-    wanted = {key.lstrip("0") for key in patient_keys if key}
+    wanted = {unpadded(key) for key in patient_keys if key}
     patients = Patient.objects.alias(bare=_unpadded("key")).filter(bare__in=wanted)
     return Plan.objects.filter(patient__in=patients, merged_into=None)
 
 
+def _naming_no_plan(rows: QuerySet[Measurement], patient_keys: Iterable[str]) -> QuerySet[Measurement]:
+    rows = rows.filter(plan=None).exclude(patient_key="").alias(bare=_unpadded("patient_key"))
+    return rows.filter(bare__in={unpadded(key) for key in patient_keys})
+
+
 def unlinked_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
     """Results that may belong to any plan of these patients, so a failure among them must be seen."""
-    rows = current().filter(plan=None).exclude(patient_key="").alias(bare=_unpadded("patient_key"))
-    return _in_time_order(rows.filter(bare__in={key.lstrip("0") for key in patient_keys}))
+    return _in_time_order(_naming_no_plan(current(), patient_keys))
+
+
+def undone_failures() -> QuerySet[Measurement]:
+    """Failed results that were corrected or withdrawn."""
+    failed = Measurement.objects.filter(verdict__in=FAILED, withdrawn=False, superseded_by__isnull=False)
+    return failed.select_related("superseded_by").order_by("pk")
+
+
+def undone_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
+    return _naming_no_plan(undone_failures(), patient_keys)
 
 
 def unpaired_images() -> QuerySet[Image]:
@@ -86,22 +100,10 @@ def history(measurement: Measurement) -> list[Measurement]:
     return versions
 
 
-def latest_by_key(keys: Iterable[UUID | None]) -> dict[UUID | None, Measurement]:
-    """What each stored row has become, with one query for each round of corrections."""
-    rows = Measurement.objects.select_related("plan", "beam").defer(*_BULKY)
-    latest = {row.key: row for row in rows.filter(key__in=list(keys))}
-    following: dict[int | None, UUID | None] = {row.pk: key for key, row in latest.items()}
-    while following:
-        newer = {following[row.supersedes_id]: row for row in rows.filter(supersedes__in=list(following))}
-        latest |= newer
-        following = {row.pk: key for key, row in newer.items()}
-    return latest
-
-
 def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:
     """For a person to choose from."""
     wanted = {row.pk: row.patient_key for row in measurements}
     plans = defaultdict(list)
     for plan in plans_of_patients(wanted.values()).select_related("patient", "machine"):
-        plans[Patient.key_for(plan.patient_identifier).lstrip("0")].append(plan)
-    return {pk: plans[key.lstrip("0")] if key else [] for pk, key in wanted.items()}
+        plans[unpadded(plan.patient_identifier)].append(plan)
+    return {pk: plans[unpadded(key)] if key else [] for pk, key in wanted.items()}

@@ -37,7 +37,6 @@ COMPUTED = (
     "relative",
     "with_uncertainty",
 )
-BY_A_PERSON = ("chosen by", "entered")  # how Measurement.link_evidence then starts
 
 
 def result_of(row: Measurement) -> Result:
@@ -143,11 +142,11 @@ def carry_links(pairs: Sequence[tuple[Measurement, Measurement]]) -> None:
             for name in ("patient_identifier", "plan_name", "plan_uid")
         )
         # Another date can put a result in another course, unless a person named its plan.
-        is_same_course = old.measured_at == new.measured_at or old.link_evidence.startswith(BY_A_PERSON)
-        if not (old.plan and is_same_plan and is_same_course) or old.plan.merged_into_id:
+        is_same_course = old.measured_at == new.measured_at or old.link_evidence not in linking.FOUND
+        if not (old.plan and is_same_plan and is_same_course):
             afresh.append(new)
         elif (name_key(old.field_name), old.beam_number) != (name_key(new.field_name), new.beam_number):
-            other_field.append((new, old.plan, old.link_evidence))
+            other_field.append((new, old.named_plan or old.plan, old.link_evidence))
         else:
             new.plan, new.beam = old.plan, old.beam
     if afresh:

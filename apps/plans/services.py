@@ -1,6 +1,10 @@
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 from django.db import transaction
+from django.db.models import Q
 
 from apps.accounts.models import User
 from apps.audit.services import digest, record
@@ -9,7 +13,8 @@ from apps.files.services import store
 from apps.machines.models import Machine
 from apps.machines.selectors import machine_called
 from apps.plans.models import Beam, Patient, Plan
-from apps.plans.signals import evidence_changed, plan_added
+from apps.plans.selectors import reading_differences, reread
+from apps.plans.signals import evidence_changed, identity_changed, plan_added
 from ml_engine.delivery import model
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.matching import beam_signature
@@ -17,9 +22,16 @@ from ml_engine.delivery.technique import technique
 from ml_engine.errors import InputError
 from ml_engine.formats import parse_plan
 from ml_engine.gpr.inputs import field_input
+from ml_engine.identifiers import name_key
 
 # Held while plans or fields are added, so that a plan and its log arriving together still find each other.
 LINKING = "linking"
+
+
+def lock_plans(plan_ids: Iterable[int]) -> None:
+    """Hold these plans' evidence still until the transaction ends. PostgreSQL has no limit on row locks."""
+    rows = Plan.objects.filter(pk__in=list(plan_ids)).order_by("pk").select_for_update(no_key=True)
+    list(rows.values_list("pk"))
 
 
 def patient_with(identifier: str, name: str = "") -> Patient | None:
@@ -49,6 +61,11 @@ def out_of_scope(beam: model.Beam) -> str:
     return f"its fluence leaves out the {' and '.join(beam.modifiers)}" if beam.modifiers else ""
 
 
+def _course_mu(plan: model.Plan, beam: model.Beam) -> float | None:
+    counts = [plan.fractions_by_group.get(group.fraction_group) or 0 for group in beam.groups]
+    return sum(group.mu * n for group, n in zip(beam.groups, counts, strict=True)) if all(counts) else None
+
+
 def _beam_row(plan: model.Plan, beam: model.Beam) -> Beam:
     scoring = {"not_scorable": reason} if (reason := out_of_scope(beam)) else network_input(beam.delivery)
     return Beam(
@@ -59,18 +76,37 @@ def _beam_row(plan: model.Plan, beam: model.Beam) -> Beam:
         technique=technique(beam.delivery),
         machine_name=beam.machine_name,
         fraction_group=beam.fraction_group,
+        other_groups=[group.fraction_group for group in beam.other_groups],
+        course_mu=_course_mu(plan, beam),
         complexity=complexity(beam.delivery, beam.dose_gy),
         signature=beam_signature(plan, beam),
         **scoring,
     )
 
 
+def _identity(read: model.Plan) -> str:
+    patient = Patient.key_for(read.patient_id)
+    return digest([read.uid, patient, read.fingerprint, read.unread_beams, read.is_verification])
+
+
+def _stored_as(read: model.Plan) -> Plan | None:
+    """By what its file says today, since a plan's key is from the reader that stored it."""
+    key = _identity(read)
+    if known := Plan.objects.filter(key=key).first():
+        return known
+    for plan in Plan.objects.filter(uid=read.uid).exclude(uid="").exclude(original=None):
+        with suppress(InputError):
+            if _identity(reread(plan)) == key and not reading_differences(plan):
+                return plan
+    return None
+
+
 def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     """Store an RT Plan, and say whether it is new. One that changed under the same UID is a new plan."""
     read = parse_plan(data)
-    key = digest([read.uid, Patient.key_for(read.patient_id), read.fingerprint, read.unread_beams])
-    if known := Plan.objects.filter(key=key).first():
+    if known := _stored_as(read):
         return known, False
+    key = _identity(read)
     beams, original = [_beam_row(read, beam) for beam in read.beams], store(data)
     machine_names = {beam.machine_name for beam in read.beams}
     with transaction.atomic():
@@ -85,6 +121,8 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
             machine=machine_called(machine_names.pop()) if len(machine_names) == 1 else None,
             fractions=read.fractions,
             planned_on=read.planned_on,
+            is_verification=read.is_verification,
+            verified_uids=list(read.verifies),
             original=original,
             incomplete="; ".join(read.unread_beams),
         )
@@ -99,22 +137,55 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
             patient=plan.patient_identifier,
             sha256=original.pk,
         )
+        changed = sorted({plan.pk, *tie_verifications(plan)})
+        plan.refresh_from_db(fields=["verifies"])
         plan_added.send(Plan, plan=plan)
-        evidence_changed.send(Plan, plan_ids=[plan.pk])
+        identity_changed.send(Plan, plan_ids=changed)
+        evidence_changed.send(Plan, plan_ids=changed)
     return plan, True
+
+
+def _verified_by(copy: Plan) -> Plan | None:
+    """The one treatment plan that it names; or, if it names none, its patient's that has all its beams."""
+
+    def beams(plan: Plan) -> set[tuple[str, int]]:
+        return {(name_key(name), round(mu)) for name, mu in plan.beams.values_list("name", "mu")}
+
+    treatments = Plan.objects.filter(is_verification=False).exclude(original=None)
+    if copy.verified_uids:
+        found = list(treatments.filter(uid__in=copy.verified_uids))
+    else:
+        found = list(treatments.filter(patient=copy.patient)) if copy.patient else []
+    if len(found) > 1 or not copy.verified_uids:
+        own = beams(copy)
+        found = [plan for plan in found if own <= beams(plan)]
+    return found[0] if len(found) == 1 else None
+
+
+def tie_verifications(plan: Plan) -> set[int]:
+    """Tie the verification plans that this plan bears on, and return the plans that changed. Hold LINKING."""
+    related = Q(pk=plan.pk) | Q(verified_uids__contains=[plan.uid])
+    if plan.patient:
+        related |= Q(patient=plan.patient)
+    changed: set[int | None] = set()
+    for copy in Plan.objects.filter(related, is_verification=True):
+        if (verified := _verified_by(copy)) != copy.verifies:
+            changed |= {copy.pk, copy.verifies_id, verified.pk if verified else None}
+            Plan.objects.filter(pk=copy.pk).update(verifies=verified)
+    return {pk for pk in changed if pk}
 
 
 def stand_in(machine: Machine, patient_id: str, patient_name: str, uid: str, label: str) -> Plan:
     """The plan that gathers logs with this identity until their RT Plan arrives. Hold the LINKING lock."""
     identity = [Patient.key_for(patient_id), uid or label, None if patient_id or uid else machine.pk]
     key = digest(["stand-in", *identity])
-    if plan := Plan.objects.filter(key=key).first():
-        if merged_into := plan.merged_into_id:  # it has fields of its own again
-            plan.merged_into = None
-            plan.save(update_fields=["merged_into"])
-            evidence_changed.send(Plan, plan_ids=[merged_into])
-        return plan
+    # One that has handed its evidence on takes no more logs, which would have to take that back.
+    while (plan := Plan.objects.filter(key=key).first()) and plan.merged_into_id:
+        key = digest(key)
     patient = patient_with(patient_id, patient_name)
-    plan = Plan.objects.create(key=key, patient=patient, label=label, uid=uid, machine=machine)
-    plan_added.send(Plan, plan=plan)
-    return plan
+    return plan or Plan.objects.create(key=key, patient=patient, label=label, uid=uid, machine=machine)
+
+
+def anonymous_stand_in(machine: Machine, label: str) -> Plan:
+    """A new one, for logs that say only a label, which any number of patients may share."""
+    return Plan.objects.create(key=uuid4().hex, label=label, machine=machine)

@@ -1,11 +1,15 @@
 """A plan's evidence, arranged for its page and its report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.fractions import Given
 from apps.deliveries.models import Field, Verdict
-from apps.review.evidence import Evidence, Point
+from apps.measurements.models import Measurement
+from apps.review.evidence import Evidence
+from apps.review.models import ACCEPTING, Step
+from apps.review.points import Point
+from apps.review.relatives import Relation
 from apps.review.standing import Standing
 
 WORST_FIRST = list(Verdict.values)
@@ -39,6 +43,25 @@ def grouped_points(standing: Standing) -> list[Grouped]:
     return sorted(lines.values(), key=lambda line: not line.is_open)
 
 
+def history(evidence: Evidence) -> list[tuple[Step, str]]:
+    """Its steps and those of the plans that are the same thing, each with where it was taken if elsewhere."""
+    steps = {step: "" for step in evidence.steps if step.plan_id == evidence.plan.pk}
+    for relative, other in evidence.relatives:
+        if relative.relation.shares_history:
+            where = f"On {other.plan}, {relative.relation.value}"
+            steps |= {step: where for step in other.steps if step not in steps and step.kind not in ACCEPTING}
+    return sorted(steps.items(), key=lambda pair: pair[0].pk)
+
+
+def results(evidence: Evidence) -> list[tuple[Measurement, str]]:
+    """Its results, then those that stay with its stand-ins and verification plans and so pass nothing here."""
+    found = [(result, "") for result in evidence.results]
+    for relative, other in evidence.relatives:
+        if relative.relation in (Relation.LOGS, Relation.VERIFICATION):
+            found += [(result, f"Only {other.plan}") for result in other.results]
+    return found
+
+
 def _cell(given: Given) -> Cell:
     worst = min(given.parts, key=lambda part: WORST_FIRST.index(part.verdict))
     text = f"{given.mu:.1f} MU" if given.mu is not None else "Given"
@@ -47,9 +70,10 @@ def _cell(given: Given) -> Cell:
             f"{text} of {given.due_mu:.1f}" if given.due_mu else "Part given", "bad", worst.get_absolute_url()
         )
     if len(given.parts) > 1:
-        return Cell(f"{text} in {len(given.parts)} parts", "info", worst.get_absolute_url())
-    verdict = "" if worst.verdict == Verdict.CLEAN else f", {worst.get_verdict_display().lower()}"
-    return Cell(text + verdict, worst.tone, worst.get_absolute_url())
+        text += f" in {len(given.parts)} parts"
+    if worst.verdict == Verdict.CLEAN:
+        return Cell(text, "info" if len(given.parts) > 1 else worst.tone, worst.get_absolute_url())
+    return Cell(f"{text}, {worst.get_verdict_display().lower()}", worst.tone, worst.get_absolute_url())
 
 
 def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Field, list[Cell | None]]]]:
@@ -59,6 +83,11 @@ def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Field, list
     rows = []
     for fraction in reversed(evidence.fractions):
         cells: dict[object, Cell] = {slot: _cell(given) for slot, given in fraction.given.items()}
+        if fraction.is_surplus:
+            cells = {
+                slot: replace(cell, text=f"{cell.text}, beyond the plan", tone="bad")
+                for slot, cell in cells.items()
+            }
         cells |= {beam.pk: Cell("No log", "bad") for beam in fraction.missing}
         rows.append((fraction.first, [cells.get(slot) for slot in slots]))
     return [evidence.slots[slot] for slot in slots], rows

@@ -69,6 +69,8 @@ class Kind(models.TextChoices):
 
 ACCEPTING = (Kind.ACCEPT, Kind.ACCEPT_WITH_REASON, Kind.COUNTERSIGN)
 SIGNED = (*ACCEPTING, Kind.REMEASURE, Kind.REPLAN)
+CLOSING = (*ACCEPTING, Kind.REPLAN)
+ORDERING = (Kind.ORDER, Kind.REMEASURE)
 
 
 class Step(models.Model):

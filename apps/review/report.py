@@ -4,7 +4,6 @@ import numpy as np
 from django.http import HttpResponse
 
 from apps.audit.reports import finish
-from apps.audit.selectors import signatures_of
 from apps.core.access import Request
 from apps.core.pdf import Report, when
 from apps.deliveries.analysis import recomputed
@@ -17,6 +16,7 @@ from apps.review.models import Status
 from apps.review.standing import Standing
 from ml_engine.criteria import LABELS
 from ml_engine.delivery.results import BANKS
+from ml_engine.errors import InputError
 
 FIELDS_ACROSS = 6
 
@@ -47,14 +47,14 @@ def _results(report: Report, evidence: Evidence) -> None:
     rows = [
         [
             when(one.measured_at) if one.measured_at else None,
-            one.field_name or "Whole plan",
+            ": ".join(filter(None, [where, one.field_name])) or "Whole plan",
             one.rate_text,
             one.criteria_text,
             one.device,
             f"{one.tolerance_percent:g} / {one.action_percent:g}%",
             one.get_verdict_display(),
         ]
-        for one in evidence.results
+        for one, where in layout.results(evidence)
     ]
     report.table(
         ["Measured", "Field", "Passing", "Criteria", "Device", "Tolerance / action", "Result"],
@@ -80,7 +80,11 @@ def _delivery(report: Report, field: Field) -> None:
     report.text(
         " ".join(one["message"] for one in field.detail.summary["findings"]) or field.reason or "No findings."
     )
-    result = recomputed(field)
+    try:
+        result = recomputed(field)
+    except InputError as error:
+        report.text(f"Its log is now refused: {error}.")
+        return
     if result.planned and result.delivered and (gamma := result.gamma_map()) is not None:
         grid, peak = result.planned.grid, result.planned.values.max()
         extent = (
@@ -152,10 +156,22 @@ def plan_pdf(request: Request, standing: Standing) -> HttpResponse:
     _fractions(report, evidence)
     if field := layout.worst_field(evidence):
         _delivery(report, field)
-    if notes := [step for step in standing.steps if not step.signature]:
+    steps = layout.history(evidence)
+    if notes := [(step, where) for step, where in steps if not step.signature]:
         report.heading("Orders and comments")
         rows = [
-            [when(step.at), step.user, step.get_kind_display(), step.assignee or step.text] for step in notes
+            [
+                when(step.at),
+                step.user,
+                f"{step.get_kind_display()}. {where}".strip(" ."),
+                step.assignee or step.text,
+            ]
+            for step, where in notes
         ]
         report.table(["Time", "By", "Step", "Text"], rows, [2, 2, 2, 5])
-    return finish(request, report, signatures_of(plan), f"plan-{plan.pk}-qa")
+    if elsewhere := [(step, where) for step, where in steps if step.signature and where]:
+        report.heading("Decisions taken elsewhere")
+        for step, where in elsewhere:
+            report.text(f"{where}: {step.get_kind_display().lower()} by {step.user} on {when(step.at)}.")
+    signatures = [step.signature for step, _ in steps if step.signature]
+    return finish(request, report, signatures, f"plan-{plan.pk}-qa")

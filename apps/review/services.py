@@ -6,9 +6,10 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.audit.services import EVIDENCE_CHANGED, record, sign
 from apps.core.access import Can
-from apps.core.db import lock
 from apps.plans.models import Plan
+from apps.plans.services import lock_plans
 from apps.review.models import Kind, Review, Step
+from apps.review.relatives import relatives_of
 from apps.review.signals import review_changed
 from apps.review.standing import Standing, standings
 from ml_engine.errors import InputError
@@ -19,11 +20,17 @@ KEPT = [field.name for field in Review._meta.concrete_fields if not field.primar
 
 def _locked(plan_ids: Sequence[int]) -> list[Standing]:
     """Whatever changes the evidence takes these locks before it commits, so it holds still for a signature."""
-    lock(*(f"review:{pk}" for pk in plan_ids))
+    lock_plans(plan_ids)
     return standings(list(Plan.objects.filter(pk__in=plan_ids).select_related("patient").order_by("pk")))
 
 
+def _with_relatives(plan_ids: Sequence[int]) -> list[int]:
+    """These plans, and those that their bad news reaches."""
+    return sorted({*plan_ids, *(one.plan for one in relatives_of(plan_ids))})
+
+
 def _locked_for_a_step(plan: Plan) -> Standing:
+    lock_plans(_with_relatives([plan.pk]))
     (standing,) = _locked([plan.pk])
     if real := standing.evidence.plan.merged_into:
         raise InputError(f"These logs turned out to deliver {real}. Go on there.")
@@ -47,25 +54,28 @@ def _review(standing: Standing, before: Review | None) -> Review:
     )
 
 
-def _is_spent(standing: Standing) -> bool:
-    """A stand-in whose fields have all found their plan."""
+def is_spent(standing: Standing) -> bool:
+    """Other plans answer for it: a stand-in that its fields have left, or a sound verification plan."""
     evidence = standing.evidence
     if evidence.plan.merged_into_id:
         return True
-    return evidence.plan.is_stand_in and not (
-        evidence.delivered["count"] or evidence.results or standing.open_order
-    )
+    if evidence.plan.verifies_id:
+        return not any(point.wants_reason for point in standing.points)
+    if not evidence.plan.is_stand_in or evidence.delivered["count"]:
+        return False
+    return not (evidence.results or standing.open_order) or evidence.plan.moves_out.exists()
 
 
 @transaction.atomic
 def refresh(plan_ids: Iterable[int]) -> None:
     """Work out again where these plans stand."""
-    ordered = sorted(set(plan_ids))
+    ordered = _with_relatives(list(plan_ids))
     for start in range(0, len(ordered), PLANS_AT_ONCE):
         found = _locked(some := ordered[start : start + PLANS_AT_ONCE])
         before = Review.objects.only("status", "since").in_bulk(some)
-        Review.objects.filter(plan__in=[one.evidence.plan for one in found if _is_spent(one)]).delete()
-        found = [one for one in found if not _is_spent(one)]
+        spent = [one for one in found if is_spent(one)]
+        Review.objects.filter(plan__in=[one.evidence.plan for one in spent]).delete()
+        found = [one for one in found if one not in spent]
         reviews = [_review(one, before.get(one.evidence.plan.pk)) for one in found]
         Review.objects.bulk_create(reviews, update_conflicts=True, unique_fields=["plan"], update_fields=KEPT)
         review_changed.send(Review, standings=found)

@@ -9,19 +9,20 @@ from typing import Any, TypeVar
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.models import Field, Link, Verdict
+from apps.deliveries.models import Candidate, Field, Link, Removal, Shape, Verdict
 from apps.machines.limits import LimitBook
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
-from apps.measurements.models import Verdict as Measured
+from apps.measurements.selectors import FAILED
 from apps.plans.models import Beam, Plan
 from apps.predictions.selectors import live_plans
 from apps.predictions.triage import Triage, triage_all
 from apps.registry.models import Task, Transition
 from apps.review.models import ACCEPTING, Review, Status, Step
+from apps.review.relatives import Relative, relatives_of
+from ml_engine.identifiers import unpadded
 
 Row = TypeVar("Row")
-FAILED = (Measured.ACTION, Measured.TOLERANCE, Measured.LOW)
 
 
 def _by(key: Callable[[Row], Any], rows: Iterable[Row]) -> dict[Any, list[Row]]:
@@ -40,6 +41,7 @@ class Sources:
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.plans, self.ids = plans, [plan.pk for plan in plans]
+        self.by_id = {plan.pk: plan for plan in plans}
 
     def _fields(self) -> QuerySet[Field]:
         return deliveries.fields().filter(plan__in=self.ids)
@@ -60,10 +62,35 @@ class Sources:
         return defaultdict(lambda: {"count": 0, "elsewhere": 0}, {row["plan_id"]: dict(row) for row in rows})
 
     @cached_property
-    def field_names(self) -> dict[int, list[Any]]:
-        """Of stand-ins, which have no beams to go by."""
-        fields = deliveries.fields().filter(plan__in=[plan.pk for plan in self.plans if plan.is_stand_in])
-        return _by_plan(fields.order_by("name").values_list("plan_id", "name", named=True).distinct())
+    def shapes(self) -> dict[int, list[Shape]]:
+        """The distinct geometries of stand-ins' fields."""
+        stand_ins = [plan.pk for plan in self.plans if plan.is_stand_in]
+        in_use = deliveries.fields().filter(plan__in=stand_ins).values("shape")
+        return _by_plan(Shape.objects.filter(pk__in=in_use).defer("signature").order_by("name", "pk"))
+
+    @cached_property
+    def removals(self) -> dict[int, list[Removal]]:
+        return _by_plan(
+            Removal.objects.filter(plan__in=self.ids).select_related("field", "by").order_by("pk")
+        )
+
+    @cached_property
+    def doubted(self) -> dict[int, list[Candidate]]:
+        """Doubtful fields that may have delivered a beam of the plan, and have a finding or differ from it."""
+        has_finding = Q(field__verdict__in=[Verdict.ACTION, Verdict.TOLERANCE])
+        candidates = deliveries.open_candidates().filter(
+            has_finding | Q(differs=True), beam__plan__in=self.ids
+        )
+        return _by_plan(candidates.select_related("field").annotate(plan_id=F("beam__plan")))
+
+    @cached_property
+    def relatives(self) -> dict[int, list[Relative]]:
+        return _by(attrgetter("plan"), (one for one in relatives_of(self.ids) if one.plan in self.by_id))
+
+    @cached_property
+    def of_relatives(self) -> "Sources":
+        sources = {one.source for own in self.relatives.values() for one in own}
+        return Sources(list(Plan.objects.filter(pk__in=sources).select_related("patient")))
 
     @cached_property
     def unclean(self) -> dict[int, list[Any]]:
@@ -82,20 +109,22 @@ class Sources:
 
     @cached_property
     def undone_failures(self) -> dict[int, list[Measurement]]:
-        """Failed results that were corrected or withdrawn."""
-        failed = Measurement.objects.filter(plan__in=self.ids, verdict__in=FAILED, withdrawn=False)
-        return _by_plan(
-            failed.filter(superseded_by__isnull=False).select_related("superseded_by").order_by("pk")
-        )
+        return _by_plan(measurements.undone_failures().filter(plan__in=self.ids))
+
+    def _by_patient(
+        self, select: Callable[[list[str]], QuerySet[Measurement]]
+    ) -> dict[str, list[Measurement]]:
+        rows = select([plan.patient.key for plan in self.plans if plan.patient]).filter(verdict__in=FAILED)
+        return _by(lambda row: unpadded(row.patient_key), rows)
 
     @cached_property
     def stray_failures(self) -> dict[str, list[Measurement]]:
-        """Failed results that no plan has claimed, by patient key without its leading zeros."""
-        keys = [plan.patient.key for plan in self.plans if plan.patient]
-        return _by(
-            lambda row: row.patient_key.lstrip("0"),
-            measurements.unlinked_of_patients(keys).filter(verdict__in=FAILED),
-        )
+        """Failed results that no plan has claimed, by patient ID without its leading zeros."""
+        return self._by_patient(measurements.unlinked_of_patients)
+
+    @cached_property
+    def undone_strays(self) -> dict[str, list[Measurement]]:
+        return self._by_patient(measurements.undone_of_patients)
 
     @cached_property
     def triages(self) -> dict[int, Triage]:

@@ -1,98 +1,63 @@
 """Where a plan stands, from its evidence and what people have done about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import cached_property
-
-from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit.services import digest
-from apps.machines.selectors import clinic
-from apps.measurements.models import Measurement
-from apps.measurements.selectors import history
+from apps.deliveries.models import Shape
 from apps.plans.models import Plan
 from apps.predictions.triage import Outcome
 from apps.registry.models import Status as ModelStatus
-from apps.review.evidence import Evidence, Point
-from apps.review.models import ACCEPTING, SIGNED, Kind, Status, Step
+from apps.review.evidence import Evidence
+from apps.review.models import CLOSING, SIGNED, Kind, Status, Step
+from apps.review.points import FIRST, Point, worst_first
+from apps.review.providers import points_of
 from apps.review.sources import Sources
-
-CLOSING = (*ACCEPTING, Kind.REPLAN)
-ORDERING = (Kind.ORDER, Kind.REMEASURE)
-
-
-def _first_entered(result: Measurement) -> datetime:
-    """A correction is no new attempt."""
-    return (history(result)[0] if result.supersedes_id else result).recorded_at
 
 
 class Standing:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        self.steps = evidence.sources.steps[evidence.plan.pk]
-
-    def _last(self, *kinds: str) -> Step | None:
-        return next((step for step in reversed(self.steps) if step.kind in kinds), None)
+        self.evidence, self.steps = evidence, evidence.steps
 
     @property
     def assignee(self) -> User | None:
-        return step.assignee if (step := self._last(Kind.ASSIGN)) else None
+        return step.assignee if (step := self.evidence.last_step(Kind.ASSIGN)) else None
 
-    @cached_property
+    @property
     def open_order(self) -> Step | None:
-        """An order stays open until a result measured on or after its day is entered."""
-        step = self._last(*ORDERING, Kind.WITHDRAW, Kind.REPLAN)
-        if not step or step.kind not in ORDERING:
-            return None
-        day_began = timezone.localtime(step.at, clinic().zone).replace(
-            hour=0, minute=0, second=0, microsecond=0
-        )
-        answered = any(
-            _first_entered(result) > step.at and (result.measured_at or step.at) >= day_began
-            for result in self.evidence.results
-        )
-        return None if answered else step
+        return self.evidence.open_order
 
     @cached_property
     def decision(self) -> Step | None:
-        """The latest decision, if it was one that closes a plan."""
-        step = self._last(*SIGNED)
-        return step if step and step.kind in CLOSING else None
-
-    @property
-    def is_replanned(self) -> bool:
-        """It stays so until it is accepted, whatever is measured meanwhile."""
-        step = self._last(*CLOSING)
-        return bool(step and step.kind == Kind.REPLAN)
+        """The latest decision, if it closes the plan. One on its stand-in saw other evidence, and cannot."""
+        step = self.evidence.last_step(*SIGNED)
+        return step if step and step.kind in CLOSING and step.plan_id == self.evidence.plan.pk else None
 
     @cached_property
     def points(self) -> list[Point]:
-        points = list(self.evidence.points)
-        replan = next((step for step in self.steps if step.kind == Kind.REPLAN), None)
-        if replan and self.is_replanned and (field := self.evidence.delivered_since(replan.at)):
-            words = "It was delivered after it was sent for replanning."
-            points.append(
-                Point(
-                    f"after_replan:{field.pk}",
-                    Status.DELIVERY_FAULT,
-                    words,
-                    field.label,
-                    field.get_absolute_url(),
-                    -2,
-                )
-            )
-        if order := self.open_order:
-            words = f"{order.user} ordered a measurement. {order.text}".strip()
-            points.append(Point(f"order:{order.pk}", Status.MEASURE, words, urgency=-1000))
-        # A result that was withdrawn can no longer carry the decision that rested on it.
-        keys = {point.key for point in points}
-        for key in self.decision.covers if self.decision else []:
+        points = points_of(self.evidence)
+        if self.decision:
+            points += self._since(self.decision, {point.key for point in points})
+        return worst_first(points)
+
+    @property
+    def _shapes(self) -> dict[str, Shape]:
+        return {f"shape:{shape.pk}": shape for shape in self.evidence.sources.shapes[self.evidence.plan.pk]}
+
+    def _since(self, decision: Step, keys: set[str]) -> Iterator[Point]:
+        """A signature covers only what its signer saw."""
+        for key in decision.covers:
             if key.startswith("result:") and key not in keys:
                 words = "A result that the last decision rested on has been corrected, moved or withdrawn."
-                points.append(Point(f"gone:{key}", Status.SIGNATURE_DUE, words, wants_reason=False))
-        return sorted(points, key=lambda point: (point.status, point.urgency))
+                yield Point(f"gone:{key}", Status.SIGNATURE_DUE, words, urgency=1, wants_reason=False)
+        # Decisions of release 0.1.0 name no shapes, so they saw those that were stored by then.
+        names_shapes = any(key.startswith("shape:") for key in decision.covers)
+        for key, shape in self._shapes.items():
+            if key not in decision.covers and (names_shapes or shape.first_stored_at > decision.at):
+                words = "It was delivered with a geometry that the last decision did not see."
+                yield Point(key, Status.MEASURE, words, shape.name or "unnamed", urgency=FIRST)
 
     @cached_property
     def open_points(self) -> list[Point]:
@@ -136,7 +101,7 @@ class Standing:
         keys, triage = {key for point in self.points for key in point.keys}, self.evidence.triage
         if triage.version and triage.outcome == Outcome.LOW_RISK:
             keys.add(f"cleared_by:{triage.version.pk}")
-        return sorted(keys)
+        return sorted(keys | self._shapes.keys())
 
     @property
     def awaits_second(self) -> bool:
@@ -153,7 +118,7 @@ class Standing:
 
     @property
     def is_clean(self) -> bool:
-        wants_reason = self.is_replanned or any(point.wants_reason for point in self.unanswered)
+        wants_reason = self.evidence.replan or any(point.wants_reason for point in self.unanswered)
         return bool(self.open_points) and not wants_reason
 
     @cached_property
@@ -165,9 +130,11 @@ class Standing:
             return Point("", Status.NOT_ASSESSED, "Nothing is known about this plan yet.")
         if self.awaits_second:
             words = f"{decision.user} accepted a failure. A second physicist must sign."
-            return Point(
-                "", Status.SIGNATURE_DUE, words, self.points[0].field if self.points else "", urgency=-1e15
-            )
+            if failure := next((point for point in self.points if point.is_failure), None):
+                return replace(
+                    failure, words=f"{words} {failure.words}"
+                )  # it keeps its place on the worklist
+            return Point("", Status.SIGNATURE_DUE, words, urgency=FIRST)
         status = Status.REPLAN if decision.kind == Kind.REPLAN else Status.ACCEPTED
         return Point("", status, f"{decision.get_kind_display()}: {decision.user}. {decision.text}".strip())
 
@@ -193,7 +160,7 @@ class Standing:
             return "The second physicist must be someone else." if self.decision.user == user else ""
         if kind in (Kind.ACCEPT, Kind.ACCEPT_WITH_REASON):
             if self.open_order:
-                return "A measurement is open. Enter its result, or withdraw the order, before accepting."
+                return "A measurement is open. Enter its results, or withdraw the order, before accepting."
             if not self.open_points and self.headline.status != Status.REPLAN:
                 return "There is nothing new to accept."
             if kind == Kind.ACCEPT and not self.is_clean:

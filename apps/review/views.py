@@ -10,6 +10,7 @@ from apps.core.access import Can, Request, requires
 from apps.core.exports import download, spreadsheet
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
+from apps.core.stamps import refuse_if_changed
 from apps.deliveries import charts
 from apps.deliveries.analysis import recomputed
 from apps.deliveries.models import Field
@@ -29,6 +30,7 @@ from ml_engine.errors import InputError
 
 MAX_TOGETHER = 25
 MAX_POINTS_SHOWN = 100
+MAX_FRACTIONS_SHOWN = 200
 
 
 def _opened_plan(request: Request, pk: int) -> Plan:
@@ -41,6 +43,7 @@ def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
     evidence, plan = standing.evidence, standing.evidence.plan
     names, fractions = layout.fraction_grid(evidence)
     points = layout.grouped_points(standing)
+    is_spent = services.is_spent(standing)
     namesakes = Plan.objects.filter(uid=plan.uid).exclude(pk=plan.pk).exclude(original=None)
     return {
         "plan": plan,
@@ -50,7 +53,12 @@ def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
         "points": points[:MAX_POINTS_SHOWN],
         "points_left_out": max(len(points) - MAX_POINTS_SHOWN, 0),
         "field_names": names,
-        "fractions": fractions,
+        "fractions": fractions[:MAX_FRACTIONS_SHOWN],
+        "fraction_count": len(fractions),
+        "results": layout.results(evidence),
+        "history": layout.history(evidence),
+        "successors": Plan.objects.filter(moves_in__stand_in=plan).distinct() if is_spent else [],
+        "is_spent": is_spent,
         "worst_field": layout.worst_field(evidence),
         "other_versions": namesakes if plan.uid else [],
         "dose_case": cases_of_plan(plan).first() if plan.uid else None,
@@ -100,6 +108,9 @@ def note(request: Request, pk: int) -> HttpResponse:
     with showing_errors(request):
         if not form.is_valid():
             raise InputError(" ".join(str(errors[0]) for errors in form.errors.values()))
+        if form.cleaned_data["kind"] == Kind.ASSIGN:
+            assignee = Evidence(plan).last_step(Kind.ASSIGN)
+            refuse_if_changed(request, assignee and assignee.assignee_id)
         services.note(request.user, plan, **form.cleaned_data)
     return redirect(plan)
 
@@ -146,7 +157,7 @@ def plan_report(request: Request, pk: int) -> HttpResponse:
 
 
 def _opened_field(request: Request, pk: int) -> Field:
-    related = ("log", "detail", "machine", "plan__patient", "beam__plan")
+    related = ("log__machine", "detail", "machine", "plan__patient", "beam__plan")
     field = get_object_or_404(Field.objects.select_related(*related), pk=pk)
     record_opened(request, field, field.plan.patient_identifier)
     return field

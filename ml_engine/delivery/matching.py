@@ -14,6 +14,7 @@ import numpy as np
 from ml_engine.delivery.apertures import openings
 from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, Log, LogField, Plan
 from ml_engine.delivery.technique import technique
+from ml_engine.identifiers import name_key
 
 Signature = dict[str, Any]
 Key = TypeVar("Key")
@@ -22,6 +23,7 @@ SIGNATURE_VERSION = 1
 SAME_MM = 1.0
 NEAR_MM = 10.0
 _MEASURES = 16
+_APERTURE, _COLLIMATOR = slice(12), [13, 15]  # of the measures
 _UNKNOWN = -32768
 _LOG_LOOKS, _MEAN_LOOKS = 16, 128
 _LEAST_BEAM_POINTS, _MOST_BEAM_POINTS = 64, 1000
@@ -32,6 +34,7 @@ class Match(Generic[Key]):
     status: Literal["certain", "doubtful", "none"]
     evidence: str  # names no patient
     candidates: tuple[tuple[Key, str], ...] = ()  # best first, each with its own evidence; one when certain
+    differing: frozenset[Key] = frozenset()  # the candidates that the field is not a faithful delivery of
 
     @property
     def key(self) -> Key | None:
@@ -44,8 +47,6 @@ def field_signature(log: Log, field: LogField) -> Signature:
     expected = field.planned if field.planned.total_mu > 0 else field.delivered
     looks = expected.looks(_MEAN_LOOKS)
     measures = _measures(looks)
-    if not field.mlc_known and len(looks.layers) == 2:
-        measures[:, :8] = np.nan
     wedged = np.ptp(looks.jaws_mm[:, 2:], axis=0).max() > 5 and technique(expected) == "dynamic_wedge"
     if wedged:  # its plan holds only the jaws' first position
         measures = measures[:1]
@@ -81,6 +82,7 @@ def beam_signature(plan: Plan, beam: Beam) -> Signature:
         "number": beam.number,
         "name": beam.name,
         "mu": delivery.total_mu,
+        "other_mu": [group.mu for group in beam.other_groups],
         "path": _pack(path[moved]),
         "mean": _pack(_measures(delivery.looks(_MEAN_LOOKS)).mean(axis=0)),
     }
@@ -145,6 +147,27 @@ def _distance_mm(points: np.ndarray, path: np.ndarray) -> float:
     return float(apart[-2 if len(apart) > 1 else 0])
 
 
+def mu_slack(mu: float) -> float:
+    """How far two statements of one beam's MU can differ. Some linacs take whole MU."""
+    return max(0.55, 0.002 * mu)
+
+
+def same_geometry(one: Signature, other: Signature, *, both_whole: bool) -> bool:
+    """Whether two logged fields delivered the same beam, for want of its plan.
+
+    Parts of a beam share no stretch of its path, so only their MU and collimator can be compared.
+    """
+    if one["mu"] and other["mu"] and abs(one["mu"] - other["mu"]) > mu_slack(one["mu"]):
+        return False
+    first, second = _unpack(one["path"]), _unpack(other["path"])
+    if not both_whole:
+        return _distance_mm(first[:1, _COLLIMATOR], second[:, _COLLIMATOR]) <= SAME_MM
+    if one["mean"] and other["mean"] and _distance_mm(_unpack(one["mean"]), _unpack(other["mean"])) > SAME_MM:
+        return False
+    # Both paths are coarse, so a point that a meter's lag moved along one lies a little off the other.
+    return max(_distance_mm(first, second), _distance_mm(second, first)) <= 3 * SAME_MM
+
+
 @dataclass(frozen=True)
 class _Evidence:
     """What a field and one beam share. None is for what one of them does not say."""
@@ -154,6 +177,7 @@ class _Evidence:
     named: bool  # by number where the log has one, else by name
     mu: bool | None
     distance_mm: float
+    turned: bool  # the same MU, leaves and jaws at another gantry or collimator angle
     words: str
 
     @property
@@ -164,16 +188,17 @@ class _Evidence:
 def _weigh(field: Signature, points: np.ndarray, beam: Signature) -> _Evidence:
     uid = field["plan_uid"] == beam["plan_uid"] if field["plan_uid"] and beam["plan_uid"] else None
     ours, both, theirs = (
-        text.casefold() for text in (field["patient_id"], field["patient_and_plan"], beam["patient_id"])
+        name_key(text) for text in (field["patient_id"], field["patient_and_plan"], beam["patient_id"])
     )
     patient = (
         (ours == theirs if ours else both.startswith(f"{theirs}_")) if theirs and (ours or both) else None
     )
     # A TrueBeam names a beam "<id>:<name>", and a plan may hold either part.
-    names = {field["name"].casefold(), field["name"].casefold().partition(":")[0]} - {""}
+    names = {name_key(field["name"]), name_key(field["name"].partition(":")[0])} - {""}
     by_number = field["number"] is not None
-    named = field["number"] == beam["number"] if by_number else beam["name"].casefold() in names
-    mu = abs(field["mu"] - beam["mu"]) <= max(0.55, 0.002 * beam["mu"]) if field["mu"] else None
+    named = field["number"] == beam["number"] if by_number else name_key(beam["name"]) in names
+    beam_mu = min([beam["mu"], *beam.get("other_mu", ())], key=lambda one: abs(one - (field["mu"] or 0)))
+    mu = abs(field["mu"] - beam_mu) <= mu_slack(beam_mu) if field["mu"] else None
     path = _unpack(beam["path"])
     distance_mm = _distance_mm(points, path)
     if field["leaves_in_field"] and np.isnan(path[0, 0]):  # and the plan has no MLC
@@ -181,6 +206,13 @@ def _weigh(field: Signature, points: np.ndarray, beam: Signature) -> _Evidence:
     # A path can hold another beam's, as a field in field holds its open field. The means tell them apart.
     if mu is not False and field["mean"] and distance_mm <= SAME_MM:
         distance_mm = max(distance_mm, _distance_mm(_unpack(field["mean"]), _unpack(beam["mean"])) / 2)
+    turned = bool(
+        mu
+        and field["shaped"]
+        and not np.isnan(path[0, 0])
+        and _distance_mm(points[:, _APERTURE], path[:, _APERTURE]) <= SAME_MM
+        and _distance_mm(points, path) > SAME_MM
+    )
 
     words = [
         f"{'same' if same else 'another'} {what}"
@@ -192,15 +224,15 @@ def _weigh(field: Signature, points: np.ndarray, beam: Signature) -> _Evidence:
         if same is not None
     ]
     if mu is not None:
-        words.append(
-            f"same MU ({beam['mu']:.1f})" if mu else f"{field['mu']:.1f} MU against {beam['mu']:.1f}"
-        )
+        words.append(f"same MU ({beam_mu:.1f})" if mu else f"{field['mu']:.1f} MU against {beam_mu:.1f}")
     geometry = (
         "agree" if distance_mm <= SAME_MM else "differ slightly" if distance_mm <= NEAR_MM else "differ"
     )
-    words.append(f"leaves, jaws and angles {geometry}")
+    words.append(
+        "leaves and jaws agree, but at other angles" if turned else f"leaves, jaws and angles {geometry}"
+    )
     sentence = ", ".join(words)
-    return _Evidence(uid, patient, named, mu, distance_mm, f"{sentence[0].upper()}{sentence[1:]}.")
+    return _Evidence(uid, patient, named, mu, distance_mm, turned, f"{sentence[0].upper()}{sentence[1:]}.")
 
 
 def match(field: Signature, beams: Mapping[Key, Signature]) -> Match[Key]:
@@ -216,7 +248,8 @@ def match(field: Signature, beams: Mapping[Key, Signature]) -> Match[Key]:
         status: Literal["certain", "doubtful"], found: list[tuple[Key, _Evidence]], why: str = ""
     ) -> Match[Key]:
         candidates = tuple((key, evidence.words) for key, evidence in found[:10])
-        return Match(status, why or candidates[0][1], candidates)
+        differing = frozenset(key for key, evidence in found[:10] if not evidence.same_beam)
+        return Match(status, why or candidates[0][1], candidates, differing)
 
     if of_plan := [(key, e) for key, e in weighed if e.uid]:
         # Identity settles it even when the geometry differs: that difference is then a finding.
@@ -240,6 +273,8 @@ def match(field: Signature, beams: Mapping[Key, Signature]) -> Match[Key]:
         return verdict("certain", fitting)
 
     def plausible(e: _Evidence) -> bool:
+        if e.turned and e.uid is None and e.patient is not False:
+            return True
         if e.patient:
             return e.distance_mm <= NEAR_MM or (e.uid is None and (e.named or bool(e.mu)))
         if e.patient is False:  # a verification copy, or the wrong patient

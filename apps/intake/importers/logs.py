@@ -5,8 +5,6 @@ from django.db import transaction
 from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries.models import Log
-from apps.deliveries.services import mark_cut_short
-from apps.files.services import read
 from apps.intake.importers.base import OUTCOME, Candidate, Importer, rejecting
 from apps.intake.models import Arrival
 from apps.plans.services import LINKING
@@ -47,21 +45,6 @@ def _pair_or_wait(arrival: Arrival) -> None:
 
 def _may_lack_a_part(files: dict[str, str]) -> bool:
     return len(files) == 1 and not next(iter(files)).lower().endswith(".trf")
-
-
-def _set_aside_earlier_starts(arrivals: Sequence[Arrival]) -> None:
-    """Dynalogs and TRFs have no checksum, so one whose writer stalled can have been taken half written."""
-    for arrival in arrivals:
-        if not arrival.folder_id or not arrival.log or arrival.log.format == "trajectory":
-            continue
-        earlier = Arrival.objects.filter(folder=arrival.folder_id, name=arrival.name, state=State.STORED)
-        for old in earlier.exclude(log=arrival.log).select_related("log"):
-            now = _base_names(arrival.files)
-            if old.log and all(
-                name in now and read(now[name]).startswith(read(sha256))
-                for name, sha256 in old.log.files.items()
-            ):
-                mark_cut_short(old.log)
 
 
 class LogImporter(Importer):
@@ -111,7 +94,6 @@ class LogImporter(Importer):
                 finished, update_conflicts=True, unique_fields=["id"], update_fields=OUTCOME
             )
             if new := [arrival for arrival, one in prepared.items() if one.is_new]:
-                _set_aside_earlier_starts(new)
                 run, files = new[0].run, [arrival.files for arrival in new]
                 record(
                     run.by, "logs.imported", f"Imported {len(new)} log(s) in {run}", subject=run, files=files

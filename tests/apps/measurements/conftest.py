@@ -1,5 +1,6 @@
 import contextlib
 import json
+from datetime import date
 from uuid import uuid4
 
 import pytest
@@ -7,7 +8,7 @@ from django.core.management import call_command
 
 from apps.files.services import store
 from apps.plans.models import Beam, Patient, Plan
-from apps.plans.signals import evidence_changed, plan_added
+from apps.plans.signals import evidence_changed, identity_changed, plan_added
 from ml_engine.errors import InputError
 
 
@@ -38,12 +39,14 @@ def arrive(machine):
             label=label,
             uid=uid,
             machine=machine,
+            planned_on=date(2020, 1, 1),
             key=uuid4().hex,
             original=store(b"plan") if beams else None,
         )
         for number, name in enumerate(beams, 1):
             Beam.objects.create(plan=plan, number=number, name=name, mu=200, technique="vmat")
         plan_added.send(Plan, plan=plan)
+        identity_changed.send(Plan, plan_ids=[plan.pk])
         return plan
 
     return arrive

@@ -11,7 +11,7 @@ from apps.machines.models import Clinic, LimitSet
 from apps.measurements import comparing, relinking, selectors, services
 from apps.measurements.models import Measurement
 from apps.plans.models import Plan
-from apps.plans.signals import evidence_changed
+from apps.plans.signals import identity_changed
 from ml_engine.criteria import STANDARD
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Result
@@ -106,7 +106,7 @@ def test_a_stand_ins_results_follow_it_to_its_plan(arrive):
     assert row.plan == stand_in
     plan = arrive(label="Renamed")
     Plan.objects.filter(pk=stand_in.pk).update(merged_into=plan)
-    evidence_changed.send(Plan, plan_ids=[plan.pk])
+    identity_changed.send(Plan, plan_ids=[stand_in.pk, plan.pk])
     assert selectors.current_results([plan.pk]).get().beam.name == "CW"
 
 

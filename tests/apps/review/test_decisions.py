@@ -66,7 +66,7 @@ def test_an_open_measurement_blocks_acceptance_until_a_new_result(desk):
 def test_accepting_a_failure_takes_a_second_physicist(desk, make_user):
     desk.measure(88)
     desk.decide(Kind.ACCEPT_WITH_REASON, "The failing points lie outside the target")
-    assert desk.status == Status.SIGNATURE_DUE
+    assert desk.status == Status.FAILED_MEASUREMENT
     with pytest.raises(InputError, match="someone else"):
         desk.decide(Kind.COUNTERSIGN)
     desk.decide(Kind.COUNTERSIGN, by=make_user("second", "physicist"))

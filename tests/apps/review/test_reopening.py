@@ -43,7 +43,8 @@ def test_a_failure_that_was_corrected_or_withdrawn_stays_in_sight(desk, changes)
         measurements.correct(desk.user, failed, "A slip", **changes)
     else:
         measurements.withdraw(desk.user, failed, "A slip")
-    assert (desk.status, desk.review.is_clean) == (Status.SIGNATURE_DUE, False)
+    assert (desk.status, desk.review.is_clean) == (Status.FAILED_MEASUREMENT, False)
+    assert desk.decide(Kind.ACCEPT_WITH_REASON, "It was a slip").needs_second
     assert "85" in desk.review.reason
     assert "A slip" in desk.review.reason
 

@@ -1,4 +1,5 @@
 from apps.deliveries.models import Field, Link
+from apps.machines.models import Machine
 from tests.routes.site import opens, submits
 
 opens("deliveries:list", shows="P-17")
@@ -10,3 +11,10 @@ opens("deliveries:original", "field", "log_sha256", shows="VOSTL")
 def settle(site):
     site.submit(site.open("deliveries:settle", site.rows.field), beam="none", reason="Another plan's")
     assert Field.objects.get(pk=site.rows.field).link == Link.NONE
+
+
+@submits("deliveries:move")
+def move(site):
+    other = Machine.objects.create(name="Linac 9")
+    site.submit(site.open("deliveries:move", site.rows.field), machine=other.pk, reason="It was there")
+    assert Field.objects.get(pk=site.rows.field).machine == other

@@ -1,0 +1,28 @@
+"""Each kind of evidence is a function from a plan's ``Evidence`` to its points. A new kind joins this list."""
+
+from collections.abc import Callable, Iterable
+
+from apps.review.evidence import Evidence
+from apps.review.points import Point, worst_first
+from apps.review.providers import decided, delivered, measured, predicted, related
+
+PROVIDERS: list[Callable[[Evidence], Iterable[Point]]] = [
+    measured.results,
+    measured.strays,
+    measured.undone,
+    delivered.findings,
+    delivered.fractions,
+    delivered.removals,
+    delivered.doubts,
+    delivered.shapes,
+    predicted.triage,
+    predicted.unread_beams,
+    decided.replanned,
+    decided.ordered,
+    related.bad_news,
+]
+
+
+def points_of(evidence: Evidence) -> list[Point]:
+    """Worst first. Among equals, in the order of the list."""
+    return worst_first([point for provider in PROVIDERS for point in provider(evidence)])

@@ -1,0 +1,109 @@
+"""What the logs show."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from django.template.defaultfilters import pluralize
+
+from apps.deliveries.fractions import PART_CODES, MadeUp
+from apps.deliveries.models import Field, Link, Verdict
+from apps.review.evidence import Evidence
+from apps.review.models import Status
+from apps.review.points import Point, day
+
+# Urgencies among delivery faults.
+TOO_MUCH, ACTION, TOLERANCE, IRREGULAR = -3, -1, 0, 1
+
+
+def _fault(key: str, words: str, field: Field, urgency: float, *, is_failure: bool = False) -> Point:
+    return Point(
+        key, Status.DELIVERY_FAULT, words, field.label, field.get_absolute_url(), urgency, is_failure
+    )
+
+
+def findings(evidence: Evidence) -> Iterator[Point]:
+    if not (unclean := evidence.sources.unclean[evidence.plan.pk]):
+        return
+    made_up = MadeUp(evidence.fractions, bool(evidence.beams))
+    for field in unclean:
+        point = partial(Point, status=Status.NOT_ASSESSED, field=field.label, page=field.get_absolute_url())
+        if left := made_up.remaining(field.pk, field.findings):
+            is_action = left[0]["level"] == Verdict.ACTION
+            # An interruption comes first, and must not hide what else went wrong.
+            other = next((one for one in left if one["code"] not in PART_CODES), left[0])
+            words = " ".join(dict.fromkeys([left[0]["message"], other["message"]]))
+            key = f"field:{field.pk}:{field.revision}"
+            yield _fault(key, words, field, ACTION if is_action else TOLERANCE, is_failure=is_action)
+        if field.unchecked:
+            yield point(f"unchecked:{field.pk}:{field.revision}", words=f"Not assessed: {field.unchecked}.")
+        if field.link == Link.DOUBTFUL:
+            yield point(f"doubt:{field.pk}", words="Its link to a stored plan is in doubt.")
+
+
+def fractions(evidence: Evidence) -> Iterator[Point]:
+    for fraction in evidence.fractions if evidence.beams else []:
+        for beam in fraction.missing:
+            words = f"No log of {beam} in the fraction of {day(fraction.started_at)}."
+            key = f"missing:{fraction.first.pk}:{beam.pk}"
+            yield Point(key, Status.DELIVERY_FAULT, words, beam.name, urgency=IRREGULAR)
+        for given in (one for one in fraction.given.values() if one.is_too_much):
+            last, total = given.parts[-1], f"{given.mu:.1f} MU, where {given.due_mu:.1f} were due"
+            words = f"Its parts of {day(last.delivered_at)} add up to {total}."
+            yield _fault(f"too_much:{last.pk}", words, last, TOO_MUCH, is_failure=True)
+        for field in fraction.repeated:
+            words = f"It was delivered twice within hours on {day(field.delivered_at)}."
+            yield _fault(f"twice:{field.pk}", words, field, IRREGULAR)
+    yield from _surplus(evidence)
+
+
+def _surplus(evidence: Evidence) -> Iterator[Point]:
+    """A log does not say that it was of a phantom, so each day of measurements may explain one fraction."""
+    if not (surplus := [fraction.first for fraction in evidence.fractions if fraction.is_surplus]):
+        return
+    delivery_days = {day(fraction.started_at) for fraction in evidence.fractions}
+    measured_days = {day(one.measured_at) for one in evidence.results if one.measured_at} & delivery_days
+    count, last_day = len(surplus), day(surplus[-1].delivered_at)
+    words = f"By {last_day}, {count} fraction{pluralize(count)} more than planned had been delivered."
+    is_failure = len(surplus) > len(measured_days)
+    if not is_failure:
+        words += " Deliveries for a measurement count too."
+    for field in surplus:
+        yield _fault(
+            f"surplus:{field.pk}", words, field, TOO_MUCH if is_failure else IRREGULAR, is_failure=is_failure
+        )
+
+
+def removals(evidence: Evidence) -> Iterator[Point]:
+    for one in evidence.sources.removals[evidence.plan.pk]:
+        words = f"{one.fault} {one.by or 'A change of settings'} took this off the plan: {one.reason}"
+        yield _fault(f"removed:{one.pk}", words, one.field, TOLERANCE, is_failure=one.is_action)
+
+
+def doubts(evidence: Evidence) -> Iterator[Point]:
+    """Fields that may be this plan's, and would be bad news if they are."""
+    if evidence.plan.verifies_id:
+        return  # no patient receives it
+    seen = set()
+    for candidate in evidence.sources.doubted[evidence.plan.pk]:
+        if (field := candidate.field).pk in seen:
+            continue
+        key, words = f"may_deliver:{field.pk}:{field.revision}", "A delivery that may be this plan's"
+        if field.verdict in (Verdict.ACTION, Verdict.TOLERANCE):
+            is_action = field.verdict == Verdict.ACTION
+            yield _fault(
+                key, f"{words} has a finding. {field.reason}", field, TOLERANCE, is_failure=is_action
+            )
+        else:
+            yield _fault(key, f"{words} differs from it. {candidate.evidence}", field, IRREGULAR)
+        seen.add(field.pk)
+
+
+def shapes(evidence: Evidence) -> Iterator[Point]:
+    """Without a plan, a field's name is all that ties a result to it."""
+    own = evidence.sources.shapes[evidence.plan.pk]
+    counts = Counter(shape.name for shape in own)
+    for shape in own:
+        if counts[shape.name] > 1:
+            words = f"Fields of {counts[shape.name]} different geometries were delivered under this name."
+            yield Point(f"same_name:{shape.pk}", Status.NOT_ASSESSED, words, shape.name or "unnamed")

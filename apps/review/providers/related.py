@@ -1,0 +1,49 @@
+"""Bad news follows the patient: it reaches every plan that it may be about."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from apps.review.evidence import Evidence
+from apps.review.models import Status
+from apps.review.points import Point
+from apps.review.providers import delivered, measured
+from apps.review.relatives import Relation, Relative
+
+
+def bad_news(evidence: Evidence) -> Iterator[Point]:
+    for relative, other in evidence.relatives:
+        # A plan in doubt may be another patient's, so it is not named.
+        name = "another plan" if relative.relation == Relation.DOUBT else str(other.plan)
+        for point in _of(evidence, relative, other):
+            yield replace(point, words=f"On {name}, {relative.relation.value}: {point.words}")
+
+
+def _of(evidence: Evidence, relative: Relative, other: Evidence) -> Iterator[Point]:
+    is_partly = relative.relation == Relation.SHARED_BEAM
+    for result, point in (*measured.judged(other), *measured.taken_back(other)):
+        if point.is_failure and result.plan_id and (not is_partly or result.beam_id in relative.beams):
+            # Its own key, since a decision that rested on "result:…" reopens when that is gone.
+            yield replace(point, key=f"elsewhere:{point.key}")
+    if is_partly:
+        return
+    if relative.relation == Relation.LOGS:
+        yield from delivered.removals(other)
+    page = other.plan.get_absolute_url()
+    if replan := other.replan:
+        words = f"{replan.user} sent it for replanning."
+        field = evidence.delivered_since(replan.at)
+        key, status = f"replanned:{replan.pk}", Status.NOT_ASSESSED
+        if field:
+            key, status, words = (
+                f"{key}:{field.pk}",
+                Status.DELIVERY_FAULT,
+                f"{words} This was delivered since.",
+            )
+        yield Point(key, status, words, page=page)
+    # An order on a stand-in that turned out to be one plan is that plan's own.
+    if (
+        not other.plan.merged_into_id
+        and (order := other.open_order)
+        and evidence.still_to_measure(order) is not None
+    ):
+        yield Point(f"order:{order.pk}", Status.MEASURE, f"{order.user} ordered a measurement.", page=page)

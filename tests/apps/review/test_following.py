@@ -1,0 +1,363 @@
+"""Bad news follows the patient, and good news is not lent."""
+
+import struct
+import subprocess
+from dataclasses import replace
+from datetime import date, timedelta
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from apps.audit.models import Entry
+from apps.deliveries import relinking
+from apps.deliveries.models import Field
+from apps.measurements import services as measurements
+from apps.measurements.models import Measurement
+from apps.plans.models import Plan
+from apps.review import selectors, services
+from apps.review.models import Kind, Review, Status
+from ml_engine.delivery.model import BeamInGroup
+from tests.apps.review.cases import (
+    decide,
+    elekta_plan,
+    measure,
+    result,
+    standing,
+    status,
+    stored,
+    trf_of,
+    turned,
+)
+from tests.pages import open_form
+from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
+
+TOMORROW = (timezone.now().date() - MONDAY.date()).days + 2
+
+
+def pdf_text(client, plan):
+    pdf = client.get(f"{plan.get_absolute_url()}report/").content
+    return " ".join(
+        subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True).stdout.decode().split()
+    )
+
+
+def leave_bad_news(physicist, stand_in):
+    measure(stand_in, 78)
+    services.note(physicist, stand_in, Kind.COMMENT, "The array was checked")
+    decide(physicist, stand_in, Kind.REPLAN, "Too modulated")
+
+
+def assert_has_the_bad_news(client, physicist, plan):
+    assert status(plan) == Status.FAILED_MEASUREMENT
+    for text in (client.get(plan.get_absolute_url()).text, pdf_text(client, plan)):
+        assert all(words in text for words in ("78.0%", "The array was checked", "Too modulated"))
+    assert decide(physicist, plan).needs_second
+
+
+def test_a_real_trfs_bad_news_reaches_its_plan(send, real_data, physicist, physicist_client):
+    folder = real_data / "logs/with-plan/elekta"
+    send({"delivery.trf": (folder / "delivery.trf").read_bytes()})
+    leave_bad_news(physicist, Plan.objects.get())
+    send({"plan.dcm": (folder / "plan.dcm").read_bytes()})
+    assert Review.objects.get().plan.label == "LTBREAST"
+    assert_has_the_bad_news(physicist_client, physicist, Review.objects.get().plan)
+
+
+@pytest.mark.parametrize("route", ["trf", "no sidecar", "late sidecar", "split"])
+def test_bad_news_follows_the_logs(send, physicist, physicist_client, route):
+    plan = elekta_plan() if route == "trf" else a_plan(technique="vmat", complexity=0.5)
+    send(plan_file(replace(a_plan(7), patient_id=plan.patient_id)))
+    send(trf_of(plan) if route == "trf" else fraction_of(plan, sidecar=False))
+    leave_bad_news(physicist, Field.objects.first().plan)
+    if route == "late sidecar":
+        send(fraction_of(plan))
+        assert status(Field.objects.first().plan) == Status.FAILED_MEASUREMENT
+    parts = [replace(plan, uid=f"1.2.{n}", beams=(beam,)) for n, beam in enumerate(plan.beams)]
+    for one in (plans := parts if route == "split" else [plan]):
+        send(plan_file(one))
+    assert not Review.objects.filter(plan__original=None)
+    for one in plans:
+        assert_has_the_bad_news(physicist_client, physicist, stored(one))
+
+
+def test_a_replan_reaches_a_plan_that_was_accepted_after_it(send, physicist):
+    plan = elekta_plan()
+    send(trf_of(elekta_plan(2)))
+    decide(physicist, Plan.objects.get(), Kind.REPLAN)
+    send(plan_file(plan))
+    decide(physicist, stored(plan))
+    relinking.settle(physicist, [Field.objects.get()], stored(plan).beams.get(), "It is this one")
+    assert any("sent it for replanning" in point.words for point in standing(stored(plan)).open_points)
+
+
+@pytest.mark.parametrize(("field_name", "covered"), [("", 0), ("ARC2", 1)])
+def test_a_pass_of_one_fields_log_does_not_pass_the_other_fields(send, field_name, covered):
+    plan = elekta_plan(beams=2)
+    send(trf_of(plan, 1, label="1-2/ARC2"))
+    measure(Plan.objects.get(), 99, field_name=field_name)
+    send(plan_file(plan))
+    keys = {point.key for point in standing(stored(plan)).points}
+    unmeasured = [beam.number for beam in stored(plan).beams.all() if f"unmeasured:{beam.pk}" in keys]
+    assert unmeasured == [1, 2][: 2 - covered]
+
+
+def test_results_leave_a_plan_that_their_log_was_wrongly_settled_to(send, physicist):
+    plan = elekta_plan()
+    wrong, right = (replace(plan, uid=uid) for uid in ("1.2.3", "1.2.4"))
+    send(plan_file(wrong), plan_file(right), trf_of(plan))
+    passed = measure(Field.objects.get().plan, 99)
+    for one in (wrong, right):
+        relinking.settle(physicist, [Field.objects.get()], stored(one).beams.get(), "This export")
+        assert Measurement.objects.get(pk=passed.pk).plan == stored(one)
+    assert not standing(stored(wrong)).evidence.results
+
+
+def test_a_label_is_no_identity(send, physicist):
+    first, second = elekta_plan(1), elekta_plan(2)
+    send(trf_of(first))
+    decide(physicist, accepted := Plan.objects.get())
+    send(trf_of(first, day=1))
+    assert (status(accepted), selectors.worklist().count()) == (Status.ACCEPTED, 0)
+    send(trf_of(second, day=2), trf_of(turned(first, 30), day=3))
+    assert (accepted.fields.count(), selectors.worklist().count()) == (2, 2)
+
+
+def test_a_delivery_at_the_wrong_collimator_angle_reopens_its_plan(send, physicist):
+    plan = elekta_plan()
+    send(plan_file(plan), trf_of(plan))
+    decide(physicist, stored(plan))
+    send(trf_of(turned(plan, 30), day=1))
+    assert status(stored(plan)) == Status.DELIVERY_FAULT
+    assert "at other angles" in Review.objects.get(plan=stored(plan)).reason
+
+
+def test_a_signature_on_logs_covers_only_the_geometries_it_saw(send, physicist):
+    plan = a_plan()
+    send(log_of(plan, 0))
+    measure(logs := Plan.objects.get(), 99)
+    decide(physicist, logs, Kind.ACCEPT, "")
+    send(log_of(plan, 0, day=1))
+    assert status(logs) == Status.ACCEPTED
+    send(log_of(plan, 1, day=1))
+    assert (status(logs), Review.objects.get().is_clean) == (Status.MEASURE, False)
+    decide(physicist, logs)
+    send(log_of(replace(plan, beams=a_plan(2).beams), 0, day=2))
+    assert status(logs) == Status.MEASURE
+    assert any("2 different geometries" in point.words for point in standing(logs).open_points)
+
+
+@pytest.mark.parametrize("first", ["log", "plan", "plan in use"])
+def test_age_does_not_stop_a_trf_from_linking(send, first):
+    plan = elekta_plan()
+    send(trf_of(plan) if first == "log" else plan_file(plan))
+    if first == "plan in use":
+        send(trf_of(plan, day=TOMORROW - 4))
+    Plan.objects.update(received_at=timezone.now() - timedelta(days=400))
+    send(trf_of(plan, day=TOMORROW - 3, stop_at=0.5 if first == "plan in use" else 1), plan_file(plan))
+    assert set(Field.objects.values_list("plan", flat=True)) == {stored(plan).pk}
+
+
+def test_a_withdrawn_failure_that_named_no_plan_still_takes_two_physicists(desk):
+    desk.measure(99)
+    stray = measurements.add(desk.user, result(70, patient_identifier=desk.plan.patient_identifier))
+    measurements.withdraw(desk.user, stray, "A slip")
+    assert desk.decide(Kind.ACCEPT_WITH_REASON, "Withdrawn").needs_second
+
+
+def test_redating_a_failure_to_before_a_pass_takes_two_physicists(desk):
+    desk.measure(99)
+    earlier = timezone.now() - timedelta(days=1)
+    measurements.correct(desk.user, desk.measure(70), "It was yesterday", measured_at=earlier)
+    assert desk.decide(Kind.ACCEPT_WITH_REASON, "Repeated").needs_second
+
+
+@pytest.mark.parametrize("faults", [{"bank_offset_mm": (1, 0)}, {"stop_at": 0.4}])
+def test_unlinking_a_fault_takes_two_physicists_and_is_on_the_patients_trail(send, physicist, faults):
+    plan = elekta_plan()
+    send(plan_file(plan), trf_of(plan, **faults))
+    if "stop_at" in faults:
+        send(trf_of(plan, minute=5))  # restarted from zero; this one is clean by itself
+    relinking.settle(physicist, [Field.objects.first()], None, "Not this patient's")
+    assert status(stored(plan)) == Status.DELIVERY_FAULT
+    assert decide(physicist, stored(plan)).needs_second
+    assert Entry.objects.get(action="field.linked", patient=plan.patient_id).reason == "Not this patient's"
+
+
+def test_a_failure_keeps_its_place_while_it_awaits_the_second_physicist(make_desk):
+    _, failed = make_desk(1), make_desk(2)
+    failed.measure(70)
+    failed.decide(Kind.ACCEPT_WITH_REASON, "Low dose region")
+    first = selectors.worklist().first()
+    assert (first.plan, first.status) == (failed.plan, Status.FAILED_MEASUREMENT)
+    assert "second physicist" in first.reason
+
+
+def test_an_order_stays_open_until_every_field_has_a_result(desk):
+    desk.note(Kind.ORDER)
+    desk.measure(99, beam=1)
+    desk.measure(99, beam=2, relative=True)
+    assert desk.standing.open_order
+    assert desk.review.reason.endswith(f"Still to measure: {desk.simulated.beams[1].name}.")
+    desk.measure(99, beam=2)
+    assert not desk.standing.open_order
+
+
+def test_remeasuring_asks_for_what_failed(desk):
+    desk.measure(99, beam=1)
+    desk.measure(80, beam=2)
+    desk.decide(Kind.REMEASURE, "Set-up")
+    desk.measure(99, beam=1)
+    assert desk.standing.open_order
+    desk.measure(99, beam=2)
+    assert not desk.standing.open_order
+
+
+@pytest.mark.parametrize("plan_first", [True, False])
+def test_an_earlier_courses_result_does_not_pass_an_undated_plan(send, db, plan_first):
+    plan = a_plan()
+    if plan_first:
+        send(plan_file(plan))
+    names = {"patient_identifier": plan.patient_id, "plan_name": plan.label}
+    measurements.add(None, result(99, measured_at=timezone.now() - timedelta(days=200), **names))
+    send(plan_file(plan))
+    assert (Measurement.objects.get().plan, status(stored(plan))) == (None, Status.MEASURE)
+
+
+def test_old_results_join_an_undated_plan_that_was_delivered_then(send):
+    plan = a_plan()
+    measurements.add(
+        None, result(99, measured_at=MONDAY, patient_identifier=plan.patient_id, plan_name=plan.label)
+    )
+    send(plan_file(plan))
+    send(fraction_of(plan, day=2))
+    assert Measurement.objects.get().plan == stored(plan)
+
+
+def test_a_later_plan_of_the_same_name_takes_neither_results_nor_logs_from_before_it(send):
+    first = replace(elekta_plan(), planned_on=date(2026, 2, 1))
+    later = replace(first, uid="1.2.3", planned_on=date(2026, 3, 9))
+    send(plan_file(first), trf_of(first))
+    names = {"patient_identifier": first.patient_id, "plan_name": first.label}
+    measurements.add(None, result(70, measured_at=MONDAY, **names))
+    send(plan_file(later))
+    assert Measurement.objects.get().plan == Field.objects.get().plan == stored(first)
+    assert status(stored(later)) == Status.FAILED_MEASUREMENT  # it has the same beams
+
+
+def test_a_failure_reaches_a_replan_only_if_it_kept_the_beam_that_failed(desk, send):
+    desk.measure(70, beam=2)
+    own, other = desk.simulated.beams, a_plan(2).beams
+    kept, mended = (
+        replace(desk.simulated, uid=uid, label=uid, beams=beams)
+        for uid, beams in (("1.2.3", (other[0], own[1])), ("1.2.4", (own[0], other[1])))
+    )
+    send(plan_file(kept), plan_file(mended))
+    assert (status(stored(kept)), status(stored(mended))) == (Status.FAILED_MEASUREMENT, Status.MEASURE)
+
+
+def test_more_fractions_than_planned_reopen_the_plan(send, physicist):
+    plan = replace(a_plan(beams=1), fractions_by_group={1: 3})
+    send(plan_file(plan), *(fraction_of(plan, day) for day in range(3)))
+    measure(stored(plan), 99, measured_at=MONDAY)
+    decide(physicist, stored(plan), Kind.ACCEPT, "")
+    send(fraction_of(plan, 3))
+    assert status(stored(plan)) == Status.DELIVERY_FAULT
+    assert not decide(physicist, stored(plan)).needs_second  # the first was of the phantom
+    send(fraction_of(plan, 4))
+    assert "2 fractions more than planned" in Review.objects.get().reason
+    assert decide(physicist, stored(plan)).needs_second
+
+
+@pytest.mark.parametrize(("groups", "is_too_much"), [((1, 1, 2, 2), False), ((1, 1, 1, 1), True)])
+def test_a_beam_in_two_groups_is_counted_by_its_mu(send, groups, is_too_much):
+    plan = a_plan(beams=1)
+    beam = replace(plan.beams[0], other_groups=(BeamInGroup(2, 0.5 * plan.beams[0].delivery.total_mu),))
+    plan = replace(plan, beams=(beam,), fractions_by_group={1: 2, 2: 2})
+    logs = (log_of(replace(plan, beams=(beam.in_group(n),)), day=day) for day, n in enumerate(groups))
+    send(plan_file(plan), *logs)
+    assert set(Field.objects.values_list("verdict", "link")) == {("clean", "linked")}
+    assert (status(stored(plan)) == Status.DELIVERY_FAULT) == is_too_much
+
+
+def test_a_completed_interruption_is_clean_everywhere_however_many_fields_follow(send, physicist):
+    plan = replace(a_plan(beams=1), fractions_by_group={1: None})
+    send(plan_file(plan), log_of(plan, version="4.0", stop_at=0.4))
+    assert Field.objects.get().verdict == "action"
+    send(log_of(plan, minute=5, version="4.0", start_at=0.4), log_of(plan, day=1))
+    assert set(Field.objects.values_list("verdict", flat=True)) == {"clean"}
+    latest, copies = Field.objects.values().first(), range(1, 1100)
+    Field.objects.bulk_create(
+        Field(**latest | {"id": None, "index": n, "delivered_at": latest["delivered_at"] + timedelta(days=n)})
+        for n in copies
+    )
+    services.refresh([stored(plan).pk])
+    assert status(stored(plan)) == Status.MEASURE
+    relinking.settle(physicist, [Field.objects.get(resumed=True)], None, "Another patient's")
+    assert Field.objects.get(whole=False, resumed=False).verdict == "action"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_half_a_trf_gives_way_to_the_whole_from_anywhere(send, step):
+    plan = elekta_plan()
+    ((name, data),) = trf_of(plan).items()
+    row_bytes = 8 + 2 * struct.unpack_from("<i", data, data.index(b"0001") + 16)[0]
+    half = data[: len(data) - len(data) // 2 // row_bytes * row_bytes]
+    send(plan_file(plan))
+    for files in [{name: half}, {f"copied {name}": data}][::step]:
+        send(files)
+    assert sorted(Field.objects.values_list("cut_short", "whole")) == [(False, True), (True, False)]
+    assert status(stored(plan)) < Status.NOT_ASSESSED
+    assert not any(point.status == Status.DELIVERY_FAULT for point in standing(stored(plan)).points)
+
+
+@pytest.mark.parametrize("names_its_plan", [True, False])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_verification_plan_is_tied_to_the_plan_it_verifies(send, step, names_its_plan):
+    plan = elekta_plan(beams=2)
+    copy = replace(plan, uid="1.2.3", label="QA", intent="VERIFICATION")
+    if names_its_plan:
+        copy = replace(copy, patient_id="PHANTOM", verifies=(plan.uid,))
+    names = {"patient_identifier": copy.patient_id, "plan_name": "qa"}
+    steps = [
+        lambda: send(plan_file(plan)),
+        lambda: send(trf_of(plan), trf_of(plan, 1)),
+        lambda: send(plan_file(copy)),
+        lambda: measurements.add(None, result(70, field_name=plan.beams[1].name, **names)),
+    ]
+    for one in steps[::step]:
+        one()
+    assert set(Field.objects.values_list("link", "plan")) == {("linked", stored(plan).pk)}
+    assert Measurement.objects.get().beam == stored(plan).beams.get(number=2)
+    assert list(Review.objects.values_list("plan", "status")) == [
+        (stored(plan).pk, Status.FAILED_MEASUREMENT)
+    ]
+
+
+def test_settle_tells_two_exports_apart_and_refuses_a_stale_form(send, physicist_client):
+    plan = elekta_plan()
+    send(
+        *(plan_file(replace(plan, uid=uid)) for uid in ("1.2.3", "1.2.4")), trf_of(plan), trf_of(plan, day=1)
+    )
+    address = f"/deliveries/{Field.objects.first().pk}/link/"
+    choices = physicist_client.get(address).context["form"].fields["beam"].choices
+    assert len({words for _, words in choices}) == 3
+    first, second = open_form(physicist_client, address), open_form(physicist_client, address)
+    first.submit(beam=choices[0][0], together="on", reason="The first")
+    assert second.submit(beam=choices[1][0], reason="The second").status_code == 200
+    assert [str(pk) for pk in Field.objects.values_list("beam", flat=True)] == [choices[0][0]] * 2
+
+
+def test_a_comment_is_stored_once_when_its_button_is_clicked_twice(desk, physicist_client):
+    form = open_form(physicist_client, desk.plan.get_absolute_url(), "Comment")
+    for _ in range(2):
+        form.submit("Comment", text="Looked at")
+    assert desk.plan.steps.count() == 1
+
+
+def test_refreshing_many_plans_takes_no_lock_for_each(db):
+    plans = Plan.objects.bulk_create(Plan(key=str(n), label="Test") for n in range(300))
+    services.refresh(plan.pk for plan in plans)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
+        assert cursor.fetchone()[0] < 5
