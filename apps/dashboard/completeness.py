@@ -12,8 +12,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.dashboard.signals import notices_wanted
-from apps.deliveries.models import Log
-from apps.deliveries.selectors import doubtful
+from apps.deliveries.models import Field, Log
+from apps.deliveries.selectors import doubtful, other_serials
 from apps.intake import selectors as intake
 from apps.intake.models import Arrival, Run
 from apps.intake.selectors import RUN_TOO_LONG
@@ -113,6 +113,12 @@ class Completeness:
             if linac.is_silent:
                 since = f"since {self._when(linac.newest_log_at)}" if linac.newest_log_at else "yet"
                 yield Notice(f"{linac.machine} is silent: no log {since}.", linac.machine.get_absolute_url())
+        for row in other_serials():
+            text = (
+                f"{row['machine__name']} has {_counted(row['count'], 'log')} with the serial number"
+                f" {row['serial']}, which is not its own."
+            )
+            yield Notice(text, Field(pk=row["field"]).get_absolute_url(), "warn", is_gap=False)
 
     def _of_files(self) -> Iterator[Notice]:
         stuck = (

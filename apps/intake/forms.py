@@ -4,6 +4,7 @@ from typing import Any
 from django import forms
 
 from apps.core.forms import FilesField, ProseField
+from apps.intake import selectors
 from apps.intake.models import Folder
 from apps.intake.sorting import MAX_FILE_BYTES, TOO_LARGE
 from apps.machines.models import Machine
@@ -26,14 +27,50 @@ class FolderForm(forms.ModelForm):
 
 
 class FolderChangeForm(FolderForm):
+    LEAVE = "leave"
+
+    stored_logs = forms.ChoiceField(
+        label="The logs already read from it",
+        required=False,
+        widget=forms.RadioSelect,
+        help_text="Choose when you change the machine.",
+    )
     reason = ProseField(
         required=False, help_text="Needed to change the path or the machine, or to stop reading."
     )
 
+    def __init__(self, *args: Any, may_move: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        counts = selectors.logs_by_machine(self.instance)
+        self.sources = {str(machine.pk): machine for machine in counts}
+        moves = [
+            (
+                str(machine.pk),
+                f"Move the {count:,} under {machine} to the machine above, and check them again",
+            )
+            for machine, count in counts.items()
+        ]
+        offered = [*moves, (self.LEAVE, "Leave them where they are")]
+        if not may_move:  # other limits can change their verdicts
+            offered = [
+                (self.LEAVE, "Leave them for now. A physicist can move them from a delivered field's page.")
+            ]
+        self.fields["stored_logs"].choices = offered  # type: ignore[attr-defined]
+        if not moves:
+            del self.fields["stored_logs"]
+
+    @property
+    def move_logs_from(self) -> Machine | None:
+        return self.sources.get(self.cleaned_data.get("stored_logs", ""))
+
     def clean(self) -> dict[str, Any]:
         data, changed = self.cleaned_data, set(self.changed_data)
+        if "machine" in changed and self.sources and not data.get("stored_logs"):
+            self.add_error("stored_logs", "Say what becomes of these logs.")
+        if self.move_logs_from and data.get("machine") in (None, self.move_logs_from):
+            self.add_error("machine", "Choose the machine that the logs are to move to.")
         is_stopped = "watched" in changed and not data.get("watched")
-        if (changed & {"path", "machine"} or is_stopped) and not data.get("reason"):
+        if (changed & {"path", "machine"} or is_stopped or self.move_logs_from) and not data.get("reason"):
             self.add_error("reason", "Give the reason for this change.")
         return data
 

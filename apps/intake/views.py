@@ -43,8 +43,12 @@ def folder_add(request: Request) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def folder_edit(request: Request, pk: int) -> HttpResponse:
+    @transaction.atomic
     def save(form: FolderChangeForm) -> str:
-        watching.save_folder(request.user, form.instance, form.cleaned_data["reason"])
+        watching.save_folder(request.user, folder, form.cleaned_data["reason"])
+        if form.move_logs_from:
+            watching.move_logs(request.user, folder, form.move_logs_from, form.cleaned_data["reason"])
+            messages.success(request, f"The logs are being moved to {folder.machine}.")
         return reverse("intake:folders")
 
     folder = get_object_or_404(Folder, pk=pk)
@@ -52,7 +56,9 @@ def folder_edit(request: Request, pk: int) -> HttpResponse:
         if request.method == "POST":
             messages.error(request, watching.WITHDRAWN)
         return render(request, "intake/folder_withdrawn.html", {"title": "Folder", "folder": folder})
-    form = FolderChangeForm(**posted(request), instance=folder)
+    form = FolderChangeForm(
+        **posted(request), instance=folder, may_move=Can.PHYSICS in request.user.abilities
+    )
     return form_page(
         request, form, save, title="Change a folder", template="intake/folder.html", folder=folder
     )

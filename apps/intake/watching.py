@@ -10,8 +10,10 @@ from apps.accounts.models import User
 from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.intake import selectors
+from apps.intake.importers.logs import LogImporter
 from apps.intake.listing import folders_above
-from apps.intake.models import Folder, SeenFile
+from apps.intake.models import Arrival, Folder, SeenFile
+from apps.jobs.services import enqueue
 from apps.machines.models import Machine
 from ml_engine.errors import InputError
 
@@ -49,6 +51,24 @@ def save_folder(user: User | None, folder: Folder, reason: str = "") -> None:
         if folder.machine != stored.machine:
             _take_stuck_files_again(folder)
     save_and_record(user, folder, reason=reason, hidden=("missing",))
+
+
+@transaction.atomic
+def move_logs(user: User, folder: Folder, wrong_machine: Machine, reason: str) -> None:
+    """Give the folder's own machine the logs that it brought under another."""
+    log_ids = list(selectors.logs_from(folder).filter(machine=wrong_machine).values_list("pk", flat=True))
+    # A sidecar or partner that comes late looks for its log among the arrivals of its own machine.
+    Arrival.objects.filter(folder=folder, machine=wrong_machine, kind=LogImporter.kind).update(
+        machine=folder.machine
+    )
+    enqueue(
+        "deliveries.move_logs",
+        by=user,
+        log_ids=log_ids,
+        machine_id=folder.machine_id,
+        user_id=user.pk,
+        reason=reason,
+    )
 
 
 @transaction.atomic

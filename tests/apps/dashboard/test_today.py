@@ -7,11 +7,13 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.dashboard.completeness import Completeness
+from apps.deliveries.models import Field, Log
 from apps.intake.models import Folder, Run
 from apps.intake.services import start_if_due
 from apps.jobs import runner
 from apps.jobs import services as jobs
 from apps.jobs.models import Job, Queue, Worker
+from apps.machines.models import Machine
 from tests.simulated import a_plan, fraction_of, log_of, plan_file
 
 
@@ -81,3 +83,11 @@ def test_work_that_was_given_up_keeps_today_incomplete_until_a_night_does_it(
     runner.run(job.pk)
     assert job.title not in morning(7)
     assert Job.objects.get(pk=optional.pk).state == "cancelled"
+
+
+def test_logs_with_a_serial_number_that_is_not_their_linacs_show(send):
+    send(log_of(a_plan()))
+    Machine.objects.update(serial="1234"), Log.objects.update(serial="0777")
+    (notice,) = (notice for notice in Completeness().notices if "serial" in notice.text)
+    assert notice.text == "Linac 1 has 1 log with the serial number 0777, which is not its own."
+    assert (notice.page, notice.is_gap) == (Field.objects.get().get_absolute_url(), False)

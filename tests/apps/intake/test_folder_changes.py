@@ -4,8 +4,10 @@ import pytest
 
 from apps.audit.models import Entry
 from apps.core.stamps import STALE
+from apps.deliveries.models import Field
 from apps.intake import selectors
 from apps.intake.models import Folder
+from apps.machines.models import Machine
 from ml_engine.simulation.log_files import save
 from tests.pages import open_form
 from tests.simulated import a_plan, log_of
@@ -61,6 +63,23 @@ def test_a_folder_that_had_no_linac_takes_its_logs_once_it_has(night, url, admin
     assert night(log_of(PLAN)).counts["rejected"] == 1
     open_form(admin_client, url).submit(machine=machine.pk, reason="It was forgotten")
     assert (night().counts["treatment_fields"], selectors.stuck().count()) == (1, 0)
+
+
+@pytest.mark.parametrize("moves", [True, False])
+def test_a_folder_that_had_the_wrong_linac_takes_its_logs_along_if_asked(
+    night, url, admin_client, make_user, machine, send, moves
+):
+    right = Machine.objects.create(name="Linac 2", mlc="millennium120")
+    night(log_of(PLAN))
+    send(log_of(PLAN, day=1))
+    assert open_form(admin_client, url).choices["stored_logs"] == ["leave"]
+    admin_client.force_login(make_user("chief", "administrator", "physicist"))
+    form = open_form(admin_client, url)
+    assert "Say what becomes of these logs" in form.submit(machine=right.pk, reason="Mixed up").text
+    form.submit(machine=right.pk, reason="Mixed up", stored_logs=machine.pk if moves else "leave")
+    night(log_of(PLAN, day=2))
+    found = [field.machine for field in Field.objects.order_by("delivered_at")]
+    assert found == [right if moves else machine, machine, right]
 
 
 def test_a_file_that_was_rejected_after_the_page_was_opened_is_not_dismissed_unseen(physicist_client, send):

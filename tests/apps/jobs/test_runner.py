@@ -120,6 +120,6 @@ def test_a_message_reaches_the_broker_only_on_commit(queued):
 
 
 def test_the_queue_is_in_our_database_and_not_on_localhost():
-    url, options = broker_settings("", home.connection_parameters())
+    url, options, _ = broker_settings("", home.connection_parameters())
     with Connection(url, transport_options=options) as broker:
         assert broker.default_channel.pgmq.config.host == str(home.socket_dir())
