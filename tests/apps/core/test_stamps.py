@@ -6,10 +6,12 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.core.forms import form_page, posted
 from apps.core.stamps import FIELD_CHANGED, STALE, refuse_if_changed
+from apps.deliveries.models import Field
 from apps.machines.limits import SETTINGS
 from apps.machines.models import LimitSet
 from ml_engine.errors import InputError
 from tests.pages import form_in, open_form
+from tests.simulated import a_plan, log_of, plan_file
 
 LIMIT, OTHER_LIMIT = [name for name in SETTINGS if "action" in name and name.endswith("mm")][:2]
 
@@ -43,6 +45,15 @@ def test_an_earlier_form_does_not_put_a_limit_back(admin, machine):
     assert LimitSet.objects.count() == 1
     form_in(refusal).submit()
     assert LimitSet.objects.latest("id").values == {LIMIT: 4, OTHER_LIMIT: 5}
+
+
+def test_an_earlier_form_does_not_undo_a_settled_link(admin, send):
+    send(plan_file(a_plan()), log_of(a_plan()))
+    field = Field.objects.get()
+    earlier, later = (open_form(admin, f"/deliveries/{field.pk}/link/") for _ in range(2))
+    assert later.submit(beam="none", reason="Theirs").status_code == 302
+    assert STALE in earlier.submit(beam=field.beam_id, reason="Mine").text
+    assert Field.objects.get().beam is None
 
 
 def test_a_change_to_what_the_form_does_not_show_is_kept_and_refuses_nothing(admin, physicist):
