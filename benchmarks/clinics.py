@@ -17,8 +17,8 @@ from ml_engine.gpr.evaluate import coverage
 from ml_engine.gpr.examples import planned_fields
 from ml_engine.gpr.predict import Predictor
 from ml_engine.gpr.sensitivity import intervals
+from ml_engine.gpr.simulated import OTHER_CLINIC, measured_plan, measured_plans
 from ml_engine.gpr.starter import TEST_SEEDS
-from ml_engine.simulation.measured import OTHER_CLINIC, measured_plan, measured_plans
 
 
 def main() -> None:

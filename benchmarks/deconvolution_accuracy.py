@@ -20,10 +20,10 @@ from ml_engine.deconvolution import clinic, evaluate, paper, train
 from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, Model, shipped_model
 from ml_engine.deconvolution.pairs import Pair
 from ml_engine.deconvolution.predict import MAX_STEP_IN_SIGMAS, deconvolve, reason_to_skip, sharpen
-from ml_engine.deconvolution.response import Response
 from ml_engine.formats.scans import Scan, read_scans
 from ml_engine.profiles.detectors import CATALOGUE, find_detector
 from ml_engine.profiles.metrics import profile_metrics
+from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import Linac, Tank, dose, scan_of
 
 DETECTORS = {detector.name: detector for detector in CATALOGUE}

@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from ml_engine.bundles import Bundle
-from ml_engine.voltron.case import Case, Plan
+from ml_engine.patient.grid import bounding_box, vector
+from ml_engine.planning.case import PlanningCase, ReferencePlan
+from ml_engine.planning.goals import default_goals
 from ml_engine.voltron.evaluate import Score, mean_score, score_parts
-from ml_engine.voltron.goals import default_goals
-from ml_engine.voltron.grid import bounding_box, vector
 from ml_engine.voltron.model import SHIPPED_FOLDER, DoseModel
 from ml_engine.voltron.predict import predict
 from ml_engine.voltron.train import Example, archive_examples
 
 
-def misaligned(case: Case, plan: Plan) -> tuple[Case, Plan]:
+def misaligned(case: PlanningCase, plan: ReferencePlan) -> tuple[PlanningCase, ReferencePlan]:
     """The same plan, but with our dose voxels and beamlets no longer where the planner had its own.
 
     Dropping the first slice, row and column moves the dose lattice by half a CT voxel, and the isocentre

@@ -21,9 +21,9 @@ from pylinac.metrics import profile as peer_metrics
 from benchmarks.deconvolution_accuracy import DETECTORS, shipped
 from ml_engine.deconvolution import clinic, paper, train
 from ml_engine.deconvolution.predict import deconvolve
-from ml_engine.deconvolution.response import Response
 from ml_engine.formats.scans import Scan, read_scans, write_scans
 from ml_engine.profiles.metrics import STEP_MM, profile_metrics, resample
+from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import Linac, Tank, profile
 
 CC13 = DETECTORS["IBA CC13"]

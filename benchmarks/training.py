@@ -17,8 +17,8 @@ from ml_engine.gpr.examples import rate_table
 from ml_engine.gpr.folds import cross_validate
 from ml_engine.gpr.predict import network_rates
 from ml_engine.gpr.recipes import RECIPES
+from ml_engine.gpr.simulated import OTHER_CLINIC, measured_plan, measured_plans
 from ml_engine.gpr.starter import TEST_SEEDS, against_median
-from ml_engine.simulation.measured import OTHER_CLINIC, measured_plan, measured_plans
 
 
 def main() -> None:

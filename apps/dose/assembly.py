@@ -13,14 +13,15 @@ from apps.dose.services import keep_dicom, possible_slices
 from apps.files.services import read, store
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case, read_plan
-from ml_engine.formats.dicom_pieces import Incomplete, belongs, slices_for
+from ml_engine.formats.dicom_headers import Incomplete, belongs, slices_for
 from ml_engine.formats.rtdose import read_dose
 from ml_engine.formats.rtplan import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
-from ml_engine.voltron.anatomy import Anatomy
-from ml_engine.voltron.case import Role
-from ml_engine.voltron.intent import intent_of
-from ml_engine.voltron.roles import FROM_NAME, Intent, suggest
+from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.roles import Role, with_body
+from ml_engine.planning.choices import FROM_NAME, archived_choices, suggest
+from ml_engine.voltron.geometry import check_coverage
+from ml_engine.voltron.plan_geometry import PlanGeometry, geometry_of
 
 LATE_SLICES = "More CT slices arrived after the case was set up, and are not part of it."
 # What was read. The row's other columns may be changing under arriving files.
@@ -44,7 +45,11 @@ def update(case_id: int) -> None:
     for reference in case.references.filter(Q(dose=None) | Q(plan=None, plan_uid__in=plans)):
         _read_reference(case, reference, reference.plan or plans.get(reference.plan_uid))
 
-    choices = suggest(anatomy, [plan.intent for plan in case.plans.all()])
+    archived, stated = (
+        volumes.archived(case),
+        [dose for plan in case.plans.all() for dose in plan.intent.doses],
+    )
+    choices = archived_choices(archived) if archived else suggest(anatomy, stated)
     case.waiting, case.refusal, case.suggestions = "", "", [asdict(choice) for choice in choices]
     case.save(update_fields=_READ)
     if not case.setup and (case.archive_id or _is_all_stated(case, anatomy)):
@@ -66,7 +71,7 @@ def _is_all_stated(case: Case, anatomy: Anatomy) -> bool:
 def _open_archive(case: Case) -> Anatomy:
     if case.anatomy_id:
         return volumes.anatomy_of(case)
-    return _keep(case, Anatomy.of(read_case(read(case.archive_id or ""))), [])
+    return _keep(case, read_case(read(case.archive_id or "")).anatomy, [])
 
 
 def _assemble(case: Case) -> Anatomy:
@@ -86,7 +91,7 @@ def _assemble(case: Case) -> Anatomy:
     data = (read(file.original_id) for file in slices)
     anatomy, _ = read_anatomy(read(structures.original_id), data, len(slices))
     case.references.update(dose=None, refusal="")
-    return _keep(case, anatomy, [file.pk for file in slices])
+    return _keep(case, with_body(anatomy), [file.pk for file in slices])
 
 
 def _keep(case: Case, anatomy: Anatomy, slices: list[int]) -> Anatomy:
@@ -124,9 +129,9 @@ def _gather(case: Case, structures: DicomFile) -> None:
             )
             continue
         try:
-            intent = intent_of(parse_outline(read(file.original_id)), case.facts["position"])
+            intent = geometry_of(parse_outline(read(file.original_id)), case.facts["position"])
         except InputError as error:
-            intent = Intent(file.label or "Plan", refusal=str(error))
+            intent = PlanGeometry(file.label or "Plan", refusal=str(error))
         CasePlan.objects.create(case=case, original_id=file.original_id, uid=file.uid, **asdict(intent))
 
 
@@ -143,11 +148,14 @@ def _read_reference(case: Case, reference: Reference, its_plan: CasePlan | None)
             plan = read_plan(data, read_case(read(case.archive_id)))
             if plan.dose_gy.min() < 0:
                 raise InputError("the dose is negative in places")
-            dose_gy, facts = plan.dose_gy, {"label": reference.label, "gantry_deg": plan.gantry_deg}
+            dose_gy, facts = (
+                plan.dose_gy,
+                {"label": reference.label, "gantry_deg": check_coverage(plan.gantry_deg)},
+            )
             sha256 = reference.original_id
             reference.plan = case.plans.create(original_id=sha256, uid=sha256, **facts)
         else:
-            dose_gy = read_dose(data, case.grid, case.facts["position"], _fraction_groups(its_plan))
+            dose_gy = read_dose(data, case.facts["position"], _fraction_groups(its_plan)).on(case.grid)
             reference.plan = its_plan
         reference.dose, reference.refusal = volumes.store_volume(dose_gy), ""
     except InputError as error:

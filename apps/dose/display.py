@@ -8,8 +8,8 @@ from django.urls import reverse
 
 from apps.core import charts
 from apps.dose.models import Case, CasePlan, Comparison, Prediction, Reference, Setup
-from ml_engine.voltron import goals as defaults
-from ml_engine.voltron.case import Role
+from ml_engine.patient.roles import Role
+from ml_engine.planning import goals as defaults
 
 DEFAULTS = {
     "organ_percent": 100 * defaults.ORGAN_SHARE,

@@ -8,8 +8,9 @@ from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison, choices_from_json
 from apps.registry.models import ModelVersion, Status
-from ml_engine.voltron.case import MAX_DOSE_GY, Role
-from ml_engine.voltron.roles import Choice
+from ml_engine.patient.dose import MAX_DOSE_GY
+from ml_engine.patient.roles import Role
+from ml_engine.planning.choices import Choice
 
 ROLES = {"": "Leave out", Role.TARGET: "Target", Role.OAR: "Organ", Role.BODY: "Body"}
 

@@ -14,10 +14,10 @@ from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Se
 from apps.jobs.services import enqueue
 from apps.registry.models import ModelVersion
 from ml_engine.errors import InputError
-from ml_engine.voltron.case import Role
+from ml_engine.patient.grid import vector
+from ml_engine.patient.roles import Role
+from ml_engine.planning.choices import Choice, build_case, rounded
 from ml_engine.voltron.geometry import check_case, check_coverage
-from ml_engine.voltron.grid import vector
-from ml_engine.voltron.roles import Choice, build_case, rounded
 
 MAX_GEOMETRIES = 100  # of one set-up
 
@@ -44,7 +44,9 @@ def set_up(
     before = case.setup
     planned = (plan.isocentre_mm for plan in case.plans.all() if plan.isocentre_mm)
     centre_mm = next(planned, None)
-    built = build_case(volumes.anatomy_of(case), choices, vector(centre_mm) if centre_mm else None)
+    built = build_case(
+        volumes.anatomy_of(case), choices, vector(centre_mm) if centre_mm else None, volumes.archived(case)
+    )
     check_case(built)
     facts = {
         "goals": [asdict(goal) for goal in built.goals],

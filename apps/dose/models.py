@@ -14,14 +14,14 @@ from apps.plans.models import Patient
 from apps.registry.models import ModelVersion, Status
 from apps.registry.scopes import Use
 from ml_engine.delivery.model import StatedDose
-from ml_engine.voltron.anatomy import grid_from_json
-from ml_engine.voltron.case import Role
+from ml_engine.patient.grid import Grid, vector
+from ml_engine.patient.roles import Role
+from ml_engine.planning.choices import Choice, rounded
 from ml_engine.voltron.geometry import CONFIGURATIONS
-from ml_engine.voltron.grid import Grid, vector
-from ml_engine.voltron.roles import Choice, Intent, rounded
+from ml_engine.voltron.plan_geometry import PlanGeometry
 
 if TYPE_CHECKING:
-    from ml_engine.formats.dicom_pieces import Piece
+    from ml_engine.formats.dicom_headers import DicomHeader
 
 USABLE = (Status.TRAINED, Status.SHADOW, Status.COMMISSIONED)
 
@@ -59,11 +59,11 @@ class DicomFile(models.Model):
         return f"{self.modality} file {self.pk}"
 
     @property
-    def piece(self) -> "Piece":
-        from ml_engine.formats.dicom_pieces import Piece
+    def piece(self) -> "DicomHeader":
+        from ml_engine.formats.dicom_headers import DicomHeader
 
-        values = {name: getattr(self, name) for name in Piece.__dataclass_fields__}
-        return replace(Piece(**values), image_uids=tuple(self.image_uids))
+        values = {name: getattr(self, name) for name in DicomHeader.__dataclass_fields__}
+        return replace(DicomHeader(**values), image_uids=tuple(self.image_uids))
 
 
 class Case(models.Model):
@@ -118,7 +118,8 @@ class Case(models.Model):
 
     @property
     def grid(self) -> Grid:
-        return grid_from_json(self.facts["grid"])
+        grid = self.facts["grid"]
+        return Grid(tuple(grid["shape"]), vector(grid["spacing_mm"]), vector(grid["origin_mm"]))
 
     @property
     def status(self) -> str:
@@ -159,10 +160,10 @@ class CasePlan(models.Model):
         return angles_text(self.gantry_deg)
 
     @property
-    def intent(self) -> Intent:
+    def intent(self) -> PlanGeometry:
         doses = tuple(StatedDose(**dose) for dose in self.doses)
         centre_mm = vector(self.isocentre_mm) if self.isocentre_mm else None
-        return Intent(self.label, doses, tuple(self.gantry_deg), centre_mm, self.refusal, self.caution)
+        return PlanGeometry(self.label, doses, tuple(self.gantry_deg), centre_mm, self.refusal, self.caution)
 
 
 class Reference(models.Model):

@@ -45,7 +45,7 @@ class Upload:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
-        from ml_engine.formats.dicom_pieces import NotOfACase
+        from ml_engine.formats.dicom_headers import NotOfACase
 
         try:
             yield
@@ -65,7 +65,7 @@ def request_update(case: Case, by: User | None = None) -> None:
 
 
 def keep_dicom(data: bytes) -> tuple[DicomFile, bool]:
-    from ml_engine.formats.dicom_pieces import identify
+    from ml_engine.formats.dicom_headers import identify
 
     facts = asdict(identify(data))
     if known := DicomFile.objects.filter(fingerprint=facts["fingerprint"]).first():

@@ -12,10 +12,13 @@ from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import bundle_of
 from apps.registry.training import Work, trainer
 from ml_engine.bundles import Bundle
+from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
-from ml_engine.voltron.case import Case, Plan
-from ml_engine.voltron.dvh import summarise
+from ml_engine.patient.dose import Dose
+from ml_engine.planning.case import PlanningCase, ReferencePlan
+from ml_engine.planning.summary import summarise
 
+CRITERIA = Criteria.from_label("3%/3mm")
 VALIDATING_FROM = 0.9  # of fine-tuning's progress; that part keeps no checkpoint, so it does not pause
 
 periodic(services.update_settled)
@@ -40,7 +43,7 @@ def predict_dose(context: Context, prediction: int) -> None:
     case = volumes.engine_case(row.setup, row.isocentre_mm)
     result = predict(case, row.gantry_deg, bundle_of(row.setup.version), context.report)
     row.dose = volumes.store_volume(result.dose_gy)
-    row.summary = asdict(summarise(case, result.dose_gy, result.goal_costs))
+    row.summary = asdict(summarise(case, Dose(result.dose_gy, case.grid), result.goal_costs))
     with transaction.atomic():
         current = geometries.locked(row.setup.case_id)
         row.save()
@@ -49,24 +52,33 @@ def predict_dose(context: Context, prediction: int) -> None:
 
 @job("dose.compare", Queue.CPU, "Compare a predicted dose with a planned one", optional=True)
 def compare_doses(context: Context, comparison: int) -> None:
-    from ml_engine.voltron.compare import CRITERIA, compare
+    from ml_engine.patient.comparison import compare
 
     row = Comparison.objects.get(pk=comparison)
     if row.gamma_map_id:
         return
     case = volumes.engine_case(row.prediction.setup, row.prediction.isocentre_mm)
     reference_gy = volumes.read_volume(row.reference.dose_id)
-    result = compare(case, reference_gy, volumes.read_volume(row.prediction.dose_id))
+    result = compare(
+        reference_gy,
+        volumes.read_volume(row.prediction.dose_id),
+        case.patient_mask,
+        case.spacing_mm,
+        CRITERIA,
+    )
     row.criteria, row.pass_rate, row.clipped = str(CRITERIA), result.pass_rate, result.clipped
     row.mae_gy, row.bias_gy = result.mae_gy, result.bias_gy
-    row.gamma_map, row.summary = volumes.store_volume(result.gamma_map), asdict(summarise(case, reference_gy))
+    row.gamma_map, row.summary = (
+        volumes.store_volume(result.gamma_map),
+        asdict(summarise(case, Dose(reference_gy, case.grid))),
+    )
     row.save()
 
 
-def _example(comparison: Comparison) -> tuple[Case, Plan]:
+def _example(comparison: Comparison) -> tuple[PlanningCase, ReferencePlan]:
     prediction = comparison.prediction
     dose_gy = np.nan_to_num(volumes.read_volume(comparison.reference.dose_id))
-    return volumes.engine_case(prediction.setup, prediction.isocentre_mm), Plan(
+    return volumes.engine_case(prediction.setup, prediction.isocentre_mm), ReferencePlan(
         tuple(prediction.gantry_deg), dose_gy
     )
 

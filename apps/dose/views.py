@@ -18,7 +18,7 @@ from apps.dose.forms import GoalsForm, UploadForm, WithdrawForm
 from apps.dose.models import Case, Comparison, Prediction
 from apps.dose.tables import CaseTable
 from ml_engine.errors import InputError
-from ml_engine.voltron.anatomy import POSITIONS
+from ml_engine.patient.positions import POSITIONS
 from ml_engine.voltron.geometry import CONFIGURATIONS, MAX_BEAMS, parse_angles
 
 SIDE_BY_SIDE = 6

@@ -12,10 +12,12 @@ from apps.dose.models import Case, Setup, choices_from_json
 from apps.files.models import StoredFile
 from apps.files.services import read, store
 from ml_engine.errors import InputError
-from ml_engine.voltron import case as engine
-from ml_engine.voltron.anatomy import Anatomy, signs_of
-from ml_engine.voltron.grid import Box, vector
-from ml_engine.voltron.roles import build_case
+from ml_engine.formats.case_archive import read_case
+from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.grid import Box, vector
+from ml_engine.patient.positions import signs_of
+from ml_engine.planning import case as engine
+from ml_engine.planning.choices import build_case
 
 FORMAT_VERSION = 1
 UNKNOWN = 2**16 - 1
@@ -47,11 +49,19 @@ def anatomy_of(case: Case) -> Anatomy:
     return Anatomy.from_bytes(read(case.anatomy_id or ""))
 
 
-def engine_case(setup: Setup, isocentre_mm: list[float]) -> engine.Case:
+def archived(case: Case) -> engine.PlanningCase | None:
+    return read_case(read(case.archive_id)) if case.archive_id else None
+
+
+def engine_case(setup: Setup, isocentre_mm: list[float]) -> engine.PlanningCase:
     """With the goals as they were stored, whatever the defaults have since become."""
-    case = build_case(anatomy_of(setup.case), choices_from_json(setup.choices), vector(isocentre_mm))
+    case = build_case(
+        anatomy_of(setup.case), choices_from_json(setup.choices), vector(isocentre_mm), archived(setup.case)
+    )
     goals = tuple(engine.Goal(**goal | {"kind": engine.GoalKind(goal["kind"])}) for goal in setup.goals)
-    return engine.Case(case.hu, case.spacing_mm, case.origin_mm, case.isocentre_mm, case.structures, goals)
+    return engine.PlanningCase(
+        case.hu, case.spacing_mm, case.origin_mm, case.isocentre_mm, case.structures, goals
+    )
 
 
 def shown_part(anatomy: Anatomy) -> list[list[int]]:

@@ -19,10 +19,10 @@ from ml_engine.bundles import Bundle
 from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.pairs import Pair
 from ml_engine.deconvolution.predict import Outcome, deconvolve, reason_to_skip
-from ml_engine.deconvolution.response import Response
 from ml_engine.errors import InputError
 from ml_engine.profiles.detectors import Detector, find_detector
 from ml_engine.profiles.metrics import measure
+from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
 
 WITHDRAWN = (Status.SUSPENDED, Status.RETIRED)

@@ -13,8 +13,8 @@ from apps.machines.models import Machine
 from apps.scans import services
 from apps.scans.correcting import correct_set
 from apps.scans.models import ScanSet
-from ml_engine.deconvolution.response import Response
 from ml_engine.formats.scans import write_scans
+from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
 
 YEARS = 4

@@ -80,8 +80,8 @@ def changes(old: Scan, new: Scan) -> Iterator[str]:
 
 def _faults(old: Scan, new: Scan) -> Iterator[str]:
     """What was worked out from a scan and would not be today."""
-    from ml_engine.deconvolution.response import Response
     from ml_engine.deconvolution.ringing import ringing
+    from ml_engine.profiles.response import Response
 
     if (new.metrics or {}).get("stray_readings", 0) != (old.metrics or {}).get("stray_readings", 0):
         yield "the stored metrics count a stray reading as part of the beam"

@@ -12,8 +12,8 @@ from ml_engine.deconvolution.model import Model, Ranges
 from ml_engine.deconvolution.network import Examples, fit
 from ml_engine.deconvolution.pairs import Pair, fit_response
 from ml_engine.deconvolution.predict import sharpen
-from ml_engine.deconvolution.response import SIGMA_RANGE_MM, Response
 from ml_engine.errors import InputError
+from ml_engine.profiles.response import SIGMA_RANGE_MM, Response
 from ml_engine.progress import Progress, silent
 
 MIN_FIELD_SIZES = 3

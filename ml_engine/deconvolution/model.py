@@ -8,10 +8,10 @@ import numpy as np
 
 from ml_engine.bundles import SHIPPED, Bundle
 from ml_engine.deconvolution.inputs import Design, windows
-from ml_engine.deconvolution.response import Response
 from ml_engine.errors import InputError
 from ml_engine.profiles.detectors import CATALOGUE, Detector
 from ml_engine.profiles.metrics import Curve
+from ml_engine.profiles.response import Response
 
 TASK = "deconvolution"
 SHIPPED_CHAMBERS = ("SNC 125c", "PTW 31021", "PTW 31022", "IBA CC13", "IBA CC04", "PTW 31010")

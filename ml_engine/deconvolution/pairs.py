@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize
 
-from ml_engine.deconvolution.response import Response
 from ml_engine.formats.scans.model import Scan
 from ml_engine.profiles.metrics import STEP_MM, NotMeasurable, ProfileMetrics, profile_metrics, resample
+from ml_engine.profiles.response import Response
 
 # In a narrower field the edges overlap, so its width says as much about the blur as about the jaws.
 _SEPARATE_EDGES_MM = 20.0
 
 
 @dataclass(frozen=True)
-class Case:
+class ScanWithTruth:
     """A chamber's scan, and the right answer in the same units and at the same positions."""
 
     measured: Scan
@@ -50,7 +50,7 @@ class Pair:
             return f"the widths differ: {chamber.width_mm:.1f} and {reference.width_mm:.1f} mm"
         return None
 
-    def aligned(self, response: Response) -> Case:
+    def aligned(self, response: Response) -> ScanWithTruth:
         """Move and scale the reference until, blurred, it lies on the chamber's scan.
 
         The two were set up separately, so their origins, gains and jaw positions differ a little.
@@ -63,7 +63,9 @@ class Pair:
             outward = np.clip(4 * (x_mm - seen.centre_mm) / seen.width_mm, -1, 1)
             moved_mm += outward * (chamber.width_mm - seen.width_mm) / 2
         gain = chamber.central_value / seen.central_value
-        return Case(self.chamber.oriented(), replace(blurred, position_mm=moved_mm, signal=gain * values))
+        return ScanWithTruth(
+            self.chamber.oriented(), replace(blurred, position_mm=moved_mm, signal=gain * values)
+        )
 
 
 def fit_response(pairs: Sequence[Pair], start: Response) -> tuple[Response, float]:

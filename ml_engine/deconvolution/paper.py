@@ -12,9 +12,9 @@ from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.network import Examples, fit
 from ml_engine.deconvolution.pairs import Pair
 from ml_engine.deconvolution.predict import sharpen
-from ml_engine.deconvolution.response import Response
 from ml_engine.profiles.compare import agreement
 from ml_engine.profiles.detectors import Detector
+from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
 from ml_engine.simulation.scans import Linac, Tank, profile
 

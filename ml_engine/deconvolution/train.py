@@ -11,11 +11,11 @@ from ml_engine.bundles import Bundle, Card
 from ml_engine.deconvolution.inputs import Design, smooth, windows
 from ml_engine.deconvolution.model import TASK, Model, Ranges
 from ml_engine.deconvolution.network import Examples, WindowNetwork, fit
-from ml_engine.deconvolution.pairs import Case
+from ml_engine.deconvolution.pairs import ScanWithTruth
 from ml_engine.deconvolution.predict import sharpen
-from ml_engine.deconvolution.response import Response
 from ml_engine.profiles.detectors import Detector
 from ml_engine.profiles.metrics import profile_metrics
+from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
 from ml_engine.simulation.scans import Linac, Tank, dose, scan_of
 
@@ -38,7 +38,7 @@ def plausible_responses(response: Response) -> list[Response]:
     return [Response.with_sigma(response.sigma_mm, response.radius_mm, wall) for wall in (0, 0.15, 0.3, 0.45)]
 
 
-def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator) -> Iterator[Case]:
+def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator) -> Iterator[ScanWithTruth]:
     """Each case has its own linac, field, depth and tank, and one of the responses."""
     steps_mm = [step for step in (0.3, 0.5, 0.5, 1.0, 1.0, 1.0, 2.0) if step <= max_step_mm(responses[0])]
     for _ in range(count):
@@ -52,10 +52,10 @@ def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator
             x_mm, values, field_mm, depth_mm, responses[int(rng.integers(len(responses)))], tank, rng
         )
         inside = np.abs(x_mm) <= measured.position_mm[-1]
-        yield Case(measured, replace(measured, position_mm=x_mm[inside], signal=values[inside]))
+        yield ScanWithTruth(measured, replace(measured, position_mm=x_mm[inside], signal=values[inside]))
 
 
-def examples(case: Case, design: Design, points: int, rng: np.random.Generator) -> Examples:
+def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Generator) -> Examples:
     """Windows from one case, most of them on its edges."""
     smoothed = smooth(case.measured, design.smoothing_mm)
     ends_mm = np.array([scan.position_mm[[0, -1]] for scan in (case.measured, case.truth)])
@@ -130,7 +130,7 @@ def train_simulated(
     return to_model(*facts, **card, data=data, metrics=_score(to_model(*facts, **card), held_out))
 
 
-def _score(model: Model, cases: list[Case]) -> dict[str, float]:
+def _score(model: Model, cases: list[ScanWithTruth]) -> dict[str, float]:
     errors_mm = []
     for case in cases:
         truth = profile_metrics(case.truth)

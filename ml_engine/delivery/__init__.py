@@ -7,13 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ml_engine.delivery.analysis import FieldAnalysis, analyse
+    from ml_engine.delivery.analysis import analyse
+    from ml_engine.delivery.field_analysis import FieldAnalysis
     from ml_engine.delivery.maps import Fluence, Grid, fluence
 
 __all__ = ["FieldAnalysis", "Fluence", "Grid", "analyse", "fluence"]
 
 _MODULES = {
-    "FieldAnalysis": "analysis",
+    "FieldAnalysis": "field_analysis",
     "analyse": "analysis",
     "Fluence": "maps",
     "Grid": "maps",

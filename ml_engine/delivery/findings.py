@@ -1,20 +1,18 @@
 """Put a field's errors into words, where they pass its limits."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
+from ml_engine.delivery.field_analysis import FieldAnalysis
 from ml_engine.delivery.results import BANKS, Finding, PlanComparison
-
-if TYPE_CHECKING:
-    from ml_engine.delivery.analysis import FieldAnalysis
 
 _PLAN_MU_FLOOR = 0.55  # some linacs take whole MU
 _WEDGE_STEEPNESS = 1.12  # of its tangent; a linac's neighbouring wedges are at least 1.24 apart
 
 
-def findings(analysis: "FieldAnalysis") -> tuple[Finding, ...]:
+def findings(analysis: FieldAnalysis) -> tuple[Finding, ...]:
     """Action levels first, and causes before the gamma that they lower."""
     found = [finding for rule in (_parts, _plan, _mu, _leaves, _axes, _gamma) for finding in rule(analysis)]
     return tuple(sorted(found, key=lambda finding: finding.level != "action"))
@@ -29,7 +27,7 @@ def _over(
         )
 
 
-def _under(code: str, rate: float | None, a: "FieldAnalysis", words: str) -> Iterator[Finding]:
+def _under(code: str, rate: float | None, a: FieldAnalysis, words: str) -> Iterator[Finding]:
     tolerance, action = a.limits.gamma_tolerance_percent, a.limits.gamma_action_percent
     if rate is not None and rate < tolerance:
         words = f"Only {rate:.1f}% of the delivered fluence agrees with {words} at {a.criteria.label}"
@@ -49,7 +47,7 @@ def _finding(
     return Finding(code, level, f"{words} ({name} {limit:g}{unit}).", float(value), limit)
 
 
-def _parts(a: "FieldAnalysis") -> Iterator[Finding]:
+def _parts(a: FieldAnalysis) -> Iterator[Finding]:
     field = a.field
 
     def amount(value: float) -> str:
@@ -70,7 +68,7 @@ def _parts(a: "FieldAnalysis") -> Iterator[Finding]:
         yield Finding("beams_not_started", "action", words, count, 0)
 
 
-def _mu(a: "FieldAnalysis") -> Iterator[Finding]:
+def _mu(a: FieldAnalysis) -> Iterator[Finding]:
     if a.mu_error_percent is None or a.delivered_mu is None:
         return
     limits, error = a.limits, a.mu_error_percent
@@ -81,7 +79,7 @@ def _mu(a: "FieldAnalysis") -> Iterator[Finding]:
         yield from _over("mu", error, limits.mu_tolerance_percent, limits.mu_action_percent, "%", words)
 
 
-def _leaves(a: "FieldAnalysis") -> Iterator[Finding]:
+def _leaves(a: FieldAnalysis) -> Iterator[Finding]:
     limits = a.limits
     for index, layer in enumerate(a.leaves, 1):
         if np.isnan(layer.rms_mm).all():
@@ -113,7 +111,7 @@ def _leaves(a: "FieldAnalysis") -> Iterator[Finding]:
                 yield from _over(code, values[side, pair], tolerance, action, " mm", words)
 
 
-def _axes(a: "FieldAnalysis") -> Iterator[Finding]:
+def _axes(a: FieldAnalysis) -> Iterator[Finding]:
     limits = a.limits
     for jaw, error_mm in a.jaw_errors_mm.items():
         words = f"Jaw {jaw} had an RMS error of {error_mm:.1f} mm"
@@ -130,12 +128,12 @@ def _axes(a: "FieldAnalysis") -> Iterator[Finding]:
     yield from _over("holds", a.holds, limits.holds_tolerance, np.inf, "", words)
 
 
-def _gamma(a: "FieldAnalysis") -> Iterator[Finding]:
+def _gamma(a: FieldAnalysis) -> Iterator[Finding]:
     own = list(_under("log_gamma", a.part_gamma, a, "the expected fluence"))
     yield from own or _under("plan_gamma", a.plan.gamma if a.plan else None, a, "the stored plan")
 
 
-def _plan(a: "FieldAnalysis") -> Iterator[Finding]:
+def _plan(a: FieldAnalysis) -> Iterator[Finding]:
     if not (plan := a.plan):
         return
     named = list(_plan_settings(a, plan))
@@ -146,7 +144,7 @@ def _plan(a: "FieldAnalysis") -> Iterator[Finding]:
         yield from _over("plan_fluence", area, limit, limit, " mm²", words)
 
 
-def _plan_settings(a: "FieldAnalysis", plan: PlanComparison) -> Iterator[Finding]:
+def _plan_settings(a: FieldAnalysis, plan: PlanComparison) -> Iterator[Finding]:
     limits = a.limits
     if plan.other_mlc:
         yield Finding(

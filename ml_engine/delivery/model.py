@@ -9,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from ml_engine.patient.roles import StatedDose
+
 NO_JAW_MM = 200.0
 
 LogFormat = Literal["trajectory", "dynalog", "trf"]
@@ -131,14 +133,6 @@ class Beam:
         return replace(
             self, delivery=delivery, dose_gy=group.dose_gy, fraction_group=fraction_group, other_groups=()
         )
-
-
-@dataclass(frozen=True)
-class StatedDose:
-    is_target: bool  # a prescription; else an organ's limit
-    dose_gy: float
-    number: int | None  # of its structure
-    description: str
 
 
 @dataclass(frozen=True, eq=False)

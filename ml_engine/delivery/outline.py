@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ml_engine.delivery.model import BeamInGroup, StatedDose
+from ml_engine.delivery.model import BeamInGroup
+from ml_engine.patient.roles import StatedDose
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.voltron.case import Case, Goal, GoalKind, Plan, Role, Structure
-from ml_engine.voltron.geometry import check_coverage
-from ml_engine.voltron.goals import default_goals, outline_body
-from ml_engine.voltron.grid import Grid, vector
+from ml_engine.patient.anatomy import outline_body
+from ml_engine.patient.grid import Grid, vector
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import (
+    COUCH_TOLERANCE_DEG,
+    Goal,
+    GoalKind,
+    PlanningCase,
+    ReferencePlan,
+    Structure,
+)
+from ml_engine.planning.goals import default_goals
 
 FORMAT_VERSION = 1
 MAX_VOXELS = 512 * 512 * 600
@@ -72,7 +80,7 @@ def _opened(source: Path | bytes) -> Iterator[_Arrays]:
             raise InputError(f"not a readable .npz archive ({type(error).__name__})") from error
 
 
-def read_case(source: Path | bytes) -> Case:
+def read_case(source: Path | bytes) -> PlanningCase:
     """Without goals in the archive, the case gets the defaults; without a body, one is outlined."""
     with _opened(source) as arrays:
         hu = arrays.read("hu", volume=True)
@@ -89,7 +97,7 @@ def read_case(source: Path | bytes) -> Case:
         spacing, origin, isocentre = (
             vector(arrays.read(name)) for name in ("spacing_mm", "origin_mm", "isocentre_mm")
         )
-        return Case(hu, spacing, origin, isocentre, structures, goals or default_goals(structures))
+        return PlanningCase(hu, spacing, origin, isocentre, structures, goals or default_goals(structures))
 
 
 def _structures(arrays: _Arrays) -> tuple[Structure, ...]:
@@ -123,14 +131,16 @@ def _goal(entry: dict) -> Goal:
     raise InputError(f"the model has no goal of the kind {entry['name']}")
 
 
-def read_plan(source: Path | bytes, case: Case) -> Plan:
+def read_plan(source: Path | bytes, case: PlanningCase) -> ReferencePlan:
     with _opened(source) as arrays:
         couch_deg = arrays.read("couch_angles_deg") if "couch_angles_deg" in arrays.names else ()
-        gantry_deg = check_coverage(arrays.read("gantry_angles_deg"), couch_deg=couch_deg)
+        if not all(abs((angle + 180) % 360 - 180) <= COUCH_TOLERANCE_DEG for angle in couch_deg):
+            raise InputError("a plan archive must hold coplanar beams, and this one has couch angles")
+        gantry_deg = tuple(map(float, arrays.read("gantry_angles_deg")))
         dose_gy = arrays.read("dose_gy", volume=True).astype(np.float32)
         if dose_gy.shape != case.hu.shape:
             raise InputError("the dose is not on the case's grid")
-        return Plan(gantry_deg, dose_gy)
+        return ReferencePlan(gantry_deg, dose_gy)
 
 
 def read_beamlet(source: Path | bytes) -> tuple[np.ndarray, Grid]:
@@ -150,7 +160,7 @@ def plan_paths(folder: Path) -> dict[Path, list[Path]]:
     return found
 
 
-def write_case(case: Case) -> bytes:
+def write_case(case: PlanningCase) -> bytes:
     structures = case.structures
     ranks = sorted({each.rank for each in structures})
     objectives = [
@@ -179,7 +189,7 @@ def write_case(case: Case) -> bytes:
     )
 
 
-def write_plan(plan: Plan, **notes: str) -> bytes:
+def write_plan(plan: ReferencePlan, **notes: str) -> bytes:
     """``notes`` are stored beside the dose, such as one saying that it is a prediction."""
     return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg, **notes})
 

@@ -4,27 +4,29 @@ import io
 import os
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from ml_engine.delivery.outline import PlanOutline
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case
 from ml_engine.formats.checks import clean_text
 from ml_engine.formats.dicom import MAX_BYTES, open_dicom
-from ml_engine.formats.dicom_pieces import NotOfACase, Piece, belongs, identify, slices_for
-from ml_engine.formats.rtdose import MARK, is_prediction
+from ml_engine.formats.dicom_headers import DicomHeader, NotOfACase, belongs, identify, slices_for
+from ml_engine.formats.rtdose import MARK, is_prediction, read_dose
 from ml_engine.formats.rtplan import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
+from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.dose import Dose
+from ml_engine.patient.grid import Grid
+from ml_engine.patient.positions import turned
+from ml_engine.planning.case import PlanningCase
 from ml_engine.progress import Progress, silent
-from ml_engine.voltron.anatomy import Anatomy, turned
-from ml_engine.voltron.grid import Grid
-from ml_engine.voltron.intent import intent_of
-from ml_engine.voltron.roles import Intent
 
 MAX_FILES = 10_000
 MAX_UNPACKED_BYTES = 4 * 2**30
@@ -33,16 +35,51 @@ Readers = dict[str, Callable[[], bytes]]  # by file name; a CT is too large to h
 
 @dataclass(frozen=True, eq=False)
 class Imported:
+    """A patient, with the RT Plans and RT Doses that belong to them. Those are read when asked for."""
+
     anatomy: Anatomy
-    plans: tuple[Intent, ...]
     scanned: Grid  # the CT's own grid, which is the anatomy's unless that was averaged
+    related: dict[DicomHeader, str] = field(default_factory=dict)  # with their files' names
+    readers: Readers = field(default_factory=dict)
+    archived: PlanningCase | None = None  # if it came from a case archive, which also states goals
+
+    def plans(self) -> list[PlanOutline]:
+        plans = []
+        for header, name in self.related.items():
+            if header.modality == "RTPLAN":
+                with _naming(name):
+                    plans.append(parse_outline(self.readers[name]()))
+        return plans
+
+    def planned_dose(self, file_name: str = "") -> Dose:
+        """The one dose of a whole plan. ``file_name`` chooses among several."""
+        doses, refusals = {}, []
+        plans = {header.uid: name for header, name in self.related.items() if header.modality == "RTPLAN"}
+        for header, name in self.related.items():
+            if header.modality == "RTDOSE" and file_name in ("", name, Path(name).name):
+                groups = None
+                with suppress(KeyError, InputError):  # a dose can be read without its plan
+                    groups = parse_outline(self.readers[plans[header.refers_to]]()).fraction_groups
+                try:
+                    doses[name] = read_dose(self.readers[name](), self.anatomy.position, groups)
+                except InputError as error:
+                    refusals.append(f"{Path(name).name}: {error}")
+        if len(doses) > 1:
+            raise InputError(f"choose one of the doses: {', '.join(doses)}")
+        if not doses:
+            missing = (
+                f"there is no RT Dose {file_name}".strip()
+                + " of the structure set's patient and frame of reference"
+            )
+            raise InputError(refusals[0] if refusals else missing)
+        return doses.popitem()[1]
 
 
 def is_zip(start: bytes) -> bool:
     return start[:2] == b"PK" and start[128:132] != b"DICM"
 
 
-def _opened_zip(stream: IO[bytes]) -> zipfile.ZipFile:
+def _opened_zip(stream: IO[bytes] | Path) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(stream)
     except Exception as error:  # zipfile has many errors of its own
@@ -56,7 +93,7 @@ def archive_kind(stream: IO[bytes]) -> str:
     return next((kind for name, kind in kinds.items() if name in names), "zip")
 
 
-def zip_readers(stream: IO[bytes]) -> Readers:
+def zip_readers(stream: IO[bytes] | Path) -> Readers:
     """Nothing is written to disk, so a member's path is only its name."""
     archive = _opened_zip(stream)
     members = [member for member in archive.infolist() if member.filename[-1:] not in ("", "/")]
@@ -103,26 +140,22 @@ def _naming(name: str) -> Iterator[None]:
 
 def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> Imported:
     """``structure_set`` is a label or a file's name, to choose among several."""
-    names: dict[Piece, str] = {}
+    names: dict[DicomHeader, str] = {}
     for name in sorted(readers):
         with _naming(name):
             names[identify(readers[name]())] = name
-    sets = [piece for piece in names if piece.modality == "RTSTRUCT"]
-    chosen = [piece for piece in sets if structure_set in ("", piece.label, Path(names[piece]).name)]
+    sets = [header for header in names if header.modality == "RTSTRUCT"]
+    chosen = [header for header in sets if structure_set in ("", header.label, Path(names[header]).name)]
     if not sets:
         raise InputError("there is no RT Structure Set" if names else "there is no CT or DICOM RT file")
     if len(chosen) != 1:
-        listed = ", ".join(Path(names[piece]).name for piece in sets)
+        listed = ", ".join(Path(names[header]).name for header in sets)
         raise InputError(f"choose one of the structure sets: {listed}")
     slices = slices_for(chosen[0], names)
-    files = (readers[names[piece]]() for piece in slices)
+    files = (readers[names[header]]() for header in slices)
     anatomy, ct = read_anatomy(readers[names[chosen[0]]](), files, len(slices), progress)
-    plans = []
-    for piece, name in names.items():
-        if piece.modality == "RTPLAN" and belongs(piece, chosen[0]):
-            with _naming(name):
-                plans.append(intent_of(parse_outline(readers[name]()), anatomy.position))
-    return Imported(anatomy, tuple(plans), ct.scanned)
+    related = {header: name for header, name in names.items() if belongs(header, chosen[0])}
+    return Imported(anatomy, ct.scanned, related, readers)
 
 
 def load_case(path: Path, structure_set: str = "", progress: Progress = silent) -> Imported:
@@ -132,12 +165,13 @@ def load_case(path: Path, structure_set: str = "", progress: Progress = silent) 
     with path.open("rb") as stream:
         if not is_zip(stream.read(132)):
             raise InputError("not a DICOM folder, a zip of one or a case archive")
-        if (kind := archive_kind(stream)) == "zip":
-            return read_dicom_case(zip_readers(stream), structure_set, progress)
+        kind = archive_kind(stream)
+    if kind == "zip":
+        return read_dicom_case(zip_readers(path), structure_set, progress)
     if kind != "case":
         raise InputError("the archive holds a dose, not a case")
-    anatomy = Anatomy.of(read_case(path))
-    return Imported(anatomy, (), anatomy.grid)
+    case = read_case(path)
+    return Imported(case.anatomy, case.grid, archived=case)
 
 
 def write_prediction_archive(

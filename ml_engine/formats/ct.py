@@ -10,14 +10,13 @@ from pydicom.dataset import Dataset
 from ml_engine.errors import InputError
 from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.formats.pixels import is_lossy, read_frames
-from ml_engine.voltron.anatomy import signs_of
-from ml_engine.voltron.case import MAX_EXTENT_MM, SPACING_RANGE_MM
-from ml_engine.voltron.grid import Grid, vector
+from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM
+from ml_engine.patient.grid import SAME_MM, Grid, vector
+from ml_engine.patient.positions import signs_of
 
 MAX_PIXELS = 2048 * 2048
 MAX_VOXELS = 150_000_000
 MAX_TILT = 1e-3  # the sine: half a millimetre across a whole slice
-SAME_MM = 0.06  # positions are often written to a tenth of a millimetre
 # A larger CT is averaged in plane. Dose is computed on a 5 mm grid, so finer pixels only cost memory.
 FINE_VOXELS = 16_000_000
 COARSE_PIXEL_MM = 2.4  # as nearly as a whole number of pixels comes
@@ -87,7 +86,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
 
     order = np.argsort(places_mm)
     slices_mm = np.array(places_mm)[order]
-    hu, step_mm, notes = _evenly_spaced([planes[index] for index in order], slices_mm)
+    hu, step_mm, notes = _stacked([planes[index] for index in order], slices_mm)
     spacing_mm, origin_mm = np.array([step_mm, *first.spacing_mm[1:]]), (slices_mm[0], *first.origin_mm[1:])
     scanned = Grid((len(hu), *first.shape[1:]), vector(spacing_mm), vector(origin_mm))
     factors = np.array([1, factor, factor])
@@ -127,7 +126,7 @@ def _averaged(plane: np.ndarray, factor: int) -> np.ndarray:
     return np.rint(plane).astype(np.int16)
 
 
-def _evenly_spaced(planes: list[np.ndarray], at_mm: np.ndarray) -> tuple[np.ndarray, float, tuple[str, ...]]:
+def _stacked(planes: list[np.ndarray], at_mm: np.ndarray) -> tuple[np.ndarray, float, tuple[str, ...]]:
     gaps_mm = np.diff(at_mm)
     thinnest_mm, thickest_mm = SPACING_RANGE_MM
     if not gaps_mm.size or at_mm[-1] - at_mm[0] > MAX_EXTENT_MM:
@@ -136,17 +135,27 @@ def _evenly_spaced(planes: list[np.ndarray], at_mm: np.ndarray) -> tuple[np.ndar
         raise InputError("two of the CT's slices lie in the same place, as in a series of several phases")
     if gaps_mm.max() > thickest_mm + SAME_MM:
         raise InputError(f"the CT has a gap of {gaps_mm.max():.1f} mm between slices: some are missing")
-    even_mm = np.linspace(at_mm[0], at_mm[-1], len(at_mm))
-    if abs(even_mm - at_mm).max() <= 2 * SAME_MM:
-        return np.stack(planes), round(float(gaps_mm.mean()), 6), ()
-
-    step_mm = max(round(float(gaps_mm.min()), 2), 1.0)
-    even_mm = np.arange(at_mm[0], at_mm[-1] + step_mm / 2, step_mm)
-    if len(even_mm) * planes[0].size > MAX_VOXELS:
-        raise InputError("the CT is too large")
-    hu = np.empty((len(even_mm), *planes[0].shape), np.int16)
-    for plane, index in zip(hu, np.interp(even_mm, at_mm, np.arange(len(at_mm))), strict=True):
-        below, share = int(index), index % 1
-        plane[:] = np.rint(planes[below] * (1 - share) + planes[math.ceil(index)] * share)
+    hu, step_mm = evenly_spaced(planes, at_mm, "CT")
+    if _is_even(at_mm):
+        return hu, step_mm, ()
     spread = f"{gaps_mm.min():.3g} to {gaps_mm.max():.3g} mm"
     return hu, step_mm, (f"The CT's slices are {spread} apart, and were interpolated to {step_mm:g} mm.",)
+
+
+def _is_even(at_mm: np.ndarray) -> bool:
+    return bool(abs(np.linspace(at_mm[0], at_mm[-1], len(at_mm)) - at_mm).max() <= 2 * SAME_MM)
+
+
+def evenly_spaced(planes: list[np.ndarray], at_mm: np.ndarray, what: str) -> tuple[np.ndarray, float]:
+    """A volume and its step along z. Uneven planes are interpolated to their thinnest gap, or to 1 mm."""
+    if _is_even(at_mm):
+        return np.stack(planes), round(float(np.diff(at_mm).mean()), 6)
+    step_mm = max(round(float(np.diff(at_mm).min()), 2), 1.0)
+    if np.ptp(at_mm) / step_mm * planes[0].size > MAX_VOXELS:
+        raise InputError(f"the {what} is too large")
+    even_mm = np.arange(at_mm[0], at_mm[-1] + step_mm / 2, step_mm)
+    volume = np.empty((len(even_mm), *planes[0].shape), planes[0].dtype)
+    for plane, index in zip(volume, np.interp(even_mm, at_mm, np.arange(len(at_mm))), strict=True):
+        between = planes[int(index)] * (1 - index % 1) + planes[math.ceil(index)] * (index % 1)
+        plane[:] = between if volume.dtype.kind == "f" else np.rint(between)
+    return volume, step_mm

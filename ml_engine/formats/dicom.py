@@ -15,6 +15,11 @@ from ml_engine.formats.checks import clean_text
 MAX_BYTES = 512 * 2**20
 
 
+def is_dicom(start: bytes) -> bool:
+    # Without the preamble, a file starts with an element of group 2 or 8.
+    return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+
+
 @contextmanager
 def open_dicom(data: bytes, *, max_bytes: int = MAX_BYTES, pixels: bool = True) -> Iterator[Dataset]:
     """Open a file with or without its preamble.
@@ -24,8 +29,7 @@ def open_dicom(data: bytes, *, max_bytes: int = MAX_BYTES, pixels: bool = True) 
     """
     if len(data) > max_bytes:
         raise InputError(f"the DICOM file is larger than {max_bytes // 2**20} MB")
-    # Without the preamble, a file starts with an element of group 2 or 8.
-    if data[128:132] != b"DICM" and data[:2] not in (b"\x02\x00", b"\x08\x00"):
+    if not is_dicom(data):
         raise InputError("not a DICOM file")
     try:
         # pydicom's warnings quote values, which can identify a patient.

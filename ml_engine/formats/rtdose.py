@@ -1,4 +1,4 @@
-"""DICOM RT Dose: a planning system's read onto a case's grid, and a prediction written as one."""
+"""DICOM RT Dose: a planning system's dose read, and a prediction written as one."""
 
 import io
 from collections.abc import Mapping
@@ -10,11 +10,11 @@ from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
 
 from ml_engine.errors import InputError
-from ml_engine.formats.ct import IDENTITY, SAME_MM, axial_image
+from ml_engine.formats.ct import IDENTITY, axial_image, evenly_spaced
 from ml_engine.formats.dicom import open_dicom, text
-from ml_engine.voltron.anatomy import signs_of, turned
-from ml_engine.voltron.case import MAX_DOSE_GY
-from ml_engine.voltron.grid import Grid, linear, vector
+from ml_engine.patient.dose import MAX_DOSE_GY, Dose
+from ml_engine.patient.grid import SAME_MM, Grid, vector
+from ml_engine.patient.positions import signs_of, turned
 
 MARK = "PREDICTION - NOT FOR TREATMENT"
 
@@ -23,8 +23,8 @@ def is_prediction(dataset: Dataset) -> bool:
     return any(MARK in text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription"))
 
 
-def read_dose(data: bytes, grid: Grid, position: str, fraction_groups: int | None = None) -> np.ndarray:
-    """The whole course's dose in Gy on the case's grid, and NaN where the planning system computed none.
+def read_dose(data: bytes, position: str, fraction_groups: int | None = None) -> Dose:
+    """The whole course's dose on its own grid, laid as the patient lies in ``position``.
 
     ``fraction_groups`` is the number that the dose's plan has, if that plan is at hand.
     """
@@ -45,27 +45,18 @@ def read_dose(data: bytes, grid: Grid, position: str, fraction_groups: int | Non
             planes_mm = own.origin_mm[0] + onward * offsets_mm
         if planes_mm[0] > planes_mm[-1]:
             frames, planes_mm = frames[::-1], planes_mm[::-1]
-        if not ((np.diff(planes_mm) > 0).all() and np.isfinite(planes_mm).all()):
+        if not ((np.diff(planes_mm) > 0).all() and (abs(planes_mm) < 1e5).all()):
             raise InputError("the dose's planes are out of order")
         if not (scaling > 0 and frames.min() >= 0 and 0 < float(frames.max()) * scaling <= 1.5 * MAX_DOSE_GY):
             raise InputError(f"the dose is empty, negative or above {1.5 * MAX_DOSE_GY:g} Gy")
 
-    dose_gy = np.full(grid.shape, np.nan, np.float32)
-    axes_mm = (planes_mm, own.axis_mm(1), own.axis_mm(2))
-    box = tuple(
-        slice(*np.searchsorted(grid.axis_mm(axis), (at_mm[0] - SAME_MM, at_mm[-1] + SAME_MM)).tolist())
-        for axis, at_mm in enumerate(axes_mm)
+    dose_gy, step_mm = evenly_spaced(
+        [(frame * scaling).astype(np.float32) for frame in frames], planes_mm, "dose grid"
     )
-    if not dose_gy[box].size:
-        raise InputError("the dose lies outside the CT")
-    part = grid.crop(box)
-    pair = Grid((2, *own.shape[1:]), own.spacing_mm, vector([0, *own.origin_mm[1:]]))
-    indices = np.interp(part.axis_mm(0), planes_mm, np.arange(len(planes_mm)))
-    for plane, index in zip(dose_gy[box], indices, strict=True):  # one at a time, as they may be uneven
-        below = min(int(index), len(frames) - 2)
-        between = Grid((1, *part.shape[1:]), part.spacing_mm, vector([index - below, *part.origin_mm[1:]]))
-        plane[:] = linear(frames[below : below + 2], pair, between)[0] * scaling
-    return dose_gy
+    if step_mm < SAME_MM:
+        raise InputError("the dose's planes lie in the same place")
+    spacing_mm, origin_mm = vector([step_mm, *own.spacing_mm[1:]]), vector([planes_mm[0], *own.origin_mm[1:]])
+    return Dose(dose_gy, Grid(dose_gy.shape, spacing_mm, origin_mm))
 
 
 def _check_kind(dataset: Dataset) -> None:

@@ -20,13 +20,13 @@ from ml_engine.delivery.model import (
     DynamicWedge,
     LeafLayer,
     Plan,
-    StatedDose,
 )
 from ml_engine.delivery.outline import BeamOutline, PlanOutline
 from ml_engine.errors import InputError
 from ml_engine.formats.beam_devices import read_devices
 from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked
 from ml_engine.formats.dicom import open_dicom, text
+from ml_engine.patient.roles import StatedDose
 
 _MAX_CONTROL_POINTS = 50_000  # in a whole plan
 _MAX_GROUPS = 100

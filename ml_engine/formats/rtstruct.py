@@ -8,17 +8,16 @@ import numpy as np
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
-from ml_engine.formats.ct import CT, SAME_MM, read_ct
+from ml_engine.formats.ct import CT, read_ct
 from ml_engine.formats.dicom import open_dicom, text
+from ml_engine.patient.anatomy import Anatomy, Region, unused_name
+from ml_engine.patient.contours import Contours
+from ml_engine.patient.grid import SAME_MM, bounding_box
+from ml_engine.patient.positions import signs_of
 from ml_engine.progress import Progress, silent
-from ml_engine.voltron.anatomy import Anatomy, Region, signs_of
-from ml_engine.voltron.goals import outline_body
-from ml_engine.voltron.grid import bounding_box
-from ml_engine.voltron.roles import body_of
 
 MAX_BYTES = 256 * 2**20
 MAX_REGIONS = 300
-MAX_CROSSINGS = 1_000_000  # of one plane's contours with its rows of voxels; a lung has a few thousand
 MAX_MASK_VOXELS = 10**9  # all regions together
 MAX_SKIPPED_MM = 10.0
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
@@ -38,13 +37,7 @@ def read_anatomy(
     ct = read_ct(slices, count)
     progress(0.5, "filling the contours")
     regions, notes = read_regions(structure_set, ct)
-    anatomy = Anatomy(ct.hu, ct.grid, regions, ct.position, ct.identity, ct.notes + notes)
-    if not body_of(regions):
-        name = _unused("BODY (outlined)", {region.name for region in regions})
-        body = Region.of(name, outline_body(ct.hu), kind="EXTERNAL")
-        note = "The structure set has no body, so one was outlined on the CT. It may take in the couch."
-        anatomy = replace(anatomy, regions=(*regions, body), notes=(*anatomy.notes, note))
-    return anatomy, ct
+    return Anatomy(ct.hu, ct.grid, regions, ct.position, ct.identity, ct.notes + notes), ct
 
 
 def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ...]]:
@@ -65,12 +58,10 @@ def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ..
 
         for item in described:
             number = int(item.ROINumber)
-            name = _unused(text(item, "ROIName") or f"Structure {number}", {each.name for each in regions})
+            name = unused_name(text(item, "ROIName") or f"Structure {number}", regions)
             try:
-                if text(item, "ReferencedFrameOfReferenceUID") not in (
-                    "",
-                    ct.identity["FrameOfReferenceUID"],
-                ):
+                frame_uid = text(item, "ReferencedFrameOfReferenceUID")
+                if frame_uid and frame_uid != ct.identity["FrameOfReferenceUID"]:
                     raise _LeftOut("it was drawn in another frame of reference")
                 region = _region(name, _planes(contours[number], name, ct), ct)
             except _LeftOut as cause:
@@ -87,11 +78,6 @@ def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ..
         first_cause = f" ({notes[0].rstrip('.')})" if notes else ""
         raise InputError(f"the structure set has no closed axial contour inside the CT{first_cause}")
     return tuple(regions), tuple(notes)
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    names = (name, *(f"{name} ({count})" for count in range(2, len(taken) + 2)))
-    return next(each for each in names if each not in taken)
 
 
 def _kind(contour: Dataset) -> str:
@@ -129,54 +115,52 @@ def _nearest(places_mm: np.ndarray, to_mm: np.ndarray) -> np.ndarray:
     return np.searchsorted((places_mm[1:] + places_mm[:-1]) / 2, to_mm)
 
 
-def _region(name: str, planes: Planes, ct: CT) -> Region:
+def _slabs_mm(drawn_mm: np.ndarray, slices_mm: np.ndarray) -> np.ndarray:
     """A contour stands for the whole thickness of its slice. A slice with none is outside the structure,
-    unless the structure is contoured throughout at wider steps than the CT's."""
-    grid, drawn_mm = ct.grid, np.array(list(planes))
-    origin_mm, pixel_mm = np.array(grid.origin_mm[1:]), np.array(grid.spacing_mm[1:])
-    polygons = [[(each - origin_mm) / pixel_mm for each in plane] for plane in planes.values()]
-    corners = np.concatenate([each for plane in polygons for each in plane])
-    ends_mm = ct.slices_mm[[0, -1]] + np.diff(ct.slices_mm)[[0, -1]] * (-0.5, 0.5)
-    within = (drawn_mm >= ends_mm[0]) & (drawn_mm <= ends_mm[1])
-    cut_off = not within.all() or (corners < -1.5).any() or (corners > np.add(grid.shape[1:], 0.5)).any()
+    unless the structure is contoured throughout at other steps than the CT's."""
+    gaps_mm, scanned = np.diff(drawn_mm), _nearest(slices_mm, drawn_mm)
+    halves_mm = np.pad(np.diff(slices_mm), 1, "edge") / 2
+    below_mm, above_mm = halves_mm[scanned], halves_mm[scanned + 1]
+    joined = gaps_mm <= above_mm[:-1] + below_mm[1:] + 2 * SAME_MM
+    if len(drawn_mm) > 2 and (step_mm := gaps_mm.min()) <= MAX_SKIPPED_MM:
+        joined |= gaps_mm <= step_mm + 2 * SAME_MM
+        if (thinner_mm := np.median(gaps_mm) / 2) < halves_mm.min() - SAME_MM:
+            below_mm[:] = above_mm[:] = thinner_mm
+    above_mm[:-1][joined] = below_mm[1:][joined] = gaps_mm[joined] / 2
+    return np.column_stack([drawn_mm - below_mm, drawn_mm + above_mm])
+
+
+def _region(name: str, planes: Planes, ct: CT) -> Region:
+    grid = ct.grid
+    first_mm, last_mm = ct.slices_mm[[0, -1]] + np.diff(ct.slices_mm)[[0, -1]] * (-0.5, 0.5)
+    if not (within := {z_mm: each for z_mm, each in planes.items() if first_mm <= z_mm <= last_mm}):
+        raise _LeftOut("it lies outside the CT")
+    drawn_mm = np.array(list(within))
+    contours = Contours.of(_slabs_mm(drawn_mm, ct.slices_mm), list(within.values()))
+    corners = (contours.edges[:, 1:3] - grid.origin_mm[1:]) / grid.spacing_mm[1:]
+    cut_off = (
+        len(within) < len(planes) or (corners < -1.5).any() or (corners > np.add(grid.shape[1:], 0.5)).any()
+    )
     start = np.maximum(np.floor(corners.min(axis=0)).astype(int), 0)
     stop = np.minimum(np.ceil(corners.max(axis=0)).astype(int) + 1, grid.shape[1:])
-    if not within.any() or (stop <= start).any():
+    if (stop <= start).any():
         raise _LeftOut("it lies outside the CT")
 
-    scanned = _nearest(ct.slices_mm, grid.axis_mm(0))
-    plane = _nearest(drawn_mm, ct.slices_mm[scanned])
-    used = within[plane] & (_nearest(ct.slices_mm, drawn_mm[plane]) == scanned)
-    if len(drawn_mm) > 2 and (step_mm := np.diff(drawn_mm).min()) <= MAX_SKIPPED_MM:
-        between = (ct.slices_mm[scanned] > drawn_mm[0]) & (ct.slices_mm[scanned] < drawn_mm[-1])
-        used |= between & (abs(drawn_mm[plane] - ct.slices_mm[scanned]) <= step_mm / 2 + SAME_MM)
+    # A voxel's plane takes the contours of the scanned slice that is nearest to it.
+    at_mm = ct.slices_mm[_nearest(ct.slices_mm, grid.axis_mm(0))]
+    plane = _nearest(drawn_mm, at_mm)
+    low_mm, high_mm = contours.slabs_mm[plane].T
+    y_mm, x_mm = (grid.axis_mm(axis)[start[axis - 1] : stop[axis - 1]] for axis in (1, 2))
     inside = np.zeros((grid.shape[0], *(stop - start)), bool)
-    for index in np.flatnonzero(used):
-        inside[index] = fill([each - start for each in polygons[plane[index]]], inside.shape[1:])
+    for index in np.flatnonzero((low_mm - SAME_MM <= at_mm) & (at_mm <= high_mm + SAME_MM)):
+        inside[index] = contours.fill(plane[index], y_mm, x_mm)
     if not inside.any():  # a lens or a nerve can slip between the voxel centres, and must still count
-        for index in np.flatnonzero(within):
-            y, x = np.rint(np.concatenate(polygons[index]) - start).astype(int).T
-            seen = (y >= 0) & (y < inside.shape[1]) & (x >= 0) & (x < inside.shape[2])
-            inside[_nearest(grid.axis_mm(0), drawn_mm[index]), y[seen], x[seen]] = True
+        z = _nearest(grid.axis_mm(0), drawn_mm)[contours.edges[:, 0].astype(int)]
+        y, x = np.rint(corners - start).astype(int).T
+        seen = (y >= 0) & (y < inside.shape[1]) & (x >= 0) & (x < inside.shape[2])
+        inside[z[seen], y[seen], x[seen]] = True
     if not inside.any():
         raise _LeftOut("it lies outside the CT")
     box = bounding_box(inside)
     corner = tuple(int(part.start + offset) for part, offset in zip(box, (0, *start), strict=True))
-    return Region(name, corner, inside[box].copy(), cut_off=bool(cut_off))
-
-
-def fill(polygons: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """The pixels whose centres lie inside an odd number of polygons, so that a contour within another is a
-    hole. Corners are fractional (row, column) indices."""
-    y0, x0 = np.concatenate(polygons).T
-    y1, x1 = np.concatenate([np.roll(each, -1, axis=0) for each in polygons]).T
-    first, stop = (np.ceil(y).clip(0, shape[0]).astype(int) for y in (np.minimum(y0, y1), np.maximum(y0, y1)))
-    counts = stop - first
-    if counts.sum() > MAX_CROSSINGS:
-        raise InputError("a contour is too intricate")
-    edge = np.repeat(np.arange(len(counts)), counts)
-    row = first[edge] + np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge]
-    crossing = x0[edge] + (row - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
-    changes = np.zeros((shape[0], shape[1] + 1), np.uint8)
-    np.bitwise_xor.at(changes, (row, np.ceil(crossing).clip(0, shape[1]).astype(int)), 1)
-    return np.bitwise_xor.accumulate(changes, axis=1)[:, :-1].astype(bool)
+    return Region(name, corner, inside[box].copy(), cut_off=bool(cut_off), contours=contours)

@@ -17,9 +17,9 @@ from ml_engine.gpr.examples import Example, fingerprint, rate_table
 from ml_engine.gpr.network import PassRateNet
 from ml_engine.gpr.predict import Predictor, network_tensors
 from ml_engine.gpr.recipes import STARTER_RECIPE, Recipe
+from ml_engine.gpr.simulated import measured_plan, measured_plans
 from ml_engine.gpr.train import fit, within
 from ml_engine.progress import Progress, silent
-from ml_engine.simulation.measured import measured_plan, measured_plans
 
 FAULT_SHARE = 0.15  # far above a clinic's, so that the network sees enough of each fault
 TEST_SEEDS = 10_000_000  # plans from this seed on are never trained on or used to choose anything

@@ -12,10 +12,11 @@ from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, RTPlanStorage, RTStructureSetStorage, generate_uid
 
 from ml_engine.formats.rtdose import decimals, dose_dataset, file_bytes, item
+from ml_engine.patient.positions import signs_of, turned
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import GoalKind, PlanningCase
 from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
-from ml_engine.voltron.anatomy import signs_of, turned
-from ml_engine.voltron.case import Case, GoalKind, Role
 from ml_engine.voltron.geometry import CONFIGURATIONS
 
 _KINDS = {Role.TARGET: "PTV", Role.OAR: "ORGAN", Role.BODY: "EXTERNAL"}
@@ -26,7 +27,7 @@ _DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 class Export:
     """The case is taken to lie on the couch in ``position``. The same export always gives the same bytes."""
 
-    case: Case
+    case: PlanningCase
     patient_id: str = "SIM-DOSE-1"
     patient_name: str = "Simulated^Phantom"
     position: str = "HFS"
@@ -194,7 +195,7 @@ class Export:
         return self.ct() | {"RS.dcm": self.structure_set()} | plan | dose
 
 
-def case_files(case: Case, patient_id: str = Export.patient_id) -> dict[str, bytes]:
+def case_files(case: PlanningCase, patient_id: str = Export.patient_id) -> dict[str, bytes]:
     """The CT, the structure set and a five-beam plan."""
     return Export(case, patient_id).files()
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ml_engine.voltron.case import Case, GoalKind, Role, Structure
+from ml_engine.patient.grid import Grid, vector
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import GoalKind, PlanningCase, Structure
+from ml_engine.planning.goals import make_case
 from ml_engine.voltron.geometry import MAX_BEAMS, canonical, equispaced
-from ml_engine.voltron.goals import make_case
-from ml_engine.voltron.grid import Grid, vector
 
 AIR_HU, LUNG_HU, BONE_HU = -1000, -720, 700
 
@@ -32,7 +33,7 @@ class _Shapes:
         return a + (b + c) <= 1
 
 
-def small_phantom() -> Case:
+def small_phantom() -> PlanningCase:
     """A water cylinder with a 60 Gy ball beside a cord. Small enough to predict in a blink."""
     shapes = _Shapes(np.full(3, 4.0), np.array([48.0, 64.0, 72.0]))
     body = shapes.blob((0, 0, 0), (1e6, 54, 64))
@@ -45,7 +46,7 @@ def small_phantom() -> Case:
     return make_case(hu, shapes.grid.spacing_mm, shapes.grid.origin_mm, structures, limits_gy={"Cord": 20})
 
 
-def random_phantom(seed: int) -> Case:
+def random_phantom(seed: int) -> PlanningCase:
     """A head or trunk with lung and bone, one or two targets, organs beside them and goals of its own."""
     rng = np.random.default_rng(seed)
     width_mm = rng.uniform(75, 170)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from ml_engine.deconvolution.response import Response
 from ml_engine.formats.scans.model import CROSSLINE, DEPTH_DOSE, PHOTONS, PROFILE, Scan
+from ml_engine.profiles.response import Response
 
 GRID_MM = 0.1
 SAD_MM = 1000.0

@@ -12,8 +12,8 @@ from scipy.optimize import least_squares
 from scipy.special import ndtr
 
 from ml_engine.errors import InputError
+from ml_engine.patient.grid import Grid
 from ml_engine.voltron.geometry import SOURCE_DISTANCE_MM
-from ml_engine.voltron.grid import Grid
 
 BEAMLET_MM = 5.0
 COMPONENTS = 3

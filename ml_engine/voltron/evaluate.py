@@ -8,8 +8,8 @@ import numpy as np
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
 from ml_engine.gamma import pass_rate
-from ml_engine.voltron.case import Case, Plan
-from ml_engine.voltron.grid import bounding_box
+from ml_engine.patient.grid import bounding_box
+from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.voltron.model import DoseModel
 from ml_engine.voltron.predict import predict
 
@@ -24,7 +24,7 @@ class Score:
     body_mae_gy: float  # inside the patient: for OpenKBP's cases, the challenge's dose score
 
 
-def score(case: Case, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> Score:
+def score(case: PlanningCase, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> Score:
     if not reference_gy.max() > 0:
         raise InputError("the reference dose is zero everywhere")
     above = reference_gy >= CRITERIA.cutoff_percent / 100 * reference_gy.max()
@@ -37,7 +37,7 @@ def score(case: Case, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> Sco
     return Score(between, on_voxels, float(error_gy[above].mean()), float(error_gy[case.patient_mask].mean()))
 
 
-def score_parts(model: DoseModel, case: Case, plan: Plan) -> dict[str, Score]:
+def score_parts(model: DoseModel, case: PlanningCase, plan: ReferencePlan) -> dict[str, Score]:
     """The physics alone (where the model has it), each network, and the ensemble."""
     prediction = predict(case, plan.gantry_deg, model, parts=True)
     doses_gy = {**prediction.parts_gy, "ensemble": prediction.dose_gy}

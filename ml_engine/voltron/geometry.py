@@ -6,15 +6,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.voltron.case import Case, Role
-from ml_engine.voltron.grid import bounding_box
+from ml_engine.patient.grid import bounding_box
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import COUCH_TOLERANCE_DEG, PlanningCase
 
 SOURCE_DISTANCE_MM = 1000.0
 MAX_BEAMS = 9
 MIN_TARGET_CC = 1.0
 MAX_TARGET_REACH_MM = 200.0  # half of a linac's largest field
 MAX_PATIENT_REACH_MM = 700.0
-COUCH_TOLERANCE_DEG = 0.5
 AIR_HU = -970  # below any lung
 
 
@@ -72,7 +72,7 @@ def check_coverage(
     return angles
 
 
-def check_case(case: Case) -> None:
+def check_case(case: PlanningCase) -> None:
     """Refuse, with the reason, a case that 5 mm beamlets about one isocentre cannot plan."""
     if not any(each.role == Role.BODY and each.mask.any() for each in case.structures):
         raise InputError("the case has no body outline")
@@ -90,6 +90,6 @@ def check_case(case: Case) -> None:
         raise InputError(f"the body reaches {reach_mm:.0f} mm from the isocentre, into the gantry's path")
 
 
-def _reach_mm(case: Case, mask: np.ndarray) -> np.ndarray:
+def _reach_mm(case: PlanningCase, mask: np.ndarray) -> np.ndarray:
     part = case.grid.crop(bounding_box(mask))
     return np.array([abs(part.axis_mm(axis) - case.isocentre_mm[axis]).max() for axis in range(3)])

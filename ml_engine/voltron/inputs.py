@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ml_engine.voltron.case import Case, GoalKind, Role
+from ml_engine.patient.grid import Grid, linear, nearest, vector
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import GoalKind, PlanningCase
 from ml_engine.voltron.geometry import MAX_BEAMS
-from ml_engine.voltron.grid import Grid, linear, nearest, vector
 from ml_engine.voltron.physics import QuickPlan
 
 CT, TARGETS, ORGANS, TOTAL, FIRST_SLOT = range(5)
@@ -38,7 +39,7 @@ def slots_for(gantry_deg: tuple[float, ...]) -> np.ndarray:
     return linear_sum_assignment(((apart_deg + 180) % 360 - 180) ** 2)[1]
 
 
-def plan_inputs(case: Case, plan: QuickPlan) -> Inputs:
+def plan_inputs(case: PlanningCase, plan: QuickPlan) -> Inputs:
     """The default's channels. Doses, prescriptions and limits are shares of the highest prescription."""
     grid = _network_grid(case.grid.crop(case.grid.covering(plan.grid)))
     channels = np.zeros((CHANNELS, *grid.shape), np.float32)
@@ -74,7 +75,7 @@ def _network_grid(part: Grid) -> Grid:
         finest_mm *= 1.1
 
 
-def paper_inputs(case: Case, gantry_deg: tuple[float, ...]) -> Inputs:
+def paper_inputs(case: PlanningCase, gantry_deg: tuple[float, ...]) -> Inputs:
     """The paper's channels, on the whole CT: binary masks, and a Gaussian times a depth dose per beam."""
     channels = np.zeros((CHANNELS, *case.hu.shape), np.float32)
     channels[CT] = _scaled_ct(case.hu)

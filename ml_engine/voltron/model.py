@@ -10,9 +10,9 @@ from torch.nn import functional
 from ml_engine.bundles import SHIPPED, Bundle, Card
 from ml_engine.device import best_device
 from ml_engine.errors import InputError
+from ml_engine.planning.case import PlanningCase
 from ml_engine.progress import Progress, silent
 from ml_engine.voltron.beam_model import BeamModel
-from ml_engine.voltron.case import Case
 from ml_engine.voltron.geometry import check_case
 from ml_engine.voltron.inputs import Inputs, paper_inputs, plan_inputs
 from ml_engine.voltron.networks import SIZE_MULTIPLE, Voltron
@@ -61,7 +61,7 @@ class DoseModel:
         )
 
     def inputs(
-        self, case: Case, gantry_deg: tuple[float, ...], progress: Progress = silent
+        self, case: PlanningCase, gantry_deg: tuple[float, ...], progress: Progress = silent
     ) -> tuple[Inputs, QuickPlan | None]:
         if not self.networks.preset.residual:
             check_case(case)

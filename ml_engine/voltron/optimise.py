@@ -12,12 +12,12 @@ MAX_ITERATIONS = 500
 MEMORY = 10
 TOLERANCE = 1e-5  # stop once a step lowers the cost by less than this share, on average over a round
 STEP_LENGTHS = [0.4**tries for tries in range(12)]
-ROUND = 20  # steps between two looks at every point
+ROUND = 20  # steps between two evaluations of every point
 WATCH_SHARE = 0.1  # a point within this share of the highest goal dose of its ceiling is watched
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Objectives:
     """One row per goal and point. The cost is the sum of ``weight × miss²``."""
 
     point: np.ndarray
@@ -26,7 +26,7 @@ class Wishes:
     floor_gy: np.ndarray  # the least that a miss can be: 0 under a ceiling, −∞ for a prescription
 
     @classmethod
-    def joined(cls, parts: tuple["Wishes", ...]) -> "Wishes":
+    def joined(cls, parts: tuple["Objectives", ...]) -> "Objectives":
         return cls(
             *(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls))
         )
@@ -37,22 +37,22 @@ class Wishes:
         slope = 2 * self.weight * miss_gy
         return float(np.sum(slope * miss_gy, dtype=float)) / 2, slope
 
-    def at(self, rows: np.ndarray) -> "Wishes":
-        return Wishes(self.point[rows], self.dose_gy[rows], self.weight[rows], self.floor_gy[rows])
+    def at(self, rows: np.ndarray) -> "Objectives":
+        return Objectives(self.point[rows], self.dose_gy[rows], self.weight[rows], self.floor_gy[rows])
 
 
 class _Cost:
     """The cost over the points that are, or may soon be, missing a goal. Most of a body is far from it."""
 
-    def __init__(self, influence: Influence, wishes: Wishes, weights: np.ndarray) -> None:
-        dose_gy = influence.beam_doses(weights).sum(axis=0)[wishes.point]
-        margin_gy = WATCH_SHARE * wishes.dose_gy[wishes.floor_gy < 0].max()
-        near = dose_gy > np.maximum(wishes.dose_gy - margin_gy, wishes.dose_gy / 2)
-        self.wishes = wishes.at(np.flatnonzero(near | (wishes.floor_gy < 0)))
-        self.influence = influence.at(self.wishes.point)
+    def __init__(self, influence: Influence, objectives: Objectives, weights: np.ndarray) -> None:
+        dose_gy = influence.beam_doses(weights).sum(axis=0)[objectives.point]
+        margin_gy = WATCH_SHARE * objectives.dose_gy[objectives.floor_gy < 0].max()
+        near = dose_gy > np.maximum(objectives.dose_gy - margin_gy, objectives.dose_gy / 2)
+        self.objectives = objectives.at(np.flatnonzero(near | (objectives.floor_gy < 0)))
+        self.influence = influence.at(self.objectives.point)
 
     def value(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.wishes.cost(self.influence.beam_doses(weights).sum(axis=0))
+        return self.objectives.cost(self.influence.beam_doses(weights).sum(axis=0))
 
 
 @njit(cache=True, fastmath=True)
@@ -95,37 +95,35 @@ def _direction(
     return direction * free
 
 
-def optimise(influence: Influence, wishes: Wishes, progress: Progress) -> np.ndarray:
+def optimise(influence: Influence, objectives: Objectives, progress: Progress) -> np.ndarray:
     """Starting from no dose, without preconditioning, picks the gentlest of equally good plans."""
     weights = np.zeros(len(influence.beamlets), np.float32)
     steps, changes = np.zeros((2, MEMORY, len(weights)), np.float32)
-    looked_at = np.inf
+    round_value = np.inf
     for iteration in range(MAX_ITERATIONS):
         if iteration % ROUND == 0 or iteration in (1, 3, 6, 12):
             progress(iteration / MAX_ITERATIONS, "optimising beamlets")
-            cost = _Cost(influence, wishes, weights)
+            cost = _Cost(influence, objectives, weights)
             value, slope = cost.value(weights)
             gradient = cost.influence.transpose(slope)
             if iteration % ROUND == 0:
-                if abs(looked_at - value) <= TOLERANCE * ROUND * value:
+                if abs(round_value - value) <= TOLERANCE * ROUND * value:
                     break
-                looked_at = value
+                round_value = value
         free = ((weights > 0) | (gradient < 0)).astype(np.float32)
         direction = _direction(gradient, free, steps, changes, iteration)
-        if (
-            iteration == 0
-        ):  # no curvature is known yet: scale the step so that the doses are of the right size
-            dose_gy = cost.influence.beam_doses(direction).sum(axis=0) * cost.wishes.weight
+        if iteration == 0:  # no curvature is known yet, so scale the step to give doses of the right size
+            dose_gy = cost.influence.beam_doses(direction).sum(axis=0) * cost.objectives.weight
             if not dose_gy.any():
                 break
-            direction *= np.sum(cost.wishes.dose_gy * cost.wishes.weight) / dose_gy.sum()
+            direction *= np.sum(cost.objectives.dose_gy * cost.objectives.weight) / dose_gy.sum()
         for length in STEP_LENGTHS:
             trial = np.maximum(weights + length * direction, 0)
             trial_value, slope = cost.value(trial)
             if trial_value < value:
                 break
         else:
-            continue  # nothing helps among the watched points; the next look at all of them decides
+            continue  # nothing helps among the watched points; the next evaluation of all of them decides
         trial_gradient = cost.influence.transpose(slope)
         steps[iteration % MEMORY], changes[iteration % MEMORY] = trial - weights, trial_gradient - gradient
         weights, value, gradient = trial, trial_value, trial_gradient

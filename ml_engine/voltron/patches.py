@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ml_engine.voltron.case import Case, Plan
+from ml_engine.patient.grid import linear
+from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.voltron.geometry import MAX_BEAMS
-from ml_engine.voltron.grid import linear
 from ml_engine.voltron.inputs import CHANNELS, CT, FIRST_SLOT, TARGETS, Inputs
 from ml_engine.voltron.presets import Preset
 
@@ -25,7 +25,7 @@ CENTRES_KEPT = 2000
 MIRRORED_SLOTS = [FIRST_SLOT + -slot % MAX_BEAMS for slot in range(MAX_BEAMS)]
 
 
-def make_sample(inputs: Inputs, case: Case, plan: Plan) -> np.ndarray:
+def make_sample(inputs: Inputs, case: PlanningCase, plan: ReferencePlan) -> np.ndarray:
     dose = linear(plan.dose_gy, case.grid, inputs.grid) / case.prescription_gy
     return np.concatenate([inputs.channels, dose[None], inputs.support[None]], dtype=np.float16)
 

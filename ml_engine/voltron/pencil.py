@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numba import njit, prange
 
+from ml_engine.patient.grid import Grid
 from ml_engine.voltron.beam_model import BEAMLET_MM, COMPONENTS, REACH, BeamModel
 from ml_engine.voltron.geometry import SOURCE_DISTANCE_MM
-from ml_engine.voltron.grid import Grid
 
 PAD = REACH + 3  # empty cells around the beamlets: the scatter's reach, and room for the 4 × 4 stencil
 PHASES = 256  # positions between two beamlets at which the primary profile is tabulated

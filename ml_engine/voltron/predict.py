@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from ml_engine.bundles import Bundle
+from ml_engine.patient.grid import linear
+from ml_engine.planning.case import PlanningCase
+from ml_engine.planning.goals import goal_costs
 from ml_engine.progress import Progress, silent
-from ml_engine.voltron.case import Case
 from ml_engine.voltron.geometry import check_coverage
-from ml_engine.voltron.goals import goal_costs
-from ml_engine.voltron.grid import linear
 from ml_engine.voltron.inputs import TOTAL
 from ml_engine.voltron.model import DoseModel, shipped_model
 from ml_engine.voltron.presets import NETWORKS
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class PredictedDose:
     dose_gy: np.ndarray  # float32 on the case's grid, for the whole course
     gantry_deg: tuple[float, ...]  # canonical
     model_name: str
@@ -26,13 +26,13 @@ class Prediction:
 
 
 def predict(
-    case: Case,
+    case: PlanningCase,
     gantry_deg: Iterable[float],
     bundle: Bundle | DoseModel | None = None,
     progress: Progress = silent,
     *,
     parts: bool = False,
-) -> Prediction:
+) -> PredictedDose:
     """Raises InputError, with the reason, for beams or a case that the model does not cover."""
     angles = check_coverage(gantry_deg)
     model = DoseModel.from_bundle(bundle) if isinstance(bundle, Bundle) else bundle or shipped_model()
@@ -63,4 +63,4 @@ def predict(
     else:
         costs = goal_costs(case, dose_gy)
     progress(1.0, "done")
-    return Prediction(dose_gy, angles, model.card.name, costs, parts_gy)
+    return PredictedDose(dose_gy, angles, model.card.name, costs, parts_gy)

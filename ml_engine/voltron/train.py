@@ -12,8 +12,8 @@ import numpy as np
 from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import plan_paths, read_case, read_plan
+from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.progress import Progress, silent
-from ml_engine.voltron.case import Case, Plan
 from ml_engine.voltron.evaluate import Score, mean_score, score, score_parts
 from ml_engine.voltron.fitting import Recipe, fit
 from ml_engine.voltron.geometry import check_coverage
@@ -33,12 +33,12 @@ class Example:
 
     key: str  # changes whenever the case or its dose does
     patient: str
-    load: Callable[[], tuple[Case, Plan]]
+    load: Callable[[], tuple[PlanningCase, ReferencePlan]]
 
 
 def archive_examples(folder: Path) -> list[Example]:
     def example(case_path: Path, plan_path: Path) -> Example:
-        def load() -> tuple[Case, Plan]:
+        def load() -> tuple[PlanningCase, ReferencePlan]:
             case = read_case(case_path)
             return case, read_plan(plan_path, case)
 
@@ -123,7 +123,7 @@ def prepare(model: DoseModel, example: Example, work_folder: Path) -> Path:
     return path
 
 
-def _loaded(example: Example) -> tuple[Case, Plan]:
+def _loaded(example: Example) -> tuple[PlanningCase, ReferencePlan]:
     try:
         case, plan = example.load()
         if plan.dose_gy.shape != case.hu.shape or not np.isfinite(plan.dose_gy).all():

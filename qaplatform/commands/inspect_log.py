@@ -22,8 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from ml_engine.delivery.mlc import identify_mlc, mlc_key
     from ml_engine.delivery.model import Plan
-    from ml_engine.delivery.reports import log_report
     from ml_engine.formats import read_log, read_plan
+    from ml_engine.reports import log_report
 
     @cache
     def given_plan() -> Plan | None:

@@ -12,8 +12,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ml_engine.delivery.reports import plan_report
     from ml_engine.formats import read_plan
+    from ml_engine.reports import plan_report
 
     return report_files(args, lambda path: plan_report(read_plan(path)), _describe, {"beams": []})
 

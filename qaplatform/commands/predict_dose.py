@@ -11,7 +11,8 @@ from ml_engine.errors import InputError
 from qaplatform.console import Report, progress_printer, report_files
 
 if TYPE_CHECKING:
-    from ml_engine.voltron.roles import Choice, Intent
+    from ml_engine.planning.choices import Choice
+    from ml_engine.voltron.plan_geometry import PlanGeometry
 
 GIVEN = "given on the command line"
 METRICS = ("volume_cc", "mean_gy", "d98_gy", "d95_gy", "d50_gy", "d2_gy", "near_max_gy")
@@ -65,8 +66,8 @@ def _check_out(out: Path) -> None:
 
 
 def _chosen(suggested: Sequence["Choice"], args: Namespace) -> list["Choice"]:
-    from ml_engine.voltron.case import Role
-    from ml_engine.voltron.roles import FROM_NAME
+    from ml_engine.patient.roles import Role
+    from ml_engine.planning.choices import FROM_NAME
 
     choices = {choice.name: choice for choice in suggested}
 
@@ -107,8 +108,8 @@ def _chosen(suggested: Sequence["Choice"], args: Namespace) -> list["Choice"]:
 
 
 def _beams(
-    plans: Sequence["Intent"], args: Namespace
-) -> tuple[tuple[float, ...], "Intent | None", list[str]]:
+    plans: Sequence["PlanGeometry"], args: Namespace
+) -> tuple[tuple[float, ...], "PlanGeometry | None", list[str]]:
     """The angles, the plan whose isocentre is used, and what there is to say about the plans."""
     from ml_engine.voltron.geometry import parse_angles
 
@@ -126,22 +127,31 @@ def _predict(path: Path, args: Namespace) -> Report:
     from ml_engine.bundles import Bundle
     from ml_engine.formats.case_sources import load_case, write_prediction_archive
     from ml_engine.formats.rtdose import write_prediction
-    from ml_engine.voltron.anatomy import signs_of
-    from ml_engine.voltron.dvh import summarise
+    from ml_engine.patient.dose import Dose
+    from ml_engine.patient.grid import linear
+    from ml_engine.patient.positions import signs_of
+    from ml_engine.patient.roles import with_body
+    from ml_engine.planning.choices import archived_choices, build_case, suggest
+    from ml_engine.planning.goals import default_goals
+    from ml_engine.planning.summary import summarise
     from ml_engine.voltron.geometry import check_case
-    from ml_engine.voltron.grid import linear
-    from ml_engine.voltron.roles import build_case, suggest
+    from ml_engine.voltron.plan_geometry import geometry_of
 
     _check_out(args.out)
     progress = progress_printer()
     imported = load_case(path, args.structure_set)
-    anatomy, plans = imported.anatomy, [each for each in imported.plans if args.plan in ("", each.label)]
+    archived = imported.archived
+    anatomy = imported.anatomy if archived else with_body(imported.anatomy)
+    plans = [geometry_of(plan, anatomy.position) for plan in imported.plans()]
+    plans = [each for each in plans if args.plan in ("", each.label)]
     if args.plan and not plans:
         raise InputError(f"no plan of this structure set is labelled {args.plan!r}")
     angles, centred, notes = _beams(plans, args)
-    choices = _chosen(suggest(anatomy, plans), args)
-    anatomy = replace(anatomy, goals=()) if args.default_goals else anatomy
-    case = build_case(anatomy, choices, centred.isocentre_mm if centred else None)
+    stated = [dose for plan in plans for dose in plan.doses]
+    choices = _chosen(archived_choices(archived) if archived else suggest(anatomy, stated), args)
+    if archived and args.default_goals:
+        archived = replace(archived, goals=default_goals(archived.structures))
+    case = build_case(anatomy, choices, centred.isocentre_mm if centred else None, archived)
     check_case(case)
 
     from ml_engine.voltron.predict import predict  # torch takes seconds to load, so after every check
@@ -157,7 +167,7 @@ def _predict(path: Path, args: Namespace) -> Report:
         data = write_prediction_archive(on_ct_gy, imported.scanned, position, gantry_deg=angles, model=model)
     args.out.write_bytes(data)
 
-    summary = summarise(case, dose_gy, prediction.goal_costs)
+    summary = summarise(case, Dose(dose_gy, case.grid), prediction.goal_costs)
     metrics = {each.name: {key: getattr(each, key) for key in METRICS} for each in summary.histograms}
     goals = {
         goal.structure: {"dose_gy": goal.dose_gy, "weight": goal.penalty} for goal in reversed(case.goals)

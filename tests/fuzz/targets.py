@@ -17,7 +17,7 @@ from ml_engine.formats import (
     case_archive,
     case_sources,
     ct,
-    dicom_pieces,
+    dicom_headers,
     parse_log,
     parse_plan,
     results,
@@ -37,7 +37,7 @@ from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal_file import portal_image_bytes
-from ml_engine.voltron.intent import intent_of
+from ml_engine.voltron.plan_geometry import geometry_of
 
 AT = datetime(2026, 3, 2, 9)  # noqa: DTZ001 - a linac's clock has no zone
 SHEET = "Patient ID,Plan,Field,Date,Criteria,Pass rate (%)\nA1,Prostate,1,2026-03-02 09:00,3%/2mm,98.5\n"
@@ -158,14 +158,14 @@ def worksheet():
 @target
 def ct_slice():
     _, slices, _ = _export()
-    return slices[:1], lambda data: (dicom_pieces.identify(data), ct.read_ct([data, *slices[1:4]], 4))
+    return slices[:1], lambda data: (dicom_headers.identify(data), ct.read_ct([data, *slices[1:4]], 4))
 
 
 @target
 def structure_set():
     export, _, image = _export()
     return [export.structure_set()], lambda data: (
-        dicom_pieces.identify(data),
+        dicom_headers.identify(data),
         rtstruct.read_regions(data, image),
     )
 
@@ -175,15 +175,15 @@ def dose():
     export, _, image = _export()
     seed = export.dose(np.ones(export.case.hu.shape, np.float32))
     return [seed], lambda data: (
-        dicom_pieces.identify(data),
-        rtdose.read_dose(data, image.grid, image.position),
+        dicom_headers.identify(data),
+        rtdose.read_dose(data, image.position).on(image.grid),
     )
 
 
 @target
 def plan_of_a_case():
     seed = Export(small_phantom()).plan([0, 120])
-    return [seed], lambda data: (dicom_pieces.identify(data), intent_of(rtplan.parse_outline(data), "HFS"))
+    return [seed], lambda data: (dicom_headers.identify(data), geometry_of(rtplan.parse_outline(data), "HFS"))
 
 
 @target

@@ -17,10 +17,10 @@ from apps.scans import reading, rereading, selectors, services
 from apps.scans.models import Detector, Scan, ScanFile, ScanSet
 from apps.scans.review import Review
 from ml_engine.deconvolution import predict
-from ml_engine.deconvolution.response import Response
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import parse_scans, write_scans
 from ml_engine.profiles import metrics
+from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
 from tests.apps.scans.test_scan_sets import AT, chamber_file, fresh, one_scan, outcomes, sign
 from tests.pages import form_in, open_form

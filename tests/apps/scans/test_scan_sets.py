@@ -17,9 +17,9 @@ from apps.scans import demo, selectors, services
 from apps.scans.models import Correction, Detector, Scan, ScanFile, ScanSet
 from apps.scans.review import Review
 from ml_engine.deconvolution import clinic, train
-from ml_engine.deconvolution.response import Response
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import EXPORTS, parse_scans, write_scans
+from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import Linac, Tank, profile
 from tests.support import PASSWORD
 

@@ -5,12 +5,14 @@ import numpy as np
 import pydicom
 import pytest
 
+from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
 from ml_engine.formats.rtdose import MARK, decimals, item, read_dose, write_prediction
+from ml_engine.patient.comparison import compare
+from ml_engine.patient.dose import Dose
+from ml_engine.patient.grid import Grid
+from ml_engine.planning.summary import summarise
 from ml_engine.simulation.case_files import Export
-from ml_engine.voltron.compare import compare
-from ml_engine.voltron.dvh import summarise
-from ml_engine.voltron.grid import Grid
 
 
 def sloping_gy(grid):
@@ -22,7 +24,7 @@ def sloping_gy(grid):
 def test_a_dose_lands_on_another_grid_and_is_unknown_outside_its_own(phantom, position):
     data = Export(phantom, position=position).dose(sloping_gy(phantom.grid))
     grid = Grid((30, 20, 20), (2.5, 3.0, 3.0), (-10.3, -20.1, -7.7))
-    got, inside = read_dose(data, grid, position), grid.axis_mm(0) <= 46
+    got, inside = read_dose(data, position).on(grid), grid.axis_mm(0) <= 46
     assert np.allclose(got[inside], sloping_gy(grid)[inside], atol=0.002)
     assert np.isnan(got[~inside]).all()
 
@@ -44,7 +46,7 @@ def test_every_way_to_place_dose_planes(phantom, edited, style):
         dataset.GridFrameOffsetVector = decimals(offsets_mm)
 
     data = edited(Export(phantom).dose(sloping_gy(phantom.grid)), restate)
-    assert np.allclose(read_dose(data, phantom.grid, "HFS"), sloping_gy(phantom.grid), atol=0.002)
+    assert np.allclose(read_dose(data, "HFS").on(phantom.grid), sloping_gy(phantom.grid), atol=0.002)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_every_way_to_place_dose_planes(phantom, edited, style):
 )
 def test_a_dose_that_is_not_the_courses_is_refused(phantom, edited, elements, reason):
     with pytest.raises(InputError, match=reason):
-        read_dose(edited(Export(phantom).dose(sloping_gy(phantom.grid)), **elements), phantom.grid, "HFS")
+        read_dose(edited(Export(phantom).dose(sloping_gy(phantom.grid)), **elements), "HFS").on(phantom.grid)
 
 
 @pytest.mark.parametrize(
@@ -77,11 +79,11 @@ def test_a_fraction_groups_dose_is_the_whole_plans_if_the_plan_has_no_other(
     data = edited(Export(phantom).dose(sloping_gy(phantom.grid)), name_group, DoseSummationType="FRACTION")
     if is_whole:
         assert np.allclose(
-            read_dose(data, phantom.grid, "HFS", groups_in_plan), sloping_gy(phantom.grid), atol=0.002
+            read_dose(data, "HFS", groups_in_plan).on(phantom.grid), sloping_gy(phantom.grid), atol=0.002
         )
     else:
         with pytest.raises(InputError, match="one of its plan's fraction groups"):
-            read_dose(data, phantom.grid, "HFS", groups_in_plan)
+            read_dose(data, "HFS", groups_in_plan).on(phantom.grid)
 
 
 def test_an_export_is_marked_in_patient_coordinates_and_never_taken_for_a_reference(phantom):
@@ -96,7 +98,7 @@ def test_an_export_is_marked_in_patient_coordinates_and_never_taken_for_a_refere
     hottest_mm = np.argwhere(dataset.pixel_array)[0][::-1] * 4 + np.array(dataset.ImagePositionPatient)
     assert hottest_mm.tolist() == [-32, -18, 9]
     with pytest.raises(InputError, match="predicted dose"):
-        read_dose(data, grid, "HFP")
+        read_dose(data, "HFP").on(grid)
 
 
 def test_histogram_metrics_of_a_known_dose(phantom):
@@ -104,7 +106,7 @@ def test_histogram_metrics_of_a_known_dose(phantom):
     dose_gy = np.zeros(phantom.hu.shape, np.float32)
     dose_gy[target.mask] = np.linspace(50, 70, target.mask.sum())
     dose_gy[:6][cord.mask[:6]] = 30  # a quarter of the cord, 10 Gy over its limit
-    summary = summarise(phantom, dose_gy, [5.0, 2.0, 1.0])
+    summary = summarise(phantom, Dose(dose_gy, phantom.grid), [5.0, 2.0, 1.0])
     ptv, organ, _ = summary.histograms
     assert ptv.volume_cc == pytest.approx(4 / 3 * np.pi * 1.8**3, rel=0.05)
     expected = (50.4, 51, 60, 69.6, 60, 70)
@@ -121,13 +123,14 @@ def test_histogram_metrics_of_a_known_dose(phantom):
 def test_a_partly_known_dose_gives_no_wrong_figures(phantom):
     reference_gy = np.full(phantom.hu.shape, 50, np.float32)
     reference_gy[:3] = np.nan
-    summary = summarise(phantom, reference_gy)
+    summary = summarise(phantom, Dose(reference_gy, phantom.grid))
     assert ([each.name for each in summary.histograms], summary.cost) == (["PTV"], None)
     predicted_gy = np.where(phantom.patient_mask, 51, 0).astype(np.float32)
-    close, far = (compare(phantom, reference_gy, predicted_gy + extra_gy) for extra_gy in (0, 20))
+    within = (phantom.patient_mask, phantom.spacing_mm, Criteria.from_label("3%/3mm"))
+    close, far = (compare(reference_gy, predicted_gy + extra_gy, *within) for extra_gy in (0, 20))
     assert (close.pass_rate, close.mae_gy, close.points) == (100, 1, phantom.patient_mask[3:].sum())
     assert far.pass_rate < 20  # only beside the skin, where the dose falls through the reference's
     assert far.bias_gy == 21
     assert close.clipped
     reference_gy[3] = 1
-    assert not compare(phantom, reference_gy, predicted_gy).clipped
+    assert not compare(reference_gy, predicted_gy, *within).clipped

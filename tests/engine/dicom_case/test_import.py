@@ -14,20 +14,23 @@ from ml_engine.errors import InputError
 from ml_engine.formats import case_sources, ct, parse_plan
 from ml_engine.formats.case_archive import read_case, read_plan
 from ml_engine.formats.case_sources import load_case, zip_readers
-from ml_engine.formats.dicom_pieces import identify
+from ml_engine.formats.dicom_headers import identify
 from ml_engine.formats.rtdose import item, read_dose
 from ml_engine.formats.rtplan import parse_outline
-from ml_engine.formats.rtstruct import fill, read_anatomy
+from ml_engine.formats.rtstruct import read_anatomy
+from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.contours import Contours
+from ml_engine.patient.dvh import Dvh
+from ml_engine.patient.roles import Role, with_body
+from ml_engine.planning.case import Structure
+from ml_engine.planning.choices import build_case, suggest
+from ml_engine.planning.goals import make_case
 from ml_engine.simulation.case_files import Export, zipped
-from ml_engine.voltron.anatomy import Anatomy
-from ml_engine.voltron.case import Role, Structure
-from ml_engine.voltron.goals import make_case
-from ml_engine.voltron.intent import intent_of
-from ml_engine.voltron.roles import build_case, suggest
+from ml_engine.voltron.plan_geometry import geometry_of
 
 
-def read_intent(data, position):
-    return intent_of(parse_outline(data), position)
+def read_geometry(data, position):
+    return geometry_of(parse_outline(data), position)
 
 
 def masks(anatomy):
@@ -53,7 +56,8 @@ def intricate(phantom):
 def test_every_position_gives_the_patient_as_they_lie(intricate, read, position):
     imported = read(Export(intricate, position=position).files())
     anatomy = Anatomy.from_bytes(imported.anatomy.to_bytes())
-    case = build_case(anatomy, suggest(anatomy, imported.plans), imported.plans[0].isocentre_mm)
+    plan = geometry_of(imported.plans()[0], position)
+    case = build_case(anatomy, suggest(anatomy, plan.doses), plan.isocentre_mm)
     assert (anatomy.position, case.grid) == (position, intricate.grid)
     assert np.array_equal(case.hu, intricate.hu)
     assert case.isocentre_mm == pytest.approx(intricate.isocentre_mm, abs=0.05)
@@ -113,7 +117,7 @@ def test_untidy_structure_sets(phantom, files, read, edited):
         dataset.StructureSetROISequence[1].ROIName = "PTV"
         dataset.ROIContourSequence = dataset.ROIContourSequence[::-1]
 
-    anatomy = read(files | {"RS.dcm": edited(files["RS.dcm"], untidy)}).anatomy
+    anatomy = with_body(read(files | {"RS.dcm": edited(files["RS.dcm"], untidy)}).anatomy)
     got = masks(anatomy)
     assert np.array_equal(got["PTV"], phantom.structures[0].mask)
     assert got["PTV (2)"].sum() == 1
@@ -163,7 +167,9 @@ def test_filling_agrees_with_matplotlib(seed):
     polygons = [rng.uniform(-5, 25, (rng.integers(3, 12), 2)) for _ in range(rng.integers(1, 4))]
     centres = np.indices((17, 21)).reshape(2, -1).T
     expected = np.logical_xor.reduce([Outline(each).contains_points(centres) for each in polygons])
-    assert np.array_equal(fill(polygons, (17, 21)).ravel(), expected)
+    assert np.array_equal(
+        Contours.of(np.array([[0, 1]]), [polygons]).fill(0, np.arange(17), np.arange(21)).ravel(), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -206,7 +212,7 @@ def test_other_files_are_passed_over_and_several_sets_need_a_choice(phantom, fil
     files["RS2.dcm"] = edited(files["RS.dcm"], SOPInstanceUID="1.5")
     with pytest.raises(InputError, match=r"RS\.dcm, RS2\.dcm"):
         read(files)
-    assert read(files, structure_set="RS2.dcm").plans == ()  # the plan was made on the other
+    assert read(files, structure_set="RS2.dcm").plans() == []  # the plan was made on the other
 
 
 @pytest.mark.parametrize("name", ["CT.003.dcm", "RS.dcm", "RP.dcm"])
@@ -240,10 +246,10 @@ def first_point(**elements):
     ],
 )
 def test_beams_outside_the_model_are_refused_with_the_reason(files, edited, change, reason):
-    intent = read_intent(edited(files["RP.dcm"], change), "HFS")
-    assert reason in intent.refusal
-    assert intent.gantry_deg == ()
-    assert intent.doses[0].dose_gy == 60
+    geometry = read_geometry(edited(files["RP.dcm"], change), "HFS")
+    assert reason in geometry.refusal
+    assert geometry.gantry_deg == ()
+    assert geometry.doses[0].dose_gy == 60
 
 
 def test_a_wedged_fff_plan_is_the_same_to_qa_and_to_the_dose_model(files, edited):
@@ -254,14 +260,14 @@ def test_a_wedged_fff_plan_is_the_same_to_qa_and_to_the_dose_model(files, edited
             beam.PrimaryFluenceModeSequence = [item(FluenceMode="NON_STANDARD", FluenceModeID="FFF")]
 
     data = edited(files["RP.dcm"], wedge)
-    plan, intent, structures = parse_plan(data), read_intent(data, "HFS"), identify(files["RS.dcm"])
+    plan, geometry, structures = parse_plan(data), read_geometry(data, "HFS"), identify(files["RS.dcm"])
     assert {(one.energy, one.modifiers, one.patient_position) for one in plan.beams} == {
         ("6FFF", ("wedge",), "HFS")
     }
-    assert "has 6FFF beams" in intent.caution and "leaves out the plan's wedge" in intent.caution
-    assert (plan.doses, plan.doses[0].dose_gy, plan.approval) == (intent.doses, 60, "APPROVED")
+    assert "has 6FFF beams" in geometry.caution and "leaves out the plan's wedge" in geometry.caution
+    assert (plan.doses, plan.doses[0].dose_gy, plan.approval) == (geometry.doses, 60, "APPROVED")
     assert (plan.frame_of_reference_uid, plan.structure_set_uid) == (structures.frame_uid, structures.uid)
-    assert not read_intent(files["RP.dcm"], "HFS").caution
+    assert not read_geometry(files["RP.dcm"], "HFS").caution
 
 
 def test_a_plan_without_leaves_or_mu_still_gives_its_directions(files, edited):
@@ -270,14 +276,14 @@ def test_a_plan_without_leaves_or_mu_still_gives_its_directions(files, edited):
         for beam in plan.BeamSequence:
             del beam.BeamLimitingDeviceSequence
 
-    assert read_intent(edited(files["RP.dcm"], unoptimised), "HFS").gantry_deg == (0, 72, 144, 216, 288)
+    assert read_geometry(edited(files["RP.dcm"], unoptimised), "HFS").gantry_deg == (0, 72, 144, 216, 288)
 
 
 def test_set_up_beams_do_not_count_and_ten_are_too_many(phantom, edited):
     ten = Export(phantom).plan(range(0, 360, 36))
-    assert "not 10" in read_intent(ten, "HFS").refusal
+    assert "not 10" in read_geometry(ten, "HFS").refusal
     nine = edited(ten, lambda plan: setattr(plan.BeamSequence[0], "TreatmentDeliveryType", "SETUP"))
-    assert read_intent(nine, "HFS").gantry_deg == tuple(range(36, 360, 36))
+    assert read_geometry(nine, "HFS").gantry_deg == tuple(range(36, 360, 36))
 
 
 def test_zips(phantom, files, tmp_path, monkeypatch):
@@ -305,8 +311,8 @@ def test_damage_raises_only_input_errors(phantom, name):
     readers = {
         "CT.001.dcm": lambda data: read_anatomy(files["RS.dcm"], [slices[0], data], 2),
         "RS.dcm": lambda data: read_anatomy(data, slices, 2),
-        "RP.dcm": lambda data: read_intent(data, "HFS"),
-        "RD.dcm": lambda data: read_dose(data, phantom.grid, "HFS"),
+        "RP.dcm": lambda data: read_geometry(data, "HFS"),
+        "RD.dcm": lambda data: read_dose(data, "HFS").on(phantom.grid),
     }
     for _ in range(60):
         data = bytearray(files.get(name, slices[1]))
@@ -324,15 +330,15 @@ def test_damage_raises_only_input_errors(phantom, name):
 def test_tg119_reads_the_same_from_dicom_and_from_its_archive(real_data):
     folder, archived = real_data / "dose/dicom/tg119", read_case(real_data / "dose/test/TG119.npz")
     imported = load_case(folder)
-    anatomy, (plan,) = imported.anatomy, imported.plans
-    case = build_case(anatomy, suggest(anatomy, [plan]), plan.isocentre_mm)
+    anatomy, plan = imported.anatomy, geometry_of(*imported.plans(), "HFS")
+    case = build_case(anatomy, suggest(anatomy, plan.doses), plan.isocentre_mm)
     assert (case.grid, case.prescription_gy, plan.gantry_deg) == (archived.grid, 50, (0, 72, 144, 216, 288))
     assert case.isocentre_mm == pytest.approx(archived.isocentre_mm, abs=0.05)
     assert np.array_equal(case.hu, archived.hu)
     for got, expected in zip(case.structures, archived.structures, strict=True):
         assert (got.name, got.role) == (expected.name, expected.role)
         assert np.array_equal(got.mask, expected.mask)
-    dose_gy = read_dose((folder / "RD.dcm").read_bytes(), case.grid, "HFS")
+    dose_gy = read_dose((folder / "RD.dcm").read_bytes(), "HFS").on(case.grid)
     assert abs(dose_gy - read_plan(real_data / "dose/test/TG119_C0.npz", archived).dose_gy).max() < 0.02
 
 
@@ -344,7 +350,7 @@ def test_a_clinical_export_agrees_with_its_planning_systems_own_histograms(real_
     places = ([-275, -524, round(168.5593 - 3 * number, 4)] for number in range(98))
     slices = (edited(one, ImagePositionPatient=place) for place in places)
     anatomy, _ = read_anatomy((folder / "rtss.dcm").read_bytes(), slices, 98)
-    dose_gy = read_dose((folder / "rtdose.dcm").read_bytes(), anatomy.grid, "HFS")
+    dose = read_dose((folder / "rtdose.dcm").read_bytes(), "HFS")
     regions = {region.number: region for region in anatomy.regions}
     checked = []
     for histogram in pydicom.dcmread(folder / "rtdose.dcm").DVHSequence:
@@ -353,7 +359,7 @@ def test_a_clinical_export_agrees_with_its_planning_systems_own_histograms(real_
         if 10 < volumes_cc[0] < 5000:
             assert anatomy.volume_cc(region) == pytest.approx(volumes_cc[0], rel=0.04)
             mean_gy = (widths_gy * volumes_cc).sum() / volumes_cc[0]
-            assert dose_gy[region.mask(dose_gy.shape)].mean() == pytest.approx(mean_gy, abs=0.1)
+            assert Dvh.of_contours(region.contours, dose).mean_gy == pytest.approx(mean_gy, abs=0.1)
             checked.append(region.name)
     assert checked == ["Breast", "Heart", "Lt Lung", "Tumor Bed", "Tumor Bed Block"]
-    assert read_intent((folder / "rtplan.dcm").read_bytes(), "HFS").gantry_deg == (0, 56, 150, 327)
+    assert read_geometry((folder / "rtplan.dcm").read_bytes(), "HFS").gantry_deg == (0, 56, 150, 327)

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ml_engine.delivery.model import StatedDose
 from ml_engine.errors import InputError
+from ml_engine.patient.anatomy import Anatomy, Region
+from ml_engine.patient.roles import StatedDose
+from ml_engine.planning.choices import FROM_NAME, archived_choices, build_case, suggest
 from ml_engine.simulation.phantoms import random_phantom
-from ml_engine.voltron.anatomy import Anatomy, Region
-from ml_engine.voltron.roles import FROM_NAME, Intent, build_case, suggest
 
 
 def suggested(phantom, names, *doses):
@@ -15,7 +15,7 @@ def suggested(phantom, names, *doses):
         Region(name.partition(":")[0], (0, 0, 0), np.ones((1, 1, 1), bool), name.partition(":")[2], number)
         for number, name in enumerate(names, 1)
     )
-    return suggest(Anatomy(phantom.hu, phantom.grid, regions), [Intent("A", doses)])
+    return suggest(Anatomy(phantom.hu, phantom.grid, regions), doses)
 
 
 @pytest.mark.parametrize(
@@ -91,10 +91,10 @@ def test_a_plans_prescription_goes_only_where_it_surely_belongs(phantom):
 
 def test_an_archives_goals_hold_until_they_are_changed():
     case = random_phantom(3)
-    anatomy = Anatomy.from_bytes(Anatomy.of(case).to_bytes())
-    target, *others = suggest(anatomy)
-    assert build_case(anatomy, [target, *others]).goals == case.goals
-    changed = build_case(anatomy, [replace(target, dose_gy=20, weight=7), *others])
+    anatomy = Anatomy.from_bytes(case.anatomy.to_bytes())
+    target, *others = archived_choices(case)
+    assert build_case(anatomy, [target, *others], archived=case).goals == case.goals
+    changed = build_case(anatomy, [replace(target, dose_gy=20, weight=7), *others], archived=case)
     assert changed.goals == (replace(case.goals[0], dose_gy=20, penalty=7), *case.goals[1:])
     with pytest.raises(InputError, match="no prescription is given for PTV"):
-        build_case(anatomy, [replace(target, dose_gy=None), *others])
+        build_case(anatomy, [replace(target, dose_gy=None), *others], archived=case)

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from ml_engine.simulation.measured import OTHER_CLINIC, measured_plan, measured_plans
+from ml_engine.gpr.simulated import OTHER_CLINIC, measured_plan, measured_plans
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -16,11 +16,11 @@ from ml_engine.deconvolution.inputs import PAPER, Design, smooth, windows
 from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, Model
 from ml_engine.deconvolution.pairs import Pair, fit_response
 from ml_engine.deconvolution.predict import deconvolve, sharpen
-from ml_engine.deconvolution.response import Response
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import read_scans, write_scans
 from ml_engine.profiles.detectors import Detector
 from ml_engine.profiles.metrics import profile_metrics
+from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
 from qaplatform.commands import deconvolve as command
 

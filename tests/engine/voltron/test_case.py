@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case, read_plan, write_case, write_plan
+from ml_engine.patient.grid import Grid, linear
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import ReferencePlan, Structure
+from ml_engine.planning.goals import default_goals, goal_costs, make_case, without_overlaps
 from ml_engine.simulation.phantoms import random_phantom
-from ml_engine.voltron.case import Plan, Role, Structure
 from ml_engine.voltron.geometry import CONFIGURATIONS, check_case, check_coverage, parse_angles
-from ml_engine.voltron.goals import default_goals, goal_costs, make_case, without_overlaps
-from ml_engine.voltron.grid import Grid, linear
 
 
 def edited(case, **changes):
@@ -56,7 +57,7 @@ def test_a_real_archive(real_data):
     }
     assert [each.name for each in case.structures if each.role == Role.BODY] == ["BODY"]
     for name, angles in CONFIGURATIONS.items():
-        assert read_plan(folder / f"HN_OPENKBP1_{name}.npz", case).gantry_deg == angles
+        assert check_coverage(read_plan(folder / f"HN_OPENKBP1_{name}.npz", case).gantry_deg) == angles
 
 
 def test_an_archive_without_goals_gets_the_defaults(case):
@@ -107,7 +108,7 @@ def test_damaged_bytes_give_an_input_error_or_the_same_case(case, data):
 
 def test_a_plan_must_lie_on_its_cases_grid(case):
     with pytest.raises(InputError, match="not on the case's grid"):
-        read_plan(write_plan(Plan((0.0,), np.ones((2, 2, 2)))), case)
+        read_plan(write_plan(ReferencePlan((0.0,), np.ones((2, 2, 2)))), case)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ import pytest
 from scipy.optimize import nnls
 
 from ml_engine.errors import InputError
+from ml_engine.patient.grid import Grid, linear, nearest
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import Structure
+from ml_engine.planning.goals import default_goals
 from ml_engine.progress import silent
 from ml_engine.voltron.beam_model import fit_beam_model
-from ml_engine.voltron.case import Role, Structure
-from ml_engine.voltron.goals import default_goals
-from ml_engine.voltron.grid import Grid, linear, nearest
-from ml_engine.voltron.optimise import Wishes, optimise
+from ml_engine.voltron.optimise import Objectives, optimise
 from ml_engine.voltron.pencil import build_influence
 from ml_engine.voltron.physics import quick_plan
 
@@ -76,7 +77,7 @@ def test_the_optimiser_finds_the_least_squares_optimum(beam, rng):
     influence = influence_at(beam, points_mm, (0.0, 100.0), aims_mm=points_mm[:60])
     wanted_gy = np.where(points_mm[:, 2] > 0, 60, 5).astype(np.float32)
     ones = np.ones(400, np.float32)
-    weights = optimise(influence, Wishes(np.arange(400), wanted_gy, ones, -np.inf * ones), silent)
+    weights = optimise(influence, Objectives(np.arange(400), wanted_gy, ones, -np.inf * ones), silent)
     matrix = np.stack([influence.beam_doses(unit).sum(axis=0) for unit in np.eye(len(weights))], axis=1)
     assert weights.min() == 0
     assert np.linalg.norm(matrix @ weights - wanted_gy) == pytest.approx(nnls(matrix, wanted_gy)[1], rel=1e-3)

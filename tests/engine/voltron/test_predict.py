@@ -6,9 +6,9 @@ import torch
 
 from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
+from ml_engine.planning.goals import make_case
 from ml_engine.simulation.phantoms import random_geometry
 from ml_engine.voltron.evaluate import score, score_parts
-from ml_engine.voltron.goals import make_case
 from ml_engine.voltron.inputs import CT, FIRST_SLOT, ORGANS, TARGETS, TOTAL, paper_inputs, slots_for
 from ml_engine.voltron.model import SHIPPED_FOLDER, DoseModel
 from ml_engine.voltron.networks import UpBlock

@@ -8,7 +8,7 @@ import torch
 from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import write_case, write_plan
-from ml_engine.voltron.case import Plan
+from ml_engine.planning.case import ReferencePlan
 from ml_engine.voltron.fitting import Recipe
 from ml_engine.voltron.inputs import FIRST_SLOT, TARGETS
 from ml_engine.voltron.model import DoseModel
@@ -29,7 +29,8 @@ def clinic(case, base):
     """A clinic that gives 3 Gy more than the physics, everywhere in the patient."""
     geometries = [(0, 120, 240), (30, 150, 270), (45, 135, 225, 315)]
     plans = [
-        Plan(angles, predict(case, angles, base).dose_gy + 3 * case.patient_mask) for angles in geometries
+        ReferencePlan(angles, predict(case, angles, base).dose_gy + 3 * case.patient_mask)
+        for angles in geometries
     ]
     return [
         Example(f"plan{n}", f"patient{n}", lambda plan=plan: (case, plan)) for n, plan in enumerate(plans)

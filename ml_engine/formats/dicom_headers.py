@@ -9,7 +9,7 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
-from ml_engine.formats.dicom import open_dicom, text
+from ml_engine.formats.dicom import is_dicom, open_dicom, text
 
 MODALITIES = ("CT", "RTSTRUCT", "RTPLAN", "RTDOSE")
 MAX_SLICES = 2000
@@ -26,7 +26,9 @@ class Incomplete(InputError):
 
 
 @dataclass(frozen=True)
-class Piece:
+class DicomHeader:
+    """What a CT slice, structure set, plan or dose says of itself."""
+
     modality: str
     uid: str
     series_uid: str
@@ -39,36 +41,41 @@ class Piece:
     fingerprint: str  # the same however the file travelled, and different once its content changes
 
 
-def identify(data: bytes) -> Piece:
-    if data[128:132] != b"DICM" and data[:2] not in (b"\x02\x00", b"\x08\x00"):
+def identify(data: bytes) -> DicomHeader:
+    if not is_dicom(data):
         raise NotOfACase("not a DICOM file")
     with open_dicom(data) as dataset:
-        content = hashlib.sha256()
-        _digest(dataset, content)
-        modality = text(dataset, "Modality")[:16]
-        if modality not in MODALITIES:
-            raise NotOfACase(f"its modality is {modality or 'missing'}, not {', '.join(MODALITIES)}")
-        if modality == "CT" and "LOCALIZER" in (dataset.get("ImageType") or ()):
-            raise NotOfACase("it is a scout view, not a CT slice")
-        if modality == "CT" and not dataset.get("PixelData"):
-            raise InputError("the CT slice holds no image")
-        frame_uid, refers_to, image_uids = _references(dataset, modality)
-        uid, patient_id = text(dataset, "SOPInstanceUID"), text(dataset, "PatientID")
-        if not uid or not (frame_uid or modality == "RTPLAN"):
-            raise InputError("the file lacks its own UID or its frame of reference")
-        content.update(repr((modality, uid, patient_id)).encode())
-        return Piece(
-            modality,
-            uid,
-            text(dataset, "SeriesInstanceUID"),
-            frame_uid,
-            patient_id,
-            text(dataset, "PatientName"),
-            next(filter(None, (text(dataset, keyword) for keyword in _LABELS)), ""),
-            refers_to,
-            image_uids,
-            content.hexdigest(),
-        )
+        return header_of(dataset)
+
+
+def header_of(dataset: Dataset) -> DicomHeader:
+    """Call it inside ``open_dicom``, before any long element has been read: the fingerprint takes them raw."""
+    content = hashlib.sha256()
+    _digest(dataset, content)
+    modality = text(dataset, "Modality")[:16]
+    if modality not in MODALITIES:
+        raise NotOfACase(f"its modality is {modality or 'missing'}, not {', '.join(MODALITIES)}")
+    if modality == "CT" and "LOCALIZER" in (dataset.get("ImageType") or ()):
+        raise NotOfACase("it is a scout view, not a CT slice")
+    if modality == "CT" and not dataset.get("PixelData"):
+        raise InputError("the CT slice holds no image")
+    frame_uid, refers_to, image_uids = _references(dataset, modality)
+    uid, patient_id = text(dataset, "SOPInstanceUID"), text(dataset, "PatientID")
+    if not uid or not (frame_uid or modality == "RTPLAN"):
+        raise InputError("the file lacks its own UID or its frame of reference")
+    content.update(repr((modality, uid, patient_id)).encode())
+    return DicomHeader(
+        modality,
+        uid,
+        text(dataset, "SeriesInstanceUID"),
+        frame_uid,
+        patient_id,
+        text(dataset, "PatientName"),
+        next(filter(None, (text(dataset, keyword) for keyword in _LABELS)), ""),
+        refers_to,
+        image_uids,
+        content.hexdigest(),
+    )
 
 
 def _digest(dataset: Dataset, content: "hashlib._Hash") -> None:
@@ -113,15 +120,15 @@ def _references(dataset: Dataset, modality: str) -> tuple[str, str, tuple[str, .
     return frame_uid, text(series, "SeriesInstanceUID"), tuple(sorted(image_uids))
 
 
-def same_patient(one: Piece, other: Piece) -> bool:
+def same_patient(one: DicomHeader, other: DicomHeader) -> bool:
     return one.patient_id.casefold() == other.patient_id.casefold()
 
 
-def slices_for(structures: Piece, pieces: Iterable[Piece]) -> list[Piece]:
+def slices_for(structures: DicomHeader, headers: Iterable[DicomHeader]) -> list[DicomHeader]:
     """The CT that a structure set was drawn on. Of two files with one UID, the later is taken."""
-    every_slice = [piece for piece in pieces if piece.modality == "CT"]
-    slices = {piece.uid: piece for piece in every_slice if piece.frame_uid == structures.frame_uid}
-    elsewhere = [piece for piece in every_slice if piece.uid not in slices]
+    every_slice = [header for header in headers if header.modality == "CT"]
+    slices = {header.uid: header for header in every_slice if header.frame_uid == structures.frame_uid}
+    elsewhere = [header for header in every_slice if header.uid not in slices]
     listed = set(structures.image_uids)
     if any(
         one.uid in listed or (not slices and one.series_uid == structures.refers_to != "")
@@ -138,22 +145,22 @@ def slices_for(structures: Piece, pieces: Iterable[Piece]) -> list[Piece]:
     if missing := listed - set(slices):
         raise Incomplete(f"the CT lacks {len(missing)} of the {len(listed)} slices of its structure set")
     series = {slices[uid].series_uid for uid in listed} or {structures.refers_to} - {""}
-    chosen = [piece for piece in slices.values() if piece.series_uid in series or not series]
+    chosen = [header for header in slices.values() if header.series_uid in series or not series]
     if len(chosen) < 2:
         raise Incomplete("the CT of the structure set is missing")
-    if len({piece.series_uid for piece in chosen}) > 1:
+    if len({header.series_uid for header in chosen}) > 1:
         raise InputError("several CT series fit the structure set, and it does not name one")
-    if not all(same_patient(piece, structures) for piece in chosen):
+    if not all(same_patient(header, structures) for header in chosen):
         raise InputError("the CT and the structure set have different patient IDs")
     if len(chosen) > MAX_SLICES:
         raise InputError(f"the CT has more than {MAX_SLICES} slices")
     return chosen
 
 
-def belongs(piece: Piece, structures: Piece) -> bool:
+def belongs(header: DicomHeader, structures: DicomHeader) -> bool:
     """Whether a plan was made on this structure set, or a dose lies in its frame of reference."""
-    if not same_patient(piece, structures) or piece.frame_uid not in ("", structures.frame_uid):
+    if not same_patient(header, structures) or header.frame_uid not in ("", structures.frame_uid):
         return False
-    if piece.modality == "RTPLAN" and piece.refers_to:
-        return piece.refers_to == structures.uid
-    return piece.modality in ("RTPLAN", "RTDOSE") and bool(piece.frame_uid)
+    if header.modality == "RTPLAN" and header.refers_to:
+        return header.refers_to == structures.uid
+    return header.modality in ("RTPLAN", "RTDOSE") and bool(header.frame_uid)

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.voltron.case import Case, Goal, GoalKind, Role, Structure, union
-from ml_engine.voltron.grid import Grid, Vector, vector
+from ml_engine.patient.anatomy import outline_body
+from ml_engine.patient.grid import Grid, Vector, vector
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import Goal, GoalKind, PlanningCase, Structure, union
 
 # Shares of the highest prescription, and penalties: the medians of the training anatomies' goals.
 ORGAN_SHARE = 0.65
@@ -14,7 +16,6 @@ BODY_SHARE = 0.45
 TARGET_PENALTY = 1000.0
 DEFAULT_PENALTY = 100.0
 STATED_LIMIT_PENALTY = 300.0
-SKIN_HU = -400
 
 
 def default_goals(
@@ -46,7 +47,7 @@ def make_case(
     structures: Iterable[Structure],
     isocentre_mm: Vector | None = None,
     limits_gy: Mapping[str, float] | None = None,
-) -> Case:
+) -> PlanningCase:
     """A case with default goals. Without a body, one is outlined; without an isocentre, it is the
     targets' centroid."""
     structures = tuple(structures)
@@ -59,18 +60,7 @@ def make_case(
     grid = Grid(hu.shape, vector(spacing_mm), vector(origin_mm))
     centre_mm = grid.points_mm(union(targets)).mean(axis=0) if isocentre_mm is None else isocentre_mm
     goals = default_goals(structures, limits_gy)
-    return Case(hu, grid.spacing_mm, grid.origin_mm, vector(centre_mm), structures, goals)
-
-
-def outline_body(hu: np.ndarray) -> np.ndarray:
-    """The largest piece denser than lung, with each slice's holes filled."""
-    from scipy import ndimage
-
-    labels, count = ndimage.label(hu > SKIN_HU)
-    if not count:
-        raise InputError("the CT shows nothing but air")
-    largest = labels == np.bincount(labels.ravel())[1:].argmax() + 1
-    return np.stack([ndimage.binary_fill_holes(plane) for plane in largest])
+    return PlanningCase(hu, grid.spacing_mm, grid.origin_mm, vector(centre_mm), structures, goals)
 
 
 def without_overlaps(structures: Iterable[Structure]) -> dict[str, np.ndarray]:
@@ -85,7 +75,7 @@ def without_overlaps(structures: Iterable[Structure]) -> dict[str, np.ndarray]:
     return masks
 
 
-def goal_costs(case: Case, dose_gy: np.ndarray) -> list[float]:
+def goal_costs(case: PlanningCase, dose_gy: np.ndarray) -> list[float]:
     """The cost of each goal on the CT's grid. To rank predictions, use their own ``goal_costs``."""
     masks = without_overlaps(case.structures)
     costs = []

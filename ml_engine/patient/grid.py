@@ -7,6 +7,7 @@ import numpy as np
 
 Vector = tuple[float, float, float]
 Box = tuple[slice, ...]
+SAME_MM = 0.06  # positions are often written to a tenth of a millimetre
 
 
 def vector(values: "np.typing.ArrayLike") -> Vector:

@@ -1,19 +1,33 @@
 """What a plan asks the dose model to predict, and whether the model covers it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ml_engine.delivery.outline import BeamOutline, PlanOutline
 from ml_engine.errors import InputError
-from ml_engine.voltron.anatomy import signs_of
-from ml_engine.voltron.case import MAX_DOSE_GY
+from ml_engine.patient.dose import MAX_DOSE_GY
+from ml_engine.patient.grid import Vector, vector
+from ml_engine.patient.positions import signs_of
+from ml_engine.patient.roles import StatedDose
 from ml_engine.voltron.geometry import COUCH_TOLERANCE_DEG, SOURCE_DISTANCE_MM, canonical, check_coverage
-from ml_engine.voltron.grid import Vector, vector
-from ml_engine.voltron.roles import Intent
 
 SAME_ISOCENTRE_MM = 1.0
 
 
-def intent_of(plan: PlanOutline, position: str) -> Intent:
+@dataclass(frozen=True)
+class PlanGeometry:
+    """A plan's beam directions and isocentre, with the doses that it states."""
+
+    label: str
+    doses: tuple[StatedDose, ...] = ()
+    gantry_deg: tuple[float, ...] = ()  # empty when refused
+    isocentre_mm: Vector | None = None  # on the couch, like the case's grid
+    refusal: str = ""  # why the model does not cover its beams
+    caution: str = ""
+
+
+def geometry_of(plan: PlanOutline, position: str) -> PlanGeometry:
     """``position`` is the CT's. Beams that the model does not cover give a ``refusal``, not an error."""
     label, doses = plan.label or "Plan", tuple(one for one in plan.doses if one.dose_gy <= MAX_DOSE_GY)
     # Before its dose is computed, all of a plan's beams may have 0 MU.
@@ -24,9 +38,9 @@ def intent_of(plan: PlanOutline, position: str) -> Intent:
         gantry_deg = _gantry_angles(beams)
         if others := sorted(plan.patient_positions - {position}):
             raise InputError(f"the plan's patient position is {others[0]}, and the CT's is {position}")
-        return Intent(label, doses, gantry_deg, _isocentre(beams, position), caution=_caution(beams))
+        return PlanGeometry(label, doses, gantry_deg, _isocentre(beams, position), caution=_caution(beams))
     except InputError as error:
-        return Intent(label, doses, refusal=str(error))
+        return PlanGeometry(label, doses, refusal=str(error))
 
 
 def _gantry_angles(beams: list[BeamOutline]) -> tuple[float, ...]:

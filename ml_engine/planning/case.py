@@ -1,7 +1,4 @@
-"""A patient as the model sees one: CT, structures and planning goals on one grid.
-
-Arrays and vectors are (z, y, x) in DICOM patient coordinates, head first supine.
-"""
+"""A patient ready to be planned: CT, structures and planning goals on one grid."""
 
 import math
 from dataclasses import dataclass
@@ -11,17 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.voltron.grid import Grid, Vector
+from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM, Anatomy, Region
+from ml_engine.patient.contours import Contours
+from ml_engine.patient.dose import MAX_DOSE_GY
+from ml_engine.patient.grid import Grid, Vector
+from ml_engine.patient.roles import Role
 
-MAX_DOSE_GY = 200.0  # above any course, and below any course given in cGy by mistake
-MAX_EXTENT_MM = 2500.0
-SPACING_RANGE_MM = (0.2, 10.0)
-
-
-class Role(StrEnum):
-    TARGET = "target"
-    OAR = "oar"
-    BODY = "body"
+COUCH_TOLERANCE_DEG = 0.5  # within which a beam counts as coplanar
 
 
 class GoalKind(StrEnum):
@@ -36,6 +29,7 @@ class Structure:
     mask: np.ndarray  # bool, on the case's grid
     prescription_gy: float | None = None  # targets only, for the whole course
     priority: int | None = None  # where structures overlap, the lower number keeps the voxel
+    contours: Contours | None = None  # of which the mask is made, if it was drawn
 
     def __post_init__(self) -> None:
         if self.role == Role.TARGET and not 0 < (self.prescription_gy or 0) <= MAX_DOSE_GY:
@@ -66,7 +60,7 @@ class Goal:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class PlanningCase:
     """Checked when made. ``goals.make_case`` fills in the body, the isocentre and the goals."""
 
     hu: np.ndarray  # int16
@@ -118,6 +112,11 @@ class Case:
         return Grid(self.hu.shape, self.spacing_mm, self.origin_mm)
 
     @property
+    def anatomy(self) -> Anatomy:
+        """The CT and structures alone."""
+        return Anatomy(self.hu, self.grid, tuple(Region.of(each.name, each.mask) for each in self.structures))
+
+    @property
     def targets(self) -> tuple[Structure, ...]:
         return tuple(structure for structure in self.structures if structure.role == Role.TARGET)
 
@@ -137,7 +136,7 @@ class Case:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ReferencePlan:
     """A planning system's dose for the whole course, on its case's grid."""
 
     gantry_deg: tuple[float, ...]

@@ -1,15 +1,16 @@
-"""Dose-volume histograms, their metrics, and how a dose meets a case's goals. Results hold only JSON types."""
+"""How a dose meets a case's prescriptions and goals. Results hold only JSON types."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ml_engine.voltron.case import Case, Role, Structure
+from ml_engine.patient.dose import Dose
+from ml_engine.patient.dvh import BIN_GY, Dvh
+from ml_engine.patient.roles import Role
+from ml_engine.planning.case import PlanningCase, Structure
 
 CURVE_POINTS = 160
-NEAR_MAXIMUM_CC = 0.03
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,24 @@ class Summary:
     max_gy: float
     conformity: float | None  # Paddick's index of all targets, at 95% of the lowest prescription
     costs: dict[str, float]  # of each structure's goals
-    cost: (
-        float | None
-    )  # ranks the doses of one case, lower being better; none unless the dose is a prediction
+    cost: float | None  # ranks the predictions of one case, lower being better; none for any other dose
 
 
-def summarise(case: Case, dose_gy: np.ndarray, goal_costs: Sequence[float] = ()) -> Summary:
-    """A structure that reaches where the dose is unknown (NaN) gets no histogram rather than a wrong one.
+def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) -> Summary:
+    """A structure that reaches where the dose is unknown gets no histogram rather than a wrong one.
 
     ``goal_costs`` are a prediction's own. A dose from another grid has none that would compare with them.
     """
-    doses_gy = ((each, dose_gy[each.mask]) for each in case.structures)
-    histograms = [_histogram(case, each, gy) for each, gy in doses_gy if gy.size and not np.isnan(gy).any()]
+    dose_gy = dose.gy if dose.grid == case.grid else dose.on(case.grid)
+    histograms = []
+    for each in case.structures:
+        dvh = (
+            Dvh.of_contours(each.contours, dose)
+            if each.contours
+            else Dvh.of_mask(each.mask, Dose(dose_gy, case.grid))
+        )
+        if dvh.is_known:
+            histograms.append(_histogram(case, each, dvh))
     costs: dict[str, float] = {}
     for goal, cost in zip(case.goals, goal_costs, strict=False):
         costs[goal.structure] = costs.get(goal.structure, 0) + cost
@@ -65,34 +72,26 @@ def summarise(case: Case, dose_gy: np.ndarray, goal_costs: Sequence[float] = ())
     return Summary(histograms, max_gy, conformity, costs, sum(costs.values()) if costs else None)
 
 
-def _histogram(case: Case, structure: Structure, doses_gy: np.ndarray) -> Histogram:
-    rising_gy, count = np.sort(doses_gy), len(doses_gy)
-    volume_cc = count * math.prod(case.spacing_mm) / 1000
-
-    def hottest_gy(percent: float) -> float:
-        return float(rising_gy[count - min(max(math.ceil(round(count * percent / 100, 6)), 1), count)])
-
-    def at_least_percent(dose_gy: "np.typing.ArrayLike") -> np.ndarray:
-        return 100 * (1 - np.searchsorted(rising_gy, np.asarray(dose_gy, rising_gy.dtype)) / count)
-
-    is_target, d50_gy = structure.role == Role.TARGET, hottest_gy(50)
+def _histogram(case: PlanningCase, structure: Structure, dvh: Dvh) -> Histogram:
+    is_target = structure.role == Role.TARGET
+    d98_gy, d95_gy, d50_gy, d2_gy = map(dvh.dose_gy, (98, 95, 50, 2))
     limits_gy = [goal.dose_gy for goal in case.goals if goal.structure == structure.name and not is_target]
     limit_gy = float(min(limits_gy)) if limits_gy else None
-    curve_gy = np.r_[0, np.linspace(float(rising_gy[0]), float(rising_gy[-1]) + 0.01, CURVE_POINTS)]
+    curve_gy = np.r_[0, np.linspace(dvh.doses_gy[0], dvh.doses_gy[-1] + 0.01, CURVE_POINTS)]
     return Histogram(
         structure.name,
         str(structure.role),
-        volume_cc,
-        float(rising_gy.mean(dtype=float)),
-        hottest_gy(98),
-        hottest_gy(95),
+        dvh.volume_cc,
+        dvh.mean_gy,
+        d98_gy,
+        d95_gy,
         d50_gy,
-        hottest_gy(2),
-        hottest_gy(100 * NEAR_MAXIMUM_CC / volume_cc),
-        float(at_least_percent(0.95 * (structure.prescription_gy or 0))) if is_target else None,
-        (hottest_gy(2) - hottest_gy(98)) / d50_gy if is_target and d50_gy else None,
+        d2_gy,
+        dvh.near_max_gy,
+        float(dvh.volume_percent(0.95 * (structure.prescription_gy or 0))) if is_target else None,
+        (d2_gy - d98_gy) / d50_gy if is_target and d50_gy else None,
         limit_gy,
-        None if limit_gy is None else 100 * float(np.mean(rising_gy > limit_gy)),
+        None if limit_gy is None else float(dvh.volume_percent(limit_gy + BIN_GY)),
         curve_gy.round(3).tolist(),
-        at_least_percent(curve_gy).round(2).tolist(),
+        dvh.volume_percent(curve_gy).round(2).tolist(),
     )

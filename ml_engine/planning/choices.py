@@ -1,0 +1,122 @@
+"""A role, a dose and a weight for each structure: suggested from the files, then chosen by a person."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ml_engine.errors import InputError
+from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.grid import Vector, vector
+from ml_engine.patient.roles import Role, StatedDose, guess_roles
+from ml_engine.planning.case import GoalKind, PlanningCase, Structure
+from ml_engine.planning.goals import make_case
+
+FROM_NAME = "read from its name"
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    role: Role | None  # none: left out
+    dose_gy: float | None = None  # a target's prescription; an organ's limit, or none for the default
+    weight: float | None = None  # the goal's penalty, or none for the default
+    why: str = field(default="", compare=False)  # this role
+    dose_source: str = field(default="", compare=False)
+
+
+def suggest(anatomy: Anatomy, stated: Sequence[StatedDose] = ()) -> tuple[Choice, ...]:
+    """A choice per region. A prescription that no file states is left open, or marked ``FROM_NAME``."""
+    guesses = guess_roles(anatomy.regions, stated)
+    targets = sum(role == Role.TARGET for role, _ in guesses)
+    unclaimed = [dose for dose in stated if dose.is_target and not any(map(dose.is_for, anatomy.regions))]
+
+    choices = []
+    for region, (role, why) in zip(anatomy.regions, guesses, strict=True):
+        doses = [
+            one for one in stated if role and one.is_for(region) and one.is_target == (role == Role.TARGET)
+        ]
+        if role == Role.TARGET and targets == 1:
+            doses = doses or [dose for dose in unclaimed if dose.number is None]
+        dose_gy, source = None, ""
+        if len(values := sorted({dose.dose_gy for dose in doses})) == 1:
+            dose_gy, source = values[0], "stated by the RT Plan"
+            if all(dose.number is None for dose in doses):  # so it is this structure's only by inference
+                source += f" for {doses[0].description or 'an unnamed site'}, not tied to a structure"
+        elif values:
+            source = f"stated as {' and '.join(f'{value:g}' for value in values)} Gy"
+        elif role == Role.TARGET and (dose_gy := _dose_in_name(region.name)):
+            source = FROM_NAME
+        choices.append(Choice(region.name, role, dose_gy, None, why, source))
+    return tuple(choices)
+
+
+def _dose_in_name(name: str) -> float | None:
+    """PTV70, PTV_59.4 and PTV_7000, but not PTV2 or PTV_10mm."""
+    found = re.findall(r"(?<![\d.,])(\d+(?:[.,]\d+)?)(?![\d.,]| ?[cm]m)", name.lower())
+    numbers = [float(number.replace(",", ".")) for number in found]
+    doses_gy = [n if n < 100 else n / 100 for n in numbers if 15 <= n < 100 or 800 <= n < 10000]
+    return doses_gy[0] if len(doses_gy) == 1 else None
+
+
+def archived_choices(archived: PlanningCase) -> tuple[Choice, ...]:
+    """The choices that a case archive states."""
+    choices = []
+    for each in archived.structures:
+        kind = GoalKind.DEVIATION if each.role == Role.TARGET else GoalKind.OVERDOSE
+        own = [goal for goal in archived.goals if goal.structure == each.name]
+        dose_gy, weight = next(((g.dose_gy, g.penalty) for g in own if g.kind == kind), (None, None))
+        source = "stated by the archive" if own else "the archive sets it no goal"
+        choices.append(
+            Choice(each.name, each.role, each.prescription_gy or dose_gy, weight, "as in the archive", source)
+        )
+    return tuple(choices)
+
+
+def build_case(
+    anatomy: Anatomy,
+    choices: Sequence[Choice],
+    isocentre_mm: Vector | None = None,
+    archived: PlanningCase | None = None,
+) -> PlanningCase:
+    """The case that these choices describe. What an archive states holds wherever they leave it as it is."""
+    regions = {region.name: region for region in anatomy.regions}
+    used = [choice for choice in choices if choice.role]
+    if not (targets := [choice for choice in used if choice.role == Role.TARGET]):
+        raise InputError("no structure is a target")
+    if open_ended := [target.name for target in targets if not target.dose_gy]:
+        raise InputError(f"no prescription is given for {', '.join(open_ended)}")
+    if beyond := [target.name for target in targets if regions[target.name].cut_off]:
+        raise InputError(f"target {beyond[0]} reaches past the CT: some slices may be missing")
+    stated = archived.structures if archived else ()
+    same_roles = {each.name: each.role for each in stated} == {each.name: each.role for each in used}
+    priorities = {each.name: each.priority for each in stated if same_roles}
+    structures = [
+        Structure(
+            choice.name,
+            Role(choice.role or ""),
+            regions[choice.name].mask(anatomy.grid.shape),
+            choice.dose_gy if choice.role == Role.TARGET else None,
+            priorities.get(choice.name),
+            regions[choice.name].contours,
+        )
+        for choice in used
+    ]
+    limits_gy = {c.name: c.dose_gy for c in used if c.role != Role.TARGET and c.dose_gy is not None}
+    grid, centre_mm = anatomy.grid, isocentre_mm or (archived.isocentre_mm if archived else None)
+    case = make_case(anatomy.hu, grid.spacing_mm, grid.origin_mm, structures, centre_mm, limits_gy)
+
+    kept = {choice.name for choice in archived_choices(archived) if choice in used} if archived else set()
+    weights = {choice.name: choice.weight for choice in used if choice.weight is not None}
+    goals = [goal for goal in (archived.goals if archived else ()) if goal.structure in kept] + [
+        replace(goal, penalty=weights.get(goal.structure, goal.penalty))
+        for goal in case.goals
+        if goal.structure not in kept
+    ]
+    order = [structure.name for structure in case.structures]
+    goals.sort(key=lambda goal: order.index(goal.structure))
+    return replace(case, goals=tuple(goals), isocentre_mm=vector(rounded(case.isocentre_mm)))
+
+
+def rounded(isocentre_mm: Iterable[float]) -> list[float]:
+    """To 0.1 mm. Files round it differently, and the optimiser would make tenths of a Gy of that."""
+    return [round(value, 1) + 0.0 for value in isocentre_mm]
