@@ -52,6 +52,7 @@ INSTALLED_APPS = [
     "apps.dose",
     "apps.measurements",
     "apps.predictions",
+    "apps.upgrades",
     "apps.review",
     "apps.intake",
     "apps.trends",

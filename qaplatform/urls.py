@@ -19,4 +19,5 @@ urlpatterns = [
     path("predictions/", include("apps.predictions.urls")),
     path("scans/", include("apps.scans.urls")),
     path("trends/", include("apps.trends.urls")),
+    path("upgrade/", include("apps.upgrades.urls")),
 ]

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.alerts.models import Alert
 from apps.dashboard.completeness import Completeness
-from apps.deliveries.models import Field, Verdict
+from apps.deliveries.models import Field
 from apps.intake.models import Folder, Run
 from apps.intake.selectors import RUN_TOO_LONG
 from apps.jobs import clock
@@ -30,20 +30,20 @@ def _raise(*alerts: Alert) -> None:
     Alert.objects.bulk_create(alerts, ignore_conflicts=True)
 
 
-def _failures(points: list[Point], *kinds: str) -> set[int]:
-    """The ids in the keys of these points, such as 17 in "field:17:1"."""
-    keys = (point.key.split(":") for point in points if point.is_failure)
-    return {int(key[1]) for key in keys if key[0] in kinds}
+def _failed_fields(standing: Standing, points: list[Point]) -> set[int]:
+    subjects = (point.subject for point in points if point.is_failure)
+    return {one.pk for one in subjects if isinstance(one, Field) and one.plan_id == standing.evidence.plan.pk}
 
 
 def _of_fields(field_ids: set[int]) -> Iterator[Alert]:
-    fields = Field.objects.filter(pk__in=field_ids, verdict=Verdict.ACTION)
+    fields = Field.objects.filter(pk__in=field_ids)
     for pk, plan_id, machine, findings in fields.values_list(
         "pk", "plan", "machine__name", "detail__summary__findings"
     ):
         codes = dict.fromkeys(one["code"].replace("_", " ") for one in findings if one["level"] == "action")
         found = re.sub(r"\b(mu|rms)\b", lambda word: word[0].upper(), ", ".join(codes))
-        text = f"{machine}: a field is at action level ({found})."
+        # A field can be sound by itself, and one too many for its plan.
+        text = f"{machine}: a field is at action level ({found or 'more MU than planned in all'})."
         page = Field(pk=pk).get_absolute_url()
         yield Alert(key=f"field:{pk}", kind=Alert.Kind.FIELD, text=text, page=page, plan_id=plan_id)
 
@@ -59,10 +59,10 @@ def _of_result(result: Measurement, plan_id: int | None) -> Alert:
 
 
 def _of_results(standing: Standing) -> Iterator[Alert]:
-    if result_ids := _failures(standing.open_points, "result", "stray"):
-        for result in standing.evidence.results + standing.evidence.stray_failures:
-            if result.pk in result_ids and result.verdict == Measured.ACTION:
-                yield _of_result(result, standing.evidence.plan.pk)
+    failed = {point.subject for point in standing.open_points if point.is_failure}
+    for result in standing.evidence.results + standing.evidence.stray_failures:
+        if result in failed and result.verdict == Measured.ACTION:
+            yield _of_result(result, standing.evidence.plan.pk)
 
 
 def follow_unlinked_results() -> None:
@@ -74,13 +74,13 @@ def follow_unlinked_results() -> None:
 
 def follow_plans(standings: list[Standing]) -> None:
     """The plans' open failures, so that a beam which was interrupted and then completed raises nothing."""
-    field_ids = {pk for one in standings for pk in _failures(one.open_points, "field")}
+    field_ids = {pk for one in standings for pk in _failed_fields(one, one.open_points)}
     # By key, since a result without a plan bears on every plan of its patient.
     of_results = {alert.key: alert for one in standings for alert in _of_results(one)}
     alerts = sorted([*_of_fields(field_ids), *of_results.values()], key=lambda alert: alert.key)
     # A field keeps its alert when it moves from a stand-in to its plan.
     Alert.objects.bulk_create(alerts, update_conflicts=True, unique_fields=["key"], update_fields=["plan"])
-    still = [f"field:{pk}" for one in standings for pk in _failures(one.points, "field")]
+    still = [f"field:{pk}" for one in standings for pk in _failed_fields(one, one.points)]
     plans = [one.evidence.plan for one in standings]
     Alert.objects.filter(plan__in=plans, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
 

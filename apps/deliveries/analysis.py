@@ -108,7 +108,7 @@ def fill(rows: Rows, logged: model.LogField, beam: Beam | None, limits: Limits) 
     field.name = logged.name or (beam.name if beam else "")
     field.energy = logged.energy or (beam.energy if beam else "")
     field.verdict, field.reason = verdict_of(summary["findings"], result.not_assessed)
-    field.made_up = False
+    field.made_up = []
     detail.summary, detail.limits, detail.leaf_errors = summary, asdict(limits), _packed_leaves(result)
     for name, value in _scoring(result, beam).items():
         setattr(detail, name, value)

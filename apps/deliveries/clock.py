@@ -2,9 +2,9 @@
 
 from zoneinfo import ZoneInfo
 
-from django.db.models import DateTimeField, F, Func, Value
+from django.db.models import DateTimeField, F, Func, OuterRef, Subquery, Value
 
-from apps.deliveries.models import Field, Log
+from apps.deliveries.models import Field, Fraction, Log
 
 
 def keep_clock_times(old: ZoneInfo, new: ZoneInfo) -> None:
@@ -13,4 +13,6 @@ def keep_clock_times(old: ZoneInfo, new: ZoneInfo) -> None:
     moment = Func(Value(new.key), on_clock, function="timezone", output_field=DateTimeField())
     logs = Log.objects.filter(has_own_time=True, format__in=["trajectory", "dynalog"])
     Field.objects.filter(log__in=logs).update(delivered_at=moment)
+    first = Field.objects.filter(fraction=OuterRef("pk")).order_by("delivered_at").values("delivered_at")[:1]
+    Fraction.objects.filter(fields__log__in=logs).update(started_at=Subquery(first))
     logs.update(delivered_at=moment)

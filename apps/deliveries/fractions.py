@@ -1,150 +1,165 @@
-"""Sorts a plan's fields into fractions, adding up the parts of interrupted beams."""
+"""Sorts plans' fields into their stored fractions."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Any
+from copy import copy
+from datetime import timedelta
 
-from apps.deliveries.models import Field
+from django.db.models import Case, F, JSONField, When
+
+from apps.deliveries import selectors
+from apps.deliveries.analysis import verdict_of
+from apps.deliveries.models import Field, Fraction, Verdict
+from apps.deliveries.parts import Parts, Slot, slot_of
 from apps.plans.models import Beam
 
 # Twice-daily fractions are at least six hours apart.
 NEW_FRACTION_AFTER = timedelta(hours=4)
-SUM_TOLERANCE = 0.01
-SUM_FLOOR_MU = 0.55
-NOT_STARTED = "beams_not_started"
-PART_CODES = {"interrupted", "resumed", NOT_STARTED}
+STILL_LEAVES = ("static", "dynamic_wedge", "arc")
+STOPPED_BEAM, STOPPED_SEQUENCE = ("interrupted", "resumed"), ("beams_not_started",)  # findings' codes
+_FRACTION_COLUMNS = ["number", "started_at", "missing_beams", "is_surplus", "is_regular"]
+_FIELD_COLUMNS = ["fraction_id", "is_repeat", "made_up", "verdict", "reason"]
 
-Slot = int | str  # a beam's id, or a field's name where there is no RT Plan
-
-
-@dataclass
-class Given:
-    """What one beam gave in one fraction."""
-
-    parts: list[Field]
-
-    @property
-    def mu(self) -> float | None:
-        amounts = [part.delivered_mu for part in self.parts]
-        return None if None in amounts else sum(amount or 0 for amount in amounts)
-
-    @property
-    def due_mu(self) -> float | None:
-        return self.parts[0].planned_mu
-
-    @property
-    def is_complete(self) -> bool:
-        if len(self.parts) == 1 and self.parts[0].whole:
-            return True
-        if self.mu is None or not self.due_mu:
-            return False
-        return abs(self.mu - self.due_mu) <= max(SUM_TOLERANCE * self.due_mu, SUM_FLOOR_MU)
-
-    @property
-    def counted_mu(self) -> float:
-        """Towards the course. What goes beyond the beam's MU is a fault of its own."""
-        return min(self.mu or 0, self.due_mu or math.inf)
-
-    @property
-    def is_too_much(self) -> bool:
-        return len(self.parts) > 1 and not self.is_complete and (self.mu or 0) > (self.due_mu or math.inf)
+Group = dict[Slot, Parts]  # one fraction's fields
 
 
-@dataclass
-class Fraction:
-    given: dict[Slot, Given] = field(default_factory=dict)
-    missing: list[Beam] = field(default_factory=list)
-    repeated: list[Field] = field(default_factory=list)  # given again, whole, in the same visit
-    is_surplus: bool = False  # it gives a beam whose whole course had been given
+def sort_into_fractions(plan_ids: Sequence[int]) -> None:
+    """Bring these plans' fractions up to date, writing only what changed. Hold the plans' locks."""
+    stored = Fraction.objects.filter(plan__in=plan_ids).order_by().in_bulk()
+    beams, fields = defaultdict(list), defaultdict(list)
+    planned = Beam.objects.filter(plan__in=plan_ids).annotate(planned_fractions=F("plan__fractions"))
+    for beam in planned.defer("signature", "model_input", "complexity"):
+        beams[beam.plan_id].append(beam)
+    # Reading every field's findings would cost more than all the rest.
+    summary = Case(
+        When(verdict=Verdict.CLEAN, made_up=[], then=None),
+        default="detail__summary",
+        output_field=JSONField(),
+    )
+    rows = selectors.fields().filter(plan__in=plan_ids).annotate(log_format=F("log__format"), summary=summary)
+    for field in rows.order_by():
+        fields[field.plan_id].append(field)
+    before = {field.pk: _values(field, _FIELD_COLUMNS) for own in fields.values() for field in own}
 
-    @property
-    def fields(self) -> list[Field]:
-        return [part for given in self.given.values() for part in given.parts]
+    unclaimed, sorted_out = dict(stored), []
+    for plan_id, own in fields.items():
+        groups = _groups(own, has_beams=bool(beams[plan_id]))
+        surplus = _surplus(groups, beams[plan_id])
+        for index, group in enumerate(groups):
+            fraction = _row_for(group, plan_id, unclaimed)
+            fraction.number, fraction.is_surplus = index + 1, index in surplus
+            _judge(fraction, group, beams[plan_id])
+            sorted_out.append((fraction, group))
 
-    @property
-    def first(self) -> Field:
-        return next(iter(self.given.values())).parts[0]
+    kept = [fraction for fraction, _ in sorted_out if fraction.pk]
+    changed = [
+        one for one in kept if _values(one, _FRACTION_COLUMNS) != _values(stored[one.pk], _FRACTION_COLUMNS)
+    ]
+    Fraction.objects.bulk_create(fraction for fraction, _ in sorted_out if not fraction.pk)
+    Fraction.objects.bulk_update(changed, _FRACTION_COLUMNS, batch_size=200)
+    moved = []
+    for fraction, group in sorted_out:
+        for field in _fields(group):
+            field.fraction_id = fraction.pk
+            if _values(field, _FIELD_COLUMNS) != before[field.pk]:
+                moved.append(field)
+    Field.objects.bulk_create(
+        moved, update_conflicts=True, unique_fields=["id"], update_fields=_FIELD_COLUMNS
+    )
+    if unclaimed:
+        Fraction.objects.filter(pk__in=unclaimed).delete()
 
-    @property
-    def is_complete(self) -> bool:
-        return not self.missing and all(given.is_complete for given in self.given.values())
 
-    @property
-    def started_at(self) -> datetime:
-        return self.first.delivered_at
+def _values(row: object, columns: Iterable[str]) -> list[object]:
+    return [getattr(row, column) for column in columns]
 
 
-def slot_of(one: Field) -> Slot:
-    return one.beam_id or one.name
+def _fields(group: Group) -> list[Field]:
+    return [field for parts in group.values() for field in parts.fields]
 
 
-def sort_into_fractions(fields: Iterable[Field], beams: Sequence[Beam]) -> list[Fraction]:
-    fractions: list[Fraction] = []
-    open_parts: dict[Slot, Given] = {}
+def _groups(fields: Iterable[Field], *, has_beams: bool) -> list[Group]:
+    """In time order. It also sets each field's ``is_repeat``."""
+    groups: list[Group] = []
+    unfinished: Group = {}
     last_at = None
-    for one in sorted(fields, key=lambda one: (one.delivered_at, one.index, one.pk)):
-        slot = slot_of(one)
-        same_visit = last_at is not None and one.delivered_at - last_at <= NEW_FRACTION_AFTER
-        last_at = one.delivered_at
+    for field in sorted(fields, key=lambda field: field.place_in_time):
+        slot, field.is_repeat = slot_of(field), False
+        same_visit = last_at is not None and field.delivered_at - last_at <= NEW_FRACTION_AFTER
+        last_at = field.delivered_at
         # The rest of a beam may come on a later day. A restart in the same visit adds to it too.
-        if (given := open_parts.pop(slot, None)) and (
-            one.resumed or (same_visit and fractions[-1].given.get(slot) is given)
+        if (parts := unfinished.pop(slot, None)) and (
+            field.resumed or (same_visit and groups[-1].get(slot) is parts)
         ):
-            given.parts.append(one)
+            parts.fields.append(field)
         else:
-            if not same_visit or slot in fractions[-1].given:
+            if same_visit and has_beams and slot in groups[-1]:
                 # A visit can open with the rest of an earlier day's beam, which makes today's no double.
-                before = fractions[-1].given[slot].parts[0] if same_visit and beams else None
-                again = before and one.delivered_at - before.delivered_at <= NEW_FRACTION_AFTER
-                fractions.append(Fraction(repeated=[one] if again else []))
-            given = fractions[-1].given[slot] = Given([one])
-        if not given.is_complete:
-            open_parts[slot] = given
-    for fraction in fractions:
-        fraction.missing = _missing(fraction, beams)
-    return fractions
+                field.is_repeat = (
+                    field.delivered_at - groups[-1][slot].fields[0].delivered_at <= NEW_FRACTION_AFTER
+                )
+            if not same_visit or slot in groups[-1]:
+                groups.append({})
+            parts = groups[-1][slot] = Parts([field])
+        if not parts.is_complete:
+            unfinished[slot] = parts
+    return groups
 
 
-def _missing(fraction: Fraction, beams: Sequence[Beam]) -> list[Beam]:
-    def lacking(group: int) -> list[Beam]:
-        return [beam for beam in beams if group in beam.fraction_groups and beam.pk not in fraction.given]
-
-    groups: set[int] = set()
-    # A beam that several groups share says least about which of them this is, so it goes last.
-    for beam in sorted(beams, key=lambda beam: len(beam.fraction_groups)):
-        if beam.pk in fraction.given and not groups.intersection(beam.fraction_groups):
-            groups.add(min(beam.fraction_groups, key=lambda group: len(lacking(group))))
-    return list(dict.fromkeys(beam for group in sorted(groups) for beam in lacking(group)))
-
-
-def mark_surplus(fractions: Sequence[Fraction], beams: Sequence[Beam], planned_fractions: int | None) -> None:
-    """By MU, so that the rest of an interrupted beam counts as no fraction of its own."""
+def _surplus(groups: Sequence[Group], beams: Sequence[Beam]) -> set[int]:
+    """The indices of those beyond the course. By MU, so that the rest of a beam counts as no fraction of its own."""
+    found = set()
     for beam in beams:
-        course_mu = beam.course_mu or beam.mu * (planned_fractions or math.inf)
+        course_mu = beam.course_mu or beam.mu * (beam.planned_fractions or math.inf)  # type: ignore[attr-defined]
         so_far_mu = 0.0
-        for fraction in fractions:
-            if given := fraction.given.get(beam.pk):
-                so_far_mu += given.counted_mu
-                fraction.is_surplus |= so_far_mu - course_mu > (given.due_mu or beam.mu) / 2
+        for index, group in enumerate(groups):
+            if parts := group.get(beam.pk):
+                so_far_mu += parts.counted_mu
+                if so_far_mu - course_mu > (parts.due_mu or beam.mu) / 2:
+                    found.add(index)
+    return found
 
 
-class MadeUp:
-    """Which interruptions are no fault, because the rest was given."""
+def _row_for(group: Group, plan_id: int, unclaimed: dict[int, Fraction]) -> Fraction:
+    """The row that one of its fields had, so that what is attached to a fraction outlasts a late log."""
+    for field in _fields(group):
+        if (row := unclaimed.get(field.fraction_id or 0)) and row.plan_id == plan_id:
+            return copy(unclaimed.pop(row.pk))
+    return Fraction(plan_id=plan_id)
 
-    def __init__(self, fractions: Sequence[Fraction], has_beams: bool) -> None:
-        complete = (given for one in fractions for given in one.given.values() if given.is_complete)
-        self._in_whole_beams = {part.pk for given in complete for part in given.parts}
-        whole = (one for one in fractions if has_beams and one.is_complete)
-        self._in_whole_fractions = {part.pk for one in whole for part in one.fields}
 
-    def remaining(self, field_id: int, findings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """The field's findings that still stand."""
+def _missing(group: Group, beams: Sequence[Beam]) -> list[int]:
+    def lacking(number: int) -> list[Beam]:
+        return [beam for beam in beams if number in beam.fraction_groups and beam.pk not in group]
 
-        def is_made_up(code: str) -> bool:
-            if code == NOT_STARTED:
-                return field_id in self._in_whole_fractions
-            return code in PART_CODES and field_id in self._in_whole_beams
+    numbers: set[int] = set()
+    # A beam that several fraction groups share says least about which of them this is, so it goes last.
+    for beam in sorted(beams, key=lambda beam: len(beam.fraction_groups)):
+        if beam.pk in group and not numbers.intersection(beam.fraction_groups):
+            numbers.add(min(beam.fraction_groups, key=lambda number: len(lacking(number))))
+    # A Clinac writes a Dynalog only when its leaves move.
+    unlogged = STILL_LEAVES if _fields(group)[0].log_format == "dynalog" else ()  # type: ignore[attr-defined]
+    return sorted(
+        {beam.pk for number in numbers for beam in lacking(number) if beam.technique not in unlogged}
+    )
 
-        return [finding for finding in findings if not is_made_up(finding["code"])]
+
+def _judge(fraction: Fraction, group: Group, beams: Sequence[Beam]) -> None:
+    fields = _fields(group)
+    fraction.started_at, fraction.missing_beams = fields[0].delivered_at, _missing(group, beams)
+    is_complete = not fraction.missing_beams and all(parts.is_complete for parts in group.values())
+    fraction.is_regular = is_complete and not (
+        fraction.is_surplus or any(field.is_repeat for field in fields)
+    )
+    for parts in group.values():
+        excused = {
+            *(STOPPED_BEAM if parts.is_complete else ()),
+            *(STOPPED_SEQUENCE if beams and is_complete else ()),
+        }
+        for field in parts.fields:
+            if summary := field.summary:  # type: ignore[attr-defined]
+                findings = summary["findings"]
+                field.made_up = [one["code"] for one in findings if one["code"] in excused]
+                left = [one for one in findings if one["code"] not in excused]
+                field.verdict, field.reason = verdict_of(left, summary["not_assessed"])

@@ -1,10 +1,15 @@
+from datetime import datetime
+from functools import cached_property
+
 import numpy as np
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
+from apps.deliveries.parts import Parts, Slot, slot_of
 from apps.machines.models import LOG_FORMATS, Machine, technique_choices
 from apps.plans.models import Beam, Plan
 from ml_engine.identifiers import name_key
@@ -89,7 +94,10 @@ class Field(models.Model):
     settled = models.BooleanField(default=False)  # a person chose the link
     revision = models.PositiveSmallIntegerField(default=1)  # goes up when analysing it again changes it
     cut_short = models.BooleanField(default=False)  # its file was still growing; the whole is stored too
-    made_up = models.BooleanField(default=False)  # the rest was given, so its verdict leaves the stop out
+    fraction = models.ForeignKey("Fraction", models.SET_NULL, null=True, related_name="fields")
+    is_repeat = models.BooleanField(default=False)  # its beam had been given whole in the same visit
+    # The codes of findings that its verdict leaves out, because the rest of the beam or sequence was given.
+    made_up = ArrayField(models.TextField(), default=list)
 
     technique = models.CharField(max_length=20, choices=technique_choices)
     energy = models.TextField(blank=True)
@@ -138,12 +146,46 @@ class Field(models.Model):
         return reverse("review:field", args=[self.pk])
 
     @property
+    def place_in_time(self) -> tuple[datetime, int, int]:
+        return self.delivered_at, self.index, self.pk
+
+    @property
     def label(self) -> str:
         return self.name or "unnamed"
 
     @property
     def tone(self) -> str:
         return self.TONES[self.verdict]
+
+
+class Fraction(models.Model):
+    """The fields that gave a plan's beams once. It is sorted again as logs arrive, and keeps its row."""
+
+    plan = models.ForeignKey(Plan, models.PROTECT, related_name="delivered_fractions", db_index=False)
+    number = models.PositiveIntegerField()  # from 1, in time order
+    started_at = models.DateTimeField()
+    missing_beams = ArrayField(models.BigIntegerField(), default=list)  # ids
+    is_surplus = models.BooleanField()  # it gives a beam whose whole course had been given
+    is_regular = models.BooleanField()  # every beam once, whole and within the course
+
+    class Meta:
+        ordering = ["plan_id", "number"]
+        indexes = [models.Index(fields=["plan", "number"])]
+
+    def __str__(self) -> str:
+        return f"fraction {self.number}"
+
+    @cached_property
+    def beams(self) -> dict[Slot, Parts]:
+        """In the order in which they began."""
+        found: dict[Slot, Parts] = {}
+        for field in sorted(self.fields.all(), key=lambda field: field.place_in_time):
+            found.setdefault(slot_of(field), Parts([])).fields.append(field)
+        return found
+
+    @property
+    def first(self) -> Field:
+        return next(iter(self.beams.values())).fields[0]
 
 
 class FieldDetail(models.Model):

@@ -11,13 +11,14 @@ from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries import analysis, selectors, stand_ins
 from apps.deliveries.analysis import Rows
+from apps.deliveries.fractions import sort_into_fractions
 from apps.deliveries.linking import beam_of
 from apps.deliveries.models import Candidate, Field, Log, Removal, Verdict
-from apps.deliveries.services import announce, judge_interruptions
+from apps.deliveries.services import announce
 from apps.deliveries.stand_ins import Gatherer, Identity
 from apps.machines.selectors import clinic
 from apps.plans.models import Beam, Plan
-from apps.plans.services import LINKING
+from apps.plans.services import LINKING, lock_plans
 from ml_engine.delivery import model
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import Match
@@ -69,11 +70,13 @@ def _overdoses(plans: set[Plan]) -> dict[int, str]:
     """By field id, faults that only the sum of a plan's fields shows."""
     found = {}
     for plan in plans:
-        fractions = selectors.fractions_of(plan, list(plan.beams.defer("signature", "model_input")))
+        fractions = list(selectors.fractions().filter(plan=plan))
         is_surplus = any(fraction.is_surplus for fraction in fractions)
-        for given in (given for fraction in fractions for given in fraction.given.values()):
-            if given.is_too_much or is_surplus:
-                found |= {part.pk: "It was among deliveries that add up to too much." for part in given.parts}
+        for parts in (parts for fraction in fractions for parts in fraction.beams.values()):
+            if parts.is_too_much or is_surplus:
+                found |= {
+                    field.pk: "It was among deliveries that add up to too much." for field in parts.fields
+                }
     return found
 
 
@@ -131,7 +134,7 @@ def save(changed: Sequence[Reanalysed], by: User | None = None, reason: str = ""
         for rows in log.rows:
             field, before = rows.field, stored[rows.field.pk]
             field.revision += 0 if _is_unchanged(rows, before) else 1
-            field.cut_short = before.cut_short
+            field.cut_short, field.fraction_id = before.cut_short, before.fraction_id
             field.save()
             rows.detail.save()
             save_candidates(rows)
@@ -139,7 +142,8 @@ def save(changed: Sequence[Reanalysed], by: User | None = None, reason: str = ""
             moved.append((field, before.plan))
     regrouped = stand_ins.follow(moved, on_evidence=not reason)
     if reason:
-        judge_interruptions({field.plan_id for field, _ in moved})
+        lock_plans(plan_ids := sorted(regrouped | doubted | {field.plan_id for field, _ in moved}))
+        sort_into_fractions(plan_ids)  # for the verdicts that the fields end with
         removals = (_removal(before, overdoses.get(pk, ""), by, reason) for pk, before in stored.items())
         Removal.objects.bulk_create(filter(None, removals))
     announce([field for field, _ in moved], regrouped | doubted)

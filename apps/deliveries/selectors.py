@@ -1,20 +1,13 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, F, Max, QuerySet
+from django.db.models import Count, Max, Prefetch, QuerySet
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from apps.deliveries.fractions import Fraction, mark_surplus, sort_into_fractions
-from apps.deliveries.models import Candidate, Field, Link, Log
-from apps.plans.models import Beam, Plan
+from apps.deliveries.models import Candidate, Field, Fraction, Link, Log
 
-FRACTION_COLUMNS = (
-    *("index", "delivered_at", "name", "beam_id", "verdict"),
-    *("planned_mu", "delivered_mu", "whole", "resumed"),
-)
 RECENT = timedelta(days=14)
-STILL_LEAVES = ("static", "dynamic_wedge", "arc")
 
 
 def fields() -> QuerySet[Field]:
@@ -41,15 +34,9 @@ def in_like_doubt(field: Field) -> QuerySet[Field]:
     )
 
 
-def fractions_of(plan: Plan, beams: list[Beam]) -> list[Fraction]:
-    own = fields().filter(plan=plan).annotate(log_format=F("log__format"))
-    fractions = sort_into_fractions(own.only(*FRACTION_COLUMNS).order_by(), beams)
-    mark_surplus(fractions, beams, plan.fractions)
-    for fraction in fractions:
-        # A Clinac writes a Dynalog only when its leaves move.
-        if fraction.first.log_format == "dynalog":  # type: ignore[attr-defined]
-            fraction.missing = [beam for beam in fraction.missing if beam.technique not in STILL_LEAVES]
-    return fractions
+def fractions() -> QuerySet[Fraction]:
+    """Each with its fields."""
+    return Fraction.objects.prefetch_related(Prefetch("fields", fields().order_by()))
 
 
 def other_serials() -> list[dict[str, Any]]:

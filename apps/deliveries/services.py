@@ -1,18 +1,15 @@
 """What follows any change to stored fields. New logs are in storing.py, and changes in relinking.py."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from operator import attrgetter
 
 from django.db import transaction
-from django.db.models import F, Min, Q
+from django.db.models import Min
 
 from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries import selectors, stand_ins
-from apps.deliveries.analysis import verdict_of
-from apps.deliveries.fractions import NOT_STARTED, MadeUp
-from apps.deliveries.models import Field, Log, Verdict
+from apps.deliveries.fractions import sort_into_fractions
+from apps.deliveries.models import Field, Log
 from apps.deliveries.signals import fields_analysed
 from apps.plans.models import Plan
 from apps.plans.services import LINKING, lock_plans
@@ -26,7 +23,7 @@ def announce(fields: Sequence[Field], regrouped: Iterable[int] = ()) -> None:
     plan_ids = sorted({field.plan_id for field in fields} | regrouped | set(doubted))
     lock_plans(plan_ids)
     _note_machines(fields)
-    judge_interruptions(plan_ids)
+    sort_into_fractions(plan_ids)
     if renamed := regrouped | _first_delivered(fields):
         identity_changed.send(Plan, plan_ids=sorted(renamed))
     if field_ids:
@@ -49,32 +46,12 @@ def _first_delivered(fields: Sequence[Field]) -> set[int]:
     return {pk for pk, at in firsts.order_by().annotate(Min("delivered_at")) if (pk, at) in times}
 
 
-def judge_interruptions(plan_ids: Iterable[int]) -> None:
-    """Give parts of beams the verdict that is left once the rest is counted, so that every list agrees."""
-    stopped_sequence = Q(verdict=Verdict.ACTION, detail__summary__findings__contains=[{"code": NOT_STARTED}])
-    parts = selectors.fields().filter(Q(whole=False) | Q(made_up=True) | stopped_sequence, plan__in=plan_ids)
-    rows = parts.annotate(
-        findings=F("detail__summary__findings"), unchecked=F("detail__summary__not_assessed")
-    )
-    changed = []
-    for plan, own in groupby(rows.select_related("plan").order_by("plan_id"), attrgetter("plan")):
-        beams = list(plan.beams.defer("signature", "model_input"))
-        made_up = MadeUp(selectors.fractions_of(plan, beams), bool(beams))
-        for field in own:
-            left = made_up.remaining(field.pk, field.findings)
-            now = (*verdict_of(left, field.unchecked), len(left) < len(field.findings))
-            if now != (field.verdict, field.reason, field.made_up):
-                field.verdict, field.reason, field.made_up = now
-                changed.append(field)
-    Field.objects.bulk_update(changed, ["verdict", "reason", "made_up"])
-
-
 @transaction.atomic
 def mark_cut_short(log: Log, whole: Log | None = None) -> None:
     """Its file went on growing and is now stored ``whole``, so this start of it is no delivery of its own."""
     lock(LINKING)
     starts = {field.index: field.plan for field in log.fields.select_related("plan")}
-    log.fields.update(cut_short=True)
+    log.fields.update(cut_short=True, fraction=None)
     record(None, "log.cut_short", f"Set {log} aside: it is the start of a longer file", files=log.files)
     successors = whole.fields.filter(index__in=starts) if whole else []
     touched = stand_ins.follow(((field, starts[field.index]) for field in successors), on_evidence=True)

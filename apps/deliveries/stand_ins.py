@@ -90,7 +90,7 @@ class Gatherer:
         plans = list(anonymous.filter(machine=machine_id, label=label).order_by("pk"))
         for shape in Shape.objects.filter(plan__in=plans).order_by("pk"):
             self._shapes[shape.plan_id].append(shape)
-        parts = selectors.fields().filter(plan__in=plans, whole=False, made_up=False)
+        parts = selectors.fields().filter(plan__in=plans, whole=False, made_up=[])
         self._labelled[machine_id, label] = plans
         self._parts[machine_id, label] = list(parts.values_list("delivered_at", "plan_id"))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from apps.deliveries.fractions import Slot, slot_of
+from apps.deliveries.parts import Slot, slot_of
 from apps.deliveries.selectors import fields as deliveries
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan

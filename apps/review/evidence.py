@@ -7,8 +7,8 @@ from functools import cached_property
 from django.utils import timezone
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.fractions import Fraction, Slot
-from apps.deliveries.models import Field
+from apps.deliveries.models import Field, Fraction
+from apps.deliveries.parts import Slot
 from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement, Verdict
 from apps.measurements.selectors import FAILED, history
@@ -56,7 +56,7 @@ class Evidence:
 
     @cached_property
     def fractions(self) -> list[Fraction]:
-        return deliveries.fractions_of(self.plan, self.beams) if self.delivered["count"] else []
+        return list(deliveries.fractions().filter(plan=self.plan))
 
     @property
     def triage(self) -> Triage:

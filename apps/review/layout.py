@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.fractions import Given
-from apps.deliveries.models import Field, Verdict
+from apps.deliveries.models import Field, Fraction, Verdict
+from apps.deliveries.parts import Parts
 from apps.measurements.models import Measurement
 from apps.review.evidence import Evidence
 from apps.review.models import ACCEPTING, Step
@@ -62,34 +62,34 @@ def results(evidence: Evidence) -> list[tuple[Measurement, str]]:
     return found
 
 
-def _cell(given: Given) -> Cell:
-    worst = min(given.parts, key=lambda part: WORST_FIRST.index(part.verdict))
-    text = f"{given.mu:.1f} MU" if given.mu is not None else "Given"
-    if not given.is_complete:
+def _cell(parts: Parts) -> Cell:
+    worst = min(parts.fields, key=lambda field: WORST_FIRST.index(field.verdict))
+    text = f"{parts.mu:.1f} MU" if parts.mu is not None else "Given"
+    if not parts.is_complete:
         return Cell(
-            f"{text} of {given.due_mu:.1f}" if given.due_mu else "Part given", "bad", worst.get_absolute_url()
+            f"{text} of {parts.due_mu:.1f}" if parts.due_mu else "Part given", "bad", worst.get_absolute_url()
         )
-    if len(given.parts) > 1:
-        text += f" in {len(given.parts)} parts"
+    if len(parts.fields) > 1:
+        text += f" in {len(parts.fields)} parts"
     if worst.verdict == Verdict.CLEAN:
-        return Cell(text, "info" if len(given.parts) > 1 else worst.tone, worst.get_absolute_url())
+        return Cell(text, "info" if len(parts.fields) > 1 else worst.tone, worst.get_absolute_url())
     return Cell(f"{text}, {worst.get_verdict_display().lower()}", worst.tone, worst.get_absolute_url())
 
 
-def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Field, list[Cell | None]]]]:
-    """The fields' names, and for each fraction, newest first, its first field and a cell for each name."""
-    seen = {slot for fraction in evidence.fractions for slot in fraction.given}
+def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Fraction, list[Cell | None]]]]:
+    """The fields' names, and each fraction, newest first, with a cell for each name."""
+    seen = {slot for fraction in evidence.fractions for slot in fraction.beams}
     slots = [slot for slot in evidence.slots if evidence.beams or slot in seen][:MAX_FIELD_COLUMNS]
     rows = []
     for fraction in reversed(evidence.fractions):
-        cells: dict[object, Cell] = {slot: _cell(given) for slot, given in fraction.given.items()}
+        cells: dict[object, Cell] = {slot: _cell(parts) for slot, parts in fraction.beams.items()}
         if fraction.is_surplus:
             cells = {
                 slot: replace(cell, text=f"{cell.text}, beyond the plan", tone="bad")
                 for slot, cell in cells.items()
             }
-        cells |= {beam.pk: Cell("No log", "bad") for beam in fraction.missing}
-        rows.append((fraction.first, [cells.get(slot) for slot in slots]))
+        cells |= dict.fromkeys(fraction.missing_beams, Cell("No log", "bad"))
+        rows.append((fraction, [cells.get(slot) for slot in slots]))
     return [evidence.slots[slot] for slot in slots], rows
 
 

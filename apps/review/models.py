@@ -101,3 +101,7 @@ class Step(models.Model):
 
     def __str__(self) -> str:
         return f"{self.get_kind_display()}: {self.plan}"
+
+    def covered(self, kind: str) -> set[str]:
+        """The keys of one kind that it covers. A key is its kind, then colons and ids."""
+        return {key for key in self.covers if key.partition(":")[0] == kind}

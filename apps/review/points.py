@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db.models import Model
+
 from apps.machines.selectors import clinic
 from apps.review.models import Status
 
@@ -21,6 +23,7 @@ class Point:
     urgency: float = 0  # within a status, the lowest goes first
     is_failure: bool = False  # accepting it takes a second physicist
     wants_reason: bool = True  # false for good news
+    subject: Model | None = None  # the field or result that it is about
     is_triage: bool = False  # it follows the models and limits in force today, as well as the plan
 
     @property

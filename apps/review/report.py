@@ -69,8 +69,8 @@ def _fractions(report: Report, evidence: Evidence) -> None:
     for start in range(0, max(len(names), 1) if fractions else 1, FIELDS_ACROSS):
         part = slice(start, start + FIELDS_ACROSS)
         rows = [
-            [when(first.delivered_at), *(cell and cell.text for cell in cells[part])]
-            for first, cells in reversed(fractions)
+            [f"{fraction.number}: {when(fraction.started_at)}", *(cell and cell.text for cell in cells[part])]
+            for fraction, cells in reversed(fractions)
         ]
         report.table(["Fraction", *names[part]], rows)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.models import Candidate, Field, Link, Removal, Shape, Verdict
+from apps.deliveries.models import Candidate, Field, Fraction, Link, Removal, Shape, Verdict
 from apps.machines.limits import LimitBook
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
@@ -20,6 +20,8 @@ from apps.predictions.triage import Triage, triage_all
 from apps.registry.models import Task, Transition
 from apps.review.models import ACCEPTING, Review, Status, Step
 from apps.review.relatives import Relative, relatives_of
+from apps.upgrades.models import Rereading
+from apps.upgrades.selectors import open_rereadings
 from ml_engine.identifiers import unpadded
 
 Row = TypeVar("Row")
@@ -57,9 +59,12 @@ class Sources:
             count=Count("pk"),
             newest=Max("pk"),
             revisions=Sum("revision"),
+            unsorted=Count("pk", filter=Q(fraction=None)),
             elsewhere=Count("pk", filter=~Q(machine=F("plan__machine"))),
         )
-        return defaultdict(lambda: {"count": 0, "elsewhere": 0}, {row["plan_id"]: dict(row) for row in rows})
+        return defaultdict(
+            lambda: {"count": 0, "unsorted": 0, "elsewhere": 0}, {row["plan_id"]: dict(row) for row in rows}
+        )
 
     @cached_property
     def shapes(self) -> dict[int, list[Shape]]:
@@ -67,6 +72,10 @@ class Sources:
         stand_ins = [plan.pk for plan in self.plans if plan.is_stand_in]
         in_use = deliveries.fields().filter(plan__in=stand_ins).values("shape")
         return _by_plan(Shape.objects.filter(pk__in=in_use).defer("signature").order_by("name", "pk"))
+
+    @cached_property
+    def irregular_fractions(self) -> dict[int, list[Fraction]]:
+        return _by_plan(deliveries.fractions().filter(plan__in=self.ids, is_regular=False))
 
     @cached_property
     def removals(self) -> dict[int, list[Removal]]:
@@ -84,6 +93,10 @@ class Sources:
         return _by_plan(candidates.select_related("field").annotate(plan_id=F("beam__plan")))
 
     @cached_property
+    def rereadings(self) -> dict[int, list[Rereading]]:
+        return _by_plan(open_rereadings().filter(plans__in=self.ids).annotate(plan_id=F("plans")))
+
+    @cached_property
     def relatives(self) -> dict[int, list[Relative]]:
         return _by(attrgetter("plan"), (one for one in relatives_of(self.ids) if one.plan in self.by_id))
 
@@ -96,7 +109,7 @@ class Sources:
     def unclean(self) -> dict[int, list[Any]]:
         """Fields with a finding, not assessed or in doubt, each with its ``findings`` and why ``unchecked``."""
         fields = self._fields().filter(~Q(verdict=Verdict.CLEAN) | Q(link=Link.DOUBTFUL))
-        fields = fields.only("plan_id", "revision", "name", "whole", "link")
+        fields = fields.only("plan_id", "revision", "name", "made_up", "link")
         return _by_plan(
             fields.annotate(
                 findings=F("detail__summary__findings"), unchecked=F("detail__summary__not_assessed")

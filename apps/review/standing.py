@@ -48,12 +48,11 @@ class Standing:
 
     def _since(self, decision: Step, keys: set[str]) -> Iterator[Point]:
         """A signature covers only what its signer saw."""
-        for key in decision.covers:
-            if key.startswith("result:") and key not in keys:
-                words = "A result that the last decision rested on has been corrected, moved or withdrawn."
-                yield Point(f"gone:{key}", Status.SIGNATURE_DUE, words, urgency=1, wants_reason=False)
+        for key in sorted(decision.covered("result") - keys):
+            words = "A result that the last decision rested on has been corrected, moved or withdrawn."
+            yield Point(f"gone:{key}", Status.SIGNATURE_DUE, words, urgency=1, wants_reason=False)
         # Decisions of release 0.1.0 name no shapes, so they saw those that were stored by then.
-        names_shapes = any(key.startswith("shape:") for key in decision.covers)
+        names_shapes = bool(decision.covered("shape"))
         for key, shape in self._shapes.items():
             if key not in decision.covers and (names_shapes or shape.first_stored_at > decision.at):
                 words = "It was delivered with a geometry that the last decision did not see."
@@ -85,7 +84,7 @@ class Standing:
             triage.outcome == Outcome.PREDICTED_FAIL and not version.simulated
         ):
             return False
-        if not any(key.startswith("cleared_by:") for key in decision.covers):
+        if not decision.covered("cleared_by"):
             return False
         changes = {
             (f"cleared_by:{one.version_id}" in decision.covers, one.status)

@@ -137,7 +137,7 @@ def sign_together(request: Request) -> HttpResponse:
 @requires(Can.VIEW)
 def fractions_export(request: Request, pk: int) -> HttpResponse:
     names, fractions = layout.fraction_grid(Evidence(_opened_plan(request, pk)))
-    rows = [[first.delivered_at, *(cell and cell.text for cell in cells)] for first, cells in fractions]
+    rows = [[one.started_at, *(cell and cell.text for cell in cells)] for one, cells in fractions]
     return spreadsheet(
         [["Fraction", *names], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv")
     )

@@ -56,11 +56,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.AddField(
-            model_name='field',
-            name='made_up',
-            field=models.BooleanField(default=False),
-        ),
-        migrations.AddField(
             model_name='log',
             name='serial',
             field=models.TextField(blank=True),

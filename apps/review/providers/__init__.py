@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from apps.review.evidence import Evidence
 from apps.review.points import Point, worst_first
-from apps.review.providers import decided, delivered, measured, predicted, related
+from apps.review.providers import decided, delivered, measured, predicted, related, reread
 
 PROVIDERS: list[Callable[[Evidence], Iterable[Point]]] = [
     measured.results,
@@ -17,6 +17,7 @@ PROVIDERS: list[Callable[[Evidence], Iterable[Point]]] = [
     delivered.shapes,
     predicted.triage,
     predicted.unread_beams,
+    reread.differences,
     decided.replanned,
     decided.ordered,
     related.bad_news,

@@ -6,7 +6,7 @@ from functools import partial
 
 from django.template.defaultfilters import pluralize
 
-from apps.deliveries.fractions import PART_CODES, MadeUp
+from apps.deliveries.fractions import STOPPED_BEAM, STOPPED_SEQUENCE
 from apps.deliveries.models import Field, Link, Verdict
 from apps.review.evidence import Evidence
 from apps.review.models import Status
@@ -18,20 +18,24 @@ TOO_MUCH, ACTION, TOLERANCE, IRREGULAR = -3, -1, 0, 1
 
 def _fault(key: str, words: str, field: Field, urgency: float, *, is_failure: bool = False) -> Point:
     return Point(
-        key, Status.DELIVERY_FAULT, words, field.label, field.get_absolute_url(), urgency, is_failure
+        key,
+        Status.DELIVERY_FAULT,
+        words,
+        field.label,
+        field.get_absolute_url(),
+        urgency,
+        is_failure,
+        subject=field,
     )
 
 
 def findings(evidence: Evidence) -> Iterator[Point]:
-    if not (unclean := evidence.sources.unclean[evidence.plan.pk]):
-        return
-    made_up = MadeUp(evidence.fractions, bool(evidence.beams))
-    for field in unclean:
+    for field in evidence.sources.unclean[evidence.plan.pk]:
         point = partial(Point, status=Status.NOT_ASSESSED, field=field.label, page=field.get_absolute_url())
-        if left := made_up.remaining(field.pk, field.findings):
+        if left := [one for one in field.findings if one["code"] not in field.made_up]:
             is_action = left[0]["level"] == Verdict.ACTION
             # An interruption comes first, and must not hide what else went wrong.
-            other = next((one for one in left if one["code"] not in PART_CODES), left[0])
+            other = next((one for one in left if one["code"] not in STOPPED_BEAM + STOPPED_SEQUENCE), left[0])
             words = " ".join(dict.fromkeys([left[0]["message"], other["message"]]))
             key = f"field:{field.pk}:{field.revision}"
             yield _fault(key, words, field, ACTION if is_action else TOLERANCE, is_failure=is_action)
@@ -42,25 +46,29 @@ def findings(evidence: Evidence) -> Iterator[Point]:
 
 
 def fractions(evidence: Evidence) -> Iterator[Point]:
-    for fraction in evidence.fractions if evidence.beams else []:
-        for beam in fraction.missing:
+    if evidence.delivered["unsorted"]:  # only while an upgrade is catching up
+        yield Point("unsorted", Status.NOT_ASSESSED, "Its fields are still being sorted into fractions.")
+    irregular = evidence.sources.irregular_fractions[evidence.plan.pk] if evidence.beams else []
+    for fraction in irregular:
+        for beam in (beam for beam in evidence.beams if beam.pk in fraction.missing_beams):
             words = f"No log of {beam} in the fraction of {day(fraction.started_at)}."
             key = f"missing:{fraction.first.pk}:{beam.pk}"
             yield Point(key, Status.DELIVERY_FAULT, words, beam.name, urgency=IRREGULAR)
-        for given in (one for one in fraction.given.values() if one.is_too_much):
-            last, total = given.parts[-1], f"{given.mu:.1f} MU, where {given.due_mu:.1f} were due"
-            words = f"Its parts of {day(last.delivered_at)} add up to {total}."
-            yield _fault(f"too_much:{last.pk}", words, last, TOO_MUCH, is_failure=True)
-        for field in fraction.repeated:
-            words = f"It was delivered twice within hours on {day(field.delivered_at)}."
-            yield _fault(f"twice:{field.pk}", words, field, IRREGULAR)
-    yield from _surplus(evidence)
+        for parts in fraction.beams.values():
+            first, last = parts.fields[0], parts.fields[-1]
+            if parts.is_too_much:
+                total = f"{parts.mu:.1f} MU, where {parts.due_mu:.1f} were due"
+                words = f"Its parts of {day(last.delivered_at)} add up to {total}."
+                yield _fault(f"too_much:{last.pk}", words, last, TOO_MUCH, is_failure=True)
+            if first.is_repeat:
+                words = f"It was delivered twice within hours on {day(first.delivered_at)}."
+                yield _fault(f"twice:{first.pk}", words, first, IRREGULAR)
+    if surplus := [fraction.first for fraction in irregular if fraction.is_surplus]:
+        yield from _surplus(evidence, surplus)
 
 
-def _surplus(evidence: Evidence) -> Iterator[Point]:
+def _surplus(evidence: Evidence, surplus: list[Field]) -> Iterator[Point]:
     """A log does not say that it was of a phantom, so each day of measurements may explain one fraction."""
-    if not (surplus := [fraction.first for fraction in evidence.fractions if fraction.is_surplus]):
-        return
     delivery_days = {day(fraction.started_at) for fraction in evidence.fractions}
     measured_days = {day(one.measured_at) for one in evidence.results if one.measured_at} & delivery_days
     count, last_day = len(surplus), day(surplus[-1].delivered_at)

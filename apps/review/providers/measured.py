@@ -1,6 +1,7 @@
 """Measured passing rates."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from apps.measurements.linking import NAME_WAITS
 from apps.measurements.models import Measurement, Verdict
@@ -16,8 +17,8 @@ def _makes_good(later: Measurement, failed: Measurement) -> bool:
     return later.verdict == Verdict.PASSED and slot_of(later) == slot_of(failed)
 
 
-def judged(evidence: Evidence) -> Iterator[tuple[Measurement, Point]]:
-    """Each result with its point, the newest first."""
+def results(evidence: Evidence) -> Iterator[Point]:
+    """The newest first."""
     attempts = evidence.results
     for index, result in reversed(list(enumerate(attempts))):
         key, page, name = f"result:{result.pk}:{result.beam_id}", result.get_absolute_url(), result.field_name
@@ -39,17 +40,15 @@ def judged(evidence: Evidence) -> Iterator[tuple[Measurement, Point]]:
             point = Point(
                 key, Status.FAILED_MEASUREMENT, words, name, page, result.pass_rate, is_failure=True
             )
-        yield result, point
-
-
-def results(evidence: Evidence) -> Iterator[Point]:
-    return (point for _, point in judged(evidence))
+        yield replace(point, subject=result)
 
 
 def _failure(key: str, words: str, result: Measurement) -> Point:
     """It goes after the plan's own standing failures."""
     page = result.get_absolute_url()
-    return Point(key, Status.FAILED_MEASUREMENT, words, result.field_name, page, 100, is_failure=True)
+    return Point(
+        key, Status.FAILED_MEASUREMENT, words, result.field_name, page, 100, is_failure=True, subject=result
+    )
 
 
 def strays(evidence: Evidence) -> Iterator[Point]:
@@ -65,7 +64,7 @@ def _still_fails(result: Measurement, later: Measurement) -> bool:
     return is_same and not later.withdrawn and later.verdict in FAILED
 
 
-def taken_back(evidence: Evidence) -> Iterator[tuple[Measurement, Point]]:
+def undone(evidence: Evidence) -> Iterator[Point]:
     """Taking a failure away needs the signatures that accepting it would."""
     plan, sources = evidence.plan, evidence.sources
     of_patient = sources.undone_strays[unpadded(plan.patient_identifier)]
@@ -74,8 +73,4 @@ def taken_back(evidence: Evidence) -> Iterator[tuple[Measurement, Point]]:
         if not _still_fails(result, later := result.superseded_by):
             how = "withdrawn" if later.withdrawn else f"corrected to {later.rate_text}"
             words = f"A failed result of {result.rate_text} was {how}: {later.reason}"
-            yield result, _failure(f"undone:{result.pk}", words, later)
-
-
-def undone(evidence: Evidence) -> Iterator[Point]:
-    return (point for _, point in taken_back(evidence))
+            yield replace(_failure(f"undone:{result.pk}", words, later), subject=result)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
+from apps.measurements.models import Measurement
 from apps.review.evidence import Evidence
 from apps.review.models import Status
 from apps.review.points import Point
@@ -20,7 +22,8 @@ def bad_news(evidence: Evidence) -> Iterator[Point]:
 
 def _of(evidence: Evidence, relative: Relative, other: Evidence) -> Iterator[Point]:
     is_partly = relative.relation == Relation.SHARED_BEAM
-    for result, point in (*measured.judged(other), *measured.taken_back(other)):
+    for point in (*measured.results(other), *measured.undone(other)):
+        result = cast(Measurement, point.subject)
         if point.is_failure and result.plan_id and (not is_partly or result.beam_id in relative.beams):
             # Its own key, since a decision that rested on "result:…" reopens when that is gone.
             yield replace(point, key=f"elsewhere:{point.key}")

@@ -121,7 +121,7 @@ def test_the_parts_of_an_interrupted_beam_add_up(desk, send):
     assert (desk.status, "interrupted" in desk.review.reason) == (Status.DELIVERY_FAULT, True)
     send(log_of(plan, 1, day=1, version="4.0", start_at=0.4))
     (fraction,) = desk.standing.evidence.fractions
-    assert [given.mu for given in fraction.given.values()] == pytest.approx(
+    assert [parts.mu for parts in fraction.beams.values()] == pytest.approx(
         [beam.delivery.total_mu for beam in plan.beams], abs=0.1
     )
     assert desk.status == Status.MEASURE

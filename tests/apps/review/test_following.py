@@ -12,6 +12,7 @@ from django.utils import timezone
 from apps.audit.models import Entry
 from apps.deliveries import relinking
 from apps.deliveries.models import Field
+from apps.deliveries.services import announce
 from apps.measurements import services as measurements
 from apps.measurements.models import Measurement
 from apps.plans.models import Plan
@@ -291,7 +292,8 @@ def test_a_completed_interruption_is_clean_everywhere_however_many_fields_follow
         Field(**latest | {"id": None, "index": n, "delivered_at": latest["delivered_at"] + timedelta(days=n)})
         for n in copies
     )
-    services.refresh([stored(plan).pk])
+    announce([], [stored(plan).pk])
+    assert stored(plan).delivered_fractions.count() == 1101
     assert status(stored(plan)) == Status.MEASURE
     relinking.settle(physicist, [Field.objects.get(resumed=True)], None, "Another patient's")
     assert Field.objects.get(whole=False, resumed=False).verdict == "action"
@@ -361,3 +363,12 @@ def test_refreshing_many_plans_takes_no_lock_for_each(db):
     with connection.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
         assert cursor.fetchone()[0] < 5
+
+
+def test_a_fraction_keeps_its_row_when_an_earlier_log_comes_late(desk, send):
+    send(log_of(desk.simulated, 1, day=1))
+    (fraction,) = desk.plan.delivered_fractions.all()
+    assert (fraction.number, len(fraction.missing_beams), fraction.is_regular) == (1, 1, False)
+    send(fraction_of(desk.simulated), log_of(desk.simulated, 0, day=1))
+    fraction.refresh_from_db()
+    assert (fraction.number, fraction.fields.count(), fraction.is_regular) == (2, 2, True)

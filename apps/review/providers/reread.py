@@ -1,0 +1,13 @@
+"""Files that an upgrade found to say something other than what was stored."""
+
+from collections.abc import Iterator
+
+from apps.review.evidence import Evidence
+from apps.review.models import Status
+from apps.review.points import Point
+
+
+def differences(evidence: Evidence) -> Iterator[Point]:
+    for row in evidence.sources.rereadings[evidence.plan.pk]:
+        words = f"A stored {row.kind} that it rests on is now read differently."
+        yield Point(f"reread:{row.pk}", Status.NOT_ASSESSED, words, page=row.get_absolute_url())

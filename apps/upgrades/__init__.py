@@ -1,0 +1,1 @@
+"""What an upgrade finds in the files that an earlier release read."""
