@@ -114,6 +114,10 @@ class RecordField(_Column[Written, Read]):
     def get_prep_value(self, value: Any) -> Any:
         return self.to_json(value)
 
+    def value_from_object(self, obj: models.Model) -> Any:
+        """As JSON, for the audit trail's record of a change."""
+        return self.to_json(super().value_from_object(obj))
+
     def validate(self, value: Any, model_instance: models.Model | None) -> None:
         super().validate(self.to_json(value), model_instance)
 

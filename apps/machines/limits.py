@@ -1,39 +1,17 @@
 """The limits in force: the defaults, then the machine's own, then the machine's for the technique."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from apps.machines.models import LimitSet
-from ml_engine.criteria import TG218, Criteria
+from apps.machines.settings import SETTINGS, RateLimits
+from ml_engine.criteria import TG218
 from ml_engine.delivery.limits import Limits, default_limits
-from ml_engine.errors import InputError
 
 AnyLimits = TypeVar("AnyLimits")
 
 
-@dataclass(frozen=True)
-class RateLimits:
-    """What a measured or predicted passing rate is held to. The defaults are TG-218's."""
-
-    rate_criteria: str = field(default=TG218.label, metadata={"label": "Passing rate, criteria", "unit": ""})
-    rate_tolerance_percent: float = field(
-        default=95.0, metadata={"label": "Passing rate, tolerance", "unit": "%"}
-    )
-    rate_action_percent: float = field(default=90.0, metadata={"label": "Passing rate, action", "unit": "%"})
-
-    def __post_init__(self) -> None:
-        if not 0 < self.rate_action_percent <= self.rate_tolerance_percent <= 100:
-            raise InputError(
-                "The passing rate's action limit must not lie above its tolerance, nor either above 100%."
-            )
-
-    @property
-    def criteria(self) -> Criteria:
-        return Criteria.from_label(self.rate_criteria)
-
-
-SETTINGS = {one.name: one.metadata for one in (*fields(RateLimits), *fields(Limits))}
 # The name of each tolerance's action level, where it has one.
 ACTION_OF = {name.replace("_action", "_tolerance"): name for name in SETTINGS if "_action" in name}
 

@@ -10,6 +10,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
+from apps.core.records import RecordField
+from apps.machines.settings import SettingName
 from ml_engine.delivery.mlc import MLCS
 from ml_engine.delivery.technique import TECHNIQUES
 
@@ -118,7 +120,7 @@ class LimitSet(models.Model):
 
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="limit_sets")
     technique = models.CharField(max_length=20, choices=technique_choices, blank=True)  # blank: all of them
-    values = models.JSONField()
+    values = RecordField(dict[SettingName, float | str])
     reason = models.TextField()
     set_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)
     set_at = models.DateTimeField(default=timezone.now)

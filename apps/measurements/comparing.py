@@ -11,6 +11,7 @@ from django.db.models import Q
 from apps.accounts.models import User
 from apps.audit.services import digest, record
 from apps.core.db import lock
+from apps.core.records import this_release
 from apps.files import services as files
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
@@ -216,7 +217,9 @@ def run_comparison(comparison: Comparison, progress: Progress = silent) -> None:
         stored = files.store(maps.to_bytes())
         lock(LINKING)
         comparison.refresh_from_db()  # it may have been moved meanwhile
-        if not Comparison.objects.filter(pk=comparison.pk, maps=None).update(maps=stored):
+        if not Comparison.objects.filter(pk=comparison.pk, maps=None).update(
+            maps=stored, release=this_release()
+        ):
             return
         for criteria, rate in zip(STANDARD, maps.pass_rates, strict=True):
             result = Result(

@@ -1,6 +1,6 @@
 """Results from a sheet: preview what would be stored, then store it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Any
 from uuid import UUID
@@ -60,7 +60,7 @@ UNDECIDED = Choice()
 
 def remembered_layout(table: Table) -> Layout | None:
     mapping = ColumnMapping.objects.filter(header_sha256=table.fingerprint).first()
-    return Layout.from_json(mapping.layout) if mapping else None
+    return mapping.layout if mapping else None
 
 
 def layout_for(table: Table) -> Layout:
@@ -197,16 +197,16 @@ def store(
         # A sheet keeps the layout that its rows were read with, so another reading is another sheet.
         sheet = Sheet.objects.create(original_id=sheet.original_id, name=sheet.name, uploaded_by=user)
     report = _Import(sheet, user, choice).report(table, layout)
-    sheet.layout, sheet.stored_at = layout.to_json(), timezone.now()
+    sheet.layout, sheet.stored_at = layout, timezone.now()
     sheet.save()
     summary = f"Imported {len(report.to_store)} results from {sheet} ({layout.name})"
-    details: dict[str, Any] = {"sha256": sheet.original_id, "layout": sheet.layout, **report.counts}
+    details: dict[str, Any] = {"sha256": sheet.original_id, "layout": asdict(layout), **report.counts}
     record(user, "measurement.imported", summary, subject=sheet, reason=choice.replace_because, **details)
     if remember:
         mapping = ColumnMapping.objects.filter(header_sha256=table.fingerprint).first()
-        if not mapping or Layout.from_json(mapping.layout) != layout:
+        if not mapping or mapping.layout != layout:
             mapping = mapping or ColumnMapping(header_sha256=table.fingerprint)
-            mapping.layout = sheet.layout
+            mapping.layout = layout
             save_and_record(user, mapping)
     services.save_all(user, [*report.to_store, *report.withdrawals])
     return report

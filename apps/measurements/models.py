@@ -1,3 +1,5 @@
+from typing import Any
+
 import pgtrigger
 from django.conf import settings
 from django.db import models
@@ -6,10 +8,12 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only, frozen
+from apps.core.records import RecordField, release_field
 from apps.files.models import StoredFile
 from apps.jobs.models import Job
 from apps.plans.models import Beam, Plan
 from ml_engine.criteria import Criteria
+from ml_engine.formats.results.layouts import Layout
 
 
 class Normalisation(models.TextChoices):
@@ -29,12 +33,16 @@ class Verdict(models.TextChoices):
 ABSOLUTE = Q(relative=False, with_uncertainty=False)
 
 
+def _drop_own_version(layout: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in layout.items() if name != "version"}
+
+
 class Sheet(models.Model):
     """An uploaded CSV file or workbook. Until ``stored_at`` it has only been previewed."""
 
     original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
     name = models.TextField()
-    layout = models.JSONField(null=True)  # how it was read, as Layout.to_json
+    layout = RecordField(Layout, upgrades=[_drop_own_version], null=True)  # how it was read
     uploaded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     uploaded_at = models.DateTimeField(default=timezone.now)
     stored_at = models.DateTimeField(null=True)
@@ -53,10 +61,10 @@ class ColumnMapping(models.Model):
     """How to read every sheet that has this header."""
 
     header_sha256 = models.CharField(max_length=64, unique=True)
-    layout = models.JSONField()
+    layout = RecordField(Layout, upgrades=[_drop_own_version])
 
     def __str__(self) -> str:
-        return str(self.layout["name"])
+        return self.layout.name
 
 
 class Image(models.Model):
@@ -93,6 +101,7 @@ class Comparison(models.Model):
     beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="+")  # if a person named it
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
     maps = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
+    release = release_field()
     requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
 
     class Meta:

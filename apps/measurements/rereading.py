@@ -6,7 +6,7 @@ from apps.files import services as files
 from apps.measurements import importing
 from apps.measurements.models import Measurement, Sheet
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Layout, open_table
+from ml_engine.formats.results import open_table
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,8 @@ def differences(sheet: Sheet) -> list[Difference]:
     Importing it again from its page puts them right, and empties this list. An import that was undone, or
     followed by another of the same file and rate columns, has nothing left to differ from.
     """
-    if not sheet.layout or sheet.undone_at:
+    if not (layout := sheet.layout) or sheet.undone_at:
         return []
-    layout = Layout.from_json(sheet.layout)
     alike = Sheet.objects.filter(original=sheet.original_id, layout__rates=list(layout.rates), undone_at=None)
     if alike.filter(stored_at__gt=sheet.stored_at).exists():
         return []

@@ -17,7 +17,7 @@ from apps.measurements import forms, importing, undoing
 from apps.measurements.models import Sheet
 from apps.measurements.tables import SheetTable
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Layout, Table, open_table
+from ml_engine.formats.results import Table, open_table
 
 
 @requires(Can.VIEW)
@@ -46,7 +46,7 @@ def _read(request: Request, pk: int) -> tuple[Sheet, Table, forms.LayoutForm]:
     """The layout travels in the query, so what is stored is what was previewed."""
     sheet = get_object_or_404(Sheet, pk=pk)
     table = open_table(files.read(sheet.original_id))
-    layout = Layout.from_json(sheet.layout) if sheet.layout else importing.layout_for(table)
+    layout = sheet.layout or importing.layout_for(table)
     return sheet, table, forms.LayoutForm(table, layout, request.GET if "device" in request.GET else None)
 
 

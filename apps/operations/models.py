@@ -2,6 +2,27 @@ from pathlib import Path
 
 from django.db import models
 from django.utils import timezone
+from typing_extensions import TypedDict
+
+from apps.core.records import RecordField
+
+
+class Details(TypedDict, total=False):
+    """A chore has only the keys that apply to it. The audit trail and ``verify --json`` repeat them."""
+
+    # A backup's
+    path: str
+    size_bytes: int
+    lost: list[str]
+    public_key: str
+    # A backup's to the backup folder
+    disk: dict[str, int]
+    on_data_disk: bool
+    holds_clear_backups: bool
+    # A check's
+    head: str
+    damaged: list[str]
+    repaired: list[str]
 
 
 class Chore(models.Model):
@@ -16,7 +37,7 @@ class Chore(models.Model):
     finished_at = models.DateTimeField("finished", default=timezone.now)
     summary = models.TextField(blank=True)
     problem = models.TextField(blank=True)  # names no patient, since it is mailed
-    details = models.JSONField(default=dict)
+    details = RecordField(Details, default=Details)
 
     class Meta:
         ordering = ["-id"]

@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core.db import append_only
+from apps.core.records import release_field
 from apps.deliveries.models import Field
 from apps.plans.models import Beam
 from apps.predictions.in_use import facts
@@ -32,6 +33,7 @@ class Prediction(models.Model):
     rate_2_3 = models.FloatField(null=True)
     rate_2_2 = models.FloatField(null=True)
     made_at = models.DateTimeField(default=timezone.now)
+    release = release_field()
 
     class Meta:
         triggers = append_only()

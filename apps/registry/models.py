@@ -9,9 +9,10 @@ from django.utils import timezone
 
 from apps.audit.models import Signature
 from apps.core.db import append_only, frozen
+from apps.core.records import FreeFormField, RecordField
 from apps.jobs.models import Job
 from apps.registry.kinds import KINDS
-from apps.registry.scopes import Scope, ScopeField
+from apps.registry.scopes import Scope
 
 
 class Task(models.TextChoices):
@@ -42,16 +43,16 @@ class ModelVersion(models.Model):
     task = models.CharField(max_length=20, choices=Task)
     name = models.CharField(max_length=200)
     sha256 = models.CharField(max_length=64, unique=True)  # of its files' names and hashes
-    files = models.JSONField()
+    files = RecordField(dict[str, str])  # hashes by name
     card = models.JSONField()
     simulated = models.BooleanField()
     shipped = models.BooleanField(default=False)
     created_at = models.DateTimeField("added", default=timezone.now)
     status = models.CharField(max_length=20, choices=Status, default=Status.TRAINED)
-    scope = ScopeField(default=Scope)  # as last commissioned
+    scope = RecordField(Scope, default=Scope)  # as last commissioned
     # The suspension that it has not been signed again since. Retiring the model does not clear it.
     doubt = models.OneToOneField("Transition", models.PROTECT, null=True, related_name="+")
-    concerns = models.JSONField(default=list)  # its kind's doubts and warnings, as of the last watch
+    concerns = RecordField(list[str], default=list)  # its kind's doubts and warnings, as of the last watch
     watched_on = models.DateField(null=True)
 
     class Meta:
@@ -91,7 +92,7 @@ class Transition(models.Model):
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="transitions")
     status = models.CharField(max_length=20, choices=Status)
     reason = models.TextField()
-    scope = ScopeField(default=Scope)
+    scope = RecordField(Scope, default=Scope)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)  # none: the platform itself
     signature = models.OneToOneField(Signature, models.PROTECT, null=True)
     at = models.DateTimeField(default=timezone.now)
@@ -113,11 +114,13 @@ class Run(models.Model):
     """A request to train a model of any kind. It learns from what was stored then, however often it resumes."""
 
     task = models.CharField(max_length=20, choices=Task)
-    stored_options = models.JSONField()
+    stored_options = FreeFormField()  # each kind has a schema of its own: read ``options``
     requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField("started", default=timezone.now)
     job = models.OneToOneField(Job, models.SET_NULL, null=True, related_name="+")
-    curves = models.JSONField(default=list)  # the losses so far, as its kind's ``loss_chart`` reads them
+    curves = RecordField(
+        list[list[list[float]]], default=list
+    )  # by fold and epoch: training, validation loss
     version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="runs")
 
     class Meta:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
-from django.db import models
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_serializer
 
 from apps.machines.models import Machine, technique_choices
 
@@ -52,18 +51,7 @@ class Scope(BaseModel):
     def uses(self) -> Iterator[Use]:
         return map(Use._make, product(*(values or [None] for _, values in self)))
 
-    def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True)
-
-
-class ScopeField(models.JSONField):
-    """A JSON column that holds a Scope. The empty one is stored as ``{}``."""
-
-    def from_db_value(self, *args: Any) -> Scope:
-        return self.to_python(super().from_db_value(*args))
-
-    def to_python(self, value: Any) -> Scope:
-        return Scope.model_validate(value or {})
-
-    def get_prep_value(self, value: Any) -> Any:
-        return super().get_prep_value(value.to_json() if isinstance(value, Scope) else value)
+    @model_serializer
+    def _without_empty_dimensions(self) -> dict[str, list[Any]]:
+        """So that a model which was never signed has the scope ``{}``, which queries look for."""
+        return {name: list(values) for name, values in self if values}

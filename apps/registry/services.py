@@ -129,7 +129,7 @@ def commission(user: User, version: ModelVersion, scope: Scope, reason: str, *, 
         seen=seen,
         current=fingerprint(kind),
         reason=reason,
-        scope=scope.to_json(),
+        scope=scope.model_dump(),
         evidence=kind.changing_evidence(),
     )
     version.scope = scope

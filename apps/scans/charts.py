@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from apps.core.charts import Figure, figure, label
 from apps.scans.models import Scan
+from ml_engine.profiles.results import ProfileMetrics
 
 if TYPE_CHECKING:
     from apps.scans.review import Line
@@ -24,15 +25,13 @@ Curves = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def _percent(row: Scan, corrected: bool) -> tuple[np.ndarray, np.ndarray]:
-    scan, metrics = (row.final, row.final_metrics) if corrected else (row.measured, row.metrics or {})
-    scan = scan.oriented()
-    return scan.position_mm, 100 * scan.signal / (
-        metrics.get("central_value") or np.abs(scan.signal).max() or 1
-    )
+    scan, metrics = (row.final, row.final_metrics) if corrected else (row.measured, row.metrics)
+    scan, central = scan.oriented(), metrics.central_value if isinstance(metrics, ProfileMetrics) else 0
+    return scan.position_mm, 100 * scan.signal / (central or np.abs(scan.signal).max() or 1)
 
 
 def _centre_mm(row: Scan) -> float:
-    return row.final_metrics.get("centre_mm", 0.0) * (-1 if row.measured.mirrored else 1)
+    return row.final_profile.centre_mm * (-1 if row.facts.mirrored else 1) if row.final_profile else 0.0
 
 
 def curves(line: "Line") -> Curves:
@@ -54,10 +53,8 @@ def gamma_traces(line: "Line") -> Curves:
 
 
 def edges_mm(row: Scan) -> list[float]:
-    sense = -1 if row.measured.mirrored else 1
-    return sorted(
-        sense * row.final_metrics[key] for key in ("left_mm", "right_mm") if key in row.final_metrics
-    )
+    sense, found = -1 if row.facts.mirrored else 1, row.final_profile
+    return sorted([sense * found.left_mm, sense * found.right_mm]) if found else []
 
 
 def axis_title(row: Scan) -> str:
@@ -122,14 +119,14 @@ def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
     """One line for each set-up and detector, longest first, and how many lines there are in all."""
     series = defaultdict(list)
     for row in rows:
-        ssd = f", SSD {row.facts['ssd_mm']:.0f} mm" if row.facts["ssd_mm"] else ""
-        name = f"{row.label}{ssd}; {row.facts['detector'] or 'detector not named'}{', corrected' * row.is_corrected}"
+        ssd = f", SSD {row.facts.ssd_mm:.0f} mm" if row.facts.ssd_mm else ""
+        name = f"{row.label}{ssd}; {row.facts.detector or 'detector not named'}{', corrected' * row.is_corrected}"
         series[name].append(row)
     symbols = ("circle", "square", "diamond", "triangle-up", "x")
     traces = [
         {
             "x": [f"{timezone.localtime(row.measured_at):%Y-%m-%d %H:%M}" for row in own],
-            "y": [row.final_metrics.get(metric) for row in own],
+            "y": [getattr(row.final_metrics, metric, None) for row in own],
             "name": label(name),
             "mode": "lines+markers",
             "marker": {"symbol": symbols[index % len(symbols)]},

@@ -7,7 +7,7 @@ from apps.audit.forms import SignatureForm
 from apps.core.forms import DateInput, FilesField, ProseField
 from apps.machines.models import Machine
 from apps.scans import selectors
-from apps.scans.models import Detector, ScanSet, between
+from apps.scans.models import Description, Detector, ScanSet, between
 from ml_engine.formats.scans import EXPORTS
 from ml_engine.formats.scans import model as engine
 
@@ -76,20 +76,18 @@ class AnswersForm(forms.Form):
     )
     day = forms.DateField(label="Date measured", required=False, widget=DateInput)
 
-    def clean_day(self) -> str | None:
+    def clean_day(self) -> date | None:
         day = self.cleaned_data["day"]
         if day and not date(1970, 1, 1) <= day <= date(2200, 1, 1):
             raise forms.ValidationError("That date is impossible.")
-        return day and day.isoformat()
+        return day
 
     def clean(self) -> None:
         if self.cleaned_data.get("overrule_detector") and not self.cleaned_data.get("detector"):
             self.add_error("detector", "Choose the detector that was used.")
 
-    def answers(self) -> dict[str, Any]:
-        return {
-            name: v for name, v in self.cleaned_data.items() if v is not None and v is not False and v != ""
-        }
+    def answers(self) -> Description:
+        return Description(**{name: v for name, v in self.cleaned_data.items() if v is not False and v != ""})
 
 
 class SetField(forms.ModelChoiceField):

@@ -1,4 +1,5 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,14 @@ from django.utils import timezone
 
 from apps.audit.services import digest
 from apps.core.db import append_only, frozen
+from apps.core.records import RecordField, release_field
 from apps.files.models import StoredFile
 from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.registry.models import ModelVersion
 from ml_engine.formats.scans import model as engine
 from ml_engine.profiles import detectors
+from ml_engine.profiles.results import Metrics, ProfileMetrics
 
 
 def between(low: float, high: float) -> list[Any]:
@@ -146,15 +149,36 @@ class ScanSet(models.Model):
         return {"Accepted": "good", "Not accepted": "neutral"}.get(self.status, "warn")
 
 
+@dataclass(frozen=True)
+class Description(engine.Answers):
+    """What people have said about a file: the answers that its reader takes, and facts that it leaves out."""
+
+    detector: str | None = None
+    overrule_detector: bool = False
+    radiation: str | None = None
+    energy: float | None = None
+    fff: bool | None = None
+    field_mm: float | None = None
+    field_inline_mm: float | None = None  # if it differs
+    depth_mm: float | None = None
+    ssd_mm: float | None = None
+    wedge_direction: str | None = None
+    day: date | None = None
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+
+
 class ScanFile(models.Model):
     scan_set = models.ForeignKey(ScanSet, models.PROTECT, related_name="files")
     stored = models.OneToOneField(StoredFile, models.PROTECT, related_name="+")
     name = models.CharField(max_length=255)
-    answers = models.JSONField(default=dict)  # what people have said about it: see reading.py
-    needs = models.JSONField(default=list)  # the answers without which it cannot be read
+    answers = RecordField(Description, default=Description)
+    needs = RecordField(list[str], default=list)  # the answers without which it cannot be read
     withdrawal = models.TextField(blank=True)  # why it was withdrawn, if it is
     # Where today's reader differs from its stored scans. A release that changes a reader makes this null: unchecked.
-    differences = models.JSONField(null=True, default=list)
+    differences = RecordField(list[str], null=True, default=list)
     added_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)
     added_at = models.DateTimeField(default=timezone.now)
 
@@ -193,11 +217,12 @@ class Scan(models.Model):
     file = models.ForeignKey(ScanFile, models.PROTECT, related_name="scans")
     number = models.PositiveIntegerField()  # its place in the file, from 1
     current = models.BooleanField(default=True)
-    facts = models.JSONField()  # the engine's Scan, but for its points and time
+    facts = RecordField(engine.ScanFacts)
     points = models.BinaryField()
     measured_at = models.DateTimeField("measured", null=True)
     label = models.CharField("scan", max_length=200)
-    metrics = models.JSONField(null=True)
+    metrics = RecordField(Metrics, null=True)
+    release = release_field()
     message = models.TextField(blank=True)  # why it has no metrics
     correction = models.OneToOneField("Correction", models.PROTECT, null=True, related_name="+")  # the newest
     # What corrected the reading that this one replaced. It is used again, so that a new date changes no curve.
@@ -220,11 +245,8 @@ class Scan(models.Model):
 
     @cached_property
     def measured(self) -> engine.Scan:
-        facts: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value for name, value in self.facts.items()
-        }
         at = timezone.make_naive(self.measured_at) if self.measured_at else None
-        return engine.Scan(**facts, **unpack(self.points), measured_at=at)
+        return engine.Scan(**vars(self.facts), **unpack(self.points), measured_at=at)
 
     @cached_property
     def corrected(self) -> engine.Scan | None:
@@ -241,8 +263,12 @@ class Scan(models.Model):
         return self.corrected or self.measured
 
     @property
-    def final_metrics(self) -> dict[str, Any]:
-        return (self.correction.metrics if self.correction and self.is_corrected else self.metrics) or {}
+    def final_metrics(self) -> Metrics | None:
+        return self.correction.metrics if self.correction and self.is_corrected else self.metrics
+
+    @property
+    def final_profile(self) -> ProfileMetrics | None:
+        return self.final_metrics if isinstance(self.final_metrics, ProfileMetrics) else None
 
 
 class Correction(models.Model):
@@ -252,7 +278,8 @@ class Correction(models.Model):
     model = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
     skipped = models.TextField(blank=True)
     points = models.BinaryField(null=True)
-    metrics = models.JSONField(null=True)
+    metrics = RecordField(Metrics, null=True)
+    release = release_field()
     reblur_percent = models.FloatField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -1,28 +1,25 @@
 """From a file's bytes, and what people have said about it, to rows."""
 
 from dataclasses import fields, replace
-from datetime import datetime
+from datetime import datetime, time
 from typing import Any
 
 from django.utils import timezone
 
-from apps.scans.models import Scan, pack
-from ml_engine.formats.scans import Answers, NeedsAnswer, parse_scans
+from apps.scans.models import Description, Scan, pack
+from ml_engine.formats.scans import NeedsAnswer, parse_scans
 from ml_engine.formats.scans import model as engine
 from ml_engine.profiles.detectors import Detector, find_detector, with_detector
 
-FACTS = [
-    field.name for field in fields(engine.Scan) if field.name not in ("position_mm", "signal", "measured_at")
-]
+FACTS = [field.name for field in fields(engine.ScanFacts)]
 
 
-def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tuple[list[Scan], list[str]]:
+def read(data: bytes, answers: Description, catalogue: list[Detector]) -> tuple[list[Scan], list[str]]:
     """Unsaved rows; or none, and the answers that are needed first."""
     from ml_engine.profiles.metrics import measure
 
-    said = Answers(answers.get("unit"), answers.get("axis"), bool(answers.get("x_is_crossline")))
     try:
-        found = parse_scans(data, said)
+        found = parse_scans(data, answers)
     except NeedsAnswer as error:
         return [], list(error.facts)
     rows = []
@@ -32,7 +29,7 @@ def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tup
         rows.append(
             Scan(
                 number=number,
-                facts={name: getattr(scan, name) for name in FACTS},
+                facts=engine.ScanFacts(**{name: getattr(scan, name) for name in FACTS}),
                 points=pack(scan),
                 measured_at=timezone.make_aware(scan.measured_at) if scan.measured_at else None,
                 label=scan.label,
@@ -43,15 +40,15 @@ def read(data: bytes, answers: dict[str, Any], catalogue: list[Detector]) -> tup
     return rows, []
 
 
-def _completed(scan: engine.Scan, answers: dict[str, Any], catalogue: list[Detector]) -> engine.Scan:
+def _completed(scan: engine.Scan, answers: Description, catalogue: list[Detector]) -> engine.Scan:
     """Answers fill gaps. Only the detector can be overruled, since scanners remember the last one used."""
-    said = {name: answers.get(name) for name in ("radiation", "energy", "fff", "ssd_mm")}
-    said["wedge_direction"] = answers.get("wedge_direction") if scan.wedged else None
-    said["depth_mm"] = answers.get("depth_mm") if scan.kind == engine.PROFILE else None
-    if side_mm := answers.get("field_mm"):
-        said["field_mm"] = (side_mm, answers.get("field_inline_mm") or side_mm)
-    if day := answers.get("day"):
-        said["measured_at"] = datetime.fromisoformat(f"{day}T12:00")
+    said = {name: getattr(answers, name) for name in ("radiation", "energy", "fff", "ssd_mm")}
+    said["wedge_direction"] = answers.wedge_direction if scan.wedged else None
+    said["depth_mm"] = answers.depth_mm if scan.kind == engine.PROFILE else None
+    if side_mm := answers.field_mm:
+        said["field_mm"] = (side_mm, answers.field_inline_mm or side_mm)
+    if answers.day:
+        said["measured_at"] = datetime.combine(answers.day, time(12))
     gaps: dict[str, Any] = {name: value for name, value in said.items() if getattr(scan, name) is None}
-    stated = find_detector(answers.get("detector"), catalogue)
-    return with_detector(replace(scan, **gaps), stated, catalogue, bool(answers.get("overrule_detector")))
+    stated = find_detector(answers.detector, catalogue)
+    return with_detector(replace(scan, **gaps), stated, catalogue, answers.overrule_detector)

@@ -51,7 +51,7 @@ def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
     report.table(
         ["Name", "SHA-256", "Stated by a person"],
         [
-            [f.name, f.stored_id[:16], ", ".join(f"{k}: {v}" for k, v in f.answers.items())]
+            [f.name, f.stored_id[:16], ", ".join(f"{k}: {v}" for k, v in f.answers.stated.items())]
             for f in review.files
             if not f.withdrawal
         ],
@@ -70,7 +70,7 @@ def _tables(report: Report, review: Review) -> None:
     numbered = [(f"{index}. {line.scan.label}", line) for index, line in enumerate(review.lines, 1)]
 
     def metrics(line: Line, *keys: str) -> list[str]:
-        return [number(line.scan.final_metrics.get(key)) for key in keys]
+        return [number(getattr(line.scan.final_metrics, key, None)) for key in keys]
 
     def state(line: Line) -> str:
         correction = line.scan.correction

@@ -10,6 +10,7 @@ from apps.files import services as files
 from apps.scans import reading, selectors
 from apps.scans.models import Scan, ScanFile
 from ml_engine.errors import InputError
+from ml_engine.profiles.results import ProfileMetrics
 
 _SHOWN_NUMBERS = 12
 _WORDS = {
@@ -83,12 +84,14 @@ def _faults(old: Scan, new: Scan) -> Iterator[str]:
     from ml_engine.deconvolution.ringing import ringing
     from ml_engine.profiles.response import Response
 
-    if (new.metrics or {}).get("stray_readings", 0) != (old.metrics or {}).get("stray_readings", 0):
+    if (new.metrics.stray_readings if new.metrics else 0) != (
+        old.metrics.stray_readings if old.metrics else 0
+    ):
         yield "the stored metrics count a stray reading as part of the beam"
-    if old.corrected and old.correction and old.correction.model and old.metrics:
+    if old.corrected and old.correction and old.correction.model and isinstance(old.metrics, ProfileMetrics):
         sigma_mm = Response(**old.correction.model.card["config"]["response"]).sigma_mm
         if reason := ringing(
-            old.measured, old.corrected, old.metrics["left_mm"], old.metrics["right_mm"], sigma_mm
+            old.measured, old.corrected, old.metrics.left_mm, old.metrics.right_mm, sigma_mm
         ):
             yield f"the stored correction is not sound: {reason}"
 

@@ -16,6 +16,7 @@ from ml_engine.formats.scans import model as engine
 from ml_engine.formats.scans import write_scans
 from ml_engine.profiles import compare
 from ml_engine.profiles.detectors import find_detector, names_a_model
+from ml_engine.profiles.results import Metrics, ProfileMetrics
 
 _ASKED = {
     "axis": "axis",
@@ -35,7 +36,7 @@ def _setup(row: Scan) -> tuple[Any, ...] | None:
         scan.kind == engine.PROFILE and scan.depth_mm is None
     ):
         return None
-    fff = bool(scan.fff) or (row.metrics or {}).get("shape") == "FFF"
+    fff = bool(scan.fff) or (isinstance(row.metrics, ProfileMetrics) and row.metrics.shape == "FFF")
     beam = scan.energy, scan.radiation == engine.ELECTRONS, fff, scan.field_mm, scan.wedge_deg
     special = None if scan.w2cad_type in engine.PLAIN_W2CAD_TYPES else scan.w2cad_type
     return *beam, scan.wedged, scan.field_shape, scan.turned, special, scan.medium, scan.axis, scan.fan_line
@@ -153,16 +154,15 @@ class Line:
 
     @property
     def penumbra_before_mm(self) -> float | None:
-        return _penumbra_mm(self.scan.metrics or {})
+        return _penumbra_mm(self.scan.metrics)
 
     @property
     def penumbra_after_mm(self) -> float | None:
         return _penumbra_mm(self.scan.final_metrics) if self.scan.is_corrected else None
 
 
-def _penumbra_mm(metrics: dict[str, Any]) -> float | None:
-    left_mm, right_mm = metrics.get("penumbra_left_mm"), metrics.get("penumbra_right_mm")
-    return None if left_mm is None or right_mm is None else (left_mm + right_mm) / 2
+def _penumbra_mm(metrics: Metrics | None) -> float | None:
+    return metrics.penumbra_mm if isinstance(metrics, ProfileMetrics) else None
 
 
 class Review:
@@ -274,7 +274,9 @@ class Review:
                 any(one and not _is_sound(one) for one in (line.baseline, line.reference))
                 for line in self.lines
             ),
-            "with stray readings": sum(bool((row.metrics or {}).get("stray_readings")) for row in self.scans),
+            "with stray readings": sum(
+                bool(row.metrics and row.metrics.stray_readings) for row in self.scans
+            ),
             "without metrics": sum(not row.metrics for row in self.scans),
         }
         return [f"{count} of {len(self.scans)} scans {what}." for what, count in counts.items() if count]

@@ -18,7 +18,7 @@ from apps.machines.models import Machine
 from apps.registry import services as registry
 from apps.registry.models import Task
 from apps.scans import reading, rereading, selectors
-from apps.scans.models import Detector, Move, Scan, ScanFile, ScanSet
+from apps.scans.models import Description, Detector, Move, Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
 
 MAX_SCANS_IN_SET = 5000
@@ -49,14 +49,14 @@ def import_scan_file(
     machine: Machine | None = None,
     user: User | None = None,
     scan_set: ScanSet | None = None,
-    answers: dict[str, Any] | None = None,
+    answers: Description | None = None,
 ) -> Imported:
     """Keep a file and its scans, and queue their correction. The same bytes again change nothing.
 
     Without a set, a machine's scans of one day share one; an unsaved set is saved. A file that cannot be read
     raises InputError and leaves nothing. One that only lacks its unit or axis is kept, and its page asks.
     """
-    answers, name = answers or {}, "".join(filter(str.isprintable, name))[-255:]
+    answers, name = answers or Description(), "".join(filter(str.isprintable, name))[-255:]
     rows, needs = reading.read(data, answers, selectors.catalogue())
     with transaction.atomic():
         lock("scans:import")
@@ -70,7 +70,7 @@ def import_scan_file(
             scan_set=scan_set, stored=stored, name=name, answers=answers, needs=needs, added_by=user
         )
         _replace_scans(file, rows, user)
-        details: dict[str, Any] = {"sha256": stored.sha256, "answers": answers}
+        details: dict[str, Any] = {"sha256": stored.sha256, "answers": answers.stated}
         record(
             user, "scans.imported", f"Imported {len(rows)} scan(s) from {name}", subject=scan_set, **details
         )
@@ -148,12 +148,12 @@ def _require(reason: str) -> None:
         raise InputError("Give a reason.")
 
 
-def answer(user: User, file: ScanFile, answers: dict[str, Any]) -> None:
+def answer(user: User, file: ScanFile, answers: Description) -> None:
     """Read the original again with what a person says about it."""
     with _changing(file):
         _refuse_if_withdrawn(file)
         if answers != file.answers:
-            changes = {"from": file.answers, "to": answers}
+            changes = {"from": file.answers.stated, "to": answers.stated}
             record(user, "scans.described", f"Described {file}", subject=file.scan_set, changes=changes)
             file.answers = answers
             _read_again(user, file)

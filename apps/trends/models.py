@@ -1,6 +1,7 @@
 """Apart from signed months, all of this is worked out from stored fields and predictions, and can be again."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pgtrigger
@@ -9,6 +10,7 @@ from django.db.models.functions import Now
 from django.urls import reverse
 
 from apps.audit.models import Signature
+from apps.core.records import RecordField
 from apps.deliveries.models import Field
 from apps.machines.models import Machine
 from apps.predictions.models import Prediction
@@ -122,14 +124,29 @@ class DriftWarning(models.Model):
         return "warn" if self.state == self.State.OPEN else "neutral"
 
 
+@dataclass(frozen=True)
+class Section:
+    """One of a month's tables."""
+
+    heading: str
+    header: list[str]
+    rows: list[list[Any]]
+    widths: tuple[float, ...] = ()
+
+    @property
+    def topic(self) -> str:
+        """The part of its heading that does not depend on its rows."""
+        return self.heading.partition(":")[0]
+
+
 class SignedMonth(models.Model):
     """A month's tables as their signer saw them."""
 
     signature = models.OneToOneField(Signature, models.PROTECT, primary_key=True, related_name="+")
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="+")
     month = models.DateField()  # its first day
-    # Of ``month.Section``. Null for a signature of release 0.1.0, until ``keep_earlier_signed_months`` has run.
-    sections = models.JSONField(null=True)
+    # Null for a signature of release 0.1.0, until ``keep_earlier_signed_months`` has run.
+    sections = RecordField(list[Section], null=True)
 
     class Meta:
         triggers = [

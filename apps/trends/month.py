@@ -1,8 +1,8 @@
 """A machine's month, as its page shows it and its report prints it. It names no patient."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from statistics import fmean
@@ -22,7 +22,7 @@ from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion
 from apps.trends import leaves, selectors
 from apps.trends.metrics import METRICS, during, measured_points, scored
-from apps.trends.models import SignedMonth, Span
+from apps.trends.models import Section, SignedMonth, Span
 from apps.trends.periods import period_of
 from apps.trends.selectors import Selection
 from ml_engine.criteria import Criteria
@@ -35,19 +35,6 @@ LIMITS = {
     "MU error (%)": ("mu_tolerance_percent", "mu_action_percent"),
     "Log gamma (%)": ("gamma_tolerance_percent", "gamma_action_percent"),
 }
-
-
-@dataclass(frozen=True)
-class Section:
-    heading: str
-    header: list[str]
-    rows: list[list[Any]]
-    widths: Sequence[float] = ()
-
-    @property
-    def topic(self) -> str:
-        """The part of its heading that does not depend on its rows."""
-        return self.heading.partition(":")[0]
 
 
 def _rounded(value: float | None, digits: int) -> float | None:
@@ -198,7 +185,7 @@ class Month:
         """By topic, the last signed version of each table that now differs from it."""
         signed = SignedMonth.objects.filter(signature__in=self.signatures[-1:]).first()
         now = {one.topic: (one.heading, one.rows) for one in self.current}
-        then = [Section(**values) for values in signed.sections or []] if signed else []
+        then = signed.sections or [] if signed else []
         return {one.topic: one for one in then if (one.heading, one.rows) != now[one.topic]}
 
     @cached_property

@@ -103,7 +103,7 @@ def keep_earlier_signed_months(machine: Machine) -> None:
         for signed in earlier.select_related("signature"):
             month = Month(machine, signed.month)
             if month.evidence == signed.signature.evidence_sha256:
-                signed.sections = [asdict(section) for section in month.current]
+                signed.sections = month.current
                 signed.save()
             else:
                 signed.delete()
@@ -138,8 +138,7 @@ def sign_month(user: User, machine: Machine, day: date, reason: str, *, seen: st
     signature = sign(
         user, "month.reviewed", month.meaning, machine, seen=seen, current=month.evidence, reason=reason
     )
-    sections = [asdict(section) for section in month.current]
     SignedMonth.objects.create(
-        signature=signature, machine=machine, month=month.selection.since, sections=sections
+        signature=signature, machine=machine, month=month.selection.since, sections=month.current
     )
     return signature

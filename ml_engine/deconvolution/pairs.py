@@ -8,8 +8,9 @@ import numpy as np
 from scipy import optimize
 
 from ml_engine.formats.scans.model import Scan
-from ml_engine.profiles.metrics import STEP_MM, NotMeasurable, ProfileMetrics, profile_metrics, resample
+from ml_engine.profiles.metrics import STEP_MM, NotMeasurable, profile_metrics, resample
 from ml_engine.profiles.response import Response
+from ml_engine.profiles.results import ProfileMetrics
 
 # In a narrower field the edges overlap, so its width says as much about the blur as about the jaws.
 _SEPARATE_EDGES_MM = 20.0

@@ -9,7 +9,8 @@ from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.ringing import ringing
 from ml_engine.formats.scans.model import CHAMBER, DEPTH_DOSE, DIAGONAL, ELECTRONS, WATER, Scan
 from ml_engine.profiles.detectors import Detector, names_a_model
-from ml_engine.profiles.metrics import Curve, NotMeasurable, ProfileMetrics, curve, profile_metrics, resample
+from ml_engine.profiles.metrics import Curve, NotMeasurable, curve, profile_metrics, resample
+from ml_engine.profiles.results import ProfileMetrics
 
 MAX_REBLUR_PERCENT = 2.0
 # Measured by benchmarks.deconvolution_accuracy: beyond this the error grows quickly.

@@ -8,11 +8,11 @@ from ml_engine.formats.scans.model import DEPTH_DOSE, ELECTRONS, Scan
 from ml_engine.profiles.metrics import (
     STEP_MM,
     NotMeasurable,
-    ProfileMetrics,
     curve,
     depth_dose_metrics,
     profile_metrics,
 )
+from ml_engine.profiles.results import ProfileMetrics
 
 MAX_DISTANCE_MM = 10.0
 

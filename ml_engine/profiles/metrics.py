@@ -1,7 +1,7 @@
 """Width, penumbra, centre, flatness and symmetry of a profile; the landmarks of a depth dose."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.interpolate import PchipInterpolator
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans.model import DEPTH_DOSE, DIAGONAL, ELECTRONS, Scan
+from ml_engine.profiles.results import DepthDoseMetrics, Metrics, ProfileMetrics
 
 FLATTENED, FFF, WEDGED = "flattened", "FFF", "wedged"
 STEP_MM = 0.1
@@ -19,44 +20,6 @@ Curve = Callable[[Any], np.ndarray]
 
 class NotMeasurable(InputError):
     """A scan that has no metrics, such as half a profile."""
-
-
-@dataclass(frozen=True)
-class ProfileMetrics:
-    """Edges lie at half the central value, but at the inflection points for FFF and wedged beams."""
-
-    shape: str
-    central_value: float
-    left_mm: float
-    right_mm: float
-    width_mm: float
-    centre_mm: float
-    penumbra_left_mm: float | None  # 20 to 80%, where the edge is 50%; None if the scan stops short of it
-    penumbra_right_mm: float | None
-    flatness_percent: float | None = None  # (max − min) / (max + min) in the central 80%
-    symmetry_percent: float | None = None  # largest difference between mirrored points there
-    unflatness: float | None = None  # FFF: the central value over the value at 80% of the width
-    slope_left_percent_per_mm: float | None = None  # FFF: between one and two thirds of the half width
-    slope_right_percent_per_mm: float | None = None
-    peak_mm: float | None = None  # FFF: where those two slopes meet
-    stray_readings: int = (
-        0  # left out in finding the edges; those inside the field count against its flatness
-    )
-
-    @property
-    def penumbra_mm(self) -> float | None:
-        if self.penumbra_left_mm is None or self.penumbra_right_mm is None:
-            return None
-        return (self.penumbra_left_mm + self.penumbra_right_mm) / 2
-
-
-@dataclass(frozen=True)
-class DepthDoseMetrics:
-    dmax_mm: float
-    pdd_100_percent: float | None
-    pdd_200_percent: float | None
-    r50_mm: float | None  # where the signal falls to half; for electrons
-    stray_readings: int = 0  # left out
 
 
 def curve(scan: Scan) -> Curve:
@@ -232,10 +195,13 @@ def depth_dose_metrics(scan: Scan) -> DepthDoseMetrics:
     return DepthDoseMetrics(float(x_mm[peak]), at_100, at_200, r50_mm, len(scan.signal) - len(steady.signal))
 
 
-def measure(scan: Scan, shape: str | None = None) -> tuple[dict[str, Any] | None, str | None]:
-    """A scan's metrics as plain values, or the reason that it has none."""
+def measure(scan: Scan, shape: str | None = None) -> tuple[Metrics | None, str | None]:
+    """A scan's metrics to six figures, or the reason that it has none."""
     try:
         found = depth_dose_metrics(scan) if scan.kind == DEPTH_DOSE else profile_metrics(scan, shape)
     except NotMeasurable as reason:
         return None, str(reason)
-    return {name: float(f"{v:.6g}") if isinstance(v, float) else v for name, v in asdict(found).items()}, None
+    rounded: dict[str, Any] = {
+        name: float(f"{v:.6g}") for name, v in vars(found).items() if isinstance(v, float)
+    }
+    return replace(found, **rounded), None

@@ -66,7 +66,8 @@ def report_scan(scan: "Scan", shape: str | None = None) -> Report:
 
     metrics, message = measure(scan, shape)
     points = {"position_mm": scan.position_mm.tolist(), "signal": scan.signal.tolist()}
-    return {name: getattr(scan, name) for name in _FACTS} | {"metrics": metrics, "message": message} | points
+    found = {"metrics": metrics and vars(metrics), "message": message}
+    return {name: getattr(scan, name) for name in _FACTS} | found | points
 
 
 def metrics_in_words(scan: Report) -> str:

@@ -3,6 +3,7 @@ from datetime import datetime
 import pytest
 
 from apps.scans import demo, services
+from apps.scans.models import Description
 from ml_engine.formats.scans import read_scans
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.simulation.scans import Linac
@@ -62,7 +63,7 @@ def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs,
 
 def test_a_file_is_read_again_moved_and_withdrawn(page, log_in, look, physicist, machine, run_jobs):
     data = demo.scan_file(Linac(), AT, 0).replace(b"IBA CC13", b"IC 15")
-    said = {"detector": "IBA CC13", "overrule_detector": True}
+    said = Description(detector="IBA CC13", overrule_detector=True)
     wrong = services.import_scan_file(data, "tank.mcc", machine=machine, answers=said).scan_set
     run_jobs()
     # As the first release left it, when the detector chosen at upload replaced the file's.

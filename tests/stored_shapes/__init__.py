@@ -16,8 +16,15 @@ REQUIRED = " is required"
 
 
 def columns():
-    fields = (field for model in apps.get_models() for field in model._meta.local_fields)
-    return [field for field in fields if isinstance(field, RecordField)]
+    """Each with its app and its name there. A training run's options have a schema for each kind of model."""
+    from apps.registry.kinds import KINDS
+
+    for model in apps.get_models():
+        for field in model._meta.local_fields:
+            if isinstance(field, RecordField):
+                yield model._meta.app_label, f"{model.__name__}.{field.name}", field
+    for task, kind in KINDS.items():
+        yield "registry", f"Run.options of {task}", RecordField(kind.options)
 
 
 def shape(column):
@@ -38,6 +45,7 @@ def shape(column):
             parts = {f".{key}": part for key, part in node.get("properties", {}).items()}
             parts |= {f"[{index}]": part for index, part in enumerate(node.get("prefixItems", ()))}
             parts |= {"[]": node.get("items"), ".*": node.get("additionalProperties")}
+            parts["{key}"] = node.get("propertyNames")
             for step, part in parts.items():
                 if isinstance(part, dict):
                     yield from lines(part, path + step, within)
@@ -57,8 +65,12 @@ def breaks(pinned, current):
     return sorted(lost | demanded)
 
 
-def pin_of(column):
-    """Its file, its key there, and all that the file holds."""
-    path = PINS / f"{column.model._meta.app_label}.json"
-    pins = json.loads(path.read_text()) if path.exists() else {}
-    return path, f"{column.model.__name__}.{column.name}, version {column.version}", pins
+def pinned_and_current():
+    """For each column: its file of pins, its key there, the pinned shape and today's."""
+    for app, name, column in columns():
+        path, key = PINS / f"{app}.json", f"{name}, version {column.version}"
+        yield path, key, set(read(path).get(key, ())), shape(column)
+
+
+def read(path):
+    return json.loads(path.read_text()) if path.exists() else {}

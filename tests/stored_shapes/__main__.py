@@ -6,13 +6,11 @@ import django
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 
-from tests.stored_shapes import breaks, columns, pin_of, shape  # noqa: E402
+from tests.stored_shapes import breaks, pinned_and_current, read  # noqa: E402
 
-for column in columns():
-    path, key, pins = pin_of(column)
-    pinned, current = set(pins.get(key, ())), shape(column)
+for path, key, pinned, current in pinned_and_current():
     if broken := breaks(pinned, current):
-        print(f"{column} needs an upgrade: {broken}")
+        print(f"{key} needs an upgrade: {broken}")
     elif pinned != current:
-        path.write_text(json.dumps(pins | {key: sorted(current)}, indent=1, sort_keys=True) + "\n")
+        path.write_text(json.dumps(read(path) | {key: sorted(current)}, indent=1, sort_keys=True) + "\n")
         print(f"Pinned {key}.")

@@ -11,7 +11,7 @@ from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.files.services import read
 from apps.scans import forms, services
-from apps.scans.models import ScanFile, ScanSet
+from apps.scans.models import Description, ScanFile, ScanSet
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import MAX_BYTES
 
@@ -28,7 +28,7 @@ def upload(request: Request, pk: int | None = None) -> HttpResponse:
             machine=said["machine"],
             source=said["source"],
         )
-        answers = {"detector": said["detector"]} if said["detector"] else {}
+        answers = Description(detector=said["detector"] or None)
         shown, refusals = None, []
         for file in said["scan_files"]:
             try:
@@ -67,7 +67,7 @@ def file_answer(request: Request, pk: int) -> HttpResponse:
         return file
 
     lead = "Each answer applies to the scans of this file that do not say otherwise. The original is not changed."
-    form = forms.AnswersForm(**posted(request), initial=file.answers)
+    form = forms.AnswersForm(**posted(request), initial=file.answers.stated)
     return form_page(request, form, save, title=f"Describe {file}", lead=lead)
 
 

@@ -28,8 +28,11 @@ def scan_detail(request: Request, pk: int) -> HttpResponse:
         "Reference": line.reference and line.reference.metrics,
         "Compared with": line.baseline and line.baseline.final_metrics,
     }
-    found = {name: metrics for name, metrics in columns.items() if isinstance(metrics, dict) and metrics}
-    metrics = [(title, [one.get(key) for one in found.values()]) for key, title in (METRICS | _MORE).items()]
+    found = {name: metrics for name, metrics in columns.items() if metrics}
+    metrics = [
+        (title, [getattr(one, key, None) for one in found.values()])
+        for key, title in (METRICS | _MORE).items()
+    ]
     place = review.scans.index(row) if row.current else None
     context = {
         "title": row.label,

@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from ml_engine.errors import InputError
 from ml_engine.formats.results import cells
 
-VERSION = 1
 COLUMNS = {
     "patient_identifier": "Patient ID",
     "plan_name": "Plan name",
@@ -58,17 +55,6 @@ class Layout:
         A mapping that overlooked one would let such an analysis pass a plan.
         """
         return replace(self, columns=_present(_LENIENCIES, header) | dict(self.columns))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, **asdict(self)}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
-        values = dict(stored)
-        if values.pop("version") != VERSION:
-            raise InputError("this column mapping needs a later release of the platform")
-        columns = {name: tuple(headers) for name, headers in values.pop("columns").items()}
-        return cls(rates=tuple(values.pop("rates")), columns=columns, **values)
 
 
 def _columns(**headers: str) -> dict[str, tuple[str, ...]]:

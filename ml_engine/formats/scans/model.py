@@ -1,6 +1,6 @@
 """One curve from a water tank or an array, whatever wrote it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -45,25 +45,20 @@ class NeedsAnswer(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
-    """Positions ascend and never repeat. ``None`` is something that the file does not say.
+class ScanFacts:
+    """All about a scan but its points and its time. ``None`` is something that the file does not say.
 
     Offsets and the field's centre are in IEC 61217's sense, even where the positions are ``mirrored``.
     """
 
     kind: str
-    position_mm: np.ndarray
-    signal: np.ndarray
+    _: KW_ONLY
     axis: str | None = None
     mirrored: bool = False  # positions grow toward the left or the target, against IEC 61217
     falling: bool = False  # a diagonal from (−x, +y) to (+x, −y)
-    diagonal_deg: float | None = (
-        None  # its acute angle to the crossline; None if it joins the field's corners
-    )
+    diagonal_deg: float | None = None  # its acute angle to the crossline; None: from corner to corner
     depth_mm: float | None = None
-    offset_mm: float = (
-        0.0  # how far the scanned line passes from the beam's axis; for a depth dose, crossline
-    )
+    offset_mm: float = 0.0  # of the scanned line from the beam's axis; for a depth dose, crossline
     offset_inline_mm: float = 0.0  # of a depth dose
     fan_line: bool = False  # a depth dose that leans, with its offsets given half way down
     field_mm: tuple[float, float] | None = None  # crossline, inline
@@ -83,9 +78,17 @@ class Scan:
     w2cad_tags: tuple[str, ...] = ()  # tags that only the planning system understands, as read
     detector: str | None = None
     detector_class: str | None = None
-    measured_at: datetime | None = None  # on the scanner's clock
     processing: tuple[str, ...] = ()  # what the scanning software has already done to it
     corrected: str | None = None  # how it was deconvolved, if it was
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(ScanFacts):
+    """Positions ascend and never repeat."""
+
+    position_mm: np.ndarray
+    signal: np.ndarray
+    measured_at: datetime | None = None  # on the scanner's clock
 
     @classmethod
     def from_points(cls, kind: str, position_mm: ArrayLike, signal: ArrayLike, **facts: Any) -> "Scan":

@@ -11,7 +11,7 @@ from django.db.models import F, OuterRef, Subquery
 from django.test.utils import isolate_apps
 
 from apps.core.records import RecordError, RecordField, as_stored, release_field
-from tests.stored_shapes import breaks, columns, pin_of, shape
+from tests.stored_shapes import breaks, pinned_and_current, shape
 from tests.support import owner_connection
 
 
@@ -150,8 +150,8 @@ def test_a_pin_tells_which_changes_strand_rows(fields, is_safe):
 
 
 def test_every_stored_shape_is_pinned():
-    for column in columns():
-        _, key, pins = pin_of(column)
-        pinned, current = set(pins.get(key, ())), shape(column)
-        assert not breaks(pinned, current), f"Stored rows of {column} need an upgrade."
-        assert pinned == current, f"Pin {column} with: python -m tests.stored_shapes"
+    shapes = list(pinned_and_current())
+    assert len(shapes) >= 19
+    for _, key, pinned, current in shapes:
+        assert not breaks(pinned, current), f"Stored rows of {key} need an upgrade."
+        assert pinned == current, f"Pin {key} with: python -m tests.stored_shapes"

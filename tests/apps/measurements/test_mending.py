@@ -207,13 +207,13 @@ def stored_earlier(data, misread):
     layout = replace(
         recognise(open_table(data).header), cutoff_percent=10, normalisation="global", device="Array"
     )
-    sheet.layout, sheet.stored_at = layout.to_json(), timezone.now()
-    for name in ("relative", "with_uncertainty"):
-        sheet.layout["columns"].pop(name, None)
-        del sheet.layout[name]
+    columns = {
+        name: one for name, one in layout.columns.items() if name not in ("relative", "with_uncertainty")
+    }
+    sheet.layout, sheet.stored_at = replace(layout, columns=columns), timezone.now()
     sheet.save()
     rows = []
-    for row in read_rows(table, layout.from_json(sheet.layout)):
+    for row in read_rows(table, sheet.layout):
         name = row.result.patient_identifier
         result = replace(row.result, patient_identifier={"P0": "", "P1": "Mean", "P2": "SD"}.get(name, name))
         key = UUID(row.key) if result == row.result else uuid4()

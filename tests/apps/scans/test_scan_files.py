@@ -1,20 +1,23 @@
 """Putting a scan file right: its description, its set, and what an earlier release made of it."""
 
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 
 import numpy as np
 import pytest
-from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db.migrations.loader import MigrationLoader
+from django.db.models import JSONField, Value
 
 from apps.audit.models import Entry, Signature
+from apps.core.records import as_stored
 from apps.core.stamps import STALE
 from apps.files import services as files
 from apps.machines.models import Clinic, Machine
 from apps.machines.services import save_clinic
 from apps.scans import reading, rereading, selectors, services
-from apps.scans.models import Detector, Scan, ScanFile, ScanSet
+from apps.scans.models import Description, Detector, Scan, ScanFile, ScanSet
 from apps.scans.review import Review
 from ml_engine.deconvolution import predict
 from ml_engine.errors import InputError
@@ -132,7 +135,9 @@ def test_a_form_opened_earlier_does_not_undo_a_colleagues_change(physicist, phys
         earlier = open_form(physicist_client, page)
         assert open_form(physicist_client, page).submit(**theirs).status_code == 302
         assert STALE in earlier.submit(**mine).text
-    assert scan_set.files.get().answers == {"detector": "IBA CC13"} and fresh(scan_set).tail_percent == 2
+    assert (
+        scan_set.files.get().answers.stated == {"detector": "IBA CC13"} and fresh(scan_set).tail_percent == 2
+    )
 
 
 def test_scans_keep_their_clock_time_when_the_zone_is_put_right(add):
@@ -141,8 +146,13 @@ def test_scans_keep_their_clock_time_when_the_zone_is_put_right(add):
     assert Scan.objects.get().measured_at.astimezone(clinic.zone).hour == AT.hour
 
 
+@cache
+def migrated_apps():
+    return MigrationLoader(None).project_state().apps
+
+
 def upgrade():
-    import_module("apps.scans.migrations.0004_check_stored_files").mark_for_checking(apps, None)
+    import_module("apps.scans.migrations.0004_check_stored_files").mark_for_checking(migrated_apps(), None)
 
 
 @pytest.fixture
@@ -205,7 +215,7 @@ def test_a_scan_that_was_stored_wrongly_is_held_until_its_new_reading_is_taken(
     scan_set = released(data, *filter(None, [misread]))
     signed = (
         list(Signature.objects.values()),
-        list(Scan.objects.values("pk", "facts", "points", "correction")),
+        list(Scan.objects.values_list("pk", as_stored("facts"), "points", "correction")),
     )
     (found,) = rereading.differences(scan_set.files.get())
     assert found.startswith(sentence) and fresh(scan_set).status == "Accepted"
@@ -226,7 +236,7 @@ def test_a_scan_that_was_stored_wrongly_is_held_until_its_new_reading_is_taken(
 
 def test_an_rfa300_file_said_to_have_x_crossline_is_asked_about_again(physicist_client, released):
     data = write_scans([scan(axis="inline")], "rfa300").replace(b"# Axes", b"#")
-    scan_set = released(data, answers={"axis": "crossline", "x_is_crossline": True})
+    scan_set = released(data, answers=Description(axis="crossline", x_is_crossline=True))
     ScanFile.objects.update(answers={"axis": "crossline"})  # which used to say that
     assert (
         "the axis is now read as inline, and was stored as crossline"
@@ -273,7 +283,7 @@ def test_a_file_that_is_now_refused_or_cannot_be_fetched_blocks_its_set(
 
 def test_a_file_that_was_left_out_is_withdrawn_after_the_upgrade(add):
     add(chamber_file())
-    ScanFile.objects.update(answers={"left_out": True, "ssd_mm": 900})
+    ScanFile.objects.update(answers=Value({"left_out": True, "ssd_mm": 900}, JSONField()))
     upgrade()
     file = ScanFile.objects.get()
-    assert file.withdrawal and (file.answers, file.differences) == ({"ssd_mm": 900}, [])
+    assert file.withdrawal and (file.answers.stated, file.differences) == ({"ssd_mm": 900}, [])

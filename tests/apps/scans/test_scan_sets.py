@@ -14,7 +14,7 @@ from apps.registry.scopes import Scope
 from apps.registry.selectors import evidence_of
 from apps.registry.services import commission, move
 from apps.scans import demo, selectors, services
-from apps.scans.models import Correction, Detector, Scan, ScanFile, ScanSet
+from apps.scans.models import Correction, Description, Detector, Scan, ScanFile, ScanSet
 from apps.scans.review import Review
 from ml_engine.deconvolution import clinic, train
 from ml_engine.errors import InputError
@@ -108,7 +108,7 @@ def test_an_answer_overrules_the_file_only_when_told_to(physicist, add, run_jobs
     scan_set = add(one_scan(detector="Diode X", detector_class="diode"))
     for overrule in (False, True):
         services.answer(
-            physicist, scan_set.files.get(), {"detector": "IBA CC13", "overrule_detector": overrule}
+            physicist, scan_set.files.get(), Description(detector="IBA CC13", overrule_detector=overrule)
         )
         run_jobs()
         assert selectors.scans_of(scan_set)[0].is_corrected == overrule
@@ -190,7 +190,7 @@ def test_a_clinic_model_from_training_to_suspension(
     said = {"machines": machine.pk, "reason": "r", "evidence": evidence_of(version), "password": PASSWORD}
     physicist_client.post(f"{url}commission/", said)
 
-    services.answer(physicist, undated.files.get(), {"day": "2024-03-05"})
+    services.answer(physicist, undated.files.get(), Description(day=AT.date()))
     run_jobs()
     assert outcomes(undated) == [shipped]  # a date changes no curve
     physicist_client.post(f"/scans/{undated.pk}/correct/")

@@ -42,7 +42,7 @@ def edit(site):
 @submits("scans:answer")
 def answer(site):
     site.submit(site.open("scans:answer", site.rows.scan_file), ssd_mm=900)
-    assert ScanFile.objects.get(pk=site.rows.scan_file).answers["ssd_mm"] == 900
+    assert ScanFile.objects.get(pk=site.rows.scan_file).answers.ssd_mm == 900
 
 
 @submits("scans:move")
