@@ -230,7 +230,7 @@ def test_a_scan_that_was_stored_wrongly_is_held_until_its_new_reading_is_taken(
     assert rereading.differences(scan_set.files.get()) == []
     (exported, *_), (wanted, *_) = parse_scans(export(physicist_client, scan_set).content), parse_scans(data)
     assert not exported.corrected and exported.signal == pytest.approx(wanted.signal, rel=1e-4)
-    kept = Scan.objects.filter(current=False).values("pk", "facts", "points", "correction")
+    kept = Scan.objects.filter(current=False).values_list("pk", as_stored("facts"), "points", "correction")
     assert (list(Signature.objects.values()), list(kept)) == signed
 
 

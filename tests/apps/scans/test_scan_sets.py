@@ -219,7 +219,7 @@ def test_a_clinic_model_from_training_to_suspension(
     )
     assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
     services.answer(
-        physicist, scan_set.files.get(), {"depth_mm": 15}
+        physicist, scan_set.files.get(), Description(depth_mm=15)
     )  # the file states it, so nothing changes
     assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
     services.withdraw_file(physicist, scan_set.reference.files.get(), "The diamond had failed")
