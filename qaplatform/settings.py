@@ -62,6 +62,7 @@ INSTALLED_APPS = [
     "apps.dashboard",
     "apps.api",
     "apps.demo",
+    "apps.wiring",
 ]
 
 MIDDLEWARE = [

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from axes.signals import user_locked_out
-from django.contrib.auth.signals import user_logged_in, user_logged_out, user_login_failed
-from django.dispatch import receiver
 from django.http import HttpRequest
 
 from apps.accounts.models import User
@@ -21,23 +18,19 @@ def _account(username: str | None) -> str:
     return user.username if user else "an unknown user name"
 
 
-@receiver(user_logged_in)
 def logged_in(request: HttpRequest, user: User, **_: Any) -> None:
     record(user, "login.succeeded", "Logged in", address=_address(request))
 
 
-@receiver(user_logged_out)
 def logged_out(user: User | None, **_: Any) -> None:
     if user:
         record(user, "login.ended", "Logged out")
 
 
-@receiver(user_login_failed)
 def login_failed(credentials: dict[str, str], request: HttpRequest | None = None, **_: Any) -> None:
     summary = f"Password refused for {_account(credentials.get('username'))}"
     record(None, "login.failed", summary, address=_address(request))
 
 
-@receiver(user_locked_out)
 def locked_out(username: str, **_: Any) -> None:
     record(None, "login.locked", f"Locked out {_account(username)}")

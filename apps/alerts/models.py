@@ -117,6 +117,7 @@ class Alert(models.Model):
         FIELD = "field"
         RUN = "run"
         LINAC = "linac"
+        MODEL = "model"
 
     key = models.CharField(max_length=100, unique=True)
     kind = models.CharField(max_length=15, choices=Kind)

@@ -16,6 +16,7 @@ from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement
 from apps.measurements.models import Verdict as Measured
 from apps.measurements.selectors import unlinked
+from apps.registry.models import ModelVersion
 from apps.review.points import Point
 from apps.review.standing import Standing
 
@@ -83,6 +84,11 @@ def follow_plans(standings: list[Standing]) -> None:
     still = [f"field:{pk}" for one in standings for pk in _failed_fields(one, one.points)]
     plans = [one.evidence.plan for one in standings]
     Alert.objects.filter(plan__in=plans, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
+
+
+def follow_model(version: ModelVersion, key: str, words: str) -> None:
+    text = f"Model {version.pk} {words}"
+    _raise(Alert(key=key, kind=Alert.Kind.MODEL, text=text, page=version.get_absolute_url()))
 
 
 def _run_alert(run: Run, key: str, words: str) -> Alert:

@@ -16,6 +16,7 @@ MAX_LINES_OF_A_KIND = 20
 HEADINGS = {
     Alert.Kind.MEASUREMENT: "measurement{s} under the action limit",
     Alert.Kind.FIELD: "field{s} at action level",
+    Alert.Kind.MODEL: "doubt{s} about a model",
     Alert.Kind.RUN: "failed run{s}",
     Alert.Kind.LINAC: "silent linac{s}",
 }

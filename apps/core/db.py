@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from zoneinfo import ZoneInfo
 
 import pgtrigger
 from django.db import Error, connection
+from django.db.models import DateTimeField, F, Func, Value
 
 
 def append_only() -> list[pgtrigger.Trigger]:
@@ -34,12 +36,24 @@ def lock(*names: str) -> None:
 
 
 @contextmanager
-def holding(name: str) -> Iterator[None]:
-    """Wait for a named lock, and hold it through any number of transactions."""
+def holding(name: str, *, wait: bool = True) -> Iterator[bool]:
+    """Hold a named lock through any number of transactions, and say whether it was had.
+
+    PostgreSQL frees it by itself when this process dies.
+    """
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [name])
+        function = "pg_advisory_lock" if wait else "pg_try_advisory_lock"
+        cursor.execute(f"SELECT {function}(hashtextextended(%s, 0))", [name])
+        is_held = wait or cursor.fetchone()[0]
     try:
-        yield
+        yield is_held
     finally:
-        with suppress(Error), connection.cursor() as cursor:  # a lost connection has let go already
-            cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])
+        if is_held:
+            with suppress(Error), connection.cursor() as cursor:  # a lost connection has let go already
+                cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [name])
+
+
+def same_clock_time(column: str, old: ZoneInfo, new: ZoneInfo) -> Func:
+    """The moment at which clocks in the new zone show what those in the old one showed at this column's."""
+    on_clock = Func(Value(old.key), F(column), function="timezone", output_field=DateTimeField())
+    return Func(Value(new.key), on_clock, function="timezone", output_field=DateTimeField())

@@ -24,6 +24,7 @@ from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.measurements.selectors import FAILED, unlinked, unpaired_images
 from apps.registry.selectors import announcements
+from apps.upgrades.selectors import is_catching_up, open_rereadings
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,19 @@ class Completeness:
         for one in announcements():
             yield Notice(one.text, one.page, one.tone, is_gap=False)
 
+    def _of_upgrades(self) -> Iterator[Notice]:
+        if is_catching_up():
+            yield Notice(
+                "Stored plans and files are still being checked after the upgrade.",
+                reverse("jobs:list"),
+                "info",
+            )
+        if count := open_rereadings().count():
+            yield Notice(
+                f"{_counted(count, 'stored file')} read differently since the upgrade.",
+                reverse("upgrades:list"),
+            )
+
     @cached_property
     def notices(self) -> list[Notice]:
         own = [
@@ -171,6 +185,7 @@ class Completeness:
             *self._of_files(),
             *self._of_workers(),
             *self._of_models(),
+            *self._of_upgrades(),
         ]
         answers: list[Any] = notices_wanted.send(Completeness)
         others = [notice for _, answer in answers for notice in answer]

@@ -7,9 +7,9 @@ from typing import Any
 from django.db.models import F, Q
 from django.utils import timezone
 
+from apps.core.db import holding
 from apps.jobs import clock
 from apps.jobs.handlers import HANDLERS, PERIODIC, Cancelled, Context, Pause, job_finished
-from apps.jobs.locks import holding
 from apps.jobs.models import Job, Queue, Worker
 from apps.jobs.selectors import is_paused, served_queues
 from apps.jobs.services import end_unresponsive, in_group, send
@@ -52,7 +52,7 @@ def _attempt(job: Job) -> dict[str, Any]:
 
 
 def run(job_id: int) -> None:
-    with holding(f"job:{job_id}") as held:
+    with holding(f"job:{job_id}", wait=False) as held:
         row = Job.objects.filter(pk=job_id)
         started = {
             "state": Job.State.RUNNING,
@@ -80,7 +80,7 @@ def run(job_id: int) -> None:
 def sweep() -> None:
     """Send again the jobs whose worker died, or whose message was never sent or got lost."""
     for job_id in Job.objects.filter(state=Job.State.RUNNING).values_list("pk", flat=True):
-        with holding(f"job:{job_id}") as is_free:
+        with holding(f"job:{job_id}", wait=False) as is_free:
             if is_free:
                 Job.objects.filter(pk=job_id, state=Job.State.RUNNING).update(
                     state=Job.State.QUEUED, sent_at=None
@@ -96,7 +96,7 @@ def sweep() -> None:
 
 
 def tick() -> None:
-    with holding("tick") as held:
+    with holding("tick", wait=False) as held:
         for function in [sweep, *PERIODIC] if held else []:
             try:
                 function()

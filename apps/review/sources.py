@@ -20,8 +20,6 @@ from apps.predictions.triage import Triage, triage_all
 from apps.registry.models import Task, Transition
 from apps.review.models import ACCEPTING, Review, Status, Step
 from apps.review.relatives import Relative, relatives_of
-from apps.upgrades.models import Rereading
-from apps.upgrades.selectors import open_rereadings
 from ml_engine.identifiers import unpadded
 
 Row = TypeVar("Row")
@@ -43,7 +41,14 @@ class Sources:
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.plans, self.ids = plans, [plan.pk for plan in plans]
+        self._selected: dict[object, dict[int, list[Any]]] = {}
         self.by_id = {plan.pk: plan for plan in plans}
+
+    def rows_of(self, select: Callable[[list[int]], Iterable[Row]]) -> dict[int, list[Row]]:
+        """A provider's own rows, grouped by their ``plan_id``. ``select`` is called once, with all the ids."""
+        if select not in self._selected:
+            self._selected[select] = _by_plan(select(self.ids))
+        return self._selected[select]
 
     def _fields(self) -> QuerySet[Field]:
         return deliveries.fields().filter(plan__in=self.ids)
@@ -91,10 +96,6 @@ class Sources:
             has_finding | Q(differs=True), beam__plan__in=self.ids
         )
         return _by_plan(candidates.select_related("field").annotate(plan_id=F("beam__plan")))
-
-    @cached_property
-    def rereadings(self) -> dict[int, list[Rereading]]:
-        return _by_plan(open_rereadings().filter(plans__in=self.ids).annotate(plan_id=F("plans")))
 
     @cached_property
     def relatives(self) -> dict[int, list[Relative]]:

@@ -1,35 +1,26 @@
 from typing import Any
 
-from django.dispatch import receiver
-
 from apps.dashboard.completeness import Notice
-from apps.dashboard.signals import notices_wanted
-from apps.jobs.handlers import job_finished
 from apps.jobs.models import Job
 from apps.machines.models import ServiceEvent
-from apps.machines.signals import service_recorded, service_withdrawn, zone_changed
 from apps.trends import leaves, services
 from apps.trends.models import DriftWarning
 
 
-@receiver(job_finished)
 def catch_up(job: Job, **_: Any) -> None:
     if job.kind != services.JOB:
         services.catch_up_if_due()
 
 
-@receiver([service_recorded, service_withdrawn])
 def restart_histories(event: ServiceEvent, **_: Any) -> None:
     if event.kind == ServiceEvent.Kind.MLC:
         services.review_leaves(event.machine)
 
 
-@receiver(zone_changed)
 def redraw_the_days(**_: Any) -> None:
     services.start_again()
 
 
-@receiver(notices_wanted)
 def drifting_leaves(**_: Any) -> list[Notice]:
     """One for each machine, about the leaf that is nearest its tolerance."""
     found: dict[int, list[DriftWarning]] = {}

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from apps.alerts.models import Alert
 from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.machines.services import record_service, withdraw_service
@@ -252,3 +253,13 @@ def test_the_random_tenth_is_weighted_for_the_next_model(physicist, machine, run
     audited, ordered = arrive(machine, drawn=True), arrive(machine)
     run_jobs()
     assert stands_for([before, audited, ordered]) == {audited.pk: 10}
+
+
+def test_a_miss_and_a_suspension_are_each_mailed_at_once(model, measure_new, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(monitoring, "misses_too_many", lambda *_: False)
+        measure_new(88)
+    measure_new(88)
+    miss, suspension = Alert.objects.filter(kind="model").order_by("pk")
+    assert "is still in use" in miss.text and "1 plan that it called low risk failed" in miss.text
+    assert "is suspended. More misses" in suspension.text

@@ -43,6 +43,7 @@ def test_a_plan_that_lost_its_second_mu_is_shown_and_reopened(upgrade, send, phy
     row = Rereading.objects.get()
     assert "and 120.0 MU" in row.differences[0]
     assert (status(misread), list(misread.steps.all())) == (Status.NOT_ASSESSED, [step])
+    assert "1 stored file read differently" in physicist_client.get("/").text
     assert import_plan(plan_bytes(two))[1]
     open_form(physicist_client, row.get_absolute_url()).submit(reason="Uploaded again")
     upgrade()

@@ -9,9 +9,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
+from apps.core.db import holding
 from apps.intake import selectors, services, watching
 from apps.intake.models import Arrival, Folder, Run
-from apps.jobs.locks import holding
 from apps.jobs.models import Queue
 from apps.jobs.waiting import workers
 from apps.machines.services import machine_named
@@ -21,7 +21,7 @@ from qaplatform.console import progress_printer
 
 def _read(folder: Folder) -> list[Run]:
     """Its own run, then any other that held files of the folder. All have finished."""
-    with holding(f"ingest:{folder.pk}") as is_alone, workers(*Queue) as running:
+    with holding(f"ingest:{folder.pk}", wait=False) as is_alone, workers(*Queue) as running:
         # With no other `ingest` of this folder alive, an open run of one was cut short.
         own = (is_alone and services.resume_command(folder)) or services.read_folders(
             Run.Trigger.COMMAND, [folder]

@@ -1,0 +1,1 @@
+"""The one place that connects each signal to its receivers."""

@@ -1,0 +1,75 @@
+"""Who hears each signal, in the order in which they are called."""
+
+from collections.abc import Callable
+from typing import Any
+
+from axes.signals import user_locked_out
+from django.contrib.auth.signals import user_logged_in, user_logged_out, user_login_failed
+from django.dispatch import Signal
+
+from apps.accounts import receivers as accounts
+from apps.accounts.signals import access_ended
+from apps.alerts import receivers as alerts
+from apps.api import receivers as api
+from apps.dashboard.signals import notices_wanted
+from apps.deliveries import receivers as deliveries
+from apps.deliveries.signals import fields_analysed
+from apps.dose import receivers as dose
+from apps.intake import receivers as intake
+from apps.intake.signals import run_finished
+from apps.jobs.handlers import job_finished
+from apps.machines.signals import (
+    limits_changed,
+    machine_changed,
+    service_recorded,
+    service_withdrawn,
+    zone_changed,
+)
+from apps.measurements import receivers as measurements
+from apps.operations import receivers as operations
+from apps.plans.signals import evidence_changed, identity_changed, plan_added
+from apps.predictions import receivers as predictions
+from apps.receiver import receivers as dicom_receiver
+from apps.registry.signals import status_changed, warning_raised
+from apps.review import receivers as review
+from apps.review.signals import review_changed
+from apps.scans import receivers as scans
+from apps.trends import receivers as trends
+
+RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
+    # Plans and their evidence. Linking is queued before scoring, so that logs are scored against their beams.
+    plan_added: [deliveries.link_earlier_logs, dose.look_for_its_case, predictions.score_plan],
+    identity_changed: [measurements.follow_the_plans],
+    fields_analysed: [predictions.score_fields],
+    evidence_changed: [predictions.watch_the_results, review.follow_the_evidence],
+    review_changed: [alerts.follow_plans],
+    # Models.
+    status_changed: [
+        scans.reopen_sets,
+        predictions.follow_the_model,
+        review.follow_the_model,
+        alerts.tell_of_suspension,
+    ],
+    warning_raised: [alerts.tell_of_warning],
+    # Machines. Trends are rebuilt once the times that they summarise have moved.
+    machine_changed: [deliveries.follow_the_mlc],
+    limits_changed: [review.follow_the_limits],
+    service_recorded: [predictions.watch_the_mlc, trends.restart_histories],
+    service_withdrawn: [predictions.watch_the_mlc, trends.restart_histories],
+    zone_changed: [deliveries.keep_clock_times, scans.keep_clock_times, trends.redraw_the_days],
+    # Runs, and what Today says of them.
+    job_finished: [intake.close_run, trends.catch_up],
+    run_finished: [alerts.follow_run],
+    notices_wanted: [
+        trends.drifting_leaves,
+        alerts.unsent_mail,
+        dicom_receiver.not_listening,
+        operations.problems,
+    ],
+    # People.
+    user_logged_in: [accounts.logged_in],
+    user_logged_out: [accounts.logged_out],
+    user_login_failed: [accounts.login_failed],
+    user_locked_out: [accounts.locked_out],
+    access_ended: [api.revoke_tokens],
+}
