@@ -27,6 +27,7 @@ _WORDS = {
     "fan_line": "mark of a fan line",
     "fff": "FFF mark",
     "wedge_deg": "wedge angle (°)",
+    "accessories": "list of accessories",
     "w2cad_type": "w2CAD curve type",
     "w2cad_tags": "list of other w2CAD tags",
     "corrected": "mark of correction",

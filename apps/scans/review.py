@@ -37,7 +37,14 @@ def _setup(row: Scan) -> tuple[Any, ...] | None:
     ):
         return None
     fff = bool(scan.fff) or (isinstance(row.metrics, ProfileMetrics) and row.metrics.shape == "FFF")
-    beam = scan.energy, scan.radiation == engine.ELECTRONS, fff, scan.field_mm, scan.wedge_deg
+    beam = (
+        scan.energy,
+        scan.radiation == engine.ELECTRONS,
+        fff,
+        scan.field_mm,
+        scan.wedge_deg,
+        scan.accessories,
+    )
     special = None if scan.w2cad_type in engine.PLAIN_W2CAD_TYPES else scan.w2cad_type
     return *beam, scan.wedged, scan.field_shape, scan.turned, special, scan.medium, scan.axis, scan.fan_line
 
@@ -291,7 +298,7 @@ class Review:
             and line.scan.measured.axis != engine.DIAGONAL
             and line.scan.measured.radiation != engine.ELECTRONS
             and line.scan.measured.medium == engine.WATER
-            and not line.scan.measured.turned
+            and not (line.scan.measured.turned or line.scan.measured.accessories)
             and all(
                 _is_sound(one) and not (one.measured.processing or one.measured.corrected)
                 for one in (line.scan, line.reference)

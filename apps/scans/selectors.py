@@ -44,10 +44,16 @@ def scans_of(scan_set: ScanSet | None) -> list[Scan]:
 
 
 def dated_scans() -> QuerySet[Scan]:
-    """Measured scans with a date and metrics, without their points."""
+    """Measured scans with a date and metrics, without their points. None that may have been stored wrongly."""
     rows = scans().filter(current=True, file__scan_set__source=ScanSet.Source.MEASURED)
+    rows = rows.filter(file__differences=[])
     rows = rows.filter(measured_at__isnull=False, metrics__isnull=False).select_related("file__scan_set")
     return rows.defer("points", "correction__points").order_by("-measured_at", "pk")
+
+
+def files_in_doubt() -> QuerySet[ScanFile]:
+    """Those that today's reader reads differently, or has yet to read."""
+    return ScanFile.objects.filter(Q(differences__isnull=True) | ~Q(differences=[]), withdrawal="")
 
 
 def models_of(detector: str) -> QuerySet[ModelVersion]:

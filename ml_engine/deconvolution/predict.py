@@ -44,6 +44,8 @@ def reason_to_skip(scan: Scan, detector: Detector | None) -> str | None:
         return f"already corrected in the scanning software ({', '.join(scan.processing)}): use the raw scan"
     if scan.medium != WATER:
         return f"outside the model's range: scanned in {scan.medium}, not in water"
+    if scan.accessories:
+        return f"outside the model's range: scanned with {' and '.join(scan.accessories)}"
     if scan.turned:
         return (
             f"outside the model's range: with the collimator at {scan.collimator_deg:g}°, edges are oblique"

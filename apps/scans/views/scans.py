@@ -69,5 +69,6 @@ def trends(request: Request) -> HttpResponse:
         "filter": filterset,
         "table": page_of(request, table),
         "figure": figure,
+        "files_in_doubt": selectors.files_in_doubt().count(),
     }
     return render(request, "scans/trends.html", context | {"series": series, "max_series": charts.MAX_SERIES})

@@ -71,7 +71,10 @@ def is_scan_file(data: bytes) -> bool:
             found = [sheets.split_rows(head)]
     except InputError:
         return False
-    return any(omnipro_table.is_labelled(rows) or columns.is_labelled(rows) for rows in found)
+    return any(
+        snc.find_table(rows) is not None or omnipro_table.is_labelled(rows) or columns.is_labelled(rows)
+        for rows in found
+    )
 
 
 def parse_scans(data: bytes, answers: Answers | None = None) -> list[Scan]:
@@ -116,7 +119,9 @@ def _parse(data: bytes, answers: Answers) -> list[Scan]:
         found = [sheets.split_rows(content)]
     scans = []
     for rows in found:
-        if corner := omnipro_table.find(rows):
+        if (start := snc.find_table(rows)) is not None:
+            scans += snc.read_table(rows, start)
+        elif corner := omnipro_table.find(rows):
             scans += omnipro_table.read(rows, *corner, answers)
         elif place := columns.find(rows):
             scans.append(columns.read(rows, *place, answers))

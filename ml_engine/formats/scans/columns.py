@@ -129,6 +129,7 @@ def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> S
     if _names_positions(other) and not _names_positions(heading) and _SIGNAL.search(heading):
         first, second, heading = second, first, other
     pairs = [[row[column] if column < len(row) else "" for column in (first, second)] for row in rows]
+    text.check_curve_type(other)
     mm_per_unit, axis = unit_of(heading, answers), axis_of(heading) or answers.axis
     try:
         position_mm, signal = _points(pairs, start, mm_per_unit)

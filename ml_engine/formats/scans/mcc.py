@@ -41,6 +41,7 @@ def _scan(lines: list[str]) -> Scan:
     }
     comment = keys.get("COMMENT", "")
     corrected = text.correction_mark([comment])
+    wedge_deg = text.number(keys.get("WEDGE_ANGLE")) or 0.0
     kind_of_detector = text.detector_class(keys.get("DETECTOR"))
     array = keys["DETECTOR"] if kind_of_detector == model.ARRAY and keys["DETECTOR"] != "ARRAY" else None
     facts: dict[str, Any] = {
@@ -56,7 +57,10 @@ def _scan(lines: list[str]) -> Scan:
         "radiation": text.radiation(keys.get("MODALITY")),
         "energy": text.number(keys.get("ENERGY")),
         "fff": {"FF": False, "FFF": True}.get(keys.get("FILTER", "")),
-        "wedge_deg": text.number(keys.get("WEDGE_ANGLE")) or 0.0,
+        "wedge_deg": wedge_deg,
+        "accessories": text.accessories(
+            {"block": keys.get("BLOCK"), "wedge": None if wedge_deg else keys.get("WEDGE")}
+        ),
         "detector": keys.get("DETECTOR_NAME") or array,
         "detector_class": kind_of_detector,
         "measured_at": text.date(keys.get("MEAS_DATE"), _DATE),
@@ -85,6 +89,8 @@ def _line(keys: dict[str, str], sense: dict[str, int]) -> dict[str, Any]:
     axis = next((axis for axis, name in _CURVES.items() if name == curve), None)
     if axis is None:
         raise InputError(f"curve type {curve[:30]!r} is neither a profile nor a depth dose")
+    if inclination_deg := text.number(keys.get("INCLINATION_ANGLE")):
+        raise InputError(f"a scan is inclined by {inclination_deg:g}°, so its depths are not known")
     crossline_mm, inline_mm = _pair_mm(keys, "SCAN_OFFAXIS", sense)
     if axis == model.DEPTH:
         return {"kind": model.DEPTH_DOSE, "offset_mm": crossline_mm, "offset_inline_mm": inline_mm}
@@ -110,7 +116,12 @@ def _line(keys: dict[str, str], sense: dict[str, int]) -> dict[str, Any]:
 
 def write(scans: Sequence[Scan]) -> str:
     refusals.check(
-        scans, "an .mcc file", ("axis", "depth_mm"), refusals.fan_line, refusals.only_w2cad_describes
+        scans,
+        "an .mcc file",
+        ("axis", "depth_mm"),
+        refusals.fan_line,
+        refusals.only_w2cad_describes,
+        refusals.accessory_other_than("block", "wedge"),
     )
     lines = ["BEGIN_SCAN_DATA", "\tFORMAT=CC-Export V1.9"]
     for index, scan in enumerate(map(Scan.oriented, scans), 1):
@@ -150,6 +161,8 @@ def _header(scan: Scan) -> dict[str, str | float | None]:
         "DEPTH_AXIS_DIR": "UP_DOWN",
         "ENERGY": scan.energy,
         "SSD": scan.ssd_mm,
+        "BLOCK": text.accessory(scan.accessories, "block"),
+        "WEDGE": text.accessory(scan.accessories, "wedge"),
         "WEDGE_ANGLE": scan.wedge_deg,
         "FIELD_INPLANE": inline_mm,
         "FIELD_CROSSPLANE": crossline_mm,

@@ -74,6 +74,7 @@ class ScanFacts:
     fff: bool | None = None  # as stated; metrics go by the shape too
     wedge_deg: float = 0.0
     wedge_direction: str | None = None  # one of WEDGE_DIRECTIONS
+    accessories: tuple[str, ...] = ()  # what else was in the beam, as a kind and the file's word: "block 1"
     w2cad_type: str | None = None  # %TYPE, as read
     w2cad_tags: tuple[str, ...] = ()  # tags that only the planning system understands, as read
     detector: str | None = None
@@ -108,7 +109,7 @@ class Scan(ScanFacts):
         for name, fact in facts.items():
             if isinstance(fact, str):
                 facts[name] = _one_line(fact) or getattr(cls, name)
-            elif name in ("processing", "w2cad_tags"):
+            elif name in ("processing", "w2cad_tags", "accessories"):
                 facts[name] = tuple(filter(None, map(_one_line, fact[:20])))
         unique_mm, index = np.unique(position_mm.round(4), return_inverse=True)
         return cls(kind, unique_mm + 0.0, np.bincount(index, signal) / np.bincount(index), **facts)
@@ -170,6 +171,7 @@ class Scan(ScanFacts):
             "centred at ({:g}, {:g}) mm".format(*self.field_centre_mm) if any(self.field_centre_mm) else "",
             f"collimator {self.collimator_deg:g}°" if self.turned else "",
             f"{self.wedge_deg:g}° wedge" if self.wedge_deg else "wedge" if self.wedged else "",
+            *self.accessories,
             line,
             "" if self.depth_mm is None else f"{self.depth_mm:g} mm deep",
             off_axis,

@@ -42,6 +42,7 @@ NOTES = {
     "fff": _flag("Filter", "FFF", "flattened"),
     "processing": _list("Processing"),
     "wedge_direction": _one_of("Thin end of wedge", model.WEDGE_DIRECTIONS),
+    "accessories": _list("Accessories"),
     "gantry_deg": _number("Gantry [deg]"),
     "collimator_deg": _number("Collimator [deg]"),
     "isocentre_mm": _number("Source to isocentre [mm]"),

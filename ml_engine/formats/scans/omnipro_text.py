@@ -51,6 +51,8 @@ def _scan(lines: list[str], points: np.ndarray, mm_per_unit: float) -> Scan:
         return round(sum(edges_mm) / 2, 1) + 0.0 if len(edges_mm) == 2 else 0.0
 
     text.check_count(value("number of points"), len(points), "points")
+    text.check_curve_type(value("curvetype", "scan type"))
+    beam = text.beam(value("energy", "radiation type and energy"))
     # Version 6 gives both distances on one line, in either order.
     distances_mm = {
         name: length_mm
@@ -73,7 +75,8 @@ def _scan(lines: list[str], points: np.ndarray, mm_per_unit: float) -> Scan:
         gantry_deg=text.number(value("gantry")),
         collimator_deg=text.number(value("collimator")),
         medium=text.medium(value("medium", "measurement medium")),
-        **text.beam(value("energy", "radiation type and energy")),
+        **beam,
+        accessories=text.applicator(value("applicator"), beam["radiation"]),
         wedge_deg=text.number(value("wedge")) or 0.0,
         detector=None if name.lower() in ("undefined", "-") else name,
         detector_class=text.detector_class(detector),

@@ -6,7 +6,7 @@ A comment can carry where a curve came from. It cannot carry what the curve is, 
 from collections.abc import Callable, Sequence
 
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import model
+from ml_engine.formats.scans import model, text
 from ml_engine.formats.scans.model import Scan
 
 Objection = Callable[[Scan], str | None]
@@ -39,6 +39,14 @@ def off_centre_field(scan: Scan) -> str | None:
 
 def fan_line(scan: Scan) -> str | None:
     return "it follows a fan line, not a vertical" if scan.fan_line else None
+
+
+def accessory_other_than(*kinds: str) -> Objection:
+    def objection(scan: Scan) -> str | None:
+        lost = [one for one in scan.accessories if not any(text.accessory([one], kind) for kind in kinds)]
+        return f"it has no place for its {lost[0]}" if lost else None
+
+    return objection
 
 
 def without_maximum(scan: Scan) -> str | None:

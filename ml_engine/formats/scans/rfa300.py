@@ -12,6 +12,7 @@ _USUAL_AXES = "# Axes: X is inline, toward the target; Y is crossline"
 _X_IS_CROSSLINE = "# Axes: X is crossline, Y is inline"  # in the files that release 0.1.0 wrote
 _DETECTORS = {model.CHAMBER: "ION", model.DIODE: "SEM"}
 _CURVES = {model.DEPTH: ("DPT", 1), model.DIAGONAL: ("DIA", 2)}
+_WEDGED = ("5", "6")  # %MEA of a depth dose and of a profile under a wedge
 _SHAPES = {"0": "circular", "1": model.RECTANGULAR, "2": "irregular"}
 # Tags that other programs require, with the fact of each and what stands there if that is not known.
 _REQUIRED = {"BRD": ("isocentre_mm", 1000), "GPO": ("gantry_deg", 0), "CPO": ("collimator_deg", 0)}
@@ -43,14 +44,22 @@ def _scan(lines: list[str], x_is_crossline: bool) -> Scan:
     text.check_count(tags.get("PTS"), len(points), "points")
     comments = notes.by_label(line for line in lines if line.startswith("#"))
     not_stated = comments.get(notes.key(_NOT_STATED), "")
-    field_mm = text.size(tags.get("FSZ"))
+    text.check_curve_type(tags.get("TYP"))
+    text.check_curve_type(tags.get("SCN"))
+    field_mm, radiation = text.size(tags.get("FSZ")), text.radiation(tags.get("BMT"))
+    wedge_deg = text.number(tags.get("WEG")) or 0.0
+    accessories = {
+        "build-up": tags.get("BUP"),
+        "wedge": "of unknown angle" if tags.get("MEA") in _WEDGED and not wedge_deg else None,
+    }
     facts: dict[str, Any] = {
         "field_mm": field_mm if x_is_crossline else field_mm and field_mm[::-1],
         "field_shape": _SHAPES.get(tags.get("FSH", ""), model.RECTANGULAR),
         "ssd_mm": text.number(tags.get("SSD")),
-        "radiation": text.radiation(tags.get("BMT")),
+        "radiation": radiation,
         "energy": text.number(tags.get("BMT")),
-        "wedge_deg": text.number(tags.get("WEG")) or 0.0,
+        "wedge_deg": wedge_deg,
+        "accessories": text.accessories(accessories) + text.applicator(tags.get("ASC"), radiation),
         "detector_class": text.detector_class(tags.get("FLD")),
         "measured_at": text.date(f"{tags.get('DAT')} {tags.get('TIM', '0:0:0')}", "%m-%d-%Y %H:%M:%S"),
         "corrected": text.correction_mark(lines),
@@ -72,6 +81,7 @@ def write(scans: Sequence[Scan]) -> str:
         refusals.fan_line,
         refusals.without_maximum,
         refusals.only_w2cad_describes,
+        refusals.accessory_other_than("build-up", "applicator"),
         lambda scan: None if scan.field_shape in _SHAPES.values() else f"its field is {scan.field_shape}",
     )
     lines = [f":MSR \t{len(scans)}\t # No. of measurement in file", ":SYS BDS 0 # Beam Data Scanner System"]
@@ -114,10 +124,10 @@ def _tags(scan: Scan, rows: list[str]) -> dict[str, str | None]:
         "FSZ": "{1:g}\t{0:g}".format(*scan.field_mm or ()),
         "BMT": f"{particle}\t{scan.energy:7.1f}",
         "SSD": f"{scan.ssd_mm:.0f}",
-        "BUP": "0",
+        "BUP": text.accessory(scan.accessories, "build-up") or "0",
         "BRD": required["BRD"],
         "FSH": next(code for code, shape in _SHAPES.items() if shape == scan.field_shape),
-        "ASC": "0",
+        "ASC": text.accessory(scan.accessories, "applicator") or "0",
         "WEG": f"{scan.wedge_deg:.0f}",
         "GPO": required["GPO"],
         "CPO": required["CPO"],

@@ -73,14 +73,15 @@ def _beam(archive: _Archive) -> dict[str, Any]:
     archive.string()  # the linac
     energy, particle, wedge_type, wedge_deg = archive.take("2xdHh2xH")
     gantry_deg, collimator_deg, ssd_mm, isocentre_mm = archive.take("2xH2xH2xd2xd")
-    archive.string()  # the applicator
+    applicator, radiation = archive.string(), {0: model.PHOTONS, 1: model.ELECTRONS}.get(particle)
     (medium,) = archive.take("H")
     for _ in range(4):  # the clinic's address
         archive.string()
     target_mm, gun_mm, left_mm, right_mm = archive.take("2xd2xd2xd2xd2x")
     return {
         "energy": energy,
-        "radiation": {0: model.PHOTONS, 1: model.ELECTRONS}.get(particle),
+        "radiation": radiation,
+        "accessories": text.applicator(applicator, radiation),
         "wedge_deg": float(wedge_deg) if wedge_type >= 0 else 0.0,
         "ssd_mm": round(ssd_mm, 1),
         "isocentre_mm": round(isocentre_mm, 1),

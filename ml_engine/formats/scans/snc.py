@@ -1,17 +1,20 @@
 """Sun Nuclear 3D Scanner: ``.snctxt``, and the table that it copies to the clipboard. Lengths are in cm."""
 
+from typing import Any
+
+import numpy as np
+
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import model, tank, text
+from ml_engine.formats.scans import columns, model, notes, tank, text
 from ml_engine.formats.scans.model import Answers, Scan
+from ml_engine.formats.sheets import Rows
 
 
 def matches(head: str) -> bool:
-    return "Tab-Delimited Scan Output" in head or ("Delivery System\t" in head and "ScanId=" in head)
+    return "Tab-Delimited Scan Output" in head
 
 
 def read(content: str, answers: Answers) -> list[Scan]:
-    if "Tab-Delimited Scan Output" not in content:
-        return _clipboard(content)
     lines = text.stripped_lines(content)
     scans = [_scan(block) for block in text.blocks(lines, "BEGIN SCAN$", "END SCAN$")]
     text.check_count(next((x for x in lines if x.startswith("File Scan Count")), None), len(scans), "scans")
@@ -20,6 +23,7 @@ def read(content: str, answers: Answers) -> list[Scan]:
 
 def _scan(lines: list[str]) -> Scan:
     keys = {key: value for key, _, value in (line.partition("\t") for line in lines if line[:1].isalpha())}
+    text.check_curve_type(keys.get("Summary Scan Type"))
     tables = list(text.blocks(lines, "BEGIN DOSE TABLE", "END DOSE TABLE"))
     # Each processing step adds a table; the one as measured is the one to correct.
     rows = next((rows for rows in tables if "Action\tInitial Scan" in rows), tables[0] if tables else [])
@@ -35,7 +39,7 @@ def _scan(lines: list[str]) -> Scan:
         medium=text.medium(keys.get("Scan Medium")),
         ssd_mm=text.number(keys.get("Source to Surface Distance (cm)"), 10),
         **text.beam(" ".join(keys.get(f"Summary {key}", "") for key in ("Energy (MV/MeV)", "Beam Type"))),
-        wedge_deg=text.number(keys.get("Summary Wedge Angle (degrees)")) or 0.0,
+        **_wedge(keys.get("Summary Wedge Angle (degrees)"), keys.get("Summary Wedge Type")),
         detector=keys.get("Field Detector Model #"),
         measured_at=text.date(keys.get("Scan Date"), "%m/%d/%Y %H:%M"),
         processing=() if "Action\tInitial Scan" in rows else ("edited",),
@@ -51,29 +55,39 @@ def _centre_mm(keys: dict[str, str], side: str) -> float:
     return round(jaw_mm - size_mm / 2, 1) + 0.0
 
 
-def _clipboard(content: str) -> list[Scan]:
-    rows = [[cell.strip() for cell in line.split("\t")] for line in content.split("\n") if line.strip()]
-    start = next(index for index, row in enumerate(rows) if any("ScanId=" in cell for cell in row))
-    columns = [column for column, cell in enumerate(rows[start]) if "ScanId=" in cell]
-    if len(columns) * len(rows) > 5_000_000:
-        raise InputError("the table is too large")
+def _wedge(angle: str | None, name: str | None) -> dict[str, Any]:
+    wedge_deg = text.number(angle) or 0.0
+    return {"wedge_deg": wedge_deg, "accessories": () if wedge_deg else text.accessories({"wedge": name})}
+
+
+def find_table(rows: Rows) -> int | None:
+    """The row that heads the points, if this is the clipboard's table, in whatever it was pasted into."""
+    return next((index for index, row in enumerate(rows[:100]) if any("ScanId=" in c for c in row)), None)
+
+
+def read_table(rows: Rows, start: int) -> list[Scan]:
+    left = next(column for column, cell in enumerate(rows[start]) if "ScanId=" in cell) - 1
+    if left < 0:
+        raise InputError("the table has no column of positions to the left of its readings")
+    rows = [row[left:] for row in rows]
+    text.limit_scans(sum(map(bool, rows[start])))
+    header = {notes.key(row[0]): row for row in rows[:start] if row}
     scans = []
-    for column in columns:
-        keys = {row[0]: row[column] for row in rows[:start] if len(row) > column}
-        if (axis := text.axis_in(keys.get("Scan Type", ""))) is None:
+    for column, points in sorted(columns.points_by_column(rows, start + 1, 10.0).items()):
+        if "ScanId=" not in "".join(rows[start][column : column + 1]):
+            continue
+        keys = {label: row[column] for label, row in header.items() if len(row) > column}
+        if (axis := text.axis_in(keys.get("scantype", ""))) is None:
             raise InputError("the scan type is neither a profile nor a depth dose")
-        filled = [f"{row[0]} {row[column]}" for row in rows[start + 1 :] if len(row) > column and row[column]]
-        position_cm, signal = text.table(filled, 2).T
         scans.append(
             Scan.from_points(
                 model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE,
-                10 * position_cm,
-                signal,
+                *np.array(points).T,
                 axis=axis,
-                depth_mm=text.number(keys.get("Depth"), text.unit_in(keys.get("Depth", "")) or 10),
-                field_mm=text.size(keys.get("Field"), text.unit_in(keys.get("Field", "")) or 10),
-                wedge_deg=text.number(keys.get("Wedge")) or 0.0,
-                **text.beam(keys.get("Energy")),
+                depth_mm=text.number(keys.get("depth"), text.unit_in(keys.get("depth", "")) or 10),
+                field_mm=text.size(keys.get("field"), text.unit_in(keys.get("field", "")) or 10),
+                **_wedge(keys.get("wedge"), keys.get("wedge")),
+                **text.beam(keys.get("energy")),
             )
         )
     return scans

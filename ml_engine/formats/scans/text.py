@@ -1,7 +1,7 @@
 """What the scan formats share: numbers, units, dates, blocks and the words for a set-up."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +14,8 @@ CORRECTED = "Corrected by deconvolution:"  # opens the comment that marks our ex
 MAX_SCANS = 5000
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?")
 _CELL = re.compile(rf"({_NUMBER.pattern})\s*([mc]m|%|[cm]?gy(?:/min|/s)?|[npf][ca]|a\.u\.)?", re.IGNORECASE)
+_ABSENT = re.compile(r"|-|-1|0+(?:[.,]0*)?|no|none|no applicator|undefined|open(?: field)?")
+_NOT_A_CURVE = re.compile(r"(?i)(?<![a-z])t[mpa]r(?![a-z])|tissue.(?:max|phantom|air)|isodose|^iso$")
 _CLASSES = {
     model.ARRAY: r"starcheck|octavius|profiler|array|\blda",
     model.DIAMOND: r"diamond|^dia$",
@@ -124,6 +126,28 @@ def medium(text: str | None) -> str:
     """Water, unless something else is named."""
     words = (text or "").strip().lower()
     return model.WATER if words in ("", "-", "undefined", "h2o") else words
+
+
+def accessories(stated: Mapping[str, str | None]) -> tuple[str, ...]:
+    """Of what a file says about each kind of accessory, all that does not mean that there is none."""
+    words = {kind: (said or "").replace(";", ",").strip(" <>") for kind, said in stated.items()}
+    return tuple(f"{kind} {said}" for kind, said in words.items() if not _ABSENT.fullmatch(said.lower()))
+
+
+def applicator(words: str | None, radiation: str | None) -> tuple[str, ...]:
+    """Every electron beam has one, which its field size names. In a photon beam it is an accessory."""
+    return () if radiation == model.ELECTRONS else accessories({"applicator": words})
+
+
+def accessory(stated: Iterable[str], kind: str) -> str | None:
+    """The file's own word for this kind of accessory, to write it back."""
+    return next((one.removeprefix(f"{kind} ") for one in stated if one.startswith(f"{kind} ")), None)
+
+
+def check_curve_type(words: str | None) -> None:
+    """For formats in which a curve is known by its points, where a tissue ratio would pass for a depth dose."""
+    if words and _NOT_A_CURVE.search(words.strip()):
+        raise InputError(f"curve type {words.strip()[:30]!r} is neither a profile nor a depth dose")
 
 
 def beam(text: str | None) -> dict[str, Any]:

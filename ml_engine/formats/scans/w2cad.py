@@ -112,6 +112,7 @@ def write(scans: Sequence[Scan]) -> str:
         refusals.off_centre_field,
         refusals.fan_line,
         refusals.without_maximum,
+        refusals.accessory_other_than(),
         _not_a_plain_field,
         _without_curve_type,
     )

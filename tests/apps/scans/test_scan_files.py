@@ -287,3 +287,19 @@ def test_a_file_that_was_left_out_is_withdrawn_after_the_upgrade(add):
     upgrade()
     file = ScanFile.objects.get()
     assert file.withdrawal and (file.answers.stated, file.differences) == ({"ssd_mm": 900}, [])
+
+
+def test_trends_leave_out_a_scan_that_was_stored_wrongly(physicist, physicist_client, released):
+    file = released(write_scans([replace(SPIKED, measured_at=AT)], "mcc")).files.get()
+    for _ in ("unchecked", "found to differ"):
+        assert not selectors.dated_scans()
+        assert "Left out: 1 file that" in physicist_client.get("/scans/trends/").text
+        services.check_reading(file)
+    services.take_new_reading(physicist, file)
+    assert len(selectors.dated_scans()) == 1 and "Left out" not in physicist_client.get("/scans/trends/").text
+
+
+def test_a_blocked_field_is_not_compared_with_an_open_one(add):
+    scan_set = add(write_scans([scan(), scan(accessories=("block 1",))], "mcc"))
+    scan_set.baseline = add(write_scans([scan()], "mcc"))
+    assert [bool(line.baseline) for line in Review(scan_set).lines] == [True, False]

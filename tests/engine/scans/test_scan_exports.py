@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
+from ml_engine.deconvolution.predict import reason_to_skip
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import EXPORTS, Answers, Scan, parse_scans, read_scans, write_scans
+from ml_engine.profiles.detectors import find_detector
 from ml_engine.profiles.metrics import profile_metrics
 
 X_MM, Z_MM = np.arange(-150.0, 151, 2), np.arange(0.0, 301, 5)
@@ -78,6 +80,7 @@ FACTS = {
     "measured_at": maybe(datetime(2024, 2, 4, 17, 5, 9)),  # noqa: DTZ001
     "processing": st.sampled_from([(), ("smoothed",), ("smoothed", "symmetrised", "edited")]),
     "corrected": maybe("a model with a name that is far longer than one line of comment; set accepted"),
+    "accessories": rarely(("block 1",), ("build-up 15", "applicator 2"), usual=()),
     "w2cad_type": rarely("BLD", usual=None),
     "w2cad_tags": st.sampled_from([(), ("CalibrationDepth 13", "CalibrationFactor 0.98")]),
 }
@@ -104,7 +107,10 @@ LINES = {
 @st.composite
 def any_scan(draw):
     make = draw(st.sampled_from(list(LINES)))
-    return make(**draw(st.fixed_dictionaries(FACTS)), **draw(WEDGES), **draw(LINES[make]))
+    facts = draw(st.fixed_dictionaries(FACTS))
+    if facts["radiation"] == "electrons":  # whose applicator is no accessory
+        facts["accessories"] = facts["accessories"][:1]
+    return make(**facts, **draw(WEDGES), **draw(LINES[make]))
 
 
 def unholdable(scan, export):
@@ -114,6 +120,8 @@ def unholdable(scan, export):
     cases = {
         "fan line": scan.fan_line and export != "csv",
         "curve type, BLD": scan.w2cad_type and export in ("mcc", "rfa300"),
+        "its block 1": "block 1" in scan.accessories and relative,
+        "its build-up 15": "build-up 15" in scan.accessories and export in ("mcc", "w2cad"),
         "medium is air": relative and scan.medium == "air",
         "not centred": relative and any(scan.field_centre_mm),
         "partial depth dose": relative and scan.position_mm[0] == 50,
@@ -157,7 +165,7 @@ def test_every_real_scan_survives_or_is_refused(real_data, export):
                 continue
             assert_same(parse_scans(data)[0], scan, 0.02)
             survived += 1
-    assert survived >= 43
+    assert survived == {"w2cad": 43, "mcc": 76, "rfa300": 52, "csv": 78}[export]
 
 
 @pytest.mark.parametrize("export", ["w2cad", "rfa300"])
@@ -321,3 +329,53 @@ def test_text_from_a_file_never_becomes_a_formula():
         [replace(profile(), detector="=1+1", medium="@air", w2cad_tags=("-2+3",))], "csv"
     ).decode()
     assert ",'=1+1" in table and ",'@air" in table and ",'-2+3" in table
+
+
+def changed(export, old, new):
+    data = write_scans([profile(detector="CC13")], export)
+    assert old in data
+    return data.replace(old, new)
+
+
+OMNIPRO = "Energy:\t{}\n{}\nPoints [mm]:\nInline\tCrossline\tDepth\tDose\n0 0 10 99\n0 0 20 98\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "accessories"),
+    [
+        (changed("rfa300", b"%BUP \t0", b"%BUP \t15"), ("build-up 15",)),
+        (changed("rfa300", b"%ASC \t0", b"%ASC \t3"), ("applicator 3",)),
+        (changed("rfa300", b"%MEA \t2", b"%MEA \t6"), ("wedge of unknown angle",)),
+        (changed("mcc", b"WEDGE_ANGLE=0.00", b"BLOCK=1"), ("block 1",)),
+        (changed("mcc", b"WEDGE_ANGLE=0.00", b"WEDGE=EDW"), ("wedge EDW",)),
+        (changed("mcc", b"WEDGE_ANGLE=0.00", b"BLOCK=0\nWEDGE=None"), ()),
+        (OMNIPRO.format("6 MV", "Applicator:\tCone 10").encode(), ("applicator Cone 10",)),
+        (OMNIPRO.format("6 MV", "Applicator:\t<none>").encode(), ()),
+        (OMNIPRO.format("6 MeV", "Applicator:\t10x10").encode(), ()),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, tuple) else "",
+)
+def test_an_accessory_is_read_and_is_never_exported_or_corrected_as_an_open_field(data, accessories):
+    (scan,) = parse_scans(data)
+    assert scan.accessories == accessories == parse_scans(write_scans([scan], "csv"))[0].accessories
+    for accessory in accessories:
+        assert accessory in scan.label
+        assert accessory in reason_to_skip(profile(accessories=accessories), find_detector("CC13"))
+        with pytest.raises(InputError, match=f"no place for its {accessory}"):
+            write_scans([profile(accessories=accessories)], "w2cad")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (changed("mcc", b"WEDGE_ANGLE=0.00", b"INCLINATION_ANGLE=20.00"), "inclined by 20°"),
+        (changed("rfa300", b"%TYP \tSCN", b"%TYP \tISO"), "'ISO' is neither"),
+        (changed("rfa300", b"%SCN \tPRO", b"%SCN \tTMR"), "'TMR' is neither"),
+        (OMNIPRO.format("6 MV", "Scan type:\tTPR").encode(), "'TPR' is neither"),
+        (b"Depth (mm),TMR\n" + b"".join(b"%d,0.9\n" % mm for mm in range(9)), "'TMR' is neither"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_kind_of_curve_is_refused_by_name(data, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_scans(data)

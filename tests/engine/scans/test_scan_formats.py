@@ -47,7 +47,7 @@ def test_every_real_file_matches_its_expected_row(real_data):
         found = read_scans(real_data / row["file"])
         assert is_scan_file((real_data / row["file"]).read_bytes()), row["file"]
         assert len(found) == int(row["scans"]), row["file"]
-        assert all((np.diff(scan.position_mm) > 0).all() for scan in found)
+        assert all((np.diff(scan.position_mm) > 0).all() and not scan.accessories for scan in found)
         if row["detector"] == "ION":
             assert {(scan.detector, scan.detector_class) for scan in found} == {(None, "chamber")}
         elif "file name" in row["detector"] or row["file"].endswith(".xlsx"):
@@ -83,8 +83,10 @@ def test_damaged_real_files_raise_only_input_error(real_data):
         "omnipro_txt/*32*",
         "w2cad/*.data",
     )
-    for name in (*names, "xlsx/*"):
-        data = next((real_data / "scans").glob(name)).read_bytes()
+    paths = [path for name in (*names, "xlsx/*") for path in sorted((real_data / "scans").glob(name))]
+    assert len(paths) == 7
+    for path in paths:
+        data = path.read_bytes()
         for _ in range(25):
             damaged = bytearray(data)
             for at in rng.integers(0, min(len(data), 2500), 4):
@@ -322,3 +324,25 @@ def test_a_redefined_detector_keeps_its_aliases():
     catalogue = extended_catalogue([Detector("iba cc13", "chamber", 6.1, aliases=("Blue one",))])
     for name in ("CC 13 Field", "blue one"):
         assert find_detector(name, catalogue).diameter_mm == 6.1
+
+
+@pytest.mark.parametrize("saved", ["\t", ",", ";", "quoted", "xlsx"])
+def test_sun_nuclears_clipboard_table_is_read_from_whatever_it_was_pasted_into(saved):
+    rows = [
+        *(["Delivery System", "Linac"], ["ENERGY ", "10 MV"], ["Scan Type", "Crossline"], ["Depth", "5 cm"]),
+        *(["Field", "9.6cm x 10.4cm (Jaws)"], ["Wedge", "Open Field"], [], ["", "9.6cm : ScanId=397"]),
+        *([position_cm / 2, 100 + position_cm] for position_cm in range(-3, 4)),
+    ]
+    if saved == "xlsx":
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append([None, *row])
+        book.save(file := io.BytesIO())
+        data = file.getvalue()
+    else:
+        style = {"quoting": csv.QUOTE_ALL} if saved == "quoted" else {"delimiter": saved}
+        csv.writer(file := io.StringIO(), **style).writerows(rows)
+        data = file.getvalue().encode()
+    (scan,) = parse_scans(data)
+    assert is_scan_file(data) and scan.label == "10 MV, 96×104 mm, crossline, 50 mm deep"
+    assert (list(scan.position_mm), list(scan.signal)) == (list(range(-15, 16, 5)), list(range(97, 104)))
