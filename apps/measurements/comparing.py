@@ -20,6 +20,7 @@ from apps.machines.selectors import clinic
 from apps.measurements import linking, services
 from apps.measurements.models import Comparison, Image, Measurement, Normalisation
 from apps.measurements.portal_copies import stored_copy
+from apps.measurements.selectors import unpaired_images
 from apps.measurements.stored_rows import latest_rates
 from apps.plans.models import Beam, Patient, Plan
 from apps.plans.services import LINKING
@@ -184,22 +185,33 @@ def receive_image(data: bytes, by: User | None = None) -> tuple[str, bool]:
         patient=image.patient_identifier,
         sha256=image.original_id,
     )
-    if patient_key and image.plan_uid and image.beam_number is not None:
-        _pair_field(by, image)
+    _pair_field(by, image)
     return image.get_absolute_url(), True
 
 
 def _pair_field(by: User | None, image: Image) -> None:
     """Compare the field's waiting measurements with its prediction. Between two predictions a person chooses."""
+    if not (image.patient_key and image.plan_uid) or image.beam_number is None:
+        return
     of_field = Image.objects.filter(
         patient_key=image.patient_key, plan_uid=image.plan_uid, beam_number=image.beam_number
     )
     if len(predictions := of_field.filter(kind="predicted")) == 1:
-        for measured in of_field.filter(kind="measured").exclude(
+        for measured in of_field.exclude(kind="predicted").exclude(
             original__in=Comparison.objects.values("measured")
         ):
             with suppress(InputError):  # it stays among the unpaired, where a person who tries is told why
-                pair_images(by, predictions[0], measured)
+                # Rows never change, so one that an earlier reader could not classify is asked of its file.
+                if measured.kind or _read(files.read(measured.original_id)).kind == "measured":
+                    pair_images(by, predictions[0], measured)
+
+
+def pair_unclassified() -> None:
+    """Compare the waiting images that an earlier release did not recognise as measured."""
+    for image in unpaired_images().filter(kind=""):
+        with transaction.atomic():
+            lock(f"images:{image.patient_key}")
+            _pair_field(None, image)
 
 
 def pair_images(user: User | None, predicted: Image, measured: Image) -> Comparison:

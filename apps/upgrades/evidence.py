@@ -13,6 +13,7 @@ from apps.deliveries import analysis, selectors, stand_ins
 from apps.deliveries.models import Log
 from apps.deliveries.services import announce
 from apps.machines.selectors import clinic
+from apps.measurements.comparing import pair_unclassified
 from apps.plans.models import Plan
 from apps.plans.selectors import reread
 from apps.plans.services import LINKING, tie_verifications
@@ -25,6 +26,7 @@ PLANS_A_TRANSACTION = 50
 
 def catch_up(progress: Progress) -> None:
     _trace_stand_ins()
+    pair_unclassified()
     plan_ids = list(Plan.objects.order_by("-pk").values_list("pk", flat=True))
     for start in range(0, len(plan_ids), PLANS_A_TRANSACTION):
         progress(start / len(plan_ids), f"Weighing plan {start + 1:,} of {len(plan_ids):,} again")

@@ -4,9 +4,12 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from apps.core.stamps import STALE
+from apps.files.services import store
 from apps.measurements import comparing, selectors, services
 from apps.measurements.models import Comparison, Image, Measurement
+from apps.upgrades.evidence import catch_up
 from ml_engine.errors import InputError
+from ml_engine.progress import silent
 from ml_engine.simulation.portal_file import portal_image_bytes
 from tests.engine.results.test_portal_images import NOON, field
 from tests.pages import open_form
@@ -135,3 +138,25 @@ def test_an_image_with_an_absurd_date_is_refused_at_once(day, cause):
             send()
     comparing.receive_image(predicted)
     assert Image.objects.get().taken_at is None
+
+
+@pytest.mark.parametrize("prediction_came_before", [True, False])
+def test_an_untyped_image_that_the_first_release_stored_is_paired(plan, run_jobs, prediction_came_before):
+    prediction = images(plan_uid="1.2")[0]
+    if prediction_came_before:
+        comparing.receive_image(prediction)
+    names = {
+        "patient_identifier": "007",
+        "patient_key": plan.patient.key,
+        "plan_uid": "1.2",
+        "beam_number": 1,
+    }
+    for origin in ("ORIGINAL", "DERIVED"):  # the second is still not known to be measured
+        data = images(plan_uid="1.2", taken_at=None, ImageType=[origin, "PRIMARY", "PORTAL"])[1]
+        Image.objects.create(original=store(data), key=origin, **names)
+    catch_up(silent)
+    if not prediction_came_before:
+        comparing.receive_image(prediction)
+    run_jobs()
+    assert beams_counted() == ["CW"] * 4
+    assert [image.key for image in selectors.unpaired_images()] == ["DERIVED"]
