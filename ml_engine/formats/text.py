@@ -1,5 +1,6 @@
 """Bytes into text, for every reader."""
 
+import io
 import math
 
 import charset_normalizer
@@ -17,4 +18,4 @@ def decode(data: bytes) -> str:
     text = min(readings, key=lambda one: "utf_8" not in one.could_be_from_charset, default=None)
     if text is None:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(str(text).lstrip("\ufeff"), final=True)
