@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from ml_engine.errors import InputError
 
@@ -97,20 +97,29 @@ def _open_in_zip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     return archive.open(member)
 
 
-def _zip_entries(name: str, data: bytes) -> list[_Entry]:
-    if (
-        data.count(b"PK\x01\x02") > 2 * MAX_MEMBERS
-    ):  # a directory's entries, counted before they fill the memory
+def _check_directory(stream: IO[bytes]) -> int:
+    """Count a zip's entries before they fill the memory. Gives the count that its end record states."""
+    entries, tail = 0, b""
+    stream.seek(0)
+    while chunk := stream.read(_CHUNK_BYTES):
+        entries += (tail[-3:] + chunk).count(b"PK\x01\x02")
+        tail = (tail + chunk)[-_CHUNK_BYTES:]
+    if entries > 2 * MAX_MEMBERS:
         raise _TooMuch
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    # zipfile stops without a word where a damaged directory seems to end. The end record has the true count.
-    end = data.rindex(b"PK\x05\x06")
-    if int.from_bytes(data[end + 10 : end + 12], "little") not in (len(archive.infolist()), _SEE_ZIP64):
+    end = tail.rindex(b"PK\x05\x06")
+    return int.from_bytes(tail[end + 10 : end + 12], "little")
+
+
+def _zip_entries(stream: IO[bytes]) -> list[_Entry]:
+    stated = _check_directory(stream)
+    archive = zipfile.ZipFile(stream)
+    # zipfile stops without a word where a damaged directory seems to end.
+    if stated not in (len(archive.infolist()), _SEE_ZIP64):
         raise InputError(DAMAGED)
-    members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+    members = [member for member in archive.infolist() if member.filename[-1:] not in ("", "/", "\\")]
     if sum(member.file_size for member in members) > MAX_TOTAL_BYTES:
         raise _TooMuch
-    return [(_inside(name, member.filename), partial(_open_in_zip, archive, member)) for member in members]
+    return [(member.filename, partial(_open_in_zip, archive, member)) for member in members]
 
 
 def _open_in_tar(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Any:
@@ -119,14 +128,14 @@ def _open_in_tar(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Any:
     return archive.extractfile(member)
 
 
-def _tar_entries(name: str, data: bytes) -> list[_Entry]:
+def _tar_entries(data: bytes) -> list[_Entry]:
     archive = tarfile.TarFile(fileobj=io.BytesIO(data))
     entries: list[_Entry] = []
     for count, member in enumerate(archive):
         if count > 2 * MAX_MEMBERS:
             raise _TooMuch
         if not member.isdir():
-            entries.append((_inside(name, member.name), partial(_open_in_tar, archive, member)))
+            entries.append((member.name, partial(_open_in_tar, archive, member)))
     # tarfile takes a damaged or missing header for the end, which is marked by zeros.
     if not (end := data[archive.offset :]) or end.strip(b"\0"):
         raise InputError(DAMAGED)
@@ -138,28 +147,30 @@ def _entries(name: str, data: bytes) -> list[_Entry]:
     if suffix in _UNSUPPORTED:
         raise InputError(f"{suffix} files cannot be unpacked; use zip or gzip")
     with _as_damage():
-        return (_zip_entries if suffix == ".zip" else _tar_entries)(name, data)
+        entries = _zip_entries(io.BytesIO(data)) if suffix == ".zip" else _tar_entries(data)
+    return [(_inside(name, member_name), open_stream) for member_name, open_stream in entries]
 
 
 class _Unpacking:
     """One allowance of files and bytes, shared by an archive and all the archives in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, member_bytes: int | None = None) -> None:
+        self.member_bytes = member_bytes or MAX_MEMBER_BYTES
         self.members_left, self.bytes_left = MAX_MEMBERS, MAX_TOTAL_BYTES
 
-    def _read(self, open_stream: Callable[[], Any]) -> bytes:
+    def read(self, open_stream: Callable[[], Any]) -> bytes:
         content = io.BytesIO()
         with _as_damage(), open_stream() as stream:
             while chunk := stream.read(_CHUNK_BYTES):
                 self.bytes_left -= content.write(chunk)
                 if self.bytes_left < 0:
                     raise _TooMuch
-                if content.tell() > MAX_MEMBER_BYTES:
-                    raise InputError(f"it unpacks to more than {MAX_MEMBER_BYTES >> 20} MB")
+                if content.tell() > self.member_bytes:
+                    raise InputError(f"it unpacks to more than {self.member_bytes >> 20} MB")
         return content.getvalue()
 
     def decompress(self, name: str, data: bytes) -> bytes:
-        return self._read(partial(_DECOMPRESSORS[_suffix(name)], io.BytesIO(data)))
+        return self.read(partial(_DECOMPRESSORS[_suffix(name)], io.BytesIO(data)))
 
     def members(self, name: str, data: bytes, depth: int) -> Iterator[Member]:
         if not is_packed(name):
@@ -176,7 +187,7 @@ class _Unpacking:
             raise _TooMuch
         for inner_name, open_stream in entries:
             try:
-                yield from self.members(inner_name, self._read(open_stream), depth + 1)
+                yield from self.members(inner_name, self.read(open_stream), depth + 1)
             except _TooMuch:
                 raise
             except InputError as error:
@@ -186,6 +197,19 @@ class _Unpacking:
 def decompress(name: str, data: bytes) -> bytes:
     """The content of the file that ``decompressed_name`` names."""
     return _Unpacking().decompress(name, data) if _suffix(name) in _DECOMPRESSORS else data
+
+
+def zip_members(stream: IO[bytes], member_bytes: int) -> list[tuple[str, Callable[[], bytes]]]:
+    """Each file's name and what reads it, for a zip too large to hold at once. The stream must stay open."""
+    with _as_damage():
+        entries = _zip_entries(stream)
+    if len(entries) > MAX_MEMBERS:
+        raise _TooMuch
+
+    def read(open_stream: Callable[[], Any]) -> bytes:
+        return _Unpacking(member_bytes).read(open_stream)
+
+    return [(name, partial(read, open_stream)) for name, open_stream in entries]
 
 
 def unpack(name: str, data: bytes) -> Iterator[Member]:

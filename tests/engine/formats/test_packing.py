@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import io
 import lzma
 import random
 import zipfile
@@ -104,3 +105,17 @@ def test_a_compressed_log_is_read_from_disk_with_its_partner(tmp_path):
     files = log_of(a_plan(), dynalog=True)
     plain, packed = save(tmp_path / "plain", files)[0], save(tmp_path / "packed", gzipped(files))[0]
     assert read_log(packed).fields[0].delivered.total_mu == read_log(plain).fields[0].delivered.total_mu > 0
+
+
+def test_a_zip_is_read_from_a_stream_one_member_at_a_time(monkeypatch):
+    monkeypatch.setattr(packing, "_CHUNK_BYTES", 64)
+    readers = dict(packing.zip_members(io.BytesIO(data := zipped(FILES)), 1000))
+    assert list(readers) == list(FILES) and readers["a.bin"]() == FILES["a.bin"]
+    with pytest.raises(InputError, match="unpacks to more than"):
+        readers["sub/b.trf"]()
+    # A comment's length that swallows the rest of the directory
+    at = data.index(b"PK\x01\x02") + 32
+    short = io.BytesIO(data[:at] + b"\xff" + data[at + 1 :])
+    assert len(zipfile.ZipFile(short).namelist()) == 1
+    with pytest.raises(InputError, match="damaged"):
+        packing.zip_members(short, 1000)
