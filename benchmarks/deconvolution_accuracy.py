@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ml_engine.deconvolution import clinic, evaluate, paper, train
 from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, Model, shipped_model
@@ -166,6 +167,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["simulated", "real"])
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # threads change the order of sums, and so where training ends
     report: dict[str, Any] = {"simulated": {}, "steps": {}, "real": {}, "ptw": {}}
     if args.only != "real":
         report["simulated"] = {name: simulated(name) for name in SHIPPED_CHAMBERS[:3]}
