@@ -12,12 +12,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def real_data_folder(environment):
+    if not (folder := environment.get("QAPLATFORM_REAL_DATA")):
+        (pytest.fail if environment.get("CI") else pytest.skip)("QAPLATFORM_REAL_DATA is not set")
+    if not Path(folder).is_dir():
+        pytest.fail(f"QAPLATFORM_REAL_DATA is {folder}, which is not a folder")
+    return Path(folder)
+
+
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of public files that cannot be committed."""
-    if not (folder := os.environ.get("QAPLATFORM_REAL_DATA")):
-        pytest.skip("QAPLATFORM_REAL_DATA is not set")
-    return Path(folder)
+    """The folder of public files that cannot be committed. In CI, a test that lacks it fails."""
+    return real_data_folder(os.environ)
 
 
 @pytest.fixture(scope="session")

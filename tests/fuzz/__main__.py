@@ -48,9 +48,9 @@ def fuzz(name):
 
     seeds, read = TARGETS[name]()
     if (real := os.environ.get("QAPLATFORM_REAL_DATA")) and name in REAL:
-        seeds += [
-            path.read_bytes() for path in Path(real).glob(REAL[name]) if path.stat().st_size < MAX_SEED_BYTES
-        ]
+        small = [path for path in Path(real).glob(REAL[name]) if path.stat().st_size < MAX_SEED_BYTES]
+        assert small, f"{real} holds no {REAL[name]}"
+        seeds += [path.read_bytes() for path in small]
     read(seeds[0])  # a target whose own seed is refused would test nothing
     (corpus := args.folder / name).mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):

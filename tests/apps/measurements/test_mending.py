@@ -287,8 +287,9 @@ def test_the_key_of_an_ordinary_row_is_the_first_releases():
 
 
 def test_names_as_spreadsheets_save_them_find_their_plans(run, arrive):
-    plans = [arrive("Pelvis A", "0004711")]
-    names = [(4711, "Pelvis A")]
+    planned = [("0004711", "Pelvis A"), ("QA11", "Pelvis A"), ("QA12", "C\u00e9rebro"), ("QA13", "Neck")]
+    plans = [arrive(label, patient) for patient, label in planned]
+    names = [(4711, "Pelvis A"), ("QA11", "Pelvis\xa0A"), ("QA12", "Ce\u0301rebro"), ("qa13\xa0", "NECK")]
     data = workbook([HEADER, *([*pair, 45730, "CW", 99] for pair in names)], formats={"A2": "0000000"})
     assert [row["plan_id"] for row in run(data)["results"]] == [plan.pk for plan in plans]
 

@@ -117,8 +117,10 @@ def test_models_are_never_pooled_and_a_simulated_one_says_so(records, get):
 
 def test_the_control_chart_of_498_real_plans(records, get, real_data):
     with (real_data / "qa-results/plans_498.csv").open(encoding="utf-8-sig") as file:
-        for row in reversed(list(csv.DictReader(file))):
-            records.measure(noon(0, 60 * int(row["plan_order"])), float(row["gpr_3_3"]), distance_mm=3)
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 498
+    for row in reversed(rows):
+        records.measure(noon(0, 60 * int(row["plan_order"])), float(row["gpr_3_3"]), distance_mm=3)
     page = get("/trends/control/", baseline_since=day(0), baseline_until=day(30), **PERIOD).text
     for figure in ("98.615", "1.892", "93.583", "92.145"):
         assert f"<dd>{figure} %</dd>" in page

@@ -23,19 +23,23 @@ def plans(real_data):
 def test_routine_fields_raise_no_finding(real_data):
     groups = group_log_files(path.as_posix() for path in (real_data / "logs").rglob("*"))
     assert len(groups) == 62 and not any(group.waiting for group in groups)
+    checked = 0
     for group in groups:
         for field in read_log(group.names[0]).fields:
+            checked += 1
             analysis = analyse(field)
             assert analysis.findings == (), group
             assert bool(analysis.not_assessed) == (field.meter == "gantry"), group
             assert analysis.not_assessed or analysis.log_gamma > 99, group
             assert group.format != "trajectory" or analysis.worst_leaf_mm() < 0.1, group
+    assert checked == 58
 
 
 @pytest.mark.parametrize("fault", ["bank_offset", "mu"])
 def test_a_bank_1_mm_off_or_mu_3_percent_high_needs_action_in_every_real_field(real_data, fault):
     paths = list((real_data / "logs/truebeam-m120").glob("*_TX_*.bin"))
     assert len(paths) == 15
+    checked = 0
     for path in paths:
         data = bytearray(path.read_bytes())
         axes = raw.unpack(data).axes  # views of the bytes
@@ -46,6 +50,8 @@ def test_a_bank_1_mm_off_or_mu_3_percent_high_needs_action_in_every_real_field(r
         data[-2:] = struct.pack("<H", raw.crc(data[:-2]))
         for field in parse_log({path.name: bytes(data)}).fields:
             assert (fault, "action") in [(f.code, f.level) for f in analyse(field).findings], path
+            checked += 1
+    assert checked == 25
 
 
 # Of the plan's peak, for the expected and the delivered fluence.

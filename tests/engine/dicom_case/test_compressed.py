@@ -99,6 +99,7 @@ def test_a_real_jpeg_2000_slice_agrees_with_its_uncompressed_original(real_data)
     original = pydicom.dcmread(real_data / "dose/dicom/breast/ct.0.dcm")
     with zipfile.ZipFile(real_data / "dose/planned/eclipse_breast_imrt.zip") as archive:
         datasets = [pydicom.dcmread(io.BytesIO(archive.read(name))) for name in archive.namelist()]
+    assert len(datasets) == 101
     (twin,) = (one for one in datasets if one.SOPInstanceUID == original.SOPInstanceUID)
     got, expected = (
         read_frames(one, "CT") * float(one.RescaleSlope) + float(one.RescaleIntercept)

@@ -9,6 +9,7 @@ from ml_engine.trends.control import process
 def test_limits_of_498_real_plans(real_data):
     with (real_data / "qa-results/plans_498.csv").open(encoding="utf-8-sig") as file:
         rows = sorted(csv.DictReader(file), key=lambda row: int(row["plan_order"]))
+    assert len(rows) == 498
     found = process([float(row["gpr_3_3"]) for row in rows])
     assert (found.mean, found.moving_range, found.lower, found.action_percent) == pytest.approx(
         (98.615, 1.892, 93.583, 92.145), abs=5e-4

@@ -101,7 +101,7 @@ def test_real_fields_dealt_into_days_raise_nothing_until_a_leaf_is_moved(real_da
         for field in read_log(path).fields:
             (errors,) = leaf_errors(field, kind := technique(field.planned))
             fields.append(simulated.Errors(motion_of(kind), errors.mean_mm, errors.rms_mm))
-    assert len(fields) >= 20
+    assert len(fields) == 25
     rng = np.random.default_rng(0)
     courses = [list(rng.choice(fields, 4)) for _ in range(12)]  # each repeats for a month
     days = [course for course in courses for _ in range(simulated.MONTH_DAYS)]
