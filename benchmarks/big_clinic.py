@@ -59,7 +59,7 @@ JOIN bench.days ON number = (n - 1)::bigint * {WORKING_DAYS + FRACTIONS} / {{pla
 
 CREATE UNLOGGED TABLE bench.fields AS
 SELECT {FIRST_ID} + row_number() OVER (ORDER BY at) AS id, * FROM (
-    SELECT c.id AS plan, c.machine, c.patient, c.technique, c.energy, c.site, c.luck, b, d.number AS day,
+    SELECT c.id AS plan, c.machine, c.patient, c.technique, c.energy, c.site, c.luck, b, f, d.number AS day,
         random() AS chance,
         d.day + interval '8 hours' + c.id * 37 % 541 * interval '1 minute' + b * interval '2 minutes' AS at
     FROM bench.courses c CROSS JOIN generate_series(0, {FRACTIONS - 1}) f CROSS JOIN generate_series(1, {BEAMS}) b
@@ -68,6 +68,7 @@ SELECT {FIRST_ID} + row_number() OVER (ORDER BY at) AS id, * FROM (
 """
 COURSES, FIELDS = "bench.courses s", "bench.fields s"
 BEAM_ID = f"s.{{}} * {BEAMS} + b"
+FRACTION_ID = f"s.plan * {FRACTIONS} + f"
 COURSE_BEAMS = f"{COURSES}, generate_series(1, {BEAMS}) b"
 FILE_NAME = (
     "s.patient || '_' || s.site || '_Field ' || s.b || '_' || to_char(s.at, 'YYYYMMDDHH24MISS') || '.bin'"
@@ -175,6 +176,8 @@ def _plans() -> None:
 
 
 def _fields() -> None:
+    fraction = {"number": "f + 1", "started_at": "s.at", "missing_beams": "'{}'", "is_regular": "true"}
+    _copy("deliveries_fraction", f"{FIELDS} WHERE b = 1", id=FRACTION_ID, plan_id="s.plan", **fraction)
     _copy(
         "deliveries_field",
         FIELDS,
@@ -184,6 +187,7 @@ def _fields() -> None:
         delivered_at="s.at",
         name="'Field ' || b",
         plan_id="s.plan",
+        fraction_id=FRACTION_ID,
         beam_id=BEAM_ID.format("plan"),
         technique="s.technique",
         energy="s.energy",

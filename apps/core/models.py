@@ -8,7 +8,7 @@ class Submission(models.Model):
     key = models.CharField(max_length=64, primary_key=True)
     location = models.TextField()
     messages = models.TextField()  # [level, text] pairs in JSON; jsonb would refuse a NUL quoted from a file
-    session_key = models.CharField(max_length=40)
+    session_key = models.CharField(max_length=40)  # of the session that it started, if it did
     answered_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     def __str__(self) -> str:

@@ -74,17 +74,19 @@ def _unread(request: HttpRequest) -> list[Message]:
 def _remember(request: HttpRequest, key: str, response: HttpResponseRedirect) -> None:
     if request.session.modified:
         request.session.save()  # now, since a repeat may be waiting to read it
+    # Only a form that holds a password starts a session, so only who knows that can be handed it again.
+    is_new_session = request.session.session_key != request.COOKIES.get(settings.SESSION_COOKIE_NAME)
     answer = {
         "location": response.url,
         "messages": json.dumps([[message.level, str(message)] for message in _unread(request)]),
-        "session_key": request.session.session_key,
+        "session_key": request.session.session_key if is_new_session else "",
         "answered_at": timezone.now(),
     }
     Submission.objects.update_or_create(key=key, defaults=answer)
 
 
 def _answer_again(request: HttpRequest, first: Submission) -> HttpResponse:
-    if request.session.session_key != first.session_key:
+    if first.session_key and first.session_key != request.session.session_key:
         # Logging in and changing a password start a new session, and the browser dropped the answer that said so.
         request.session = type(request.session)(first.session_key)
         request.session.modified = True

@@ -128,3 +128,11 @@ def test_submissions_at_the_same_moment(client, make_user, physicist, service_fo
     answers = at_once(*[(form, {"full_name": f"Name {n}"}) for n, form in enumerate(colleagues)])
     (winner,) = [n for n, answer in enumerate(answers) if STALE not in answer.text]
     assert User.objects.get(pk=physicist.pk).full_name == f"Name {winner}"
+
+
+def test_a_repeat_from_another_browser_is_not_given_the_senders_session(physicist_client, machine, settings):
+    form = open_form(physicist_client, f"/machines/{machine.pk}/limits/")
+    assert form.submit(reason="Stricter", rate_tolerance_percent=96).status_code == 302
+    del physicist_client.cookies[settings.SESSION_COOKIE_NAME]
+    form.submit(reason="Stricter", rate_tolerance_percent=96)
+    assert physicist_client.get("/").url.startswith("/accounts/login/")
