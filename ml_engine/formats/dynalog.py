@@ -92,12 +92,12 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
 
 def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
     try:
-        whole = decode(data)
+        utf8 = decode(data).encode()
     except InputError as error:
         raise InputError(f"bank {bank} is not a Dynalog: {error}") from None
-    lines = whole[: 2**16].split("\n", 16)[:16]
+    lines = utf8[: 2**16].splitlines(keepends=True)[:16]
     # Pass over a title above the header, and the separators that a spreadsheet pads lines with.
-    header = [clean_text(line.replace("\t", ",")) for line in lines]
+    header = [clean_text(line.decode(errors="ignore").replace("\t", ",")) for line in lines]
     header = [line.rstrip(",; ").strip('"') for line in header]
     above = next((n for n, line in enumerate(header) if line.upper() == "B"), 0)
     header, lines = header[above : above + _HEADER_LINES], lines[: above + _HEADER_LINES]
@@ -108,7 +108,7 @@ def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
     if header[4] not in map(str, _BY_PAIRS):
         raise InputError(f"line 5 of Dynalog bank {bank} must give 40 or 60 leaves")
     width = LEAVES + 4 * int(header[4])
-    text = np.frombuffer(whole[sum(len(line) + 1 for line in lines) :].encode(), np.uint8)
+    text = np.frombuffer(utf8, np.uint8, offset=sum(map(len, lines)))
     table = np.empty((len(text) // (2 * width) + 2, width), np.int32)
     rows, bad_line = _read_integers(text, table)
     if bad_line:
