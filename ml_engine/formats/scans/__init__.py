@@ -65,7 +65,7 @@ def is_scan_file(data: bytes) -> bool:
             found = sheets.read_sheets(data)
         else:
             whole_lines = data[: data.rfind(b"\n", 0, _HEAD) & ~1] if len(data) > _HEAD else data
-            head = decode(whole_lines[:_HEAD])
+            head = _plain_text(whole_lines[:_HEAD])
             if any(reader.matches(head) for reader in _TEXT_FORMATS):
                 return True
             found = [sheets.split_rows(head)]
@@ -106,13 +106,18 @@ def write_scans(scans: Sequence[Scan], export: str) -> bytes:
     return EXPORTS[export].write(scans).encode(EXPORTS[export].encoding, "replace")
 
 
+def _plain_text(data: bytes) -> str:
+    """A no-break space, which pasting leaves behind, would hide a label and so drop its fact."""
+    return decode(data).replace("\xa0", " ")
+
+
 def _parse(data: bytes, answers: Answers) -> list[Scan]:
     if rfb.matches(data):
         return rfb.read(data)
     if sheets.is_workbook(data):
         found = sheets.read_sheets(data)
     else:
-        content = decode(data)
+        content = _plain_text(data)
         for reader in _TEXT_FORMATS:
             if reader.matches(content[:_HEAD]):
                 return reader.read(content, answers)

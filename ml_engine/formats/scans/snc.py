@@ -1,5 +1,6 @@
 """Sun Nuclear 3D Scanner: ``.snctxt``, and the table that it copies to the clipboard. Lengths are in cm."""
 
+from bisect import bisect_left
 from typing import Any
 
 import numpy as np
@@ -66,16 +67,15 @@ def find_table(rows: Rows) -> int | None:
 
 
 def read_table(rows: Rows, start: int) -> list[Scan]:
-    left = next(column for column, cell in enumerate(rows[start]) if "ScanId=" in cell) - 1
-    if left < 0:
+    scan_columns = [column for column, cell in enumerate(rows[start]) if "ScanId=" in cell]
+    if not scan_columns[0]:
         raise InputError("the table has no column of positions to the left of its readings")
-    rows = [row[left:] for row in rows]
-    text.limit_scans(sum(map(bool, rows[start])))
+    text.limit_scans(len(scan_columns))
+    wanted = [scan_columns[0] - 1, *scan_columns]
+    rows = [[row[column] for column in wanted[: bisect_left(wanted, len(row))]] for row in rows]
     header = {notes.key(row[0]): row for row in rows[:start] if row}
     scans = []
     for column, points in sorted(columns.points_by_column(rows, start + 1, 10.0).items()):
-        if "ScanId=" not in "".join(rows[start][column : column + 1]):
-            continue
         keys = {label: row[column] for label, row in header.items() if len(row) > column}
         if (axis := text.axis_in(keys.get("scantype", ""))) is None:
             raise InputError("the scan type is neither a profile nor a depth dose")

@@ -331,7 +331,7 @@ def test_sun_nuclears_clipboard_table_is_read_from_whatever_it_was_pasted_into(s
     rows = [
         *(["Delivery System", "Linac"], ["ENERGY ", "10 MV"], ["Scan Type", "Crossline"], ["Depth", "5 cm"]),
         *(["Field", "9.6cm x 10.4cm (Jaws)"], ["Wedge", "Open Field"], [], ["", "9.6cm : ScanId=397"]),
-        *([position_cm / 2, 100 + position_cm] for position_cm in range(-3, 4)),
+        *([position_cm / 2, 100 + position_cm, "checked"] for position_cm in range(-3, 4)),
     ]
     if saved == "xlsx":
         book = openpyxl.Workbook()
@@ -346,3 +346,9 @@ def test_sun_nuclears_clipboard_table_is_read_from_whatever_it_was_pasted_into(s
     (scan,) = parse_scans(data)
     assert is_scan_file(data) and scan.label == "10 MV, 96×104 mm, crossline, 50 mm deep"
     assert (list(scan.position_mm), list(scan.signal)) == (list(range(-15, 16, 5)), list(range(97, 104)))
+
+
+def test_a_no_break_space_hides_no_label():
+    file = "Field size:\t60 x 100 mm\nDetector Type:\tCC04 F\nPoints [mm]:\n0 0 10 99\n0 0 20 98\n"
+    (scan,) = parse_scans(data := file.replace(" ", "\xa0").encode())
+    assert is_scan_file(data) and (scan.field_mm, scan.detector) == ((100, 60), "CC04 F")
