@@ -7,9 +7,10 @@ import lzma
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 from ml_engine.errors import InputError
@@ -110,9 +111,10 @@ def _check_directory(stream: IO[bytes]) -> int:
     return int.from_bytes(tail[end + 10 : end + 12], "little")
 
 
-def _zip_entries(stream: IO[bytes]) -> list[_Entry]:
-    stated = _check_directory(stream)
-    archive = zipfile.ZipFile(stream)
+def _zip_entries(source: IO[bytes] | Path) -> list[_Entry]:
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
+        stated = _check_directory(stream)
+    archive = zipfile.ZipFile(source)
     # zipfile stops without a word where a damaged directory seems to end.
     if stated not in (len(archive.infolist()), _SEE_ZIP64):
         raise InputError(DAMAGED)
@@ -199,10 +201,10 @@ def decompress(name: str, data: bytes) -> bytes:
     return _Unpacking().decompress(name, data) if _suffix(name) in _DECOMPRESSORS else data
 
 
-def zip_members(stream: IO[bytes], member_bytes: int) -> list[tuple[str, Callable[[], bytes]]]:
-    """Each file's name and what reads it, for a zip too large to hold at once. The stream must stay open."""
+def zip_members(source: IO[bytes] | Path, member_bytes: int) -> list[tuple[str, Callable[[], bytes]]]:
+    """Each file's name and what reads it, for a zip too large to hold at once. A stream must stay open."""
     with _as_damage():
-        entries = _zip_entries(stream)
+        entries = _zip_entries(source)
     if len(entries) > MAX_MEMBERS:
         raise _TooMuch
 
