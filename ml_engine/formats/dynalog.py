@@ -92,7 +92,7 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
 
 def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
     try:
-        utf8 = decode(data).encode()
+        utf8 = decode(data, unix_line_ends=False).encode()  # changing them takes as long as reading the rows
     except InputError as error:
         raise InputError(f"bank {bank} is not a Dynalog: {error}") from None
     lines = utf8[: 2**16].splitlines(keepends=True)[:16]
@@ -139,10 +139,10 @@ def _read_integers(text: np.ndarray, table: np.ndarray) -> tuple[int, int]:
             return 0, line
         if byte == 45:
             sign = -1
-        elif byte == 10:
+        elif byte == 10 or (byte == 13 and at + 1 < len(text) and text[at + 1] != 10):
             if count - row_start not in (0, width):
                 return 0, line
             row_start, line = count, line + 1
-        elif byte not in (44, 32, 9, 59, 34):  # comma, space, tab, semicolon, quote
+        elif byte not in (44, 13, 32, 9, 59, 34):  # comma, return, space, tab, semicolon, quote
             return 0, line
     return count // width, 0

@@ -8,8 +8,8 @@ import charset_normalizer
 from ml_engine.errors import InputError
 
 
-def decode(data: bytes) -> str:
-    """Text with Unix line ends, from a whole file or from one short name."""
+def decode(data: bytes, unix_line_ends: bool = True) -> str:
+    """Text from a whole file or from one short name."""
     # The library scores how much a reading looks like prose, which names and tables do not. So no score
     # rules a reading out, and UTF-8 wins wherever it is valid.
     readings = charset_normalizer.from_bytes(
@@ -18,4 +18,5 @@ def decode(data: bytes) -> str:
     text = min(readings, key=lambda one: "utf_8" not in one.could_be_from_charset, default=None)
     if text is None:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(str(text).lstrip("\ufeff"), final=True)
+    whole = str(text).lstrip("\ufeff")
+    return io.IncrementalNewlineDecoder(None, True).decode(whole, final=True) if unix_line_ends else whole
