@@ -142,7 +142,7 @@ def _templates() -> None:
 
 def _plans() -> None:
     name = "'Family' || s.id % 5000 || '^Given' || s.id % 97"
-    _copy("plans_patient", COURSES, id="s.id", identifier="s.patient", key="lower(s.patient)", name=name)
+    _copy("imaging_patient", COURSES, id="s.id", identifier="s.patient", key="lower(s.patient)", name=name)
     plan = {"label": "s.site", "uid": "'2.25.' || s.id", "key": "md5(s.id::text)", "received_at": "s.at"}
     _copy(
         "plans_plan",

@@ -46,6 +46,7 @@ INSTALLED_APPS = [
     "apps.jobs",
     "apps.machines",
     "apps.registry",
+    "apps.imaging",
     "apps.plans",
     "apps.deliveries",
     "apps.scans",

@@ -12,7 +12,7 @@ MAX_NAME_WORDS = 8
 
 def _about_patient(text: str) -> Q:
     """Entries about the patient with this ID, in any letter case, or with all of these words in their name."""
-    patient_model = apps.get_model("plans", "Patient")  # by name, since that app imports this one
+    patient_model = apps.get_model("imaging", "Patient")  # by name, since that app imports this one
     wanted = Q(key=patient_model.key_for(text))
     if words := text.replace(",", " ").replace("^", " ").split()[:MAX_NAME_WORDS]:
         wanted |= Q(*(Q(name__icontains=word) for word in words))

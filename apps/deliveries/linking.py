@@ -10,7 +10,8 @@ from django.db.models.functions import Cast
 from django.utils import timezone
 
 from apps.deliveries.models import Field, Link, Shape, Verdict
-from apps.plans.models import Beam, Patient, Plan
+from apps.imaging.models import Patient
+from apps.plans.models import Beam, Plan
 from ml_engine.delivery.matching import Match, Signature, match, mu_slack
 
 # A log that names no patient or plan could be anyone's. It is compared with the plans received or delivered

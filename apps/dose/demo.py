@@ -4,7 +4,8 @@ import io
 
 from apps.accounts.models import User
 from apps.dose import assembly, geometries, services
-from apps.dose.models import Case, choices_from_json
+from apps.dose.models import Case
+from apps.imaging.assembly import assemble
 from ml_engine.simulation.case_files import Export
 from ml_engine.simulation.phantoms import random_phantom
 from ml_engine.voltron.geometry import CONFIGURATIONS
@@ -16,9 +17,10 @@ def populate(user: User) -> Case:
     """Add the case, confirm its roles and queue two geometries. Calling it again adds nothing."""
     files = Export(random_phantom(SEED)).files(CONFIGURATIONS["C0"])
     (case,) = services.upload(user, ((name, io.BytesIO(data)) for name, data in files.items())).cases.values()
+    assemble(case.structure_set_id)
     assembly.update(case.pk)
-    case.refresh_from_db()
+    case = Case.objects.get(pk=case.pk)
     if not (case.setup and case.setup.confirmed_at):
-        geometries.confirm(user, case, choices_from_json(case.suggestions))
+        geometries.confirm(user, case, case.suggestions)
         geometries.add_geometry(user, case, CONFIGURATIONS["C3"])
     return case

@@ -1,5 +1,6 @@
 """Doses arranged for pages: sides, the table of their metrics, histograms and the viewer's settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -7,9 +8,13 @@ from typing import Any
 from django.urls import reverse
 
 from apps.core import charts
-from apps.dose.models import Case, CasePlan, Comparison, Prediction, Reference, Setup
+from apps.dose import selectors
+from apps.dose.models import Case, Comparison, DosePrediction, Reference, Setup, angles_text
+from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import Role
 from ml_engine.planning import goals as defaults
+from ml_engine.planning.choices import Choice
+from ml_engine.planning.summary import Histogram, Summary
 
 DEFAULTS = {
     "organ_percent": 100 * defaults.ORGAN_SHARE,
@@ -36,107 +41,125 @@ class Side:
 
     name: str
     detail: str
-    summary: dict[str, Any] | None
+    summary: Summary | None
     volume_url: str
 
     @classmethod
-    def predicted(cls, prediction: Prediction) -> "Side":
+    def predicted(cls, prediction: DosePrediction) -> "Side":
         url = volume_url(prediction.setup.case_id, "predicted", prediction.pk)
         return cls(f"Predicted {prediction}", prediction.angles, prediction.summary, url)
 
     @classmethod
     def planned(cls, reference: Reference, comparison: Comparison | None) -> "Side":
-        detail = reference.plan.angles if reference.plan else ""
+        detail = angles_text(reference.plan.gantry_deg) if reference.plan else ""
         url = volume_url(reference.case_id, "planned", reference.pk)
         return cls(str(reference), detail, comparison.summary if comparison else None, url)
 
     @property
-    def histograms(self) -> dict[str, dict[str, Any]]:
-        return {each["name"]: each for each in self.summary["histograms"]} if self.summary else {}
+    def histograms(self) -> dict[str, Histogram]:
+        return {each.name: each for each in self.summary.histograms} if self.summary else {}
 
 
 def volume_url(case_id: int, kind: str, number: int) -> str:
     return reverse("dose:volume", args=[case_id, kind, number])
 
 
-def colours(choices: list[dict[str, Any]]) -> dict[str, str]:
+def colours(choices: Sequence[Choice]) -> dict[str, str]:
     palettes = {
         Role.TARGET: cycle(TARGET_COLOURS),
         Role.OAR: cycle(ORGAN_COLOURS),
         None: cycle(ORGAN_COLOURS[::-1]),
     }
-    return {c["name"]: BODY_COLOUR if c["role"] == Role.BODY else next(palettes[c["role"]]) for c in choices}
+    return {c.name: BODY_COLOUR if c.role == Role.BODY else next(palettes[c.role]) for c in choices}
 
 
 def structures(setup: Setup) -> list[dict[str, Any]]:
     """Those in use, targets first, each with its colour and its goal in words."""
-    colour, goals = colours(setup.choices), {goal["structure"]: goal for goal in reversed(setup.goals)}
+    colour, goals = colours(setup.choices), {goal.structure: goal for goal in reversed(setup.goals)}
     rows = []
-    for choice in (choice for role in Role for choice in setup.choices if choice["role"] == role):
-        goal, words = goals.get(choice["name"]), "no limit"
-        if choice["role"] == Role.TARGET:
-            words = f"prescribed {choice['dose_gy']:g} Gy"
+    for choice in (choice for role in Role for choice in setup.choices if choice.role == role):
+        goal, words = goals.get(choice.name), "no limit"
+        if choice.role == Role.TARGET:
+            words = f"prescribed {choice.dose_gy:g} Gy"
         elif goal:
-            words = f"{'default ' * (choice['dose_gy'] is None)}limit {goal['dose_gy']:g} Gy"
+            words = f"{'default limit' if choice.dose_gy is None else 'limit'} {goal.dose_gy:g} Gy"
         rows.append(
-            choice | {"colour": colour[choice["name"]], "goal": words, "weight": goal and goal["penalty"]}
+            vars(choice) | {"colour": colour[choice.name], "goal": words, "weight": goal and goal.penalty}
         )
     return rows
 
 
 def metric_groups(setup: Setup, sides: list[Side]) -> list[dict[str, Any]]:
     """For each structure, rows of (label, digits, a value per side)."""
-    histograms, summaries = [side.histograms for side in sides], [side.summary or {} for side in sides]
+    histograms, summaries = [side.histograms for side in sides], [side.summary for side in sides]
     whole = {"cost": ("Goal cost", 0), "conformity": ("Conformity index", 2), "max_gy": ("Maximum (Gy)", 1)}
     groups = [
-        {"name": "Whole dose", "rows": [(*whole[key], [s.get(key) for s in summaries]) for key in whole]}
+        {
+            "name": "Whole dose",
+            "rows": [(*whole[key], [getattr(s, key, None) for s in summaries]) for key in whole],
+        }
     ]
     for each in structures(setup):
         name, metrics = each["name"], TARGET_METRICS if each["role"] == Role.TARGET else ORGAN_METRICS
         rows = [
-            (label, 2 if key == "homogeneity" else 1, [side.get(name, {}).get(key) for side in histograms])
+            (
+                label,
+                2 if key == "homogeneity" else 1,
+                [getattr(side.get(name), key, None) for side in histograms],
+            )
             for key, label in metrics.items()
         ]
-        costs = [summary.get("costs", {}).get(name) for summary in summaries]
+        costs = [summary and summary.costs.get(name) for summary in summaries]
         groups.append(each | {"rows": [*rows, ("Goal cost", 0, costs)]})
     return groups
 
 
-def ranking(setup: Setup, predictions: list[Prediction]) -> list[dict[str, Any]]:
-    plans, target = list(setup.case.plans.all()), setup.targets[0].name
-    best = predictions[0].summary["cost"] if predictions and predictions[0].summary else 0
+def ranking(setup: Setup, predictions: list[DosePrediction]) -> list[dict[str, Any]]:
+    plans, target = selectors.plans_of(setup.case), setup.targets[0].name
+    best = predictions[0].summary.cost if predictions and predictions[0].summary else 0
     rows = []
     for prediction in predictions:
-        summary = prediction.summary or {"cost": 0, "costs": {}}
+        costs = prediction.summary.costs if prediction.summary else {}
         compared = (each for each in prediction.comparisons.all() if each.gamma_map_id and each.same_beams)
         rows.append(
             {
                 "prediction": prediction,
                 "plans": [plan.label for plan in plans if prediction.has_beams_of(plan)],
                 "own_isocentre": prediction.isocentre_mm != setup.isocentre_mm,
-                "behind_percent": 100 * (summary["cost"] / best - 1) if best else None,
-                "d95_gy": Side.predicted(prediction).histograms.get(target, {}).get("d95_gy"),
-                "costliest": max(summary["costs"], key=summary["costs"].get, default=""),
+                "behind_percent": 100 * (sum(costs.values()) / best - 1) if best else None,
+                "d95_gy": getattr(Side.predicted(prediction).histograms.get(target), "d95_gy", None),
+                "costliest": max(costs, key=costs.__getitem__, default=""),
                 "comparison": next(compared, None),
             }
         )
     return rows
 
 
-def plan_cautions(plan: CasePlan, setup: Setup | None) -> list[str]:
-    stated_gy = {dose["dose_gy"] for dose in plan.doses if dose["is_target"]}
-    cautions = [plan.caution] if plan.caution else []
-    if setup and (others_gy := stated_gy - {target.dose_gy for target in setup.targets}):
-        listed = " and ".join(f"{dose_gy:g}" for dose_gy in sorted(others_gy))
-        cautions.append(f"the plan prescribes {listed} Gy, which the goals in use do not")
-    return cautions
+def plan_rows(case: Case) -> list[dict[str, Any]]:
+    """Each of its plans, with its angles and with what a prediction of it leaves out."""
+    stored, rows = selectors.stored_plans(case), []
+    for plan in stored or selectors.plans_of(case):
+        cautions = [plan.caution] if plan.caution else []
+        stated_gy = {dose.dose_gy for dose in plan.doses if dose.is_target}
+        if case.setup and (others_gy := stated_gy - {target.dose_gy for target in case.setup.targets}):
+            listed = " and ".join(f"{dose_gy:g}" for dose_gy in sorted(others_gy))
+            cautions.append(f"the plan prescribes {listed} Gy, which the goals in use do not")
+        rows.append(
+            {
+                "plan": plan,
+                "stored": stored.get(plan),
+                "angles": angles_text(plan.gantry_deg),
+                "cautions": cautions,
+            }
+        )
+    return rows
 
 
 def dvh_figure(setup: Setup, sides: list[Side]) -> charts.Figure:
     traces = [
         {
-            "x": histogram["curve_gy"],
-            "y": histogram["curve_percent"],
+            "x": histogram.curve_gy,
+            "y": histogram.curve_percent,
             "mode": "lines",
             "name": charts.label(each["name"]),
             "legendgroup": charts.label(each["name"]),
@@ -156,12 +179,12 @@ def dvh_figure(setup: Setup, sides: list[Side]) -> charts.Figure:
 
 
 def viewer(
-    case: Case, choices: list[dict[str, Any]], isocentre_mm: list[float] | None = None, **doses: Any
+    case: Case, choices: Sequence[Choice], isocentre_mm: Vector | None = None, **doses: Any
 ) -> dict[str, Any]:
     colour = colours(choices)
     return {
         "anatomy": reverse("dose:anatomy", args=[case.pk]),
-        "structures": [{"name": c["name"], "role": c["role"], "colour": colour[c["name"]]} for c in choices],
+        "structures": [{"name": c.name, "role": c.role, "colour": colour[c.name]} for c in choices],
         "isocentre": isocentre_mm,
         "doses": [],
         **doses,

@@ -11,5 +11,7 @@ class CaseFilter(django_filters.FilterSet):
     until = DayFilter("created_at", "lte")
 
     def containing(self, cases: QuerySet[Case], _: str, text: str) -> QuerySet[Case]:
-        patient = Q(patient__identifier__icontains=text) | Q(patient__name__icontains=text)
-        return cases.filter(patient | Q(label__icontains=text))
+        patient = Q(structure_set__patient__identifier__icontains=text) | Q(
+            structure_set__patient__name__icontains=text
+        )
+        return cases.filter(patient | Q(structure_set__label__icontains=text))

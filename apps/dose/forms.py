@@ -6,7 +6,7 @@ from django.conf import settings
 
 from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
-from apps.dose.models import Case, Comparison, choices_from_json
+from apps.dose.models import Case, Comparison
 from apps.registry.models import ModelVersion, Status
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.roles import Role
@@ -43,6 +43,15 @@ class VersionField(forms.ModelChoiceField):
         return f"{obj}: {obj.get_status_display().lower()}{scope}"
 
 
+def _starting_choices(case: Case) -> list[Choice]:
+    """What was last confirmed, for this case or for the one that it replaces; and else what is suggested."""
+    replaced = case.structure_set.replaces
+    setups = (case.setup, replaced.case.setup if replaced else None)
+    confirmed = next((setup.choices for setup in setups if setup and setup.confirmed_at), ())
+    by_name = {choice.name: choice for choice in confirmed}
+    return [by_name.get(choice.name, choice) for choice in case.suggestions]
+
+
 class GoalsForm(forms.Form):
     """A role, a dose and a weight for each of a case's structures."""
 
@@ -51,7 +60,7 @@ class GoalsForm(forms.Form):
     def __init__(self, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         setup = case.setup
-        self.shown = choices_from_json(setup.choices if setup and setup.confirmed_at else case.suggestions)
+        self.shown = _starting_choices(case)
         sites = {site: site for site in [*selectors.signed_sites(), case.site]} | {"": "Any other"}
         self.fields["site"] = forms.ChoiceField(
             choices=sites,
@@ -66,7 +75,7 @@ class GoalsForm(forms.Form):
             initial=setup.version_id if setup and is_own_choice else None,
             empty_label="The one commissioned for the site, or else the shipped one",
         )
-        self.fields["anatomy"].initial = case.anatomy_id
+        self.fields["anatomy"].initial = case.structure_set.anatomy_id
         for number, choice in enumerate(self.shown):
             self.fields |= {
                 f"role-{number}": forms.ChoiceField(choices=ROLES, required=False, initial=choice.role),
@@ -95,9 +104,8 @@ class GoalsForm(forms.Form):
             role, dose_gy, weight = (self.cleaned_data[field.name] for field in fields)
             role = Role(role) if role else None
             why = before.why if role == before.role else "chosen here"
-            source = (
-                before.dose_source if dose_gy == before.dose_gy else "entered here" * (dose_gy is not None)
-            )
+            entered = "" if dose_gy is None else "entered here"
+            source = before.dose_source if dose_gy == before.dose_gy else entered
             choices.append(
                 replace(before, role=role, dose_gy=dose_gy, weight=weight, why=why, dose_source=source)
             )

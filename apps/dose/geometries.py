@@ -8,13 +8,14 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit.services import record
-from apps.core.db import lock
-from apps.dose import selectors, volumes
-from apps.dose.models import USABLE, Case, Comparison, Prediction, Reference, Setup, angles_text
+from apps.dose import selectors
+from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Reference, Setup, angles_text
+from apps.imaging import services as imaging
+from apps.imaging.selectors import anatomy_of
 from apps.jobs.services import enqueue
 from apps.registry.models import ModelVersion
 from ml_engine.errors import InputError
-from ml_engine.patient.grid import vector
+from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import Role
 from ml_engine.planning.choices import Choice, build_case, rounded
 from ml_engine.voltron.geometry import check_case, check_coverage
@@ -24,8 +25,13 @@ MAX_GEOMETRIES = 100  # of one set-up
 
 def locked(case_id: int) -> Case:
     """The case as it is now, which nothing else sets up or predicts on until this transaction ends."""
-    lock(f"dose-case:{case_id}")
+    imaging.locked(Case.objects.values_list("structure_set", flat=True).get(pk=case_id))
     return Case.objects.get(pk=case_id)
+
+
+def _refuse_if_replaced(case: Case) -> None:
+    if case.structure_set.is_replaced:
+        raise InputError("This case has been read again. Go on in the case that replaces it.")
 
 
 def set_up(
@@ -42,27 +48,21 @@ def set_up(
     if not any(choice.role == Role.BODY for choice in choices):
         raise InputError("one structure must be the body: what lies outside every structure counts as air")
     before = case.setup
-    planned = (plan.isocentre_mm for plan in case.plans.all() if plan.isocentre_mm)
-    centre_mm = next(planned, None)
-    built = build_case(
-        volumes.anatomy_of(case), choices, vector(centre_mm) if centre_mm else None, volumes.archived(case)
-    )
+    centre_mm = next((plan.isocentre_mm for plan in selectors.plans_of(case) if plan.isocentre_mm), None)
+    built = build_case(anatomy_of(case.structure_set), choices, centre_mm, selectors.archived(case))
     check_case(built)
-    facts = {
-        "goals": [asdict(goal) for goal in built.goals],
-        "isocentre_mm": list(built.isocentre_mm),
-        "version": version,
-    }
+    imaging.freeze(case.structure_set)
+    facts = {"goals": built.goals, "isocentre_mm": built.isocentre_mm, "version": version}
     roles = [choice.role for choice in choices]
-    earlier = (each for each in case.setups.filter(**facts) if [c["role"] for c in each.choices] == roles)
-    setup = next(earlier, None) or case.setups.create(choices=[asdict(each) for each in choices], **facts)
+    earlier = (each for each in case.setups.filter(**facts) if [c.role for c in each.choices] == roles)
+    setup = next(earlier, None) or case.setups.create(choices=tuple(choices), **facts)
     if confirmed:
         setup.confirmed_at, setup.confirmed_by = timezone.now(), user
         setup.save(update_fields=["confirmed_at", "confirmed_by"])
     case.setup = setup
     case.save(update_fields=["setup", "site"])
     summary = f"{'Confirmed' if user else 'Took from its files'} the {setup}"
-    details = {"goals": setup.goals, "model": version.sha256, "site": case.site}
+    details = {"goals": list(map(asdict, setup.goals)), "model": version.sha256, "site": case.site}
     record(user, "dose.set_up", summary, subject=case, patient=case.patient_identifier, **details)
     for prediction in selectors.geometries(before) if before else ():
         _request(user, setup, prediction.gantry_deg)
@@ -74,9 +74,10 @@ def confirm(
     user: User, case: Case, choices: Sequence[Choice], version: ModelVersion | None = None, site: str = ""
 ) -> Setup:
     """Without a ``version``, the one in force for the ``site`` is used."""
-    seen, case = case.anatomy_id, locked(case.pk)
-    if not seen or case.anatomy_id != seen:
+    seen, case = case.structure_set.anatomy_id, locked(case.pk)
+    if not seen or case.structure_set.anatomy_id != seen:
         raise InputError("More of the CT has arrived. Look at the case again.")
+    _refuse_if_replaced(case)
     case.site = site
     setup = set_up(user, case, choices, version, confirmed=True)
     follow_plans(case)
@@ -84,32 +85,33 @@ def confirm(
 
 
 @transaction.atomic
-def add_geometry(user: User | None, case: Case, gantry_deg: Iterable[float]) -> Prediction:
+def add_geometry(user: User | None, case: Case, gantry_deg: Iterable[float]) -> DosePrediction:
     """Predict these angles, in any order, unless that has been asked before."""
-    angles, setup = check_coverage(gantry_deg), locked(case.pk).setup
+    _refuse_if_replaced(case := locked(case.pk))
+    angles, setup = check_coverage(gantry_deg), case.setup
     if not setup or not setup.confirmed_at:
         raise InputError("Confirm the roles and prescriptions first.")
     if not setup.can_predict:
         raise InputError(f"The model is {setup.version.status}. Choose another under Roles and goals.")
     if len(selectors.geometries(setup)) >= MAX_GEOMETRIES:
         raise InputError(f"A case holds at most {MAX_GEOMETRIES} geometries for one set of goals.")
-    if case.withdrawals.filter(gantry_deg=list(angles), ended_at=None).update(ended_at=timezone.now()):
-        summary = f"Brought back {angles_text(list(angles))} in {case}"
+    if case.withdrawals.filter(gantry_deg=angles, ended_at=None).update(ended_at=timezone.now()):
+        summary = f"Brought back {angles_text(angles)} in {case}"
         record(user, "dose.restored", summary, subject=case, patient=case.patient_identifier)
     return _request(user, setup, angles)
 
 
 @transaction.atomic
 def withdraw_geometry(
-    user: User, prediction: Prediction, reason: str, instead_deg: Iterable[float] | None = None
+    user: User, prediction: DosePrediction, reason: str, instead_deg: Iterable[float] | None = None
 ) -> None:
     """Take its angles out of the case's ranking, under any goals. With ``instead_deg``, predict those."""
     case = locked(prediction.setup.case_id)
-    if any(map(prediction.has_beams_of, case.plans.all())):
+    if any(map(prediction.has_beams_of, selectors.plans_of(case))):
         raise InputError("These are the beams of a stored RT Plan, so they cannot be changed here.")
     if selectors.withdrawal_of(case, [prediction]):
         raise InputError("This geometry has already been withdrawn.")
-    instead = None if instead_deg is None else list(check_coverage(instead_deg))
+    instead = None if instead_deg is None else check_coverage(instead_deg)
     if instead == prediction.gantry_deg:
         raise InputError("These are the same angles. Give the right ones, or none to withdraw the geometry.")
     done = case.withdrawals.create(
@@ -122,10 +124,10 @@ def withdraw_geometry(
 
 
 def _request(
-    user: User | None, setup: Setup, gantry_deg: Iterable[float], isocentre_mm: list[float] | None = None
-) -> Prediction:
+    user: User | None, setup: Setup, gantry_deg: tuple[float, ...], isocentre_mm: Vector | None = None
+) -> DosePrediction:
     prediction, is_new = setup.predictions.get_or_create(
-        gantry_deg=list(gantry_deg), isocentre_mm=rounded(isocentre_mm or setup.isocentre_mm)
+        gantry_deg=gantry_deg, isocentre_mm=rounded(isocentre_mm or setup.isocentre_mm)
     )
     if is_new:
         prediction.job = enqueue("dose.predict", by=user, prediction=prediction.pk)
@@ -139,9 +141,10 @@ def follow_plans(case: Case) -> None:
     """Predict each plan's beams, and compare with that plan's dose. The case is locked."""
     if not (setup := case.setup):
         return
-    for plan in case.plans.filter(refusal="") if setup.can_predict else ():
-        _request(None, setup, plan.gantry_deg, plan.isocentre_mm)
-    references = list(case.references.exclude(dose=None).select_related("plan"))
+    for plan in selectors.plans_of(case) if setup.can_predict else ():
+        if not plan.refusal:
+            _request(None, setup, plan.gantry_deg, plan.isocentre_mm)
+    references = list(case.references.exclude(dose=None))
     for prediction in setup.predictions.exclude(dose=None).defer("summary"):
         for reference in references:
             if prediction.has_beams_of(reference.plan):
@@ -149,7 +152,7 @@ def follow_plans(case: Case) -> None:
 
 
 @transaction.atomic
-def add_comparison(user: User | None, prediction: Prediction, reference: Reference) -> Comparison:
+def add_comparison(user: User | None, prediction: DosePrediction, reference: Reference) -> Comparison:
     if not (prediction.dose_id and reference.dose_id and reference.case_id == prediction.setup.case_id):
         raise InputError("Only finished doses of one case can be compared.")
     comparison, is_new = Comparison.objects.get_or_create(prediction=prediction, reference=reference)

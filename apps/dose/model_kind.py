@@ -150,7 +150,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
 
     def _held_out_plans(self, plans: list[dict[str, Any]]) -> Table:
         scores = {int(plan["key"]): plan for plan in plans if plan["key"].isdecimal()}
-        rows = Comparison.objects.select_related("reference__plan", "reference__case__patient")
+        rows = Comparison.objects.select_related("reference__case__structure_set__patient")
         return Table(
             "Before and after fine-tuning",
             ["Held-out plan", "Gamma before (%)", "MAE before (Gy)", "Gamma after (%)", "MAE after (Gy)"],

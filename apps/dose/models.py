@@ -1,73 +1,37 @@
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 import pgtrigger
 from django.conf import settings
 from django.db import models
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.core.db import append_only, frozen
+from apps.core.db import frozen
+from apps.core.records import RecordField, release_field
 from apps.files.models import StoredFile
+from apps.imaging.models import AnatomyFacts, Patient, StructureSet
 from apps.jobs.models import Job
-from apps.plans.models import Patient
 from apps.registry.models import ModelVersion, Status
 from apps.registry.scopes import Use
-from ml_engine.delivery.model import StatedDose
-from ml_engine.patient.grid import Grid, vector
+from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import Role
+from ml_engine.planning.case import Goal
 from ml_engine.planning.choices import Choice, rounded
+from ml_engine.planning.summary import Summary
 from ml_engine.voltron.geometry import CONFIGURATIONS
 from ml_engine.voltron.plan_geometry import PlanGeometry
 
-if TYPE_CHECKING:
-    from ml_engine.formats.dicom_headers import DicomHeader
-
 USABLE = (Status.TRAINED, Status.SHADOW, Status.COMMISSIONED)
+Angles = tuple[float, ...]
 
 
-def angles_text(gantry_deg: list[float]) -> str:
+def angles_text(gantry_deg: Iterable[float]) -> str:
     return ", ".join(f"{angle:g}°" for angle in gantry_deg)
 
 
-def choices_from_json(choices: list[dict]) -> list[Choice]:
-    return [replace(Choice(**each), role=each["role"] and Role(each["role"])) for each in choices]
-
-
-class DicomFile(models.Model):
-    """A CT slice, structure set, plan or dose, kept from the moment it arrives."""
-
-    original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
-    fingerprint = models.CharField(max_length=64, unique=True)
-    modality = models.CharField(max_length=16)
-    uid = models.TextField("UID")
-    series_uid = models.TextField(blank=True, db_index=True)
-    frame_uid = models.TextField(blank=True, db_index=True)
-    patient_id = models.TextField(blank=True)
-    patient_name = models.TextField(blank=True)
-    label = models.TextField(blank=True)
-    refers_to = models.TextField(blank=True, db_index=True)
-    image_uids = models.JSONField(default=list)
-    received_at = models.DateTimeField(default=timezone.now, db_index=True)
-
-    class Meta:
-        ordering = ["id"]
-        triggers = append_only()
-        indexes = [models.Index(fields=["uid"], name="dose_file_uid", condition=~models.Q(modality="CT"))]
-
-    def __str__(self) -> str:
-        return f"{self.modality} file {self.pk}"
-
-    @property
-    def piece(self) -> "DicomHeader":
-        from ml_engine.formats.dicom_headers import DicomHeader
-
-        values = {name: getattr(self, name) for name in DicomHeader.__dataclass_fields__}
-        return replace(DicomHeader(**values), image_uids=tuple(self.image_uids))
-
-
 class Case(models.Model):
-    """A structure set with its CT, or a case archive."""
+    """A structure set with its CT, as something to try beam arrangements on."""
 
     TONES = {
         "Refused": "bad",
@@ -76,30 +40,18 @@ class Case(models.Model):
         "Could not be read": "bad",
         "Roles to confirm": "warn",
         "Ready": "neutral",
+        "Replaced": "unknown",
     }
 
-    label = models.TextField("case")
-    patient = models.ForeignKey(Patient, models.PROTECT, null=True, related_name="dose_cases")
-    structure_set = models.OneToOneField(DicomFile, models.PROTECT, null=True, related_name="case")
-    archive = models.OneToOneField(StoredFile, models.PROTECT, null=True, related_name="+")
-    waiting = models.TextField(blank=True)  # for which files
-    refusal = models.TextField(blank=True)
-    due_at = models.DateTimeField(null=True, db_index=True)  # when its CT will count as complete
+    structure_set = models.OneToOneField(StructureSet, models.PROTECT, related_name="case")
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # its latest update
-    anatomy = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
-    facts = models.JSONField(default=dict)  # of the anatomy: grid, position, regions, notes, …
-    suggestions = models.JSONField(default=list)
+    suggestions = RecordField(tuple[Choice, ...], default=tuple)  # empty until its anatomy has been read
     site = models.TextField(blank=True, db_default="")  # as a model's scope names it; blank for any other
     setup = models.OneToOneField("Setup", models.PROTECT, null=True, related_name="+")  # the one in force
     created_at = models.DateTimeField("added", default=timezone.now)
 
     class Meta:
         ordering = ["-id"]
-        constraints = [
-            models.CheckConstraint(
-                condition=models.Q(structure_set=None) ^ models.Q(archive=None), name="case_has_one_source"
-            )
-        ]
 
     def __str__(self) -> str:
         return f"dose case {self.pk}"
@@ -108,73 +60,61 @@ class Case(models.Model):
         return reverse("dose:case", args=[self.pk])
 
     @property
+    def label(self) -> str:
+        return self.structure_set.label
+
+    @property
+    def patient(self) -> Patient | None:
+        return self.structure_set.patient
+
+    @property
     def patient_identifier(self) -> str:
-        return self.patient.identifier if self.patient else ""
+        return self.structure_set.patient_identifier
+
+    @property
+    def facts(self) -> AnatomyFacts:
+        return self.structure_set.known
 
     @property
     def person(self) -> str:
         """An opaque key that is the same for one patient's cases. Without an ID, the CT stands for them."""
-        return f"patient {self.patient_id}" if self.patient_id else f"CT {self.facts['ct_sha256'][:16]}"
+        patient_id = self.structure_set.patient_id
+        return f"patient {patient_id}" if patient_id else f"CT {self.facts.ct_sha256[:16]}"
 
     @property
-    def grid(self) -> Grid:
-        grid = self.facts["grid"]
-        return Grid(tuple(grid["shape"]), vector(grid["spacing_mm"]), vector(grid["origin_mm"]))
+    def unfinished_job(self) -> Job | None:
+        """The reading of its files that is under way or went wrong."""
+        return next(
+            (job for job in (self.structure_set.job, self.job) if job and job.state != Job.State.DONE), None
+        )
 
     @property
     def status(self) -> str:
-        if self.anatomy_id:
+        structure_set = self.structure_set
+        if structure_set.is_replaced:
+            return "Replaced"
+        if self.suggestions:
             return "Ready" if self.setup and self.setup.confirmed_at else "Roles to confirm"
-        if self.refusal or self.waiting:
-            return "Refused" if self.refusal else "Waiting for files"
-        return "Could not be read" if self.job and self.job.is_finished else "Being read"
+        if structure_set.refusal or structure_set.waiting:
+            return "Refused" if structure_set.refusal else "Waiting for files"
+        return (
+            "Could not be read" if self.unfinished_job and self.unfinished_job.is_finished else "Being read"
+        )
 
     @property
     def tone(self) -> str:
         return self.TONES[self.status]
 
 
-class CasePlan(models.Model):
-    """The beams and doses that a planning system's plan of the case asks for."""
-
-    case = models.ForeignKey(Case, models.PROTECT, related_name="plans")
-    original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
-    uid = models.TextField("UID", db_index=True)
-    label = models.TextField()
-    doses = models.JSONField(default=list)
-    gantry_deg = models.JSONField(default=list)
-    isocentre_mm = models.JSONField(null=True)
-    refusal = models.TextField(blank=True)
-    caution = models.TextField(blank=True)
-
-    class Meta:
-        ordering = ["id"]
-        triggers = append_only()
-        constraints = [models.UniqueConstraint(fields=["case", "original"], name="one_case_plan_per_file")]
-
-    def __str__(self) -> str:
-        return f"plan {self.label}"
-
-    @property
-    def angles(self) -> str:
-        return angles_text(self.gantry_deg)
-
-    @property
-    def intent(self) -> PlanGeometry:
-        doses = tuple(StatedDose(**dose) for dose in self.doses)
-        centre_mm = vector(self.isocentre_mm) if self.isocentre_mm else None
-        return PlanGeometry(self.label, doses, tuple(self.gantry_deg), centre_mm, self.refusal, self.caution)
-
-
 class Reference(models.Model):
-    """A planning system's dose. Until it has been read, it has neither a ``dose`` nor a ``refusal``."""
+    """A planned dose on a case's grid. Until it has been read, it has neither a ``dose`` nor a ``refusal``."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="references")
     original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
     label = models.TextField()
     plan_uid = models.TextField(blank=True)
-    plan = models.ForeignKey(CasePlan, models.PROTECT, null=True, related_name="references")
-    dose = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")  # on the case's grid
+    plan = RecordField(PlanGeometry, null=True)  # the beams that gave it, once they are known
+    dose = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
     refusal = models.TextField(blank=True)
 
     class Meta:
@@ -189,9 +129,9 @@ class Setup(models.Model):
     """Roles, goals and a model. Geometries are ranked within one, so changing any of them makes another."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="setups")
-    choices = models.JSONField()
-    goals = models.JSONField()  # the choices with their defaults filled in
-    isocentre_mm = models.JSONField()
+    choices = RecordField(tuple[Choice, ...])
+    goals = RecordField(tuple[Goal, ...])  # the choices with their defaults filled in
+    isocentre_mm = RecordField(Vector)
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="+")
     confirmed_at = models.DateTimeField(null=True)  # none: only suggested, so that a plan could be predicted
     confirmed_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)  # none: an archive
@@ -206,7 +146,7 @@ class Setup(models.Model):
     @property
     def targets(self) -> list[Choice]:
         """By falling prescription."""
-        targets = (each for each in choices_from_json(self.choices) if each.role == Role.TARGET)
+        targets = (each for each in self.choices if each.role == Role.TARGET)
         return sorted(targets, key=lambda each: -(each.dose_gy or 0))
 
     @property
@@ -234,15 +174,16 @@ def _final_once(column: str) -> pgtrigger.Trigger:
     )
 
 
-class Prediction(models.Model):
+class DosePrediction(models.Model):
     """One beam arrangement, and its dose once the job has run."""
 
     setup = models.ForeignKey(Setup, models.PROTECT, related_name="predictions")
-    gantry_deg = models.JSONField()
-    isocentre_mm = models.JSONField()  # to a tenth of a millimetre
+    gantry_deg = RecordField(Angles)
+    isocentre_mm = RecordField(Vector)  # to a tenth of a millimetre
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+")
     dose = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
-    summary = models.JSONField(null=True)  # a dvh.Summary
+    summary = RecordField(Summary, null=True)
+    release = release_field()
 
     class Meta:
         ordering = ["id"]
@@ -252,9 +193,9 @@ class Prediction(models.Model):
         ]
 
     def __str__(self) -> str:
-        names = [name for name, angles in CONFIGURATIONS.items() if angles == tuple(self.gantry_deg)]
+        names = [name for name, angles in CONFIGURATIONS.items() if angles == self.gantry_deg]
         count = len(self.gantry_deg)
-        return names[0] if names else f"{count} beam{'s' * (count > 1)} (no. {self.pk})"
+        return names[0] if names else f"{count} beam{pluralize(count)} (no. {self.pk})"
 
     def get_absolute_url(self) -> str:
         return reverse("dose:prediction", args=[self.pk])
@@ -263,7 +204,7 @@ class Prediction(models.Model):
     def angles(self) -> str:
         return angles_text(self.gantry_deg)
 
-    def has_beams_of(self, plan: CasePlan | None) -> bool:
+    def has_beams_of(self, plan: PlanGeometry | None) -> bool:
         if not plan or plan.gantry_deg != self.gantry_deg:
             return False
         return self.isocentre_mm == rounded(plan.isocentre_mm or self.setup.isocentre_mm)
@@ -272,7 +213,7 @@ class Prediction(models.Model):
 class Comparison(models.Model):
     """A prediction against a planning system's dose."""
 
-    prediction = models.ForeignKey(Prediction, models.PROTECT, related_name="comparisons")
+    prediction = models.ForeignKey(DosePrediction, models.PROTECT, related_name="comparisons")
     reference = models.ForeignKey(Reference, models.PROTECT, related_name="comparisons")
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+")
     gamma_map = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
@@ -281,7 +222,8 @@ class Comparison(models.Model):
     mae_gy = models.FloatField(null=True)
     bias_gy = models.FloatField(null=True)
     clipped = models.BooleanField(default=False)
-    summary = models.JSONField(null=True)  # the reference's dvh.Summary, under the prediction's goals
+    summary = RecordField(Summary, null=True)  # of the reference, under the prediction's goals
+    release = release_field()
 
     class Meta:
         ordering = ["id"]
@@ -301,15 +243,17 @@ class Comparison(models.Model):
     @property
     def plan_text(self) -> str:
         case, plan = self.reference.case, self.reference.plan
-        return ", ".join(str(part) for part in (case.patient, case.label, plan) if part)
+        return ", ".join(
+            str(part) for part in (case.patient, case.label, plan and f"plan {plan.label}") if part
+        )
 
 
 class Withdrawal(models.Model):
     """Gantry angles that were tried on a case by mistake. Their predictions are kept, but no longer ranked."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="withdrawals")
-    gantry_deg = models.JSONField()
-    instead_deg = models.JSONField(null=True)  # the angles that were meant, if it is a correction
+    gantry_deg = RecordField(Angles)
+    instead_deg = RecordField(Angles, null=True)  # the angles that were meant, if it is a correction
     reason = models.TextField()
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
     at = models.DateTimeField(default=timezone.now)

@@ -1,10 +1,22 @@
 from typing import Any
 
-from apps.dose.services import request_update
+from apps.accounts.models import User
+from apps.dose import selectors, services
+from apps.imaging.models import DicomFile, StructureSet
 from apps.plans.models import Plan
 
 
-def look_for_its_case(plan: Plan, **_: Any) -> None:
-    if plan.patient and not plan.is_stand_in:
-        for case in plan.patient.dose_cases.filter(due_at=None).order_by("pk"):  # the others are due anyway
-            request_update(case)
+def add_its_case(structure_set: StructureSet, by: User | None, **_: Any) -> None:
+    services.add_case(by, structure_set)
+
+
+def follow_its_anatomy(structure_set: StructureSet, changed: bool, **_: Any) -> None:
+    services.follow_anatomy(structure_set.case, changed)
+
+
+def update_cases_in_its_frame(dose: DicomFile, **_: Any) -> None:
+    services.request_updates(selectors.cases().filter(structure_set__file__frame_uid=dose.frame_uid))
+
+
+def update_its_cases(plan: Plan, **_: Any) -> None:
+    services.request_updates(selectors.cases_of_plan(plan))

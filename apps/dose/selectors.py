@@ -1,30 +1,68 @@
 from collections.abc import Iterable
-from datetime import timedelta
-from typing import Any
+from dataclasses import replace
 
-from django.db.models import Count, F, Max, QuerySet
-from django.utils import timezone
+from django.db.models import F, QuerySet
 
 from apps.audit.services import digest
-from apps.dose.models import USABLE, Case, Comparison, DicomFile, Prediction, Setup, Withdrawal
+from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Setup, Withdrawal
+from apps.files.services import read
+from apps.imaging.selectors import anatomy_of
 from apps.jobs.models import Job
 from apps.plans.models import Plan
+from apps.plans.selectors import outline_of, plans_on, structure_sets_of
 from apps.registry.models import ModelVersion, Task
 from apps.registry.scopes import Use
 from apps.registry.selectors import Signatures, versions
+from ml_engine.errors import InputError
+from ml_engine.formats.case_archive import read_case
+from ml_engine.planning.case import PlanningCase
+from ml_engine.planning.choices import build_case
+from ml_engine.voltron.plan_geometry import PlanGeometry, geometry_of
 
 # A planned dose further than this from the prescription is one phase's, or was planned to another.
 MAX_TARGET_MISS = 0.15
-STRAYS_SHOWN_FOR = timedelta(days=7)
 
 
 def cases() -> QuerySet[Case]:
-    return Case.objects.select_related("patient", "setup", "job")
+    structure_set = ("structure_set__patient", "structure_set__job", "structure_set__replacement")
+    return Case.objects.select_related(*structure_set, "setup", "job")
 
 
 def cases_of_plan(plan: Plan) -> QuerySet[Case]:
-    """Those that hold this plan's beams, for a link from its page."""
-    return cases().filter(patient=plan.patient_id, plans__uid=plan.uid).distinct()
+    """Those that predict this plan's beams."""
+    return cases().filter(structure_set__in=structure_sets_of(plan))
+
+
+def geometry(plan: Plan, case: Case) -> PlanGeometry:
+    try:
+        return geometry_of(outline_of(plan.original_id or ""), case.facts.position)
+    except InputError as error:
+        return PlanGeometry(plan.label, refusal=str(error))
+
+
+def stored_plans(case: Case) -> dict[PlanGeometry, Plan]:
+    """Its RT Plans, by what each asks of the model. Of two that ask the same, one that can be checked."""
+    plans = plans_on(case.structure_set) if case.structure_set.facts else ()
+    return {geometry(plan, case): plan for plan in sorted(plans, key=lambda plan: not plan.not_checkable)}
+
+
+def plans_of(case: Case) -> list[PlanGeometry]:
+    """Those of its RT Plans, or of its archive's plans."""
+    if case.structure_set.archive_id:
+        return [reference.plan for reference in case.references.all() if reference.plan]
+    return list(stored_plans(case))
+
+
+def archived(case: Case) -> PlanningCase | None:
+    """What its case archive states, if it came from one."""
+    return read_case(read(sha256)) if (sha256 := case.structure_set.archive_id) else None
+
+
+def planning_case(prediction: DosePrediction) -> PlanningCase:
+    """With the goals as they were stored, whatever the defaults have since become."""
+    setup, case = prediction.setup, prediction.setup.case
+    built = build_case(anatomy_of(case.structure_set), setup.choices, prediction.isocentre_mm, archived(case))
+    return replace(built, goals=setup.goals)
 
 
 def usable_versions() -> QuerySet[ModelVersion]:
@@ -41,66 +79,59 @@ def signed_sites() -> list[str]:
     return sorted({site for version in versions(Task.DOSE).defer("card") for site in version.scope.sites})
 
 
-def withdrawal_of(case: Case, predictions: Iterable[Prediction]) -> dict[Prediction, Withdrawal]:
-    """Those that are withdrawn. A stored plan's own beams never are, whichever came first."""
-    standing = {tuple(one.gantry_deg): one for one in case.withdrawals.filter(ended_at=None)}
-    plans = list(case.plans.all()) if standing else []
+def withdrawal_of(case: Case, predictions: Iterable[DosePrediction]) -> dict[DosePrediction, Withdrawal]:
+    """The withdrawal of each prediction that has one. A stored plan's own beams are never withdrawn."""
+    standing = {one.gantry_deg: one for one in case.withdrawals.filter(ended_at=None)}
+    plans = plans_of(case) if standing else []
     return {
-        each: standing[tuple(each.gantry_deg)]
+        each: standing[each.gantry_deg]
         for each in predictions
-        if tuple(each.gantry_deg) in standing and not any(map(each.has_beams_of, plans))
+        if each.gantry_deg in standing and not any(map(each.has_beams_of, plans))
     }
 
 
-def geometries(setup: Setup) -> list[Prediction]:
+def geometries(setup: Setup) -> list[DosePrediction]:
     """Its predictions that are not withdrawn."""
-    predictions = setup.predictions.select_related("job").prefetch_related("comparisons__reference__plan")
+    predictions = setup.predictions.select_related("job").prefetch_related("comparisons__reference")
     withdrawn = withdrawal_of(setup.case, predictions)
     return [each for each in predictions if each not in withdrawn]
 
 
-def strays() -> list[dict[str, Any]]:
-    """Recent files whose structure set has not arrived, by patient and frame of reference."""
-    claimed = DicomFile.objects.filter(modality="RTSTRUCT").values("frame_uid")
-    recent = DicomFile.objects.filter(received_at__gt=timezone.now() - STRAYS_SHOWN_FOR)
-    files = recent.exclude(modality="RTPLAN").exclude(frame_uid__in=claimed).values("frame_uid", "patient_id")
-    return [
-        dict(row) for row in files.annotate(files=Count("pk"), last=Max("received_at")).order_by("-last")[:10]
-    ]
-
-
-def ranked(setup: Setup) -> list[Prediction]:
+def ranked(setup: Setup) -> list[DosePrediction]:
     """Best first by the goals, then those without a dose yet."""
     return sorted(
-        geometries(setup), key=lambda each: (not each.summary, each.summary and each.summary["cost"], each.pk)
+        geometries(setup), key=lambda each: (not each.summary, each.summary and each.summary.cost, each.pk)
     )
 
 
 def activity(case: Case) -> tuple[bool, str]:
     """Whether work on the case is under way, and a token that changes as it goes on."""
-    predictions = Prediction.objects.filter(setup__case=case, setup=case.setup_id)
+    predictions = DosePrediction.objects.filter(setup__case=case, setup=case.setup_id)
     comparisons = Comparison.objects.filter(prediction__in=predictions)
     jobs = [
         case.job_id,
+        case.structure_set.job_id,
         *predictions.values_list("job", flat=True),
         *comparisons.values_list("job", flat=True),
     ]
     states = list(Job.objects.filter(pk__in=[pk for pk in jobs if pk]).values_list("pk", "state"))
-    busy = bool(case.due_at) or any(state in Job.UNFINISHED for _, state in states)
+    busy = bool(case.structure_set.due_at) or any(state in Job.UNFINISHED for _, state in states)
     return busy, digest([states, busy])[:16]
 
 
 def own_comparisons() -> list[Comparison]:
-    """Each planned dose against the prediction of its own beams."""
+    """Each planned dose against the prediction of its own beams, unless its case has been read again."""
     rows = Comparison.objects.exclude(gamma_map=None).filter(
-        prediction__gantry_deg=F("reference__plan__gantry_deg")
+        reference__case__structure_set__replacement=None,
+        prediction__gantry_deg=F("reference__plan__gantry_deg"),
     )
-    related = ("prediction__setup", "reference__plan", "reference__case__patient")
+    related = ("prediction__setup", "reference__case__structure_set__patient")
     unread = ("prediction__summary", "reference__case__suggestions")
     return [each for each in rows.select_related(*related).defer(*unread) if each.same_beams]
 
 
 def in_force(comparison: Comparison) -> bool:
+    """Whether its prediction has the goals that its case has now."""
     return comparison.prediction.setup_id == comparison.reference.case.setup_id
 
 
@@ -114,7 +145,7 @@ def why_unfit(comparison: Comparison) -> str:
     if comparison.clipped:
         return "its dose grid ends where the patient still gets over 10% of the maximum"
     target = setup.targets[0]
-    median_gy = next((h["d50_gy"] for h in comparison.summary["histograms"] if h["name"] == target.name), 0)
+    median_gy = next((h.d50_gy for h in comparison.summary.histograms if h.name == target.name), 0)
     if abs(median_gy / (target.dose_gy or 1) - 1) > MAX_TARGET_MISS:
         return f"its target gets {median_gy:.1f} Gy, but is prescribed {target.dose_gy:g} Gy"
     return ""

@@ -1,39 +1,46 @@
-"""Files coming in. ``assembly`` makes cases of them, and ``geometries`` predicts on those."""
+"""Cases being added and uploaded. ``assembly`` brings them up to date, and ``geometries`` predicts on them."""
 
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from datetime import timedelta
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import IO
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit.services import record
-from apps.core.db import lock
-from apps.dose.models import Case, DicomFile, Reference
+from apps.dose.models import Case, Reference
+from apps.dose.selectors import cases_of_plan
 from apps.files.services import store
-from apps.jobs import clock
-from apps.jobs.models import Job
-from apps.jobs.services import enqueue
-from apps.plans.services import patient_with
+from apps.imaging import services as imaging
+from apps.imaging.models import StructureSet
+from apps.plans.services import receive_plan
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import clean_text
 
-# A structure set that does not list its slices cannot say when they are all here. A pause does.
-SETTLE = timedelta(seconds=30)
+
+def add_case(by: User | None, structure_set: StructureSet) -> None:
+    earlier = structure_set.replaces.case if structure_set.replaces else None
+    case = Case.objects.create(structure_set=structure_set, site=earlier.site if earlier else "")
+    sha256 = structure_set.file.original_id if structure_set.file else structure_set.archive_id
+    summary = f"Added {case}, to read {earlier} again" if earlier else f"Added {case}"
+    record(by, "dose.case_added", summary, subject=case, patient=case.patient_identifier, sha256=sha256)
 
 
-@dataclass(frozen=True)
-class Received:
-    modality: str
-    is_new: bool
-    patient_id: str
-    case: Case | None  # none until a structure set that it belongs to has arrived
+@transaction.atomic
+def request_updates(cases: Iterable[Case], by: User | None = None) -> None:
+    """Have them brought up to date with everything that this transaction can see."""
+    for case in cases:
+        Case.objects.filter(pk=case.pk).update(job=imaging.enqueue_once("dose.update", by, case=case.pk))
+
+
+def follow_anatomy(case: Case, changed: bool) -> None:
+    if changed:
+        case.references.update(dose=None, refusal="")
+        Case.objects.filter(pk=case.pk).update(suggestions=())
+    request_updates([case])
 
 
 @dataclass
@@ -55,110 +62,40 @@ class Upload:
             self.errors.append(f"{PurePath(name).name}: {error}")
 
 
-@transaction.atomic
-def request_update(case: Case, by: User | None = None) -> None:
-    """Have the case brought up to date with everything that this transaction can see."""
-    # Holding a queued job's row keeps it from starting before this transaction commits.
-    queued = Job.objects.filter(kind="dose.update", state=Job.State.QUEUED, arguments={"case": case.pk})
-    case.job = queued.select_for_update().first() or enqueue("dose.update", by=by, case=case.pk)
-    Case.objects.filter(pk=case.pk).update(job=case.job, due_at=None)
-
-
-def keep_dicom(data: bytes) -> tuple[DicomFile, bool]:
-    from ml_engine.formats.dicom_headers import identify
-
-    facts = asdict(identify(data))
-    if known := DicomFile.objects.filter(fingerprint=facts["fingerprint"]).first():
-        return known, False
-    defaults = facts | {"original": store(data)}
-    return DicomFile.objects.get_or_create(fingerprint=facts["fingerprint"], defaults=defaults)
-
-
-@transaction.atomic
-def receive_dicom(data: bytes, by: User | None = None) -> Received:
-    """Keep a CT slice, structure set, plan or dose. A case is assembled once it is complete, in whatever
-    order its files come and however often. Raises InputError for any other file."""
-    file, is_new = keep_dicom(data)
-    # Without it, a CT's last two slices could each miss the other.
-    lock(f"dose-files:{file.patient_id.casefold()}")
-    if is_new and file.modality == "RTSTRUCT":
-        patient = patient_with(file.patient_id, file.patient_name)
-        _record(by, Case.objects.create(label=file.label or "Unnamed", patient=patient, structure_set=file))
-    elif is_new and file.modality != "CT":
-        summary, sha256 = f"Stored {file}", file.original_id
-        record(by, "dose.file_stored", summary, subject=file, patient=file.patient_id, sha256=sha256)
-
-    related = Q(structure_set__frame_uid=file.frame_uid) | Q(structure_set__uid=file.refers_to)
-    if file.modality == "CT" and file.series_uid:
-        related |= Q(structure_set__refers_to=file.series_uid)
-    cases = Case.objects.filter(Q(structure_set=file) if file.modality == "RTSTRUCT" else related)
-    found = list(cases.select_related("structure_set").defer("facts", "suggestions").order_by("pk"))
-    for case in found:
-        if is_new or not case.anatomy_id:
-            _update_if_complete(case, by)
-    return Received(file.modality, is_new, file.patient_id, found[-1] if found else None)
-
-
-def _record(by: User | None, case: Case) -> None:
-    sha256 = case.structure_set.original_id if case.structure_set else case.archive_id
-    record(
-        by, "dose.case_added", f"Added {case}", subject=case, patient=case.patient_identifier, sha256=sha256
-    )
-
-
-def possible_slices(structures: DicomFile) -> QuerySet[DicomFile]:
-    """Those in its frame of reference, and those of the series that it names, whose other frame is a fault."""
-    named = Q(series_uid=structures.refers_to) if structures.refers_to else Q()
-    return DicomFile.objects.filter(Q(frame_uid=structures.frame_uid) | named, modality="CT")
-
-
-def _update_if_complete(case: Case, by: User | None) -> None:
-    structures = case.structure_set
-    assert structures
-    if case.setup_id:  # its CT is settled
-        request_update(case, by)
-        return
-    if not (listed := set(structures.image_uids)):
-        waiting = "the structure set does not list its slices, so the CT is read once no more arrive"
-        Case.objects.filter(pk=case.pk).update(due_at=timezone.now() + SETTLE, waiting=waiting)
-        return
-    missing = len(listed - set(possible_slices(structures).values_list("uid", flat=True)))
-    case.waiting = f"the CT lacks {missing} of the {len(listed)} slices of its structure set" * bool(missing)
-    case.save(update_fields=["waiting"])
-    if not missing:
-        request_update(case, by)
-
-
-def update_settled() -> None:
-    for case in Case.objects.filter(clock.is_due("due_at", SETTLE)):
-        request_update(case)
-
-
 def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
     """DICOM files, case archives with their ``NAME_C<k>.npz`` plans, and zips of either.
 
     A bad file is reported and the others are kept.
     """
     from ml_engine.formats.case_sources import archive_kind, is_zip, zip_readers
-    from ml_engine.formats.dicom import MAX_BYTES
+    from ml_engine.formats.dicom import MAX_BYTES, OpenedFile, is_dicom
+    from ml_engine.formats.dicom_headers import NotOfACase
 
     outcome = Upload()
     archives: dict[str, Case] = {}
     plans: dict[str, str] = {}
+
+    def take_dicom(data: bytes) -> Iterable[Case]:
+        if not is_dicom(data):
+            raise NotOfACase
+        if (opened := OpenedFile.of(data)).modality == "RTPLAN":
+            return cases_of_plan(receive_plan(opened, user)[0])
+        structure_set, _ = imaging.receive_dicom(opened, user)
+        return [structure_set.case] if structure_set else []
 
     def take(name: str, data: bytes) -> None:
         if len(data) > MAX_BYTES:
             raise InputError(f"the file is larger than {MAX_BYTES >> 20} MB")
         stem, kind = name.removesuffix(PurePath(name).suffix), is_zip(data) and archive_kind(io.BytesIO(data))
         if kind == "case":
-            case = _add_archive(user, clean_text(PurePath(stem).name), data)
+            case = imaging.receive_archive(data, clean_text(PurePath(stem).name), user).case
             archives[stem] = outcome.cases[case.pk] = case
         elif kind == "plan":
             plans[stem] = store(data).pk
         elif kind:
             raise InputError("it is a zip inside a zip" if kind == "zip" else "it is a predicted dose")
-        elif found := receive_dicom(data, user).case:
-            outcome.cases[found.pk] = found
+        else:
+            outcome.cases |= {case.pk: case for case in take_dicom(data)}
         outcome.stored += 1
 
     for name, stream in files:
@@ -177,17 +114,8 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
                 raise InputError("upload a plan NAME_C1.npz together with its case NAME.npz")
             label = clean_text(stem.rpartition("_")[2])
             Reference.objects.get_or_create(case=case, original_id=sha256, defaults={"label": label})
+    request_updates(archives.values(), user)
     # An upload is whole, so nothing need settle.
-    for case in Case.objects.filter(Q(due_at__isnull=False) | Q(structure_set=None), pk__in=outcome.cases):
-        request_update(case, user)
+    for structure_set in StructureSet.objects.filter(case__in=outcome.cases, due_at__isnull=False):
+        imaging.request_reading(structure_set, user)
     return outcome
-
-
-@transaction.atomic
-def _add_archive(user: User | None, label: str, data: bytes) -> Case:
-    case, is_new = Case.objects.get_or_create(archive=store(data), defaults={"label": label or "Unnamed"})
-    if is_new:
-        _record(user, case)
-    if not case.anatomy_id:  # in case the upload breaks off before its end
-        Case.objects.filter(pk=case.pk).update(due_at=timezone.now() + SETTLE)
-    return case

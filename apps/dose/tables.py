@@ -5,8 +5,12 @@ from apps.dose.models import Case
 
 
 class CaseTable(tables.Table):
-    patient = tables.Column(order_by="patient__key", default="Not stated")
-    label = tables.Column(linkify=True)
+    patient = tables.Column(
+        accessor="structure_set__patient", order_by="structure_set__patient__key", default="Not stated"
+    )
+    label = tables.Column(
+        "Case", accessor="structure_set__label", linkify=lambda record: record.get_absolute_url()
+    )
     status = BadgeColumn(orderable=False)
     targets = tables.Column("Prescription", empty_values=(), orderable=False)
     created_at = tables.DateTimeColumn()

@@ -1,12 +1,14 @@
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 from django.db import transaction
 
-from apps.dose import geometries, services, volumes
-from apps.dose.models import Comparison, Prediction
-from apps.jobs.handlers import Context, job, periodic
+from apps.core.records import this_release
+from apps.dose import geometries, selectors
+from apps.dose.models import Comparison, DosePrediction
+from apps.files.services import read
+from apps.imaging import volumes
+from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import bundle_of
@@ -21,10 +23,8 @@ from ml_engine.planning.summary import summarise
 CRITERIA = Criteria.from_label("3%/3mm")
 VALIDATING_FROM = 0.9  # of fine-tuning's progress; that part keeps no checkpoint, so it does not pause
 
-periodic(services.update_settled)
 
-
-@job("dose.update", Queue.CPU, "Read a dose case", optional=True)
+@job("dose.update", Queue.CPU, "Add plans and doses to a dose case", optional=True)
 def update(context: Context, case: int) -> None:
     from apps.dose import assembly
 
@@ -35,15 +35,16 @@ def update(context: Context, case: int) -> None:
 def predict_dose(context: Context, prediction: int) -> None:
     from ml_engine.voltron.predict import predict
 
-    row = Prediction.objects.get(pk=prediction)
+    row = DosePrediction.objects.get(pk=prediction)
     if row.dose_id:
         return
     if not row.setup.can_predict:
         raise InputError(f"The model is {row.setup.version.status}.")
-    case = volumes.engine_case(row.setup, row.isocentre_mm)
+    case = selectors.planning_case(row)
     result = predict(case, row.gantry_deg, bundle_of(row.setup.version), context.report)
     row.dose = volumes.store_volume(result.dose_gy)
-    row.summary = asdict(summarise(case, Dose(result.dose_gy, case.grid), result.goal_costs))
+    row.summary = summarise(case, Dose(result.dose_gy, case.grid), result.goal_costs)
+    row.release = this_release()
     with transaction.atomic():
         current = geometries.locked(row.setup.case_id)
         row.save()
@@ -52,12 +53,13 @@ def predict_dose(context: Context, prediction: int) -> None:
 
 @job("dose.compare", Queue.CPU, "Compare a predicted dose with a planned one", optional=True)
 def compare_doses(context: Context, comparison: int) -> None:
+    from ml_engine.formats.rtdose import read_dose
     from ml_engine.patient.comparison import compare
 
     row = Comparison.objects.get(pk=comparison)
     if row.gamma_map_id:
         return
-    case = volumes.engine_case(row.prediction.setup, row.prediction.isocentre_mm)
+    case = selectors.planning_case(row.prediction)
     reference_gy = volumes.read_volume(row.reference.dose_id)
     result = compare(
         reference_gy,
@@ -68,19 +70,18 @@ def compare_doses(context: Context, comparison: int) -> None:
     )
     row.criteria, row.pass_rate, row.clipped = str(CRITERIA), result.pass_rate, result.clipped
     row.mae_gy, row.bias_gy = result.mae_gy, result.bias_gy
-    row.gamma_map, row.summary = (
-        volumes.store_volume(result.gamma_map),
-        asdict(summarise(case, Dose(reference_gy, case.grid))),
-    )
+    planned, imaging = Dose(reference_gy, case.grid), row.reference.case.structure_set
+    if imaging.file_id:  # its own grid can be finer than the case's; that it is the whole course is settled
+        planned = read_dose(read(row.reference.original_id), imaging.known.position, fraction_groups=1)
+    row.gamma_map, row.summary = volumes.store_volume(result.gamma_map), summarise(case, planned)
+    row.release = this_release()
     row.save()
 
 
 def _example(comparison: Comparison) -> tuple[PlanningCase, ReferencePlan]:
     prediction = comparison.prediction
     dose_gy = np.nan_to_num(volumes.read_volume(comparison.reference.dose_id))
-    return volumes.engine_case(prediction.setup, prediction.isocentre_mm), ReferencePlan(
-        tuple(prediction.gantry_deg), dose_gy
-    )
+    return selectors.planning_case(prediction), ReferencePlan(prediction.gantry_deg, dose_gy)
 
 
 @trainer(Task.DOSE, "dose.fine_tune", "Fine-tune the dose model")
@@ -97,7 +98,7 @@ def fine_tune_model(work: Work) -> Bundle:
     rows = Comparison.objects.filter(pk__in=asked.examples)
     examples = [
         Example(str(each.pk), each.reference.case.person, partial(_example, each))
-        for each in rows.select_related("prediction__setup__case", "reference__case")
+        for each in rows.select_related("prediction__setup__case", "reference__case__structure_set")
     ]
     base = bundle_of(ModelVersion.objects.get(pk=asked.base))
     return fine_tune(

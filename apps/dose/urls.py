@@ -10,6 +10,7 @@ urlpatterns = [
     path("<int:pk>/progress/", views.case_progress, name="progress"),
     path("<int:pk>/goals/", views.case_goals, name="goals"),
     path("<int:pk>/predict/", views.case_predict, name="predict"),
+    path("<int:pk>/read-again/", views.case_read_again, name="read_again"),
     path("<int:pk>/anatomy/", views.case_anatomy, name="anatomy"),
     path("<int:pk>/volumes/<str:kind>/<int:number>/", views.case_volume, name="volume"),
     path("predictions/<int:pk>/", views.prediction_detail, name="prediction"),

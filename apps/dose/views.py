@@ -12,11 +12,14 @@ from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
-from apps.dose import display, geometries, selectors, services, volumes
+from apps.dose import display, geometries, selectors, services
 from apps.dose.filtersets import CaseFilter
 from apps.dose.forms import GoalsForm, UploadForm, WithdrawForm
-from apps.dose.models import Case, Comparison, Prediction
+from apps.dose.models import Case, Comparison, DosePrediction
 from apps.dose.tables import CaseTable
+from apps.imaging import volumes
+from apps.imaging.selectors import strays
+from apps.imaging.services import read_again
 from ml_engine.errors import InputError
 from ml_engine.patient.positions import POSITIONS
 from ml_engine.voltron.geometry import CONFIGURATIONS, MAX_BEAMS, parse_angles
@@ -27,30 +30,34 @@ ERRORS_SHOWN = 10
 
 def _opened(request: Request, case: Case) -> dict[str, Any]:
     record_opened(request, case, case.patient_identifier)
-    return {"case": case, "position": POSITIONS.get(case.facts.get("position", ""))}
+    facts = case.structure_set.facts
+    return {
+        "case": case,
+        "structure_set": case.structure_set,
+        "position": facts and POSITIONS[facts.position],
+    }
 
 
 def _read_case(pk: int) -> Case:
-    return get_object_or_404(selectors.cases().exclude(anatomy=None), pk=pk)
+    return get_object_or_404(selectors.cases().exclude(suggestions=()), pk=pk)
 
 
-def _finished(pk: int) -> Prediction:
+def _finished(pk: int) -> DosePrediction:
     return get_object_or_404(
-        Prediction.objects.exclude(dose=None).select_related("setup__case__patient"), pk=pk
+        DosePrediction.objects.exclude(dose=None).select_related("setup__case__structure_set__patient"), pk=pk
     )
 
 
 @requires(Can.VIEW)
 def case_list(request: Request) -> HttpResponse:
-    cases, strays = selectors.cases().defer("facts", "suggestions"), selectors.strays()
     return list_page(
         request,
-        cases,
+        selectors.cases().defer("structure_set__facts"),
         CaseTable,
         CaseFilter,
         title="Dose prediction",
         template="dose/list.html",
-        strays=strays,
+        strays=strays(),
     )
 
 
@@ -84,13 +91,11 @@ def _results(request: Request, pk: int) -> dict[str, Any]:
     # The token is taken first, so that whatever ends while the page is made brings another refresh.
     busy, token = selectors.activity(get_object_or_404(Case, pk=pk))
     case = selectors.cases().get(pk=pk)
-    plans = [(plan, display.plan_cautions(plan, case.setup)) for plan in case.plans.all()]
-    references = case.references.select_related("plan")
     context = _opened(request, case) | {
         "busy": busy,
         "token": token,
-        "plans": plans,
-        "references": references,
+        "plans": display.plan_rows(case),
+        "references": case.references.all(),
         "withdrawals": case.withdrawals.select_related("user"),
     }
     if setup := case.setup:
@@ -136,8 +141,8 @@ def case_goals(request: Request, pk: int) -> HttpResponse:
         return case
 
     form = GoalsForm(case, **posted(request))
-    rows = [(choice, case.facts["volumes_cc"][choice.name], fields) for choice, fields in form.rows()]
-    viewer = display.viewer(case, [vars(choice) for choice in form.shown])
+    rows = [(choice, case.facts.volumes_cc[choice.name], fields) for choice, fields in form.rows()]
+    viewer = display.viewer(case, form.shown)
     context = _opened(request, case)
     context.update(rows=rows, viewer=viewer, defaults=display.DEFAULTS)
     return form_page(request, form, save, title="Roles and goals", template="dose/goals.html", **context)
@@ -156,8 +161,17 @@ def case_predict(request: Request, pk: int) -> HttpResponse:
 
 
 @requires(Can.PHYSICS)
+@require_POST
+def case_read_again(request: Request, pk: int) -> HttpResponse:
+    case = _read_case(pk)
+    with showing_errors(request):
+        case = read_again(request.user, case.structure_set).case
+    return redirect(case)
+
+
+@requires(Can.PHYSICS)
 def prediction_withdraw(request: Request, pk: int) -> HttpResponse:
-    prediction = get_object_or_404(Prediction, pk=pk)
+    prediction = get_object_or_404(DosePrediction, pk=pk)
     case = prediction.setup.case
 
     def save(form: WithdrawForm) -> Case:
@@ -184,14 +198,16 @@ def _binary(gzipped: bytes) -> HttpResponse:
 
 @requires(Can.VIEW)
 def case_anatomy(request: Request, pk: int) -> HttpResponse:
-    return _binary(volumes.anatomy_for_viewer(_read_case(pk)))
+    return _binary(volumes.anatomy_for_viewer(_read_case(pk).structure_set))
 
 
 @requires(Can.VIEW)
 def case_volume(request: Request, pk: int, kind: str, number: int) -> HttpResponse:
     case = _read_case(pk)
     stored = {
-        "predicted": Prediction.objects.filter(setup__case=case, pk=number).values_list("dose", flat=True),
+        "predicted": DosePrediction.objects.filter(setup__case=case, pk=number).values_list(
+            "dose", flat=True
+        ),
         "planned": case.references.filter(pk=number).values_list("dose", flat=True),
         "gamma": Comparison.objects.filter(reference__case=case, pk=number).values_list(
             "gamma_map", flat=True
@@ -199,7 +215,7 @@ def case_volume(request: Request, pk: int, kind: str, number: int) -> HttpRespon
     }
     if kind not in stored or not (sha256 := stored[kind].first()):
         raise Http404
-    return _binary(volumes.volume_for_viewer(case, sha256))
+    return _binary(volumes.volume_for_viewer(case.structure_set, sha256))
 
 
 @requires(Can.VIEW)
@@ -207,7 +223,7 @@ def prediction_detail(request: Request, pk: int) -> HttpResponse:
     prediction = _finished(pk)
     setup, case = prediction.setup, prediction.setup.case
     others = {f"predicted-{p.pk}": p for p in selectors.geometries(setup) if p.dose_id and p.pk != pk}
-    planned = {f"planned-{r.pk}": r for r in case.references.exclude(dose=None).select_related("plan")}
+    planned = {f"planned-{r.pk}": r for r in case.references.exclude(dose=None)}
     against, comparison = request.GET.get("against", ""), None
     sides, beams = [display.Side.predicted(prediction)], [prediction]
     if other := others.get(against):
@@ -255,15 +271,17 @@ def prediction_export(request: Request, pk: int) -> HttpResponse:
     prediction = _finished(pk)
     setup, case = prediction.setup, prediction.setup.case
     _opened(request, case)
-    if selectors.withdrawal_of(case, [prediction]):
-        messages.error(request, "A geometry that was withdrawn cannot be exported.")
+    if selectors.withdrawal_of(case, [prediction]) or case.structure_set.is_replaced:
+        messages.error(
+            request, "A geometry that was withdrawn, or whose case was read again, cannot be exported."
+        )
         return redirect(prediction)
     data = write_prediction(
         volumes.read_volume(prediction.dose_id),
-        case.grid,
-        case.facts["position"],
-        case.facts["identity"],
-        gantry_deg=tuple(prediction.gantry_deg),
+        case.facts.grid,
+        case.facts.position,
+        case.facts.identity,
+        gantry_deg=prediction.gantry_deg,
         model=f"{setup.version}, {setup.standing}",
     )
     return download(data, f"prediction-{pk}-not-for-treatment.dcm", "application/dicom")

@@ -13,6 +13,7 @@ from apps.audit.services import digest, record
 from apps.core.db import lock
 from apps.core.records import this_release
 from apps.files import services as files
+from apps.imaging.models import Patient
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.machines.limits import LimitBook
@@ -22,7 +23,7 @@ from apps.measurements.models import Comparison, Image, Measurement, Normalisati
 from apps.measurements.portal_copies import stored_copy
 from apps.measurements.selectors import unpaired_images
 from apps.measurements.stored_rows import latest_rates
-from apps.plans.models import Beam, Patient, Plan
+from apps.plans.models import Beam, Plan
 from apps.plans.services import LINKING
 from ml_engine import portal
 from ml_engine.criteria import STANDARD

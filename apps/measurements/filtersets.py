@@ -3,9 +3,9 @@ from django import forms
 from django.db.models import Q, QuerySet
 
 from apps.core.lists import DayFilter
+from apps.imaging.models import Patient
 from apps.measurements.models import Measurement, Verdict
 from apps.measurements.selectors import INCOMPLETE
-from apps.plans.models import Patient
 
 
 class MeasurementFilter(django_filters.FilterSet):

@@ -8,10 +8,11 @@ from datetime import date, timedelta
 from django.db.models import OuterRef, Prefetch, Q, Subquery, prefetch_related_objects
 
 from apps.deliveries.selectors import fields
+from apps.imaging.models import Patient
 from apps.machines.limits import LimitBook
 from apps.measurements.judging import verdict
 from apps.measurements.models import Measurement, Verdict
-from apps.plans.models import Beam, Patient, Plan
+from apps.plans.models import Beam, Plan
 from ml_engine.identifiers import name_key, unpadded
 
 # A patient's next course often reuses a plan's name, so a result waits no longer than this by name alone.

@@ -5,8 +5,8 @@ from contextlib import suppress
 from django.db.models import Case, Q, When
 
 from apps.files import services as files
+from apps.imaging.models import Patient
 from apps.measurements.models import Comparison, Image
-from apps.plans.models import Patient
 from ml_engine.errors import InputError
 from ml_engine.formats.rtimage import PortalImage, parse_rt_image
 from ml_engine.portal import same_image

@@ -3,8 +3,9 @@ from collections.abc import Iterable
 
 from django.db.models import Case, Exists, Func, OuterRef, Q, QuerySet, TextField, Value, When
 
+from apps.imaging.models import Patient
 from apps.measurements.models import ABSOLUTE, Comparison, Image, Measurement, Normalisation, Verdict
-from apps.plans.models import Patient, Plan
+from apps.plans.models import Plan
 from ml_engine.criteria import Criteria
 from ml_engine.identifiers import unpadded
 

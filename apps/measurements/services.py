@@ -13,12 +13,13 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.audit.services import record
 from apps.core.db import lock
+from apps.imaging.models import Patient
 from apps.machines.limits import LimitBook
 from apps.machines.selectors import clinic
 from apps.measurements import judging, linking, selectors
 from apps.measurements.models import Measurement
 from apps.measurements.stored_rows import latest_rates
-from apps.plans.models import Beam, Patient, Plan
+from apps.plans.models import Beam, Plan
 from apps.plans.services import LINKING
 from apps.plans.signals import evidence_changed
 from ml_engine.errors import InputError

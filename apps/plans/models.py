@@ -4,24 +4,16 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
+from apps.core.records import RecordField
 from apps.files.models import StoredFile
+from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
 from apps.machines.models import Machine, technique_choices
-from ml_engine.identifiers import name_key
+from ml_engine.patient.roles import StatedDose
 
 
-class Patient(models.Model):
-    identifier = models.TextField("patient ID")
-    key = models.TextField(unique=True)  # see key_for
-    name = models.TextField(blank=True)
-
-    def __str__(self) -> str:
-        name = ", ".join(filter(None, self.name.split("^")))  # DICOM's family^given
-        return f"{name} ({self.identifier})" if name else self.identifier
-
-    @staticmethod
-    def key_for(identifier: str) -> str:
-        """Systems differ in the letter case and spacing of one and the same ID."""
-        return name_key(identifier)
+class CheckablePlans(models.Manager["Plan"]):
+    def get_queryset(self) -> models.QuerySet["Plan"]:
+        return super().get_queryset().filter(not_checkable="")
 
 
 class Plan(models.Model):
@@ -43,6 +35,20 @@ class Plan(models.Model):
     incomplete = models.TextField(blank=True)  # which treatment beams could not be read, and why
     planned_on = models.DateField(null=True)  # as the RT Plan has it
     received_at = models.DateTimeField("received", default=timezone.now)
+    # Why it has no beams to check, such as for want of MU. Only dose prediction can use such a plan.
+    not_checkable = models.TextField(blank=True, db_default="")
+    frame_uid = models.TextField(blank=True, db_default="", db_index=True)
+    structure_set_uid = models.TextField(blank=True, db_default="", db_index=True)
+    patient_position = models.TextField(blank=True, db_default="")  # unless its beams differ in it
+    prescriptions = RecordField(tuple[StatedDose, ...], null=True)  # and organ limits; none: not read
+    approval = models.TextField(blank=True, db_default="")
+    intent = models.TextField(blank=True, db_default="")
+    structure_set = models.ForeignKey(StructureSet, models.PROTECT, null=True, related_name="plans")
+    planned_dose = models.ForeignKey(PlannedDose, models.PROTECT, null=True, related_name="plans")
+
+    # Leaving the others out by default keeps them from every list, link and decision.
+    objects = CheckablePlans()
+    with_uncheckable = models.Manager["Plan"]()
 
     class Meta:
         ordering = ["-id"]
@@ -65,6 +71,12 @@ class Plan(models.Model):
     @property
     def patient_identifier(self) -> str:
         return self.patient.identifier if self.patient else ""
+
+    def was_made_on(self, structures: DicomFile) -> bool:
+        """Of its own patient's structure sets: the one that it names, or else any in its frame of reference."""
+        if self.structure_set_uid:
+            return self.structure_set_uid == structures.uid and self.frame_uid in ("", structures.frame_uid)
+        return self.frame_uid == structures.frame_uid
 
 
 class Beam(models.Model):

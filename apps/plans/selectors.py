@@ -2,14 +2,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from django.db.models import TextField
+from django.db.models import Q, TextField
 from django.db.models.fields.json import KT
 from django.db.models.functions import MD5, Concat
 
 from apps.files.services import read
+from apps.imaging.models import StructureSet
 from apps.plans.models import Beam, Plan
 from ml_engine.delivery import model
 from ml_engine.delivery.matching import beam_signature
+from ml_engine.delivery.outline import PlanOutline
 from ml_engine.errors import InputError
 from ml_engine.formats import parse_plan
 
@@ -22,6 +24,32 @@ def _parsed(sha256: str) -> model.Plan:
 def reread(plan: Plan) -> model.Plan:
     """Its RT Plan as today's reader reads it. Raises InputError if that now refuses it."""
     return _parsed(str(plan.original_id))
+
+
+@lru_cache(maxsize=256)
+def outline_of(sha256: str) -> PlanOutline:
+    """A stored RT Plan's directions and doses, which even one that cannot be checked has."""
+    from ml_engine.formats.rtplan import parse_outline
+
+    return parse_outline(read(sha256))
+
+
+def plans_on(structure_set: StructureSet) -> list[Plan]:
+    """Those made on it, oldest first, whether or not they can be checked."""
+    if not (file := structure_set.file):
+        return []
+    related = Q(frame_uid=file.frame_uid) | Q(structure_set_uid=file.uid)
+    plans = Plan.with_uncheckable.filter(related, patient=structure_set.patient_id).order_by("pk")
+    return [plan for plan in plans if plan.was_made_on(file)]
+
+
+def structure_sets_of(plan: Plan) -> list[StructureSet]:
+    """Those that it may have been made on, oldest first."""
+    related = Q(file__frame_uid=plan.frame_uid) | Q(file__uid=plan.structure_set_uid)
+    found = StructureSet.objects.filter(related, patient=plan.patient_id, replacement=None)
+    return [
+        one for one in found.select_related("file").defer("facts") if one.file and plan.was_made_on(one.file)
+    ]
 
 
 def planned(beam: Beam) -> model.Beam:

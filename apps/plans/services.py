@@ -10,14 +10,18 @@ from apps.accounts.models import User
 from apps.audit.services import digest, record
 from apps.core.db import lock
 from apps.files.services import store
+from apps.imaging.models import Patient
+from apps.imaging.selectors import doses_of
+from apps.imaging.services import lock_patient, patient_with
 from apps.machines.models import Machine
 from apps.machines.selectors import machine_called
-from apps.plans.models import Beam, Patient, Plan
-from apps.plans.selectors import reading_differences, reread
-from apps.plans.signals import evidence_changed, identity_changed, plan_added
+from apps.plans.models import Beam, Plan
+from apps.plans.selectors import outline_of, reading_differences, reread, structure_sets_of
+from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
 from ml_engine.delivery import model
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.matching import beam_signature
+from ml_engine.delivery.outline import PlanOutline
 from ml_engine.delivery.technique import technique
 from ml_engine.errors import InputError
 from ml_engine.formats import parse_plan
@@ -32,18 +36,6 @@ def lock_plans(plan_ids: Iterable[int]) -> None:
     """Hold these plans' evidence still until the transaction ends. PostgreSQL has no limit on row locks."""
     rows = Plan.objects.filter(pk__in=list(plan_ids)).order_by("pk").select_for_update(no_key=True)
     list(rows.values_list("pk"))
-
-
-def patient_with(identifier: str, name: str = "") -> Patient | None:
-    if not (key := Patient.key_for(identifier)):
-        return None
-    patient, _ = Patient.objects.get_or_create(
-        key=key, defaults={"identifier": identifier.strip(), "name": name}
-    )
-    if name and not patient.name:
-        patient.name = name
-        patient.save(update_fields=["name"])
-    return patient
 
 
 def network_input(planned: model.Delivery, delivered: model.Delivery | None = None) -> dict[str, Any]:
@@ -101,6 +93,79 @@ def _stored_as(read: model.Plan) -> Plan | None:
     return None
 
 
+def _stated(read: model.Plan | PlanOutline) -> dict[str, Any]:
+    positions = {beam.patient_position for beam in read.beams}
+    return {
+        "frame_uid": read.frame_of_reference_uid,
+        "structure_set_uid": read.structure_set_uid,
+        "patient_position": positions.pop() if len(positions) == 1 else "",
+        "prescriptions": read.doses,
+        "approval": read.approval,
+        "intent": read.intent,
+    }
+
+
+def _create(read: model.Plan | PlanOutline, by: User | None, **columns: Any) -> Plan:
+    patient, label = patient_with(read.patient_id, read.patient_name), read.label or "Unnamed plan"
+    plan = Plan.objects.create(patient=patient, label=label, uid=read.uid, **_stated(read), **columns)
+    record(
+        by,
+        "plan.imported",
+        f"Imported {plan}",
+        subject=plan,
+        patient=plan.patient_identifier,
+        sha256=plan.original_id,
+    )
+    return plan
+
+
+def tie_imaging(plan: Plan) -> None:
+    """Point it at its structure set and at the dose of the whole of it, of each the latest to arrive."""
+    found = structure_sets_of(plan)
+    # Of several in its frame of reference, a plan that names none could be on any.
+    plan.structure_set = found[-1] if found and (plan.structure_set_uid or len(found) == 1) else None
+    groups = {
+        group
+        for beam in plan.beams.only("plan", "fraction_group", "other_groups")
+        for group in beam.fraction_groups
+    }
+    whole = ["PLAN", "FRACTION"] if len(groups) == 1 and not plan.incomplete else ["PLAN"]
+    doses = doses_of(plan.patient, refers_to=plan.uid, summation__in=whole) if plan.uid else []
+    plan.planned_dose = next((one for one in reversed(doses) if plan.frame_uid in ("", one.frame_uid)), None)
+    plan.save(update_fields=["structure_set", "planned_dose"])
+
+
+def _announce(plan: Plan) -> None:
+    tie_imaging(plan)
+    plan_stored.send(Plan, plan=plan)
+
+
+@transaction.atomic
+def complete(plan: Plan) -> None:
+    """Fill in what release 0.1.0 did not keep of a plan, unless its file is now refused."""
+    lock_patient(plan.patient_identifier)
+    with suppress(InputError):
+        Plan.with_uncheckable.filter(pk=plan.pk).update(**_stated(outline_of(plan.original_id or "")))
+    _announce(Plan.with_uncheckable.get(pk=plan.pk))
+
+
+def receive_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
+    """As ``import_plan``, but a plan that only has directions is kept too, with its ``not_checkable``."""
+    from ml_engine.formats.rtplan import parse_outline
+
+    try:
+        return import_plan(data, by)
+    except InputError as error:
+        outline, reason = parse_outline(data), str(error)
+    key = digest(["outline", repr(outline)])
+    with transaction.atomic():
+        lock_patient(outline.patient_id)
+        if known := Plan.with_uncheckable.filter(key=key).first():
+            return known, False
+        _announce(plan := _create(outline, by, key=key, original=store(data), not_checkable=reason))
+    return plan, True
+
+
 def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     """Store an RT Plan, and say whether it is new. One that changed under the same UID is a new plan."""
     read = parse_plan(data)
@@ -111,13 +176,13 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     machine_names = {beam.machine_name for beam in read.beams}
     with transaction.atomic():
         lock(LINKING)
+        lock_patient(read.patient_id)
         if known := Plan.objects.filter(key=key).first():
             return known, False
-        plan = Plan.objects.create(
+        plan = _create(
+            read,
+            by,
             key=key,
-            patient=patient_with(read.patient_id, read.patient_name),
-            label=read.label or "Unnamed plan",
-            uid=read.uid,
             machine=machine_called(machine_names.pop()) if len(machine_names) == 1 else None,
             fractions=read.fractions,
             planned_on=read.planned_on,
@@ -129,14 +194,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
         for beam in beams:
             beam.plan = plan
         Beam.objects.bulk_create(beams)
-        record(
-            by,
-            "plan.imported",
-            f"Imported {plan}",
-            subject=plan,
-            patient=plan.patient_identifier,
-            sha256=original.pk,
-        )
+        _announce(plan)
         changed = sorted({plan.pk, *tie_verifications(plan)})
         plan.refresh_from_db(fields=["verifies"])
         plan_added.send(Plan, plan=plan)

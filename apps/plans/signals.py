@@ -6,3 +6,4 @@ plan_added = Signal()  # plan: an RT Plan with its beams
 # plan_ids: they are new, were first delivered earlier than was known, or count for another plan than before
 identity_changed = Signal()
 evidence_changed = Signal()  # plan_ids: anything that a decision on them could rest on
+plan_stored = Signal()  # plan: any RT Plan, also one that cannot be checked

@@ -15,6 +15,7 @@ from apps.dashboard.signals import notices_wanted
 from apps.deliveries import receivers as deliveries
 from apps.deliveries.signals import fields_analysed
 from apps.dose import receivers as dose
+from apps.imaging.signals import dose_added, structure_set_added, structure_set_read
 from apps.intake import receivers as intake
 from apps.intake.signals import run_finished
 from apps.jobs.handlers import job_finished
@@ -27,7 +28,8 @@ from apps.machines.signals import (
 )
 from apps.measurements import receivers as measurements
 from apps.operations import receivers as operations
-from apps.plans.signals import evidence_changed, identity_changed, plan_added
+from apps.plans import receivers as plans
+from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
 from apps.predictions import receivers as predictions
 from apps.receiver import receivers as dicom_receiver
 from apps.registry.signals import status_changed, warning_raised
@@ -38,11 +40,16 @@ from apps.trends import receivers as trends
 
 RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     # Plans and their evidence. Linking is queued before scoring, so that logs are scored against their beams.
-    plan_added: [deliveries.link_earlier_logs, dose.look_for_its_case, predictions.score_plan],
+    plan_added: [deliveries.link_earlier_logs, predictions.score_plan],
     identity_changed: [measurements.follow_the_plans],
     fields_analysed: [predictions.score_fields],
     evidence_changed: [predictions.watch_the_results, review.follow_the_evidence],
     review_changed: [alerts.follow_plans],
+    # Imaging.
+    structure_set_added: [plans.tie_plans_made_on_it, dose.add_its_case],
+    structure_set_read: [dose.follow_its_anatomy],
+    dose_added: [plans.tie_its_plan, dose.update_cases_in_its_frame],
+    plan_stored: [dose.update_its_cases],
     # Models.
     status_changed: [
         scans.reopen_sets,

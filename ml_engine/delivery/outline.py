@@ -29,7 +29,16 @@ class BeamOutline:
 
 @dataclass(frozen=True)
 class PlanOutline:
+    """What it shares with a ``Plan`` has the same name and meaning."""
+
+    uid: str
     label: str
+    patient_id: str
+    patient_name: str
+    intent: str
+    approval: str
+    frame_of_reference_uid: str
+    structure_set_uid: str
     beams: tuple[BeamOutline, ...]
     fractions_by_group: Mapping[int, int | None]  # of every group, whether or not it treats
     doses: tuple[StatedDose, ...]

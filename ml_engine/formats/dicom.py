@@ -15,6 +15,24 @@ from ml_engine.formats.checks import clean_text
 MAX_BYTES = 512 * 2**20
 
 
+class OpenedFile(bytes):
+    """A file's bytes with their dataset, so that the readers that it is passed to need not parse it again."""
+
+    dataset: Dataset
+
+    @classmethod
+    def of(cls, data: bytes) -> "OpenedFile":
+        with open_dicom(data) as dataset:
+            opened = cls(data)
+            opened.dataset = dataset
+        return opened
+
+    @property
+    def modality(self) -> str:
+        with open_dicom(self) as dataset:
+            return text(dataset, "Modality")[:16]
+
+
 def is_dicom(start: bytes) -> bool:
     # Without the preamble, a file starts with an element of group 2 or 8.
     return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
@@ -34,20 +52,24 @@ def open_dicom(data: bytes, *, max_bytes: int = MAX_BYTES, pixels: bool = True) 
     try:
         # pydicom's warnings quote values, which can identify a patient.
         with warnings.catch_warnings(action="ignore"):
-            _refuse_deflated(data)
-            dataset = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=not pixels)
-            _refuse_cut_short(dataset)
-            if "TransferSyntaxUID" not in dataset.file_meta:
-                uid = pydicom.uid
-                implicit = dataset.read_implicit_vr
-                dataset.file_meta.TransferSyntaxUID = (
-                    uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-                )
-            yield dataset
+            yield data.dataset if isinstance(data, OpenedFile) else _parsed(data, pixels)
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"the DICOM file is damaged or incomplete ({type(error).__name__})") from error
+
+
+def _parsed(data: bytes, pixels: bool) -> Dataset:
+    _refuse_deflated(data)
+    dataset = pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=not pixels)
+    _refuse_cut_short(dataset)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        uid = pydicom.uid
+        implicit = dataset.read_implicit_vr
+        dataset.file_meta.TransferSyntaxUID = (
+            uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        )
+    return dataset
 
 
 def _refuse_deflated(data: bytes) -> None:

@@ -10,6 +10,7 @@ from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
 from ml_engine.formats.dicom import is_dicom, open_dicom, text
+from ml_engine.identifiers import name_key
 
 MODALITIES = ("CT", "RTSTRUCT", "RTPLAN", "RTDOSE")
 MAX_SLICES = 2000
@@ -39,43 +40,41 @@ class DicomHeader:
     refers_to: str  # a structure set's CT series, a plan's structure set, a dose's plan; or empty
     image_uids: tuple[str, ...]  # the slices that a structure set lists
     fingerprint: str  # the same however the file travelled, and different once its content changes
+    summation: str  # what a dose is summed over, such as PLAN or BEAM
 
 
 def identify(data: bytes) -> DicomHeader:
+    """Raises NotOfACase for a file of any other kind."""
     if not is_dicom(data):
         raise NotOfACase("not a DICOM file")
     with open_dicom(data) as dataset:
-        return header_of(dataset)
-
-
-def header_of(dataset: Dataset) -> DicomHeader:
-    """Call it inside ``open_dicom``, before any long element has been read: the fingerprint takes them raw."""
-    content = hashlib.sha256()
-    _digest(dataset, content)
-    modality = text(dataset, "Modality")[:16]
-    if modality not in MODALITIES:
-        raise NotOfACase(f"its modality is {modality or 'missing'}, not {', '.join(MODALITIES)}")
-    if modality == "CT" and "LOCALIZER" in (dataset.get("ImageType") or ()):
-        raise NotOfACase("it is a scout view, not a CT slice")
-    if modality == "CT" and not dataset.get("PixelData"):
-        raise InputError("the CT slice holds no image")
-    frame_uid, refers_to, image_uids = _references(dataset, modality)
-    uid, patient_id = text(dataset, "SOPInstanceUID"), text(dataset, "PatientID")
-    if not uid or not (frame_uid or modality == "RTPLAN"):
-        raise InputError("the file lacks its own UID or its frame of reference")
-    content.update(repr((modality, uid, patient_id)).encode())
-    return DicomHeader(
-        modality,
-        uid,
-        text(dataset, "SeriesInstanceUID"),
-        frame_uid,
-        patient_id,
-        text(dataset, "PatientName"),
-        next(filter(None, (text(dataset, keyword) for keyword in _LABELS)), ""),
-        refers_to,
-        image_uids,
-        content.hexdigest(),
-    )
+        content = hashlib.sha256()
+        _digest(dataset, content)
+        modality = text(dataset, "Modality")[:16]
+        if modality not in MODALITIES:
+            raise NotOfACase(f"its modality is {modality or 'missing'}, not {', '.join(MODALITIES)}")
+        if modality == "CT" and "LOCALIZER" in (dataset.get("ImageType") or ()):
+            raise NotOfACase("it is a scout view, not a CT slice")
+        if modality == "CT" and not dataset.get("PixelData"):
+            raise InputError("the CT slice holds no image")
+        frame_uid, refers_to, image_uids = _references(dataset, modality)
+        uid, patient_id = text(dataset, "SOPInstanceUID"), text(dataset, "PatientID")
+        if not uid or not (frame_uid or modality == "RTPLAN"):
+            raise InputError("the file lacks its own UID or its frame of reference")
+        content.update(repr((modality, uid, patient_id)).encode())
+        return DicomHeader(
+            modality,
+            uid,
+            text(dataset, "SeriesInstanceUID"),
+            frame_uid,
+            patient_id,
+            text(dataset, "PatientName"),
+            next(filter(None, (text(dataset, keyword) for keyword in _LABELS)), ""),
+            refers_to,
+            image_uids,
+            content.hexdigest(),
+            text(dataset, "DoseSummationType").upper()[:16],
+        )
 
 
 def _digest(dataset: Dataset, content: "hashlib._Hash") -> None:
@@ -121,7 +120,7 @@ def _references(dataset: Dataset, modality: str) -> tuple[str, str, tuple[str, .
 
 
 def same_patient(one: DicomHeader, other: DicomHeader) -> bool:
-    return one.patient_id.casefold() == other.patient_id.casefold()
+    return name_key(one.patient_id) == name_key(other.patient_id)
 
 
 def slices_for(structures: DicomHeader, headers: Iterable[DicomHeader]) -> list[DicomHeader]:

@@ -80,7 +80,15 @@ def _outline(dataset: Dataset) -> PlanOutline:
             with _naming_beam(number := int(item.BeamNumber)):
                 beams.append(_beam_outline(item, references.get(number, {}), position))
     dose_references = (dataset.get("DoseReferenceSequence") or [])[:MAX_FIELDS]
+    structure_sets = dataset.get("ReferencedStructureSetSequence") or [Dataset()]
     return PlanOutline(
+        uid=text(dataset, "SOPInstanceUID"),
+        patient_id=text(dataset, "PatientID"),
+        patient_name=text(dataset, "PatientName"),
+        intent=text(dataset, "PlanIntent").upper()[:16],
+        approval=text(dataset, "ApprovalStatus").upper()[:16],
+        frame_of_reference_uid=text(dataset, "FrameOfReferenceUID"),
+        structure_set_uid=text(structure_sets[0], "ReferencedSOPInstanceUID"),
         label=text(dataset, "RTPlanLabel") or text(dataset, "RTPlanName"),
         beams=tuple(beams),
         fractions_by_group={index: _fractions(group) for index, group in enumerate(groups, 1)},
@@ -111,21 +119,20 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
     if not beams:
         raise InputError("the plan has no treatment beam with MU")
     treating = sorted({one.fraction_group for beam in beams for one in beam.groups})
-    structure_sets = dataset.get("ReferencedStructureSetSequence") or [Dataset()]
     return Plan(
-        uid=text(dataset, "SOPInstanceUID"),
+        uid=outline.uid,
         label=outline.label,
-        patient_id=text(dataset, "PatientID"),
-        patient_name=text(dataset, "PatientName"),
+        patient_id=outline.patient_id,
+        patient_name=outline.patient_name,
         beams=tuple(beams),
         fractions_by_group={group: outline.fractions_by_group[group] for group in treating},
         unread_beams=tuple(unread),
         planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
-        intent=text(dataset, "PlanIntent").upper()[:16],
+        intent=outline.intent,
         verifies=_verified_uids(dataset),
-        approval=text(dataset, "ApprovalStatus").upper()[:16],
-        frame_of_reference_uid=text(dataset, "FrameOfReferenceUID"),
-        structure_set_uid=text(structure_sets[0], "ReferencedSOPInstanceUID"),
+        approval=outline.approval,
+        frame_of_reference_uid=outline.frame_of_reference_uid,
+        structure_set_uid=outline.structure_set_uid,
         doses=outline.doses,
     )
 

@@ -114,9 +114,9 @@ def build_case(
     ]
     order = [structure.name for structure in case.structures]
     goals.sort(key=lambda goal: order.index(goal.structure))
-    return replace(case, goals=tuple(goals), isocentre_mm=vector(rounded(case.isocentre_mm)))
+    return replace(case, goals=tuple(goals), isocentre_mm=rounded(case.isocentre_mm))
 
 
-def rounded(isocentre_mm: Iterable[float]) -> list[float]:
+def rounded(isocentre_mm: Iterable[float]) -> Vector:
     """To 0.1 mm. Files round it differently, and the optimiser would make tenths of a Gy of that."""
-    return [round(value, 1) + 0.0 for value in isocentre_mm]
+    return vector([round(value, 1) + 0.0 for value in isocentre_mm])

@@ -10,7 +10,7 @@ from django.urls import resolve
 from apps.deliveries.models import Field
 from apps.demo import story
 from apps.demo.clinic import Demo
-from apps.dose.models import Prediction as DosePrediction
+from apps.dose.models import DosePrediction
 from apps.intake import folders
 from apps.review.models import Review, Status
 from apps.scans.models import ScanSet

@@ -16,7 +16,6 @@ from apps.audit.models import Entry
 from apps.deliveries.models import Field
 from apps.dose import geometries
 from apps.dose import services as dose
-from apps.dose.models import choices_from_json
 from apps.intake.models import Arrival, Folder
 from apps.intake.services import upload
 from apps.jobs import runner
@@ -86,7 +85,7 @@ def predicted_case(user, patient_id):
     (case,) = dose.upload(user, files).cases.values()
     run_jobs()
     case.refresh_from_db()
-    geometries.confirm(user, case, choices_from_json(case.suggestions))
+    geometries.confirm(user, case, case.suggestions)
     run_jobs()
     case.refresh_from_db()
     return case

@@ -1,37 +1,32 @@
 from apps.accounts.models import User
-from apps.dose.services import receive_dicom
+from apps.imaging.services import receive_dicom
 from apps.intake.importers.base import Candidate, FileImporter
 from apps.intake.models import Arrival
 from apps.measurements.comparing import receive_image
-from apps.plans.services import import_plan
+from apps.plans.services import receive_plan
 from ml_engine.errors import InputError
 
 
 def _store_plan(data: bytes, user: User | None) -> tuple[str, bool]:
-    try:
-        plan, is_new = import_plan(data, user)
-    except InputError as error:
-        try:
-            receive_dicom(data, user)
-        except InputError:
-            raise error from None
+    plan, is_new = receive_plan(data, user)
+    if plan.not_checkable:
         raise InputError(
-            f"{error}, so it cannot be checked; its angles are kept for dose prediction"
-        ) from None
+            f"{plan.not_checkable}, so it cannot be checked; its angles are kept for dose prediction"
+        )
     return plan.get_absolute_url(), is_new
 
 
-def _store_in_case(data: bytes, user: User | None) -> tuple[str, bool]:
-    received = receive_dicom(data, user)
-    return received.case.get_absolute_url() if received.case else "", received.is_new
+def _store_imaging(data: bytes, user: User | None) -> tuple[str, bool]:
+    structure_set, is_new = receive_dicom(data, user)
+    return structure_set.case.get_absolute_url() if structure_set else "", is_new
 
 
 BY_MODALITY = {
     "RTPLAN": _store_plan,
     "RTIMAGE": receive_image,
-    "CT": _store_in_case,
-    "RTSTRUCT": _store_in_case,
-    "RTDOSE": _store_in_case,
+    "CT": _store_imaging,
+    "RTSTRUCT": _store_imaging,
+    "RTDOSE": _store_imaging,
 }
 
 
@@ -46,10 +41,9 @@ class DicomImporter(FileImporter):
         )
 
     def store(self, arrival: Arrival, data: bytes) -> tuple[str, bool]:
-        from ml_engine.formats.dicom import open_dicom
+        from ml_engine.formats.dicom import OpenedFile
 
-        with open_dicom(data, pixels=False) as dataset:
-            modality = str(dataset.get("Modality", ""))[:16]
+        modality = (opened := OpenedFile.of(data)).modality
         if modality not in BY_MODALITY:
             raise InputError(f"DICOM files of modality {modality or 'unknown'} are not used")
-        return BY_MODALITY[modality](data, arrival.run.by)
+        return BY_MODALITY[modality](opened, arrival.run.by)

@@ -1,7 +1,7 @@
 import pytest
 
 from apps.audit.services import record
-from apps.plans.models import Patient
+from apps.imaging.models import Patient
 
 
 @pytest.fixture

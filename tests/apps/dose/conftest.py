@@ -3,7 +3,7 @@ import io
 import pytest
 
 from apps.dose import geometries, services
-from apps.dose.models import choices_from_json
+from apps.dose.models import Case
 from ml_engine.simulation.case_files import Export
 from ml_engine.simulation.phantoms import small_phantom
 
@@ -24,8 +24,7 @@ def upload(physicist, run_jobs):
     def send(files):
         outcome = services.upload(physicist, [(name, io.BytesIO(data)) for name, data in files.items()])
         run_jobs()
-        for case in outcome.cases.values():
-            case.refresh_from_db()
+        outcome.cases = Case.objects.in_bulk(outcome.cases)
         return outcome
 
     return send
@@ -35,7 +34,7 @@ def upload(physicist, run_jobs):
 def confirmed(upload, physicist, run_jobs):
     def make(files):
         (case,) = upload(files).cases.values()
-        geometries.confirm(physicist, case, choices_from_json(case.suggestions))
+        geometries.confirm(physicist, case, case.suggestions)
         run_jobs()
         case.refresh_from_db()
         return case

@@ -8,12 +8,14 @@ import pydicom
 import pytest
 from django.utils import timezone
 
-from apps.dose import demo, selectors, services, volumes
-from apps.dose.assembly import LATE_SLICES
-from apps.dose.models import Case, Comparison, DicomFile, Prediction
-from apps.dose.services import receive_dicom
+from apps.dose import demo, selectors
+from apps.dose.models import Case, Comparison, DosePrediction
+from apps.imaging import selectors as imaging
+from apps.imaging import volumes
+from apps.imaging.models import LATE_SLICES, DicomFile
+from apps.imaging.services import SETTLE, read_settled, receive_dicom
 from apps.jobs.models import Job
-from apps.plans.services import import_plan
+from apps.plans.services import import_plan, receive_plan
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import write_case, write_plan
 from ml_engine.planning.case import ReferencePlan
@@ -32,19 +34,23 @@ def edited(data, **elements):
 def test_files_in_any_order_and_twice_make_one_predicted_and_compared_case(
     export, planned_gy, run_jobs, seed
 ):
-    files = list(export.files((0, 120, 240), planned_gy).values())
+    files = list(export.files((0, 120, 240), planned_gy).items())
     random.Random(seed).shuffle(files)
-    for data in files:
-        assert receive_dicom(data).is_new
+
+    def is_new(name, data):
+        return (receive_plan if name == "RP.dcm" else receive_dicom)(data)[1]
+
+    for file in files:
+        assert is_new(*file)
         run_jobs()
     jobs = Job.objects.count()
-    assert not any(receive_dicom(data).is_new for data in files)
+    assert not any(is_new(*file) for file in files)
     assert Job.objects.count() == jobs
 
     case, comparison = Case.objects.get(), Comparison.objects.get()
     assert (case.status, case.patient.identifier) == ("Roles to confirm", "P-1")
-    assert np.array_equal(volumes.anatomy_of(case).hu, export.case.hu)
-    assert comparison.prediction.gantry_deg == [0, 120, 240]
+    assert np.array_equal(imaging.anatomy_of(case.structure_set).hu, export.case.hu)
+    assert comparison.prediction.gantry_deg == (0, 120, 240)
     predicted_gy = volumes.read_volume(comparison.prediction.dose_id)
     assert comparison.mae_gy == pytest.approx(abs(predicted_gy - planned_gy)[planned_gy > 0].mean(), abs=0.01)
     assert predicted_gy[export.case.target_mask].mean() > 45
@@ -57,7 +63,7 @@ def test_a_ct_in_another_frame_of_reference_is_named_as_such(export, run_jobs, o
         receive_dicom(data)
     run_jobs()
     case = Case.objects.get()
-    assert "another frame of reference" in case.refusal and not case.waiting
+    assert "another frame of reference" in case.structure_set.refusal and not case.structure_set.waiting
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -75,39 +81,42 @@ def test_a_fraction_groups_dose_counts_only_if_its_plan_has_no_other(export, pla
 
 def test_a_case_says_what_it_waits_for(export, run_jobs, physicist_client):
     *slices, last = export.ct().values()
-    assert [receive_dicom(data).case for data in slices] == [None] * 23
+    assert [receive_dicom(data)[0] for data in slices] == [None] * 23
     assert "23 CT or dose files" in physicist_client.get("/dose/").text
-    case = receive_dicom(export.structure_set()).case
+    case = receive_dicom(export.structure_set())[0].case
     assert not Job.objects.exists()
     assert "lacks 1 of the 24 slices" in physicist_client.get(case.get_absolute_url()).text
-    assert selectors.strays() == []
+    assert imaging.strays() == []
     receive_dicom(last)
     run_jobs()
     case.refresh_from_db()
-    assert (case.status, case.setup, case.suggestions[0]["dose_gy"]) == ("Roles to confirm", None, None)
+    assert (case.status, case.setup, case.suggestions[0].dose_gy) == ("Roles to confirm", None, None)
 
 
 def test_slices_that_are_not_listed_are_read_once_they_stop_arriving(export, run_jobs, monkeypatch):
     receive_dicom(edited(export.structure_set(), ReferencedFrameOfReferenceSequence=[]))
     for data in export.ct().values():
         receive_dicom(data)
-        services.update_settled()
+        read_settled()
     assert not Job.objects.exists()
-    later = timezone.now() + services.SETTLE + timedelta(seconds=1)
+    later = timezone.now() + SETTLE + timedelta(seconds=1)
     monkeypatch.setattr(timezone, "now", lambda: later)
-    services.update_settled()
+    read_settled()
     run_jobs()
-    assert (Case.objects.get().grid, Case.objects.get().due_at) == (export.case.grid, None)
+    assert (Case.objects.get().facts.grid, Case.objects.get().structure_set.due_at) == (
+        export.case.grid,
+        None,
+    )
 
 
 def test_late_slices_join_a_case_until_it_is_set_up(export, upload, confirmed):
     slices, middle = export.ct(), replace(export, slices=range(2, 22))
     (case,) = upload(middle.files(())).cases.values()
-    assert case.grid.shape[0] == 20
+    assert case.facts.grid.shape[0] == 20
     case = confirmed({name: slices[name] for name in ("CT.001.dcm", "CT.022.dcm")} | {"RP": export.plan([0])})
-    assert case.grid.shape[0] == 22
+    assert case.facts.grid.shape[0] == 22
     (case,) = upload({"late": slices["CT.000.dcm"]}).cases.values()
-    assert (case.grid.shape[0], case.facts["notes"]) == (22, [LATE_SLICES])
+    assert (case.facts.grid.shape[0], case.facts.notes) == (22, (LATE_SLICES,))
 
 
 def test_an_imported_plan_is_predicted_when_its_case_is_stored_and_its_geometry_new(export, upload, run_jobs):
@@ -125,8 +134,8 @@ def test_an_imported_plan_is_predicted_when_its_case_is_stored_and_its_geometry_
     ):
         import_plan(data)
     run_jobs()
-    assert [each.gantry_deg for each in Prediction.objects.exclude(dose=None)] == [[0, 90], [10, 200]]
-    assert "not 10" in case.plans.get(label="Too many").refusal
+    assert [each.gantry_deg for each in DosePrediction.objects.exclude(dose=None)] == [(0, 90), (10, 200)]
+    assert "not 10" in selectors.plans_of(case)[-1].refusal
 
 
 def test_nothing_is_predicted_on_a_guessed_prescription(export, upload):
@@ -138,7 +147,7 @@ def test_nothing_is_predicted_on_a_guessed_prescription(export, upload):
     (case,) = upload(
         named.files(()) | {"RP": edited(named.plan([0]), DoseReferenceSequence=[])}
     ).cases.values()
-    assert (case.suggestions[0]["dose_gy"], case.setup, case.plans.count()) == (60, None, 1)
+    assert (case.suggestions[0].dose_gy, case.setup, len(selectors.plans_of(case))) == (60, None, 1)
 
 
 def test_refusals_are_kept_with_their_reasons(export, planned_gy, upload, physicist_client):
@@ -165,16 +174,16 @@ def test_an_archive_states_its_own_goals_and_gives_what_its_dicom_gives(export, 
     outcome = upload(files)
     (case,) = outcome.cases.values()
     assert sorted(error[:8] for error in outcome.errors) == ["b_C1.npz", "c.npz: t"]
-    assert (case.status, case.setup.goals[1]["dose_gy"]) == ("Ready", 20)
+    assert (case.status, case.setup.goals[1].dose_gy) == ("Ready", 20)
     assert upload(files).cases.keys() == {case.pk}
     assert Comparison.objects.get().same_beams
 
     body_default = pydicom.dcmread(io.BytesIO(export.plan([0, 120]))).DoseReferenceSequence[:2]
     upload(export.files(()) | {"RP": edited(export.plan([0, 120]), DoseReferenceSequence=body_default)})
-    from_archive, from_dicom = Prediction.objects.all()
+    from_archive, from_dicom = DosePrediction.objects.all()
     assert from_archive.dose_id == from_dicom.dose_id
 
 
 def test_the_demo_queues_two_geometries_once(physicist):
     assert demo.populate(physicist) == demo.populate(physicist)
-    assert [str(each) for each in Prediction.objects.filter(job__state="queued")] == ["C0", "C3"]
+    assert [str(each) for each in DosePrediction.objects.filter(job__state="queued")] == ["C0", "C3"]

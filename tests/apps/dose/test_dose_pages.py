@@ -12,8 +12,9 @@ from django.db import DatabaseError, transaction
 
 from apps.audit.models import Entry
 from apps.core import pdf
-from apps.dose import geometries, selectors, volumes
-from apps.dose.models import Case, Comparison, Prediction
+from apps.dose import geometries, selectors
+from apps.dose.models import Case, Comparison, DosePrediction
+from apps.imaging import volumes
 from apps.jobs import runner
 from apps.jobs.handlers import Context
 from apps.registry.kinds import kind_of
@@ -27,7 +28,7 @@ from tests.support import PASSWORD
 
 
 def goals(case, **changes):
-    answers = {"anatomy": case.anatomy_id, "version": selectors.default_version().pk}
+    answers = {"anatomy": case.structure_set.anatomy_id, "version": selectors.default_version().pk}
     return answers | {"role-0": "target", "dose-0": 60, "role-1": "oar", "role-2": "body"} | changes
 
 
@@ -67,16 +68,16 @@ def test_roles_are_confirmed_before_geometries_are_tried(export, upload, physici
     assert physicist_client.get(polled).status_code == 204
     run_jobs()
     assert "Compare the best two" in physicist_client.get(polled).text
-    assert [each.gantry_deg for each in selectors.ranked(case.setups.get())] == [[0, 120, 240], [90]]
+    assert [each.gantry_deg for each in selectors.ranked(case.setups.get())] == [(0, 120, 240), (90,)]
 
-    first = Prediction.objects.first()
+    first = DosePrediction.objects.first()
     post("goals", goals(case))
-    assert Prediction.objects.count() == 2
+    assert DosePrediction.objects.count() == 2
     post("goals", goals(case, **{"dose-0": 30}))
-    assert Prediction.objects.filter(dose=None).count() == 2
+    assert DosePrediction.objects.filter(dose=None).count() == 2
     assert "have changed since" in physicist_client.get(first.get_absolute_url()).text
     with pytest.raises(DatabaseError), transaction.atomic():
-        Prediction.objects.filter(pk=first.pk).update(summary={})
+        DosePrediction.objects.filter(pk=first.pk).update(summary=None)
 
 
 def test_pages_and_the_export_say_what_the_dose_is(
@@ -111,9 +112,9 @@ def test_pages_and_the_export_say_what_the_dose_is(
 def test_a_large_case_is_thinned_for_the_viewer_without_moving_its_contours(export, upload, monkeypatch):
     monkeypatch.setattr(volumes, "MAX_SHOWN_VOXELS", 4000)
     (case,) = upload(export.files(())).cases.values()
-    data = gzip.decompress(volumes.anatomy_for_viewer(case))
+    data = gzip.decompress(volumes.anatomy_for_viewer(case.structure_set))
     start = 4 + int.from_bytes(data[:4], "little")
-    header, shown = json.loads(data[4:start]), tuple(slice(*part) for part in case.facts["shown"])
+    header, shown = json.loads(data[4:start]), tuple(slice(*part) for part in case.facts.shown)
     assert header["spacing"] == [4, 12, 12]
     start += 2 * np.prod(header["shape"])
     for region, structure in zip(header["regions"], export.case.structures, strict=True):
@@ -222,11 +223,11 @@ def test_a_geometry_is_corrected_withdrawn_and_brought_back(
     export, quick_model, confirmed, physicist, physicist_client, run_jobs
 ):
     case = confirmed(export.files((0, 120)))
-    planned, typo = Prediction.objects.get(), geometries.add_geometry(physicist, case, [10, 19])
+    planned, typo = DosePrediction.objects.get(), geometries.add_geometry(physicist, case, [10, 19])
     run_jobs()
 
     def ranked():
-        return sorted(each.gantry_deg for each in selectors.ranked(Case.objects.get().setup))
+        return sorted(list(each.gantry_deg) for each in selectors.ranked(Case.objects.get().setup))
 
     def change(prediction, **typed):
         form = open_form(physicist_client, f"{prediction.get_absolute_url()}withdraw/")
@@ -244,8 +245,8 @@ def test_a_geometry_is_corrected_withdrawn_and_brought_back(
     assert "cannot be exported" in page and "A typing error" in page
     assert Entry.objects.get(action="dose.withdrawn").patient == "P-1"
 
-    change(Prediction.objects.last())
+    change(DosePrediction.objects.last())
     physicist_client.post(f"{case.get_absolute_url()}goals/", goals(case, **{"dose-0": 30}))
-    assert [each.gantry_deg for each in Case.objects.get().setup.predictions.all()] == [[0, 120]]
+    assert [each.gantry_deg for each in Case.objects.get().setup.predictions.all()] == [(0, 120)]
     geometries.add_geometry(physicist, case, [10, 19])
     assert ranked() == [[0, 120], [10, 19]]

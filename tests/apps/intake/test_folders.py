@@ -180,5 +180,5 @@ def test_a_logs_time_is_read_in_the_clinics_zone(night):
 def test_scans_and_a_case_in_a_watched_folder_reach_their_apps(night):
     scan = scan_file(Linac(), MONDAY, 1)
     run = night(case_files(small_phantom()), {"profiles_20260302090000.txt": scan, "broken.mcc": b"?"})
-    assert (ScanSet.objects.count(), Case.objects.exclude(anatomy=None).count()) == (1, 1)
+    assert (ScanSet.objects.count(), Case.objects.exclude(suggestions=()).count()) == (1, 1)
     assert run.arrivals.get(name="broken.mcc").state == "rejected"

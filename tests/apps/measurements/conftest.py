@@ -7,7 +7,8 @@ import pytest
 from django.core.management import call_command
 
 from apps.files.services import store
-from apps.plans.models import Beam, Patient, Plan
+from apps.imaging.models import Patient
+from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed, identity_changed, plan_added
 from ml_engine.errors import InputError
 

@@ -1,4 +1,7 @@
-from apps.dose.models import Case, Comparison, Prediction
+from dataclasses import replace
+
+from apps.dose.models import Case, Comparison, DosePrediction
+from apps.imaging.models import StructureSet
 from apps.registry.models import Run
 from tests.routes.rows import case_files, predicted_case, run_jobs
 from tests.routes.site import opens, submits, uploads
@@ -30,14 +33,14 @@ def goals(site):
 @submits("dose:predict")
 def predict(site):
     site.submit(site.open("dose:case", site.rows.case), gantry="45, 90")
-    assert Prediction.objects.latest("pk").gantry_deg == [45, 90]
+    assert DosePrediction.objects.latest("pk").gantry_deg == (45, 90)
 
 
 @submits("dose:compare")
 def compare(site):
     site.submit(site.open("dose:case", site.rows.case), gantry="45")
     run_jobs()
-    other = Prediction.objects.latest("pk")
+    other = DosePrediction.objects.latest("pk")
     page = site.open("dose:prediction", other.pk, query={"against": f"planned-{site.rows.planned_dose}"})
     site.submit(page)
     assert Comparison.objects.get(prediction=other).reference_id == site.rows.planned_dose
@@ -46,10 +49,18 @@ def compare(site):
 @submits("dose:withdraw")
 def withdraw(site):
     site.submit(site.open("dose:case", site.rows.case), gantry="0, 13")
-    page = site.open("dose:withdraw", Prediction.objects.latest("pk").pk)
+    page = site.open("dose:withdraw", DosePrediction.objects.latest("pk").pk)
     page = site.submit(page, gantry="0, 130", reason="A typing slip")
-    assert Prediction.objects.latest("pk").gantry_deg == [0, 130]
+    assert DosePrediction.objects.latest("pk").gantry_deg == (0, 130)
     assert "A typing slip" in page.text
+
+
+@submits("dose:read_again")
+def read_again(site):
+    structure_set = StructureSet.objects.get()
+    StructureSet.objects.update(facts=replace(structure_set.facts, has_contours=False))
+    site.submit(site.open("dose:case", site.rows.case), "Read again")
+    assert StructureSet.objects.latest("pk").replaces == structure_set
 
 
 @submits("dose:train")

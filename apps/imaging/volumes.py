@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from apps.dose.models import Case, Setup, choices_from_json
 from apps.files.models import StoredFile
 from apps.files.services import read, store
+from apps.imaging.models import StructureSet
+from apps.imaging.selectors import anatomy_of
 from ml_engine.errors import InputError
-from ml_engine.formats.case_archive import read_case
 from ml_engine.patient.anatomy import Anatomy
-from ml_engine.patient.grid import Box, vector
+from ml_engine.patient.grid import Box
 from ml_engine.patient.positions import signs_of
-from ml_engine.planning import case as engine
-from ml_engine.planning.choices import build_case
 
 FORMAT_VERSION = 1
 UNKNOWN = 2**16 - 1
@@ -45,27 +43,8 @@ def read_volume(sha256: str | None) -> np.ndarray:
     return np.where(levels == UNKNOWN, np.float32("nan"), levels * np.float32(step))
 
 
-def anatomy_of(case: Case) -> Anatomy:
-    return Anatomy.from_bytes(read(case.anatomy_id or ""))
-
-
-def archived(case: Case) -> engine.PlanningCase | None:
-    return read_case(read(case.archive_id)) if case.archive_id else None
-
-
-def engine_case(setup: Setup, isocentre_mm: list[float]) -> engine.PlanningCase:
-    """With the goals as they were stored, whatever the defaults have since become."""
-    case = build_case(
-        anatomy_of(setup.case), choices_from_json(setup.choices), vector(isocentre_mm), archived(setup.case)
-    )
-    goals = tuple(engine.Goal(**goal | {"kind": engine.GoalKind(goal["kind"])}) for goal in setup.goals)
-    return engine.PlanningCase(
-        case.hu, case.spacing_mm, case.origin_mm, case.isocentre_mm, case.structures, goals
-    )
-
-
 def shown_part(anatomy: Anatomy) -> list[list[int]]:
-    """Start, stop and step along each axis: the outlines with a margin, thinned to what a browser can hold."""
+    """Start, stop and step along each axis: the structures with a margin, thinned to what a browser can hold."""
     boxes = [region.box for region in anatomy.regions if region.inside.size]
     ends = [
         (
@@ -78,8 +57,8 @@ def shown_part(anatomy: Anatomy) -> list[list[int]]:
     return [[*ends[0], 1], [*ends[1], step], [*ends[2], step]]
 
 
-def _shown(case: Case) -> Box:
-    return tuple(slice(*part) for part in case.facts["shown"])
+def _shown(structure_set: StructureSet) -> Box:
+    return tuple(slice(*part) for part in structure_set.known.shown)
 
 
 def _packed(header: dict[str, Any], *arrays: np.ndarray) -> bytes:
@@ -89,8 +68,8 @@ def _packed(header: dict[str, Any], *arrays: np.ndarray) -> bytes:
     return gzip.compress(b"".join([len(text).to_bytes(4, "little"), text, *(a.tobytes() for a in arrays)]), 1)
 
 
-def anatomy_for_viewer(case: Case) -> bytes:
-    anatomy, shown = anatomy_of(case), _shown(case)
+def anatomy_for_viewer(structure_set: StructureSet) -> bytes:
+    anatomy, shown = anatomy_of(structure_set), _shown(structure_set)
     hu, regions, masks = anatomy.hu[shown].astype("<i2"), [], []
     for region in anatomy.regions:
         starts = [
@@ -111,6 +90,6 @@ def anatomy_for_viewer(case: Case) -> bytes:
     return _packed(header, hu, *masks)
 
 
-def volume_for_viewer(case: Case, sha256: str) -> bytes:
+def volume_for_viewer(structure_set: StructureSet, sha256: str) -> bytes:
     levels, step = _levels(sha256)
-    return _packed({"step": step, "unknown": UNKNOWN}, levels[_shown(case)])
+    return _packed({"step": step, "unknown": UNKNOWN}, levels[_shown(structure_set)])
