@@ -79,10 +79,12 @@ def read_table(rows: Rows, start: int) -> list[Scan]:
         keys = {label: row[column] for label, row in header.items() if len(row) > column}
         if (axis := text.axis_in(keys.get("scantype", ""))) is None:
             raise InputError("the scan type is neither a profile nor a depth dose")
+        position_mm, signal = np.array(points).T
         scans.append(
             Scan.from_points(
                 model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE,
-                *np.array(points).T,
+                position_mm,
+                signal,
                 axis=axis,
                 depth_mm=text.number(keys.get("depth"), text.unit_in(keys.get("depth", "")) or 10),
                 field_mm=text.size(keys.get("field"), text.unit_in(keys.get("field", "")) or 10),
