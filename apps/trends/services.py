@@ -96,12 +96,19 @@ def _found(machine: Machine) -> Iterator[DriftWarning]:
             yield warning
 
 
-def keep_earlier_signed_months(machine: Machine) -> None:
-    """Release 0.1.0 stored only a month's fingerprint. Store its tables too, where they still match that."""
-    earlier = SignedMonth.objects.filter(machine=machine, sections__isnull=True)
+@transaction.atomic
+def keep_earlier_signed_months() -> None:
+    """Release 0.1.0 stored only a month's fingerprint. Store its tables too, where they still match that.
+
+    Call it before any worker starts, since the work that follows an upgrade changes verdicts.
+    """
+    earlier = SignedMonth.objects.filter(sections__isnull=True)
+    if not earlier.exists():
+        return
+    lock(LOCK)
     with timezone.override(clinic().zone):
-        for signed in earlier.select_related("signature"):
-            month = Month(machine, signed.month)
+        for signed in earlier.select_related("signature", "machine"):
+            month = Month(signed.machine, signed.month)
             if month.evidence == signed.signature.evidence_sha256:
                 signed.sections = month.current
                 signed.save()
@@ -117,7 +124,6 @@ def review_leaves(machine: Machine) -> None:
         return {one.leaf: one for one in warnings if one.state == DriftWarning.State.OPEN}
 
     lock(LOCK)
-    keep_earlier_signed_months(machine)
     found = list(_found(machine))
     before, now = standing(machine.drift_warnings.all()), standing(found)
     machine.drift_warnings.all().delete()

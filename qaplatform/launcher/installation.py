@@ -156,6 +156,7 @@ def opened() -> Iterator[None]:
     """Call after ``django.setup()``."""
     from apps.operations.checker import keep_head
     from apps.registry.services import register_shipped
+    from apps.trends.services import keep_earlier_signed_months
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, hanging up stays ignored
@@ -170,6 +171,7 @@ def opened() -> Iterator[None]:
                     _prepare_upgrade()
                     migrate()
             register_shipped()
+            keep_earlier_signed_months()
             yield
             with suppress(DatabaseError, OSError):  # the next command or tick keeps it
                 keep_head()

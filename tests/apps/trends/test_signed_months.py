@@ -102,7 +102,7 @@ def test_a_month_signed_before_figures_were_stored_gains_them_if_they_match(
         cursor.execute(import_module("apps.trends.migrations.0002_signed_months").FILL)
     if not still_as_signed:
         records.measure(noon(3), 80)
-    services.catch_up_a_little()
+    services.keep_earlier_signed_months()
     record_service(physicist, machine, "mlc", day(17), "Late")
     assert shown(machine).get("Drift warnings (as signed)") == (WARNING if still_as_signed else None)
     assert any("changed since" in caution for caution in Month(machine, MARCH).cautions())
