@@ -4,7 +4,6 @@ One plan, log and result go through the platform itself. SQL then copies their r
 copies keep up with the schema. The audit chain's hashes and the copies' original files are not real.
 """
 
-import json
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -203,10 +202,10 @@ def _details() -> None:
     is_recent = f"s.day >= {WORKING_DAYS - FULL_DETAIL_DAYS}"
     _copy("deliveries_fielddetail", f"{FIELDS} WHERE {is_recent}", field_id="s.id")
     slim = {
-        "signature": "'{}'",
+        "signature": """t.signature || '{"path": "", "mean": null}'""",
         "model_input": "NULL",
         "limits": "'{}'",
-        "summary": f"'{json.dumps({'findings': []})}'",
+        "summary": """t.summary || '{"complexity": {}, "plan": null}'""",
     }
     _copy("deliveries_fielddetail", f"{FIELDS} WHERE NOT {is_recent}", field_id="s.id", **slim)
 

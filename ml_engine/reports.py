@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ml_engine.delivery.analysis import analyse
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.maps import Grid, fluence
-from ml_engine.delivery.matching import Signature, beam_signature, field_signature, match
+from ml_engine.delivery.matching import BeamSignature, FieldSignature, beam_signature, field_signature, match
 from ml_engine.delivery.model import Beam, Delivery, Log, Plan
 from ml_engine.delivery.results import Finding
 from ml_engine.delivery.technique import technique
@@ -29,7 +29,9 @@ def log_report(log: Log, plan: Plan | None = None) -> Report:
     for field in log.fields:
         beam, link = _link(field_signature(log, field), beams) if plan else (None, None)
         analysis = analyse(field, beam)
-        report: Report = analysis.summary() | {"link": link, "predicted_gpr": None}
+        summary = asdict(analysis.summary())
+        report: Report = {key: list(one) if isinstance(one, tuple) else one for key, one in summary.items()}
+        report |= {"link": link, "predicted_gpr": None}
         if link and not beam:
             words = f"Not compared with the plan. {link['evidence']}"
             report["findings"].append(asdict(Finding("not_linked", "tolerance", words)))
@@ -79,11 +81,11 @@ def plan_report(plan: Plan) -> Report:
     }
 
 
-def _link(signature: Signature, beams: dict[Beam, Signature]) -> tuple[Beam | None, Report]:
+def _link(signature: FieldSignature, beams: dict[Beam, BeamSignature]) -> tuple[Beam | None, Report]:
     """A person named this plan, so a lone doubtful beam is taken, and another patient ID is no bar."""
     found = match(signature, beams)
     if not found.candidates:
-        found = match(signature | {"patient_id": "", "patient_and_plan": ""}, beams)
+        found = match(replace(signature, patient_id="", patient_and_plan=""), beams)
     beam = found.candidates[0][0] if len(found.candidates) == 1 else None
     return beam, {"status": found.status, "evidence": found.evidence, "beam": beam and beam.number}
 

@@ -38,10 +38,8 @@ def _failed_fields(standing: Standing, points: list[Point]) -> set[int]:
 
 def _of_fields(field_ids: set[int]) -> Iterator[Alert]:
     fields = Field.objects.filter(pk__in=field_ids)
-    for pk, plan_id, machine, findings in fields.values_list(
-        "pk", "plan", "machine__name", "detail__summary__findings"
-    ):
-        codes = dict.fromkeys(one["code"].replace("_", " ") for one in findings if one["level"] == "action")
+    for pk, plan_id, machine, summary in fields.values_list("pk", "plan", "machine__name", "detail__summary"):
+        codes = dict.fromkeys(one.code.replace("_", " ") for one in summary.findings if one.level == "action")
         found = re.sub(r"\b(mu|rms)\b", lambda word: word[0].upper(), ", ".join(codes))
         # A field can be sound by itself, and one too many for its plan.
         text = f"{machine}: a field is at action level ({found or 'more MU than planned in all'})."

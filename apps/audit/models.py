@@ -7,6 +7,8 @@ from django.db.models.functions import Upper
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.core.records import FreeFormField
+
 
 class Entry(models.Model):
     """Something that happened. Everything about it is in this row, which the chain covers."""
@@ -19,7 +21,7 @@ class Entry(models.Model):
     patient = models.TextField(blank=True)  # the identifier
     subject = models.TextField(blank=True)  # "plans.plan:17"
     page = models.TextField(blank=True)
-    details = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
+    details = FreeFormField(default=dict, encoder=DjangoJSONEncoder)
 
     class Meta:
         ordering = ["-id"]

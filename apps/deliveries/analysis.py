@@ -1,21 +1,22 @@
 """From a log's bytes to unsaved rows. It writes nothing, so the slow part holds no lock."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from apps.core.records import this_release
 from apps.deliveries.models import LEAF_STATISTICS, Candidate, Field, FieldDetail, Link, Log, Verdict
 from apps.files.services import read_all
 from apps.machines.limits import LimitBook
-from apps.machines.models import Machine
 from apps.plans.models import Beam
 from apps.plans.selectors import planned
 from apps.plans.services import network_input, out_of_scope
 from ml_engine.delivery import model
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import Match
+from ml_engine.delivery.results import Finding
 from ml_engine.delivery.technique import technique
 from ml_engine.errors import InputError
 from ml_engine.formats import parse_log
@@ -43,17 +44,13 @@ class Rows:
     candidates: Sequence[Candidate] | None = None  # None keeps the stored ones
 
 
-def reading_settings(machine: Machine) -> dict[str, Any]:
-    return {"mlc": machine.mlc or None, "leaf_scale": machine.dynalog_leaf_scale}
-
-
 def limits_for(book: LimitBook, log: Log, logged: model.LogField) -> Limits:
     kind = technique(logged.planned if logged.planned.total_mu > 0 else logged.delivered)
     return book.delivery(log.machine_id, kind, log.format)
 
 
 def reread(log: Log) -> model.Log:
-    return parse_log(read_all(log.files), **log.read_with)
+    return parse_log(read_all(log.files), mlc=log.read_with.mlc, leaf_scale=log.read_with.leaf_scale)
 
 
 def analysed(logged: model.LogField, beam: Beam | None, limits: Limits) -> "FieldAnalysis":
@@ -68,7 +65,7 @@ def analysed(logged: model.LogField, beam: Beam | None, limits: Limits) -> "Fiel
 
 def recomputed(field: Field) -> "FieldAnalysis":
     """A stored field with its maps, which are quicker to make again than to keep."""
-    return analysed(reread(field.log).fields[field.index], field.beam, Limits(**field.detail.limits))
+    return analysed(reread(field.log).fields[field.index], field.beam, field.detail.limits)
 
 
 def _scoring(result: "FieldAnalysis", beam: Beam | None) -> dict[str, Any]:
@@ -91,10 +88,10 @@ def note_link(rows: Rows, found: Match[int]) -> None:
     ]
 
 
-def verdict_of(findings: Sequence[dict[str, Any]], not_assessed: str) -> tuple[str, str]:
+def verdict_of(findings: Sequence[Finding], not_assessed: str) -> tuple[str, str]:
     """A field's ``verdict`` and ``reason``, from findings that are in order, worst first."""
     if findings:
-        return findings[0]["level"], findings[0]["message"]
+        return findings[0].level, findings[0].message
     return (Verdict.NOT_ASSESSED, f"Not assessed: {not_assessed}.") if not_assessed else (Verdict.CLEAN, "")
 
 
@@ -103,12 +100,13 @@ def fill(rows: Rows, logged: model.LogField, beam: Beam | None, limits: Limits) 
     result = analysed(logged, beam, limits)
     field, detail, summary = rows.field, rows.detail, result.summary()
     for name in (*COPIED, "leaf_rms_mm", "leaf_p95_mm"):
-        setattr(field, name, summary[name])
+        setattr(field, name, getattr(summary, name))
     field.beam, field.mcs = beam, result.complexity.get("mcs")
     field.name = logged.name or (beam.name if beam else "")
     field.energy = logged.energy or (beam.energy if beam else "")
-    field.verdict, field.reason = verdict_of(summary["findings"], result.not_assessed)
+    field.verdict, field.reason = verdict_of(summary.findings, result.not_assessed)
     field.made_up = []
-    detail.summary, detail.limits, detail.leaf_errors = summary, asdict(limits), _packed_leaves(result)
+    detail.summary, detail.limits, detail.leaf_errors = summary, limits, _packed_leaves(result)
+    detail.release = this_release()
     for name, value in _scoring(result, beam).items():
         setattr(detail, name, value)

@@ -68,7 +68,7 @@ def leaf_figures(detail: FieldDetail) -> dict[str, Figure]:
         ("Leaf RMS error", rms_mm, "leaf_rms"),
         ("Leaf 95th percentile error", p95_mm, "leaf_p95"),
     ):
-        tolerance_mm = detail.limits[f"{name}_tolerance_mm"]
+        tolerance_mm = getattr(detail.limits, f"{name}_tolerance_mm")
         figures[title] = figure(
             [
                 {"type": "bar", "name": f"Bank {bank}", "x0": 1, "y": y}

@@ -9,7 +9,7 @@ from apps.audit.services import record
 from apps.core.db import lock
 from apps.deliveries import analysis, machines
 from apps.deliveries.linking import Matcher
-from apps.deliveries.models import Log
+from apps.deliveries.models import Log, ReadSettings
 from apps.deliveries.reanalysis import (
     Reanalysed,
     analyse_again,
@@ -58,7 +58,7 @@ def add_sidecar(log: Log, files: dict[str, str]) -> None:
 
 def reread_dynalogs(machine: Machine) -> None:
     """A Dynalog is read with its linac's MLC and leaf scale, so it follows when those are set."""
-    settings, matcher = analysis.reading_settings(machine), Matcher()
+    settings, matcher = ReadSettings.of(machine), Matcher()
     outdated = machine.logs.filter(format="dynalog").exclude(read_with=settings)
     for pk in list(outdated.values_list("pk", flat=True)):
         with transaction.atomic():
@@ -83,7 +83,7 @@ def move_logs(user: User, log_ids: Sequence[int], machine: Machine, reason: str)
     for log in logs:
         summary = f"Moved {log} from {log.machine} to {machine}"
         record(user, "log.moved", summary, reason=reason, files=log.files)
-        log.machine, log.read_with = machine, analysis.reading_settings(machine)
+        log.machine, log.read_with = machine, ReadSettings.of(machine)
         log.save(update_fields=["machine", "read_with"])
         try:
             changed.append(_read_again(log, matcher, book))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from datetime import timedelta
 
-from django.db.models import Case, F, JSONField, When
+from django.db.models import Case, F, When
 
 from apps.deliveries import selectors
 from apps.deliveries.analysis import verdict_of
@@ -32,11 +32,7 @@ def sort_into_fractions(plan_ids: Sequence[int]) -> None:
     for beam in planned.defer("signature", "model_input", "complexity"):
         beams[beam.plan_id].append(beam)
     # Reading every field's findings would cost more than all the rest.
-    summary = Case(
-        When(verdict=Verdict.CLEAN, made_up=[], then=None),
-        default="detail__summary",
-        output_field=JSONField(),
-    )
+    summary = Case(When(verdict=Verdict.CLEAN, made_up=[], then=None), default="detail__summary")
     rows = selectors.fields().filter(plan__in=plan_ids).annotate(log_format=F("log__format"), summary=summary)
     for field in rows.order_by():
         fields[field.plan_id].append(field)
@@ -159,7 +155,7 @@ def _judge(fraction: Fraction, group: Group, beams: Sequence[Beam]) -> None:
         }
         for field in parts.fields:
             if summary := field.summary:  # type: ignore[attr-defined]
-                findings = summary["findings"]
-                field.made_up = [one["code"] for one in findings if one["code"] in excused]
-                left = [one for one in findings if one["code"] not in excused]
-                field.verdict, field.reason = verdict_of(left, summary["not_assessed"])
+                findings = summary.findings
+                field.made_up = [one.code for one in findings if one.code in excused]
+                left = [one for one in findings if one.code not in excused]
+                field.verdict, field.reason = verdict_of(left, summary.not_assessed)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.deliveries.models import Field, Link, Shape, Verdict
 from apps.imaging.models import Patient
 from apps.plans.models import Beam, Plan
-from ml_engine.delivery.matching import Match, Signature, match, mu_slack
+from ml_engine.delivery.matching import BeamSignature, FieldSignature, Match, match, mu_slack
 
 # A log that names no patient or plan could be anyone's. It is compared with the plans received or delivered
 # this lately, and with older ones only if they have its MU.
@@ -31,27 +31,25 @@ class Matcher:
     """Matches fields, reading each set of candidates once."""
 
     def __init__(self) -> None:
-        self._named: dict[tuple[str, ...], dict[int, Signature]] = {}
+        self._named: dict[tuple[str, ...], dict[int, BeamSignature]] = {}
 
     @staticmethod
-    def _signatures(beams: QuerySet[Beam]) -> dict[int, Signature]:
+    def _signatures(beams: QuerySet[Beam]) -> dict[int, BeamSignature]:
         # A beam that a re-export under the same UID left as it was is no rival to itself: the newest stands.
         newest = {
-            (one["plan_uid"], one["patient_id"], one["number"], one["mu"], one["path"])
-            if one["plan_uid"]
-            else pk: (pk, one)
+            (one.plan_uid, one.patient_id, one.number, one.mu, one.path) if one.plan_uid else pk: (pk, one)
             for pk, one in beams.order_by("pk").values_list("pk", "signature")
         }
         return dict(newest.values())
 
     @cached_property
-    def _current(self) -> dict[int, Signature]:
+    def _current(self) -> dict[int, BeamSignature]:
         since = timezone.now() - CURRENT
         delivered = Field.objects.filter(plan=OuterRef("pk"), delivered_at__gte=since)
         plans = Plan.objects.exclude(original=None).filter(Q(received_at__gte=since) | Exists(delivered))
         return self._signatures(Beam.objects.filter(plan__in=plans))
 
-    def _of_named(self, uid: str, patients: list[str]) -> dict[int, Signature]:
+    def _of_named(self, uid: str, patients: list[str]) -> dict[int, BeamSignature]:
         if (key := (uid, *patients)) not in self._named:
             plans = Plan.objects.order_by().values_list("pk", flat=True)
             by_uid = plans.filter(uid=uid) if uid else plans.none()
@@ -59,10 +57,12 @@ class Matcher:
             self._named[key] = self._signatures(Beam.objects.filter(plan__in=named))
         return self._named[key]
 
-    def match(self, field: Signature, delivered_at: datetime, linked_beam: int | None = None) -> Match[int]:
-        uid, parts = field["plan_uid"], field["patient_and_plan"].split("_")
+    def match(
+        self, field: FieldSignature, delivered_at: datetime, linked_beam: int | None = None
+    ) -> Match[int]:
+        uid, parts = field.plan_uid, field.patient_and_plan.split("_")
         # A file name does not say which of its underscores ends the patient's ID.
-        possible = [field["patient_id"] or "_".join(parts[:count]) for count in range(1, len(parts) + 1)]
+        possible = [field.patient_id or "_".join(parts[:count]) for count in range(1, len(parts) + 1)]
         patients = sorted({Patient.key_for(identifier) for identifier in possible} - {""})
         if uid or patients:
             return _among(field, delivered_at, self._of_named(uid, patients))
@@ -70,14 +70,14 @@ class Matcher:
         if linked_beam and linked_beam not in beams:
             beams = beams | self._signatures(Beam.objects.filter(pk=linked_beam))
         found = _among(field, delivered_at, beams)
-        if found.key is None and field["shaped"] and (mu := field["mu"]):
+        if found.key is None and field.shaped and (mu := field.mu):
             same_mu = Beam.objects.filter(mu__range=(mu - mu_slack(mu), mu + mu_slack(mu)))
             if older := {pk: one for pk, one in self._signatures(same_mu).items() if pk not in beams}:
                 return _among(field, delivered_at, beams | older)
         return found
 
 
-def _among(field: Signature, delivered_at: datetime, beams: dict[int, Signature]) -> Match[int]:
+def _among(field: FieldSignature, delivered_at: datetime, beams: dict[int, BeamSignature]) -> Match[int]:
     """A verification copy, or a plan made after the delivery, is no rival to a plan that fits."""
     found = match(field, beams)
     if len(found.candidates) < 2:
@@ -92,7 +92,7 @@ def _among(field: Signature, delivered_at: datetime, beams: dict[int, Signature]
     return without if without.key else found
 
 
-def _related(plan: Plan, beams: dict[int, Signature]) -> Iterator[int]:
+def _related(plan: Plan, beams: dict[int, BeamSignature]) -> Iterator[int]:
     """The plans whose fields could be this one's."""
     others = Plan.objects.order_by().values_list("pk", flat=True)
     if plan.patient:

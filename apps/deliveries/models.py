@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
@@ -9,12 +10,28 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
+from apps.core.records import RecordField, as_stored, release_field
 from apps.deliveries.parts import Parts, Slot, slot_of
 from apps.machines.models import LOG_FORMATS, Machine, technique_choices
 from apps.plans.models import Beam, Plan
+from ml_engine.delivery.limits import Limits
+from ml_engine.delivery.matching import FieldSignature
+from ml_engine.delivery.results import FieldSummary
 from ml_engine.identifiers import name_key
 
 LEAF_STATISTICS = ("rms_mm", "p95_mm", "mean_mm")
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """What a Dynalog does not say about its linac."""
+
+    mlc: str | None
+    leaf_scale: float
+
+    @classmethod
+    def of(cls, machine: Machine) -> "ReadSettings":
+        return cls(machine.mlc or None, machine.dynalog_leaf_scale)
 
 
 class Log(models.Model):
@@ -24,8 +41,8 @@ class Log(models.Model):
 
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="logs", db_index=False)
     key = models.CharField(max_length=64, unique=True)  # a hash of its content, without the sidecar
-    files = models.JSONField()  # hashes by name
-    read_with = models.JSONField()  # the machine's settings then, so that it always reads the same
+    files = RecordField(dict[str, str])  # hashes by name
+    read_with = RecordField(ReadSettings)  # the machine's settings then, so that it always reads the same
     format = models.CharField(max_length=20, choices=LOG_FORMATS)
     kind = models.CharField(max_length=10, choices=Kind)
     delivered_at = models.DateTimeField()
@@ -67,7 +84,7 @@ class Shape(models.Model):
 
     plan = models.ForeignKey(Plan, models.PROTECT, related_name="shapes")
     name = models.TextField(blank=True)  # its fields'
-    signature = models.JSONField()  # of its first whole field, or of a part until there is one
+    signature = RecordField(FieldSignature)  # of its first whole field, or of a part until there is one
     is_whole = models.BooleanField()
     first_stored_at = models.DateTimeField(default=timezone.now)
 
@@ -190,16 +207,22 @@ class Fraction(models.Model):
 
 class FieldDetail(models.Model):
     field = models.OneToOneField(Field, models.PROTECT, primary_key=True, related_name="detail")
-    summary = models.JSONField()  # FieldAnalysis.summary(): findings, complexity and the other figures
-    limits = models.JSONField()  # those in force when it was first analysed
-    signature = models.JSONField()
+    summary = RecordField(FieldSummary)
+    limits = RecordField(Limits)  # those in force when it was first analysed
+    signature = RecordField(FieldSignature)
     link_evidence = models.TextField()
     leaf_errors = models.BinaryField()  # see leaves_mm
     model_input = models.BinaryField(null=True)
     not_scorable = models.TextField(blank=True)
+    release = release_field()
 
     def __str__(self) -> str:
         return f"detail of field {self.pk}"
+
+    @property
+    def limits_applied(self) -> dict[str, float]:
+        """By name. ``limits`` also gives the defaults of checks that came after this analysis."""
+        return FieldDetail.objects.values_list(as_stored("limits"), flat=True).get(pk=self.pk)
 
 
 class Candidate(models.Model):

@@ -1,7 +1,7 @@
 """Analyses stored fields again, and saves them so that no plan loses or borrows evidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -45,7 +45,7 @@ def with_rows(fields: QuerySet[Field]) -> QuerySet[Field]:
 
 def analyse_again(field: Field, read: model.Log, beam: Beam | None, limits: Limits | None = None) -> Rows:
     rows = Rows(field, field.detail)
-    analysis.fill(rows, read.fields[field.index], beam, limits or Limits(**field.detail.limits))
+    analysis.fill(rows, read.fields[field.index], beam, limits or field.detail.limits)
     return rows
 
 
@@ -60,8 +60,8 @@ def _is_unchanged(rows: Rows, before: Field) -> bool:
 
     def facts(field: Field) -> tuple[object, ...]:
         summary, scored = field.detail.summary, bytes(field.detail.model_input or b"")
-        messages = [finding["message"] for finding in summary["findings"]]
-        return field.beam_id, field.machine_id, messages, summary["not_assessed"], scored
+        messages = [finding.message for finding in summary.findings]
+        return field.beam_id, field.machine_id, messages, summary.not_assessed, scored
 
     return facts(rows.field) == facts(before)
 
@@ -103,7 +103,8 @@ def _record(rows: Rows, before: Field, by: User | None, reason: str) -> None:
         action, summary = "field.linked", f"Linked {field} to {field.beam} of {field.plan}"
     else:
         action, summary = "field.linked", f"Left {field} without a plan"
-    details = {"evidence": rows.detail.link_evidence, "earlier_findings": before.detail.summary["findings"]}
+    earlier = [asdict(finding) for finding in before.detail.summary.findings]
+    details = {"evidence": rows.detail.link_evidence, "earlier_findings": earlier}
     patients = {field.plan.patient_identifier, before.plan.patient_identifier} - {""}
     for patient in sorted(patients) or [""]:
         record(

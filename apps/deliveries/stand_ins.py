@@ -97,7 +97,7 @@ class Gatherer:
     def _holds(self, plan: Plan, unlinked: Sequence[Rows]) -> bool:
         """All of the log's fields, or one whose leaves no other plan would share."""
         known = [rows for rows in unlinked if any(_agrees(rows, shape) for shape in self._shapes[plan.pk])]
-        return len(known) == len(unlinked) or any(rows.detail.signature["shaped"] for rows in known)
+        return len(known) == len(unlinked) or any(rows.detail.signature.shaped for rows in known)
 
     def _shape(self, plan: Plan, rows: Rows) -> Shape:
         field, shapes = rows.field, self._shapes[plan.pk]

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from django.db import transaction
 from django.db.models import Max, Q
@@ -14,7 +13,7 @@ from apps.core.db import lock
 from apps.deliveries import analysis, corrections, machines
 from apps.deliveries.analysis import Rows
 from apps.deliveries.linking import Matcher, beam_of
-from apps.deliveries.models import Candidate, Field, FieldDetail, Log
+from apps.deliveries.models import Candidate, Field, FieldDetail, Log, ReadSettings
 from apps.deliveries.services import announce, mark_cut_short
 from apps.deliveries.stand_ins import Gatherer, Identity
 from apps.files.services import read, read_all
@@ -60,8 +59,8 @@ class Batch:
             )
             notes = [elsewhere] if known.machine_id != machine.pk else []
             return Prepared(known, Identity(), [], notes, is_new=False)
-        read_with: dict[str, Any] = analysis.reading_settings(machine)
-        read = parse_log(read_all(files), **read_with)
+        read_with = ReadSettings.of(machine)
+        read = parse_log(read_all(files), mlc=read_with.mlc, leaf_scale=read_with.leaf_scale)
         serial_notes = machines.check_serial(machine, read.machine_serial)
         at = read.delivered_at or file_time
         log = Log(

@@ -1,8 +1,11 @@
+from typing import Any, Literal
+
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.core.records import RecordField
 from apps.deliveries.models import Log
 from apps.machines.models import Machine
 
@@ -25,7 +28,7 @@ class Folder(models.Model):
     read_at = models.DateTimeField("last read", null=True, editable=False)
     problem = models.TextField(blank=True, editable=False)  # at the last reading
     # Subfolders that have lost all their files, as "a/b/"; the folder itself is "". They can name patients.
-    missing = models.JSONField(default=list, editable=False)
+    missing = RecordField(list[str], default=list, editable=False)
     withdrawn_at = models.DateTimeField("withdrawn", null=True, editable=False)
     withdrawn_reason = models.TextField(blank=True, editable=False)
 
@@ -63,6 +66,22 @@ class SeenFile(models.Model):
         return f"seen file {self.pk}"
 
 
+COUNT_LABELS = {
+    "received": "Files received",
+    "treatment_fields": "Treatment fields",
+    "predicted": "Fields scored",
+    "imaging_logs": "Imaging logs",
+    "other_files": "Plans and other files",
+    "duplicates": "Duplicates",
+    "waiting": "Waiting",
+    "rejected": "Rejected",
+    "rejected_earlier": "Rejected earlier, still unresolved",
+    "unchanged_files": "Unchanged files",
+    "ignored_files": "Skipped files",
+}
+CountName: Any = Literal[tuple(COUNT_LABELS)]
+
+
 class Run(models.Model):
     class Trigger(models.TextChoices):
         NIGHTLY = "nightly"
@@ -78,8 +97,8 @@ class Run(models.Model):
     by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     started_at = models.DateTimeField("started", default=timezone.now)
     finished_at = models.DateTimeField("finished", null=True)
-    counts = models.JSONField(default=dict)  # when it finished; see selectors.counts
-    problems = models.JSONField(default=list)  # why it failed, in words
+    counts = RecordField(dict[CountName, int], default=dict)  # when it finished; see selectors.counts
+    problems = RecordField(list[str], default=list)  # why it failed, in words
 
     class Meta:
         ordering = ["-id"]
@@ -140,7 +159,7 @@ class Arrival(models.Model):
     archive = models.ForeignKey("self", models.PROTECT, null=True, related_name="members", db_index=False)
     kind = models.CharField(max_length=30, default=UNKNOWN)  # its importer's
     name = models.TextField("file")  # the first of its files
-    files = models.JSONField(default=dict)  # stored hashes by name; empty if it could not be taken
+    files = RecordField(dict[str, str], default=dict)  # stored hashes by name; empty if it could not be taken
     file_time = models.DateTimeField(default=timezone.now)
     received_at = models.DateTimeField("received", default=timezone.now)
     state = models.CharField(max_length=10, choices=State, default=State.RECEIVED)

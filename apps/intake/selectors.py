@@ -6,7 +6,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from apps.deliveries.models import Field, Log
-from apps.intake.models import Arrival, Folder, Run
+from apps.intake.models import COUNT_LABELS, Arrival, Folder, Run
 from apps.jobs import clock
 from apps.jobs.models import Job
 from apps.machines.models import Machine
@@ -108,21 +108,6 @@ def counts(run: Run) -> dict[str, int]:
         "unchanged_files": sum(result["unchanged_files"] for result in results.values() if result),
         "ignored_files": states[Arrival.State.SKIPPED],
     }
-
-
-COUNT_LABELS = {
-    "received": "Files received",
-    "treatment_fields": "Treatment fields",
-    "predicted": "Fields scored",
-    "imaging_logs": "Imaging logs",
-    "other_files": "Plans and other files",
-    "duplicates": "Duplicates",
-    "waiting": "Waiting",
-    "rejected": "Rejected",
-    "rejected_earlier": "Rejected earlier, still unresolved",
-    "unchanged_files": "Unchanged files",
-    "ignored_files": "Skipped files",
-}
 
 
 def labelled_counts(run: Run) -> dict[str, int]:

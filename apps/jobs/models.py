@@ -3,6 +3,8 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.core.records import FreeFormField, RecordField
+
 
 class Queue(models.TextChoices):
     INTAKE = "intake", "Intake"  # sees the watched folders
@@ -26,7 +28,7 @@ class Job(models.Model):
     kind = models.CharField(max_length=100)
     title = models.CharField(max_length=200)
     queue = models.CharField(max_length=10, choices=Queue)
-    arguments = models.JSONField(default=dict)
+    arguments = FreeFormField(default=dict)
     group = models.CharField(max_length=50, blank=True, db_index=True)  # inherited by the jobs it starts
     requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True)
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
@@ -35,7 +37,7 @@ class Job(models.Model):
     progress = models.FloatField(default=0)
     message = models.TextField(blank=True)
     error = models.TextField(blank=True)
-    result = models.JSONField(null=True, blank=True)
+    result = FreeFormField(null=True, blank=True)
     created_at = models.DateTimeField("created", default=timezone.now)
     sent_at = models.DateTimeField(null=True, blank=True)
     started_at = models.DateTimeField("started", null=True, blank=True)
@@ -74,7 +76,7 @@ class Worker(models.Model):
     """A worker's heartbeat."""
 
     name = models.CharField(max_length=300, primary_key=True)
-    queues = models.JSONField()
+    queues = RecordField(list[str])
     device = models.CharField(max_length=100)
     seen_at = models.DateTimeField()
 

@@ -8,6 +8,8 @@ from apps.core.records import RecordField
 from apps.files.models import StoredFile
 from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
 from apps.machines.models import Machine, technique_choices
+from ml_engine.delivery.complexity import Complexity
+from ml_engine.delivery.matching import BeamSignature
 from ml_engine.patient.roles import StatedDose
 
 
@@ -90,8 +92,8 @@ class Beam(models.Model):
     fraction_group = models.IntegerField(default=1)
     other_groups = ArrayField(models.IntegerField(), default=list)  # further fraction groups that give it
     course_mu = models.FloatField(null=True)  # over all its fractions, if the plan says how many
-    complexity = models.JSONField(default=dict)
-    signature = models.JSONField(default=dict)  # its geometry in brief, to match logs against
+    complexity = RecordField(Complexity, default=dict)
+    signature = RecordField(BeamSignature, default=dict)  # its geometry in brief, to match logs against
     model_input = models.BinaryField(null=True)  # for the passing-rate network; none when it cannot be scored
     not_scorable = models.TextField(blank=True)  # why not
 

@@ -79,7 +79,7 @@ def reading_differences(plan: Plan) -> list[str]:
                 f"{row.mu:.1f} MU of {row.energy}",
             )
             found += [f"Beam {beam.number} has {now}, and was stored with {then}."] if now != then else []
-        elif beam_signature(today, beam)["path"] != row.signature["path"]:
+        elif beam_signature(today, beam).path != row.signature.path:
             found.append(f"Beam {beam.number} has other leaf, jaw or angle positions than were stored.")
     found += [f"Beam {number} is no longer read: {'; '.join(today.unread_beams)}." for number in stored]
     return found

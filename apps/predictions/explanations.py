@@ -46,7 +46,7 @@ class Explanation:
         self.plan_id, self.technique = subject.plan_id, subject.technique
         self.has_plan = bool(beam or (field and field.beam_id))
         self.metrics: dict[str, float] = (
-            subject.complexity if isinstance(subject, Beam) else subject.detail.summary["complexity"]
+            subject.complexity if isinstance(subject, Beam) else subject.detail.summary.complexity
         )
 
     @property

@@ -13,6 +13,6 @@ def of_beam(beam: Beam, machine_id: int | None, *, with_input: bool = True) -> F
 
 
 def of_delivery(field: deliveries.Field) -> Field:
-    metrics = field.detail.summary["complexity"] | {key: getattr(field, key) for key in DELIVERY_METRICS}
+    metrics = field.detail.summary.complexity | {key: getattr(field, key) for key in DELIVERY_METRICS}
     stored = bytes(field.detail.model_input or b"")
     return Field(stored, metrics, str(field.machine_id), field.technique, field.energy)

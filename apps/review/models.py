@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from apps.audit.models import Signature
 from apps.core.db import append_only
+from apps.core.records import RecordField
 from apps.plans.models import Plan
 
 
@@ -83,7 +84,7 @@ class Step(models.Model):
     text = models.TextField(blank=True)
     assignee = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     signature = models.OneToOneField(Signature, models.PROTECT, null=True)
-    covers = models.JSONField(default=list)  # the keys of the points that were on the page
+    covers = RecordField(list[str], default=list)  # the keys of the points that were on the page
     needs_second = models.BooleanField(default=False)
 
     class Meta:

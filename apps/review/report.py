@@ -78,7 +78,7 @@ def _fractions(report: Report, evidence: Evidence) -> None:
 def _delivery(report: Report, field: Field) -> None:
     report.heading(f"Worst delivery: {field.label}, {when(field.delivered_at)}")
     report.text(
-        " ".join(one["message"] for one in field.detail.summary["findings"]) or field.reason or "No findings."
+        " ".join(one.message for one in field.detail.summary.findings) or field.reason or "No findings."
     )
     try:
         result = recomputed(field)
@@ -113,15 +113,16 @@ def _delivery(report: Report, field: Field) -> None:
         ):
             axes.bar(np.arange(len(rms_mm)) + shift, rms_mm, 0.4, label=f"Bank {bank}")
         axes.axhline(
-            field.detail.limits["leaf_rms_tolerance_mm"], color="#b3261e", ls="--", lw=0.8, label="Tolerance"
+            field.detail.limits.leaf_rms_tolerance_mm, color="#b3261e", ls="--", lw=0.8, label="Tolerance"
         )
         axes.set(xlabel="Leaf pair", ylabel="RMS error (mm)")
         figure.legend(loc="outside upper right", ncols=3, frameon=False)
         report.plot(figure)
+    applied = field.detail.limits_applied
     limits = [
-        f"{about['label']} {field.detail.limits[name]:g}{about['unit']}"
+        f"{about['label']} {applied[name]:g}{about['unit']}"
         for name, about in SETTINGS.items()
-        if name in field.detail.limits
+        if name in applied
     ]
     report.text(f"Limits it was held to: {'; '.join(limits)}.")
 

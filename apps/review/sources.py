@@ -108,14 +108,10 @@ class Sources:
 
     @cached_property
     def unclean(self) -> dict[int, list[Any]]:
-        """Fields with a finding, not assessed or in doubt, each with its ``findings`` and why ``unchecked``."""
+        """Fields with a finding, not assessed or in doubt, each with its ``summary``."""
         fields = self._fields().filter(~Q(verdict=Verdict.CLEAN) | Q(link=Link.DOUBTFUL))
         fields = fields.only("plan_id", "revision", "name", "made_up", "link")
-        return _by_plan(
-            fields.annotate(
-                findings=F("detail__summary__findings"), unchecked=F("detail__summary__not_assessed")
-            )
-        )
+        return _by_plan(fields.annotate(summary=F("detail__summary")))
 
     @cached_property
     def results(self) -> dict[int, list[Measurement]]:

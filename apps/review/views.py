@@ -173,7 +173,7 @@ def field_page(request: Request, pk: int) -> HttpResponse:
         "summary": summary,
         "predictions": predictions.of_field(field),
         "complexity": [
-            (METRICS[key], summary["complexity"][key]) for key in METRICS if key in summary["complexity"]
+            (METRICS[key], summary.complexity[key]) for key in METRICS if key in summary.complexity
         ],
     }
     return render(request, "review/field.html", context)
@@ -184,7 +184,7 @@ def field_maps(request: Request, pk: int) -> HttpResponse:
     """Fetched by the field's and the plan's page, so that neither waits for the log to be read again."""
     field = _opened_field(request, pk)
     try:
-        maps, problem = charts.map_figures(recomputed(field)), field.detail.summary["not_assessed"]
+        maps, problem = charts.map_figures(recomputed(field)), field.detail.summary.not_assessed
     except InputError as error:
         maps, problem = {}, str(error)
     return render(

@@ -4,6 +4,8 @@ Every metric is a mean over MU, or a sum along the beam, taken at the same even 
 and its log give the same values, however many control points or samples they have.
 """
 
+from typing import Any, Literal
+
 import numpy as np
 
 from ml_engine.delivery.apertures import openings
@@ -28,13 +30,15 @@ METRICS = {
     "leaf_travel_mm": "Mean leaf travel (mm)",
     "gantry_travel_deg": "Gantry travel (°)",
 }
+MetricName: Any = Literal[tuple(METRICS)]  # stored rows and trained models know the metrics by these names
+Complexity = dict[MetricName, float]
 
 _LOOKS = 400
 _SHUT_MM = 0.6  # a Varian pair that is closed but moving keeps a gap of 0.5 mm
 _JAW_SLACK_MM = 0.5  # a jaw set on a leaf boundary reads slightly to either side of it
 
 
-def complexity(delivery: Delivery, dose_gy: float | None = None) -> dict[str, float]:
+def complexity(delivery: Delivery, dose_gy: float | None = None) -> Complexity:
     """Finite floats by the keys of ``METRICS``. ``mu_per_gy`` is left out without the beam's dose."""
     looks = delivery.looks(_LOOKS)
     left, right, height = openings(looks)

@@ -7,7 +7,7 @@ expected values lie on its beam's path however much MU was given, and whatever t
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, Log, LogField, P
 from ml_engine.delivery.technique import technique
 from ml_engine.identifiers import name_key
 
-Signature = dict[str, Any]
 Key = TypeVar("Key")
 
-SIGNATURE_VERSION = 1
 SAME_MM = 1.0
 NEAR_MM = 10.0
 _MEASURES = 16
@@ -27,6 +25,33 @@ _APERTURE, _COLLIMATOR = slice(12), [13, 15]  # of the measures
 _UNKNOWN = -32768
 _LOG_LOOKS, _MEAN_LOOKS = 16, 128
 _LEAST_BEAM_POINTS, _MOST_BEAM_POINTS = 64, 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Signature:
+    version: Literal[1] = 1  # of the measures
+    plan_uid: str
+    patient_id: str
+    name: str
+    path: str  # the measures along the beam, packed
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldSignature(_Signature):
+    patient_and_plan: str
+    number: int | None
+    mu: float | None  # of the whole beam
+    shaped: bool
+    leaves_in_field: bool
+    mean: str | None  # of the measures over MU, packed; None unless the log shows them all
+
+
+@dataclass(frozen=True, kw_only=True)
+class BeamSignature(_Signature):
+    number: int
+    mu: float
+    other_mu: tuple[float, ...] = ()  # in its other fraction groups
+    mean: str
 
 
 @dataclass(frozen=True)
@@ -42,7 +67,7 @@ class Match(Generic[Key]):
         return self.candidates[0][0] if self.status == "certain" else None
 
 
-def field_signature(log: Log, field: LogField) -> Signature:
+def field_signature(log: Log, field: LogField) -> FieldSignature:
     """Under 1 kB. It holds the patient's ID."""
     expected = field.planned if field.planned.total_mu > 0 else field.delivered
     looks = expected.looks(_MEAN_LOOKS)
@@ -52,22 +77,21 @@ def field_signature(log: Log, field: LogField) -> Signature:
         measures = measures[:1]
     is_part = field.interrupted or field.truncated or field.start_mu > 0
     mu = field.beam_mu or (None if is_part else field.planned.total_mu) if field.meter == "mu" else None
-    return {
-        "version": SIGNATURE_VERSION,
-        "plan_uid": log.plan_uid,
-        "patient_id": log.patient_id,
-        "patient_and_plan": log.patient_and_plan,
-        "number": field.beam_number,
-        "name": field.name,
-        "mu": mu,
-        "shaped": _is_shaped(looks),
-        "leaves_in_field": _leaves_in_field(looks),
-        "path": _pack(measures[:: _MEAN_LOOKS // _LOG_LOOKS]),
-        "mean": None if is_part or wedged or field.meter == "gantry" else _pack(measures.mean(axis=0)),
-    }
+    return FieldSignature(
+        plan_uid=log.plan_uid,
+        patient_id=log.patient_id,
+        patient_and_plan=log.patient_and_plan,
+        number=field.beam_number,
+        name=field.name,
+        mu=mu,
+        shaped=_is_shaped(looks),
+        leaves_in_field=_leaves_in_field(looks),
+        path=_pack(measures[:: _MEAN_LOOKS // _LOG_LOOKS]),
+        mean=None if is_part or wedged or field.meter == "gantry" else _pack(measures.mean(axis=0)),
+    )
 
 
-def beam_signature(plan: Plan, beam: Beam) -> Signature:
+def beam_signature(plan: Plan, beam: Beam) -> BeamSignature:
     """About 8 kB for a VMAT arc, and under 1 kB for a static field. It holds the patient's ID."""
     delivery = beam.delivery
     steps = len(delivery.mu) - 1
@@ -75,17 +99,16 @@ def beam_signature(plan: Plan, beam: Beam) -> Signature:
     count = min(steps * -(-_LEAST_BEAM_POINTS // steps), _MOST_BEAM_POINTS)
     path = np.round(_measures(delivery.at(np.linspace(0, steps, count + 1))), 2)
     moved = np.r_[True, (np.abs(np.diff(path, axis=0)) > 0).any(axis=1)]
-    return {
-        "version": SIGNATURE_VERSION,
-        "plan_uid": plan.uid,
-        "patient_id": plan.patient_id,
-        "number": beam.number,
-        "name": beam.name,
-        "mu": delivery.total_mu,
-        "other_mu": [group.mu for group in beam.other_groups],
-        "path": _pack(path[moved]),
-        "mean": _pack(_measures(delivery.looks(_MEAN_LOOKS)).mean(axis=0)),
-    }
+    return BeamSignature(
+        plan_uid=plan.uid,
+        patient_id=plan.patient_id,
+        number=beam.number,
+        name=beam.name,
+        mu=delivery.total_mu,
+        other_mu=tuple(group.mu for group in beam.other_groups),
+        path=_pack(path[moved]),
+        mean=_pack(_measures(delivery.looks(_MEAN_LOOKS)).mean(axis=0)),
+    )
 
 
 def _measures(d: Delivery) -> np.ndarray:
@@ -152,17 +175,17 @@ def mu_slack(mu: float) -> float:
     return max(0.55, 0.002 * mu)
 
 
-def same_geometry(one: Signature, other: Signature, *, both_whole: bool) -> bool:
+def same_geometry(one: FieldSignature, other: FieldSignature, *, both_whole: bool) -> bool:
     """Whether two logged fields delivered the same beam, for want of its plan.
 
     Parts of a beam share no stretch of its path, so only their MU and collimator can be compared.
     """
-    if one["mu"] and other["mu"] and abs(one["mu"] - other["mu"]) > mu_slack(one["mu"]):
+    if one.mu and other.mu and abs(one.mu - other.mu) > mu_slack(one.mu):
         return False
-    first, second = _unpack(one["path"]), _unpack(other["path"])
+    first, second = _unpack(one.path), _unpack(other.path)
     if not both_whole:
         return _distance_mm(first[:1, _COLLIMATOR], second[:, _COLLIMATOR]) <= SAME_MM
-    if one["mean"] and other["mean"] and _distance_mm(_unpack(one["mean"]), _unpack(other["mean"])) > SAME_MM:
+    if one.mean and other.mean and _distance_mm(_unpack(one.mean), _unpack(other.mean)) > SAME_MM:
         return False
     # Both paths are coarse, so a point that a meter's lag moved along one lies a little off the other.
     return max(_distance_mm(first, second), _distance_mm(second, first)) <= 3 * SAME_MM
@@ -185,30 +208,30 @@ class _Evidence:
         return self.distance_mm <= SAME_MM and self.mu is not False
 
 
-def _weigh(field: Signature, points: np.ndarray, beam: Signature) -> _Evidence:
-    uid = field["plan_uid"] == beam["plan_uid"] if field["plan_uid"] and beam["plan_uid"] else None
+def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _Evidence:
+    uid = field.plan_uid == beam.plan_uid if field.plan_uid and beam.plan_uid else None
     ours, both, theirs = (
-        name_key(text) for text in (field["patient_id"], field["patient_and_plan"], beam["patient_id"])
+        name_key(text) for text in (field.patient_id, field.patient_and_plan, beam.patient_id)
     )
     patient = (
         (ours == theirs if ours else both.startswith(f"{theirs}_")) if theirs and (ours or both) else None
     )
     # A TrueBeam names a beam "<id>:<name>", and a plan may hold either part.
-    names = {name_key(field["name"]), name_key(field["name"].partition(":")[0])} - {""}
-    by_number = field["number"] is not None
-    named = field["number"] == beam["number"] if by_number else name_key(beam["name"]) in names
-    beam_mu = min([beam["mu"], *beam.get("other_mu", ())], key=lambda one: abs(one - (field["mu"] or 0)))
-    mu = abs(field["mu"] - beam_mu) <= mu_slack(beam_mu) if field["mu"] else None
-    path = _unpack(beam["path"])
+    names = {name_key(field.name), name_key(field.name.partition(":")[0])} - {""}
+    by_number = field.number is not None
+    named = field.number == beam.number if by_number else name_key(beam.name) in names
+    beam_mu = min([beam.mu, *beam.other_mu], key=lambda one: abs(one - (field.mu or 0)))
+    mu = abs(field.mu - beam_mu) <= mu_slack(beam_mu) if field.mu else None
+    path = _unpack(beam.path)
     distance_mm = _distance_mm(points, path)
-    if field["leaves_in_field"] and np.isnan(path[0, 0]):  # and the plan has no MLC
+    if field.leaves_in_field and np.isnan(path[0, 0]):  # and the plan has no MLC
         distance_mm = max(distance_mm, NEAR_MM)
     # A path can hold another beam's, as a field in field holds its open field. The means tell them apart.
-    if mu is not False and field["mean"] and distance_mm <= SAME_MM:
-        distance_mm = max(distance_mm, _distance_mm(_unpack(field["mean"]), _unpack(beam["mean"])) / 2)
+    if mu is not False and field.mean and distance_mm <= SAME_MM:
+        distance_mm = max(distance_mm, _distance_mm(_unpack(field.mean), _unpack(beam.mean)) / 2)
     turned = bool(
         mu
-        and field["shaped"]
+        and field.shaped
         and not np.isnan(path[0, 0])
         and _distance_mm(points[:, _APERTURE], path[:, _APERTURE]) <= SAME_MM
         and _distance_mm(points, path) > SAME_MM
@@ -224,7 +247,7 @@ def _weigh(field: Signature, points: np.ndarray, beam: Signature) -> _Evidence:
         if same is not None
     ]
     if mu is not None:
-        words.append(f"same MU ({beam_mu:.1f})" if mu else f"{field['mu']:.1f} MU against {beam_mu:.1f}")
+        words.append(f"same MU ({beam_mu:.1f})" if mu else f"{field.mu:.1f} MU against {beam_mu:.1f}")
     geometry = (
         "agree" if distance_mm <= SAME_MM else "differ slightly" if distance_mm <= NEAR_MM else "differ"
     )
@@ -235,10 +258,10 @@ def _weigh(field: Signature, points: np.ndarray, beam: Signature) -> _Evidence:
     return _Evidence(uid, patient, named, mu, distance_mm, turned, f"{sentence[0].upper()}{sentence[1:]}.")
 
 
-def match(field: Signature, beams: Mapping[Key, Signature]) -> Match[Key]:
+def match(field: FieldSignature, beams: Mapping[Key, BeamSignature]) -> Match[Key]:
     """Give the beams of the same plan UID or patient, or the machine's when the log names neither."""
-    points = _unpack(field["path"])
-    has_leaves, shaped = not np.isnan(points[0, 0]), field["shaped"]
+    points = _unpack(field.path)
+    has_leaves, shaped = not np.isnan(points[0, 0]), field.shaped
     weighed = [(key, _weigh(field, points, beam)) for key, beam in beams.items()]
     weighed.sort(
         key=lambda pair: (not pair[1].uid, not pair[1].same_beam, not pair[1].named, pair[1].distance_mm)
@@ -256,7 +279,7 @@ def match(field: Signature, beams: Mapping[Key, Signature]) -> Match[Key]:
         named = [(key, e) for key, e in of_plan if e.named]
         fitting = [(key, e) for key, e in named or of_plan if e.same_beam]
         found = named if len(named) == 1 else fitting
-        if field["patient_id"] and any(e.patient is False for _, e in found):
+        if field.patient_id and any(e.patient is False for _, e in found):
             return verdict("doubtful", found, "The plan UID agrees, but the patient ID does not.")
         if len(found) == 1:
             return verdict("certain", found)

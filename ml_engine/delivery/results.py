@@ -5,7 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from ml_engine.delivery.complexity import Complexity
 from ml_engine.delivery.model import DynamicWedge
+from ml_engine.delivery.technique import Technique
 
 BANKS = ("X1", "X2")
 
@@ -32,7 +34,7 @@ class LeafErrors:
     mean_mm: np.ndarray  # signed: positive is further retracted, so a wider opening
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PlanComparison:
     """What the linac aimed for against the stored plan. Differences are None where a log cannot tell."""
 
@@ -44,12 +46,54 @@ class PlanComparison:
     jaw_mm: float
     gantry_deg: float
     collimator_deg: float
-    couch_deg: float | None
-    other_mlc: bool  # the log's leaves differ from the plan's in number or width
+    couch_deg: float | None = None
+    other_mlc: bool = False  # the log's leaves differ from the plan's in number or width
     plan_energy: str
     log_energy: str
     wedge_missing: bool  # the plan has a dynamic wedge, and no jaw swept the field
-    plan_wedge: DynamicWedge | None
-    log_wedge: (
-        DynamicWedge | None
-    )  # what a jaw's sweep made, where the plan's jaws stand still or make a wedge
+    plan_wedge: DynamicWedge | None = None
+    # What a jaw's sweep made, where the plan's jaws stand still or make a wedge.
+    log_wedge: DynamicWedge | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FieldFigures:
+    """What an analysis and its summary share. None stands for what the log cannot tell."""
+
+    technique: Technique
+    not_assessed: str  # the reason, or empty. Findings can still be present, but their absence clears nothing
+    planned_mu: float | None  # of the whole beam
+    delivered_mu: float | None
+    mu_from_plan: bool  # the log has no MU, so both are the plan's
+    mu_error_percent: float | None  # against what this log should have delivered
+    log_gamma: float | None  # percent passing, delivered against planned
+    part_gamma: float | None  # the same against only the part that this log covers
+    jaw_errors_mm: dict[str, float]  # RMS, by jaw
+    gantry_error_deg: float | None  # RMS
+    collimator_error_deg: float | None
+    couch_error_deg: float | None = None
+    holds: int
+    held_s: float
+    complexity: Complexity
+    plan: PlanComparison | None
+    # The beam's fraction groups that this log may belong to: several when the MU cannot tell them apart.
+    fraction_groups: tuple[int, ...] = ()
+    notes: tuple[str, ...]
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldSummary(FieldFigures):
+    """An analysis without its maps, per-leaf values and limits."""
+
+    name: str
+    whole: bool
+    interrupted: bool
+    resumed: bool
+    start_mu: float | None
+    fluence_mu_mm2: float | None
+    log_gamma_criteria: str
+    leaf_convention: str
+    leaf_rms_mm: float | None  # of the worst leaf, like the next two
+    leaf_p95_mm: float | None
+    leaf_max_mm: float | None

@@ -56,7 +56,7 @@ class FieldInFull(FieldOut):
     link_evidence: str = at("detail.link_evidence")
     findings: list[Finding] = at("detail.summary.findings")
     complexity: dict[str, float | None] = at("detail.summary.complexity")
-    limits: dict[str, Any] = at("detail.limits", description="Those in force when it was analysed.")
+    limits: dict[str, Any] = at("detail.limits_applied", description="Those in force when it was analysed.")
 
 
 class Filters(FieldFilter):

@@ -1,4 +1,5 @@
 from itertools import groupby
+from types import SimpleNamespace
 
 from django.db import migrations
 
@@ -26,7 +27,8 @@ def fill_shapes(apps, schema_editor):
         shapes = []
         for _, _, pk, whole, signature, stored_at in own:
             for shape, members in shapes:
-                if same_geometry(signature, shape.signature, both_whole=whole and shape.is_whole):
+                pair = (SimpleNamespace(**one) for one in (signature, shape.signature))
+                if same_geometry(*pair, both_whole=whole and shape.is_whole):
                     break
             else:
                 shape = Shape(plan_id=plan_id, name=name, signature=signature, is_whole=whole, first_stored_at=stored_at)

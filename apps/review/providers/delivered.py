@@ -32,15 +32,15 @@ def _fault(key: str, words: str, field: Field, urgency: float, *, is_failure: bo
 def findings(evidence: Evidence) -> Iterator[Point]:
     for field in evidence.sources.unclean[evidence.plan.pk]:
         point = partial(Point, status=Status.NOT_ASSESSED, field=field.label, page=field.get_absolute_url())
-        if left := [one for one in field.findings if one["code"] not in field.made_up]:
-            is_action = left[0]["level"] == Verdict.ACTION
+        if left := [one for one in field.summary.findings if one.code not in field.made_up]:
+            is_action = left[0].level == Verdict.ACTION
             # An interruption comes first, and must not hide what else went wrong.
-            other = next((one for one in left if one["code"] not in STOPPED_BEAM + STOPPED_SEQUENCE), left[0])
-            words = " ".join(dict.fromkeys([left[0]["message"], other["message"]]))
+            other = next((one for one in left if one.code not in STOPPED_BEAM + STOPPED_SEQUENCE), left[0])
+            words = " ".join(dict.fromkeys([left[0].message, other.message]))
             key = f"field:{field.pk}:{field.revision}"
             yield _fault(key, words, field, ACTION if is_action else TOLERANCE, is_failure=is_action)
-        if field.unchecked:
-            yield point(f"unchecked:{field.pk}:{field.revision}", words=f"Not assessed: {field.unchecked}.")
+        if why := field.summary.not_assessed:
+            yield point(f"unchecked:{field.pk}:{field.revision}", words=f"Not assessed: {why}.")
         if field.link == Link.DOUBTFUL:
             yield point(f"doubt:{field.pk}", words="Its link to a stored plan is in doubt.")
 

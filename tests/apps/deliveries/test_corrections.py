@@ -64,10 +64,12 @@ def test_dynalogs_are_analysed_again_when_the_mlc_is_set(send, machine, run_jobs
     plan = a_plan(beams=1, mlc="hd120")
     true_mm2 = complexity(plan.beams[0].delivery, None)["mean_area_mm2"]
     send(log_of(plan, dynalog=True))
-    assumed_mm2 = Field.objects.get().detail.summary["complexity"]["mean_area_mm2"]
+    assumed_mm2 = Field.objects.get().detail.summary.complexity["mean_area_mm2"]
     machine.mlc = "hd120"
     save_machine(None, machine)
     run_jobs()
     field = Field.objects.get()
-    assert field.detail.summary["complexity"]["mean_area_mm2"] == pytest.approx(true_mm2, rel=0.02) != assumed_mm2
-    assert (field.revision, field.log.read_with["mlc"]) == (2, "hd120")
+    assert (
+        field.detail.summary.complexity["mean_area_mm2"] == pytest.approx(true_mm2, rel=0.02) != assumed_mm2
+    )
+    assert (field.revision, field.log.read_with.mlc) == (2, "hd120")

@@ -110,10 +110,10 @@ def test_the_start_of_a_stalled_dynalog_gives_way_to_the_whole(night):
 def test_a_late_sidecar_links_its_log(night):
     files = {f"renamed_20260302090000{name[-4:]}": data for name, data in log_of(PLAN).items()}
     night({name: data for name, data in files.items() if name.endswith(".bin")}, plan_file(PLAN))
-    assert Field.objects.get().detail.signature["plan_uid"] == ""
+    assert Field.objects.get().detail.signature.plan_uid == ""
     night({name: data for name, data in files.items() if name.endswith(".txt")})
     field = Field.objects.get()
-    assert (field.plan.uid, field.link, field.detail.signature["plan_uid"]) == (PLAN.uid, "linked", PLAN.uid)
+    assert (field.plan.uid, field.link, field.detail.signature.plan_uid) == (PLAN.uid, "linked", PLAN.uid)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from apps.files.services import store
 from apps.imaging.models import Patient
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed, identity_changed, plan_added
+from ml_engine.delivery.matching import BeamSignature
 from ml_engine.errors import InputError
 
 
@@ -45,7 +46,9 @@ def arrive(machine):
             original=store(b"plan") if beams else None,
         )
         for number, name in enumerate(beams, 1):
-            Beam.objects.create(plan=plan, number=number, name=name, mu=200, technique="vmat")
+            beam = {"number": number, "name": name, "mu": 200}
+            signature = BeamSignature(plan_uid=plan.uid, patient_id="", path=uuid4().hex, mean="", **beam)
+            Beam.objects.create(plan=plan, technique="vmat", signature=signature, **beam)
         plan_added.send(Plan, plan=plan)
         identity_changed.send(Plan, plan_ids=[plan.pk])
         return plan

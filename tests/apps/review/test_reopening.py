@@ -1,5 +1,7 @@
 """Ways in which a plan could come to look better, or worse, than its evidence."""
 
+from dataclasses import replace
+
 import pytest
 from django.utils import timezone
 
@@ -11,6 +13,7 @@ from apps.review import services
 from apps.review.evidence import Evidence
 from apps.review.models import Kind, Review, Status
 from apps.review.standing import Standing
+from ml_engine.delivery.results import Finding
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Result
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
@@ -104,8 +107,8 @@ def test_the_rest_of_yesterdays_beam_does_not_make_todays_a_double(desk, send):
 def test_a_sequence_that_stopped_is_no_fault_once_every_beam_is_given(desk, send):
     send(log_of(desk.simulated, 0))
     field = Field.objects.get()
-    finding = {"code": "beams_not_started", "level": "action", "message": "1 not started."}
-    field.verdict, field.detail.summary["findings"] = "action", [finding]
+    finding = Finding("beams_not_started", "action", "1 not started.")
+    field.verdict, field.detail.summary = "action", replace(field.detail.summary, findings=(finding,))
     field.save()
     field.detail.save()
     assert desk.standing.headline.words == "1 not started."
@@ -124,7 +127,7 @@ def test_parts_that_add_up_are_still_not_assessed_if_they_could_not_be_checked(d
     desk.measure(99)
     send(log_of(plan, 0, version="4.0"), log_of(plan, 1, version="4.0", stop_at=0.4))
     detail = Field.objects.get(whole=False).detail
-    detail.summary["not_assessed"] = "the linked beam has another MLC"
+    detail.summary = replace(detail.summary, not_assessed="the linked beam has another MLC")
     detail.save()
     send(log_of(plan, 1, minute=5, version="4.0", start_at=0.4))
     assert desk.status == Status.NOT_ASSESSED

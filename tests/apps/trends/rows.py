@@ -1,17 +1,21 @@
 """Stored fields and results with chosen values, without the cost of analysing logs."""
 
-from dataclasses import asdict
 from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
 from uuid import uuid4
 
 import numpy as np
 
-from apps.deliveries.models import Field, FieldDetail, Log
+from apps.deliveries.models import Field, FieldDetail, Log, ReadSettings
 from apps.measurements.models import Measurement
 from apps.plans.services import stand_in
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion
+from ml_engine.delivery import analyse
 from ml_engine.delivery.limits import Limits
+from ml_engine.delivery.matching import field_signature
+from ml_engine.formats import parse_log
+from tests.simulated import a_plan, log_of
 
 START = date(2025, 3, 3)  # a Monday
 
@@ -22,6 +26,13 @@ def day(number):
 
 def noon(number, minutes=0):
     return datetime.combine(day(number), time(12), UTC) + timedelta(minutes=minutes)
+
+
+@cache
+def analysed():
+    """Of one clean field. It stands in for every field's own."""
+    log = parse_log(log_of(a_plan(beams=1)))
+    return {"summary": analyse(log.fields[0]).summary(), "signature": field_signature(log, log.fields[0])}
 
 
 class Records:
@@ -39,7 +50,7 @@ class Records:
             machine=columns["machine"],
             key=uuid4().hex,
             files={},
-            read_with={},
+            read_with=ReadSettings.of(self.machine),
             format="trajectory",
             kind="treatment",
             delivered_at=at,
@@ -50,9 +61,7 @@ class Records:
             log=log, index=0, delivered_at=at, plan=self.plan, link="none", **usual | columns
         )
         packed = np.stack([rms_mm, 2 * rms_mm, mean_mm]).astype("<f2").tobytes()
-        FieldDetail.objects.create(
-            field=field, summary={}, limits=asdict(Limits()), signature={}, leaf_errors=packed
-        )
+        FieldDetail.objects.create(field=field, limits=Limits(), leaf_errors=packed, **analysed())
         return field
 
     def drifting(self, days=25, onset=12, leaf=(1, 29)):

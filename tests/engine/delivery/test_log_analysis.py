@@ -1,7 +1,7 @@
 """Simulated deliveries go through real files, the readers, matching and the analysis."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -46,8 +46,9 @@ def codes(analysis, level=None):
 
 def linked(log, *plans):
     beams = {(n, b.number): beam_signature(p, b) for n, p in enumerate(plans) for b in p.beams}
-    stored = json.dumps(field_signature(log, log.fields[0]), allow_nan=False)
-    return match(json.loads(stored), beams)
+    signature = field_signature(log, log.fields[0])
+    json.dumps(asdict(signature), allow_nan=False)
+    return match(signature, beams)
 
 
 @pytest.mark.parametrize("technique", ["static", *MODULATED])
@@ -62,7 +63,7 @@ def test_a_routine_delivery_links_and_is_clean(log_format, technique):
     assert analysis.delivered_mu == pytest.approx(beam.delivery.total_mu, abs=0.1)
     assert analysis.delivered.mu_mm2 == pytest.approx(fluence(beam.delivery).mu_mm2, rel=0.01)
     assert analysis.complexity == pytest.approx(complexity(beam.delivery, beam.dose_gy), rel=0.15, abs=0.03)
-    json.dumps(analysis.summary(), allow_nan=False)
+    json.dumps(asdict(analysis.summary()), allow_nan=False)
 
 
 @pytest.mark.parametrize("technique", ["static", *MODULATED])

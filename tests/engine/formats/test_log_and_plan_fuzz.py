@@ -2,7 +2,7 @@
 
 import json
 import struct
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -76,7 +76,7 @@ def test_logs(log_format):
             signature = field_signature(log, field)
             match(signature, signatures)
             summary = analyse(field, beam if read % 2 else None).summary()
-            assert "\\u0000" not in json.dumps([signature, summary], allow_nan=False)
+            assert "\\u0000" not in json.dumps([asdict(signature), asdict(summary)], allow_nan=False)
     assert 0 < read < ROUNDS
 
 
@@ -94,7 +94,7 @@ def test_plans():
         for beam in plan.beams:
             d = beam.delivery
             found = [
-                beam_signature(plan, beam),
+                asdict(beam_signature(plan, beam)),
                 complexity(d, beam.dose_gy),
                 technique(d),
                 fluence(d, 4).mu_mm2,
