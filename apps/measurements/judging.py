@@ -10,7 +10,7 @@ def verdict(row: Measurement) -> Verdict:
     looser = row.dose_percent >= limit.dose_percent and row.distance_mm >= limit.distance_mm
     stricter = row.dose_percent <= limit.dose_percent and row.distance_mm <= limit.distance_mm
     if row.pass_rate >= row.tolerance_percent:
-        is_sound = not (row.missing or row.leniencies)
+        is_sound = not (row.missing or row.leniencies or row.course_in_doubt)
         proves = is_sound and stricter and row.cutoff_percent == limit.cutoff_percent
         return Verdict.PASSED if proves else Verdict.NOT_JUDGED
     if looser and row.normalisation != Normalisation.LOCAL:

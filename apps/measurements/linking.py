@@ -11,7 +11,7 @@ from apps.deliveries.selectors import fields
 from apps.imaging.models import Patient
 from apps.machines.limits import LimitBook
 from apps.measurements.judging import verdict
-from apps.measurements.models import Measurement, Verdict
+from apps.measurements.models import BY_NAME_UNDATED, Measurement, Verdict
 from apps.plans.models import Beam, Plan
 from ml_engine.identifiers import name_key, unpadded
 
@@ -19,7 +19,7 @@ from ml_engine.identifiers import name_key, unpadded
 NAME_WAITS = timedelta(days=90)
 RESAVED_WITHIN = timedelta(days=14)  # approving or exporting a plan after its measurement can move its date
 BY_UID, BY_NAME = "plan UID", "patient ID and plan name"
-FOUND = ("", BY_UID, BY_NAME)  # any other evidence is a person's word
+FOUND = ("", BY_UID, BY_NAME, BY_NAME_UNDATED)  # any other evidence is a person's word
 LINK_COLUMNS = [
     "plan",
     "beam",
@@ -55,14 +55,16 @@ def find_plans(rows: Sequence[Measurement]) -> None:
         # A patient ID alone is no evidence: the plan that was measured may not have arrived. Nor is a name,
         # against a UID that differs.
         if row.plan_uid:
-            found = [plan for plan in by_uid[row.plan_uid] if same_patient(row, plan)]
+            found, evidence = [plan for plan in by_uid[row.plan_uid] if same_patient(row, plan)], BY_UID
         else:
             named = (
                 by_name[row.patient_key, name_key(row.plan_name)] if row.patient_key and row.plan_name else []
             )
             found = [plan for plan in named if _of_one_course(row, by_id.get(plan.merged_into_id or 0, plan))]
+            evidence = BY_NAME if found else BY_NAME_UNDATED
+            found = found or [plan for plan in named if _may_be_of_its_course(row, plan)]
         if len(found := _rivals(row, found)) == 1:
-            attach(row, found[0], None, BY_UID if row.plan_uid else BY_NAME, book)
+            attach(row, found[0], None, evidence, book)
         else:
             row.plan, row.beam, row.named_plan, row.link_evidence = None, None, None, ""
             _judge(row, found, book)
@@ -77,6 +79,12 @@ def _of_one_course(row: Measurement, plan: Plan) -> bool:
     first_seen = min(plan.received_at, getattr(plan, "first_delivered_at", None) or plan.received_at)
     is_older = (plan.planned_on or first_seen.date()) - _measured_on(row) > RESAVED_WITHIN
     return not is_older and plan.received_at - row.recorded_at <= NAME_WAITS
+
+
+def _may_be_of_its_course(row: Measurement, plan: Plan) -> bool:
+    """Whether only its late arrival speaks against an RT Plan, as when old plans and sheets are loaded."""
+    is_dated = plan.planned_on or getattr(plan, "first_delivered_at", None)
+    return not (is_dated or plan.is_stand_in) and plan.received_at - row.recorded_at <= NAME_WAITS
 
 
 def _rivals(row: Measurement, named: list[Plan]) -> list[Plan]:

@@ -29,6 +29,8 @@ class Verdict(models.TextChoices):
     PASSED = "passed", "Passed"
 
 
+BY_NAME_UNDATED = "patient ID and plan name; the plan has no date, so this may be of an earlier course"
+COURSE_IN_DOUBT = Q(link_evidence=BY_NAME_UNDATED)
 # The only results that may train or validate a model, or join a trend. See Measurement.leniencies.
 ABSOLUTE = Q(relative=False, with_uncertainty=False)
 
@@ -233,6 +235,11 @@ class Measurement(models.Model):
         """Settings that forgive errors in dose. Such a result can fail a plan, but never passes one."""
         settings_on = {"relative dose": self.relative, "measurement uncertainty on": self.with_uncertainty}
         return [name for name, is_on in settings_on.items() if is_on]
+
+    @property
+    def course_in_doubt(self) -> bool:
+        """Such a result can fail its plan, but passes nothing and trains nothing until the link is confirmed."""
+        return self.link_evidence == BY_NAME_UNDATED
 
     @property
     def rate_text(self) -> str:

@@ -77,7 +77,7 @@ def follow_plans(plan_ids: Sequence[int]) -> None:
         """One that stays keeps the limits that it was judged by, unless it has no plan and may now fail."""
         before = stored[row.pk]
         is_stricter = not row.plan_id and row.tolerance_percent > before.tolerance_percent
-        return row.plan_id != before.plan_id or is_stricter
+        return row.plan_id != before.plan_id or row.course_in_doubt != before.course_in_doubt or is_stricter
 
     if moved := [row for row in rows if has_moved(row)]:
         _save_links(moved)

@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from django.db.models import Case, Exists, Func, OuterRef, Q, QuerySet, TextField, Value, When
 
 from apps.imaging.models import Patient
-from apps.measurements.models import ABSOLUTE, Comparison, Image, Measurement, Normalisation, Verdict
+from apps.measurements.models import (
+    ABSOLUTE,
+    COURSE_IN_DOUBT,
+    Comparison,
+    Image,
+    Measurement,
+    Normalisation,
+    Verdict,
+)
 from apps.plans.models import Plan
 from ml_engine.criteria import Criteria
 from ml_engine.identifiers import unpadded
@@ -42,12 +50,13 @@ def comparable_results(criteria: Iterable[Criteria]) -> QuerySet[Measurement]:
             normalisation=Normalisation.LOCAL if one.local else Normalisation.GLOBAL,
         )
     linked = Q(beam__isnull=False) | Q(field_name="", plan__isnull=False)
-    return _in_time_order(current().filter(wanted, linked, ABSOLUTE).exclude(INCOMPLETE))
+    return _in_time_order(current().filter(wanted, linked, ABSOLUTE).exclude(INCOMPLETE | COURSE_IN_DOUBT))
 
 
 def unlinked() -> QuerySet[Measurement]:
     """Results whose plan, or whose beam within a DICOM plan, is not known."""
-    return current().filter(Q(plan=None) | (Q(beam=None, plan__original__isnull=False) & ~Q(field_name="")))
+    lacks_beam = Q(beam=None, plan__original__isnull=False) & ~Q(field_name="")
+    return current().filter(Q(plan=None) | lacks_beam | COURSE_IN_DOUBT)
 
 
 def _unpadded(column: str) -> Func:

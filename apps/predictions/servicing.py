@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apps.machines.models import ServiceEvent
 from apps.machines.selectors import clinic, service_events, today
 from apps.measurements import selectors as measurements
-from apps.measurements.models import ABSOLUTE
+from apps.measurements.models import ABSOLUTE, COURSE_IN_DOUBT
 from apps.predictions import in_use
 from apps.registry.models import ModelVersion
 
@@ -59,7 +59,7 @@ def mlc_services(version: ModelVersion, compared_plans: list[int]) -> list[MlcSe
     """``compared_plans`` were measured after it predicted them. Its test plans count as well."""
     found, zone = [], clinic().zone
     unseen = [*compared_plans, *in_use.facts(version).test_plans]
-    results = measurements.current().filter(ABSOLUTE, plan__in=unseen)
+    results = measurements.current().filter(ABSOLUTE, ~COURSE_IN_DOUBT, plan__in=unseen)
     for event in since_training(version).filter(kind=ServiceEvent.Kind.MLC):
         start, recorded_at = datetime.combine(event.day, time(), zone), _first_recorded_at(event)
         end = start + timedelta(days=1)

@@ -108,7 +108,9 @@ class Evidence:
         since = [
             one
             for one in self.results
-            if one not in earlier and (one.measured_at or order.at) >= day_began and not one.leniencies
+            if one not in earlier
+            and (one.measured_at or order.at) >= day_began
+            and not (one.leniencies or one.course_in_doubt)
         ]
         latest = {slot_of(one): one for one in earlier if one.verdict != Verdict.NOT_JUDGED}
         failed = [one for one in latest.values() if one.verdict in FAILED]

@@ -15,7 +15,10 @@ from apps.deliveries.models import Field
 from apps.deliveries.services import announce
 from apps.measurements import services as measurements
 from apps.measurements.models import Measurement
+from apps.measurements.relinking import link
+from apps.measurements.selectors import comparable_results
 from apps.plans.models import Plan
+from apps.predictions.dataset import usable
 from apps.review import selectors, services
 from apps.review.models import Kind, Review, Status
 from ml_engine.delivery.model import BeamInGroup
@@ -215,14 +218,17 @@ def test_remeasuring_asks_for_what_failed(desk):
 
 
 @pytest.mark.parametrize("plan_first", [True, False])
-def test_an_earlier_courses_result_does_not_pass_an_undated_plan(send, db, plan_first):
+def test_an_earlier_courses_result_does_not_pass_an_undated_plan(send, physicist, plan_first):
     plan = a_plan()
     if plan_first:
         send(plan_file(plan))
     names = {"patient_identifier": plan.patient_id, "plan_name": plan.label}
     measurements.add(None, result(99, measured_at=timezone.now() - timedelta(days=200), **names))
     send(plan_file(plan))
-    assert (Measurement.objects.get().plan, status(stored(plan))) == (None, Status.MEASURE)
+    row = Measurement.objects.get()
+    assert (row.plan, row.verdict, status(stored(plan))) == (stored(plan), "not_judged", Status.MEASURE)
+    assert not (comparable_results([row.criteria]) or usable())
+    assert link(physicist, row, row.plan).verdict == "passed"
 
 
 def test_old_results_join_an_undated_plan_that_was_delivered_then(send):
@@ -232,7 +238,7 @@ def test_old_results_join_an_undated_plan_that_was_delivered_then(send):
     )
     send(plan_file(plan))
     send(fraction_of(plan, day=2))
-    assert Measurement.objects.get().plan == stored(plan)
+    assert Measurement.objects.values_list("plan", "verdict").get() == (stored(plan).pk, "passed")
 
 
 def test_a_later_plan_of_the_same_name_takes_neither_results_nor_logs_from_before_it(send):
