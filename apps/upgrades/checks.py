@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from apps.dose.models import Case
 from apps.measurements import rereading
 from apps.measurements.models import Sheet
 from apps.plans.models import Plan
@@ -38,6 +39,14 @@ def _sheet(sheet: Sheet) -> Found:
     return Found(sheet.name, [one.sentence for one in found], [pk for pk in plan_ids if pk])
 
 
+def _case(case: Case) -> Found:
+    from apps.imaging import assembly  # loads pydicom, which most pages never need
+
+    return Found(
+        f"{case.patient or 'No patient'}, {case.label}", assembly.reading_differences(case.structure_set)
+    )
+
+
 CHECKS = {
     "plan": Check(
         lambda: Plan.objects.exclude(original=None).select_related("patient"),
@@ -53,5 +62,10 @@ CHECKS = {
         ScanFile.objects.all,
         lambda file: Found(file.name, check_reading(file)),
         "Open its set and take the new reading. Then check anything that was exported from it.",
+    ),
+    "dose case": Check(
+        lambda: Case.objects.exclude(setup=None).select_related("structure_set__patient"),
+        _case,
+        "Open the case and choose Read again. That makes a new case, and keeps this one as a record.",
     ),
 }
