@@ -2,7 +2,6 @@
 
 import io
 import os
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from ml_engine.formats.case_archive import read_case
 from ml_engine.formats.checks import clean_text
 from ml_engine.formats.dicom import MAX_BYTES, open_dicom
 from ml_engine.formats.dicom_headers import DicomHeader, NotOfACase, belongs, identify, slices_for
+from ml_engine.formats.packing import zip_members
 from ml_engine.formats.rtdose import MARK, is_prediction, read_dose
 from ml_engine.formats.rtplan import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
@@ -29,7 +29,6 @@ from ml_engine.planning.case import PlanningCase
 from ml_engine.progress import Progress, silent
 
 MAX_FILES = 10_000
-MAX_UNPACKED_BYTES = 4 * 2**30
 Readers = dict[str, Callable[[], bytes]]  # by file name; a CT is too large to hold twice
 
 
@@ -79,39 +78,18 @@ def is_zip(start: bytes) -> bool:
     return start[:2] == b"PK" and start[128:132] != b"DICM"
 
 
-def _opened_zip(stream: IO[bytes] | Path) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(stream)
-    except Exception as error:  # zipfile has many errors of its own
-        raise InputError("the zip or archive is damaged or incomplete") from error
-
-
 def archive_kind(stream: IO[bytes]) -> str:
     """Of a zip: "case", "plan" or "prediction" when it is one of the ``.npz`` archives, and else "zip"."""
-    names = set(_opened_zip(stream).namelist())
+    names = {name for name, _ in zip_members(stream, MAX_BYTES)}
     kinds = {"prediction.npy": "prediction", "hu.npy": "case", "dose_gy.npy": "plan"}
     return next((kind for name, kind in kinds.items() if name in names), "zip")
 
 
 def zip_readers(stream: IO[bytes] | Path) -> Readers:
     """Nothing is written to disk, so a member's path is only its name."""
-    archive = _opened_zip(stream)
-    members = [member for member in archive.infolist() if member.filename[-1:] not in ("", "/")]
-    if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
-        raise InputError(f"the zip holds more than {MAX_FILES:,} files or {MAX_UNPACKED_BYTES >> 30} GB")
-
-    def read(member: zipfile.ZipInfo) -> bytes:
-        if member.file_size > MAX_BYTES:
-            raise InputError(f"the file is larger than {MAX_BYTES >> 20} MB")
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
-            raise InputError("the zip is encrypted, or packed by a method other than deflate")
-        try:
-            with archive.open(member) as file:
-                return file.read(member.file_size + 1)  # a bare read() would inflate past the stated size
-        except Exception as error:
-            raise InputError("the zip is damaged") from error
-
-    return {clean_text(member.filename, 1000): partial(read, member) for member in members}
+    if len(members := zip_members(stream, MAX_BYTES)) > MAX_FILES:
+        raise InputError(f"the zip holds more than {MAX_FILES:,} files")
+    return {clean_text(name, 1000): read for name, read in members}
 
 
 def _folder_readers(folder: Path) -> Readers:

@@ -173,7 +173,7 @@ def test_an_archive_states_its_own_goals_and_gives_what_its_dicom_gives(export, 
     files = {"b_C1.npz": plan, "a_C1.npz": plan, "a.npz": write_case(export.case), "c.npz": b"PK broken"}
     outcome = upload(files)
     (case,) = outcome.cases.values()
-    assert sorted(error[:8] for error in outcome.errors) == ["b_C1.npz", "c.npz: t"]
+    assert sorted(error[:8] for error in outcome.errors) == ["b_C1.npz", "c.npz: i"]
     assert (case.status, case.setup.goals[1].dose_gy) == ("Ready", 20)
     assert upload(files).cases.keys() == {case.pk}
     assert Comparison.objects.get().same_beams

@@ -292,6 +292,9 @@ def test_zips(phantom, files, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["case.zip"]
     with pytest.raises(InputError, match="damaged"):
         zip_readers(io.BytesIO(data[:-30]))
+    at = data.rindex(b"PK\x01\x02", 0, data.rindex(b"PK\x01\x02")) + 32  # a comment that hides the last file
+    with pytest.raises(InputError, match="damaged"):
+        zip_readers(io.BytesIO(data[:at] + b"\xff" + data[at + 1 :]))
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_BZIP2) as archive:
         archive.writestr("a", b"0" * 100)
     with pytest.raises(InputError, match="other than deflate"):
@@ -299,7 +302,7 @@ def test_zips(phantom, files, tmp_path, monkeypatch):
     assert (
         zip_readers(io.BytesIO(zipped({"name": b"0"}).replace(b"name", b"\0ame"))) == {}
     )  # a member with no name
-    monkeypatch.setattr(case_sources, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(case_sources, "MAX_FILES", 2)
     with pytest.raises(InputError, match="holds more than"):
         zip_readers(io.BytesIO(data))
 
