@@ -74,7 +74,7 @@ def colours(choices: Sequence[Choice]) -> dict[str, str]:
 
 
 def structures(setup: Setup) -> list[dict[str, Any]]:
-    """Those in use, targets first, each with its colour and its goal in words."""
+    """The structures in use, targets first, each with its colour and its goal in words."""
     colour, goals = colours(setup.choices), {goal.structure: goal for goal in reversed(setup.goals)}
     rows = []
     for choice in (choice for role in Role for choice in setup.choices if choice.role == role):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -62,7 +63,11 @@ def set_up(
     case.setup = setup
     case.save(update_fields=["setup", "site"])
     summary = f"{'Confirmed' if user else 'Took from its files'} the {setup}"
-    details = {"goals": list(map(asdict, setup.goals)), "model": version.sha256, "site": case.site}
+    details: dict[str, Any] = {
+        "goals": list(map(asdict, setup.goals)),
+        "model": version.sha256,
+        "site": case.site,
+    }
     record(user, "dose.set_up", summary, subject=case, patient=case.patient_identifier, **details)
     for prediction in selectors.geometries(before) if before else ():
         _request(user, setup, prediction.gantry_deg)

@@ -145,7 +145,7 @@ class Setup(models.Model):
 
     @property
     def targets(self) -> list[Choice]:
-        """By falling prescription."""
+        """The targets, by falling prescription."""
         targets = (each for each in self.choices if each.role == Role.TARGET)
         return sorted(targets, key=lambda each: -(each.dose_gy or 0))
 

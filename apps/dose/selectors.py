@@ -29,37 +29,39 @@ def cases() -> QuerySet[Case]:
 
 
 def cases_of_plan(plan: Plan) -> QuerySet[Case]:
-    """Those that predict this plan's beams."""
+    """The cases that predict this plan's beams."""
     return cases().filter(structure_set__in=structure_sets_of(plan))
 
 
 def geometry(plan: Plan, case: Case) -> PlanGeometry:
     try:
-        return geometry_of(outline_of(plan.original_id or ""), case.facts.position)
+        outline = outline_of(plan.original_id or "")
+        doses = outline.doses if plan.prescriptions is None else plan.prescriptions
+        return geometry_of(replace(outline, doses=doses), case.facts.position)
     except InputError as error:
         return PlanGeometry(plan.label, refusal=str(error))
 
 
 def stored_plans(case: Case) -> dict[PlanGeometry, Plan]:
-    """Its RT Plans, by what each asks of the model. Of two that ask the same, one that can be checked."""
+    """The case's RT Plans by their geometry. Where two have the same, one that can be checked is given."""
     plans = plans_on(case.structure_set) if case.structure_set.facts else ()
     return {geometry(plan, case): plan for plan in sorted(plans, key=lambda plan: not plan.not_checkable)}
 
 
 def plans_of(case: Case) -> list[PlanGeometry]:
-    """Those of its RT Plans, or of its archive's plans."""
+    """The geometries of the case's RT Plans, or of its archive's plans."""
     if case.structure_set.archive_id:
         return [reference.plan for reference in case.references.all() if reference.plan]
     return list(stored_plans(case))
 
 
 def archived(case: Case) -> PlanningCase | None:
-    """What its case archive states, if it came from one."""
+    """The case as its archive states it, or none if it came as DICOM."""
     return read_case(read(sha256)) if (sha256 := case.structure_set.archive_id) else None
 
 
 def planning_case(prediction: DosePrediction) -> PlanningCase:
-    """With the goals as they were stored, whatever the defaults have since become."""
+    """The case to predict on, with the goals as they were stored, whatever the defaults have since become."""
     setup, case = prediction.setup, prediction.setup.case
     built = build_case(anatomy_of(case.structure_set), setup.choices, prediction.isocentre_mm, archived(case))
     return replace(built, goals=setup.goals)
@@ -91,7 +93,7 @@ def withdrawal_of(case: Case, predictions: Iterable[DosePrediction]) -> dict[Dos
 
 
 def geometries(setup: Setup) -> list[DosePrediction]:
-    """Its predictions that are not withdrawn."""
+    """The set-up's predictions that are not withdrawn."""
     predictions = setup.predictions.select_related("job").prefetch_related("comparisons__reference")
     withdrawn = withdrawal_of(setup.case, predictions)
     return [each for each in predictions if each not in withdrawn]

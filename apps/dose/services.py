@@ -16,6 +16,7 @@ from apps.dose.selectors import cases_of_plan
 from apps.files.services import store
 from apps.imaging import services as imaging
 from apps.imaging.models import StructureSet
+from apps.jobs.services import enqueue_unless_queued
 from apps.plans.services import receive_plan
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import clean_text
@@ -33,7 +34,7 @@ def add_case(by: User | None, structure_set: StructureSet) -> None:
 def request_updates(cases: Iterable[Case], by: User | None = None) -> None:
     """Have them brought up to date with everything that this transaction can see."""
     for case in cases:
-        Case.objects.filter(pk=case.pk).update(job=imaging.enqueue_once("dose.update", by, case=case.pk))
+        Case.objects.filter(pk=case.pk).update(job=enqueue_unless_queued("dose.update", by=by, case=case.pk))
 
 
 def follow_anatomy(case: Case, changed: bool) -> None:

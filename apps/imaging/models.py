@@ -7,6 +7,7 @@ from django.utils import timezone
 from apps.core.db import append_only
 from apps.core.records import RecordField
 from apps.files.models import StoredFile
+from apps.files.services import read
 from apps.jobs.models import Job
 from ml_engine.identifiers import name_key
 from ml_engine.patient.grid import Grid
@@ -64,18 +65,18 @@ class DicomFile(models.Model):
         return DicomHeader(**{name: getattr(self, name) for name in DicomHeader.__dataclass_fields__})
 
 
-class PlannedDoses(models.Manager["PlannedDose"]):
-    def get_queryset(self) -> models.QuerySet["PlannedDose"]:
-        return super().get_queryset().filter(modality="RTDOSE")
-
-
 class PlannedDose(DicomFile):
-    """An RT Dose. ``refers_to`` is its plan's UID."""
-
-    objects = PlannedDoses()
+    """An RT Dose. ``refers_to`` is its plan's UID. Find them with ``selectors.doses_of``."""
 
     class Meta:
         proxy = True
+
+    @property
+    def summed_over(self) -> str:
+        """Its ``summation``, which release 0.1.0 left in the file."""
+        from ml_engine.formats.dicom_headers import identify
+
+        return self.summation or identify(read(self.original_id)).summation
 
 
 @dataclass(frozen=True)

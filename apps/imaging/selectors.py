@@ -16,7 +16,7 @@ def anatomy_of(structure_set: StructureSet) -> Anatomy:
 
 
 def possible_slices(structures: DicomFile) -> QuerySet[DicomFile]:
-    """Those in its frame of reference, and those of the series that it names, whose other frame is a fault."""
+    """CT slices in a structure set's frame of reference, or in the series that it names."""
     named = Q(series_uid=structures.refers_to) if structures.refers_to else Q()
     return DicomFile.objects.filter(Q(frame_uid=structures.frame_uid) | named, modality="CT")
 
@@ -24,7 +24,11 @@ def possible_slices(structures: DicomFile) -> QuerySet[DicomFile]:
 def doses_of(patient: Patient | None, **facts: Any) -> list[PlannedDose]:
     """The patient's planned doses that have these facts, oldest first."""
     key = patient.key if patient else ""
-    return [dose for dose in PlannedDose.objects.filter(**facts) if Patient.key_for(dose.patient_id) == key]
+    return [
+        dose
+        for dose in PlannedDose.objects.filter(modality="RTDOSE", **facts)
+        if Patient.key_for(dose.patient_id) == key
+    ]
 
 
 def strays() -> list[dict[str, Any]]:

@@ -15,8 +15,7 @@ from apps.imaging.models import DicomFile, Patient, StructureSet
 from apps.imaging.selectors import possible_slices
 from apps.imaging.signals import dose_added, structure_set_added
 from apps.jobs import clock
-from apps.jobs.models import Job
-from apps.jobs.services import enqueue
+from apps.jobs.services import enqueue_unless_queued
 from ml_engine.errors import InputError
 
 # A structure set that does not list its slices cannot say when they are all here. A pause does.
@@ -24,7 +23,7 @@ SETTLE = timedelta(seconds=30)
 
 
 def patient_with(identifier: str, name: str = "") -> Patient | None:
-    """The one with this ID, added if new; or none for an empty ID."""
+    """The patient with this ID, added if new; or none for an empty ID."""
     if not (key := Patient.key_for(identifier)):
         return None
     patient, _ = Patient.objects.get_or_create(
@@ -42,26 +41,20 @@ def lock_patient(identifier: str) -> None:
 
 
 def locked(pk: int) -> StructureSet:
-    """As it is now. Nothing else reads or freezes it until this transaction ends."""
+    """The structure set as it is now. Nothing else reads or freezes it until this transaction ends."""
     lock(f"structure-set:{pk}")
     return StructureSet.objects.get(pk=pk)
 
 
 def freeze(structure_set: StructureSet) -> None:
-    """Call it on a ``locked`` one, before storing a result that rests on its anatomy."""
+    """Keep a ``locked`` structure set's anatomy as it is. Call it before storing a result that rests on it."""
     structure_set.is_frozen = True
     structure_set.save(update_fields=["is_frozen"])
 
 
-def enqueue_once(kind: str, by: User | None, **arguments: int) -> Job:
-    """A job that will see all that this transaction did. Holding a queued one's row keeps it from starting."""
-    queued = Job.objects.filter(kind=kind, state=Job.State.QUEUED, arguments=arguments)
-    return queued.select_for_update().first() or enqueue(kind, by=by, **arguments)
-
-
 @transaction.atomic
 def request_reading(structure_set: StructureSet, by: User | None = None) -> None:
-    job = enqueue_once("imaging.read", by, structure_set=structure_set.pk)
+    job = enqueue_unless_queued("imaging.read", by=by, structure_set=structure_set.pk)
     StructureSet.objects.filter(pk=structure_set.pk).update(job=job, due_at=None)
 
 

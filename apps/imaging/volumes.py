@@ -24,7 +24,7 @@ MARGIN_VOXELS = 3
 
 
 def store_volume(values: np.ndarray) -> StoredFile:
-    """To 16 bits, like an RT Dose. NaN stays NaN."""
+    """Store a dose or gamma map in 16 bits, like an RT Dose. NaN stays NaN."""
     step = max(float(np.nanmax(values)), 1e-6) / 65000
     levels = np.nan_to_num(np.rint(values / step), nan=UNKNOWN).astype("<u2")
     np.savez(data := io.BytesIO(), version=FORMAT_VERSION, step=step, levels=levels)

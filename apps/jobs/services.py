@@ -67,6 +67,12 @@ def enqueue_once(kind: str, /, **arguments: Any) -> Job:
     )
 
 
+def enqueue_unless_queued(kind: str, /, *, by: User | None = None, **arguments: Any) -> Job:
+    """The job will see all that this transaction did: holding a queued one's row keeps it from starting."""
+    queued = Job.objects.filter(kind=kind, state=Job.State.QUEUED, arguments=arguments)
+    return queued.select_for_update().first() or enqueue(kind, by=by, **arguments)
+
+
 def _end_as_cancelled(job: Job) -> None:
     job.state, job.finished_at = Job.State.CANCELLED, timezone.now()
     job.save(update_fields=["state", "finished_at"])

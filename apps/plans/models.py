@@ -75,7 +75,7 @@ class Plan(models.Model):
         return self.patient.identifier if self.patient else ""
 
     def was_made_on(self, structures: DicomFile) -> bool:
-        """Of its own patient's structure sets: the one that it names, or else any in its frame of reference."""
+        """Whether it names this structure set or, naming none, shares its frame. Patients are not compared."""
         if self.structure_set_uid:
             return self.structure_set_uid == structures.uid and self.frame_uid in ("", structures.frame_uid)
         return self.frame_uid == structures.frame_uid

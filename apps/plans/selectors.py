@@ -35,7 +35,7 @@ def outline_of(sha256: str) -> PlanOutline:
 
 
 def plans_on(structure_set: StructureSet) -> list[Plan]:
-    """Those made on it, oldest first, whether or not they can be checked."""
+    """The plans made on a structure set, oldest first, whether or not they can be checked."""
     if not (file := structure_set.file):
         return []
     related = Q(frame_uid=file.frame_uid) | Q(structure_set_uid=file.uid)
@@ -44,7 +44,7 @@ def plans_on(structure_set: StructureSet) -> list[Plan]:
 
 
 def structure_sets_of(plan: Plan) -> list[StructureSet]:
-    """Those that it may have been made on, oldest first."""
+    """The structure sets that a plan may have been made on, oldest first."""
     related = Q(file__frame_uid=plan.frame_uid) | Q(file__uid=plan.structure_set_uid)
     found = StructureSet.objects.filter(related, patient=plan.patient_id, replacement=None)
     return [

@@ -16,7 +16,7 @@ from apps.imaging.services import lock_patient, patient_with
 from apps.machines.models import Machine
 from apps.machines.selectors import machine_called
 from apps.plans.models import Beam, Plan
-from apps.plans.selectors import outline_of, reading_differences, reread, structure_sets_of
+from apps.plans.selectors import reading_differences, reread, structure_sets_of
 from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
 from ml_engine.delivery import model
 from ml_engine.delivery.complexity import complexity
@@ -82,7 +82,7 @@ def _identity(read: model.Plan) -> str:
 
 
 def _stored_as(read: model.Plan) -> Plan | None:
-    """By what its file says today, since a plan's key is from the reader that stored it."""
+    """The stored plan that this is, if any. Files are read again, since a key is from an earlier reader."""
     key = _identity(read)
     if known := Plan.objects.filter(key=key).first():
         return known
@@ -108,30 +108,21 @@ def _stated(read: model.Plan | PlanOutline) -> dict[str, Any]:
 def _create(read: model.Plan | PlanOutline, by: User | None, **columns: Any) -> Plan:
     patient, label = patient_with(read.patient_id, read.patient_name), read.label or "Unnamed plan"
     plan = Plan.objects.create(patient=patient, label=label, uid=read.uid, **_stated(read), **columns)
-    record(
-        by,
-        "plan.imported",
-        f"Imported {plan}",
-        subject=plan,
-        patient=plan.patient_identifier,
-        sha256=plan.original_id,
-    )
+    summary, sha256 = f"Imported {plan}", plan.original_id
+    record(by, "plan.imported", summary, subject=plan, patient=plan.patient_identifier, sha256=sha256)
     return plan
 
 
 def tie_imaging(plan: Plan) -> None:
-    """Point it at its structure set and at the dose of the whole of it, of each the latest to arrive."""
+    """Point a plan at its structure set and at the dose of its whole course, of each the latest to arrive."""
     found = structure_sets_of(plan)
     # Of several in its frame of reference, a plan that names none could be on any.
     plan.structure_set = found[-1] if found and (plan.structure_set_uid or len(found) == 1) else None
-    groups = {
-        group
-        for beam in plan.beams.only("plan", "fraction_group", "other_groups")
-        for group in beam.fraction_groups
-    }
+    groups = {group for beam in plan.beams.defer("model_input") for group in beam.fraction_groups}
     whole = ["PLAN", "FRACTION"] if len(groups) == 1 and not plan.incomplete else ["PLAN"]
-    doses = doses_of(plan.patient, refers_to=plan.uid, summation__in=whole) if plan.uid else []
-    plan.planned_dose = next((one for one in reversed(doses) if plan.frame_uid in ("", one.frame_uid)), None)
+    doses = doses_of(plan.patient, refers_to=plan.uid) if plan.uid else []
+    doses = [one for one in doses if one.summed_over in whole and plan.frame_uid in ("", one.frame_uid)]
+    plan.planned_dose = doses[-1] if doses else None
     plan.save(update_fields=["structure_set", "planned_dose"])
 
 
@@ -140,13 +131,18 @@ def _announce(plan: Plan) -> None:
     plan_stored.send(Plan, plan=plan)
 
 
-@transaction.atomic
-def complete(plan: Plan) -> None:
-    """Fill in what release 0.1.0 did not keep of a plan, unless its file is now refused."""
-    lock_patient(plan.patient_identifier)
-    with suppress(InputError):
-        Plan.with_uncheckable.filter(pk=plan.pk).update(**_stated(outline_of(plan.original_id or "")))
-    _announce(Plan.with_uncheckable.get(pk=plan.pk))
+def restate(plan: Plan, read: model.Plan | PlanOutline, by: User | None = None) -> None:
+    """Take the approval, prescriptions and imaging from a file with the plan's beams, where they differ."""
+    if changed := {name: value for name, value in _stated(read).items() if value != getattr(plan, name)}:
+        with transaction.atomic():
+            lock_patient(plan.patient_identifier)
+            if plan.prescriptions is not None:  # else release 0.1.0 did not keep them
+                changes = {name: [str(getattr(plan, name)), str(new)] for name, new in changed.items()}
+                summary, patient = f"A new export restated {plan}", plan.patient_identifier
+                record(by, "plan.restated", summary, subject=plan, patient=patient, changes=changes)
+            Plan.with_uncheckable.filter(pk=plan.pk).update(**changed)
+            plan.refresh_from_db(fields=list(changed))
+            _announce(plan)
 
 
 def receive_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
@@ -170,6 +166,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     """Store an RT Plan, and say whether it is new. One that changed under the same UID is a new plan."""
     read = parse_plan(data)
     if known := _stored_as(read):
+        restate(known, read, by)
         return known, False
     key = _identity(read)
     beams, original = [_beam_row(read, beam) for beam in read.beams], store(data)

@@ -1,7 +1,11 @@
+from contextlib import suppress
+
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.plans.models import Plan
-from apps.plans.services import complete
+from apps.plans.selectors import outline_of
+from apps.plans.services import restate
+from ml_engine.errors import InputError
 
 
 @job("plans.complete", Queue.CPU, "Read stored plans' prescriptions and imaging after the upgrade")
@@ -10,4 +14,5 @@ def complete_stored(context: Context) -> None:
     total = plans.count()
     for done, plan in enumerate(plans.select_related("patient").iterator(200)):
         context.report(done / total, f"Plan {done + 1:,} of {total:,}")
-        complete(plan)
+        with suppress(InputError):  # the check of stored files reports a plan that is now refused
+            restate(plan, outline_of(plan.original_id or ""))

@@ -146,7 +146,7 @@ def as_planned(expected: Delivery, beam: Beam) -> Delivery:
 def differences(
     expected: Delivery, plan: Delivery, slack: float = 0.0
 ) -> tuple[float | None, float, float, float]:
-    """Of leaves, jaws, gantry and collimator, at equal fractions of the MU.
+    """The differences of leaves, jaws, gantry and collimator, at equal fractions of the MU.
 
     Each is the worst axis's 90th percentile: at a step between segments, the least difference in MU sets one
     segment against the next. A change that this passes over shows in the fluence. ``slack`` is the fraction

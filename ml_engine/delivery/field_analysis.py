@@ -27,7 +27,7 @@ class FieldAnalysis(FieldFigures):
 
     @property
     def planned(self) -> Fluence | None:
-        """On millimetre pixels around the field. It is per 1 MU when the MU is unknown."""
+        """The planned fluence, on millimetre pixels around the field. It is per 1 MU when the MU is unknown."""
         return self.maps[0].fluence if self.maps else None
 
     @property
@@ -48,7 +48,7 @@ class FieldAnalysis(FieldFigures):
         return worst if (worst := float(np.nanmax(values))) >= 0 else None
 
     def gamma_map(self) -> np.ndarray | None:
-        """On the fluences' grid; NaN where both are under the cut-off."""
+        """Gamma on the fluences' grid; NaN where both are under the cut-off."""
         return gamma_map(*self.maps, self.criteria) if self.maps and self.log_gamma is not None else None
 
     def summary(self) -> FieldSummary:

@@ -156,7 +156,7 @@ class Plan:
 
     @property
     def fractions(self) -> int | None:
-        """Of all fraction groups together, or None unless each states its own."""
+        """The fractions of all groups together, or None unless each states its own."""
         counts = self.fractions_by_group.values()
         return sum(filter(None, counts)) if counts and all(counts) else None
 

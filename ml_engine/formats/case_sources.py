@@ -66,11 +66,9 @@ class Imported:
         if len(doses) > 1:
             raise InputError(f"choose one of the doses: {', '.join(doses)}")
         if not doses:
-            missing = (
-                f"there is no RT Dose {file_name}".strip()
-                + " of the structure set's patient and frame of reference"
+            raise InputError(
+                refusals[0] if refusals else "no RT Dose fits the structure set's patient and frame"
             )
-            raise InputError(refusals[0] if refusals else missing)
         return doses.popitem()[1]
 
 
@@ -79,7 +77,7 @@ def is_zip(start: bytes) -> bool:
 
 
 def archive_kind(stream: IO[bytes]) -> str:
-    """Of a zip: "case", "plan" or "prediction" when it is one of the ``.npz`` archives, and else "zip"."""
+    """What a zip is: "case", "plan" or "prediction" for one of the ``.npz`` archives, and else "zip"."""
     names = {name for name, _ in zip_members(stream, MAX_BYTES)}
     kinds = {"prediction.npy": "prediction", "hu.npy": "case", "dose_gy.npy": "plan"}
     return next((kind for name, kind in kinds.items() if name in names), "zip")

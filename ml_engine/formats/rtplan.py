@@ -191,7 +191,7 @@ def _fractions(group: Dataset) -> int | None:
 
 
 def _patient_positions(dataset: Dataset) -> dict[int | None, str]:
-    """By set-up number. None is for a beam that names no set-up, and has the position that all share."""
+    """The position by set-up number. Under None is the one that all share, for a beam that names none."""
     setups = dataset.get("PatientSetupSequence") or []
     positions = {one.get("PatientSetupNumber"): text(one, "PatientPosition").upper()[:16] for one in setups}
     stated = set(positions.values())

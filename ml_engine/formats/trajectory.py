@@ -182,5 +182,5 @@ def _number(text: str) -> float:
 
 
 def _energy(text: str) -> str:
-    """As plans name it: 6x is 6X, and 10xFFF is 10FFF."""
+    """The energy as plans name it: 6x is 6X, and 10xFFF is 10FFF."""
     return re.sub(r"X?[ -]?FFF", "FFF", text.upper())[:16]

@@ -57,7 +57,7 @@ class Anatomy:
     notes: tuple[str, ...] = ()  # what the import changed or left out
 
     def volume_cc(self, region: Region) -> float:
-        """From its contours, or by counting voxels if it has none."""
+        """The volume inside its contours, or by counting voxels if it has none."""
         if region.contours:
             return region.contours.volume_cc
         return int(np.count_nonzero(region.inside)) * math.prod(self.grid.spacing_mm) / 1000

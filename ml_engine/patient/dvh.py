@@ -19,7 +19,7 @@ MAX_UNKNOWN_PERCENT = 0.1  # contours and dose grids are rounded, so their edges
 
 @dataclass(frozen=True, eq=False)
 class Dvh:
-    """Of a whole structure, overlaps included. Its doses mean nothing unless ``is_known``."""
+    """The histogram of a whole structure, overlaps included. Its doses mean nothing unless ``is_known``."""
 
     volume_cc: float
     doses_gy: np.ndarray  # ascending
@@ -41,7 +41,7 @@ class Dvh:
 
     @classmethod
     def of_mask(cls, mask: np.ndarray, dose: Dose) -> "Dvh":
-        """For a structure without contours, on the dose's own grid. Each voxel has its centre's dose."""
+        """The histogram of a mask on the dose's own grid. Each voxel has its centre's dose."""
         doses_gy, voxel_cc = dose.gy[mask], math.prod(dose.grid.spacing_mm) / 1000
         bins, voxels = np.unique(np.rint(doses_gy[~np.isnan(doses_gy)] / BIN_GY), return_counts=True)
         return cls(len(doses_gy) * voxel_cc, bins.astype(float) * BIN_GY, voxels * voxel_cc)

@@ -118,5 +118,5 @@ def build_case(
 
 
 def rounded(isocentre_mm: Iterable[float]) -> Vector:
-    """To 0.1 mm. Files round it differently, and the optimiser would make tenths of a Gy of that."""
+    """The isocentre to 0.1 mm. Files round it differently, which would move the optimised dose."""
     return vector([round(value, 1) + 0.0 for value in isocentre_mm])

@@ -15,7 +15,7 @@ CURVE_POINTS = 160
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of a whole structure, overlaps included. ``d95_gy`` is the least dose to its hottest 95%."""
+    """A structure's metrics and curve. ``d95_gy`` is the least dose to its hottest 95%."""
 
     name: str
     role: str
@@ -49,14 +49,14 @@ def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) 
     ``goal_costs`` are a prediction's own. A dose from another grid has none that would compare with them.
     """
     dose_gy = dose.gy if dose.grid == case.grid else dose.on(case.grid)
-    histograms = []
+    histograms, covers_ct = [], not np.isnan(dose_gy).any()
     for each in case.structures:
         dvh = (
             Dvh.of_contours(each.contours, dose)
             if each.contours
             else Dvh.of_mask(each.mask, Dose(dose_gy, case.grid))
         )
-        if dvh.is_known:
+        if dvh.is_known or (covers_ct and dvh.volumes_cc.size):  # a structure ends where the CT does
             histograms.append(_histogram(case, each, dvh))
     costs: dict[str, float] = {}
     for goal, cost in zip(case.goals, goal_costs, strict=False):

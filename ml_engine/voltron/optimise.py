@@ -32,7 +32,7 @@ class Objectives:
         )
 
     def cost(self, dose_gy: np.ndarray) -> tuple[float, np.ndarray]:
-        """From each row's dose: the cost, and its derivative by that dose."""
+        """The cost of a dose per row, and its derivative by each of those doses."""
         miss_gy = np.maximum(dose_gy - self.dose_gy, self.floor_gy)
         slope = 2 * self.weight * miss_gy
         return float(np.sum(slope * miss_gy, dtype=float)) / 2, slope

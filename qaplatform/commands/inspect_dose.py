@@ -38,7 +38,8 @@ def _inspect(args: Namespace) -> Report:
     progress = progress_printer()
     imported = load_case(args.case, args.structure_set, progress)
     dose, regions = imported.planned_dose(args.dose), imported.anatomy.regions
-    structures, notes = [], list(imported.anatomy.notes)
+    structures: list[Report] = []
+    notes = list(imported.anatomy.notes)
     for region in regions:
         progress(0.5 + 0.5 * len(structures) / len(regions), "sampling the dose")
         assert region.contours  # only an archive has none, and it has no RT Dose

@@ -55,12 +55,6 @@ class Migration(migrations.Migration):
             name='summation',
             field=models.TextField(blank=True, db_default=''),
         ),
-        # A dose that was read with its plan is known to be the whole of it.
-        migrations.RunSQL("""
-            SET CONSTRAINTS ALL IMMEDIATE;
-            UPDATE imaging_dicomfile SET summation = 'PLAN'
-            WHERE original_id IN (SELECT original_id FROM dose_reference WHERE dose_id IS NOT NULL AND plan_id IS NOT NULL)
-        """),
         migrations.CreateModel(
             name='PlannedDose',
             fields=[

@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from apps.audit.models import Entry
 from apps.dose.models import Case, DosePrediction
 from apps.imaging.models import PlannedDose, StructureSet
 from apps.imaging.selectors import anatomy_of
@@ -34,7 +35,10 @@ def test_a_plan_finds_its_structure_set_and_dose_in_any_order(order):
     for receive, data in (arrivals[index] for index in order):
         receive(data)
     plan = Plan.objects.get()
-    assert (plan.structure_set, plan.planned_dose) == (StructureSet.objects.get(), PlannedDose.objects.get())
+    assert (plan.structure_set, plan.planned_dose) == (
+        StructureSet.objects.get(),
+        PlannedDose.objects.get(modality="RTDOSE"),
+    )
     assert (plan.frame_uid, plan.patient_position) == (EXPORT.uid("frame"), "FFS")
     assert (plan.approval, plan.intent, plan.prescriptions[0].dose_gy) == ("APPROVED", "CURATIVE", 60)
 
@@ -56,6 +60,16 @@ def test_a_plan_that_names_no_structure_set_is_tied_only_while_one_fits():
     assert Plan.objects.get().structure_set == only
     receive_dicom(edited(EXPORT.structure_set(), SOPInstanceUID="1.2"))
     assert Plan.objects.get().structure_set is None
+
+
+def test_a_new_export_of_the_same_beams_restates_approval_and_prescription():
+    first = edited(EXPORT.plan([0]), ApprovalStatus="UNAPPROVED", DoseReferenceSequence=[])
+    plan, _ = receive_plan(first)
+    for _ in range(2):
+        assert receive_plan(edited(EXPORT.plan([0]), ApprovalStatus="APPROVED")) == (plan, False)
+    plan.refresh_from_db()
+    assert (plan.approval, plan.prescriptions[0].dose_gy) == ("APPROVED", 60)
+    assert Entry.objects.filter(action="plan.restated").count() == 1
 
 
 def test_a_structure_set_needs_no_target(run_jobs):

@@ -190,6 +190,13 @@ def test_doses_outside_the_grid_are_unknown_and_not_zero(drawn, inspect):
     assert report["notes"][0].startswith("39.") and "of PTV lies outside the dose grid" in report["notes"][0]
 
 
+def test_a_dose_over_the_whole_ct_has_every_histogram_even_if_the_last_slice_is_thick(phantom, read):
+    anatomy = read(Export(phantom, slices=[0, *range(2, 22), 23]).files(())).anatomy
+    case = build_case(anatomy, [replace(choice, dose_gy=60) for choice in suggest(anatomy)])
+    summary = summarise(case, Dose(np.full(case.hu.shape, 60, np.float32), case.grid))
+    assert [each.d98_gy for each in summary.histograms] == [60, 60, 60]
+
+
 def test_only_one_whole_dose_of_this_patient_is_taken(drawn, inspect, edited):
     files = drawn({0: [circle(5)]})
     dose = files.pop("RD.dcm")
