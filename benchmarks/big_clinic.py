@@ -27,7 +27,7 @@ from apps.plans.services import import_plan
 from apps.review.models import Kind
 from apps.review.services import note
 from apps.trends import services as trends
-from ml_engine.delivery.model import Plan
+from ml_engine.delivery.model import RTPlan
 from ml_engine.formats.results import Result
 from ml_engine.progress import Progress
 from ml_engine.simulation.linac import deliver
@@ -100,11 +100,11 @@ def _copy(table: str, source: str, like: str = "true", **values: object) -> None
             owner.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
 
 
-def template_plan() -> Plan:
+def template_plan() -> RTPlan:
     return simulate_plan(1, "vmat", beams=BEAMS, machine_name="Linac 1")
 
 
-def log_files(plan: Plan, number: int, at: datetime) -> dict[str, bytes]:
+def log_files(plan: RTPlan, number: int, at: datetime) -> dict[str, bytes]:
     field = deliver(plan.beams[number % BEAMS], np.random.default_rng(number))
     return trajectory_files(plan, [field], at.replace(tzinfo=None))
 

@@ -10,7 +10,7 @@ from ml_engine.delivery.analysis import analyse
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.maps import Grid, fluence
 from ml_engine.delivery.matching import BeamSignature, FieldSignature, beam_signature, field_signature, match
-from ml_engine.delivery.model import Beam, Delivery, Log, Plan
+from ml_engine.delivery.model import Beam, Delivery, Log, RTPlan
 from ml_engine.delivery.results import Finding
 from ml_engine.delivery.technique import technique
 from ml_engine.errors import InputError
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 
-def log_report(log: Log, plan: Plan | None = None) -> Report:
+def log_report(log: Log, plan: RTPlan | None = None) -> Report:
     """Here a field that was not assessed has that among its findings, so that an empty list means clean."""
     beams = {beam: beam_signature(plan, beam) for beam in plan.beams} if plan else {}
     fields, to_predict = [], []
@@ -50,7 +50,7 @@ def log_report(log: Log, plan: Plan | None = None) -> Report:
     }
 
 
-def plan_report(plan: Plan) -> Report:
+def plan_report(plan: RTPlan) -> Report:
     beams, to_predict = [], []
     for beam in plan.beams:
         delivery = beam.delivery

@@ -74,7 +74,7 @@ class Demo:
     def _at(self, day: int, hour: int) -> datetime:
         return timezone.make_aware(datetime.combine(story.working_day(self.day_zero, day), clock(hour)))
 
-    def _receive(self, plan: model.Plan, day: int, *, measured: bool) -> None:
+    def _receive(self, plan: model.RTPlan, day: int, *, measured: bool) -> None:
         if plan.uid in self.plans:
             return
         with in_group("demo"):

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from ml_engine.delivery.model import Plan
+from ml_engine.delivery.model import RTPlan
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import imaging_files, trajectory_files
 from ml_engine.simulation.plans import simulate_plan
@@ -48,7 +48,7 @@ def working_day(day_zero: date, day: int) -> date:
 
 
 @cache
-def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float) -> Plan:
+def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float) -> RTPlan:
     plan = simulate_plan(
         seed,
         technique,
@@ -61,13 +61,13 @@ def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float
     return replace(plan, label=SITES[seed % len(SITES)], patient_name=f"Simulated {seed}")
 
 
-def course_on(day: int, number: int) -> Plan:
+def course_on(day: int, number: int) -> RTPlan:
     chair = CHAIRS[number]
     seed = 1000 * (number + 1) + (day + chair.days_ahead) // COURSE_DAYS + 10
     return plan_of(seed, chair.linac, chair.technique, chair.beams, 0.02 + seed * 13 % 10 / 100)
 
 
-def measured_only() -> list[tuple[int, Plan]]:
+def measured_only() -> list[tuple[int, RTPlan]]:
     """Earlier plans with a measurement and no logs, by day, which give the control charts their baseline."""
     return [
         (day, plan_of(100 - day, list(LINACS)[day % 2], "vmat", 1, 0.1 + day * 7 % 10 / 40))
@@ -76,7 +76,7 @@ def measured_only() -> list[tuple[int, Plan]]:
     ]
 
 
-def new_plans() -> dict[str, Plan]:
+def new_plans() -> dict[str, RTPlan]:
     """Plans that have arrived and are not yet delivered."""
     return {
         "failing": plan_of(11, "Linac A", "vmat", 2, 1.0),

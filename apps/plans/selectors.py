@@ -17,11 +17,11 @@ from ml_engine.formats import parse_plan
 
 
 @lru_cache(maxsize=32)
-def _parsed(sha256: str) -> model.Plan:
+def _parsed(sha256: str) -> model.RTPlan:
     return parse_plan(read(sha256))
 
 
-def reread(plan: Plan) -> model.Plan:
+def reread(plan: Plan) -> model.RTPlan:
     """Its RT Plan as today's reader reads it. Raises InputError if that now refuses it."""
     return _parsed(str(plan.original_id))
 

@@ -53,12 +53,12 @@ def out_of_scope(beam: model.Beam) -> str:
     return f"its fluence leaves out the {' and '.join(beam.modifiers)}" if beam.modifiers else ""
 
 
-def _course_mu(plan: model.Plan, beam: model.Beam) -> float | None:
+def _course_mu(plan: model.RTPlan, beam: model.Beam) -> float | None:
     counts = [plan.fractions_by_group.get(group.fraction_group) or 0 for group in beam.groups]
     return sum(group.mu * n for group, n in zip(beam.groups, counts, strict=True)) if all(counts) else None
 
 
-def _beam_row(plan: model.Plan, beam: model.Beam) -> Beam:
+def _beam_row(plan: model.RTPlan, beam: model.Beam) -> Beam:
     scoring = {"not_scorable": reason} if (reason := out_of_scope(beam)) else network_input(beam.delivery)
     return Beam(
         number=beam.number,
@@ -76,12 +76,12 @@ def _beam_row(plan: model.Plan, beam: model.Beam) -> Beam:
     )
 
 
-def _identity(read: model.Plan) -> str:
+def _identity(read: model.RTPlan) -> str:
     patient = Patient.key_for(read.patient_id)
     return digest([read.uid, patient, read.fingerprint, read.unread_beams, read.is_verification])
 
 
-def _stored_as(read: model.Plan) -> Plan | None:
+def _stored_as(read: model.RTPlan) -> Plan | None:
     """The stored plan that this is, if any. Files are read again, since a key is from an earlier reader."""
     key = _identity(read)
     if known := Plan.objects.filter(key=key).first():
@@ -93,7 +93,7 @@ def _stored_as(read: model.Plan) -> Plan | None:
     return None
 
 
-def _stated(read: model.Plan | PlanOutline) -> dict[str, Any]:
+def _stated(read: model.RTPlan | PlanOutline) -> dict[str, Any]:
     positions = {beam.patient_position for beam in read.beams}
     return {
         "frame_uid": read.frame_of_reference_uid,
@@ -105,7 +105,7 @@ def _stated(read: model.Plan | PlanOutline) -> dict[str, Any]:
     }
 
 
-def _create(read: model.Plan | PlanOutline, by: User | None, **columns: Any) -> Plan:
+def _create(read: model.RTPlan | PlanOutline, by: User | None, **columns: Any) -> Plan:
     patient, label = patient_with(read.patient_id, read.patient_name), read.label or "Unnamed plan"
     plan = Plan.objects.create(patient=patient, label=label, uid=read.uid, **_stated(read), **columns)
     summary, sha256 = f"Imported {plan}", plan.original_id
@@ -131,7 +131,7 @@ def _announce(plan: Plan) -> None:
     plan_stored.send(Plan, plan=plan)
 
 
-def restate(plan: Plan, read: model.Plan | PlanOutline, by: User | None = None) -> None:
+def restate(plan: Plan, read: model.RTPlan | PlanOutline, by: User | None = None) -> None:
     """Take the approval, prescriptions and imaging from a file with the plan's beams, where they differ."""
     if changed := {name: value for name, value in _stated(read).items() if value != getattr(plan, name)}:
         with transaction.atomic():

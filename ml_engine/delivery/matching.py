@@ -12,7 +12,7 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from ml_engine.delivery.apertures import openings
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, Log, LogField, Plan
+from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, Log, LogField, RTPlan
 from ml_engine.delivery.technique import technique
 from ml_engine.identifiers import name_key
 
@@ -91,7 +91,7 @@ def field_signature(log: Log, field: LogField) -> FieldSignature:
     )
 
 
-def beam_signature(plan: Plan, beam: Beam) -> BeamSignature:
+def beam_signature(plan: RTPlan, beam: Beam) -> BeamSignature:
     """About 8 kB for a VMAT arc, and under 1 kB for a static field. It holds the patient's ID."""
     delivery = beam.delivery
     steps = len(delivery.mu) - 1

@@ -136,7 +136,7 @@ class Beam:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class RTPlan:
     uid: str
     label: str
     patient_id: str

@@ -29,7 +29,7 @@ class BeamOutline:
 
 @dataclass(frozen=True)
 class PlanOutline:
-    """What it shares with a ``Plan`` has the same name and meaning."""
+    """What it shares with an ``RTPlan`` has the same name and meaning."""
 
     uid: str
     label: str

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ml_engine.delivery.mlc import mlc_key
-from ml_engine.delivery.model import Log, Plan
+from ml_engine.delivery.model import Log, RTPlan
 from ml_engine.errors import InputError
 from ml_engine.formats.log_files import group_log_files
 from ml_engine.formats.packing import by_decompressed_name, decompress, decompressed_name
@@ -76,7 +76,7 @@ def _logs_in(folder: Path, changed: float) -> dict[str, tuple[str, ...]]:
     return {name: names for names in groups for name in names}
 
 
-def parse_plan(data: bytes) -> Plan:
+def parse_plan(data: bytes) -> RTPlan:
     from ml_engine.formats.dicom import open_dicom
     from ml_engine.formats.rtplan import plan_from_dataset
 
@@ -84,7 +84,7 @@ def parse_plan(data: bytes) -> Plan:
         return plan_from_dataset(dataset)
 
 
-def read_plan(path: str | os.PathLike[str]) -> Plan:
+def read_plan(path: str | os.PathLike[str]) -> RTPlan:
     return parse_plan(_read(Path(path)))
 
 

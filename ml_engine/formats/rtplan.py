@@ -19,7 +19,7 @@ from ml_engine.delivery.model import (
     Delivery,
     DynamicWedge,
     LeafLayer,
-    Plan,
+    RTPlan,
 )
 from ml_engine.delivery.outline import BeamOutline, PlanOutline
 from ml_engine.errors import InputError
@@ -98,7 +98,7 @@ def _outline(dataset: Dataset) -> PlanOutline:
     )
 
 
-def plan_from_dataset(dataset: Dataset) -> Plan:
+def plan_from_dataset(dataset: Dataset) -> RTPlan:
     """Call it inside ``open_dicom``, which turns a missing or malformed element into an InputError."""
     outline = _outline(dataset)
     if outline.has_ion_beams:
@@ -119,7 +119,7 @@ def plan_from_dataset(dataset: Dataset) -> Plan:
     if not beams:
         raise InputError("the plan has no treatment beam with MU")
     treating = sorted({one.fraction_group for beam in beams for one in beam.groups})
-    return Plan(
+    return RTPlan(
         uid=outline.uid,
         label=outline.label,
         patient_id=outline.patient_id,

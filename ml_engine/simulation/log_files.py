@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ml_engine.delivery.mlc import MLCS, identify_mlc
-from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, LogField, Plan, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, LogField, RTPlan, angle_difference
 from ml_engine.delivery.technique import gantry_travel_deg
 from ml_engine.formats import trajectory_file as raw
 from ml_engine.formats import trf
@@ -29,7 +29,7 @@ def save(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
 
 
 def trajectory_files(
-    plan: Plan,
+    plan: RTPlan,
     fields: Sequence[LogField],
     at: datetime,
     *,
@@ -95,7 +95,7 @@ def trajectory_files(
     return files
 
 
-def imaging_files(plan: Plan, at: datetime, *, mu: float = 0.0, name: str = "KVKV_SetupPair") -> Files:
+def imaging_files(plan: RTPlan, at: datetime, *, mu: float = 0.0, name: str = "KVKV_SetupPair") -> Files:
     """A set-up image's trajectory log: kV with no MU, or MV with 1 to 3."""
     still = np.zeros(25)
     delivery = Delivery(np.linspace(0, mu, 25), (), np.tile([-50.0, 50, -50, 50], (25, 1)), still, still)
@@ -123,7 +123,7 @@ def _couch_deg(d: Delivery) -> np.ndarray:
     return np.zeros(len(d.mu)) if d.couch_deg is None else d.couch_deg
 
 
-def dynalog_files(plan: Plan, field: LogField, at: datetime) -> Files:
+def dynalog_files(plan: RTPlan, field: LogField, at: datetime) -> Files:
     """Banks A and B of a field with 40 or 60 leaf pairs. As on a Clinac, leaves trail by one row."""
     index = _resampled(field, 0.05)
     planned, delivered = field.planned.at(index), field.delivered.at(index)

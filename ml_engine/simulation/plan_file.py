@@ -10,10 +10,10 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian, RTPlanStorage, generate_uid
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, DynamicWedge, Plan, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, Beam, DynamicWedge, RTPlan, angle_difference
 
 
-def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
+def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
     """The same plan always gives the same bytes."""
     groups = sorted({group.fraction_group for beam in plan.beams for group in beam.groups})
     dataset = _item(
@@ -62,7 +62,7 @@ def plan_bytes(plan: Plan, *, frame_of_reference_uid: str = "", study_uid: str =
     return stream.getvalue()
 
 
-def _group(plan: Plan, number: int) -> Dataset:
+def _group(plan: RTPlan, number: int) -> Dataset:
     references = [
         _item(
             ReferencedBeamNumber=beam.number,

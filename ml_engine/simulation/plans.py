@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ml_engine.delivery.mlc import MLCS, mlc_key
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LeafLayer, Plan
+from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LeafLayer, RTPlan
 from ml_engine.errors import InputError
 from ml_engine.simulation import sequencing
 from ml_engine.simulation.targets import Target
@@ -37,7 +37,7 @@ def simulate_plan(
     energy: str = "6X",
     patient_id: str | None = None,
     machine_name: str = "",
-) -> Plan:
+) -> RTPlan:
     """A plan for a random target; whatever is left as None is drawn from the seed.
 
     ``technique`` is a key of ``SEQUENCERS``. ``complexity`` runs from 0, nearly conformal, to 1, narrow and
@@ -76,7 +76,7 @@ def simulate_plan(
         delivery = _delivery(rng, target, technique, mlc, gantry_deg, collimator_deg, own, dose_gy / count)
         name = f"{'Arc' if technique in _ARCS else 'Field'} {index + 1}"
         made.append(Beam(index + 1, name, delivery, energy, machine_name, dose_gy / count))
-    return Plan(
+    return RTPlan(
         uid=f"2.25.{int.from_bytes(np.random.default_rng([seed, 0x01D]).bytes(15))}",
         label=f"SIM-{seed}"[:16],
         patient_id=patient_id or f"SIM{seed:06d}",

@@ -21,12 +21,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from ml_engine.delivery.mlc import identify_mlc, mlc_key
-    from ml_engine.delivery.model import Plan
+    from ml_engine.delivery.model import RTPlan
     from ml_engine.formats import read_log, read_plan
     from ml_engine.reports import log_report
 
     @cache
-    def given_plan() -> Plan | None:
+    def given_plan() -> RTPlan | None:
         try:
             return read_plan(args.plan) if args.plan else None
         except (InputError, OSError) as error:
