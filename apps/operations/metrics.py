@@ -45,7 +45,7 @@ def exposition(status: Status) -> bytes:
         "When folders were last read",
         _seconds(run.finished_at if run else None),
     )
-    gauge("last_run_count", "Files and fields in that run", run.counts if run else {}, "of")
+    gauge("last_run_count", "Files and fields in that run", dict(run.counts) if run else {}, "of")
     for kind, chore in status.last_good.items():
         gauge(
             f"last_{kind}_timestamp_seconds",

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from tests.system.installation import Installation
-from tests.system.stored import FACTS, STORED, WALK
+from tests.system.stored import FACTS, MEANING, STORED, WALK
 
 
 def test_an_upgrade_backs_up_first_and_an_older_release_refuses(tmp_path):
@@ -38,5 +38,10 @@ def test_a_stored_installation_opens(backup, tmp_path):
     kept = json.loads(backup.with_suffix(".json").read_text())
     with Installation(tmp_path) as site, site.database_running():
         assert "Restored and verified" in site.run("restore", backup)
-        assert json.loads(json.dumps({name: site.sql(FACTS[name]) for name in kept})) == kept
+        found = json.loads(json.dumps({name: site.sql(FACTS[name]) for name in kept}))
+        del found["plans"][len(kept["plans"]) :]  # an upgrade adds those that only a dose case held
+        assert found == kept
         site.run("shell", "-c", WALK)
+        if backup.stem == "0.1.0-clinic":
+            site.run("shell", "-c", MEANING)
+        site.run("verify")

@@ -151,7 +151,7 @@ def test_a_pin_tells_which_changes_strand_rows(fields, is_safe):
 
 def test_every_stored_shape_is_pinned():
     shapes = list(pinned_and_current())
-    assert len(shapes) >= 19
+    assert len(shapes) >= 40
     for _, key, pinned, current in shapes:
         assert not breaks(pinned, current), f"Stored rows of {key} need an upgrade."
         assert pinned == current, f"Pin {key} with: python -m tests.stored_shapes"

@@ -1,7 +1,7 @@
 """Backups of a small simulated installation, one for each release. Every later release must open them all.
 
-``python -m tests.system.stored`` adds this release's. Never remake one of a release that anyone runs:
-if its test fails, a migration is wrong or missing.
+``python -m tests.system.stored`` adds this release's, and clinic_of_0_1_0.py shows how a fuller one was made.
+Never remake one of a release that anyone runs: if its test fails, a migration is wrong or missing.
 """
 
 from pathlib import Path
@@ -18,4 +18,5 @@ FACTS = {
     "signatures": "SELECT name, meaning, evidence_sha256 FROM audit_signature ORDER BY id",
 }
 FILL = "from tests.system.stored.inside import fill; fill()"
+MEANING = "from tests.system.stored.meaning import check; check()"
 WALK = "from tests.system.stored.inside import walk; walk()"

@@ -1,12 +1,20 @@
 """What runs inside the stored installation: filling it, and later opening everything in it."""
 
+import html
+import re
+from collections import Counter
+from urllib.parse import parse_qs, urljoin, urlsplit
+
 from django.apps import apps
 from django.test import Client
-from django.urls import reverse
+from django.urls import resolve
 
 from apps.accounts.models import User
 from apps.accounts.services import save_user
+from apps.core.records import RecordField, as_stored
 from apps.deliveries.models import FieldDetail
+from apps.jobs import runner
+from apps.jobs.models import Job
 from apps.plans.models import Plan
 from apps.registry.models import ModelVersion
 from apps.registry.selectors import bundle_of
@@ -15,6 +23,9 @@ from apps.review.evidence import Evidence
 from apps.review.models import Kind
 from apps.review.standing import Standing
 from ml_engine.gpr.inputs import FieldInput
+
+PAGES_A_ROUTE = 14  # the oldest rows come first, and the clinic's later plans only trained its model
+API_LISTS = ("today", "machines", "worklist", "plans", "fields", "predictions", "models", "results", "runs")
 
 
 def fill():
@@ -26,18 +37,68 @@ def fill():
     )
 
 
-def walk():
+def logged_in():
     client = Client(headers={"host": "localhost"})
     client.force_login(User.objects.get(username="physicist"))
-    rows = [
-        row
-        for model in apps.get_models()
-        if hasattr(model, "get_absolute_url")
-        for row in model.objects.all()
-    ]
-    reports = [reverse("review:report", args=[plan.pk]) for plan in Plan.objects.all()]
-    for url in ["/", *reports, *(row.get_absolute_url() for row in rows)]:
-        assert client.get(url, follow=True).status_code == 200, url
+    return client
+
+
+def run_jobs():
+    while job := Job.objects.filter(state="queued").order_by("id").first():
+        runner.run(job.pk)
+        job.refresh_from_db()
+        assert job.state == "done", (job.kind, job.error)
+
+
+def open_everything():
+    """Every row's page, and every page, report and download that those lead to. Gives the PDFs' routes."""
+    client, opened, seen, reports = logged_in(), Counter(), set(), set()
+    models = [model for model in apps.get_models() if hasattr(model, "get_absolute_url")]
+    waiting = ["/", *(f"/api/{name}" for name in API_LISTS)]
+    waiting += [row.get_absolute_url() for model in models for row in model.objects.order_by("pk")]
+    for name, rows in (("plans", Plan.objects), ("fields", FieldDetail.objects)):
+        waiting += [f"/api/{name}/{row.pk}" for row in rows.order_by("pk")]
+    for url in waiting:
+        address = urlsplit(url)
+        route, keys = resolve(address.path).view_name, frozenset(parse_qs(address.query)) - {"sort", "page"}
+        if (address.path, keys) in seen or opened[route, keys] == (2 if keys else PAGES_A_ROUTE):
+            continue
+        seen.add((address.path, keys))
+        opened[route, keys] += 1
+        page = client.get(url, follow=True)
+        assert page.status_code in (200, 204), url  # a poll with no news has no content
+        if page.getvalue().startswith(b"%PDF"):
+            reports.add(route)
+        elif "html" in page.get("Content-Type", ""):
+            links = re.findall(r'(?:<a [^>]*href|hx-get)="([/?][^"]*)"', page.text)
+            waiting += [urljoin(page.wsgi_request.path, html.unescape(link)) for link in links]
+    return reports
+
+
+def _holds(read, stored):
+    if isinstance(stored, dict):
+        return all(key in read and _holds(read[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(_holds, read, stored))
+    return read == stored
+
+
+def read_every_record():
+    """Each fits its schema, and unless an upgrade changes it, keeps every stored value."""
+    count = 0
+    for model in apps.get_models():
+        for column in (field for field in model._meta.local_fields if isinstance(field, RecordField)):
+            for record, stored in model.objects.values_list(column.name, as_stored(column.name)):
+                if not column.upgrades and column.name != "scope":  # a scope reads its older forms itself
+                    assert _holds(column.to_json(record), stored), (column, stored)
+                count += 1
+    assert count > 20
+
+
+def walk():
+    read_every_record()
+    assert "review:report" in open_everything()  # as it is before the upgrade's jobs have run
+    run_jobs()
     for version in ModelVersion.objects.all():
         assert bundle_of(version).card.task == version.task
     for detail in FieldDetail.objects.exclude(model_input=None):
