@@ -83,8 +83,9 @@ def _packed_leaves(result: "FieldAnalysis") -> bytes:
 def note_link(rows: Rows, found: Match[int]) -> None:
     rows.field.link, rows.detail.link_evidence = LINKS[found.status], found.evidence
     rows.candidates = [
-        Candidate(field=rows.field, beam_id=pk, evidence=evidence, differs=pk in found.differing)
-        for pk, evidence in (found.candidates if found.status == "doubtful" else ())
+        Candidate(field=rows.field, beam_id=pk, evidence=evidence, fit=fit)
+        for (pk, evidence), fit in zip(found.candidates, found.fits, strict=True)
+        if found.status == "doubtful"
     ]
 
 

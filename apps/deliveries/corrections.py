@@ -93,12 +93,7 @@ def move_logs(user: User, log_ids: Sequence[int], machine: Machine, reason: str)
     for plan in Plan.objects.filter(fields__log__in=logs, machine__in=sources).distinct():
         names = set(plan.beams.values_list("machine_name", flat=True))
         is_planned_there = len(names) == 1 and machine_called(names.pop()) == plan.machine
-        is_its_own = not plan.is_stand_in or plan.patient_id or plan.uid
-        if (
-            is_its_own
-            and not is_planned_there
-            and not plan.fields.filter(log__machine=plan.machine_id).exists()
-        ):
+        if not is_planned_there and not plan.fields.filter(log__machine=plan.machine_id).exists():
             Plan.objects.filter(pk=plan.pk).update(machine=machine)
     save(changed, user, reason)
     for machine_id in sources:

@@ -12,10 +12,11 @@ from apps.deliveries import selectors
 from apps.deliveries.analysis import verdict_of
 from apps.deliveries.models import Field, Fraction, Verdict
 from apps.deliveries.parts import Parts, Slot, slot_of
-from apps.plans.models import Beam
+from apps.plans.models import Beam, Plan
 
 # Twice-daily fractions are at least six hours apart.
 NEW_FRACTION_AFTER = timedelta(hours=4)
+NO_PATIENT = ("MACHINE_QA", "SERVICE")  # plan intents
 STILL_LEAVES = ("static", "dynamic_wedge", "arc")
 STOPPED_BEAM, STOPPED_SEQUENCE = ("interrupted", "resumed"), ("beams_not_started",)  # findings' codes
 _FRACTION_COLUMNS = ["number", "started_at", "missing_beams", "is_surplus", "is_regular"]
@@ -27,21 +28,24 @@ Group = dict[Slot, Parts]  # one fraction's fields
 def sort_into_fractions(plan_ids: Sequence[int]) -> None:
     """Bring these plans' fractions up to date, writing only what changed. Hold the plans' locks."""
     stored = Fraction.objects.filter(plan__in=plan_ids).order_by().in_bulk()
-    beams, fields = defaultdict(list), defaultdict(list)
+    beams: dict[int, list[Beam]] = defaultdict(list)
+    fields: dict[int, list[Field]] = defaultdict(list)
     planned = Beam.objects.filter(plan__in=plan_ids).annotate(planned_fractions=F("plan__fractions"))
+    treating = Plan.objects.filter(pk__in=plan_ids, is_verification=False).exclude(intent__in=NO_PATIENT)
+    with_a_course = set(treating.values_list("pk", flat=True))
     for beam in planned.defer("signature", "model_input", "complexity"):
         beams[beam.plan_id].append(beam)
     # Reading every field's findings would cost more than all the rest.
     summary = Case(When(verdict=Verdict.CLEAN, made_up=[], then=None), default="detail__summary")
     rows = selectors.fields().filter(plan__in=plan_ids).annotate(log_format=F("log__format"), summary=summary)
-    for field in rows.order_by():
-        fields[field.plan_id].append(field)
+    for row in rows.order_by():
+        fields[row.plan_id].append(row)
     before = {field.pk: _values(field, _FIELD_COLUMNS) for own in fields.values() for field in own}
 
     unclaimed, sorted_out = dict(stored), []
     for plan_id, own in fields.items():
-        groups = _groups(own, has_beams=bool(beams[plan_id]))
-        surplus = _surplus(groups, beams[plan_id])
+        groups = _groups(own)
+        surplus = _surplus(groups, beams[plan_id]) if plan_id in with_a_course else set()
         for index, group in enumerate(groups):
             fraction = _row_for(group, plan_id, unclaimed)
             fraction.number, fraction.is_surplus = index + 1, index in surplus
@@ -75,7 +79,7 @@ def _fields(group: Group) -> list[Field]:
     return [field for parts in group.values() for field in parts.fields]
 
 
-def _groups(fields: Iterable[Field], *, has_beams: bool) -> list[Group]:
+def _groups(fields: Iterable[Field]) -> list[Group]:
     """In time order. It also sets each field's ``is_repeat``."""
     groups: list[Group] = []
     unfinished: Group = {}
@@ -90,17 +94,20 @@ def _groups(fields: Iterable[Field], *, has_beams: bool) -> list[Group]:
         ):
             parts.fields.append(field)
         else:
-            if same_visit and has_beams and slot in groups[-1]:
-                # A visit can open with the rest of an earlier day's beam, which makes today's no double.
-                field.is_repeat = (
-                    field.delivered_at - groups[-1][slot].fields[0].delivered_at <= NEW_FRACTION_AFTER
-                )
+            if same_visit and slot in groups[-1]:
+                field.is_repeat = _repeats(field, groups[-1][slot].fields[0])
             if not same_visit or slot in groups[-1]:
                 groups.append({})
             parts = groups[-1][slot] = Parts([field])
         if not parts.is_complete:
             unfinished[slot] = parts
     return groups
+
+
+def _repeats(field: Field, earlier: Field) -> bool:
+    # A visit can open with the rest of an earlier day's beam, which makes today's no double.
+    is_same_visit = field.delivered_at - earlier.delivered_at <= NEW_FRACTION_AFTER
+    return is_same_visit and field.shape_id == earlier.shape_id
 
 
 def _surplus(groups: Sequence[Group], beams: Sequence[Beam]) -> set[int]:

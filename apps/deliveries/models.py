@@ -231,7 +231,7 @@ class Candidate(models.Model):
     field = models.ForeignKey(Field, models.PROTECT, related_name="candidates")
     beam = models.ForeignKey(Beam, models.PROTECT, related_name="+")
     evidence = models.TextField()
-    differs = models.BooleanField()  # if it is this beam, the linac was not set as planned
+    fit = models.CharField(max_length=10)  # a matching.Fit
 
     class Meta:
         ordering = ["id"]

@@ -13,7 +13,7 @@ from apps.deliveries import analysis, selectors, stand_ins
 from apps.deliveries.analysis import Rows
 from apps.deliveries.fractions import sort_into_fractions
 from apps.deliveries.linking import beam_of
-from apps.deliveries.models import Candidate, Field, Log, Removal, Verdict
+from apps.deliveries.models import Candidate, Field, Link, Log, Removal, Verdict
 from apps.deliveries.services import announce
 from apps.deliveries.stand_ins import Gatherer, Identity
 from apps.machines.selectors import clinic
@@ -68,7 +68,7 @@ def _is_unchanged(rows: Rows, before: Field) -> bool:
 
 def _overdoses(plans: set[Plan]) -> dict[int, str]:
     """By field id, faults that only the sum of a plan's fields shows."""
-    found = {}
+    found: dict[int, str] = {}
     for plan in plans:
         fractions = list(selectors.fractions().filter(plan=plan))
         is_surplus = any(fraction.is_surplus for fraction in fractions)
@@ -125,7 +125,7 @@ def save(changed: Sequence[Reanalysed], by: User | None = None, reason: str = ""
     lock(LINKING)
     field_ids = [rows.field.pk for log in changed for rows in log.rows]
     stored = Field.objects.select_related("plan__patient", "detail").in_bulk(field_ids)
-    overdoses = _overdoses({field.plan for field in stored.values() if field.beam_id}) if reason else {}
+    overdoses = _overdoses({field.plan for field in stored.values() if field.beam_id})
     doubted = set(Candidate.objects.filter(field__in=field_ids).values_list("beam__plan", flat=True))
     gatherer, moved = Gatherer(), []
     for log in changed:
@@ -142,10 +142,17 @@ def save(changed: Sequence[Reanalysed], by: User | None = None, reason: str = ""
             _record(rows, before, by, reason)
             moved.append((field, before.plan))
     regrouped = stand_ins.follow(moved, on_evidence=not reason)
-    if reason:
+    # New evidence can explain a finding away, but a field that only falls into doubt explains nothing.
+    unexplained = [
+        stored[field.pk]
+        for field, before in moved
+        if reason or (field.link == Link.DOUBTFUL and not before.is_stand_in)
+    ]
+    if unexplained:
         lock_plans(plan_ids := sorted(regrouped | doubted | {field.plan_id for field, _ in moved}))
         sort_into_fractions(plan_ids)  # for the verdicts that the fields end with
-        removals = (_removal(before, overdoses.get(pk, ""), by, reason) for pk, before in stored.items())
+        why = reason or "Another plan now fits the log as well."
+        removals = (_removal(before, overdoses.get(before.pk, ""), by, why) for before in unexplained)
         Removal.objects.bulk_create(filter(None, removals))
     announce([field for field, _ in moved], regrouped | doubted)
 

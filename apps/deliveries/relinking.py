@@ -24,13 +24,13 @@ from apps.deliveries.reanalysis import (
 from apps.deliveries.services import announce
 from apps.plans.models import Beam
 from apps.plans.services import LINKING
-from ml_engine.delivery.matching import Match
+from ml_engine.delivery.matching import Fit, Match
 
 LOGS_AT_ONCE = 25
 
 
 def relink(field_ids: Sequence[int]) -> None:
-    """Match fields against the plans stored now, so that their links do not depend on what came first."""
+    """Match fields against the plans stored now, whatever came first."""
     logs = Field.objects.filter(pk__in=field_ids).order_by("log_id").values_list("log_id", flat=True)
     log_ids, matcher = list(logs.distinct()), Matcher()
     for start in range(0, len(log_ids), LOGS_AT_ONCE):
@@ -50,13 +50,21 @@ def _relink(fields: QuerySet[Field], matcher: Matcher) -> None:
         for field, found in matches:
             if found.status == "doubtful" and not field.beam_id:
                 _note_doubt(field, found)
-        if moving := [(field, found) for field, found in matches if found.key != field.beam_id]:
+        if moving := [(field, found) for field, found in matches if _must_move(field, found)]:
             read = analysis.reread(log)
             changed.append(
                 Reanalysed.of(log, read, [link_again(field, read, found) for field, found in moving])
             )
     if changed:
         save(changed)
+
+
+def _must_move(field: Field, found: Match[int]) -> bool:
+    """A re-export of a patient's plan does not take its deliveries away. Their faults reach the copy anyway."""
+    rivals = [pk for (pk, _), fit in zip(found.candidates, found.fits, strict=True) if fit == Fit.EXACT]
+    if found.status == "doubtful" and field.beam_id in rivals and len(rivals) > 1 and field.plan.patient_id:
+        return Beam.objects.filter(pk__in=rivals).exclude(plan__patient=field.plan.patient_id).exists()
+    return found.key != field.beam_id
 
 
 @transaction.atomic
@@ -90,7 +98,7 @@ def settle(user: User, fields: Sequence[Field], beam: Beam | None, reason: str) 
         field.settled, field.link = True, Link.LINKED if beam else Link.NONE
         rows.detail.link_evidence = f"Settled by {user}: {reason}"
         if earlier:  # so that a slip can be put right
-            defaults = {"evidence": "It was linked to this beam before.", "differs": False}
+            defaults = {"evidence": "It was linked to this beam before.", "fit": Fit.REMOTE}
             Candidate.objects.get_or_create(field=field, beam=earlier, defaults=defaults)
         changed.append(Reanalysed.of(field.log, read, [rows]))
     save(changed, user, reason)

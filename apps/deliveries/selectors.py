@@ -1,11 +1,12 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Max, Prefetch, QuerySet
+from django.db.models import Count, F, Max, Prefetch, Q, QuerySet
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from apps.deliveries.models import Candidate, Field, Fraction, Link, Log
+from apps.deliveries.models import Candidate, Field, Fraction, Link, Log, Verdict
+from ml_engine.delivery.matching import Fit
 
 RECENT = timedelta(days=14)
 
@@ -24,7 +25,14 @@ def doubtful() -> QuerySet[Field]:
 
 
 def open_candidates() -> QuerySet[Candidate]:
-    return Candidate.objects.filter(field__link=Link.DOUBTFUL, field__cut_short=False)
+    """Beams that a field may have delivered. Settling ends that only by linking it, clean, to another."""
+    unexplained = Q(field__link=Link.DOUBTFUL) | Q(field__settled=True) & (
+        Q(field__beam=None) | Q(field__verdict__in=[Verdict.ACTION, Verdict.TOLERANCE])
+    )
+    others = Candidate.objects.filter(unexplained, field__cut_short=False).exclude(
+        beam__plan=F("field__plan")
+    )
+    return others.exclude(fit=Fit.REMOTE)
 
 
 def in_like_doubt(field: Field) -> QuerySet[Field]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
+from django.db.models import Q, QuerySet
+
 from apps.deliveries import selectors
 from apps.deliveries.analysis import Rows
 from apps.deliveries.fractions import NEW_FRACTION_AFTER
@@ -12,7 +14,9 @@ from apps.deliveries.models import Field, Move, Shape
 from apps.plans.models import Plan
 from apps.plans.services import anonymous_stand_in, stand_in
 from ml_engine.delivery import model
-from ml_engine.delivery.matching import same_geometry
+from ml_engine.delivery.matching import mu_slack, same_geometry
+
+UNLABELLED = "Unidentified"
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,14 @@ class Identity:
     @classmethod
     def of(cls, read: model.Log, delivered_at: datetime, zone: tzinfo) -> "Identity":
         is_named = bool(read.patient_id or read.plan_uid)
-        unnamed = "Unnamed plan" if is_named else f"Unidentified, {delivered_at.astimezone(zone):%Y-%m-%d}"
+        unnamed = "Unnamed plan" if is_named else f"{UNLABELLED}, {delivered_at.astimezone(zone):%Y-%m-%d}"
         label = read.plan_name or read.patient_and_plan or unnamed
         is_anonymous = not (is_named or read.patient_and_plan)
         return cls(read.patient_id, read.patient_name, read.plan_uid, label, is_anonymous)
+
+
+def _anonymous() -> QuerySet[Plan]:
+    return Plan.objects.filter(original=None, patient=None, uid="", merged_into=None)
 
 
 def _agrees(rows: Rows, shape: Shape) -> bool:
@@ -66,30 +74,51 @@ class Gatherer:
         if (key := (field.machine_id, identity)) not in self._named:
             names = identity.patient_id, identity.patient_name, identity.plan_uid, identity.label
             plan = self._named[key] = stand_in(field.machine, *names)
-            self._shapes[plan.pk] = list(plan.shapes.order_by("pk"))
+            self._read_shapes([plan])
         return self._named[key]
 
     def _by_geometry(self, identity: Identity, unlinked: Sequence[Rows]) -> Plan:
         """Patients share labels such as "1-1/ARC1", so a log joins only those that delivered the same beams."""
         field = unlinked[0].field
-        if (key := (field.machine_id, identity.label)) not in self._labelled:
+        label = UNLABELLED if identity.label.startswith(f"{UNLABELLED}, ") else identity.label
+        if (key := (field.machine_id, label)) not in self._labelled:
             self._read_labelled(*key)
         plans, parts = self._labelled[key], self._parts[key]
         # The rest of an interrupted beam has a geometry of its own.
         stopped = {pk for at, pk in parts if at < field.delivered_at <= at + NEW_FRACTION_AFTER}
-        plan = next((plan for plan in plans if self._holds(plan, unlinked)), None) or next(
-            (plan for plan in plans if plan.pk in stopped), None
+        plan = (
+            next((plan for plan in plans if self._holds(plan, unlinked)), None)
+            or self._with_its_leaves(unlinked)
+            or next((plan for plan in plans if plan.pk in stopped), None)
+            or anonymous_stand_in(field.machine, identity.label)
         )
-        if not plan:
-            plans.append(plan := anonymous_stand_in(field.machine, identity.label))
+        if plan not in plans:
+            plans.append(plan)
         parts += [(rows.field.delivered_at, plan.pk) for rows in unlinked if not rows.field.whole]
         return plan
 
-    def _read_labelled(self, machine_id: int, label: str) -> None:
-        anonymous = Plan.objects.filter(original=None, patient=None, uid="", merged_into=None)
-        plans = list(anonymous.filter(machine=machine_id, label=label).order_by("pk"))
-        for shape in Shape.objects.filter(plan__in=plans).order_by("pk"):
+    def _with_its_leaves(self, unlinked: Sequence[Rows]) -> Plan | None:
+        """A beam with leaves of its own is the same under another label, or on a twin linac."""
+        shapes = Shape.objects.filter(plan__in=_anonymous(), is_whole=True, signature__patient_and_plan="")
+        for rows in unlinked:
+            if rows.field.whole and rows.detail.signature.shaped and (mu := rows.detail.signature.mu):
+                same_mu = shapes.filter(
+                    signature__mu__gte=mu - mu_slack(mu), signature__mu__lte=mu + mu_slack(mu)
+                )
+                if shape := next((one for one in same_mu.order_by("pk") if _agrees(rows, one)), None):
+                    self._read_shapes([shape.plan])
+                    return shape.plan
+        return None
+
+    def _read_shapes(self, plans: Sequence[Plan]) -> None:
+        unread = [plan for plan in plans if plan.pk not in self._shapes]
+        for shape in Shape.objects.filter(plan__in=unread).order_by("pk"):
             self._shapes[shape.plan_id].append(shape)
+
+    def _read_labelled(self, machine_id: int, label: str) -> None:
+        labelled = Q(label__startswith=f"{label}, ") if label == UNLABELLED else Q(label=label)
+        plans = list(_anonymous().filter(labelled, machine=machine_id).order_by("pk"))
+        self._read_shapes(plans)
         parts = selectors.fields().filter(plan__in=plans, whole=False, made_up=[])
         self._labelled[machine_id, label] = plans
         self._parts[machine_id, label] = list(parts.values_list("delivered_at", "plan_id"))

@@ -58,7 +58,12 @@ def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float
         size_mm=60 + seed * 7 % 35,
         machine_name=linac,
     )
-    return replace(plan, label=SITES[seed % len(SITES)], patient_name=f"Simulated {seed}")
+    return replace(
+        plan,
+        label=SITES[seed % len(SITES)],
+        patient_name=f"Simulated {seed}",
+        fractions_by_group={1: COURSE_DAYS},
+    )
 
 
 def course_on(day: int, number: int) -> RTPlan:

@@ -43,7 +43,9 @@ def find_plans(rows: Sequence[Measurement]) -> None:
     patients = Patient.objects.filter(key__in=keys).values_list("pk", flat=True)
     known = Plan.objects.filter(Q(patient__in=list(patients)) | Q(uid__in=uids))
     first = fields().filter(plan=OuterRef("pk")).order_by("delivered_at").values("delivered_at")[:1]
-    plans = list(known.select_related("patient", "merged_into").annotate(first_delivered_at=Subquery(first)))
+    plans: list[Plan] = list(
+        known.select_related("patient", "merged_into").annotate(first_delivered_at=Subquery(first))
+    )
     load_beams(plans)
     by_id, by_uid, by_name = {plan.pk: plan for plan in plans}, defaultdict(list), defaultdict(list)
     for plan in plans:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q
 
 from apps.machines.models import Machine
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement, Normalisation, Verdict
+from apps.plans.models import Beam
 from apps.predictions import fields, in_use
 from apps.predictions.audit_sample import above_cutoff
 from apps.predictions.models import RATE_COLUMNS, Prediction
@@ -117,7 +118,15 @@ class Record:
 
     @cached_property
     def low_risk(self) -> int:
-        return len(above_cutoff(self.version))
+        """Measured or not. As in ``plans``, those on which the model abstains are left out."""
+        plan_ids = above_cutoff(self.version)
+        beams = Beam.objects.filter(plan__in=plan_ids).annotate(machine_id=F("plan__machine"))
+        abstained = {
+            beam.plan_id
+            for beam in beams.defer("model_input", "signature").iterator()
+            if self.claim.ranges.outside(fields.of_beam(beam, beam.machine_id, with_input=False))
+        }
+        return len(plan_ids) - len(abstained)
 
     @cached_property
     def services(self) -> list[MlcService]:

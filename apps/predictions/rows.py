@@ -72,7 +72,8 @@ class Batch:
             for one in delivered.select_related("field").order_by(*slot, column, "id").distinct(*slot):
                 if field := one.field:
                     limits = self.limits(field.machine_id, field.technique)
-                    found.append((field.plan_id, Row(slot_of(field), field.label, one, limits)))
+                    name = (beams[field.beam_id].name if field.beam_id else "") or field.label
+                    found.append((field.plan_id, Row(slot_of(field), name, one, limits)))
         rows = defaultdict(list)
         for plan_id, row in found:
             row.prediction.version = version

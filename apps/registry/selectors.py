@@ -85,7 +85,12 @@ def open_doubts(kind: ModelKind) -> list[ModelVersion]:
     rivals = [one.pk for one in others.defer("card") if kind.competes_with(one)]
     signatures = Signatures(others.filter(pk__in=rivals))
     uses = (use for one in signatures.latest_first if one.is_doubted for use in one.scope.uses())
-    return [one for one in signatures.doubted(uses) if one != kind.version]
+    offered = Scope.model_validate({name: list(values) for name, values in kind.choices().items() if values})
+    return [
+        one
+        for one in signatures.doubted(use for use in uses if not offered or offered.covers(use))
+        if one != kind.version
+    ]
 
 
 def fingerprint(kind: ModelKind) -> str:

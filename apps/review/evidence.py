@@ -93,8 +93,16 @@ class Evidence:
 
     @cached_property
     def open_order(self) -> Step | None:
-        step = self.last_step(*ORDERING, Kind.WITHDRAW, Kind.REPLAN)
-        return step if step and step.kind in ORDERING and self.still_to_measure(step) is not None else None
+        orders: dict[int, Step] = {}  # the latest on this plan, and on each stand-in that it replaced
+        for step in self.steps:
+            if step.kind in ORDERING:
+                orders[step.plan_id] = step
+            elif step.kind in (Kind.WITHDRAW, Kind.REPLAN):
+                # One here ends this plan's own order; or, if it has none, those of its stand-ins.
+                ends_all = step.plan_id == self.plan.pk and step.plan_id not in orders
+                orders = {} if ends_all else {pk: one for pk, one in orders.items() if pk != step.plan_id}
+        unanswered = (one for one in reversed(orders.values()) if self.still_to_measure(one) is not None)
+        return next(unanswered, None)
 
     def still_to_measure(self, order: Step) -> list[str] | None:
         """The fields without a result since the order, or None once it is answered.

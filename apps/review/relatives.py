@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import product
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q, TextField, Value
+from django.db.models.functions import Concat
 
-from apps.deliveries.models import Move
+from apps.deliveries.models import Move, Shape
 from apps.deliveries.selectors import open_candidates
-from apps.measurements.models import Measurement
-from apps.measurements.selectors import FAILED
 from apps.plans.models import Plan
 from apps.plans.selectors import beam_geometries
-from apps.review.models import Kind, Step
+from ml_engine.delivery.matching import same_geometry
 
 
 class Relation(Enum):
@@ -41,8 +41,14 @@ class Relative:
 
 def relatives_of(plan_ids: Sequence[int]) -> list[Relative]:
     """Every pair with one of these plans at either end, each once and by its closest relation."""
-    wanted, found = set(plan_ids), {}
-    for one in (*_by_lineage(plan_ids), *_by_patient(plan_ids), *_by_doubt(plan_ids)):
+    wanted = set(plan_ids)
+    found: dict[tuple[int, int], Relative] = {}
+    for one in (
+        *_by_lineage(plan_ids),
+        *_by_patient(plan_ids),
+        *_by_doubt(plan_ids),
+        *_by_file_name(plan_ids),
+    ):
         if one.source != one.plan and wanted & {one.source, one.plan}:
             found.setdefault((one.source, one.plan), one)
     return [found[pair] for pair in sorted(found)]
@@ -55,9 +61,8 @@ def _by_lineage(plan_ids: Sequence[int]) -> Iterator[Relative]:
         (Plan.objects.exclude(verifies=None), "pk", "verifies", Relation.VERIFICATION),
     ):
         pairs = rows.filter(Q(**{f"{source}__in": plan_ids}) | Q(**{f"{plan}__in": plan_ids}))
-        yield from (
-            Relative(*pair, relation) for pair in pairs.order_by().values_list(source, plan).distinct()
-        )
+        for source_id, plan_id in pairs.order_by().values_list(source, plan).distinct():
+            yield Relative(source_id, plan_id, relation)
 
 
 def _by_doubt(plan_ids: Sequence[int]) -> Iterator[Relative]:
@@ -69,25 +74,52 @@ def _by_doubt(plan_ids: Sequence[int]) -> Iterator[Relative]:
 
 def _by_patient(plan_ids: Sequence[int]) -> Iterator[Relative]:
     """Some planning systems give every export a new UID, and some verification plans name no plan."""
-    failed = Measurement.objects.filter(plan=OuterRef("pk"), verdict__in=FAILED)
-    noted = Step.objects.filter(
-        plan=OuterRef("pk"), kind__in=[Kind.COMMENT, Kind.ORDER, Kind.REMEASURE, Kind.REPLAN]
-    )
     patients = Plan.objects.filter(pk__in=plan_ids).values("patient")
-    plans = Plan.objects.filter(patient__in=patients).exclude(original=None)
     by_patient = defaultdict(list)
-    for plan in plans.annotate(has_news=Exists(failed) | Exists(noted)):
-        by_patient[plan.patient_id].append(plan)
-    groups = [own for own in by_patient.values() if len(own) > 1 and any(plan.has_news for plan in own)]
-    geometries = beam_geometries([plan.pk for own in groups for plan in own]) if groups else {}
+    for plan in Plan.objects.filter(patient__in=patients, merged_into=None):
+        by_patient[plan.patient_id, plan.is_stand_in].append(plan)
+    groups, wanted = [own for own in by_patient.values() if len(own) > 1], set(plan_ids)
+    if not groups:
+        return
+    geometries = beam_geometries([plan.pk for own in groups for plan in own])
+    shapes = defaultdict(list)
+    for shape in Shape.objects.filter(plan__in=[plan for own in groups for plan in own], is_whole=True):
+        shapes[shape.plan_id].append(shape.signature)
     for own in groups:
-        for source, plan in ((source, plan) for source in own if source.has_news for plan in own):
+        pairs = {
+            pair for one in own if one.pk in wanted for other in own for pair in ((one, other), (other, one))
+        }
+        # The plan that a verification plan verifies answers for it.
+        for source, plan in (pair for pair in pairs if pair[0] != pair[1] and not pair[1].verifies_id):
             theirs, ours = geometries.get(source.pk, {}), set(geometries.get(plan.pk, {}).values())
-            shared = frozenset(pk for pk, geometry in theirs.items() if geometry in ours)
-            if plan.verifies_id:
-                continue  # the plan that it verifies answers for it
             if source.is_verification and not (source.verifies_id or source.verified_uids):
                 yield Relative(source.pk, plan.pk, Relation.VERIFICATION)
-            elif shared:
+            elif shared := frozenset(pk for pk, geometry in theirs.items() if geometry in ours):
                 relation = Relation.COPY if len(shared) == len(theirs) else Relation.SHARED_BEAM
                 yield Relative(source.pk, plan.pk, relation, shared)
+            elif any(
+                one.shaped and same_geometry(one, other, both_whole=True)
+                for one, other in product(shapes[source.pk], shapes[plan.pk])
+            ):
+                yield Relative(source.pk, plan.pk, Relation.COPY)
+
+
+def _by_file_name(plan_ids: Sequence[int]) -> Iterator[Relative]:
+    """Without its sidecar, a log may say only "<patient>_<plan>", which other logs say in two parts."""
+    stand_ins = Plan.objects.filter(original=None, merged_into=None).exclude(patient=None, uid__gt="")
+    named = stand_ins.annotate(
+        both=Concat("patient__identifier", Value("_"), "label", output_field=TextField())
+    )
+    names = [
+        both if patient else label
+        for patient, label, both in named.filter(pk__in=plan_ids).values_list("patient", "label", "both")
+    ]
+    unsplit = (
+        list(stand_ins.filter(patient=None, label__in=names).values_list("pk", "label")) if names else []
+    )
+    split = (
+        named.exclude(patient=None).filter(both__in=[label for _, label in unsplit]).values_list("pk", "both")
+    )
+    for (one, name), (other, both) in product(unsplit, split):
+        if name == both:
+            yield from (Relative(one, other, Relation.DOUBT), Relative(other, one, Relation.DOUBT))

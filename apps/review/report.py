@@ -97,7 +97,7 @@ def _delivery(report: Report, field: Field) -> None:
         panels = (
             ("Planned fluence (MU)", result.planned.values, "viridis", peak),
             ("Delivered fluence (MU)", result.delivered.values, "viridis", peak),
-            (f"Gamma {result.criteria.label}: {floored(result.log_gamma or 0)}% pass", gamma, "coolwarm", 2),
+            (f"Gamma {result.criteria.label}\n{floored(result.log_gamma or 0)}% pass", gamma, "coolwarm", 2),
         )
         for axes, (title, values, colours, top) in zip(figure.subplots(1, 3), panels, strict=True):
             figure.colorbar(
@@ -120,7 +120,7 @@ def _delivery(report: Report, field: Field) -> None:
         report.plot(figure)
     applied = field.detail.limits_applied
     limits = [
-        f"{about['label']} {applied[name]:g}{about['unit']}"
+        f"{about['label']} {applied[name]:g} {about['unit']}".strip()
         for name, about in SETTINGS.items()
         if name in applied
     ]

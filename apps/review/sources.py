@@ -90,11 +90,8 @@ class Sources:
 
     @cached_property
     def doubted(self) -> dict[int, list[Candidate]]:
-        """Doubtful fields that may have delivered a beam of the plan, and have a finding or differ from it."""
-        has_finding = Q(field__verdict__in=[Verdict.ACTION, Verdict.TOLERANCE])
-        candidates = deliveries.open_candidates().filter(
-            has_finding | Q(differs=True), beam__plan__in=self.ids
-        )
+        """Fields on other plans that may have delivered a beam of the plan."""
+        candidates = deliveries.open_candidates().filter(beam__plan__in=self.ids)
         return _by_plan(candidates.select_related("field").annotate(plan_id=F("beam__plan")))
 
     @cached_property
@@ -110,7 +107,7 @@ class Sources:
     def unclean(self) -> dict[int, list[Any]]:
         """Fields with a finding, not assessed or in doubt, each with its ``summary``."""
         fields = self._fields().filter(~Q(verdict=Verdict.CLEAN) | Q(link=Link.DOUBTFUL))
-        fields = fields.only("plan_id", "revision", "name", "made_up", "link")
+        fields = fields.only("plan_id", "revision", "name", "made_up", "link", "beam_id")
         return _by_plan(fields.annotate(summary=F("detail__summary")))
 
     @cached_property

@@ -139,7 +139,7 @@ class Standing:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of what the plan's page shows. A comment or an assignment leaves it as it is."""
+        """Of what the plan's page shows. Only an assignment leaves it as it is."""
         evidence = self.evidence
         return digest(
             {
@@ -147,7 +147,7 @@ class Standing:
                 "points": [[point.key, point.status, point.words] for point in self.points],
                 "delivered": evidence.delivered,
                 "predicted": [evidence.triage.outcome, [row.prediction.pk for row in evidence.triage.rows]],
-                "steps": [step.pk for step in self.steps if step.kind not in (Kind.COMMENT, Kind.ASSIGN)],
+                "steps": [step.pk for step in self.steps if step.kind != Kind.ASSIGN],
             }
         )
 

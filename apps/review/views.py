@@ -59,6 +59,7 @@ def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
         "history": layout.history(evidence),
         "successors": Plan.objects.filter(moves_in__stand_in=plan).distinct() if is_spent else [],
         "is_spent": is_spent,
+        "is_emptied": is_spent and plan.is_stand_in,
         "worst_field": layout.worst_field(evidence),
         "other_versions": namesakes if plan.uid else [],
         "dose_case": cases_of_plan(plan).first() if plan.uid else None,

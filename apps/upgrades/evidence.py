@@ -70,6 +70,6 @@ def _trace_stand_ins() -> None:
         for state in (bare, log):
             with suppress(InputError), transaction.atomic():
                 one = stand_ins.Identity.of(analysis.reread(state), log.delivered_at, zone)
-                if plan := by_name.get(_name(one.patient_id, one.plan_uid, one.label, log.machine_id)):
+                if former := by_name.get(_name(one.patient_id, one.plan_uid, one.label, log.machine_id)):
                     lock(LINKING)
-                    stand_ins.follow([(field, plan) for field in log.fields.all()], on_evidence=True)
+                    stand_ins.follow([(field, former) for field in log.fields.all()], on_evidence=True)

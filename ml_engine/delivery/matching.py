@@ -7,6 +7,7 @@ expected values lie on its beam's path however much MU was given, and whatever t
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
@@ -54,12 +55,21 @@ class BeamSignature(_Signature):
     mean: str
 
 
+class Fit(StrEnum):
+    """How a field would compare with a beam, if it delivered it."""
+
+    EXACT = "exact"
+    TURNED = "turned"  # the same MU, leaves and jaws at another gantry or collimator angle
+    NEAR = "near"
+    REMOTE = "remote"  # little but a name or a patient is shared
+
+
 @dataclass(frozen=True)
 class Match(Generic[Key]):
     status: Literal["certain", "doubtful", "none"]
     evidence: str  # names no patient
     candidates: tuple[tuple[Key, str], ...] = ()  # best first, each with its own evidence; one when certain
-    differing: frozenset[Key] = frozenset()  # the candidates that the field is not a faithful delivery of
+    fits: tuple[Fit, ...] = ()  # of each candidate
 
     @property
     def key(self) -> Key | None:
@@ -200,12 +210,20 @@ class _Evidence:
     named: bool  # by number where the log has one, else by name
     mu: bool | None
     distance_mm: float
-    turned: bool  # the same MU, leaves and jaws at another gantry or collimator angle
+    turned: bool
     words: str
 
     @property
     def same_beam(self) -> bool:
         return self.distance_mm <= SAME_MM and self.mu is not False
+
+    @property
+    def fit(self) -> Fit:
+        if self.same_beam:
+            return Fit.EXACT
+        if self.turned:
+            return Fit.TURNED
+        return Fit.NEAR if self.uid or (self.uid is None and self.distance_mm < NEAR_MM) else Fit.REMOTE
 
 
 def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _Evidence:
@@ -271,8 +289,7 @@ def match(field: FieldSignature, beams: Mapping[Key, BeamSignature]) -> Match[Ke
         status: Literal["certain", "doubtful"], found: list[tuple[Key, _Evidence]], why: str = ""
     ) -> Match[Key]:
         candidates = tuple((key, evidence.words) for key, evidence in found[:10])
-        differing = frozenset(key for key, evidence in found[:10] if not evidence.same_beam)
-        return Match(status, why or candidates[0][1], candidates, differing)
+        return Match(status, why or candidates[0][1], candidates, tuple(one.fit for _, one in found[:10]))
 
     if of_plan := [(key, e) for key, e in weighed if e.uid]:
         # Identity settles it even when the geometry differs: that difference is then a finding.

@@ -68,6 +68,7 @@ def test_the_demo_clinic(page, log_in, look, chief, run_jobs, settings, monkeypa
 
     statuses = set(Review.objects.values_list("status", flat=True))
     assert set(Status) - statuses == {Status.NOT_ASSESSED, Status.REPLAN}
+    assert not Review.objects.filter(reason__contains="more than planned")
     assert ScanSet.objects.exists()
     assert DosePrediction.objects.exists()
     warning = DriftWarning.objects.get(machine__name=story.DRIFT_LINAC, bank=1, pair=story.DRIFT_LEAF[1])

@@ -23,7 +23,7 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('evidence', models.TextField()),
-                ('differs', models.BooleanField()),
+                ('fit', models.CharField(max_length=10)),
             ],
             options={
                 'ordering': ['id'],

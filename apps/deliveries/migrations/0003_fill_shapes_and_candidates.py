@@ -6,12 +6,18 @@ from django.db import migrations
 from ml_engine.delivery.matching import same_geometry
 
 
+def fit_in(words):
+    if words.endswith("agree.") and " against " not in words:
+        return "exact"
+    return "remote" if words.endswith("differ.") or "nother plan UID" in words else "near"
+
+
 def fill_candidates(apps, schema_editor):
     Candidate, FieldDetail = (apps.get_model("deliveries", name) for name in ("Candidate", "FieldDetail"))
     doubted = FieldDetail.objects.exclude(candidates=[]).exclude(field__link="linked", field__settled=False)
     Candidate.objects.bulk_create(
         (
-            Candidate(field_id=pk, beam_id=beam, evidence=words, differs="differ" in words or " against " in words)
+            Candidate(field_id=pk, beam_id=beam, evidence=words, fit=fit_in(words))
             for pk, candidates in doubted.order_by("pk").values_list("pk", "candidates").iterator()
             for beam, words in candidates
         ),

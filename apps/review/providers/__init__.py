@@ -14,6 +14,7 @@ PROVIDERS: list[Callable[[Evidence], Iterable[Point]]] = [
     delivered.fractions,
     delivered.removals,
     delivered.doubts,
+    delivered.course,
     delivered.shapes,
     predicted.triage,
     predicted.unread_beams,

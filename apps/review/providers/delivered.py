@@ -11,6 +11,8 @@ from apps.deliveries.models import Field, Link, Verdict
 from apps.review.evidence import Evidence
 from apps.review.models import Status
 from apps.review.points import Point, day
+from apps.review.relatives import Relation
+from ml_engine.delivery.matching import Fit
 
 # Urgencies among delivery faults.
 TOO_MUCH, ACTION, TOLERANCE, IRREGULAR = -3, -1, 0, 1
@@ -48,7 +50,10 @@ def findings(evidence: Evidence) -> Iterator[Point]:
 def fractions(evidence: Evidence) -> Iterator[Point]:
     if evidence.delivered["unsorted"]:  # only while an upgrade is catching up
         yield Point("unsorted", Status.NOT_ASSESSED, "Its fields are still being sorted into fractions.")
-    irregular = evidence.sources.irregular_fractions[evidence.plan.pk] if evidence.beams else []
+    irregular = evidence.sources.irregular_fractions[evidence.plan.pk]
+    is_someones = bool(
+        evidence.beams or evidence.plan.patient_id
+    )  # anonymous logs are mostly of tests, which repeat
     for fraction in irregular:
         for beam in (beam for beam in evidence.beams if beam.pk in fraction.missing_beams):
             words = f"No log of {beam} in the fraction of {day(fraction.started_at)}."
@@ -60,7 +65,7 @@ def fractions(evidence: Evidence) -> Iterator[Point]:
                 total = f"{parts.mu:.1f} MU, where {parts.due_mu:.1f} were due"
                 words = f"Its parts of {day(last.delivered_at)} add up to {total}."
                 yield _fault(f"too_much:{last.pk}", words, last, TOO_MUCH, is_failure=True)
-            if first.is_repeat:
+            if first.is_repeat and is_someones:
                 words = f"It was delivered twice within hours on {day(first.delivered_at)}."
                 yield _fault(f"twice:{first.pk}", words, first, IRREGULAR)
     if surplus := [fraction.first for fraction in irregular if fraction.is_surplus]:
@@ -84,7 +89,9 @@ def _surplus(evidence: Evidence, surplus: list[Field]) -> Iterator[Point]:
 
 def removals(evidence: Evidence) -> Iterator[Point]:
     for one in evidence.sources.removals[evidence.plan.pk]:
-        words = f"{one.fault} {one.by or 'A change of settings'} took this off the plan: {one.reason}"
+        words = (
+            f"{one.fault} {f'{one.by} took this' if one.by else 'This was taken'} off the plan: {one.reason}"
+        )
         yield _fault(f"removed:{one.pk}", words, one.field, TOLERANCE, is_failure=one.is_action)
 
 
@@ -92,19 +99,37 @@ def doubts(evidence: Evidence) -> Iterator[Point]:
     """Fields that may be this plan's, and would be bad news if they are."""
     if evidence.plan.verifies_id:
         return  # no patient receives it
-    seen = set()
+    found: dict[str, Point] = {}
     for candidate in evidence.sources.doubted[evidence.plan.pk]:
-        if (field := candidate.field).pk in seen:
-            continue
-        key, words = f"may_deliver:{field.pk}:{field.revision}", "A delivery that may be this plan's"
+        field, words = candidate.field, "A delivery that may be this plan's"
+        settled = " It was settled as not this plan's." if field.settled else ""
         if field.verdict in (Verdict.ACTION, Verdict.TOLERANCE):
-            is_action = field.verdict == Verdict.ACTION
-            yield _fault(
-                key, f"{words} has a finding. {field.reason}", field, TOLERANCE, is_failure=is_action
+            key, said = f"may_deliver:{field.pk}", f"{words} has a finding. {field.reason}{settled}"
+            found.setdefault(
+                key, _fault(key, said, field, TOLERANCE, is_failure=field.verdict == Verdict.ACTION)
             )
-        else:
-            yield _fault(key, f"{words} differs from it. {candidate.evidence}", field, IRREGULAR)
-        seen.add(field.pk)
+        if candidate.fit != Fit.EXACT:
+            # An angle that is wrong would be at action level once linked. A near miss is answered once for all.
+            is_turned = candidate.fit == Fit.TURNED
+            key = f"turned:{field.pk}" if is_turned else f"differs:{field.shape_id or field.beam_id}"
+            said = f"{words} differs from it. {candidate.evidence}{settled}"
+            found.setdefault(key, _fault(key, said, field, IRREGULAR, is_failure=is_turned))
+    yield from found.values()
+
+
+def course(evidence: Evidence) -> Iterator[Point]:
+    """Deliveries under a re-export, or whose link is in doubt, count towards the same course."""
+    copies = [other for relative, other in evidence.relatives if relative.relation == Relation.COPY]
+    doubted = [one.field for one in evidence.sources.doubted[evidence.plan.pk] if one.fit == Fit.EXACT]
+    if not (evidence.plan.fractions and (copies or doubted)) or evidence.plan.is_verification:
+        return
+    plans = [evidence, *(other for other in copies if not other.plan.is_verification)]
+    own, *theirs = ({day(fraction.started_at) for fraction in one.fractions} for one in plans)
+    days = own.union(*theirs, {day(field.delivered_at) for field in doubted})
+    planned = max(one.plan.fractions or 0 for one in plans)
+    if len(days) > max(planned, len(own)):
+        words = f"It was delivered on {len(days)} days of {planned} planned, counting copies and doubtful links."
+        yield Point("course", Status.DELIVERY_FAULT, words, urgency=IRREGULAR)
 
 
 def shapes(evidence: Evidence) -> Iterator[Point]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import time, timedelta
 
+from apps.machines.selectors import clinic
 from apps.measurements.linking import NAME_WAITS
 from apps.measurements.models import Measurement, Verdict
 from apps.measurements.selectors import FAILED
-from apps.review.evidence import Evidence, slot_of
+from apps.review.evidence import Evidence, first_entered, slot_of
 from apps.review.models import Status
 from apps.review.points import FIRST, Point
 from ml_engine.identifiers import unpadded
@@ -15,6 +17,15 @@ from ml_engine.identifiers import unpadded
 def _makes_good(later: Measurement, failed: Measurement) -> bool:
     """Whether an attempt passed on the same field, or on the whole plan when that is what failed."""
     return later.verdict == Verdict.PASSED and slot_of(later) == slot_of(failed)
+
+
+def _is_surely_after(later: Measurement, failed: Measurement) -> bool:
+    """A date without a time is stored as midnight, though it may stand for any hour until it was entered."""
+    if not (later.measured_at and failed.measured_at):
+        return False
+    began = failed.measured_at.astimezone(clinic().zone)
+    latest = min(began + timedelta(days=1), first_entered(failed)) if began.time() == time.min else began
+    return later.measured_at >= latest
 
 
 def results(evidence: Evidence) -> Iterator[Point]:
@@ -34,7 +45,7 @@ def results(evidence: Evidence) -> Iterator[Point]:
         elif result.verdict not in FAILED or beside_a_pass:
             words = f"{words} It cannot be judged against the limit."
             point = Point(key, Status.SIGNATURE_DUE, words, name, page, wants_reason=False)
-        elif any(_makes_good(later, result) for later in attempts[index + 1 :]):
+        elif any(_makes_good(one, result) and _is_surely_after(one, result) for one in attempts[index + 1 :]):
             point = Point(key, Status.SIGNATURE_DUE, f"{words} A later attempt passed.", name, page, FIRST)
         else:
             point = Point(
@@ -71,6 +82,8 @@ def undone(evidence: Evidence) -> Iterator[Point]:
     of_this_course = [one for one in of_patient if plan.received_at - one.recorded_at <= NAME_WAITS]
     for result in [*sources.undone_failures[plan.pk], *of_this_course]:
         if not _still_fails(result, later := result.superseded_by):
-            how = "withdrawn" if later.withdrawn else f"corrected to {later.rate_text}"
+            how = "withdrawn" if later.withdrawn else "corrected"
+            if later.pass_rate != result.pass_rate:
+                how += f" to {later.rate_text}"
             words = f"A failed result of {result.rate_text} was {how}: {later.reason}"
             yield replace(_failure(f"undone:{result.pk}", words, later), subject=result)

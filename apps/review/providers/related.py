@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
+from apps.deliveries.models import Field
 from apps.measurements.models import Measurement
 from apps.review.evidence import Evidence
-from apps.review.models import Status
-from apps.review.points import Point
+from apps.review.models import Kind, Status
+from apps.review.points import FIRST, Point
 from apps.review.providers import delivered, measured
 from apps.review.relatives import Relation, Relative
 
@@ -27,22 +28,25 @@ def _of(evidence: Evidence, relative: Relative, other: Evidence) -> Iterator[Poi
         if point.is_failure and result.plan_id and (not is_partly or result.beam_id in relative.beams):
             # Its own key, since a decision that rested on "result:…" reopens when that is gone.
             yield replace(point, key=f"elsewhere:{point.key}")
+    if relative.relation in (Relation.COPY, Relation.SHARED_BEAM):
+        yield from _unanswered_faults(other, relative.beams if is_partly else None)
     if is_partly:
         return
     if relative.relation == Relation.LOGS:
         yield from delivered.removals(other)
     page = other.plan.get_absolute_url()
     if replan := other.replan:
-        words = f"{replan.user} sent it for replanning."
+        reason = replan.text if relative.relation.shares_history else ""
+        words = f"{replan.user} sent it for replanning. {reason}".strip()
         field = evidence.delivered_since(replan.at)
-        key, status = f"replanned:{replan.pk}", Status.NOT_ASSESSED
+        key, status = f"replanned:{replan.pk}", Status.MEASURE
         if field:
             key, status, words = (
                 f"{key}:{field.pk}",
                 Status.DELIVERY_FAULT,
                 f"{words} This was delivered since.",
             )
-        yield Point(key, status, words, page=page)
+        yield Point(key, status, words, page=page, urgency=FIRST)
     # An order on a stand-in that turned out to be one plan is that plan's own.
     if (
         not other.plan.merged_into_id
@@ -50,3 +54,12 @@ def _of(evidence: Evidence, relative: Relative, other: Evidence) -> Iterator[Poi
         and evidence.still_to_measure(order) is not None
     ):
         yield Point(f"order:{order.pk}", Status.MEASURE, f"{order.user} ordered a measurement.", page=page)
+
+
+def _unanswered_faults(other: Evidence, beam_ids: frozenset[int] | None) -> Iterator[Point]:
+    """A fault is of one delivery, so two physicists need answer it on only one of the copies."""
+    countersigned = {key for step in other.steps if step.kind == Kind.COUNTERSIGN for key in step.covers}
+    for point in (*delivered.findings(other), *delivered.fractions(other)):
+        is_open = point.is_failure and not point.keys <= countersigned
+        if is_open and (beam_ids is None or cast(Field, point.subject).beam_id in beam_ids):
+            yield replace(point, key=f"elsewhere:{point.key}")

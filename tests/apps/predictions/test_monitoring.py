@@ -263,3 +263,9 @@ def test_a_miss_and_a_suspension_are_each_mailed_at_once(model, measure_new, mon
     miss, suspension = Alert.objects.filter(kind="model").order_by("pk")
     assert "is still in use" in miss.text and "1 plan that it called low risk failed" in miss.text
     assert "is suspended. More misses" in suspension.text
+
+
+def test_plans_that_it_could_never_clear_are_not_counted_as_low_risk(model, measure_new):
+    arrive(Machine.objects.create(name="Linac 2"))
+    measure_new(99)
+    assert (Record(model).low_risk_measured, Record(model).low_risk) == (1, 1)

@@ -153,7 +153,7 @@ def test_a_signature_needs_the_password_and_the_evidence_on_the_screen(desk, phy
     assert "evidence has changed" in post(seen).text
     assert not Step.objects.exists()
     seen = desk.standing.fingerprint
-    desk.note(Kind.COMMENT, "A comment is not evidence")
+    desk.note(Kind.ASSIGN)
     assert post(seen).status_code == 302
 
 

@@ -22,6 +22,7 @@ from apps.predictions.dataset import usable
 from apps.review import selectors, services
 from apps.review.models import Kind, Review, Status
 from ml_engine.delivery.model import BeamInGroup
+from ml_engine.errors import InputError
 from tests.apps.review.cases import (
     decide,
     elekta_plan,
@@ -134,6 +135,9 @@ def test_a_delivery_at_the_wrong_collimator_angle_reopens_its_plan(send, physici
     send(trf_of(turned(plan, 30), day=1))
     assert status(stored(plan)) == Status.DELIVERY_FAULT
     assert "at other angles" in Review.objects.get(plan=stored(plan)).reason
+    relinking.settle(physicist, [Field.objects.first()], None, "It does not fit")
+    assert status(stored(plan)) == Status.DELIVERY_FAULT
+    assert decide(physicist, stored(plan)).needs_second
 
 
 def test_a_signature_on_logs_covers_only_the_geometries_it_saw(send, physicist):
@@ -378,3 +382,101 @@ def test_a_fraction_keeps_its_row_when_an_earlier_log_comes_late(desk, send):
     send(fraction_of(desk.simulated), log_of(desk.simulated, 0, day=1))
     fraction.refresh_from_db()
     assert (fraction.number, fraction.fields.count(), fraction.is_regular) == (2, 2, True)
+
+
+@pytest.mark.parametrize("patient_id", ["SIM000001", "someone else"])
+def test_a_copy_of_a_plan_does_not_erase_its_overdose(send, physicist, patient_id):
+    plan = replace(elekta_plan(), patient_id="SIM000001", fractions_by_group={1: 1})
+    send(plan_file(plan), trf_of(plan))
+    measure(stored(plan), 99)
+    decide(physicist, stored(plan), Kind.ACCEPT, "")
+    send(trf_of(plan, day=1))
+    send(plan_file(copy := replace(plan, uid="1.2.3", patient_id=patient_id)))
+    assert stored(plan).fields.count() == (2 if patient_id == plan.patient_id else 0)
+    assert status(stored(plan)) == status(stored(copy)) == Status.DELIVERY_FAULT
+    assert decide(physicist, stored(plan)).needs_second
+
+
+def test_fractions_under_a_re_export_count_towards_the_same_course(send):
+    plan = replace(a_plan(beams=1), fractions_by_group={1: 2})
+    copy = replace(plan, uid="1.2.3")
+    send(plan_file(plan), plan_file(copy), log_of(plan), log_of(copy, day=1))
+    assert status(stored(copy)) == Status.MEASURE
+    send(log_of(copy, day=2))
+    assert "delivered on 3 days" in Review.objects.get(plan=stored(copy)).reason
+
+
+def test_a_fault_reaches_a_re_export_until_two_physicists_have_answered_it(desk, send, make_user):
+    send(log_of(desk.simulated, 0), log_of(desk.simulated, 1, bank_offset_mm=(2, 0)))
+    send(plan_file(copy := replace(desk.simulated, uid="1.2.3")))
+    assert status(stored(copy)) == Status.DELIVERY_FAULT
+    desk.decide(Kind.ACCEPT_WITH_REASON, "Serviced")
+    assert status(stored(copy)) == Status.DELIVERY_FAULT
+    desk.decide(Kind.COUNTERSIGN, by=make_user("second", "physicist"))
+    assert status(stored(copy)) == Status.MEASURE
+
+
+def test_a_pass_does_not_make_good_a_failure_of_the_same_day_that_has_no_time(desk):
+    morning = timezone.localtime().replace(hour=9) - timedelta(days=2)
+    desk.measure(99, measured_at=morning)
+    desk.measure(70, measured_at=morning.replace(hour=0, minute=0, second=0, microsecond=0))
+    assert desk.status == Status.FAILED_MEASUREMENT
+    desk.measure(99, measured_at=morning + timedelta(days=1))
+    assert desk.status == Status.SIGNATURE_DUE
+
+
+@pytest.mark.parametrize("route", ["no sidecar", "underscores", "no label", "another label"])
+def test_bad_news_reaches_later_logs_of_the_same_beams_without_a_plan(send, physicist, route):
+    plan = elekta_plan() if "label" in route else a_plan(1, 1, "vmat", 0.5)
+    if "label" in route:
+        first, later = (
+            trf_of(plan, label=""),
+            trf_of(plan, day=TOMORROW, label="2-1/A" if "another" in route else ""),
+        )
+    else:
+        plan = replace(plan, label="Left_breast") if route == "underscores" else plan
+        first, later = log_of(plan), log_of(plan, day=TOMORROW, sidecar=False)
+    send(first)
+    leave_bad_news(physicist, Plan.objects.get())
+    send(later)
+    points = standing(Field.objects.first().plan).points
+    assert [point.status for point in points[:2]] == [Status.FAILED_MEASUREMENT, Status.DELIVERY_FAULT]
+
+
+def test_one_arcs_withdrawn_order_does_not_end_anothers(send, physicist):
+    plan = elekta_plan(beams=2)
+    send(trf_of(plan, 0, label="1-1/A"), trf_of(plan, 1, label="1-2/B"))
+    first, second = Plan.objects.order_by("label")
+    order = services.note(physicist, first, Kind.ORDER)
+    services.note(physicist, second, Kind.ORDER)
+    services.note(physicist, second, Kind.WITHDRAW, "A slip")
+    send(plan_file(plan))
+    assert standing(stored(plan)).open_order == order
+    services.note(physicist, stored(plan), Kind.WITHDRAW, "Not needed")
+    assert not standing(stored(plan)).open_order
+
+
+@pytest.mark.parametrize(("first", "words"), [({}, "twice within hours"), ({"stop_at": 0.8}, "add up to")])
+def test_too_much_is_a_fault_without_a_plan_too(send, first, words):
+    plan = a_plan(beams=1)
+    send(log_of(plan, **first), log_of(plan, minute=5))
+    assert words in Review.objects.get().reason
+
+
+def test_a_patients_other_plan_with_the_same_field_name_raises_no_alarm(desk, send):
+    desk.decide(Kind.ACCEPT_WITH_REASON, "Simple")
+    send(log_of(replace(a_plan(5), patient_id=desk.simulated.patient_id), sidecar=False))
+    assert (Field.objects.get().link, desk.status) == ("doubtful", Status.ACCEPTED)
+
+
+def test_a_machine_test_has_no_course_to_exceed(send):
+    plan = replace(a_plan(beams=1), fractions_by_group={1: 1}, intent="MACHINE_QA")
+    send(plan_file(plan), log_of(plan), log_of(plan, day=1))
+    assert status(stored(plan)) == Status.MEASURE
+
+
+def test_a_signature_is_refused_if_a_colleague_has_commented_since(desk):
+    seen = desk.standing.fingerprint
+    desk.note(Kind.COMMENT, "Stop: the array was not calibrated")
+    with pytest.raises(InputError, match="evidence has changed"):
+        services.decide(desk.user, desk.plan, Kind.ACCEPT_WITH_REASON, "Simple", seen=seen)
