@@ -69,7 +69,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """The latest of each planned dose, of patients that it has not learned from."""
-        seen = set(self.version.card["data"].get("trained_on", []))
+        seen = set(self.version.card.data.get("trained_on", []))
         latest = {
             each.reference_id: each
             for each in selectors.own_comparisons()
@@ -82,7 +82,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
     @property
     def _is_held_out_here(self) -> bool:
         """Whether it was fine-tuned here, and checked on patients kept out of that."""
-        return not self.version.shipped and "held_out" in self.version.card["metrics"]
+        return not self.version.shipped and "held_out" in self.version.card.metrics
 
     def obstacles(self) -> list[str]:
         if self.comparisons or self._is_held_out_here:
@@ -93,7 +93,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
         ]
 
     def cautions(self) -> list[str]:
-        if self.version.card["metrics"].get("improved") is False:
+        if self.version.card.metrics.get("improved") is False:
             return [
                 "On the held-out patients it errs no less than its starting model, or than the physics alone."
             ]
@@ -103,7 +103,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
         return {"comparisons": [each.pk for each in self.comparisons]}
 
     def facts(self) -> Facts:
-        if not (data := self.version.card["data"]).get("plans"):
+        if not (data := self.version.card.data).get("plans"):
             return []
         return [
             ("Started from", data.get("base") or "Scratch"),
@@ -112,7 +112,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
         ]
 
     def tables(self) -> list[Table]:
-        metrics, found = self.version.card["metrics"], []
+        metrics, found = self.version.card.metrics, []
         if held_out := metrics.get("held_out"):
             keys = ("gamma_percent", "gamma_voxels_percent", "mae_gy", "body_mae_gy")
             found.append(
@@ -168,6 +168,6 @@ class DoseModel(ModelKind, task=Task.DOSE):
     def losses(self) -> charts.Figure | None:
         traces = [
             {"y": curve, "name": LABELS.get(name), "mode": "lines"}
-            for name, curve in self.version.card["metrics"].get("losses", {}).items()
+            for name, curve in self.version.card.metrics.get("losses", {}).items()
         ]
         return charts.figure(traces, "Stretch of training", "Training loss", height=260) if traces else None

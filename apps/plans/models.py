@@ -93,7 +93,7 @@ class Beam(models.Model):
     other_groups = ArrayField(models.IntegerField(), default=list)  # further fraction groups that give it
     course_mu = models.FloatField(null=True)  # over all its fractions, if the plan says how many
     complexity = RecordField(Complexity, default=dict)
-    signature = RecordField(BeamSignature, default=dict)  # its geometry in brief, to match logs against
+    signature = RecordField(BeamSignature)  # its geometry in brief, to match logs against
     model_input = models.BinaryField(null=True)  # for the passing-rate network; none when it cannot be scored
     not_scorable = models.TextField(blank=True)  # why not
 

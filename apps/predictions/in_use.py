@@ -28,13 +28,13 @@ class Facts:
 def _facts(sha256: str) -> Facts:
     """A card never changes, and is too large to read for every plan."""
     card = ModelVersion.objects.get(sha256=sha256).card
-    config = card["config"]
-    training, test = (card["data"].get(part, {}) for part in ("training", "test"))
+    config = card.config
+    training, test = (card.data.get(part, {}) for part in ("training", "test"))
     test_plans = frozenset(map(int, test.get("plans", ())))
     return Facts(
         config["labels"],
         intervals(config),
-        SensitivityClaim.from_card(config, card["input_ranges"]),
+        SensitivityClaim.from_card(config, card.input_ranges),
         test_plans.union(map(int, training.get("plans", ()))),
         test_plans,
         datetime.fromisoformat(training["from"]) if training else None,

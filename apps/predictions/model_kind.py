@@ -109,7 +109,7 @@ class ClinicModel(PassingRateModel):
     @property
     def _all_plans(self) -> dict[str, Any]:
         """Its test, allowing for the plans that an earlier model spared. Older cards do not say."""
-        return self.version.card["metrics"].get("all_plans", {"measured_share": 1})
+        return self.version.card.metrics.get("all_plans", {"measured_share": 1})
 
     def _services(self, scope: Scope | None) -> list[servicing.MlcService]:
         return [
@@ -219,7 +219,7 @@ class ClinicModel(PassingRateModel):
 
     @property
     def test_period(self) -> str:
-        return tables.period(self.version.card["data"]["test"])
+        return tables.period(self.version.card.data["test"])
 
     @property
     def caught_since(self) -> dict[str, Any]:
@@ -229,7 +229,7 @@ class ClinicModel(PassingRateModel):
 
     @cached_property
     def charts(self) -> dict[str, Figure | None]:
-        test, cutoff = self.version.card["metrics"]["points"], self.claim.cutoff
+        test, cutoff = self.version.card.metrics["points"], self.claim.cutoff
         pairs = [
             (one.plan_id, *pair)
             for one in self.record.plans

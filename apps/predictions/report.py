@@ -21,7 +21,7 @@ SHARES = {
 
 
 def write_evidence(report: Report, model: "ClinicModel") -> None:
-    cutoff, record, metrics = model.claim.cutoff, model.record, model.version.card["metrics"]
+    cutoff, record, metrics = model.claim.cutoff, model.record, model.version.card.metrics
     report.heading(f"Test on the latest patients: {model.test_period}")
     if cutoff.rate_percent is not None:
         report.text(

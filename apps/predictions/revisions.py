@@ -73,7 +73,7 @@ class Revisions:
         return [one for one in self.plans if one.plan_id in self.facts.test_plans]
 
     def _of_each_test_plan(self, column: str) -> dict[int, float]:
-        points, lowest = self.version.card["metrics"]["points"], dict[int, float]()
+        points, lowest = self.version.card.metrics["points"], dict[int, float]()
         for plan, rate in zip(map(int, points["plans"]), points[column], strict=True):
             lowest[plan] = min(rate, lowest.get(plan, rate))
         return lowest
@@ -102,7 +102,7 @@ class Revisions:
     def triage(self) -> dict[str, Any]:
         """Its test's failures caught and missed, counted again if any result has changed."""
         if not self.in_test:
-            return self.version.card["metrics"]["triage"]
+            return self.version.card.metrics["triage"]
         from ml_engine.gpr.evaluate import triage
 
         worst = self._of_each_test_plan("measured") | {one.plan_id: one.worst_percent for one in self.in_test}

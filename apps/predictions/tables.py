@@ -5,11 +5,11 @@ from typing import Any
 from apps.core.templatetags.ui import number
 from apps.machines.models import Machine
 from apps.registry.kinds import Table
+from ml_engine.bundles import Card
 from ml_engine.gpr.ranges import MIN_PLANS, technique_name
 from ml_engine.gpr.recipes import METHODS
 from ml_engine.gpr.sensitivity import SensitivityClaim
 
-Card = dict[str, Any]
 _FIGURES = {
     "mae": "MAE",
     "mse": "MSE",
@@ -38,7 +38,7 @@ def _figures(row: dict[str, Any]) -> list[str]:
 
 def on_simulated_fields(card: Card) -> Table:
     return Table(
-        f"On {card['data']['validation_fields']} simulated fields that it was not trained on",
+        f"On {card.data['validation_fields']} simulated fields that it was not trained on",
         ["Criteria", "Simulated rates (%)", "MAE", "MAE of the median"],
         [
             [
@@ -47,7 +47,7 @@ def on_simulated_fields(card: Card) -> Table:
                 number(row["mae"], 2),
                 number(row["median_mae"], 2),
             ]
-            for label, row in card["metrics"]["validation"].items()
+            for label, row in card.metrics["validation"].items()
         ],
         "Errors are in points. Some of these fields had simulated delivery faults. The figures, and the ranges "
         "shown beside its predictions, say nothing about your machines.",
@@ -55,7 +55,7 @@ def on_simulated_fields(card: Card) -> Table:
 
 
 def accuracy(card: Card) -> Table:
-    config, test, coverage = card["config"], card["metrics"]["test"], card["metrics"]["coverage"]
+    config, test, coverage = card.config, card.metrics["test"], card.metrics["coverage"]
     return Table(
         "Accuracy on the test plans",
         ["Criteria", "Results", *_FIGURES.values(), "MAE of the median", "Inside the 90% range"],
@@ -75,13 +75,13 @@ def accuracy(card: Card) -> Table:
 
 
 def candidates(card: Card) -> Table:
-    label, metrics = card["config"]["criteria"], card["metrics"]
+    label, metrics = card.config["criteria"], card.metrics
     return Table(
         f"Beside the baselines, at {label}",
         ["Candidate", "Validation MAE", *_FIGURES.values()],
         [
             [
-                f"{name} (chosen)" if key == card["config"]["method"] else name,
+                f"{name} (chosen)" if key == card.config["method"] else name,
                 number(metrics["validation"][key][label]["mae"], 2),
                 *_figures(metrics["test"][key][label]),
             ]
@@ -94,7 +94,7 @@ def candidates(card: Card) -> Table:
 
 def learned_from(card: Card, claim: SensitivityClaim) -> Table:
     machines = {str(pk): name for pk, name in Machine.objects.values_list("pk", "name")}
-    training = card["data"]["training"]
+    training = card.data["training"]
     return Table(
         f"Learned from {training['results']} results of {training['patients']} patients: {period(training)}",
         ["Machine", "Technique", "Energy", "Plans", "Failed", "The model"],

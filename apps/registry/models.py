@@ -13,6 +13,7 @@ from apps.core.records import FreeFormField, RecordField
 from apps.jobs.models import Job
 from apps.registry.kinds import KINDS
 from apps.registry.scopes import Scope
+from ml_engine.bundles import Card
 
 
 class Task(models.TextChoices):
@@ -44,7 +45,7 @@ class ModelVersion(models.Model):
     name = models.CharField(max_length=200)
     sha256 = models.CharField(max_length=64, unique=True)  # of its files' names and hashes
     files = RecordField(dict[str, str])  # hashes by name
-    card = models.JSONField()
+    card = RecordField(Card)
     simulated = models.BooleanField()
     shipped = models.BooleanField(default=False)
     created_at = models.DateTimeField("added", default=timezone.now)

@@ -34,7 +34,7 @@ def _write(report: Report, table: Table) -> None:
 def validation_report(request: Request, kind: ModelKind) -> HttpResponse:
     version = kind.version
     report = Report(f"Validation of {kind.title}", str(version))
-    report.text(version.card["intended_use"])
+    report.text(version.card.intended_use)
     for _, text in validation.notices(kind):
         report.notice(text)
     status = f"{version.get_status_display()}. {validation.status_text(kind)}"

@@ -1,5 +1,4 @@
 import hashlib
-from dataclasses import asdict
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -45,7 +44,7 @@ def register(bundle: Bundle, by: User | None = None, *, shipped: bool = False) -
                 name=card.name,
                 sha256=sha256,
                 files=store_all(files),
-                card=asdict(card),
+                card=card,
                 simulated=card.simulated,
                 shipped=shipped,
             )

@@ -43,7 +43,7 @@ def simulated_version(detector: Detector, progress: Progress | None) -> ModelVer
         version
         for version in selectors.models_of(detector.name)
         if not selectors.is_from_pairs(version)
-        and _is_same(Response(**version.card["config"]["response"]), wanted)
+        and _is_same(Response(**version.card.config["response"]), wanted)
     ]
     if fitting:
         return min(fitting, key=lambda version: version.status in WITHDRAWN)

@@ -41,7 +41,7 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
 
     @property
     def chamber(self) -> str:
-        return self.version.card["config"]["detector"]
+        return self.version.card.config["detector"]
 
     def uses_by_status(self) -> dict[str, str]:
         if not selectors.is_from_pairs(self.version):
@@ -57,7 +57,7 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
         return {"machines": dict(Machine.objects.values_list("pk", "name"))}
 
     def competes_with(self, other: ModelVersion) -> bool:
-        return other.card["config"]["detector"].lower() == self.chamber.lower()
+        return other.card.config["detector"].lower() == self.chamber.lower()
 
     def obstacles(self) -> list[str]:
         from ml_engine.deconvolution.evaluate import fields_made_worse
@@ -66,7 +66,7 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
             return [
                 "This model has not been validated on your pairs, so it is used as simulated and not commissioned."
             ]
-        if worse_mm := fields_made_worse(self.version.card["metrics"]["fields"]):
+        if worse_mm := fields_made_worse(self.version.card.metrics["fields"]):
             sizes = ", ".join(f"{size_mm:g}" for size_mm in worse_mm)
             return [f"It left the penumbra worse than measured at {sizes} mm, so it cannot be commissioned."]
         return []
@@ -113,9 +113,8 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
 
     def facts(self) -> Facts:
         version = self.version
-        config, ranges, data, metrics = (
-            version.card[key] for key in ("config", "input_ranges", "data", "metrics")
-        )
+        card = version.card
+        config, ranges, data, metrics = card.config, card.input_ranges, card.data, card.metrics
         response, design = config["response"], config["design"]
         found = [
             ("Chamber", config["detector"]),
@@ -142,7 +141,7 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
 
     def tables(self) -> list[Table]:
         version = self.version
-        metrics, data = version.card["metrics"], version.card["data"]
+        metrics, data = version.card.metrics, version.card.data
         if not selectors.is_from_pairs(version):
             errors = [
                 [name, metrics.get(f"simulated_penumbra_error{key}_mm")]

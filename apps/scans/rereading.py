@@ -90,7 +90,7 @@ def _faults(old: Scan, new: Scan) -> Iterator[str]:
     ):
         yield "the stored metrics count a stray reading as part of the beam"
     if old.corrected and old.correction and old.correction.model and isinstance(old.metrics, ProfileMetrics):
-        sigma_mm = Response(**old.correction.model.card["config"]["response"]).sigma_mm
+        sigma_mm = Response(**old.correction.model.card.config["response"]).sigma_mm
         if reason := ringing(
             old.measured, old.corrected, old.metrics.left_mm, old.metrics.right_mm, sigma_mm
         ):

@@ -61,4 +61,4 @@ def models_of(detector: str) -> QuerySet[ModelVersion]:
 
 
 def is_from_pairs(version: ModelVersion) -> bool:
-    return "pairs" in version.card["data"]
+    return "pairs" in version.card.data

@@ -57,7 +57,7 @@ def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs,
         page.get_by_role("button", name="Export").click()
     exported = read_scans(download.value.path())
     assert len(exported) == 6 and all(scan.corrected.endswith("set accepted") for scan in exported)
-    wanted_mm = diamond.files.get().scans.get(number=4).metrics["penumbra_left_mm"]
+    wanted_mm = diamond.files.get().scans.get(number=4).metrics.penumbra_left_mm
     assert profile_metrics(exported[3]).penumbra_left_mm == pytest.approx(wanted_mm, abs=0.4)
 
 

@@ -5,12 +5,13 @@ from typing import Literal
 
 import numpy as np
 import pytest
+from django.apps import apps
 from django.db import connection, models
 from django.db.migrations.state import ModelState
 from django.db.models import F, OuterRef, Subquery
 from django.test.utils import isolate_apps
 
-from apps.core.records import RecordError, RecordField, as_stored, release_field
+from apps.core.records import FreeFormField, RecordError, RecordField, as_stored, release_field
 from tests.stored_shapes import breaks, pinned_and_current, shape
 from tests.support import owner_connection
 
@@ -155,3 +156,17 @@ def test_every_stored_shape_is_pinned():
     for _, key, pinned, current in shapes:
         assert not breaks(pinned, current), f"Stored rows of {key} need an upgrade."
         assert pinned == current, f"Pin {key} with: python -m tests.stored_shapes"
+
+
+def test_every_json_column_has_a_schema_or_is_meant_to_have_none():
+    fields = [field for model in apps.get_models() for field in model._meta.local_fields]
+    untyped = [
+        one for one in fields if isinstance(one, models.JSONField) and not isinstance(one, RecordField)
+    ]
+    assert all(isinstance(field, FreeFormField) for field in untyped)
+    assert set(map(str, untyped)) == {
+        "audit.Entry.details",
+        "jobs.Job.arguments",
+        "jobs.Job.result",
+        "registry.Run.stored_options",
+    }

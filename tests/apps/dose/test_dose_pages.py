@@ -157,8 +157,8 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
     run_jobs()
     assert heard.count("training step 1 of 3") == 1
     version = Run.objects.get().version
-    assert (len(version.card["data"]["trained_on"]), len(version.card["data"]["held_out"])) == (2, 1)
-    assert "P-" not in json.dumps(version.card)
+    assert (len(version.card.data["trained_on"]), len(version.card.data["held_out"])) == (2, 1)
+    assert "P-" not in repr(version.card)
     assert not any((settings.DATA_DIR / "work" / "training").iterdir())
     assert selectors.default_version() == quick_model
 
@@ -187,10 +187,10 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
         )
         assert "commissioned for Phantoms" in page.text
         said = "learned from this patient" in physicist_client.get(case.get_absolute_url()).text
-        assert said == (case.person in version.card["data"]["trained_on"])
+        assert said == (case.person in version.card.data["trained_on"])
     run_jobs()
     (unseen,) = (each for each in kind_of(version).comparisons if each.reference.case != other)
-    assert [unseen.reference.case.person] == version.card["data"]["held_out"]
+    assert [unseen.reference.case.person] == version.card.data["held_out"]
     written = []
     paragraph = pdf._paragraph
     monkeypatch.setattr(

@@ -118,7 +118,7 @@ def test_training_gives_way_is_cancelled_and_resumes(results, physicist, machine
     run.refresh_from_db()
     assert checkpoint.stat().st_mtime_ns == written  # the finished fold was not trained again
     assert run.version.status == Status.TRAINED and len(run.curves) == 2
-    assert sum(run.version.card["data"][part]["results"] for part in ("training", "test")) == 30
+    assert sum(run.version.card.data[part]["results"] for part in ("training", "test")) == 30
 
 
 def test_the_command_and_the_pages(results, run_jobs, monkeypatch, capsys, client, make_user):

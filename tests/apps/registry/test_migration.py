@@ -39,7 +39,8 @@ def test_runs_scopes_and_doubts_come_through_whole(released):
     user = add("accounts.User", username="physicist", roles=["physicist"])
 
     def model(task, scope, *statuses):
-        facts = {"task": task, "name": "-".join(statuses), "files": {}, "card": {}, "simulated": False}
+        facts = {"task": task, "name": "-".join(statuses), "simulated": False}
+        facts |= {"files": {}, "card": facts | {"intended_use": ""}}
         sha256 = f"{task} {statuses}"
         version = add("registry.ModelVersion", **facts, sha256=sha256, scope=scope, status=statuses[-1])
         for status in statuses:

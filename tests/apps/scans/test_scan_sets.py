@@ -248,7 +248,7 @@ def test_a_changed_diameter_reopens_its_sets_and_corrects_them_again(
     assert "waiting to be corrected" in Review(fresh(own)).blockers[0]
     run_jobs()
     (row,) = selectors.scans_of(own)
-    assert outcomes(own) != shipped and row.correction.model.card["config"]["response"]["radius_mm"] == 2.5
+    assert outcomes(own) != shipped and row.correction.model.card.config["response"]["radius_mm"] == 2.5
 
 
 def test_the_demo_and_every_page(

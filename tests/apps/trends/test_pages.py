@@ -13,6 +13,7 @@ from apps.machines.models import Machine
 from apps.machines.services import record_service
 from apps.registry.models import ModelVersion
 from apps.trends import services
+from ml_engine.bundles import Card
 from tests.apps.trends.rows import day, noon
 from tests.support import PASSWORD
 
@@ -99,7 +100,13 @@ def test_measured_results_of_different_kinds_are_never_pooled(records, get):
 
 def test_models_are_never_pooled_and_a_simulated_one_says_so(records, get):
     own = ModelVersion.objects.create(
-        task="gpr", name="Clinic", sha256="c" * 64, files={}, card={}, simulated=False, status="commissioned"
+        task="gpr",
+        name="Clinic",
+        sha256="c" * 64,
+        files={},
+        card=Card("gpr", "Clinic", "", False),
+        simulated=False,
+        status="commissioned",
     )
     shipped = ModelVersion.objects.get(task="gpr", shipped=True)
     field = records.field(noon(0))

@@ -61,7 +61,7 @@ def _device(named: str | None, criteria: str) -> str:
 
 
 def _report(version: ModelVersion) -> dict[str, Any]:
-    config, metrics = version.card["config"], version.card["metrics"]
+    config, metrics = version.card.config, version.card.metrics
     return {
         "model": version.pk,
         "method": config["method"],
@@ -72,7 +72,7 @@ def _report(version: ModelVersion) -> dict[str, Any]:
 
 
 def _words(version: ModelVersion) -> str:
-    report, criteria = _report(version), version.card["config"]["criteria"]
+    report, criteria = _report(version), version.card.config["criteria"]
     caught, spared = (
         f"{one['count']} of {one['total']}" for one in map(report["triage"].get, ("caught", "spared"))
     )
