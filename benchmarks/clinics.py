@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from ml_engine.gpr.clinic import Aim, judge, train_clinic
+from ml_engine.gpr.clinic import TriageGoal, judge, train_clinic
 from ml_engine.gpr.evaluate import coverage
 from ml_engine.gpr.examples import planned_fields
 from ml_engine.gpr.predict import Predictor
@@ -30,7 +30,7 @@ def main() -> None:
     args = parser.parse_args()
     simulate = partial(measured_plan, portal=OTHER_CLINIC, beams=2, mlc="millennium120")
     pool = measured_plans(simulate, range(2 * TEST_SEEDS, 2 * TEST_SEEDS + args.pool))
-    aim, rows = Aim("Simulated portal", "2%/2mm"), []
+    aim, rows = TriageGoal("Simulated portal", "2%/2mm"), []
     for seed in range(args.clinics):
         plans = sorted({example.plan for example in pool})
         own = set(np.random.default_rng(seed).choice(plans, args.plans, replace=False))

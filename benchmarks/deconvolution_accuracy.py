@@ -21,14 +21,16 @@ from ml_engine.deconvolution import clinic, evaluate, paper, train
 from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, Model, shipped_model
 from ml_engine.deconvolution.pairs import Pair
 from ml_engine.deconvolution.predict import MAX_STEP_IN_SIGMAS, deconvolve, reason_to_skip, sharpen
-from ml_engine.formats.scans import Scan, read_scans
+from ml_engine.formats.scans import BeamScan, read_scans
 from ml_engine.profiles.detectors import CATALOGUE, find_detector
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.scans import Linac, Tank, dose, scan_of
+from ml_engine.simulation.scans import SimulatedLinac, Tank, dose, scan_of
 
 DETECTORS = {detector.name: detector for detector in CATALOGUE}
-OTHER_LINAC = Linac(source_mm=1.1, electron_mm=0.75, far_electrons=0.38, head_scatter=0.08, leaf_end=0.1)
+OTHER_LINAC = SimulatedLinac(
+    source_mm=1.1, electron_mm=0.75, far_electrons=0.38, head_scatter=0.08, leaf_end=0.1
+)
 OTHER_TANK = Tank(step_mm=0.3, noise=0.0015, jitter_mm=0.02, ssd_mm=1000)
 
 
@@ -55,7 +57,7 @@ def simulated(name: str, compare: bool = True) -> dict[str, Any]:
         ("another linac", (OTHER_LINAC, OTHER_TANK)),
     ):
         test = paper.simulate_pairs(response, paper.TEST_FIELDS_MM, paper.TEST_DEPTHS_MM, rng, *setup)
-        scores = [evaluate.score(evaluate.MEASURED, pair, pair.chamber) for pair in test]
+        scores = [evaluate.score(evaluate.UNCORRECTED, pair, pair.chamber) for pair in test]
         scores += [
             evaluate.score(key, p, sharpen(p.chamber, model)) for key, model in models.items() for p in test
         ]
@@ -114,8 +116,8 @@ def coarse_steps(name: str, linacs: int = 100) -> dict[str, dict[str, float]]:
     errors_mm = defaultdict(list)
     for _ in range(linacs):
         field_mm, depth_mm = float(np.exp(rng.uniform(np.log(20), np.log(300)))), rng.uniform(15, 300)
-        x_mm, values = dose(Linac.random(rng), field_mm, depth_mm)
-        truth = profile_metrics(Scan.from_points("profile", x_mm, values))
+        x_mm, values = dose(SimulatedLinac.random(rng), field_mm, depth_mm)
+        truth = profile_metrics(BeamScan.from_points("profile", x_mm, values))
         for sigmas in (0.5, 1.0, 1.3, MAX_STEP_IN_SIGMAS, 2.0):
             tank = Tank(sigmas * model.response.sigma_mm)
             moved_mm = x_mm + rng.uniform(
@@ -191,7 +193,7 @@ def main() -> None:
         for title in ("shipped", "clinic, held out"):
             show(f"Real, {name}, 4 to 10 cm: {title}", found[title]["4 to 10 cm"])
             for field in found[title]["fields"]:
-                before, after = (field["methods"][key] for key in (evaluate.MEASURED, evaluate.NETWORK))
+                before, after = (field["methods"][key] for key in (evaluate.UNCORRECTED, evaluate.NETWORK))
                 errors = f"{before['penumbra_error_mm']:.2f} → {after['penumbra_error_mm']:.2f} mm"
                 print(
                     f"  {field['field_mm']:g} mm: {errors}, gamma {before['gamma_percent']} → {after['gamma_percent']}%"

@@ -14,10 +14,10 @@ from ml_engine.bundles import Bundle
 from ml_engine.patient.grid import bounding_box, vector
 from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.planning.goals import default_goals
-from ml_engine.voltron.evaluate import Score, mean_score, score_parts
+from ml_engine.voltron.evaluate import DoseScore, mean_score, score_parts
 from ml_engine.voltron.model import SHIPPED_FOLDER, DoseModel
 from ml_engine.voltron.predict import predict
-from ml_engine.voltron.train import Example, archive_examples
+from ml_engine.voltron.train import DoseExample, archive_examples
 
 
 def misaligned(case: PlanningCase, plan: ReferencePlan) -> tuple[PlanningCase, ReferencePlan]:
@@ -37,7 +37,7 @@ def misaligned(case: PlanningCase, plan: ReferencePlan) -> tuple[PlanningCase, R
     return moved, replace(plan, dose_gy=plan.dose_gy[rest])
 
 
-def draw(model: DoseModel, examples: list[Example], path: Path) -> None:
+def draw(model: DoseModel, examples: list[DoseExample], path: Path) -> None:
     """The slice through the isocentre of each plan."""
     from matplotlib.figure import Figure
 
@@ -80,7 +80,7 @@ def main() -> None:
     if args.figure:
         draw(model, archive_examples(args.folder)[:6], args.figure)
         return
-    rows: dict[str, dict[str, Score]] = {}
+    rows: dict[str, dict[str, DoseScore]] = {}
     for example in archive_examples(args.folder):
         if example.patient in model.card.data.get("trained_on", ()):
             parser.error(f"the model was trained on {example.patient}")

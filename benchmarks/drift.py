@@ -19,7 +19,7 @@ from ml_engine.delivery.technique import technique
 from ml_engine.delivery.tracking import leaf_errors
 from ml_engine.simulation.linac import deliver
 from ml_engine.simulation.plans import simulate_plan
-from ml_engine.trends.drift import Drift, History, drifts, offset_limit_mm
+from ml_engine.trends.drift import History, LeafDrift, drifts, offset_limit_mm
 from ml_engine.trends.leaves import motion_of, summarise_day
 
 MONTH_DAYS = 21
@@ -28,28 +28,31 @@ LEAF = (1, 29)
 
 
 @dataclass(frozen=True)
-class Linac:
+class LeafTracking:
     log_format: str  # which sets the limits
     lag_s: float
     bank_scatter_mm: float
     leaf_scatter_mm: float
 
 
-LINACS = {"tight": Linac("trajectory", 0.003, 0.015, 0.005), "lagging": Linac("dynalog", 0.05, 0.05, 0.04)}
+TRACKING = {
+    "tight": LeafTracking("trajectory", 0.003, 0.015, 0.005),
+    "lagging": LeafTracking("dynalog", 0.05, 0.05, 0.04),
+}
 
 
 @dataclass(frozen=True)
-class Errors:
+class FieldErrors:
     motion: str
     mean_mm: np.ndarray
     rms_mm: np.ndarray
 
-    def offset_by(self, offset_mm: np.ndarray) -> "Errors":
+    def offset_by(self, offset_mm: np.ndarray) -> "FieldErrors":
         squares = self.rms_mm**2 + 2 * offset_mm * self.mean_mm + offset_mm**2
-        return Errors(self.motion, self.mean_mm + offset_mm, np.sqrt(np.maximum(squares, 0)))
+        return FieldErrors(self.motion, self.mean_mm + offset_mm, np.sqrt(np.maximum(squares, 0)))
 
 
-Day = list[Errors]
+Day = list[FieldErrors]
 
 
 def plan_library(count: int, rng: np.random.Generator) -> list[Day]:
@@ -66,12 +69,12 @@ def plan_library(count: int, rng: np.random.Generator) -> list[Day]:
             )
             lagging = replace(field.planned, layers=(replace(layer, x1_mm=x1_mm, x2_mm=x2_mm),))
             (errors,) = leaf_errors(replace(field, delivered=lagging), kind)
-            plans[-1].append(Errors(motion_of(technique(field.planned)), errors.mean_mm, errors.rms_mm))
+            plans[-1].append(FieldErrors(motion_of(technique(field.planned)), errors.mean_mm, errors.rms_mm))
     return plans
 
 
 def healthy_days(
-    plans: list[Day], linac: Linac, patients: int, days: int, rng: np.random.Generator
+    plans: list[Day], linac: LeafTracking, patients: int, days: int, rng: np.random.Generator
 ) -> Iterator[Day]:
     settled_mm = rng.normal(0, linac.leaf_scatter_mm, (2, 60))
     under_way, fractions_left = np.zeros((2, patients), int)
@@ -81,7 +84,7 @@ def healthy_days(
         fractions_left[new] = rng.choice([5, 15, 20, 30], new.sum())
         fractions_left -= 1
         yield [
-            Errors(beam.motion, beam.mean_mm * linac.lag_s, beam.rms_mm * linac.lag_s).offset_by(
+            FieldErrors(beam.motion, beam.mean_mm * linac.lag_s, beam.rms_mm * linac.lag_s).offset_by(
                 rng.normal(settled_mm, linac.leaf_scatter_mm) + rng.normal(0, linac.bank_scatter_mm, (2, 1))
             )
             for plan in under_way
@@ -93,7 +96,7 @@ def _date(number: int) -> date:
     return np.busday_offset(date(2024, 1, 1), number).astype(date)
 
 
-def warnings(days: list[Day], log_format: str) -> list[Drift]:
+def warnings(days: list[Day], log_format: str) -> list[LeafDrift]:
     summaries: dict[str, dict[date, np.ndarray]] = defaultdict(dict)
     for number, fields in enumerate(days):
         for motion in {field.motion for field in fields}:
@@ -119,7 +122,7 @@ def days_of_notice(days: list[Day], log_format: str, onset: int, days_to_limit: 
     step_mm[LEAF] = offset_limit_mm(limits["still"]) / days_to_limit
     failing = [[one.offset_by(step_mm * max(n - onset, 0)) for one in day] for n, day in enumerate(days)]
 
-    def is_out(field: Errors) -> bool:
+    def is_out(field: FieldErrors) -> bool:
         own = limits[field.motion]
         return abs(field.mean_mm[LEAF]) > own.leaf_offset_mm or field.rms_mm[LEAF] > own.leaf_rms_tolerance_mm
 
@@ -135,7 +138,7 @@ def days_of_notice(days: list[Day], log_format: str, onset: int, days_to_limit: 
     )
 
 
-def measure(plans: list[Day], linac: Linac, patients: int, machines: int, seed: int) -> dict[str, Any]:
+def measure(plans: list[Day], linac: LeafTracking, patients: int, machines: int, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng([seed, patients])
     years = [list(healthy_days(plans, linac, patients, 12 * MONTH_DAYS, rng)) for _ in range(machines)]
     false = sum(len(warnings(year, linac.log_format)) for year in years)
@@ -161,7 +164,7 @@ def main() -> None:
     plans = plan_library(args.plans, np.random.default_rng(args.seed))
     results = {
         f"{name}, {patients} patients a day": measure(plans, linac, patients, args.machines, args.seed)
-        for name, linac in LINACS.items()
+        for name, linac in TRACKING.items()
         for patients in (3, 30)
     }
     print(json.dumps(results) if args.json else "\n".join(f"{name}: {row}" for name, row in results.items()))

@@ -55,16 +55,16 @@ def simulate(rng: np.random.Generator, plans: int, *noises: float) -> list[np.nd
     return [np.clip(100 - shortfall, 0, 100).round(1), *predicted]
 
 
-def weighted(predicted: np.ndarray, measured: np.ndarray, stands_for: np.ndarray) -> Cutoff:
-    return calibrate_cutoff(predicted, measured, LIMIT_PERCENT, SENSITIVITY_PERCENT, stands_for)
+def weighted(predicted: np.ndarray, measured: np.ndarray, sampling_weight: np.ndarray) -> Cutoff:
+    return calibrate_cutoff(predicted, measured, LIMIT_PERCENT, SENSITIVITY_PERCENT, sampling_weight)
 
 
-def repeated(predicted: np.ndarray, measured: np.ndarray, stands_for: np.ndarray) -> Cutoff:
+def repeated(predicted: np.ndarray, measured: np.ndarray, sampling_weight: np.ndarray) -> Cutoff:
     """The baseline: each sampled plan is repeated, and the new plan counts once."""
     plain = calibrate_cutoff(predicted, measured)
     if plain.rate_percent is None:
         return plain
-    again = calibrate_cutoff(np.repeat(predicted, stands_for), np.repeat(measured, stands_for))
+    again = calibrate_cutoff(np.repeat(predicted, sampling_weight), np.repeat(measured, sampling_weight))
     return replace(plain, rate_percent=max(plain.rate_percent, again.rate_percent or 100))
 
 

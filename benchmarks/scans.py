@@ -21,10 +21,10 @@ from pylinac.metrics import profile as peer_metrics
 from benchmarks.deconvolution_accuracy import DETECTORS, shipped
 from ml_engine.deconvolution import clinic, paper, train
 from ml_engine.deconvolution.predict import deconvolve
-from ml_engine.formats.scans import Scan, read_scans, write_scans
+from ml_engine.formats.scans import BeamScan, read_scans, write_scans
 from ml_engine.profiles.metrics import STEP_MM, profile_metrics, resample
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.scans import Linac, Tank, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, profile
 
 CC13 = DETECTORS["IBA CC13"]
 RESPONSE = Response.of(CC13)
@@ -35,7 +35,7 @@ def write_files(folder: Path, rng: np.random.Generator) -> list[Path]:
     """Twenty files of 25 profiles, at 0.5 mm steps."""
     paths = [folder / f"{index}.mcc" for index in range(20)]
     for index, path in enumerate(paths):
-        linac, tank = Linac(source_mm=rng.uniform(0.7, 1.5), fff=index % 4 == 0), Tank(step_mm=0.5)
+        linac, tank = SimulatedLinac(source_mm=rng.uniform(0.7, 1.5), fff=index % 4 == 0), Tank(step_mm=0.5)
         scans = [
             profile(linac, f, d, RESPONSE, tank, rng, detector=CC13.name)
             for f in FIELDS_MM
@@ -51,7 +51,7 @@ def correct(paths: list[Path]) -> int:
     return len([profile_metrics(outcome.scan, outcome.shape) for outcome in outcomes if not outcome.skipped])
 
 
-def pylinac_metrics(scan: Scan) -> tuple[Any, ...]:
+def pylinac_metrics(scan: BeamScan) -> tuple[Any, ...]:
     found = FWXMProfilePhysical(resample(scan)[1], dpmm=1 / STEP_MM)
     names = (
         "PenumbraLeftMetric",
@@ -98,7 +98,7 @@ def main() -> None:
         flattened = [scan for path in paths[1:4] for scan in read_scans(path)]
     timed("metrics of 75 flattened profiles", lambda: [profile_metrics(scan) for scan in flattened])
     timed("the same by pylinac", lambda: [pylinac_metrics(scan) for scan in flattened])
-    pairs = paper.simulate_pairs(RESPONSE, FIELDS_MM, DEPTHS_MM, rng, Linac(), Tank())
+    pairs = paper.simulate_pairs(RESPONSE, FIELDS_MM, DEPTHS_MM, rng, SimulatedLinac(), Tank())
     timed(
         "a clinic model from 25 pairs, with validation",
         lambda: clinic.train_clinic(shipped(CC13.name), pairs),

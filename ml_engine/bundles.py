@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from ml_engine.errors import InputError
 
-FORMAT_VERSION = 1
+CARD_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights"
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
@@ -29,7 +29,7 @@ class Card:
     input_ranges: dict[str, Any] = field(default_factory=dict)  # what it has seen, so what it may assess
     data: dict[str, Any] = field(default_factory=dict)  # the split and a fingerprint of the data
     metrics: dict[str, Any] = field(default_factory=dict)  # on held-out data
-    format_version: int = FORMAT_VERSION
+    format_version: int = CARD_VERSION
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Bundle:
             raise InputError(f"not a model folder: {error.args[0]} is missing") from error
         except (TypeError, ValueError, safetensors.SafetensorError) as error:
             raise InputError(f"the model's files are damaged: {error}") from error
-        if card.format_version != FORMAT_VERSION:
+        if card.format_version != CARD_VERSION:
             raise InputError(f"model format {card.format_version} needs a later release of the platform")
         return cls(card, tensors, texts)
 

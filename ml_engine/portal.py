@@ -11,7 +11,7 @@ from ml_engine.formats.rtimage import PortalImage
 from ml_engine.identifiers import name_key
 from ml_engine.progress import Progress, silent
 
-VERSION = 1
+MAPS_VERSION = 1
 MIN_COVERED_PERCENT = 95.0
 _MARGIN_MM = 10.0
 _FINEST_MM = 0.2
@@ -33,12 +33,12 @@ class PortalMaps:
 
     def to_bytes(self) -> bytes:
         arrays = {name: np.array(value, order="C") for name, value in vars(self).items()}
-        return safetensors.numpy.save({"version": np.array(VERSION), **arrays})
+        return safetensors.numpy.save({"version": np.array(MAPS_VERSION), **arrays})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "PortalMaps":
         arrays = safetensors.numpy.load(data)
-        if arrays.pop("version") != VERSION:
+        if arrays.pop("version") != MAPS_VERSION:
             raise InputError("these maps need a later release of the platform")
         return cls(**arrays)
 

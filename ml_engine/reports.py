@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ml_engine.delivery.analysis import analyse
 from ml_engine.delivery.complexity import complexity
-from ml_engine.delivery.maps import Grid, fluence
+from ml_engine.delivery.maps import FluenceGrid, fluence
 from ml_engine.delivery.matching import BeamSignature, FieldSignature, beam_signature, field_signature, match
-from ml_engine.delivery.model import Beam, Delivery, Log, RTPlan
+from ml_engine.delivery.model import Delivery, MachineLog, PlanBeam, RTPlan
 from ml_engine.delivery.results import Finding
 from ml_engine.delivery.technique import technique
 from ml_engine.errors import InputError
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 
-def log_report(log: Log, plan: RTPlan | None = None) -> Report:
+def log_report(log: MachineLog, plan: RTPlan | None = None) -> Report:
     """Here a field that was not assessed has that among its findings, so that an empty list means clean."""
     beams = {beam: beam_signature(plan, beam) for beam in plan.beams} if plan else {}
     fields, to_predict = [], []
@@ -65,7 +65,7 @@ def plan_report(plan: RTPlan) -> Report:
                 asdict(group) | {"fractions": plan.fractions_by_group.get(group.fraction_group)}
                 for group in beam.groups
             ],
-            "fluence_mu_mm2": fluence(delivery, grid=Grid.around(delivery)).mu_mm2,
+            "fluence_mu_mm2": fluence(delivery, grid=FluenceGrid.around(delivery)).mu_mm2,
             "complexity": complexity(delivery, beam.dose_gy),
             "predicted_gpr": None,
         }
@@ -81,7 +81,7 @@ def plan_report(plan: RTPlan) -> Report:
     }
 
 
-def _link(signature: FieldSignature, beams: dict[Beam, BeamSignature]) -> tuple[Beam | None, Report]:
+def _link(signature: FieldSignature, beams: dict[PlanBeam, BeamSignature]) -> tuple[PlanBeam | None, Report]:
     """A person named this plan, so a lone doubtful beam is taken, and another patient ID is no bar."""
     found = match(signature, beams)
     if not found.candidates:

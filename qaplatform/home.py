@@ -55,7 +55,7 @@ def is_demo() -> bool:
     return (data_dir() / "is-demo").exists()
 
 
-def given(variable: str) -> str:
+def configured(variable: str) -> str:
     """An environment variable, or the contents of the file that <variable>_FILE names."""
     path = os.environ.get(f"{variable}_FILE")
     return Path(path).read_text().strip() if path else os.environ.get(variable, "")
@@ -63,7 +63,7 @@ def given(variable: str) -> str:
 
 def secret(name: str) -> str:
     """The value of QAPLATFORM_<NAME>, else one generated once and kept in the data folder."""
-    if value := given(f"QAPLATFORM_{name.upper()}"):
+    if value := configured(f"QAPLATFORM_{name.upper()}"):
         return value
     path = private_dir("secrets") / name
     if not path.exists():
@@ -104,7 +104,7 @@ def pulse() -> None:
 
 
 def is_embedded() -> bool:
-    return not given("DATABASE_URL")
+    return not configured("DATABASE_URL")
 
 
 def socket_dir() -> Path:
@@ -125,9 +125,9 @@ def connection_parameters(*, owner: bool = False) -> dict[str, str]:
     from psycopg import ProgrammingError
     from psycopg.conninfo import conninfo_to_dict
 
-    variable = "DATABASE_OWNER_URL" if owner and given("DATABASE_OWNER_URL") else "DATABASE_URL"
+    variable = "DATABASE_OWNER_URL" if owner and configured("DATABASE_OWNER_URL") else "DATABASE_URL"
     try:
-        parameters = {"connect_timeout": CONNECT_TIMEOUT_S} | conninfo_to_dict(given(variable))
+        parameters = {"connect_timeout": CONNECT_TIMEOUT_S} | conninfo_to_dict(configured(variable))
     except ProgrammingError:  # its message would quote the password
         raise InputError(f"{variable} must read like postgresql://user:password@host/database") from None
     return {key: str(value) for key, value in parameters.items()}

@@ -49,7 +49,7 @@ def limits_for(book: LimitBook, log: Log, logged: model.LogField) -> Limits:
     return book.delivery(log.machine_id, kind, log.format)
 
 
-def reread(log: Log) -> model.Log:
+def reread(log: Log) -> model.MachineLog:
     return parse_log(read_all(log.files), mlc=log.read_with.mlc, leaf_scale=log.read_with.leaf_scale)
 
 

@@ -10,7 +10,7 @@ from ml_engine.delivery.results import BANKS
 
 if TYPE_CHECKING:
     from ml_engine.delivery.analysis import FieldAnalysis
-    from ml_engine.delivery.maps import Grid
+    from ml_engine.delivery.maps import FluenceGrid
 
 # Blues pass and reds fail, with a step at 1.
 GAMMA_SCALE = [[0, "#f4f8fc"], [0.5, "#5b9bd5"], [0.5, "#f6a15b"], [1, "#8f1510"]]
@@ -18,7 +18,7 @@ DIFFERENCE_SCALE = [[0, "#14487f"], [0.5, "#ffffff"], [1, "#961b15"]]
 LEAST_DIFFERENCE_PERCENT = 3
 
 
-def heat_map(values: np.ndarray, grid: "Grid", unit: str, **trace: Any) -> Figure:
+def heat_map(values: np.ndarray, grid: "FluenceGrid", unit: str, **trace: Any) -> Figure:
     placed = {"x0": grid.x_mm[0], "y0": grid.y_mm[0], "dx": grid.pixel_mm, "dy": grid.pixel_mm}
     hover = f"x %{{x}} mm, y %{{y}} mm: %{{z:.2f}} {unit}<extra></extra>"
     bar = {"title": {"text": unit}, "thickness": 10}

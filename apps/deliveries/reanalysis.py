@@ -35,7 +35,7 @@ class Reanalysed:
     rows: list[Rows]
 
     @classmethod
-    def of(cls, log: Log, read: model.Log, rows: list[Rows]) -> "Reanalysed":
+    def of(cls, log: Log, read: model.MachineLog, rows: list[Rows]) -> "Reanalysed":
         return cls(Identity.of(read, log.delivered_at, clinic().zone), rows)
 
 
@@ -43,13 +43,15 @@ def with_rows(fields: QuerySet[Field]) -> QuerySet[Field]:
     return fields.select_related("detail", "log", "machine", "plan").order_by("log_id", "index")
 
 
-def analyse_again(field: Field, read: model.Log, beam: Beam | None, limits: Limits | None = None) -> Rows:
+def analyse_again(
+    field: Field, read: model.MachineLog, beam: Beam | None, limits: Limits | None = None
+) -> Rows:
     rows = Rows(field, field.detail)
     analysis.fill(rows, read.fields[field.index], beam, limits or field.detail.limits)
     return rows
 
 
-def link_again(field: Field, read: model.Log, found: Match[int], limits: Limits | None = None) -> Rows:
+def link_again(field: Field, read: model.MachineLog, found: Match[int], limits: Limits | None = None) -> Rows:
     rows = analyse_again(field, read, beam_of(found), limits)
     analysis.note_link(rows, found)
     return rows

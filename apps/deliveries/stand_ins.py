@@ -30,7 +30,7 @@ class Identity:
     is_anonymous: bool = False  # not even its file's name holds a patient
 
     @classmethod
-    def of(cls, read: model.Log, delivered_at: datetime, zone: tzinfo) -> "Identity":
+    def of(cls, read: model.MachineLog, delivered_at: datetime, zone: tzinfo) -> "Identity":
         is_named = bool(read.patient_id or read.plan_uid)
         unnamed = "Unnamed plan" if is_named else f"{UNLABELLED}, {delivered_at.astimezone(zone):%Y-%m-%d}"
         label = read.plan_name or read.patient_and_plan or unnamed

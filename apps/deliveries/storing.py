@@ -79,7 +79,7 @@ class Batch:
             log, Identity.of(read, log.delivered_at, self.zone), rows, [*read.notes, *serial_notes]
         )
 
-    def _analyse(self, log: Log, read: model.Log, index: int) -> Rows:
+    def _analyse(self, log: Log, read: model.MachineLog, index: int) -> Rows:
         logged = read.fields[index]
         field = Field(log=log, index=index, machine=log.machine, delivered_at=log.delivered_at)
         rows = Rows(field, FieldDetail(field=field, signature=field_signature(read, logged)))

@@ -13,9 +13,9 @@ from apps.imaging.volumes import store_volume
 from apps.plans.models import Plan
 from apps.plans.selectors import outline_of, plans_on
 from ml_engine.errors import InputError
-from ml_engine.formats.case_archive import read_plan
+from ml_engine.formats.case_archive import read_reference_plan
 from ml_engine.formats.rtdose import read_dose
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.choices import FROM_NAME, archived_choices, suggest
 from ml_engine.voltron.geometry import check_coverage
@@ -52,7 +52,7 @@ def update(case_id: int) -> None:
     case.suggestions = archived_choices(archived) if archived else suggest(anatomy, stated)
     case.save(update_fields=["suggestions"])
     # A plan is predicted before anyone has confirmed the roles only if no prescription or body is guessed.
-    targets = [each for each in case.suggestions if each.role == Role.TARGET]
+    targets = [each for each in case.suggestions if each.role == RoiRole.TARGET]
     is_all_stated = (
         any(plan.gantry_deg for plan in planned)
         and all(target.dose_gy and target.dose_source != FROM_NAME for target in targets)
@@ -65,7 +65,7 @@ def update(case_id: int) -> None:
 
 
 def _read_archived(reference: Reference, archived: PlanningCase) -> None:
-    plan = read_plan(read(reference.original_id), archived)
+    plan = read_reference_plan(read(reference.original_id), archived)
     if plan.dose_gy.min() < 0:
         raise InputError("the dose is negative in places")
     reference.plan = PlanGeometry(reference.label, gantry_deg=check_coverage(plan.gantry_deg))

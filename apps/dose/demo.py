@@ -6,7 +6,7 @@ from apps.accounts.models import User
 from apps.dose import assembly, geometries, services
 from apps.dose.models import Case
 from apps.imaging.assembly import assemble
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import random_phantom
 from ml_engine.voltron.geometry import CONFIGURATIONS
 
@@ -15,7 +15,7 @@ SEED = 8  # a head with two targets, and quick to predict
 
 def populate(user: User) -> Case:
     """Add the case, confirm its roles and queue two geometries. Calling it again adds nothing."""
-    files = Export(random_phantom(SEED)).files(CONFIGURATIONS["C0"])
+    files = CaseExport(random_phantom(SEED)).files(CONFIGURATIONS["C0"])
     (case,) = services.upload(user, ((name, io.BytesIO(data)) for name, data in files.items())).cases.values()
     assemble(case.structure_set_id)
     assembly.update(case.pk)

@@ -11,10 +11,10 @@ from apps.core import charts
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison, DosePrediction, Reference, Setup, angles_text
 from ml_engine.patient.grid import Vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning import goals as defaults
-from ml_engine.planning.choices import Choice
-from ml_engine.planning.summary import Histogram, Summary
+from ml_engine.planning.choices import RoiChoice
+from ml_engine.planning.summary import DoseSummary, Histogram
 
 DEFAULTS = {
     "organ_percent": 100 * defaults.ORGAN_SHARE,
@@ -41,7 +41,7 @@ class Side:
 
     name: str
     detail: str
-    summary: Summary | None
+    summary: DoseSummary | None
     volume_url: str
 
     @classmethod
@@ -64,22 +64,22 @@ def volume_url(case_id: int, kind: str, number: int) -> str:
     return reverse("dose:volume", args=[case_id, kind, number])
 
 
-def colours(choices: Sequence[Choice]) -> dict[str, str]:
+def colours(choices: Sequence[RoiChoice]) -> dict[str, str]:
     palettes = {
-        Role.TARGET: cycle(TARGET_COLOURS),
-        Role.OAR: cycle(ORGAN_COLOURS),
+        RoiRole.TARGET: cycle(TARGET_COLOURS),
+        RoiRole.OAR: cycle(ORGAN_COLOURS),
         None: cycle(ORGAN_COLOURS[::-1]),
     }
-    return {c.name: BODY_COLOUR if c.role == Role.BODY else next(palettes[c.role]) for c in choices}
+    return {c.name: BODY_COLOUR if c.role == RoiRole.BODY else next(palettes[c.role]) for c in choices}
 
 
 def structures(setup: Setup) -> list[dict[str, Any]]:
     """The structures in use, targets first, each with its colour and its goal in words."""
     colour, goals = colours(setup.choices), {goal.structure: goal for goal in reversed(setup.goals)}
     rows = []
-    for choice in (choice for role in Role for choice in setup.choices if choice.role == role):
+    for choice in (choice for role in RoiRole for choice in setup.choices if choice.role == role):
         goal, words = goals.get(choice.name), "no limit"
-        if choice.role == Role.TARGET:
+        if choice.role == RoiRole.TARGET:
             words = f"prescribed {choice.dose_gy:g} Gy"
         elif goal:
             words = f"{'default limit' if choice.dose_gy is None else 'limit'} {goal.dose_gy:g} Gy"
@@ -100,7 +100,7 @@ def metric_groups(setup: Setup, sides: list[Side]) -> list[dict[str, Any]]:
         }
     ]
     for each in structures(setup):
-        name, metrics = each["name"], TARGET_METRICS if each["role"] == Role.TARGET else ORGAN_METRICS
+        name, metrics = each["name"], TARGET_METRICS if each["role"] == RoiRole.TARGET else ORGAN_METRICS
         rows = [
             (
                 label,
@@ -179,7 +179,7 @@ def dvh_figure(setup: Setup, sides: list[Side]) -> charts.Figure:
 
 
 def viewer(
-    case: Case, choices: Sequence[Choice], isocentre_mm: Vector | None = None, **doses: Any
+    case: Case, choices: Sequence[RoiChoice], isocentre_mm: Vector | None = None, **doses: Any
 ) -> dict[str, Any]:
     colour = colours(choices)
     return {

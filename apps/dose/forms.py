@@ -9,10 +9,10 @@ from apps.dose import selectors
 from apps.dose.models import Case, Comparison
 from apps.registry.models import ModelVersion, Status
 from ml_engine.patient.dose import MAX_DOSE_GY
-from ml_engine.patient.roles import Role
-from ml_engine.planning.choices import Choice
+from ml_engine.patient.roles import RoiRole
+from ml_engine.planning.choices import RoiChoice
 
-ROLES = {"": "Leave out", Role.TARGET: "Target", Role.OAR: "Organ", Role.BODY: "Body"}
+ROLES = {"": "Leave out", RoiRole.TARGET: "Target", RoiRole.OAR: "Organ", RoiRole.BODY: "Body"}
 
 
 class UploadForm(forms.Form):
@@ -43,7 +43,7 @@ class VersionField(forms.ModelChoiceField):
         return f"{obj}: {obj.get_status_display().lower()}{scope}"
 
 
-def _starting_choices(case: Case) -> list[Choice]:
+def _starting_choices(case: Case) -> list[RoiChoice]:
     """What was last confirmed, for this case or for the one that it replaces; and else what is suggested."""
     replaced = case.structure_set.replaces
     setups = (case.setup, replaced.case.setup if replaced else None)
@@ -94,15 +94,15 @@ class GoalsForm(forms.Form):
             self.add_error(None, "More of the CT has arrived. Open this page again.")
         return ""
 
-    def rows(self) -> list[tuple[Choice, list[forms.BoundField]]]:
+    def rows(self) -> list[tuple[RoiChoice, list[forms.BoundField]]]:
         keys = ("role", "dose", "weight")
         return [(choice, [self[f"{key}-{n}"] for key in keys]) for n, choice in enumerate(self.shown)]
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[RoiChoice]:
         choices = []
         for before, fields in self.rows():
             role, dose_gy, weight = (self.cleaned_data[field.name] for field in fields)
-            role = Role(role) if role else None
+            role = RoiRole(role) if role else None
             why = before.why if role == before.role else "chosen here"
             entered = "" if dose_gy is None else "entered here"
             source = before.dose_source if dose_gy == before.dose_gy else entered

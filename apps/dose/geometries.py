@@ -17,8 +17,8 @@ from apps.jobs.services import enqueue
 from apps.registry.models import ModelVersion
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import Vector
-from ml_engine.patient.roles import Role
-from ml_engine.planning.choices import Choice, build_case, rounded
+from ml_engine.patient.roles import RoiRole
+from ml_engine.planning.choices import RoiChoice, build_case, rounded
 from ml_engine.voltron.geometry import check_case, check_coverage
 
 MAX_GEOMETRIES = 100  # of one set-up
@@ -38,7 +38,7 @@ def _refuse_if_replaced(case: Case) -> None:
 def set_up(
     user: User | None,
     case: Case,
-    choices: Sequence[Choice],
+    choices: Sequence[RoiChoice],
     version: ModelVersion | None = None,
     *,
     confirmed: bool,
@@ -46,7 +46,7 @@ def set_up(
     """Put these roles, goals and model in force, on a locked case. Its geometries are predicted again."""
     if not (version := version or selectors.default_version(case.site)) or version.status not in USABLE:
         raise InputError("no dose model is in use for this site; choose one, or bring one back under Models")
-    if not any(choice.role == Role.BODY for choice in choices):
+    if not any(choice.role == RoiRole.BODY for choice in choices):
         raise InputError("one structure must be the body: what lies outside every structure counts as air")
     before = case.setup
     centre_mm = next((plan.isocentre_mm for plan in selectors.plans_of(case) if plan.isocentre_mm), None)
@@ -76,7 +76,7 @@ def set_up(
 
 @transaction.atomic
 def confirm(
-    user: User, case: Case, choices: Sequence[Choice], version: ModelVersion | None = None, site: str = ""
+    user: User, case: Case, choices: Sequence[RoiChoice], version: ModelVersion | None = None, site: str = ""
 ) -> Setup:
     """Without a ``version``, the one in force for the ``site`` is used."""
     seen, case = case.structure_set.anatomy_id, locked(case.pk)

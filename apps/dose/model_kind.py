@@ -8,9 +8,9 @@ from apps.dose import selectors
 from apps.dose.models import Comparison
 from apps.registry.kinds import Facts, Link, ModelKind, RunOptions, Table
 from apps.registry.models import ModelVersion, Status, Task
-from ml_engine.voltron.presets import LABELS
+from ml_engine.voltron.presets import PART_LABELS
 
-PARTS = {"base": "The model it started from", **LABELS, "ensemble": "This model"}
+PARTS = {"base": "The model it started from", **PART_LABELS, "ensemble": "This model"}
 
 
 class Options(RunOptions):
@@ -167,7 +167,7 @@ class DoseModel(ModelKind, task=Task.DOSE):
     @property
     def losses(self) -> charts.Figure | None:
         traces = [
-            {"y": curve, "name": LABELS.get(name), "mode": "lines"}
+            {"y": curve, "name": PART_LABELS.get(name), "mode": "lines"}
             for name, curve in self.version.card.metrics.get("losses", {}).items()
         ]
         return charts.figure(traces, "Stretch of training", "Training loss", height=260) if traces else None

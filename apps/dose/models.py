@@ -15,10 +15,10 @@ from apps.jobs.models import Job
 from apps.registry.models import ModelVersion, Status
 from apps.registry.scopes import Use
 from ml_engine.patient.grid import Vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import Goal
-from ml_engine.planning.choices import Choice, rounded
-from ml_engine.planning.summary import Summary
+from ml_engine.planning.choices import RoiChoice, rounded
+from ml_engine.planning.summary import DoseSummary
 from ml_engine.voltron.geometry import CONFIGURATIONS
 from ml_engine.voltron.plan_geometry import PlanGeometry
 
@@ -45,7 +45,7 @@ class Case(models.Model):
 
     structure_set = models.OneToOneField(StructureSet, models.PROTECT, related_name="case")
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")  # its latest update
-    suggestions = RecordField(tuple[Choice, ...], default=tuple)  # empty until its anatomy has been read
+    suggestions = RecordField(tuple[RoiChoice, ...], default=tuple)  # empty until its anatomy has been read
     site = models.TextField(blank=True, db_default="")  # as a model's scope names it; blank for any other
     setup = models.OneToOneField("Setup", models.PROTECT, null=True, related_name="+")  # the one in force
     created_at = models.DateTimeField("added", default=timezone.now)
@@ -129,7 +129,7 @@ class Setup(models.Model):
     """Roles, goals and a model. Geometries are ranked within one, so changing any of them makes another."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="setups")
-    choices = RecordField(tuple[Choice, ...])
+    choices = RecordField(tuple[RoiChoice, ...])
     goals = RecordField(tuple[Goal, ...])  # the choices with their defaults filled in
     isocentre_mm = RecordField(Vector)
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="+")
@@ -144,9 +144,9 @@ class Setup(models.Model):
         return f"goals {self.pk} of dose case {self.case_id}"
 
     @property
-    def targets(self) -> list[Choice]:
+    def targets(self) -> list[RoiChoice]:
         """The targets, by falling prescription."""
-        targets = (each for each in self.choices if each.role == Role.TARGET)
+        targets = (each for each in self.choices if each.role == RoiRole.TARGET)
         return sorted(targets, key=lambda each: -(each.dose_gy or 0))
 
     @property
@@ -182,7 +182,7 @@ class DosePrediction(models.Model):
     isocentre_mm = RecordField(Vector)  # to a tenth of a millimetre
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+")
     dose = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
-    summary = RecordField(Summary, null=True)
+    summary = RecordField(DoseSummary, null=True)
     release = release_field()
 
     class Meta:
@@ -222,7 +222,7 @@ class Comparison(models.Model):
     mae_gy = models.FloatField(null=True)
     bias_gy = models.FloatField(null=True)
     clipped = models.BooleanField(default=False)
-    summary = RecordField(Summary, null=True)  # of the reference, under the prediction's goals
+    summary = RecordField(DoseSummary, null=True)  # of the reference, under the prediction's goals
     release = release_field()
 
     class Meta:

@@ -69,7 +69,7 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
     A bad file is reported and the others are kept.
     """
     from ml_engine.formats.case_sources import archive_kind, is_zip, zip_readers
-    from ml_engine.formats.dicom import MAX_BYTES, OpenedFile, is_dicom
+    from ml_engine.formats.dicom import MAX_DICOM_BYTES, OpenedFile, is_dicom
     from ml_engine.formats.dicom_headers import NotOfACase
 
     outcome = Upload()
@@ -85,8 +85,8 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
         return [structure_set.case] if structure_set else []
 
     def take(name: str, data: bytes) -> None:
-        if len(data) > MAX_BYTES:
-            raise InputError(f"the file is larger than {MAX_BYTES >> 20} MB")
+        if len(data) > MAX_DICOM_BYTES:
+            raise InputError(f"the file is larger than {MAX_DICOM_BYTES >> 20} MB")
         stem, kind = name.removesuffix(PurePath(name).suffix), is_zip(data) and archive_kind(io.BytesIO(data))
         if kind == "case":
             case = imaging.receive_archive(data, clean_text(PurePath(stem).name), user).case
@@ -107,7 +107,7 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
                         take(member, read())
             else:
                 stream.seek(0)
-                take(name, stream.read(MAX_BYTES + 1))
+                take(name, stream.read(MAX_DICOM_BYTES + 1))
     for stem, sha256 in plans.items():
         with outcome.reading(f"{stem}.npz"):
             if not (case := archives.get(stem.rpartition("_")[0])):

@@ -86,8 +86,8 @@ def _example(comparison: Comparison) -> tuple[PlanningCase, ReferencePlan]:
 
 @trainer(Task.DOSE, "dose.fine_tune", "Fine-tune the dose model")
 def fine_tune_model(work: Work) -> Bundle:
-    from ml_engine.voltron.fitting import Recipe
-    from ml_engine.voltron.train import Example, fine_tune
+    from ml_engine.voltron.fitting import DoseRecipe
+    from ml_engine.voltron.train import DoseExample, fine_tune
 
     def progress(fraction: float, message: str) -> None:
         work.context.report(fraction, message)
@@ -97,7 +97,7 @@ def fine_tune_model(work: Work) -> Bundle:
     asked = work.run.options
     rows = Comparison.objects.filter(pk__in=asked.examples)
     examples = [
-        Example(str(each.pk), each.reference.case.person, partial(_example, each))
+        DoseExample(str(each.pk), each.reference.case.person, partial(_example, each))
         for each in rows.select_related("prediction__setup__case", "reference__case__structure_set")
     ]
     base = bundle_of(ModelVersion.objects.get(pk=asked.base))
@@ -107,6 +107,6 @@ def fine_tune_model(work: Work) -> Bundle:
         base,
         progress,
         name=asked.name,
-        recipe=Recipe(asked.steps),
+        recipe=DoseRecipe(asked.steps),
         simulated=asked.simulated,
     )

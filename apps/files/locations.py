@@ -14,7 +14,7 @@ def _bucket(location: str) -> dict[str, Any]:
         raise InputError("An S3 store needs the package's s3 extra: see docs/installation.md.")
     # All stated, so that patients' files never go wherever the machine's own AWS settings point.
     names = {"endpoint_url": "ENDPOINT", "access_key": "ACCESS_KEY", "secret_key": "SECRET_KEY"}
-    options = {option: home.given(f"QAPLATFORM_S3_{name}") for option, name in names.items()}
+    options = {option: home.configured(f"QAPLATFORM_S3_{name}") for option, name in names.items()}
     if missing := [f"QAPLATFORM_S3_{name}" for option, name in names.items() if not options[option]]:
         raise InputError(f"An S3 store needs {', '.join(missing)}.")
     bucket, _, prefix = location.removeprefix("s3://").partition("/")

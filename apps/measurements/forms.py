@@ -15,11 +15,11 @@ from apps.measurements.models import Image, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
 from ml_engine.formats import rtimage
-from ml_engine.formats.results import Layout, Table
+from ml_engine.formats.results import Layout, ResultSheet
 from ml_engine.formats.results.dates import ORDERS
 from ml_engine.formats.results.layouts import COLUMNS
 from ml_engine.formats.results.result import MAX_NAME_CHARACTERS
-from ml_engine.formats.results.table import MAX_BYTES
+from ml_engine.formats.results.table import MAX_SHEET_BYTES
 
 NOT_STATED = [("", "Not stated")]
 
@@ -155,7 +155,7 @@ class LinkForm(forms.Form):
 
 class SheetForm(forms.Form):
     file = BytesField(
-        MAX_BYTES,
+        MAX_SHEET_BYTES,
         label="CSV or xlsx file",
         help_text="From Portal Dosimetry, SNC Patient, Delta4, VeriSoft or myQA, or your own sheet. "
         "You see every row before anything is stored.",
@@ -169,7 +169,7 @@ class LayoutForm(CriteriaForm):
     fractions = forms.BooleanField(label="0.95 means 95%")
     fill_down = forms.BooleanField(label="Blanks repeat the row above")
 
-    def __init__(self, table: Table, layout: Layout, data: Any = None) -> None:
+    def __init__(self, table: ResultSheet, layout: Layout, data: Any = None) -> None:
         layout = layout.with_leniencies(table.header)
         super().__init__(data, initial=vars(layout).copy())
         self.base, self.stated_names = layout, list(self.fields)
@@ -225,8 +225,8 @@ class ChoiceForm(forms.Form):
 
 
 class ComparisonForm(forms.Form):
-    predicted = BytesField(rtimage.MAX_BYTES, label="Predicted image", help_text="A DICOM RT Image.")
-    measured = BytesField(rtimage.MAX_BYTES, label="Measured image", help_text="In the same dose unit.")
+    predicted = BytesField(rtimage.MAX_IMAGE_BYTES, label="Predicted image", help_text="A DICOM RT Image.")
+    measured = BytesField(rtimage.MAX_IMAGE_BYTES, label="Measured image", help_text="In the same dose unit.")
 
     def __init__(self, plan: Plan | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -19,7 +19,7 @@ from apps.measurements.outcomes import Outcome, Report, Status
 from apps.measurements.stored_rows import StoredRow
 from apps.plans.services import LINKING
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Layout, Row, Table, open_table, read_rows, recognise
+from ml_engine.formats.results import Layout, ResultRow, ResultSheet, open_table, read_rows, recognise
 
 COMPLETED = "Completed by importing its sheet again with more stated."
 _ASK = "say whether to replace what is stored, or to keep both"
@@ -58,12 +58,12 @@ class Choice:
 UNDECIDED = Choice()
 
 
-def remembered_layout(table: Table) -> Layout | None:
+def remembered_layout(table: ResultSheet) -> Layout | None:
     mapping = ColumnMapping.objects.filter(header_sha256=table.fingerprint).first()
     return mapping.layout if mapping else None
 
 
-def layout_for(table: Table) -> Layout:
+def layout_for(table: ResultSheet) -> Layout:
     return remembered_layout(table) or recognise(table.header)
 
 
@@ -73,7 +73,7 @@ def upload(user: User | None, name: str, data: bytes) -> Sheet:
     return Sheet.objects.create(original=files.store(data), name=name, uploaded_by=user)
 
 
-def preview(table: Table, layout: Layout, choice: Choice = UNDECIDED, *, name: str = "") -> Report:
+def preview(table: ResultSheet, layout: Layout, choice: Choice = UNDECIDED, *, name: str = "") -> Report:
     """What ``store`` would do with a file of this name. It writes nothing."""
     return _Import(Sheet(original_id=table.sha256, name=name), None, choice).report(table, layout)
 
@@ -90,7 +90,7 @@ class _Import:
             "recorded_at": timezone.now(),
         }
 
-    def report(self, table: Table, layout: Layout) -> Report:
+    def report(self, table: ResultSheet, layout: Layout) -> Report:
         outcomes = [self.read(row) for row in read_rows(table, layout)]
         firsts: dict[UUID | None, tuple[Outcome, Measurement]] = {}
         for outcome in outcomes:
@@ -114,7 +114,7 @@ class _Import:
         is_undecided = self.choice == UNDECIDED and bool(dropped or any(one.is_held for one in outcomes))
         return Report(outcomes, dropped, withdrawals, [one.latest for one in matches.absent], is_undecided)
 
-    def read(self, row: Row) -> Outcome:
+    def read(self, row: ResultRow) -> Outcome:
         if not row.result:
             return Outcome(row.place, Status.SKIPPED if row.is_summary else Status.REFUSED, note=row.refusal)
         try:

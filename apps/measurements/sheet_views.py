@@ -17,7 +17,7 @@ from apps.measurements import forms, importing, undoing
 from apps.measurements.models import Sheet
 from apps.measurements.tables import SheetTable
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Table, open_table
+from ml_engine.formats.results import ResultSheet, open_table
 
 
 @requires(Can.VIEW)
@@ -42,7 +42,7 @@ def sheet_upload(request: Request) -> HttpResponse:
     )
 
 
-def _read(request: Request, pk: int) -> tuple[Sheet, Table, forms.LayoutForm]:
+def _read(request: Request, pk: int) -> tuple[Sheet, ResultSheet, forms.LayoutForm]:
     """The layout travels in the query, so what is stored is what was previewed."""
     sheet = get_object_or_404(Sheet, pk=pk)
     table = open_table(files.read(sheet.original_id))

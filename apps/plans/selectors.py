@@ -52,7 +52,7 @@ def structure_sets_of(plan: Plan) -> list[StructureSet]:
     ]
 
 
-def planned(beam: Beam) -> model.Beam:
+def planned(beam: Beam) -> model.PlanBeam:
     """The beam with all its control points, from the stored RT Plan."""
     for one in reread(beam.plan).beams:
         if one.number == beam.number:

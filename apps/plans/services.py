@@ -46,19 +46,19 @@ def network_input(planned: model.Delivery, delivered: model.Delivery | None = No
         return {"model_input": None, "not_scorable": str(error)}
 
 
-def out_of_scope(beam: model.Beam) -> str:
+def out_of_scope(beam: model.PlanBeam) -> str:
     """Why leaves and jaws do not tell this beam's fluence, if they do not."""
     if beam.radiation != "PHOTON":
         return f"it is not a photon beam ({beam.radiation.lower()})"
     return f"its fluence leaves out the {' and '.join(beam.modifiers)}" if beam.modifiers else ""
 
 
-def _course_mu(plan: model.RTPlan, beam: model.Beam) -> float | None:
+def _course_mu(plan: model.RTPlan, beam: model.PlanBeam) -> float | None:
     counts = [plan.fractions_by_group.get(group.fraction_group) or 0 for group in beam.groups]
     return sum(group.mu * n for group, n in zip(beam.groups, counts, strict=True)) if all(counts) else None
 
 
-def _beam_row(plan: model.RTPlan, beam: model.Beam) -> Beam:
+def _beam_row(plan: model.RTPlan, beam: model.PlanBeam) -> Beam:
     scoring = {"not_scorable": reason} if (reason := out_of_scope(beam)) else network_input(beam.delivery)
     return Beam(
         number=beam.number,

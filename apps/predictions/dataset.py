@@ -17,7 +17,7 @@ from apps.plans.models import Beam, Plan
 from apps.predictions import fields
 from apps.predictions.audit_sample import stands_for
 from ml_engine.criteria import STANDARD, Criteria
-from ml_engine.gpr.examples import Example, Field
+from ml_engine.gpr.examples import Example, ExampleField
 
 MAX_FIELDS = 10_000  # the latest; beyond them a machine is no longer the same machine
 SAME_SESSION = timedelta(hours=24)
@@ -69,7 +69,7 @@ def examples(device: str, until: datetime) -> list[Example]:
     for row in latest[: 8 * MAX_FIELDS]:
         attempts[row.plan_id or 0, row.beam_id or row.field_name.casefold()].append(row)
     plans = Plan.objects.filter(pk__in={plan_id for plan_id, _ in attempts}, patient__isnull=False).in_bulk()
-    beams: dict[int, dict[int | str, Field]] = defaultdict(dict)
+    beams: dict[int, dict[int | str, ExampleField]] = defaultdict(dict)
     for beam in Beam.objects.filter(plan__in=plans).defer("signature"):
         beams[beam.plan_id][beam.pk] = fields.of_beam(beam, plans[beam.plan_id].machine_id)
     logs, weights = _logs(list(plans), until), stands_for(list(plans.values()))
@@ -136,7 +136,7 @@ def _logs(plan_ids: list[int], until: datetime) -> dict[int, dict[int | str, lis
     return found
 
 
-def _as_planned(field: Field) -> Field:
+def _as_planned(field: ExampleField) -> ExampleField:
     """A log also says what was asked for, which is all that is known of a plan with no RT Plan file."""
     before = replace(maps := field.input(), error=np.zeros_like(maps.error))
     metrics = {key: value for key, value in field.metrics.items() if key not in fields.DELIVERY_METRICS}

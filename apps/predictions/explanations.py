@@ -13,7 +13,7 @@ from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
 from apps.plans.models import Beam
 from apps.predictions.rows import Row
-from ml_engine.delivery.complexity import METRICS
+from ml_engine.delivery.complexity import COMPLEXITY_METRICS
 from ml_engine.gpr.ranges import technique_name
 
 REFERENCE_FIELDS = 1000  # the latest
@@ -71,7 +71,7 @@ class Explanation:
     @cached_property
     def unusual(self) -> list[Unusual]:
         found = []
-        for key, label in METRICS.items():
+        for key, label in COMPLEXITY_METRICS.items():
             values = np.array([one[key] for one in self.others if key in one])
             if (value := self.metrics.get(key)) is not None and len(values) >= MIN_REFERENCE_FIELDS:
                 # A log's metric differs from its plan's in the last digits, which is nothing unusual.

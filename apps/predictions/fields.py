@@ -2,17 +2,17 @@
 
 from apps.deliveries import models as deliveries
 from apps.plans.models import Beam
-from ml_engine.gpr.examples import Field
+from ml_engine.gpr.examples import ExampleField
 
 DELIVERY_METRICS = ("leaf_rms_mm", "leaf_p95_mm", "mu_error_percent", "log_gamma", "holds")
 
 
-def of_beam(beam: Beam, machine_id: int | None, *, with_input: bool = True) -> Field:
+def of_beam(beam: Beam, machine_id: int | None, *, with_input: bool = True) -> ExampleField:
     stored = bytes(beam.model_input or b"") if with_input else b""
-    return Field(stored, beam.complexity, str(machine_id or ""), beam.technique, beam.energy)
+    return ExampleField(stored, beam.complexity, str(machine_id or ""), beam.technique, beam.energy)
 
 
-def of_delivery(field: deliveries.Field) -> Field:
+def of_delivery(field: deliveries.Field) -> ExampleField:
     metrics = field.detail.summary.complexity | {key: getattr(field, key) for key in DELIVERY_METRICS}
     stored = bytes(field.detail.model_input or b"")
-    return Field(stored, metrics, str(field.machine_id), field.technique, field.energy)
+    return ExampleField(stored, metrics, str(field.machine_id), field.technique, field.energy)

@@ -10,7 +10,7 @@ from apps.registry.models import ModelVersion, Status, Task
 from apps.registry.scopes import Use
 from apps.registry.selectors import versions
 from ml_engine.gpr.calibration import Interval
-from ml_engine.gpr.examples import Field
+from ml_engine.gpr.examples import ExampleField
 from ml_engine.gpr.sensitivity import SensitivityClaim, intervals
 
 
@@ -52,5 +52,5 @@ def scoring() -> list[ModelVersion]:
     return [one for one in found if not one.shipped] + [one for one in found if one.shipped][:1]
 
 
-def use_of(field: Field) -> Use:
+def use_of(field: ExampleField) -> Use:
     return Use(int(field.machine) if field.machine else None, field.technique, field.energy)

@@ -223,9 +223,9 @@ class ClinicModel(PassingRateModel):
 
     @property
     def caught_since(self) -> dict[str, Any]:
-        from ml_engine.gpr.evaluate import share
+        from ml_engine.gpr.evaluate import proportion
 
-        return asdict(share(self.record.failures - len(self.record.missed), self.record.failures))
+        return asdict(proportion(self.record.failures - len(self.record.missed), self.record.failures))
 
     @cached_property
     def charts(self) -> dict[str, Figure | None]:

@@ -15,10 +15,10 @@ from apps.registry import services as registry
 from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import bundle_of
 from ml_engine.errors import InputError
-from ml_engine.gpr.examples import Field
+from ml_engine.gpr.examples import ExampleField
 from ml_engine.gpr.predict import Predictor
 
-Subject = tuple[dict[str, Any], Field]  # the columns that name it, and what the model is given
+Subject = tuple[dict[str, Any], ExampleField]  # the columns that name it, and what the model is given
 
 
 @lru_cache(maxsize=4)

@@ -7,7 +7,7 @@ from django.conf import settings
 from apps.predictions import dataset
 from apps.registry.training import Work
 from ml_engine.bundles import Bundle
-from ml_engine.gpr.clinic import Aim, train_clinic
+from ml_engine.gpr.clinic import TriageGoal, train_clinic
 from ml_engine.gpr.recipes import RECIPES
 
 
@@ -16,7 +16,7 @@ def train(work: Work) -> Bundle:
     work.context.report(0, "reading the results")
     bundle = train_clinic(
         dataset.examples(asked.device, run.created_at),
-        Aim(asked.device, asked.criteria, asked.limit_percent, asked.sensitivity_percent),
+        TriageGoal(asked.device, asked.criteria, asked.limit_percent, asked.sensitivity_percent),
         replace(RECIPES[asked.recipe], use_mu=asked.use_mu),
         name=f"{'Demo' if settings.DEMO else 'Clinic'} model {run.pk}",
         checkpoints=work.checkpoints,

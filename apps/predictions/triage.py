@@ -15,7 +15,7 @@ from apps.predictions.models import floored
 from apps.predictions.rows import Batch, Row, worst_of_each
 from apps.registry.models import ModelVersion, Status, Task
 from apps.registry.selectors import Signatures
-from ml_engine.gpr.examples import Field
+from ml_engine.gpr.examples import ExampleField
 from ml_engine.gpr.sensitivity import SensitivityClaim
 
 
@@ -103,11 +103,11 @@ def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signatures: 
     return Triage(Outcome.LOW_RISK, f"{rows[0].words} {why}", version, rows)
 
 
-def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, Field]]:
+def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, ExampleField]]:
     """Each beam, on the machine it was planned for and on any other that has delivered it."""
     delivered = batch.delivered_kinds[plan.pk]
     if plan.is_stand_in:
-        return [("", Field(b"", {}, str(machine_id), *kind)) for machine_id, *kind in delivered]
+        return [("", ExampleField(b"", {}, str(machine_id), *kind)) for machine_id, *kind in delivered]
     machines = {plan.machine_id, *(machine_id for machine_id, _, _ in delivered)}
     beams = batch.beams[plan.pk]
     return [(str(beam), fields.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]

@@ -25,7 +25,7 @@ from apps.review.forms import DecisionForm, NoteForm, TogetherForm
 from apps.review.models import Kind
 from apps.review.standing import Standing, standings
 from apps.review.tables import PlanTable
-from ml_engine.delivery.complexity import METRICS
+from ml_engine.delivery.complexity import COMPLEXITY_METRICS
 from ml_engine.errors import InputError
 
 MAX_TOGETHER = 25
@@ -174,7 +174,9 @@ def field_page(request: Request, pk: int) -> HttpResponse:
         "summary": summary,
         "predictions": predictions.of_field(field),
         "complexity": [
-            (METRICS[key], summary.complexity[key]) for key in METRICS if key in summary.complexity
+            (COMPLEXITY_METRICS[key], summary.complexity[key])
+            for key in COMPLEXITY_METRICS
+            if key in summary.complexity
         ],
     }
     return render(request, "review/field.html", context)

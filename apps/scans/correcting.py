@@ -18,9 +18,9 @@ from apps.scans.services import locked
 from ml_engine.bundles import Bundle
 from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.pairs import Pair
-from ml_engine.deconvolution.predict import Outcome, deconvolve, reason_to_skip
+from ml_engine.deconvolution.predict import Deconvolved, deconvolve, reason_to_skip
 from ml_engine.errors import InputError
-from ml_engine.profiles.detectors import Detector, find_detector
+from ml_engine.profiles.detectors import DetectorSpec, find_detector
 from ml_engine.profiles.metrics import measure
 from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
@@ -36,7 +36,7 @@ def _is_same(one: Response, other: Response) -> bool:
     return max(abs(one.sigma_mm - other.sigma_mm), abs(one.radius_mm - other.radius_mm)) < 0.005
 
 
-def simulated_version(detector: Detector, progress: Progress | None) -> ModelVersion:
+def simulated_version(detector: DetectorSpec, progress: Progress | None) -> ModelVersion:
     """The model for these dimensions, best one first. With ``progress``, it is built if there is none."""
     wanted = Response.of(detector)
     fitting = [
@@ -60,7 +60,7 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
     detector_called = cache(lambda name: find_detector(name, catalogue))
 
     @cache
-    def models_for(detector: Detector, previous_id: int | None) -> list[tuple[ModelVersion, Model]]:
+    def models_for(detector: DetectorSpec, previous_id: int | None) -> list[tuple[ModelVersion, Model]]:
         """In the order in which they are tried."""
         own, use = selectors.models_of(detector.name), Use(machine=scan_set.machine_id)
         previous = own.filter(pk=previous_id) if previous_id else ()
@@ -95,7 +95,7 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
     )
 
 
-def _row(row: Scan, outcome: Outcome, version: ModelVersion | None) -> Correction:
+def _row(row: Scan, outcome: Deconvolved, version: ModelVersion | None) -> Correction:
     correction = Correction(
         scan=row, model=version, skipped=outcome.skipped or "", reblur_percent=outcome.reblur_percent
     )
@@ -105,7 +105,7 @@ def _row(row: Scan, outcome: Outcome, version: ModelVersion | None) -> Correctio
 
 
 @transaction.atomic
-def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None, Detector | None]) -> int:
+def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None, DetectorSpec | None]) -> int:
     """Only results that differ from the standing ones, so that running twice reopens nothing."""
     now, catalogue = locked(scan_set), selectors.catalogue()
     if (now.source, now.machine_id) != (scan_set.source, scan_set.machine_id) or any(

@@ -15,13 +15,13 @@ from apps.scans.correcting import correct_set
 from apps.scans.models import ScanSet
 from ml_engine.formats.scans import write_scans
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 
 YEARS = 4
 _CHAMBER = Response.with_sigma(2.3, 3.3, 0.4)  # near a CC13's, but not the shipped model's own
 
 
-def scan_file(linac: Linac, at: datetime, seed: int, diamond: bool = False) -> bytes:
+def scan_file(linac: SimulatedLinac, at: datetime, seed: int, diamond: bool = False) -> bytes:
     rng, tank = np.random.default_rng(seed), Tank(noise=0.0007)
     detector, kind = ("PTW 60019 microDiamond", "diamond") if diamond else ("IBA CC13", "chamber")
     facts = {"detector": detector, "detector_class": kind, "measured_at": at}
@@ -36,7 +36,7 @@ def populate(machines: Sequence[Machine], user: User) -> None:
     """For two machines: commissioning with a chamber and a diamond, then a set a year. The first one's beam tilts."""
     start = timezone.make_naive(timezone.now()).replace(microsecond=0) - timedelta(days=365 * YEARS + 20)
     for index, machine in enumerate(machines[:2]):
-        linac = Linac(source_mm=0.9 + 0.3 * index)
+        linac = SimulatedLinac(source_mm=0.9 + 0.3 * index)
 
         def add(name: str, data: bytes, machine: Machine = machine, **links: ScanSet) -> ScanSet:
             scan_set = ScanSet(name=f"{machine}: {name} (simulated)", machine=machine, **links)

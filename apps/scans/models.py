@@ -27,7 +27,7 @@ def between(low: float, high: float) -> list[Any]:
     return [MinValueValidator(low), MaxValueValidator(high)]
 
 
-def pack(scan: engine.Scan) -> bytes:
+def pack(scan: engine.BeamScan) -> bytes:
     """Positions, then readings, as little-endian float64."""
     return np.concatenate([scan.position_mm, scan.signal]).astype("<f8").tobytes()
 
@@ -78,9 +78,9 @@ class Detector(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("scans:detectors")
 
-    def entry(self) -> detectors.Detector:
+    def entry(self) -> detectors.DetectorSpec:
         aliases = tuple(filter(None, map(str.strip, self.aliases.split(","))))
-        return detectors.Detector(
+        return detectors.DetectorSpec(
             self.name, self.kind, self.diameter_mm, self.length_mm, self.sigma_mm, aliases
         )
 
@@ -244,12 +244,12 @@ class Scan(models.Model):
         return reverse("scans:scan", args=[self.pk])
 
     @cached_property
-    def measured(self) -> engine.Scan:
+    def measured(self) -> engine.BeamScan:
         at = timezone.make_naive(self.measured_at) if self.measured_at else None
-        return engine.Scan(**vars(self.facts), **unpack(self.points), measured_at=at)
+        return engine.BeamScan(**vars(self.facts), **unpack(self.points), measured_at=at)
 
     @cached_property
-    def corrected(self) -> engine.Scan | None:
+    def corrected(self) -> engine.BeamScan | None:
         if not self.correction or self.correction.points is None:
             return None
         return replace(self.measured, **unpack(self.correction.points), corrected=str(self.correction.model))
@@ -259,7 +259,7 @@ class Scan(models.Model):
         return self.correction is not None and not self.correction.skipped
 
     @property
-    def final(self) -> engine.Scan:
+    def final(self) -> engine.BeamScan:
         return self.corrected or self.measured
 
     @property

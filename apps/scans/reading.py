@@ -9,12 +9,12 @@ from django.utils import timezone
 from apps.scans.models import Description, Scan, pack
 from ml_engine.formats.scans import NeedsAnswer, parse_scans
 from ml_engine.formats.scans import model as engine
-from ml_engine.profiles.detectors import Detector, find_detector, with_detector
+from ml_engine.profiles.detectors import DetectorSpec, find_detector, with_detector
 
 FACTS = [field.name for field in fields(engine.ScanFacts)]
 
 
-def read(data: bytes, answers: Description, catalogue: list[Detector]) -> tuple[list[Scan], list[str]]:
+def read(data: bytes, answers: Description, catalogue: list[DetectorSpec]) -> tuple[list[Scan], list[str]]:
     """Unsaved rows; or none, and the answers that are needed first."""
     from ml_engine.profiles.metrics import measure
 
@@ -40,7 +40,7 @@ def read(data: bytes, answers: Description, catalogue: list[Detector]) -> tuple[
     return rows, []
 
 
-def _completed(scan: engine.Scan, answers: Description, catalogue: list[Detector]) -> engine.Scan:
+def _completed(scan: engine.BeamScan, answers: Description, catalogue: list[DetectorSpec]) -> engine.BeamScan:
     """Answers fill gaps. Only the detector can be overruled, since scanners remember the last one used."""
     said = {name: getattr(answers, name) for name in ("radiation", "energy", "fff", "ssd_mm")}
     said["wedge_direction"] = answers.wedge_direction if scan.wedged else None

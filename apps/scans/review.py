@@ -49,7 +49,7 @@ def _setup(row: Scan) -> tuple[Any, ...] | None:
     return *beam, scan.wedged, scan.field_shape, scan.turned, special, scan.medium, scan.axis, scan.fan_line
 
 
-def _same_place(a: engine.Scan, b: engine.Scan) -> bool:
+def _same_place(a: engine.BeamScan, b: engine.BeamScan) -> bool:
     """Whether two scans of one set-up lie on the same line. What only one of them states does not part them."""
     places = [
         (one.depth_mm or 0, one.offset_mm, one.offset_inline_mm, *one.field_centre_mm, one.angle_deg)
@@ -97,7 +97,7 @@ class Line:
     baseline: Scan | None
     tolerances: compare.Tolerances | None  # None when the set has nothing to be compared with
 
-    def _agreement(self, scan: engine.Scan) -> compare.Agreement | None:
+    def _agreement(self, scan: engine.BeamScan) -> compare.ProfileAgreement | None:
         if not (self.reference and self.reference.metrics and self.scan.metrics):
             return None
         try:
@@ -106,11 +106,11 @@ class Line:
             return None
 
     @cached_property
-    def before(self) -> compare.Agreement | None:
+    def before(self) -> compare.ProfileAgreement | None:
         return self._agreement(self.scan.measured)
 
     @cached_property
-    def after(self) -> compare.Agreement | None:
+    def after(self) -> compare.ProfileAgreement | None:
         return self._agreement(self.scan.corrected) if self.scan.corrected else None
 
     @cached_property
@@ -308,7 +308,7 @@ class Review:
     def export(self, export: str, content: str, beam: str) -> bytes:
         if self.blockers:
             raise InputError(self.blockers[0])
-        wanted: dict[str, Callable[[engine.Scan], bool]] = {
+        wanted: dict[str, Callable[[engine.BeamScan], bool]] = {
             "corrected": lambda scan: bool(scan.corrected),
             "depth": lambda scan: scan.kind == engine.DEPTH_DOSE,
             "whole": lambda scan: scan.kind == engine.DEPTH_DOSE and scan.passes_maximum,

@@ -5,11 +5,11 @@ from apps.scans.models import Detector, Scan, ScanFile, ScanSet
 from ml_engine.profiles import detectors
 
 
-def catalogue() -> list[detectors.Detector]:
+def catalogue() -> list[detectors.DetectorSpec]:
     return detectors.extended_catalogue(row.entry() for row in Detector.objects.all())
 
 
-def blur_of(detector: detectors.Detector | None) -> tuple[str, str, float | None, float] | None:
+def blur_of(detector: detectors.DetectorSpec | None) -> tuple[str, str, float | None, float] | None:
     """All that a correction takes from a catalogue entry."""
     return (detector.name, detector.kind, detector.diameter_mm, detector.blur_mm) if detector else None
 

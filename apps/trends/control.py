@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.trends.metrics import Metric
 from apps.trends.selectors import Selection, occupied
 from ml_engine.errors import InputError
-from ml_engine.trends.control import ADVISED_RESULTS, Process, process
+from ml_engine.trends.control import ADVISED_RESULTS, ProcessLimits, process_limits
 
 MOST_SHOWN = 1500
 MOST_IN_BASELINE = 10_000
@@ -19,7 +19,7 @@ class Baseline:
     metric: Metric
     since: date
     until: date
-    process: Process
+    process: ProcessLimits
 
     @property
     def limits(self) -> dict[str, float]:
@@ -62,4 +62,4 @@ def baseline(selection: Selection, metric: Metric, since: date | None, until: da
     points = chosen.points(metric).order_by("at", "row").values_list("value", flat=True)
     if len(values := list(points[: MOST_IN_BASELINE + 1])) > MOST_IN_BASELINE:
         raise InputError(f"The baseline holds over {MOST_IN_BASELINE:,} results. Choose a shorter one.")
-    return Baseline(metric, chosen.since, chosen.until, process(values))
+    return Baseline(metric, chosen.since, chosen.until, process_limits(values))

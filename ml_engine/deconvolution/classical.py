@@ -10,35 +10,35 @@ import numpy as np
 from scipy import fft, ndimage, optimize, special
 
 from ml_engine.deconvolution.inputs import Design, smooth
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 from ml_engine.profiles.metrics import profile_metrics
 
-STEP_MM = 0.25
+GRID_STEP_MM = 0.25
 
 
-def _even(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
-    x_mm = np.arange(scan.position_mm[0], scan.position_mm[-1], STEP_MM)
+def _even(scan: BeamScan) -> tuple[np.ndarray, np.ndarray]:
+    x_mm = np.arange(scan.position_mm[0], scan.position_mm[-1], GRID_STEP_MM)
     return x_mm, smooth(scan, Design().smoothing_mm)(x_mm)
 
 
-def fourier(scan: Scan, sigma_mm: float, cutoff: float = 2.6) -> Scan:
+def fourier(scan: BeamScan, sigma_mm: float, cutoff: float = 2.6) -> BeamScan:
     """Divide by the response's spectrum, rolling off at ``cutoff / sigma_mm`` radians a millimetre."""
     x_mm, y = _even(scan)
-    phase = np.minimum(np.pi * np.arange(len(y)) / (len(y) * STEP_MM) * sigma_mm, 2 * cutoff)
+    phase = np.minimum(np.pi * np.arange(len(y)) / (len(y) * GRID_STEP_MM) * sigma_mm, 2 * cutoff)
     gain = np.exp(phase**2 / 2) * np.exp(-((phase / cutoff) ** 8))
     return replace(scan, position_mm=x_mm, signal=fft.idct(fft.dct(y) * gain), corrected="Fourier")
 
 
-def van_cittert(scan: Scan, sigma_mm: float, iterations: int = 10) -> Scan:
+def van_cittert(scan: BeamScan, sigma_mm: float, iterations: int = 10) -> BeamScan:
     """Add back, again and again, what blurring the estimate fails to explain."""
     x_mm, y = _even(scan)
     estimate = y.copy()
     for _ in range(iterations):
-        estimate += y - ndimage.gaussian_filter1d(estimate, sigma_mm / STEP_MM, mode="nearest")
+        estimate += y - ndimage.gaussian_filter1d(estimate, sigma_mm / GRID_STEP_MM, mode="nearest")
     return replace(scan, position_mm=x_mm, signal=estimate, corrected="van Cittert")
 
 
-def analytical(scan: Scan, sigma_mm: float, narrowest_mm: float = 0.8) -> Scan:
+def analytical(scan: BeamScan, sigma_mm: float, narrowest_mm: float = 0.8) -> BeamScan:
     """Fit three pairs of error-function edges, whose widths the response adds to in quadrature.
 
     What the fit does not explain, such as horns, is carried over unchanged.
@@ -66,7 +66,7 @@ def analytical(scan: Scan, sigma_mm: float, narrowest_mm: float = 0.8) -> Scan:
     return replace(scan, position_mm=x_mm, signal=y + change, corrected="analytical fit")
 
 
-METHODS: dict[str, Callable[[Scan, float], Scan]] = {
+METHODS: dict[str, Callable[[BeamScan, float], BeamScan]] = {
     "Fourier": fourier,
     "van Cittert": van_cittert,
     "analytical fit": analytical,

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ml_engine.deconvolution import evaluate, train
-from ml_engine.deconvolution.model import Model, Ranges
-from ml_engine.deconvolution.network import Examples, fit
+from ml_engine.deconvolution.model import Model, ScanRanges
+from ml_engine.deconvolution.network import TrainingWindows, fit
 from ml_engine.deconvolution.pairs import Pair, fit_response
 from ml_engine.deconvolution.predict import sharpen
 from ml_engine.errors import InputError
@@ -38,7 +38,7 @@ def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 3
     ]
     network = train.new_network(design, seed)
     network.load_state_dict({name: torch.tensor(value) for name, value in base.bundle.tensors.items()})
-    fit(network, Examples.join(parts), steps, decay=1e-8)
+    fit(network, TrainingWindows.join(parts), steps, decay=1e-8)
     fingerprint = hashlib.sha256(
         b"".join(p.chamber.signal.tobytes() + p.reference.signal.tobytes() for p in pairs)
     )
@@ -95,7 +95,7 @@ def train_clinic(
     return Model.from_bundle(replace(bundle, card=card))
 
 
-def _ranges(pairs: Sequence[Pair], response: Response) -> Ranges:
+def _ranges(pairs: Sequence[Pair], response: Response) -> ScanRanges:
     """Only what the pairs could validate."""
     widths_mm, sizes_mm = [pair.metrics[0].width_mm for pair in pairs], [pair.field_mm for pair in pairs]
     energies = [pair.chamber.energy for pair in pairs if pair.chamber.energy] or train.ENERGY

@@ -8,14 +8,14 @@ import numpy as np
 
 from ml_engine.deconvolution.classical import METHODS
 from ml_engine.deconvolution.pairs import Pair
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 from ml_engine.profiles.compare import agreement
 
-MEASURED, NETWORK = "measured", "network"
+UNCORRECTED, NETWORK = "measured", "network"
 
 
 @dataclass(frozen=True)
-class Score:
+class ProfileScore:
     """One method on one pair."""
 
     method: str
@@ -26,19 +26,19 @@ class Score:
     points: int
 
 
-def score(method: str, pair: Pair, result: Scan) -> Score:
+def score(method: str, pair: Pair, result: BeamScan) -> ProfileScore:
     found = agreement(pair.reference, result)
     # A result without a penumbra has lost all of it.
     lost_mm = -(pair.metrics[1].penumbra_mm or 0.0)
     left_mm, right_mm = (
         lost_mm if v is None else v for v in (found.penumbra_left_mm, found.penumbra_right_mm)
     )
-    return Score(method, pair.field_mm, left_mm, right_mm, found.pass_rate, found.points)
+    return ProfileScore(method, pair.field_mm, left_mm, right_mm, found.pass_rate, found.points)
 
 
-def score_baselines(pairs: Iterable[Pair], sigma_mm: float) -> list[Score]:
+def score_baselines(pairs: Iterable[Pair], sigma_mm: float) -> list[ProfileScore]:
     """The scans as measured, and after each classical method."""
-    methods = {MEASURED: lambda scan, _: scan, **METHODS}
+    methods = {UNCORRECTED: lambda scan, _: scan, **METHODS}
     return [
         score(name, pair, method(pair.chamber, sigma_mm))
         for pair in pairs
@@ -46,7 +46,7 @@ def score_baselines(pairs: Iterable[Pair], sigma_mm: float) -> list[Score]:
     ]
 
 
-def summarise(scores: Sequence[Score]) -> dict[str, dict[str, Any]]:
+def summarise(scores: Sequence[ProfileScore]) -> dict[str, dict[str, Any]]:
     """By method. A profile's penumbra is the mean of its two; ``edge_error_mm`` takes them one by one."""
     summary = {}
     for method in dict.fromkeys(found.method for found in scores):
@@ -62,7 +62,7 @@ def summarise(scores: Sequence[Score]) -> dict[str, dict[str, Any]]:
     return summary
 
 
-def by_field(scores: Sequence[Score]) -> list[dict[str, Any]]:
+def by_field(scores: Sequence[ProfileScore]) -> list[dict[str, Any]]:
     return [
         {"field_mm": size_mm, "methods": summarise([found for found in scores if found.field_mm == size_mm])}
         for size_mm in sorted({found.field_mm for found in scores})
@@ -73,4 +73,4 @@ def fields_made_worse(fields: Sequence[dict[str, Any]]) -> list[float]:
     def error_mm(field: dict[str, Any], method: str) -> float:
         return field["methods"][method]["penumbra_error_mm"]
 
-    return [field["field_mm"] for field in fields if error_mm(field, NETWORK) > error_mm(field, MEASURED)]
+    return [field["field_mm"] for field in fields if error_mm(field, NETWORK) > error_mm(field, UNCORRECTED)]

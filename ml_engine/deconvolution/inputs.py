@@ -6,7 +6,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solveh_banded
 
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 from ml_engine.profiles.metrics import Curve
 
 
@@ -36,7 +36,7 @@ class Windows:
     scale: np.ndarray
 
 
-def smooth(scan: Scan, smoothing_mm: float) -> Curve:
+def smooth(scan: BeamScan, smoothing_mm: float) -> Curve:
     """Reinsch's smoothing spline, with points weighted by their spacing so that the step does not matter.
 
     SciPy's ``make_smoothing_spline`` gives the same curve and takes most of a correction's time.

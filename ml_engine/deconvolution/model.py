@@ -9,7 +9,7 @@ import numpy as np
 from ml_engine.bundles import SHIPPED, Bundle
 from ml_engine.deconvolution.inputs import Design, windows
 from ml_engine.errors import InputError
-from ml_engine.profiles.detectors import CATALOGUE, Detector
+from ml_engine.profiles.detectors import CATALOGUE, DetectorSpec
 from ml_engine.profiles.metrics import Curve
 from ml_engine.profiles.response import Response
 
@@ -18,7 +18,7 @@ SHIPPED_CHAMBERS = ("SNC 125c", "PTW 31021", "PTW 31022", "IBA CC13", "IBA CC04"
 
 
 @dataclass(frozen=True)
-class Ranges:
+class ScanRanges:
     """What a model has seen, and so what it may correct."""
 
     width_mm: tuple[float, float]  # as the chamber measures it
@@ -35,7 +35,7 @@ class Model:
     detector: str
     design: Design
     response: Response
-    ranges: Ranges
+    ranges: ScanRanges
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> "Model":
@@ -44,7 +44,9 @@ class Model:
             raise InputError(f"this is a {card.task} model, not one that deconvolves scans")
         try:
             design, response = Design(**card.config["design"]), Response(**card.config["response"])
-            model = cls(bundle, str(card.config["detector"]), design, response, Ranges(**card.input_ranges))
+            model = cls(
+                bundle, str(card.config["detector"]), design, response, ScanRanges(**card.input_ranges)
+            )
             if not (design.inputs < 100 and 0 < design.smoothing_mm < 5 and 0 < response.sigma_mm < 10):
                 raise ValueError("impossible dimensions")
             if not np.isfinite(model.apply(np.ones_like, 1.0, np.zeros(1))).all():
@@ -72,7 +74,7 @@ def folder_name(detector: str) -> str:
 
 
 @cache
-def shipped_model(detector: Detector) -> Model | None:
+def shipped_model(detector: DetectorSpec) -> Model | None:
     """The model that comes with the platform for a chamber with exactly these dimensions."""
     for known in CATALOGUE:
         same = (known.name, known.diameter_mm, known.blur_mm) == (

@@ -40,19 +40,23 @@ class WindowNetwork(nn.Module):
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingWindows:
     views: np.ndarray
     target: np.ndarray
     weight: np.ndarray  # turns an error in the output into a share of the profile's maximum
 
     @classmethod
-    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+    def join(cls, parts: Sequence["TrainingWindows"]) -> "TrainingWindows":
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__annotations__))
 
 
 @torch.no_grad()
 def fit(
-    network: WindowNetwork, examples: Examples, steps: int, decay: float = 1e-9, progress: Progress = silent
+    network: WindowNetwork,
+    examples: TrainingWindows,
+    steps: int,
+    decay: float = 1e-9,
+    progress: Progress = silent,
 ) -> float:
     """Minimise the weighted mean square error plus ``decay`` times the squared parameters. Returns the RMS."""
     views, target, weight = (

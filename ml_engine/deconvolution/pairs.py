@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize
 
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 from ml_engine.profiles.metrics import STEP_MM, NotMeasurable, profile_metrics, resample
 from ml_engine.profiles.response import Response
 from ml_engine.profiles.results import ProfileMetrics
@@ -20,14 +20,14 @@ _SEPARATE_EDGES_MM = 20.0
 class ScanWithTruth:
     """A chamber's scan, and the right answer in the same units and at the same positions."""
 
-    measured: Scan
-    truth: Scan
+    measured: BeamScan
+    truth: BeamScan
 
 
 @dataclass(frozen=True)
 class Pair:
-    chamber: Scan
-    reference: Scan
+    chamber: BeamScan
+    reference: BeamScan
 
     @cached_property
     def metrics(self) -> tuple[ProfileMetrics, ProfileMetrics]:

@@ -9,21 +9,21 @@ import numpy as np
 from ml_engine.deconvolution import train
 from ml_engine.deconvolution.inputs import PAPER, Design, smooth
 from ml_engine.deconvolution.model import Model
-from ml_engine.deconvolution.network import Examples, fit
+from ml_engine.deconvolution.network import TrainingWindows, fit
 from ml_engine.deconvolution.pairs import Pair
 from ml_engine.deconvolution.predict import sharpen
 from ml_engine.profiles.compare import agreement
-from ml_engine.profiles.detectors import Detector
+from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
-from ml_engine.simulation.scans import Linac, Tank, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, profile
 
 # The paper's nominal field sizes, depths and split.
 TRAINING_FIELDS_MM = (3, 5, 7, 10, 15, 20, 30, 40)
 TEST_FIELDS_MM = (4, 6, 8, 9, 12, 17, 25, 35)
 TRAINING_DEPTHS_MM, VALIDATION_DEPTHS_MM, TEST_DEPTHS_MM = (15, 100, 200), (50,), (15, 50, 100, 200)
 # A source that widens the 3 mm field to the paper's 5.6 mm, scanned as there.
-LINAC = Linac(source_mm=1.9)
+LINAC = SimulatedLinac(source_mm=1.9)
 TANK = Tank(step_mm=0.3, noise=0.001, ssd_mm=900)
 
 
@@ -39,7 +39,7 @@ def simulate_pairs(
     fields_mm: Sequence[float],
     depths_mm: Sequence[float],
     rng: np.random.Generator,
-    linac: Linac = LINAC,
+    linac: SimulatedLinac = LINAC,
     tank: Tank = TANK,
 ) -> list[Pair]:
     """Both scans are noisy. As in the paper, the reference is then smoothed."""
@@ -54,12 +54,12 @@ def simulate_pairs(
 
 
 def train_paper(
-    detector: Detector, pairs: Sequence[Pair], simulated: bool, design: Design = PAPER, steps: int = 150
+    detector: DetectorSpec, pairs: Sequence[Pair], simulated: bool, design: Design = PAPER, steps: int = 150
 ) -> Model:
     rng, response = np.random.default_rng(0), Response.of(detector)
     cases = [pair.aligned(response) for pair in pairs]
     network = train.new_network(design, 0)
-    fit(network, Examples.join([train.examples(case, design, 150, rng) for case in cases]), steps)
+    fit(network, TrainingWindows.join([train.examples(case, design, 150, rng) for case in cases]), steps)
     sizes_mm, widths_mm = [pair.field_mm for pair in pairs], [pair.metrics[0].width_mm for pair in pairs]
     ranges = replace(
         train.simulated_ranges(response),
@@ -72,7 +72,7 @@ def train_paper(
 
 
 def sweep(
-    detector: Detector,
+    detector: DetectorSpec,
     training: Sequence[Pair],
     validation: Sequence[Pair],
     simulated: bool,

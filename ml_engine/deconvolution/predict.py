@@ -7,8 +7,8 @@ import numpy as np
 from ml_engine.deconvolution.inputs import smooth
 from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.ringing import ringing
-from ml_engine.formats.scans.model import CHAMBER, DEPTH_DOSE, DIAGONAL, ELECTRONS, WATER, Scan
-from ml_engine.profiles.detectors import Detector, names_a_model
+from ml_engine.formats.scans.model import CHAMBER, DEPTH_DOSE, DIAGONAL, ELECTRONS, WATER, BeamScan
+from ml_engine.profiles.detectors import DetectorSpec, names_a_model
 from ml_engine.profiles.metrics import Curve, NotMeasurable, curve, profile_metrics, resample
 from ml_engine.profiles.results import ProfileMetrics
 
@@ -19,15 +19,15 @@ _CHECK_STEP_MM = 0.25
 
 
 @dataclass(frozen=True)
-class Outcome:
-    scan: Scan  # corrected, or as it was
+class Deconvolved:
+    scan: BeamScan  # corrected, or as it was
     skipped: str | None = None
     reblur_percent: float | None = None  # largest gap between the result, blurred again, and the measurement
     shape: str | None = None  # measure the result by the same definitions as the measurement
     model: Model | None = None
 
 
-def reason_to_skip(scan: Scan, detector: Detector | None) -> str | None:
+def reason_to_skip(scan: BeamScan, detector: DetectorSpec | None) -> str | None:
     """What rules a scan out whichever model there is."""
     kind = (
         scan.detector_class if scan.detector_class not in (None, CHAMBER) or not detector else detector.kind
@@ -62,7 +62,7 @@ def max_step_mm(model: Model, width_mm: float) -> float:
     return max(model.ranges.max_step_mm, min(MAX_STEP_IN_SIGMAS * model.response.sigma_mm, width_mm / 6))
 
 
-def out_of_range(scan: Scan, found: ProfileMetrics, model: Model) -> str | None:
+def out_of_range(scan: BeamScan, found: ProfileMetrics, model: Model) -> str | None:
     """Why this model may not correct this profile, if it may not."""
     ranges = model.ranges
     if found.penumbra_left_mm is None or found.penumbra_right_mm is None:
@@ -91,7 +91,7 @@ def out_of_range(scan: Scan, found: ProfileMetrics, model: Model) -> str | None:
     return None
 
 
-def output_positions(scan: Scan) -> np.ndarray:
+def output_positions(scan: BeamScan) -> np.ndarray:
     """The scan's own positions, with more where a step on an edge is too long to hold the sharper curve."""
     steps_mm = np.diff(scan.position_mm)
     steep = np.abs(np.diff(scan.signal)) / steps_mm > 0.01 * scan.signal.max()
@@ -103,39 +103,39 @@ def output_positions(scan: Scan) -> np.ndarray:
     return np.unique(np.concatenate([scan.position_mm, *added]))
 
 
-def sharpen(scan: Scan, model: Model, smoothed: Curve | None = None) -> Scan:
+def sharpen(scan: BeamScan, model: Model, smoothed: Curve | None = None) -> BeamScan:
     """Apply the network, with no checks."""
     at_mm = output_positions(scan)
     signal = model.apply(smoothed or smooth(scan, model.design.smoothing_mm), scan.signal.max(), at_mm)
     return replace(scan, position_mm=at_mm, signal=np.maximum(signal, 0), corrected=model.label)
 
 
-def deconvolve(scan: Scan, detector: Detector | None, *models: Model) -> Outcome:
+def deconvolve(scan: BeamScan, detector: DetectorSpec | None, *models: Model) -> Deconvolved:
     """Correct a scan with the first of the detector's models that covers it, or say why not."""
     if reason := reason_to_skip(scan, detector):
-        return Outcome(scan, reason)
+        return Deconvolved(scan, reason)
     try:
         found = profile_metrics(scan)
     except NotMeasurable as error:
-        return Outcome(scan, str(error))
+        return Deconvolved(scan, str(error))
     reason = "there is no model for this chamber"
     for model in models:
         if (reason := out_of_range(scan, found, model)) is None:
             return replace(_checked(scan, found, model), shape=found.shape, model=model)
-    return Outcome(scan, reason)
+    return Deconvolved(scan, reason)
 
 
-def _half_maximum_width_mm(scan: Scan) -> float:
+def _half_maximum_width_mm(scan: BeamScan) -> float:
     x_mm, signal = resample(scan)
     return float(np.ptp(x_mm[signal >= signal.max() / 2]))
 
 
-def _checked(scan: Scan, found: ProfileMetrics, model: Model) -> Outcome:
+def _checked(scan: BeamScan, found: ProfileMetrics, model: Model) -> Deconvolved:
     smoothed = smooth(scan, model.design.smoothing_mm)
     result = sharpen(scan, model, smoothed)
     # Every field much narrower than the chamber measures the same width, so only the result shows one.
     if not scan.field_mm and (width_mm := _half_maximum_width_mm(result)) < model.ranges.field_mm[0] * 0.9:
-        return Outcome(scan, f"outside the model's range: the field is only about {width_mm:.0f} mm wide")
+        return Deconvolved(scan, f"outside the model's range: the field is only about {width_mm:.0f} mm wide")
     x_mm = np.arange(scan.position_mm[0], scan.position_mm[-1], _CHECK_STEP_MM)
     again = model.response.blur(curve(result)(x_mm), _CHECK_STEP_MM)
     # Against the readings themselves, so that a spike which the spline hid is seen too.
@@ -143,7 +143,7 @@ def _checked(scan: Scan, found: ProfileMetrics, model: Model) -> Outcome:
     percent = float(100 * np.abs(gap).max() / scan.signal.max())
     if percent > MAX_REBLUR_PERCENT:
         reason = f"failed its check: blurred again, the result is {percent:.1f}% from the measurement"
-        return Outcome(scan, f"{reason} (limit {MAX_REBLUR_PERCENT:g}%)", percent)
+        return Deconvolved(scan, f"{reason} (limit {MAX_REBLUR_PERCENT:g}%)", percent)
     if overshoot := ringing(scan, result, found.left_mm, found.right_mm, model.response.sigma_mm):
-        return Outcome(scan, f"failed its check: {overshoot}", percent)
-    return Outcome(result, None, percent)
+        return Deconvolved(scan, f"failed its check: {overshoot}", percent)
+    return Deconvolved(result, None, percent)

@@ -3,14 +3,16 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 from ml_engine.profiles.metrics import curve
 
 MAX_OVERSHOOT_PERCENT = 2.0  # MPPG 5.b's tolerance in the high-dose region
 _STEP_MM = 0.25
 
 
-def ringing(measured: Scan, corrected: Scan, left_mm: float, right_mm: float, sigma_mm: float) -> str | None:
+def ringing(
+    measured: BeamScan, corrected: BeamScan, left_mm: float, right_mm: float, sigma_mm: float
+) -> str | None:
     """What is wrong with a correction that overshoots; None if it does not."""
     percent = overshoot_percent(measured, corrected, left_mm, right_mm, sigma_mm)
     if percent <= MAX_OVERSHOOT_PERCENT:
@@ -22,7 +24,7 @@ def ringing(measured: Scan, corrected: Scan, left_mm: float, right_mm: float, si
 
 
 def overshoot_percent(
-    measured: Scan, corrected: Scan, left_mm: float, right_mm: float, sigma_mm: float
+    measured: BeamScan, corrected: BeamScan, left_mm: float, right_mm: float, sigma_mm: float
 ) -> float:
     """The deepest ripple that the correction added, in percent of the dose at that shoulder.
 

@@ -9,20 +9,20 @@ import torch
 
 from ml_engine.bundles import Bundle, Card
 from ml_engine.deconvolution.inputs import Design, smooth, windows
-from ml_engine.deconvolution.model import TASK, Model, Ranges
-from ml_engine.deconvolution.network import Examples, WindowNetwork, fit
+from ml_engine.deconvolution.model import TASK, Model, ScanRanges
+from ml_engine.deconvolution.network import TrainingWindows, WindowNetwork, fit
 from ml_engine.deconvolution.pairs import ScanWithTruth
 from ml_engine.deconvolution.predict import sharpen
-from ml_engine.profiles.detectors import Detector
+from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
-from ml_engine.simulation.scans import Linac, Tank, dose, scan_of
+from ml_engine.simulation.scans import SimulatedLinac, Tank, dose, scan_of
 
 FIELD_MM = (5.0, 400.0)
 DEPTH_MM = (5.0, 350.0)
 ENERGY = (4.0, 18.0)
-INTENDED_USE = (
+DECONVOLUTION_USE = (
     "Removes this chamber's blur from crossline and inline photon profiles in water, scanned across the "
     "chamber's axis. A physicist reviews each result before it goes into a beam model."
 )
@@ -47,7 +47,7 @@ def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator
         tank = Tank(
             rng.choice(steps_mm), rng.uniform(0.0003, 0.002), rng.uniform(0, 0.02), rng.choice([900, 1000])
         )
-        x_mm, values = dose(Linac.random(rng), field_mm, depth_mm, tank.ssd_mm)
+        x_mm, values = dose(SimulatedLinac.random(rng), field_mm, depth_mm, tank.ssd_mm)
         measured = scan_of(
             x_mm, values, field_mm, depth_mm, responses[int(rng.integers(len(responses)))], tank, rng
         )
@@ -55,7 +55,7 @@ def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator
         yield ScanWithTruth(measured, replace(measured, position_mm=x_mm[inside], signal=values[inside]))
 
 
-def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Generator) -> Examples:
+def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Generator) -> TrainingWindows:
     """Windows from one case, most of them on its edges."""
     smoothed = smooth(case.measured, design.smoothing_mm)
     ends_mm = np.array([scan.position_mm[[0, -1]] for scan in (case.measured, case.truth)])
@@ -70,21 +70,21 @@ def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Ge
     at_mm = np.interp(shares, np.cumsum(chance) / chance.sum(), x_mm)
     found = windows(smoothed, peak, at_mm, design)
     wanted = np.interp(at_mm, case.truth.position_mm, case.truth.signal)
-    return Examples(found.views, (wanted - found.base) / found.scale, found.scale / peak)
+    return TrainingWindows(found.views, (wanted - found.base) / found.scale, found.scale / peak)
 
 
 def new_network(design: Design, seed: int) -> WindowNetwork:
     return WindowNetwork(design, torch.Generator().manual_seed(seed))
 
 
-def simulated_ranges(response: Response) -> Ranges:
-    sharpest = Linac(4.0, source_mm=0.4, electron_mm=0.25, far_electron_mm=1.2, far_electrons=0.15)
+def simulated_ranges(response: Response) -> ScanRanges:
+    sharpest = SimulatedLinac(4.0, source_mm=0.4, electron_mm=0.25, far_electron_mm=1.2, far_electrons=0.15)
     x_mm, values = dose(sharpest, FIELD_MM[0], DEPTH_MM[0], 900)
     tank = Tank(step_mm=0.2, noise=0, jitter_mm=0, ssd_mm=900)
     smallest = profile_metrics(
         scan_of(x_mm, values, FIELD_MM[0], 0, response, tank, np.random.default_rng(0))
     )
-    return Ranges(
+    return ScanRanges(
         width_mm=(round(smallest.width_mm, 1), 560.0),
         field_mm=FIELD_MM,
         depth_mm=DEPTH_MM,
@@ -95,12 +95,12 @@ def simulated_ranges(response: Response) -> Ranges:
 
 
 def to_model(
-    network: WindowNetwork, design: Design, detector: str, response: Response, ranges: Ranges, **card: Any
+    network: WindowNetwork, design: Design, detector: str, response: Response, ranges: ScanRanges, **card: Any
 ) -> Model:
     config = {"detector": detector, "design": asdict(design), "response": asdict(response)}
     fields: dict[str, Any] = {
         "task": TASK,
-        "intended_use": INTENDED_USE,
+        "intended_use": DECONVOLUTION_USE,
         "config": config,
         "input_ranges": asdict(ranges),
     }
@@ -108,7 +108,7 @@ def to_model(
 
 
 def train_simulated(
-    detector: Detector,
+    detector: DetectorSpec,
     design: Design = Design(),  # noqa: B008 (frozen)
     linacs: int = 2000,
     steps: int = 150,
@@ -117,12 +117,17 @@ def train_simulated(
 ) -> Model:
     """A model for any chamber, from its dimensions alone."""
     response, rng = Response.of(detector), np.random.default_rng(seed)
-    parts: list[Examples] = []
+    parts: list[TrainingWindows] = []
     for case in simulate(plausible_responses(response), linacs, rng):
         progress(0.2 * len(parts) / linacs, "simulating linacs")
         parts.append(examples(case, design, 24, rng))
     network = new_network(design, seed)
-    fit(network, Examples.join(parts), steps, progress=lambda done, text: progress(0.2 + 0.75 * done, text))
+    fit(
+        network,
+        TrainingWindows.join(parts),
+        steps,
+        progress=lambda done, text: progress(0.2 + 0.75 * done, text),
+    )
     facts = (network, design, detector.name, response, simulated_ranges(response))
     card: dict[str, Any] = {"name": f"{detector.name} deconvolution", "simulated": True}
     held_out = list(simulate(plausible_responses(response), max(linacs // 8, 10), rng))

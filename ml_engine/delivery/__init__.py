@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ml_engine.delivery.analysis import analyse
     from ml_engine.delivery.field_analysis import FieldAnalysis
-    from ml_engine.delivery.maps import Fluence, Grid, fluence
+    from ml_engine.delivery.maps import Fluence, FluenceGrid, fluence
 
-__all__ = ["FieldAnalysis", "Fluence", "Grid", "analyse", "fluence"]
+__all__ = ["FieldAnalysis", "Fluence", "FluenceGrid", "analyse", "fluence"]
 
 _MODULES = {
     "FieldAnalysis": "field_analysis",
     "analyse": "analysis",
     "Fluence": "maps",
-    "Grid": "maps",
+    "FluenceGrid": "maps",
     "fluence": "maps",
 }
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, BeamInGroup, Delivery, LogField, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, BeamInGroup, Delivery, LogField, PlanBeam, angle_difference
 
-_LOOKS = 200
+_COMPARED_STEPS = 200
 _ARC_SLACK_DEG = 1.5  # a whole arc's rows begin and end a little inside it
 _FIT_MM = 3.0
 _SAME_BOUNDARY_MM = 0.5
@@ -14,7 +14,7 @@ _SAME_BOUNDARY_MM = 0.5
 METER_SLACK = {"trajectory": 0.0, "trf": 0.0025, "dynalog": 0.01}
 
 
-def groups_delivered(field: LogField, beam: Beam) -> list[BeamInGroup]:
+def groups_delivered(field: LogField, beam: PlanBeam) -> list[BeamInGroup]:
     """The beam's fraction groups that the field may be a delivery of, told by the MU that the linac was set to."""
     groups = list(beam.groups)
     if len(groups) == 1 or field.meter != "mu":
@@ -31,7 +31,7 @@ def groups_delivered(field: LogField, beam: Beam) -> list[BeamInGroup]:
     return [group for group in groups if abs(group.mu - set_mu) < least_mu + 0.01]
 
 
-def with_group(field: LogField, beam: Beam, groups: list[BeamInGroup]) -> tuple[LogField, Beam]:
+def with_group(field: LogField, beam: PlanBeam, groups: list[BeamInGroup]) -> tuple[LogField, PlanBeam]:
     """The completed field, and the beam as the field's fraction group gives it.
 
     Where a Dynalog could have given either of two MU, both stay per 1 MU rather than take a guess.
@@ -44,7 +44,7 @@ def with_group(field: LogField, beam: Beam, groups: list[BeamInGroup]) -> tuple[
     return replace(field, meter="fraction", beam_mu=None) if field.meter == "mu" else field, beam
 
 
-def with_plan(field: LogField, beam: Beam) -> LogField:
+def with_plan(field: LogField, beam: PlanBeam) -> LogField:
     """The field with what its log lacks, taken from the plan: leaf widths, MU, dose by angle."""
     plan = beam.delivery
     if not field.mlc_known:
@@ -120,7 +120,7 @@ def has_other_mlc(logged: Delivery, plan: Delivery) -> bool:
 
 def couch_difference_deg(field: LogField, plan: Delivery) -> float | None:
     """The 90th percentile at equal fractions of the MU, or None unless both state their couch angle."""
-    logged_deg, planned_deg = (d.looks(_LOOKS).couch_deg for d in (field.planned, plan))
+    logged_deg, planned_deg = (d.at_even_mu(_COMPARED_STEPS).couch_deg for d in (field.planned, plan))
     if logged_deg is None or planned_deg is None:
         return None
     senses = (1,) if field.couch_sense_known else (1, -1)
@@ -133,7 +133,7 @@ def _misfit(expected: Delivery, plan: Delivery, start_mu: float) -> float:
     return np.inf if leaf_mm is None else leaf_mm
 
 
-def as_planned(expected: Delivery, beam: Beam) -> Delivery:
+def as_planned(expected: Delivery, beam: PlanBeam) -> Delivery:
     """A plan holds a dynamic wedge as still jaws, so the log's are held at their widest to compare."""
     if "dynamic wedge" not in beam.modifiers or np.ptp(beam.delivery.jaws_mm, axis=0).any():
         return expected
@@ -152,13 +152,16 @@ def differences(
     segment against the next. A change that this passes over shows in the fluence. ``slack`` is the fraction
     of the MU by which the log's meter may run ahead or behind.
     """
-    ours, fractions = expected.looks(_LOOKS), (np.arange(_LOOKS) + 0.5) / _LOOKS
+    ours, fractions = (
+        expected.at_even_mu(_COMPARED_STEPS),
+        (np.arange(_COMPARED_STEPS) + 0.5) / _COMPARED_STEPS,
+    )
     shifts = (0, -slack, slack) if slack else (0,)
     theirs = [plan.at(plan.index_at((fractions + shift) * plan.total_mu)) for shift in shifts]
 
     def typical(apart: list[np.ndarray]) -> float:
         least = np.maximum(np.maximum(np.min(apart, axis=0), -np.max(apart, axis=0)), 0)
-        return float(np.sort(least, axis=0)[int(0.9 * _LOOKS)].max())
+        return float(np.sort(least, axis=0)[int(0.9 * _COMPARED_STEPS)].max())
 
     leaf_mm = None
     if plan.layers and _pairs(ours) == _pairs(plan):

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from ml_engine.criteria import Criteria
-from ml_engine.delivery.maps import Fluence, Grid, fluence
+from ml_engine.delivery.maps import Fluence, FluenceGrid, fluence
 from ml_engine.delivery.model import Delivery
 from ml_engine.gamma import gamma, pass_rate
 
 
 @dataclass(frozen=True, eq=False)
-class Sampled:
+class SampledFluence:
     """A delivery's fluence on a grid, made when first needed.
 
     Gamma is taken on pixels ``fineness`` times smaller: slits a pixel wide never reach their true height,
@@ -20,7 +20,7 @@ class Sampled:
     """
 
     delivery: Delivery
-    grid: Grid
+    grid: FluenceGrid
     fineness: int
 
     @cached_property
@@ -35,11 +35,11 @@ class Sampled:
             else fluence(self.delivery, grid=self.grid.finer(self.fineness))
         )
 
-    def of(self, delivery: Delivery) -> "Sampled":
+    def of(self, delivery: Delivery) -> "SampledFluence":
         return self if delivery is self.delivery else replace(self, delivery=delivery)
 
 
-def passing(planned: Sampled, delivered: Sampled, criteria: Criteria) -> float | None:
+def fluence_pass_rate(planned: SampledFluence, delivered: SampledFluence, criteria: Criteria) -> float | None:
     """Percent of points, or None when nothing was planned to be open."""
     a, b = planned.fine.values, delivered.fine.values
     if not a.any():
@@ -49,14 +49,14 @@ def passing(planned: Sampled, delivered: Sampled, criteria: Criteria) -> float |
     )
 
 
-def failing_mm2(planned: Sampled, other: Sampled, criteria: Criteria) -> float:
-    if (rate := passing(planned, other, criteria)) is None or rate == 100:
+def failing_mm2(planned: SampledFluence, other: SampledFluence, criteria: Criteria) -> float:
+    if (rate := fluence_pass_rate(planned, other, criteria)) is None or rate == 100:
         return 0.0
     points = _lit(planned.fine.values, other.fine.values, criteria).sum()
     return float((1 - rate / 100) * points * planned.fine.grid.pixel_mm**2)
 
 
-def gamma_map(planned: Sampled, delivered: Sampled, criteria: Criteria) -> np.ndarray:
+def gamma_map(planned: SampledFluence, delivered: SampledFluence, criteria: Criteria) -> np.ndarray:
     a, b, grid, n = planned.fine.values, delivered.fine.values, planned.grid, planned.fineness
     found = gamma(
         a, b, grid.pixel_mm / n, criteria.dose_percent, criteria.distance_mm, 0, mask=_lit(a, b, criteria)

@@ -6,19 +6,19 @@ import numpy as np
 
 from ml_engine.criteria import Criteria
 from ml_engine.delivery import against_plan, tracking
-from ml_engine.delivery.agreement import Sampled, failing_mm2, passing
+from ml_engine.delivery.agreement import SampledFluence, failing_mm2, fluence_pass_rate
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.field_analysis import FieldAnalysis
 from ml_engine.delivery.findings import findings
 from ml_engine.delivery.limits import Limits, default_limits
-from ml_engine.delivery.maps import Grid
-from ml_engine.delivery.model import Beam, BeamInGroup, DynamicWedge, LogField, angle_difference
+from ml_engine.delivery.maps import FluenceGrid
+from ml_engine.delivery.model import BeamInGroup, DynamicWedge, LogField, PlanBeam, angle_difference
 from ml_engine.delivery.results import PlanComparison
 from ml_engine.delivery.technique import technique
 from ml_engine.delivery.wedges import swept_wedge
 
 
-def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = None) -> FieldAnalysis:
+def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None = None) -> FieldAnalysis:
     """``beam`` is the plan's beam, if linked. ``limits`` default to those of the technique and log format."""
     logged_mu = field.meter == "mu"
     groups = against_plan.groups_delivered(field, beam) if beam else []
@@ -42,16 +42,16 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
     metrics = {}
     if not (reason := _missing(field, beam)):
         metrics = complexity(expected, beam.dose_gy if beam and not (is_part or field.start_mu) else None)
-        grid = Grid.around(expected, delivered, *([beam.delivery] if beam else []))
-        planned = Sampled(expected, grid, fineness=4 if metrics["small_aperture_5mm"] > 0.8 else 1)
+        grid = FluenceGrid.around(expected, delivered, *([beam.delivery] if beam else []))
+        planned = SampledFluence(expected, grid, fineness=4 if metrics["small_aperture_5mm"] > 0.8 else 1)
         actual = planned.of(delivered)
-        log_gamma = part_gamma = passing(planned, actual, limits.criteria)
+        log_gamma = part_gamma = fluence_pass_rate(planned, actual, limits.criteria)
         comparison = _compare(field, beam, planned, actual, limits.criteria) if beam else None
         if whole_mu and (field.interrupted or field.start_mu):
             # Without the plan, the rest of the beam is taken to be shaped like the part that was seen.
             has_shape = beam and "dynamic wedge" not in beam.modifiers
             planned = planned.of(beam.delivery if beam and has_shape else expected.scaled_to(whole_mu))
-            log_gamma = passing(planned, actual, limits.criteria)
+            log_gamma = fluence_pass_rate(planned, actual, limits.criteria)
         maps = planned, actual
         if field.truncated:
             reason = "the log ends before the beam does"
@@ -95,7 +95,7 @@ def analyse(field: LogField, beam: Beam | None = None, limits: Limits | None = N
     return replace(result, findings=findings(result))
 
 
-def _missing(field: LogField, beam: Beam | None) -> str:
+def _missing(field: LogField, beam: PlanBeam | None) -> str:
     """Why no fluence can be made."""
     if field.meter == "gantry":
         if beam:
@@ -105,7 +105,7 @@ def _missing(field: LogField, beam: Beam | None) -> str:
 
 
 def _notes(
-    field: LogField, beam: Beam | None, groups: list[BeamInGroup], mu_from_plan: bool
+    field: LogField, beam: PlanBeam | None, groups: list[BeamInGroup], mu_from_plan: bool
 ) -> tuple[str, ...]:
     notes = []
     if mu_from_plan:
@@ -131,13 +131,13 @@ def _notes(
     return tuple(notes)
 
 
-def _turns_couch(beam: Beam) -> bool:
+def _turns_couch(beam: PlanBeam) -> bool:
     couch_deg = beam.delivery.couch_deg
     return couch_deg is not None and bool(np.abs(angle_difference(couch_deg, np.zeros(1))).max() > 0.5)
 
 
 def _compare(
-    field: LogField, beam: Beam, planned: Sampled, actual: Sampled, criteria: Criteria
+    field: LogField, beam: PlanBeam, planned: SampledFluence, actual: SampledFluence, criteria: Criteria
 ) -> PlanComparison:
     plan, expected = beam.delivery, planned.delivery
     if field.interrupted or field.truncated or field.start_mu:
@@ -157,7 +157,7 @@ def _compare(
         log_wedge = swept_wedge(field, field.energy or beam.energy)
     return PlanComparison(
         plan_mu=beam.delivery.total_mu if field.meter == "mu" else None,
-        gamma=passing(reference, actual, criteria),
+        gamma=fluence_pass_rate(reference, actual, criteria),
         fluence_percent=float(100 * worst / peak) if peak else None,
         # Other formats record too coarsely for a small patch to mean anything.
         differing_mm2=failing_mm2(reference, planned, criteria) if field.log_format == "trajectory" else None,

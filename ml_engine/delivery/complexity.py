@@ -12,7 +12,7 @@ from ml_engine.delivery.apertures import openings
 from ml_engine.delivery.model import Delivery
 from ml_engine.delivery.technique import gantry_travel_deg
 
-METRICS = {
+COMPLEXITY_METRICS = {
     "mu": "MU",
     "mu_per_gy": "MU per Gy",
     "mcs": "Modulation complexity score",
@@ -30,21 +30,23 @@ METRICS = {
     "leaf_travel_mm": "Mean leaf travel (mm)",
     "gantry_travel_deg": "Gantry travel (°)",
 }
-MetricName: Any = Literal[tuple(METRICS)]  # stored rows and trained models know the metrics by these names
+MetricName: Any = Literal[
+    tuple(COMPLEXITY_METRICS)
+]  # stored rows and trained models know the metrics by these names
 Complexity = dict[MetricName, float]
 
-_LOOKS = 400
+_MU_STEPS = 400
 _SHUT_MM = 0.6  # a Varian pair that is closed but moving keeps a gap of 0.5 mm
 _JAW_SLACK_MM = 0.5  # a jaw set on a leaf boundary reads slightly to either side of it
 
 
 def complexity(delivery: Delivery, dose_gy: float | None = None) -> Complexity:
-    """Finite floats by the keys of ``METRICS``. ``mu_per_gy`` is left out without the beam's dose."""
-    looks = delivery.looks(_LOOKS)
-    left, right, height = openings(looks)
+    """Finite floats by the keys of ``COMPLEXITY_METRICS``. ``mu_per_gy`` is left out without the beam's dose."""
+    states = delivery.at_even_mu(_MU_STEPS)
+    left, right, height = openings(states)
     is_open = (right - left > _SHUT_MM) & (height > _JAW_SLACK_MM)
     lit, used = is_open.any(axis=1), np.flatnonzero(is_open.any(axis=0))
-    metrics = dict.fromkeys(METRICS, 0.0)
+    metrics = dict.fromkeys(COMPLEXITY_METRICS, 0.0)
     if lit.any():
         part = (lit, slice(used[0], used[-1] + 1))
         metrics |= _aperture_metrics(left[part], right[part], height[part], is_open[part])
@@ -71,7 +73,7 @@ def _aperture_metrics(
     variability = _sequence_variability(left, is_open, neighbours)
     variability *= _sequence_variability(right, is_open, neighbours)
     travel = (np.abs(np.diff(left, axis=0)) + np.abs(np.diff(right, axis=0))).sum(axis=0)
-    per_look = {
+    per_state = {
         "mcs": variability * area / union_area,
         "leaf_sequence_variability": variability,
         "aperture_area_variability": area / union_area,
@@ -84,7 +86,7 @@ def _aperture_metrics(
         "off_axis_mm": (np.abs(left + right) * is_open).sum(axis=1) / (2 * pairs),
         "leaf_travel_mm": travel[used] / 2,
     }
-    return {key: float(np.mean(values)) for key, values in per_look.items()}
+    return {key: float(np.mean(values)) for key, values in per_state.items()}
 
 
 def _sequence_variability(bank_mm: np.ndarray, is_open: np.ndarray, neighbours: np.ndarray) -> np.ndarray:

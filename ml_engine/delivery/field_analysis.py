@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from ml_engine.criteria import Criteria
-from ml_engine.delivery.agreement import Sampled, gamma_map
+from ml_engine.delivery.agreement import SampledFluence, gamma_map
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.maps import Fluence
 from ml_engine.delivery.model import LogField
@@ -17,7 +17,7 @@ class FieldAnalysis(FieldFigures):
     field: LogField  # completed from the plan; use its deliveries rather than the ones passed in
     limits: Limits
     # The whole beam as planned, and as delivered; None when no fluence can be made.
-    maps: tuple[Sampled, Sampled] | None
+    maps: tuple[SampledFluence, SampledFluence] | None
     leaves: tuple[LeafErrors, ...]
 
     @property

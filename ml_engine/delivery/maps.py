@@ -15,11 +15,11 @@ from ml_engine.delivery.model import Delivery
 from ml_engine.errors import InputError
 
 FULL_FIELD_MM = 400.0
-MAX_PIXELS = 8192**2
+MAX_FLUENCE_PIXELS = 8192**2
 
 
 @dataclass(frozen=True)
-class Grid:
+class FluenceGrid:
     """Square pixels. Rows run along +y and columns along +x, from the corner at (left, bottom)."""
 
     left_mm: float
@@ -29,22 +29,24 @@ class Grid:
     columns: int
 
     @classmethod
-    def centred(cls, extent_mm: float = FULL_FIELD_MM, pixel_mm: float = 1.0) -> "Grid":
-        if not (pixel_mm > 0 and 0 < extent_mm / pixel_mm <= math.sqrt(MAX_PIXELS)):
-            raise InputError(f"a fluence map must be between 1 and {math.isqrt(MAX_PIXELS)} pixels wide")
+    def centred(cls, extent_mm: float = FULL_FIELD_MM, pixel_mm: float = 1.0) -> "FluenceGrid":
+        if not (pixel_mm > 0 and 0 < extent_mm / pixel_mm <= math.sqrt(MAX_FLUENCE_PIXELS)):
+            raise InputError(
+                f"a fluence map must be between 1 and {math.isqrt(MAX_FLUENCE_PIXELS)} pixels wide"
+            )
         count = math.ceil(extent_mm / pixel_mm - 1e-9)
         return cls(-count * pixel_mm / 2, -count * pixel_mm / 2, pixel_mm, count, count)
 
     @classmethod
-    def around(cls, *deliveries: Delivery, pixel_mm: float = 1.0, margin_mm: float = 5.0) -> "Grid":
+    def around(cls, *deliveries: Delivery, pixel_mm: float = 1.0, margin_mm: float = 5.0) -> "FluenceGrid":
         """The pixels that these deliveries' jaws and leaves could light, plus a margin."""
         boxes = np.clip([_reach(delivery) for delivery in deliveries], -300, 300)
         left, bottom = np.floor((boxes[:, ::2].min(0) - margin_mm) / pixel_mm).astype(int).tolist()
         right, top = np.ceil((boxes[:, 1::2].max(0) + margin_mm) / pixel_mm).astype(int).tolist()
         return cls(left * pixel_mm, bottom * pixel_mm, pixel_mm, max(top - bottom, 1), max(right - left, 1))
 
-    def finer(self, times: int) -> "Grid":
-        return Grid(
+    def finer(self, times: int) -> "FluenceGrid":
+        return FluenceGrid(
             self.left_mm, self.bottom_mm, self.pixel_mm / times, self.rows * times, self.columns * times
         )
 
@@ -69,7 +71,7 @@ def _reach(delivery: Delivery) -> tuple[float, float, float, float]:
 @dataclass(frozen=True, eq=False)
 class Fluence:
     values: np.ndarray  # (rows, columns), in MU, without transmission
-    grid: Grid
+    grid: FluenceGrid
 
     @property
     def mu_mm2(self) -> float:
@@ -78,10 +80,14 @@ class Fluence:
 
 
 def fluence(
-    delivery: Delivery, pixel_mm: float = 1.0, *, extent_mm: float = FULL_FIELD_MM, grid: Grid | None = None
+    delivery: Delivery,
+    pixel_mm: float = 1.0,
+    *,
+    extent_mm: float = FULL_FIELD_MM,
+    grid: FluenceGrid | None = None,
 ) -> Fluence:
     """The fluence on ``grid``, or on a square ``extent_mm`` wide about the axis, the same for any beam."""
-    grid = grid or Grid.centred(extent_mm, pixel_mm)
+    grid = grid or FluenceGrid.centred(extent_mm, pixel_mm)
     s = strips(delivery)
     values = np.zeros((grid.rows + 2, grid.columns + 2))
     _integrate(

@@ -13,18 +13,18 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from ml_engine.delivery.apertures import openings
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, Log, LogField, RTPlan
+from ml_engine.delivery.model import NO_JAW_MM, Delivery, LogField, MachineLog, PlanBeam, RTPlan
 from ml_engine.delivery.technique import technique
 from ml_engine.identifiers import name_key
 
 Key = TypeVar("Key")
 
-SAME_MM = 1.0
+MATCH_MM = 1.0
 NEAR_MM = 10.0
 _MEASURES = 16
 _APERTURE, _COLLIMATOR = slice(12), [13, 15]  # of the measures
 _UNKNOWN = -32768
-_LOG_LOOKS, _MEAN_LOOKS = 16, 128
+_PATH_STEPS, _MEAN_STEPS = 16, 128
 _LEAST_BEAM_POINTS, _MOST_BEAM_POINTS = 64, 1000
 
 
@@ -77,12 +77,12 @@ class Match(Generic[Key]):
         return self.candidates[0][0] if self.status == "certain" else None
 
 
-def field_signature(log: Log, field: LogField) -> FieldSignature:
+def field_signature(log: MachineLog, field: LogField) -> FieldSignature:
     """Under 1 kB. It holds the patient's ID."""
     expected = field.planned if field.planned.total_mu > 0 else field.delivered
-    looks = expected.looks(_MEAN_LOOKS)
-    measures = _measures(looks)
-    wedged = np.ptp(looks.jaws_mm[:, 2:], axis=0).max() > 5 and technique(expected) == "dynamic_wedge"
+    states = expected.at_even_mu(_MEAN_STEPS)
+    measures = _measures(states)
+    wedged = np.ptp(states.jaws_mm[:, 2:], axis=0).max() > 5 and technique(expected) == "dynamic_wedge"
     if wedged:  # its plan holds only the jaws' first position
         measures = measures[:1]
     is_part = field.interrupted or field.truncated or field.start_mu > 0
@@ -94,14 +94,14 @@ def field_signature(log: Log, field: LogField) -> FieldSignature:
         number=field.beam_number,
         name=field.name,
         mu=mu,
-        shaped=_is_shaped(looks),
-        leaves_in_field=_leaves_in_field(looks),
-        path=_pack(measures[:: _MEAN_LOOKS // _LOG_LOOKS]),
+        shaped=_is_shaped(states),
+        leaves_in_field=_leaves_in_field(states),
+        path=_pack(measures[:: _MEAN_STEPS // _PATH_STEPS]),
         mean=None if is_part or wedged or field.meter == "gantry" else _pack(measures.mean(axis=0)),
     )
 
 
-def beam_signature(plan: RTPlan, beam: Beam) -> BeamSignature:
+def beam_signature(plan: RTPlan, beam: PlanBeam) -> BeamSignature:
     """About 8 kB for a VMAT arc, and under 1 kB for a static field. It holds the patient's ID."""
     delivery = beam.delivery
     steps = len(delivery.mu) - 1
@@ -117,7 +117,7 @@ def beam_signature(plan: RTPlan, beam: Beam) -> BeamSignature:
         mu=delivery.total_mu,
         other_mu=tuple(group.mu for group in beam.other_groups),
         path=_pack(path[moved]),
-        mean=_pack(_measures(delivery.looks(_MEAN_LOOKS)).mean(axis=0)),
+        mean=_pack(_measures(delivery.at_even_mu(_MEAN_STEPS)).mean(axis=0)),
     )
 
 
@@ -194,11 +194,11 @@ def same_geometry(one: FieldSignature, other: FieldSignature, *, both_whole: boo
         return False
     first, second = _unpack(one.path), _unpack(other.path)
     if not both_whole:
-        return _distance_mm(first[:1, _COLLIMATOR], second[:, _COLLIMATOR]) <= SAME_MM
-    if one.mean and other.mean and _distance_mm(_unpack(one.mean), _unpack(other.mean)) > SAME_MM:
+        return _distance_mm(first[:1, _COLLIMATOR], second[:, _COLLIMATOR]) <= MATCH_MM
+    if one.mean and other.mean and _distance_mm(_unpack(one.mean), _unpack(other.mean)) > MATCH_MM:
         return False
     # Both paths are coarse, so a point that a meter's lag moved along one lies a little off the other.
-    return max(_distance_mm(first, second), _distance_mm(second, first)) <= 3 * SAME_MM
+    return max(_distance_mm(first, second), _distance_mm(second, first)) <= 3 * MATCH_MM
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ class _Evidence:
 
     @property
     def same_beam(self) -> bool:
-        return self.distance_mm <= SAME_MM and self.mu is not False
+        return self.distance_mm <= MATCH_MM and self.mu is not False
 
     @property
     def fit(self) -> Fit:
@@ -245,14 +245,14 @@ def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _E
     if field.leaves_in_field and np.isnan(path[0, 0]):  # and the plan has no MLC
         distance_mm = max(distance_mm, NEAR_MM)
     # A path can hold another beam's, as a field in field holds its open field. The means tell them apart.
-    if mu is not False and field.mean and distance_mm <= SAME_MM:
+    if mu is not False and field.mean and distance_mm <= MATCH_MM:
         distance_mm = max(distance_mm, _distance_mm(_unpack(field.mean), _unpack(beam.mean)) / 2)
     turned = bool(
         mu
         and field.shaped
         and not np.isnan(path[0, 0])
-        and _distance_mm(points[:, _APERTURE], path[:, _APERTURE]) <= SAME_MM
-        and _distance_mm(points, path) > SAME_MM
+        and _distance_mm(points[:, _APERTURE], path[:, _APERTURE]) <= MATCH_MM
+        and _distance_mm(points, path) > MATCH_MM
     )
 
     words = [
@@ -267,7 +267,7 @@ def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _E
     if mu is not None:
         words.append(f"same MU ({beam_mu:.1f})" if mu else f"{field.mu:.1f} MU against {beam_mu:.1f}")
     geometry = (
-        "agree" if distance_mm <= SAME_MM else "differ slightly" if distance_mm <= NEAR_MM else "differ"
+        "agree" if distance_mm <= MATCH_MM else "differ slightly" if distance_mm <= NEAR_MM else "differ"
     )
     words.append(
         "leaves and jaws agree, but at other angles" if turned else f"leaves, jaws and angles {geometry}"
@@ -319,7 +319,7 @@ def match(field: FieldSignature, beams: Mapping[Key, BeamSignature]) -> Match[Ke
             return e.distance_mm <= NEAR_MM or (e.uid is None and (e.named or bool(e.mu)))
         if e.patient is False:  # a verification copy, or the wrong patient
             return shaped and has_leaves and e.same_beam
-        return e.distance_mm <= (NEAR_MM if e.mu else 3 * SAME_MM if shaped else SAME_MM)
+        return e.distance_mm <= (NEAR_MM if e.mu else 3 * MATCH_MM if shaped else MATCH_MM)
 
     if near := [(key, e) for key, e in weighed if plausible(e)]:
         return verdict(

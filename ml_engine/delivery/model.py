@@ -70,7 +70,7 @@ class Delivery:
         """The fractional sample numbers at which these MU are reached."""
         return np.interp(mu, self.mu, np.arange(len(self.mu)))
 
-    def looks(self, count: int) -> "Delivery":
+    def at_even_mu(self, count: int) -> "Delivery":
         """The states at even steps of MU, which make control points and log samples comparable."""
         return self.at(self.index_at((np.arange(count) + 0.5) / count * self.total_mu))
 
@@ -103,7 +103,7 @@ class DynamicWedge:
 
 
 @dataclass(frozen=True, eq=False)
-class Beam:
+class PlanBeam:
     """A beam of a plan that treats. Its MU and dose are those of the first fraction group that gives it."""
 
     number: int
@@ -126,7 +126,7 @@ class Beam:
         """Every fraction group that gives this beam, with its MU there."""
         return (BeamInGroup(self.fraction_group, self.delivery.total_mu, self.dose_gy), *self.other_groups)
 
-    def in_group(self, fraction_group: int) -> "Beam":
+    def in_group(self, fraction_group: int) -> "PlanBeam":
         """The beam as that one group gives it."""
         (group,) = (one for one in self.groups if one.fraction_group == fraction_group)
         delivery = self.delivery.scaled_to(group.mu)
@@ -141,7 +141,7 @@ class RTPlan:
     label: str
     patient_id: str
     patient_name: str
-    beams: tuple[Beam, ...]
+    beams: tuple[PlanBeam, ...]
     # The fractions planned for each group that has a treatment beam; None where the plan does not say.
     fractions_by_group: Mapping[int, int | None] = field(default_factory=dict)
     # Why a beam that may treat is not among `beams`. Never clear such a plan.
@@ -211,7 +211,7 @@ class LogField:
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
+class MachineLog:
     format: str  # a LogFormat
     kind: Literal["treatment", "imaging"]
     fields: tuple[LogField, ...]  # empty for imaging

@@ -18,7 +18,7 @@ TECHNIQUES: dict[Technique, str] = {
     "vmat": "VMAT",
 }
 
-_LOOKS = 400
+_MU_STEPS = 400
 _JITTER_MM = 0.25
 _STILL_MM = 1.0
 
@@ -36,15 +36,15 @@ def gantry_travel_deg(delivery: Delivery) -> float:
 
 def technique(delivery: Delivery) -> Technique:
     """Give a plan's beam or a log's expected values: actual ones jitter."""
-    looks = delivery.looks(_LOOKS)
-    banks = [bank for layer in looks.layers for bank in (layer.x1_mm, layer.x2_mm)]
-    leaves_mm = np.hstack(banks) if banks else np.zeros((_LOOKS, 1))
+    states = delivery.at_even_mu(_MU_STEPS)
+    banks = [bank for layer in states.layers for bank in (layer.x1_mm, layer.x2_mm)]
+    leaves_mm = np.hstack(banks) if banks else np.zeros((_MU_STEPS, 1))
     leaves_move = np.ptp(leaves_mm, axis=0).max() > _STILL_MM
     if gantry_travel_deg(delivery) > 2:
         return "vmat" if leaves_move else "arc"
     if not leaves_move:
-        return "dynamic_wedge" if np.ptp(looks.jaws_mm, axis=0).max() > 5 * _STILL_MM else "static"
-    # Over a few looks, a jump between segments is one step, while sliding leaves move in every step.
+        return "dynamic_wedge" if np.ptp(states.jaws_mm, axis=0).max() > 5 * _STILL_MM else "static"
+    # Over a few states, a jump between segments is one step, while sliding leaves move in every step.
     steps_mm = np.abs(np.diff(leaves_mm, axis=0)).max(axis=1)
     moved_mm = np.abs(leaves_mm[4:] - leaves_mm[:-4]).max(axis=1)
     sliding = (moved_mm > _JITTER_MM) & (sliding_window_view(steps_mm, 4).max(axis=1) < 0.6 * moved_mm)

@@ -8,7 +8,7 @@ from numba import njit
 from ml_engine.delivery.model import Delivery, LogField, angle_difference
 from ml_engine.delivery.results import LeafErrors
 
-_LOOKS = 500
+_P95_SAMPLES = 500
 _EXPOSED_MM = 0.5
 _LEAST_EXPOSURE = 0.02  # of the MU; a leaf that shows for less has too few samples to judge
 
@@ -27,24 +27,24 @@ def leaf_errors(field: LogField, technique: str) -> tuple[LeafErrors, ...]:
         # While the beam is held, a Dynalog expects the leaves at the next segment already.
         steps = np.diff(mu, prepend=0) * ~field.beam_held
         mu = np.cumsum(steps) if steps.any() else mu
-    looks = np.searchsorted(mu, (np.arange(_LOOKS) + 0.5) / _LOOKS * mu[-1])
+    p95_rows = np.searchsorted(mu, (np.arange(_P95_SAMPLES) + 0.5) / _P95_SAMPLES * mu[-1])
     bottom_mm = np.minimum(field.planned.jaws_mm[:, 2], field.delivered.jaws_mm[:, 2]) + _EXPOSED_MM
     top_mm = np.maximum(field.planned.jaws_mm[:, 3], field.delivered.jaws_mm[:, 3]) - _EXPOSED_MM
     found = []
     for planned, delivered in zip(field.planned.layers, field.delivered.layers, strict=True):
         edges_mm, pairs = planned.boundaries_mm, len(planned.boundaries_mm) - 1
         first, end = np.searchsorted(edges_mm[1:], bottom_mm), np.searchsorted(edges_mm[:-1], top_mm)
-        sums, looked = np.zeros((2, 4, pairs)), np.full((2, pairs, _LOOKS), np.inf, np.float32)
+        sums, sampled_mm = np.zeros((2, 4, pairs)), np.full((2, pairs, _P95_SAMPLES), np.inf, np.float32)
         for bank, positions in enumerate(
             ((planned.x1_mm, delivered.x1_mm), (planned.x2_mm, delivered.x2_mm))
         ):
             expected, actual = (np.require(values, np.float32, ["C", "W"]) for values in positions)
-            _accumulate(mu, expected, actual, lag, first, end, looks, sums[bank], looked[bank])
+            _accumulate(mu, expected, actual, lag, first, end, p95_rows, sums[bank], sampled_mm[bank])
         weight, total, squares, largest = sums.transpose(1, 0, 2)
         weight = np.where(weight > _LEAST_EXPOSURE * mu[-1], weight, np.nan)
-        looked.sort()
-        rank = (0.95 * np.isfinite(looked).sum(axis=2, keepdims=True)).astype(int)
-        p95 = np.take_along_axis(looked, rank, axis=2)[..., 0]
+        sampled_mm.sort()
+        rank = (0.95 * np.isfinite(sampled_mm).sum(axis=2, keepdims=True)).astype(int)
+        p95 = np.take_along_axis(sampled_mm, rank, axis=2)[..., 0]
         found.append(
             LeafErrors(
                 rms_mm=np.sqrt(squares / weight),
@@ -64,9 +64,9 @@ def _accumulate(
     lag: int,
     first: np.ndarray,
     end: np.ndarray,
-    looks: np.ndarray,
+    p95_rows: np.ndarray,
     sums: np.ndarray,
-    looked: np.ndarray,
+    sampled_mm: np.ndarray,
 ) -> None:
     weight, total, squares, largest = sums[0], sums[1], sums[2], sums[3]
     for t in range(1, len(mu)):
@@ -78,9 +78,9 @@ def _accumulate(
                 total[pair] += step_mu * error
                 squares[pair] += step_mu * error * error
                 largest[pair] = max(largest[pair], abs(error))
-    for look, t in enumerate(looks):
+    for sample, t in enumerate(p95_rows):
         for pair in range(first[t], end[t]):
-            looked[pair, look] = abs(actual[t, pair] - expected[t - lag, pair])
+            sampled_mm[pair, sample] = abs(actual[t, pair] - expected[t - lag, pair])
 
 
 def axis_errors(planned: Delivery, delivered: Delivery) -> list[float]:

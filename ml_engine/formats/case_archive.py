@@ -13,7 +13,7 @@ import numpy as np
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import outline_body
 from ml_engine.patient.grid import Grid, vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import (
     COUCH_TOLERANCE_DEG,
     Goal,
@@ -24,9 +24,9 @@ from ml_engine.planning.case import (
 )
 from ml_engine.planning.goals import default_goals
 
-FORMAT_VERSION = 1
-MAX_VOXELS = 512 * 512 * 600
-MAX_UNPACKED_BYTES = 3 * 2**30
+ARCHIVE_VERSION = 1
+MAX_ARCHIVE_VOXELS = 512 * 512 * 600
+MAX_ARCHIVE_BYTES = 3 * 2**30
 MAX_STRUCTURES = 200
 MAX_TABLE_BYTES = 2**20
 BODY_NAMES = {"body", "external", "patient", "outer contour"}
@@ -42,8 +42,8 @@ class _Arrays:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
         self.names = {name.removesuffix(".npy") for name in archive.namelist()}
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise InputError(f"the archive unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB")
+        if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
+            raise InputError(f"the archive unpacks to more than {MAX_ARCHIVE_BYTES // 2**30} GiB")
 
     def read(self, name: str, volume: bool = False) -> np.ndarray:
         if name not in self.names:
@@ -55,7 +55,7 @@ class _Arrays:
             count = math.prod(shape)
             if volume and (len(shape) != 3 or dtype.kind not in "biuf"):
                 raise InputError(f"array {name} is not a volume of numbers")
-            if count > MAX_VOXELS if volume else count * max(dtype.itemsize, 1) > MAX_TABLE_BYTES:
+            if count > MAX_ARCHIVE_VOXELS if volume else count * max(dtype.itemsize, 1) > MAX_TABLE_BYTES:
                 raise InputError(f"array {name} is too large")
             if count * dtype.itemsize > self.archive.getinfo(f"{name}.npy").file_size:
                 raise InputError(f"array {name} is cut short")
@@ -71,7 +71,7 @@ def _opened(source: Path | bytes) -> Iterator[_Arrays]:
     with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
         try:
             arrays = _Arrays(zipfile.ZipFile(stream))
-            if "format_version" in arrays.names and arrays.read("format_version") > FORMAT_VERSION:
+            if "format_version" in arrays.names and arrays.read("format_version") > ARCHIVE_VERSION:
                 raise InputError("the archive needs a later release of the platform")
             yield arrays
         except InputError:
@@ -91,8 +91,8 @@ def read_case(source: Path | bytes) -> PlanningCase:
             json.loads(arrays.read("objectives_json").item()) if "objectives_json" in arrays.names else []
         )
         goals = tuple(map(_goal, listed))
-        if not any(each.role == Role.BODY for each in structures):
-            structures += (Structure("BODY", Role.BODY, outline_body(hu)),)
+        if not any(each.role == RoiRole.BODY for each in structures):
+            structures += (Structure("BODY", RoiRole.BODY, outline_body(hu)),)
             goals += default_goals(structures)[-1:] if goals else ()
         spacing, origin, isocentre = (
             vector(arrays.read(name)) for name in ("spacing_mm", "origin_mm", "isocentre_mm")
@@ -116,10 +116,12 @@ def _structures(arrays: _Arrays) -> tuple[Structure, ...]:
             raise InputError(f"structure {name} is typed {kind}, not TARGET or OAR")
         mask = arrays.read(f"mask_{name}", volume=True).astype(bool, copy=False)
         if kind.upper() == "TARGET":
-            structures.append(Structure(name, Role.TARGET, mask, float(prescription_gy), int(priority)))
+            structures.append(Structure(name, RoiRole.TARGET, mask, float(prescription_gy), int(priority)))
         else:
             is_body = name.lower() in BODY_NAMES if bodies is None else name in bodies
-            structures.append(Structure(name, Role.BODY if is_body else Role.OAR, mask, None, int(priority)))
+            structures.append(
+                Structure(name, RoiRole.BODY if is_body else RoiRole.OAR, mask, None, int(priority))
+            )
     return tuple(structures)
 
 
@@ -131,7 +133,7 @@ def _goal(entry: dict) -> Goal:
     raise InputError(f"the model has no goal of the kind {entry['name']}")
 
 
-def read_plan(source: Path | bytes, case: PlanningCase) -> ReferencePlan:
+def read_reference_plan(source: Path | bytes, case: PlanningCase) -> ReferencePlan:
     with _opened(source) as arrays:
         couch_deg = arrays.read("couch_angles_deg") if "couch_angles_deg" in arrays.names else ()
         if not all(abs((angle + 180) % 360 - 180) <= COUCH_TOLERANCE_DEG for angle in couch_deg):
@@ -179,8 +181,8 @@ def write_case(case: PlanningCase) -> bytes:
             "origin_mm": case.origin_mm,
             "isocentre_mm": case.isocentre_mm,
             "structure_names": [each.name for each in structures],
-            "structure_types": ["TARGET" if each.role == Role.TARGET else "OAR" for each in structures],
-            "body_names": [each.name for each in structures if each.role == Role.BODY],
+            "structure_types": ["TARGET" if each.role == RoiRole.TARGET else "OAR" for each in structures],
+            "body_names": [each.name for each in structures if each.role == RoiRole.BODY],
             "overlap_priority": [ranks.index(each.rank) + 1 for each in structures],
             "prescription_gy": [each.prescription_gy or math.nan for each in structures],
             "objectives_json": json.dumps(objectives),
@@ -189,7 +191,7 @@ def write_case(case: PlanningCase) -> bytes:
     )
 
 
-def write_plan(plan: ReferencePlan, **notes: str) -> bytes:
+def write_reference_plan(plan: ReferencePlan, **notes: str) -> bytes:
     """``notes`` are stored beside the dose, such as one saying that it is a prediction."""
     return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg, **notes})
 
@@ -198,7 +200,7 @@ def _packed(arrays: Mapping[str, "np.typing.ArrayLike"]) -> bytes:
     # Members carry no date, so the same case always gives the same bytes.
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, value in {"format_version": FORMAT_VERSION, **arrays}.items():
+        for name, value in {"format_version": ARCHIVE_VERSION, **arrays}.items():
             with archive.open(f"{name}.npy", "w") as stream:
                 np.lib.format.write_array(stream, np.asarray(value), allow_pickle=False)
     return buffer.getvalue()

@@ -15,7 +15,7 @@ from ml_engine.delivery.outline import PlanOutline
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case
 from ml_engine.formats.checks import clean_text
-from ml_engine.formats.dicom import MAX_BYTES, open_dicom
+from ml_engine.formats.dicom import MAX_DICOM_BYTES, open_dicom
 from ml_engine.formats.dicom_headers import DicomHeader, NotOfACase, belongs, identify, slices_for
 from ml_engine.formats.packing import zip_members
 from ml_engine.formats.rtdose import MARK, is_prediction, read_dose
@@ -28,12 +28,12 @@ from ml_engine.patient.positions import turned
 from ml_engine.planning.case import PlanningCase
 from ml_engine.progress import Progress, silent
 
-MAX_FILES = 10_000
+MAX_CASE_FILES = 10_000
 Readers = dict[str, Callable[[], bytes]]  # by file name; a CT is too large to hold twice
 
 
 @dataclass(frozen=True, eq=False)
-class Imported:
+class ImportedCase:
     """A patient, with the RT Plans and RT Doses that belong to them. Those are read when asked for."""
 
     anatomy: Anatomy
@@ -78,29 +78,29 @@ def is_zip(start: bytes) -> bool:
 
 def archive_kind(stream: IO[bytes]) -> str:
     """What a zip is: "case", "plan" or "prediction" for one of the ``.npz`` archives, and else "zip"."""
-    names = {name for name, _ in zip_members(stream, MAX_BYTES)}
+    names = {name for name, _ in zip_members(stream, MAX_DICOM_BYTES)}
     kinds = {"prediction.npy": "prediction", "hu.npy": "case", "dose_gy.npy": "plan"}
     return next((kind for name, kind in kinds.items() if name in names), "zip")
 
 
 def zip_readers(stream: IO[bytes] | Path) -> Readers:
     """Nothing is written to disk, so a member's path is only its name."""
-    if len(members := zip_members(stream, MAX_BYTES)) > MAX_FILES:
-        raise InputError(f"the zip holds more than {MAX_FILES:,} files")
+    if len(members := zip_members(stream, MAX_DICOM_BYTES)) > MAX_CASE_FILES:
+        raise InputError(f"the zip holds more than {MAX_CASE_FILES:,} files")
     return {clean_text(name, 1000): read for name, read in members}
 
 
 def _folder_readers(folder: Path) -> Readers:
     def read(path: Path) -> bytes:
         with path.open("rb") as file:
-            return file.read(min(path.stat().st_size, MAX_BYTES + 1))
+            return file.read(min(path.stat().st_size, MAX_DICOM_BYTES + 1))
 
     readers: Readers = {}
     for parent, _, names in os.walk(folder):
         paths = (Path(parent, name) for name in names)
         readers |= {str(path.relative_to(folder)): partial(read, path) for path in paths if path.is_file()}
-        if len(readers) > MAX_FILES:
-            raise InputError(f"the folder holds more than {MAX_FILES:,} files")
+        if len(readers) > MAX_CASE_FILES:
+            raise InputError(f"the folder holds more than {MAX_CASE_FILES:,} files")
     return readers
 
 
@@ -114,7 +114,7 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{Path(name).name}: {error}") from None
 
 
-def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> Imported:
+def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
     """``structure_set`` is a label or a file's name, to choose among several."""
     names: dict[DicomHeader, str] = {}
     for name in sorted(readers):
@@ -131,10 +131,10 @@ def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progres
     files = (readers[names[header]]() for header in slices)
     anatomy, ct = read_anatomy(readers[names[chosen[0]]](), files, len(slices), progress)
     related = {header: name for header, name in names.items() if belongs(header, chosen[0])}
-    return Imported(anatomy, ct.scanned, related, readers)
+    return ImportedCase(anatomy, ct.scanned, related, readers)
 
 
-def load_case(path: Path, structure_set: str = "", progress: Progress = silent) -> Imported:
+def load_case(path: Path, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
     """A DICOM folder, a zip of one, or a case archive."""
     if path.is_dir():
         return read_dicom_case(_folder_readers(path), structure_set, progress)
@@ -147,7 +147,7 @@ def load_case(path: Path, structure_set: str = "", progress: Progress = silent) 
     if kind != "case":
         raise InputError("the archive holds a dose, not a case")
     case = read_case(path)
-    return Imported(case.anatomy, case.grid, archived=case)
+    return ImportedCase(case.anatomy, case.grid, archived=case)
 
 
 def write_prediction_archive(

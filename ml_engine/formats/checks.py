@@ -9,7 +9,7 @@ from ml_engine.errors import InputError
 
 MAX_POSITION_MM = 1000.0
 MAX_MU = 1e6
-MAX_FIELDS = 500
+MAX_BEAMS_IN_FILE = 500
 _COUCH_REACH_DEG = 120.0  # either way from 0; the gantry stops a couch at about 100°
 
 

@@ -14,13 +14,13 @@ from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM
 from ml_engine.patient.grid import SAME_MM, Grid, vector
 from ml_engine.patient.positions import signs_of
 
-MAX_PIXELS = 2048 * 2048
-MAX_VOXELS = 150_000_000
+MAX_SLICE_PIXELS = 2048 * 2048
+MAX_CT_VOXELS = 150_000_000
 MAX_TILT = 1e-3  # the sine: half a millimetre across a whole slice
 # A larger CT is averaged in plane. Dose is computed on a 5 mm grid, so finer pixels only cost memory.
 FINE_VOXELS = 16_000_000
 COARSE_PIXEL_MM = 2.4  # as nearly as a whole number of pixels comes
-IDENTITY = (
+IDENTITY_KEYWORDS = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "FrameOfReferenceUID"),
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
 )
@@ -47,7 +47,11 @@ def axial_image(dataset: Dataset, position: str, what: str) -> tuple[np.ndarray,
     if not np.allclose(np.abs([along_row[0], along_column[1]]), 1, atol=0.01):
         raise InputError(f"the {what} has an impossible orientation")
     shape = (int(dataset.get("NumberOfFrames") or 1), int(dataset.Rows), int(dataset.Columns))
-    if shape[1] * shape[2] > MAX_PIXELS or math.prod(shape) > MAX_VOXELS or dataset.SamplesPerPixel != 1:
+    if (
+        shape[1] * shape[2] > MAX_SLICE_PIXELS
+        or math.prod(shape) > MAX_CT_VOXELS
+        or dataset.SamplesPerPixel != 1
+    ):
         raise InputError(f"the {what} is too large, or in colour")
     first_mm = np.array(dataset.ImagePositionPatient, float)[::-1] * signs
     pixel_mm = np.array(dataset.PixelSpacing, float)
@@ -75,7 +79,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
             frames, here, _ = axial_image(dataset, lying, "CT")
             if not planes:
                 first, position, factor = here, lying, _averaging(here, count)
-                identity = {keyword: text(dataset, keyword) for keyword in IDENTITY}
+                identity = {keyword: text(dataset, keyword) for keyword in IDENTITY_KEYWORDS}
             shift_mm = np.subtract(here.origin_mm, first.origin_mm)[1:]
             alike = here.shape == first.shape and np.allclose(here.spacing_mm, first.spacing_mm, atol=1e-4)
             if not alike or lying != position or abs(shift_mm).max() > 2 * SAME_MM:
@@ -101,7 +105,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
 def _averaging(plane: Grid, count: int) -> int:
     voxels = count * math.prod(plane.shape)
     factor = max(round(COARSE_PIXEL_MM / max(plane.spacing_mm[1:])), 1) if voxels > FINE_VOXELS else 1
-    if voxels / factor**2 > MAX_VOXELS:
+    if voxels / factor**2 > MAX_CT_VOXELS:
         raise InputError("the CT is too large")
     return factor
 
@@ -151,7 +155,7 @@ def evenly_spaced(planes: list[np.ndarray], at_mm: np.ndarray, what: str) -> tup
     if _is_even(at_mm):
         return np.stack(planes), round(float(np.diff(at_mm).mean()), 6)
     step_mm = max(round(float(np.diff(at_mm).min()), 2), 1.0)
-    if np.ptp(at_mm) / step_mm * planes[0].size > MAX_VOXELS:
+    if np.ptp(at_mm) / step_mm * planes[0].size > MAX_CT_VOXELS:
         raise InputError(f"the {what} is too large")
     even_mm = np.arange(at_mm[0], at_mm[-1] + step_mm / 2, step_mm)
     volume = np.empty((len(even_mm), *planes[0].shape), planes[0].dtype)

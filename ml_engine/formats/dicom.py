@@ -12,7 +12,7 @@ from pydicom.dataset import Dataset
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import clean_text
 
-MAX_BYTES = 512 * 2**20
+MAX_DICOM_BYTES = 512 * 2**20
 
 
 class OpenedFile(bytes):
@@ -39,7 +39,7 @@ def is_dicom(start: bytes) -> bool:
 
 
 @contextmanager
-def open_dicom(data: bytes, *, max_bytes: int = MAX_BYTES, pixels: bool = True) -> Iterator[Dataset]:
+def open_dicom(data: bytes, *, max_bytes: int = MAX_DICOM_BYTES, pixels: bool = True) -> Iterator[Dataset]:
     """Open a file with or without its preamble.
 
     pydicom decodes an element only when it is asked for, so read what you need inside the ``with`` block:

@@ -6,28 +6,28 @@ import numpy as np
 from numba import njit
 
 from ml_engine.delivery.mlc import MLCS
-from ml_engine.delivery.model import Delivery, LeafLayer, Log, LogField, angle_difference
+from ml_engine.delivery.model import Delivery, LeafLayer, LogField, MachineLog, angle_difference
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import checked, clean_text
 from ml_engine.formats.log_files import time_in_name
 from ml_engine.formats.text import decode
 
-INTERVAL_S = 0.05
+ROW_INTERVAL_S = 0.05
 FULL_DOSE = 25000
-DOSE, HOLD, BEAM_ON, GANTRY, COLLIMATOR, Y1, Y2, X1, X2, LEAVES = 0, 2, 3, 6, 7, 8, 9, 10, 11, 14
+_DOSE, _HOLD, BEAM_ON, _GANTRY, _COLLIMATOR, _Y1, _Y2, _X1, _X2, _LEAVES = 0, 2, 3, 6, 7, 8, 9, 10, 11, 14
 _HEADER_LINES = 6
 _BY_PAIRS = {60: "millennium120", 40: "millennium80"}
 
 
-def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale: float) -> Log:
+def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale: float) -> MachineLog:
     (header, a), (other_header, b) = _bank(bank_a, "A"), _bank(bank_b, "B")
     if a.shape != b.shape:
         raise InputError(f"the Dynalog's banks differ in size: A has {len(a)} rows and B {len(b)}")
     if re.findall(r"\w+", header[2]) != re.findall(r"\w+", other_header[2]) or not np.array_equal(
-        a[:, DOSE], b[:, DOSE]
+        a[:, _DOSE], b[:, _DOSE]
     ):
         raise InputError("the Dynalog's banks are from different deliveries")
-    pairs = (a.shape[1] - LEAVES) // 4
+    pairs = (a.shape[1] - _LEAVES) // 4
     mlc_known = bool(mlc) or pairs == 40
     mlc = mlc or _BY_PAIRS[pairs]
     boundaries_mm = MLCS[mlc].boundaries_mm[0]
@@ -36,21 +36,21 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
     if not 1.5 < leaf_scale < 2.5:
         raise InputError("the Dynalog leaf scale must be between 1.5 and 2.5")
 
-    gantry_deg, collimator_deg = ((180 - a[:, column] / 10) % 360 for column in (GANTRY, COLLIMATOR))
+    gantry_deg, collimator_deg = ((180 - a[:, column] / 10) % 360 for column in (_GANTRY, _COLLIMATOR))
     is_arc = (
-        np.abs(angle_difference(a[:, DOSE] / 10, a[:, GANTRY] / 10)).max() < 3 and a[:, DOSE].max() <= 3600
+        np.abs(angle_difference(a[:, _DOSE] / 10, a[:, _GANTRY] / 10)).max() < 3 and a[:, _DOSE].max() <= 3600
     )
     if is_arc:
         turned_deg = np.r_[0, np.cumsum(angle_difference(gantry_deg[1:], gantry_deg[:-1]))]
         done = np.maximum.accumulate(turned_deg / (turned_deg[-1] or 1))
-    elif a[:, DOSE].min() < 0 or a[:, DOSE].max() > FULL_DOSE:
+    elif a[:, _DOSE].min() < 0 or a[:, _DOSE].max() > FULL_DOSE:
         raise InputError(f"the Dynalog's dose fraction is outside 0 to {FULL_DOSE}")
     else:
-        done = np.maximum.accumulate(a[:, DOSE] / FULL_DOSE)
+        done = np.maximum.accumulate(a[:, _DOSE] / FULL_DOSE)
     # The first row can come a moment after the beam began.
     start = float(done[0]) if done[0] > 0.01 else 0.0
     done = np.r_[0.0, done[1:] - start]
-    jaws_mm = a[:, [X1, X2, Y1, Y2]] * np.array([-1.0, 1, -1, 1])
+    jaws_mm = a[:, [_X1, _X2, _Y1, _Y2]] * np.array([-1.0, 1, -1, 1])
 
     def delivery(column: int) -> Delivery:
         x1_mm, x2_mm = (
@@ -63,10 +63,10 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
     plan = re.fullmatch(r"(\d+(?:\.\d+)+)\W+(\d{1,9})", header[2])
     field = LogField(
         name=f"Beam {plan[2]}" if plan else "",
-        planned=delivery(LEAVES),
-        delivered=delivery(LEAVES + 1),
-        interval_s=INTERVAL_S,
-        beam_held=a[:, HOLD] != 0,
+        planned=delivery(_LEAVES),
+        delivered=delivery(_LEAVES + 1),
+        interval_s=ROW_INTERVAL_S,
+        beam_held=a[:, _HOLD] != 0,
         beam_number=int(plan[2]) if plan else None,
         log_format="dynalog",
         meter="gantry" if is_arc else "fraction",
@@ -76,7 +76,7 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
     )
     *names, patient_id = (part.strip(' "') for part in re.split("[,;]", header[1]))
     in_name = re.fullmatch(r".\d{14}_(.+)\.dlg", name, re.IGNORECASE)
-    return Log(
+    return MachineLog(
         format="dynalog",
         kind="treatment",
         fields=(field,) if done[-1] > 0 else (),
@@ -107,7 +107,7 @@ def _bank(data: bytes, bank: str) -> tuple[list[str], np.ndarray]:
         )
     if header[4] not in map(str, _BY_PAIRS):
         raise InputError(f"line 5 of Dynalog bank {bank} must give 40 or 60 leaves")
-    width = LEAVES + 4 * int(header[4])
+    width = _LEAVES + 4 * int(header[4])
     text = np.frombuffer(utf8, np.uint8, offset=sum(map(len, lines)))
     table = np.empty((len(text) // (2 * width) + 2, width), np.int32)
     rows, bad_line = _read_integers(text, table)

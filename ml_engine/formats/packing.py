@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from ml_engine.errors import InputError
 
-MAX_DEPTH = 3  # gzipped logs in a .tar.gz
+MAX_NESTING = 3  # gzipped logs in a .tar.gz
 MAX_MEMBERS = 20_000
 MAX_MEMBER_BYTES = 256 * 2**20
 MAX_TOTAL_BYTES = 4 * 2**30
@@ -178,8 +178,8 @@ class _Unpacking:
         if not is_packed(name):
             yield Member(name, data)
             return
-        if depth == MAX_DEPTH:
-            raise InputError(f"it is packed more than {MAX_DEPTH} layers deep")
+        if depth == MAX_NESTING:
+            raise InputError(f"it is packed more than {MAX_NESTING} layers deep")
         if _suffix(name) in _DECOMPRESSORS:
             yield from self.members(decompressed_name(name), self.decompress(name, data), depth + 1)
             return

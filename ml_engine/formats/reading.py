@@ -7,19 +7,19 @@ from functools import lru_cache
 from pathlib import Path
 
 from ml_engine.delivery.mlc import mlc_key
-from ml_engine.delivery.model import Log, RTPlan
+from ml_engine.delivery.model import MachineLog, RTPlan
 from ml_engine.errors import InputError
 from ml_engine.formats.log_files import group_log_files
 from ml_engine.formats.packing import by_decompressed_name, decompress, decompressed_name
 
 # A trajectory log stops recording at about 67 MB.
-MAX_FILE_BYTES = 128 * 2**20
+MAX_LOG_OR_PLAN_BYTES = 128 * 2**20
 DYNALOG_LEAF_SCALE = 1.96078
 
 
 def parse_log(
     files: Mapping[str, bytes], *, mlc: str | None = None, leaf_scale: float = DYNALOG_LEAF_SCALE
-) -> Log:
+) -> MachineLog:
     """Read the files of one log, by name. ``mlc`` and ``leaf_scale`` serve Dynalogs only."""
     groups = group_log_files(files)
     if not groups:
@@ -51,7 +51,7 @@ def parse_log(
 
 def read_log(
     path: str | os.PathLike[str], *, mlc: str | None = None, leaf_scale: float = DYNALOG_LEAF_SCALE
-) -> Log:
+) -> MachineLog:
     """Read the log that this file is part of, with its sidecar or partner from the same folder.
 
     Either may be compressed, as in ``log.bin.gz``.
@@ -80,7 +80,7 @@ def parse_plan(data: bytes) -> RTPlan:
     from ml_engine.formats.dicom import open_dicom
     from ml_engine.formats.rtplan import plan_from_dataset
 
-    with open_dicom(data, max_bytes=MAX_FILE_BYTES, pixels=False) as dataset:
+    with open_dicom(data, max_bytes=MAX_LOG_OR_PLAN_BYTES, pixels=False) as dataset:
         return plan_from_dataset(dataset)
 
 
@@ -94,5 +94,5 @@ def _read(path: Path) -> bytes:
 
 
 def _check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"the file is larger than {MAX_FILE_BYTES // 2**20} MB")
+    if size > MAX_LOG_OR_PLAN_BYTES:
+        raise InputError(f"the file is larger than {MAX_LOG_OR_PLAN_BYTES // 2**20} MB")

@@ -10,7 +10,7 @@ from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
 
 from ml_engine.errors import InputError
-from ml_engine.formats.ct import IDENTITY, axial_image, evenly_spaced
+from ml_engine.formats.ct import IDENTITY_KEYWORDS, axial_image, evenly_spaced
 from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.patient.dose import MAX_DOSE_GY, Dose
 from ml_engine.patient.grid import SAME_MM, Grid, vector
@@ -111,7 +111,7 @@ def dose_dataset(dose_gy: np.ndarray, grid: Grid, position: str, identity: Mappi
     scaling = float(f"{max(float(dose_gy.max()), 1e-3) / 65000:.6g}")
     made_up = {"StudyInstanceUID": generate_uid(), "FrameOfReferenceUID": generate_uid()}
     return item(
-        **{keyword: identity.get(keyword) or made_up.get(keyword, "") for keyword in IDENTITY},
+        **{keyword: identity.get(keyword) or made_up.get(keyword, "") for keyword in IDENTITY_KEYWORDS},
         SOPClassUID=RTDoseStorage,
         SOPInstanceUID=generate_uid(),
         SeriesInstanceUID=generate_uid(),

@@ -9,7 +9,7 @@ import numpy as np
 from ml_engine.errors import InputError
 
 RT_IMAGE = "1.2.840.10008.5.1.4.1.1.481.1"
-MAX_BYTES = 64 * 2**20
+MAX_IMAGE_BYTES = 64 * 2**20
 MAX_SIDE_PIXELS = 4096
 NO_DOSE_UNITS = ("", "US", "UNSPECIFIED")
 
@@ -35,7 +35,7 @@ def parse_rt_image(data: bytes) -> PortalImage:
     from ml_engine.formats.dicom import open_dicom
     from ml_engine.formats.pixels import is_lossy, read_frames
 
-    with open_dicom(data, max_bytes=MAX_BYTES) as image:
+    with open_dicom(data, max_bytes=MAX_IMAGE_BYTES) as image:
         if image.get("SOPClassUID") != RT_IMAGE:
             raise InputError("not a DICOM RT Image")
         if not 2 <= min(image.Rows, image.Columns) <= max(image.Rows, image.Columns) <= MAX_SIDE_PIXELS:

@@ -14,17 +14,17 @@ from pydicom.dataset import Dataset
 
 from ml_engine.delivery.model import (
     NO_JAW_MM,
-    Beam,
     BeamInGroup,
     Delivery,
     DynamicWedge,
     LeafLayer,
+    PlanBeam,
     RTPlan,
 )
 from ml_engine.delivery.outline import BeamOutline, PlanOutline
 from ml_engine.errors import InputError
 from ml_engine.formats.beam_devices import read_devices
-from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked
+from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, MAX_MU, checked
 from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.patient.roles import StatedDose
 
@@ -66,8 +66,10 @@ def _outline(dataset: Dataset) -> PlanOutline:
     if dataset.get("Modality") != "RTPLAN":
         raise InputError(f"not an RT Plan: its modality is {text(dataset, 'Modality')[:16] or 'missing'}")
     items = dataset.get("BeamSequence") or []
-    if len(items) > MAX_FIELDS or sum(map(_point_count, items)) > _MAX_CONTROL_POINTS:
-        raise InputError(f"the plan has over {MAX_FIELDS} beams or {_MAX_CONTROL_POINTS:,} control points")
+    if len(items) > MAX_BEAMS_IN_FILE or sum(map(_point_count, items)) > _MAX_CONTROL_POINTS:
+        raise InputError(
+            f"the plan has over {MAX_BEAMS_IN_FILE} beams or {_MAX_CONTROL_POINTS:,} control points"
+        )
     if len({int(item.BeamNumber) for item in items}) < len(items):
         raise InputError("two of the plan's beams have the same number")
     if len(groups := dataset.get("FractionGroupSequence") or []) > _MAX_GROUPS:
@@ -79,7 +81,7 @@ def _outline(dataset: Dataset) -> PlanOutline:
             position = positions.get(item.get("ReferencedPatientSetupNumber"), positions[None])
             with _naming_beam(number := int(item.BeamNumber)):
                 beams.append(_beam_outline(item, references.get(number, {}), position))
-    dose_references = (dataset.get("DoseReferenceSequence") or [])[:MAX_FIELDS]
+    dose_references = (dataset.get("DoseReferenceSequence") or [])[:MAX_BEAMS_IN_FILE]
     structure_sets = dataset.get("ReferencedStructureSetSequence") or [Dataset()]
     return PlanOutline(
         uid=text(dataset, "SOPInstanceUID"),
@@ -240,13 +242,13 @@ def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_positio
     )
 
 
-def _beam(item: Dataset, outline: BeamOutline) -> Beam:
+def _beam(item: Dataset, outline: BeamOutline) -> PlanBeam:
     if (item.get("PrimaryDosimeterUnit") or "MU") != "MU":
         raise InputError("its meter counts time, not MU")
     if (count := len(item.ControlPointSequence)) != _point_count(item) or count < 2:
         raise InputError(f"it has {count} control points and should have {max(_point_count(item), 2)}")
     first, *others = outline.groups
-    return Beam(
+    return PlanBeam(
         number=outline.number,
         name=text(item, "BeamName"),
         delivery=checked(_delivery(item, first.mu)),

@@ -16,7 +16,7 @@ from ml_engine.patient.grid import SAME_MM, bounding_box
 from ml_engine.patient.positions import signs_of
 from ml_engine.progress import Progress, silent
 
-MAX_BYTES = 256 * 2**20
+MAX_STRUCTURE_SET_BYTES = 256 * 2**20
 MAX_REGIONS = 300
 MAX_MASK_VOXELS = 10**9  # all regions together
 MAX_SKIPPED_MM = 10.0
@@ -44,7 +44,7 @@ def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ..
     """The regions that enclose a volume, and a note on each that was left out or cut short."""
     regions: list[Region] = []
     notes = []
-    with open_dicom(data, max_bytes=MAX_BYTES) as dataset:
+    with open_dicom(data, max_bytes=MAX_STRUCTURE_SET_BYTES) as dataset:
         described = dataset.get("StructureSetROISequence") or []
         if len(described) > MAX_REGIONS:
             raise InputError(f"the structure set has more than {MAX_REGIONS} structures")

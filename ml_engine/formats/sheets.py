@@ -11,7 +11,7 @@ from typing import Any
 from ml_engine.errors import InputError
 from ml_engine.formats.text import decode
 
-MAX_UNPACKED_BYTES = 100_000_000
+MAX_WORKBOOK_BYTES = 100_000_000
 MAX_CELLS = 5_000_000
 Rows = list[list[str]]
 EPOCH = datetime.fromisoformat("1899-12-30")  # day 0 of a spreadsheet's dates
@@ -111,8 +111,8 @@ def _workbook(data: bytes) -> list[Rows]:
     sheets: list[Rows] = []
     cells = 0
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_UNPACKED_BYTES:
-            raise InputError(f"the workbook unpacks to more than {MAX_UNPACKED_BYTES // 10**6} MB")
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_WORKBOOK_BYTES:
+            raise InputError(f"the workbook unpacks to more than {MAX_WORKBOOK_BYTES // 10**6} MB")
         with warnings.catch_warnings(action="ignore"):
             for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # the size that a sheet claims is not to be trusted

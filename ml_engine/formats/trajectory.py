@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ml_engine.delivery.mlc import MLCS, split_layers
-from ml_engine.delivery.model import NO_JAW_MM, Delivery, Log, LogField
+from ml_engine.delivery.model import NO_JAW_MM, Delivery, LogField, MachineLog
 from ml_engine.errors import InputError
 from ml_engine.formats import trajectory_file as raw
 from ml_engine.formats.checks import MAX_MU, check_range, checked, clean_text, couch_readings
@@ -32,7 +32,7 @@ _AXES = (
 )
 
 
-def parse_trajectory(name: str, data: bytes, sidecar: bytes = b"") -> Log:
+def parse_trajectory(name: str, data: bytes, sidecar: bytes = b"") -> MachineLog:
     file = raw.unpack(data)
     if missing := [axis for axis in _AXES if axis not in file.axes]:
         raise InputError(f"the trajectory log lacks axis {missing[0]}")
@@ -55,7 +55,7 @@ def parse_trajectory(name: str, data: bytes, sidecar: bytes = b"") -> Log:
     if not (imaging or fields):
         notes.append("The beam was stopped before any MU was given.")
     patient_id, plan_name, both = _identity_in_name(name, file.sub_beams)
-    return Log(
+    return MachineLog(
         format="trajectory",
         kind="imaging" if imaging else "treatment",
         fields=fields,

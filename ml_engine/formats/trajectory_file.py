@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ml_engine.errors import InputError
-from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, clean_text
+from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, MAX_MU, clean_text
 from ml_engine.formats.text import decode
 
 SIGNATURE = b"VOSTL"
@@ -66,7 +66,7 @@ def unpack(data: bytes) -> TrajectoryFile:
         raise InputError("the trajectory log's header is damaged")
     ids, samples = (struct.unpack_from(f"<{count}i", data, at) for at in (44, 44 + 4 * count))
     scale, beams, truncated, snapshots, mlc_code = struct.unpack_from("<5i", data, 44 + 8 * count)
-    if min(samples) < 1 or len(set(ids)) < count or snapshots < 0 or not 0 <= beams <= MAX_FIELDS:
+    if min(samples) < 1 or len(set(ids)) < count or snapshots < 0 or not 0 <= beams <= MAX_BEAMS_IN_FILE:
         raise InputError("the trajectory log's header is damaged")
 
     record_bytes = 48 + NAME_BYTES[major]

@@ -9,24 +9,32 @@ from itertools import pairwise
 import numpy as np
 
 from ml_engine.delivery.mlc import MLCS
-from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, Log, LogField
+from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, LogField, MachineLog
 from ml_engine.errors import InputError
-from ml_engine.formats.checks import MAX_FIELDS, MAX_MU, checked, clean_text, couch_readings
+from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, MAX_MU, checked, clean_text, couch_readings
 from ml_engine.formats.text import decode
 
-INTERVAL_S = 0.04
-CONTROL_POINT, STATE, DOSE, GANTRY, COLLIMATOR, Y2_JAW, Y1_JAW = 2240, 2543, 2238, 2224, 2225, 2060, 2061
-COUCH = 2226  # its rotation, in whole degrees where every other position is in tenths
+TRF_INTERVAL_S = 0.04
+CONTROL_POINT, STATE_ITEM, DOSE_ITEM, GANTRY_ITEM, COLLIMATOR_ITEM, Y2_JAW, Y1_JAW = (
+    2240,
+    2543,
+    2238,
+    2224,
+    2225,
+    2060,
+    2061,
+)
+COUCH_ITEM = 2226  # its rotation, in whole degrees where every other position is in tenths
 COUCH_TRAVEL, LEAF_GUIDES = (2227, 2228, 2229), (2064, 2065)
 # Elekta's banks Y2 and Y1 are DICOM's X1 and X2, with the leaves numbered from the other end.
 X1_LEAVES, X2_LEAVES = range(2459, 2379, -1), range(2539, 2459, -1)
-VALUE, ACTUAL, ERROR = 111, 129, 220  # the expected position is the actual one plus the error
+READING, ACTUAL, ERROR = 111, 129, 220  # the expected position is the actual one plus the error
 RADIATING, ENDED_WELL, FAULT = 42, 46, 47
 LAYOUTS = {1: ("<i2", 0), 2: ("<i2", 8), 3: ("<i2", 8), 4: ("<i4", 8)}  # values, and bytes of clock
 _ENDINGS = (45, ENDED_WELL, FAULT)
 
 
-def parse_trf(data: bytes) -> Log:
+def parse_trf(data: bytes) -> MachineLog:
     strings, at = [], 0
     for _ in range(4):
         length = data[at] if at < len(data) else 0
@@ -67,20 +75,23 @@ def parse_trf(data: bytes) -> Log:
             tenths = read(items, ACTUAL, rows).astype(np.float32, order="C")
             return (tenths + read(items, ERROR, rows) if expected else tenths) / 10
 
-        y1, y2, gantry, collimator = position([Y1_JAW, Y2_JAW, GANTRY, COLLIMATOR]).astype(float).T
+        y1, y2, gantry, collimator = position([Y1_JAW, Y2_JAW, GANTRY_ITEM, COLLIMATOR_ITEM]).astype(float).T
         wide = np.full(len(mu), NO_JAW_MM)
         layer = LeafLayer(MLCS["agility"].boundaries_mm[0], position(X1_LEAVES), position(X2_LEAVES))
         jaws_mm, couch_deg = np.column_stack([-wide, wide, -y1, y2]), None
-        if (COUCH, ACTUAL) in columns:  # where it stood is what counts, and is too coarse to have an error
-            couch_deg = couch_readings(read([COUCH], ACTUAL, rows)[:, 0].astype(float))
+        if (
+            COUCH_ITEM,
+            ACTUAL,
+        ) in columns:  # where it stood is what counts, and is too coarse to have an error
+            couch_deg = couch_readings(read([COUCH_ITEM], ACTUAL, rows)[:, 0].astype(float))
         return Delivery(mu, (layer,), jaws_mm, gantry % 360, collimator % 360, couch_deg)
 
-    state, dose = read([STATE, DOSE], VALUE).astype(np.int64).T
+    state, dose = read([STATE_ITEM, DOSE_ITEM], READING).astype(np.int64).T
     if value_type == "<i2":
         dose %= 2**16  # past 3276.7 MU
     # The meter goes back to 0 for each beam; a reading that merely slips is no new beam.
     resets = np.flatnonzero(dose[1:] < dose[:-1] / 2) + 1
-    if len(resets) > MAX_FIELDS:
+    if len(resets) > MAX_BEAMS_IN_FILE:
         raise InputError("the TRF's dose readings are damaged")
     label = field_name.partition("/")[2] or field_name
     fields = []
@@ -98,7 +109,7 @@ def parse_trf(data: bytes) -> Log:
                 label,
                 planned,
                 delivered,
-                INTERVAL_S,
+                TRF_INTERVAL_S,
                 state[rows] != RADIATING,
                 log_format="trf",
                 couch_sense_known=False,
@@ -118,7 +129,7 @@ def parse_trf(data: bytes) -> Log:
         fields[-1] = replace(last, truncated=bool(short and truncated))
     if len(fields) > 1:
         fields = [replace(field, name=f"{label} ({n})".strip()) for n, field in enumerate(fields, 1)]
-    return Log(
+    return MachineLog(
         format="trf",
         kind="treatment",
         fields=tuple(fields),

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from ml_engine.gpr.examples import Example
 from ml_engine.gpr.inputs import SIZE
-from ml_engine.gpr.network import Fields, PassRateNet
+from ml_engine.gpr.network import FieldTensors, PassRateNet
 from ml_engine.progress import Progress, silent
 
 CROP_PIXELS = 2  # 256 of 260
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class FieldBatch:
     examples: Tensor  # their numbers
     owner: Tensor  # for each field, its example's place in the batch
     features: Tensor
@@ -48,14 +48,14 @@ class Batches:
         parts = []
         for start in range(0, len(fields), size):
             progress(start / len(fields), f"preparing field {start + 1} of {len(fields)}")
-            part = Fields.of([one.input() for one in fields[start : start + size]], self.device)
+            part = FieldTensors.of([one.input() for one in fields[start : start + size]], self.device)
             parts.append(
                 self._frozen(part) if frozen_blocks else (part.planned, part.error, part.duty, part.log_mu)
             )
         self._columns = [torch.cat(column) for column in zip(*parts, strict=True)]
 
     @torch.no_grad()
-    def _frozen(self, fields: Fields) -> tuple[Tensor, ...]:
+    def _frozen(self, fields: FieldTensors) -> tuple[Tensor, ...]:
         images = fields.images()
         sides = [self._network.eval().begin(side, self._frozen_blocks) for side in (images, images.flip(3))]
         features, lit = (torch.stack(pair, dim=1) for pair in zip(*sides, strict=True))
@@ -63,7 +63,7 @@ class Batches:
 
     def over(
         self, examples: np.ndarray, size: int, rng: np.random.Generator | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FieldBatch]:
         """Batches of about ``size`` fields. With ``rng`` they are shuffled and varied; without, as planned."""
         order = rng.permutation(examples) if rng else examples
         views = rng.integers(2, size=len(order)) if rng else np.zeros(len(order), int)
@@ -81,14 +81,14 @@ class Batches:
         edges = np.r_[np.unique(starts[:-1] // size, return_index=True)[1], len(order)].tolist()
         for first, last in pairwise(edges):
             index, owner, flip, dy, dx = per_field[:, starts[first] : starts[last]]
-            yield Batch(numbers[first:last], owner - first, *self._take(index, flip, dy, dx))
+            yield FieldBatch(numbers[first:last], owner - first, *self._take(index, flip, dy, dx))
 
     def _take(self, index: Tensor, flip: Tensor, dy: Tensor, dx: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self._frozen_blocks:
             features, lit, log_mu = self._columns
             chosen = features[index, flip].float().contiguous(memory_format=torch.channels_last)
             return chosen, lit[index, flip], log_mu[index]
-        fields, pixels = Fields(*self._columns)[index], torch.arange(SIZE, device=self.device)
+        fields, pixels = FieldTensors(*self._columns)[index], torch.arange(SIZE, device=self.device)
         rows = (pixels + dy[:, None]).clamp(0, SIZE - 1)
         columns = (torch.where(flip[:, None] > 0, SIZE - 1 - pixels, pixels) + dx[:, None]).clamp(0, SIZE - 1)
         where = (

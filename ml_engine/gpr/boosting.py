@@ -36,7 +36,7 @@ PARAMETERS = {
 
 
 @dataclass(frozen=True)
-class Boosted:
+class BoostedTrees:
     """A trained model. ``text`` is LightGBM's own format, and all there is to store."""
 
     text: str
@@ -58,7 +58,7 @@ class Boosted:
         return from_shortfall(self._booster.predict(table, num_threads=1)) if len(table) else np.empty(0)
 
 
-def fit(features: ArrayLike, rates: ArrayLike, *, seed: int = 0) -> Boosted:
+def fit(features: ArrayLike, rates: ArrayLike, *, seed: int = 0) -> BoostedTrees:
     """Learn from the rows whose rate is not NaN."""
     import lightgbm
 
@@ -68,12 +68,12 @@ def fit(features: ArrayLike, rates: ArrayLike, *, seed: int = 0) -> Boosted:
         raise InputError(f"boosting needs at least {MIN_RESULTS} results to learn from, and has {count}")
     data = lightgbm.Dataset(table[known], to_shortfall(labels[known]))
     booster = lightgbm.train({**PARAMETERS, "seed": seed}, data, ROUNDS, keep_training_booster=True)
-    return Boosted(booster.model_to_string())
+    return BoostedTrees(booster.model_to_string())
 
 
 def cross_fit(
     features: ArrayLike, rates: ArrayLike, folds: ArrayLike, *, seed: int = 0, progress: Progress = silent
-) -> tuple[Boosted, np.ndarray]:
+) -> tuple[BoostedTrees, np.ndarray]:
     """The model trained on every row, and for calibration each row's prediction without its own fold."""
     table, labels = np.asarray(features, dtype=np.float64), np.asarray(rates, dtype=np.float64)
     fold_of_row = np.asarray(folds)

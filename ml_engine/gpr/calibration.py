@@ -110,7 +110,7 @@ class Cutoff:
         return np.asarray(predicted) > (math.inf if self.rate_percent is None else self.rate_percent)
 
 
-def _gap_weights(failed: np.ndarray, stands_for: np.ndarray) -> np.ndarray:
+def _gap_weights(failed: np.ndarray, sampling_weight: np.ndarray) -> np.ndarray:
     """For plans from the highest prediction down: what one stands for in the gap that each failure closes.
 
     The higher a prediction, the likelier an earlier model cleared the plan, so the means are made monotonic.
@@ -119,7 +119,7 @@ def _gap_weights(failed: np.ndarray, stands_for: np.ndarray) -> np.ndarray:
 
     gap = np.cumsum(failed) - failed
     plans = np.bincount(gap)
-    means = isotonic_regression(np.bincount(gap, stands_for) / plans, weights=plans, increasing=False).x
+    means = isotonic_regression(np.bincount(gap, sampling_weight) / plans, weights=plans, increasing=False).x
     return means[: failed.sum()]
 
 
@@ -128,7 +128,7 @@ def calibrate_cutoff(
     measured: ArrayLike,
     limit_percent: float = 95.0,
     sensitivity_percent: float = 95.0,
-    stands_for: ArrayLike = 1,
+    sampling_weight: ArrayLike = 1,
 ) -> Cutoff:
     """The lowest cut-off that keeps the claimed share of future failures out of the low-risk group.
 
@@ -138,14 +138,14 @@ def calibrate_cutoff(
     it to 97.4%. So the last gap is cleared in part, by that fraction of its plans. This keeps the claim for any
     model whose higher predictions do not fail more often than its lower ones.
 
-    Where only a sample of the plans was measured, each ``stands_for`` several, and this is weighted conformal
+    Where only a sample of the plans was measured, each ``sampling_weight`` several, and this is weighted conformal
     calibration: a gap weighs what a new plan in it would stand for, whether or not the sample held a failure
     there. A failure that was itself sampled never counts for less than it stands for.
     """
     guess, truth = paired(predicted, measured)
     known = ~np.isnan(np.asarray(measured, dtype=np.float64))
     order = np.argsort(-guess, kind="stable")
-    counts = np.broadcast_to(stands_for, known.shape)[known][order]
+    counts = np.broadcast_to(sampling_weight, known.shape)[known][order]
     guess, failed = guess[order], truth[order] < limit_percent
     failures = int(failed.sum())
     if failures < failures_needed(sensitivity_percent):

@@ -15,7 +15,7 @@ from ml_engine.gpr.calibration import calibrate_cutoff, calibrate_interval, fail
 from ml_engine.gpr.examples import Example, fingerprint, planned_fields, rate_table, worst_fields
 from ml_engine.gpr.folds import OnCurves, cross_validate
 from ml_engine.gpr.predict import Predictor, metric_table, network_tensors, ordered, trees_file
-from ml_engine.gpr.ranges import Ranges
+from ml_engine.gpr.ranges import TrainingRanges
 from ml_engine.gpr.recipes import METHODS, RECIPES, Recipe
 from ml_engine.gpr.sensitivity import SensitivityClaim, intervals, mean_residual, residual_limit
 from ml_engine.gpr.split import split
@@ -26,7 +26,7 @@ _MIN_PATIENTS_FOR_OTHER_CRITERIA = 20
 
 
 @dataclass(frozen=True)
-class Aim:
+class TriageGoal:
     """What counts as a failure, and how many of them the clinic wants caught."""
 
     device: str
@@ -37,7 +37,7 @@ class Aim:
 
 def train_clinic(
     examples: Sequence[Example],
-    aim: Aim,
+    aim: TriageGoal,
     recipe: Recipe = RECIPES["fine-tune"],
     *,
     name: str = "Clinic model",
@@ -108,7 +108,9 @@ def train_clinic(
         f"Predicts passing rates at {Criteria.from_label(aim.criteria)} on {aim.device}. Once commissioned, "
         "it may call a plan low risk within the signed scope and the range of its training plans."
     )
-    ranges = Ranges.of(training, {one.plan for one, fails in zip(training, failed, strict=True) if fails})
+    ranges = TrainingRanges.of(
+        training, {one.plan for one, fails in zip(training, failed, strict=True) if fails}
+    )
     card = Card("gpr", name, use, simulated, config, asdict(ranges), data)
     bundle = Bundle(card, network_tensors(learned.network, learned.scale), trees)
     progress(0.97, "testing on the latest patients")
@@ -128,7 +130,7 @@ def judge(bundle: Bundle, examples: Sequence[Example], predicted: np.ndarray) ->
     cleared, limit_percent = claim.cutoff.clears(lowest), claim.cutoff.limit_percent
     return {
         "triage": asdict(evaluate.triage(cleared, worst, limit_percent)),
-        "all_plans": asdict(evaluate.all_plans(cleared, worst < limit_percent, _stands_for(examples))),
+        "all_plans": asdict(evaluate.all_plans(cleared, worst < limit_percent, _sampling_weights(examples))),
         "abstained": int((lowest < 0).sum()),
         "points": {"plans": plans, "predicted": guess.round(2).tolist(), "measured": truth.tolist()},
     }
@@ -159,23 +161,25 @@ def _boost(
     return features, texts, np.column_stack(held_out)
 
 
-def _stands_for(examples: Sequence[Example]) -> np.ndarray:
+def _sampling_weights(examples: Sequence[Example]) -> np.ndarray:
     """For each plan, in the order of ``worst_by_plan``."""
-    counts = {example.plan: example.stands_for for example in examples}
+    counts = {example.plan: example.sampling_weight for example in examples}
     return np.array([counts[plan] for plan in sorted(counts)])
 
 
-def _calibrate(examples: Sequence[Example], guess: np.ndarray, truth: np.ndarray, aim: Aim) -> dict[str, Any]:
+def _calibrate(
+    examples: Sequence[Example], guess: np.ndarray, truth: np.ndarray, aim: TriageGoal
+) -> dict[str, Any]:
     names, plan = np.unique([example.plan for example in examples], return_inverse=True)
     lowest, worst = worst_by_plan(plan, guess, truth)
     cutoff = calibrate_cutoff(
-        lowest, worst, aim.limit_percent, aim.sensitivity_percent, _stands_for(examples)
+        lowest, worst, aim.limit_percent, aim.sensitivity_percent, _sampling_weights(examples)
     )
     residuals = np.array([mean_residual(guess[plan == one], truth[plan == one]) for one in range(len(names))])
     return {"cutoff": asdict(cutoff), "surprise": residual_limit(residuals, cutoff.clears(lowest))}
 
 
-def _accuracy(guess: np.ndarray, truth: np.ndarray, labels: Sequence[str], aim: Aim) -> dict[str, Any]:
+def _accuracy(guess: np.ndarray, truth: np.ndarray, labels: Sequence[str], aim: TriageGoal) -> dict[str, Any]:
     return {
         label: asdict(evaluate.accuracy(guess[:, index], truth[:, index], aim.limit_percent))
         for index, label in enumerate(labels)
@@ -183,7 +187,7 @@ def _accuracy(guess: np.ndarray, truth: np.ndarray, labels: Sequence[str], aim: 
     }
 
 
-def _test(bundle: Bundle, examples: Sequence[Example], aim: Aim) -> dict[str, Any]:
+def _test(bundle: Bundle, examples: Sequence[Example], aim: TriageGoal) -> dict[str, Any]:
     config, fields = bundle.card.config, planned_fields(examples)
     labels, inputs, metrics = (
         config["labels"],

@@ -14,7 +14,7 @@ _ROUNDING = 1e-9  # a result on the very end of its range must not fall out thro
 
 
 @dataclass(frozen=True)
-class Share:
+class Proportion:
     """A count out of a total, with its exact (Clopper–Pearson) 95% confidence interval, in percent."""
 
     count: int
@@ -24,33 +24,33 @@ class Share:
     high: float | None
 
 
-def share(count: int, total: int) -> Share:
+def proportion(count: int, total: int) -> Proportion:
     count, total = int(count), int(total)
     if not total:
-        return Share(0, 0, None, None, None)
+        return Proportion(0, 0, None, None, None)
     low = betaincinv(count, total - count + 1, 0.025) if count else 0
     high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
-    return Share(count, total, 100 * count / total, 100 * float(low), 100 * float(high))
+    return Proportion(count, total, 100 * count / total, 100 * float(low), 100 * float(high))
 
 
 @dataclass(frozen=True)
-class Triage:
-    caught: Share  # of the failures, those sent to measurement
-    missed: Share  # of the failures, those called low risk
-    spared: Share  # of all plans, those called low risk
-    failed_among_spared: Share
+class TriageScore:
+    caught: Proportion  # of the failures, those sent to measurement
+    missed: Proportion  # of the failures, those called low risk
+    spared: Proportion  # of all plans, those called low risk
+    failed_among_spared: Proportion
 
 
-def triage(cleared: ArrayLike, measured: ArrayLike, limit_percent: float = 95.0) -> Triage:
+def triage(cleared: ArrayLike, measured: ArrayLike, limit_percent: float = 95.0) -> TriageScore:
     """What following the low-risk calls would have done, with one entry per plan."""
     calls, truth = paired(cleared, measured)
     spared, failed = calls > 0, truth < limit_percent
     missed = int((spared & failed).sum())
-    return Triage(
-        caught=share(failed.sum() - missed, failed.sum()),
-        missed=share(missed, failed.sum()),
-        spared=share(spared.sum(), len(truth)),
-        failed_among_spared=share(missed, spared.sum()),
+    return TriageScore(
+        caught=proportion(failed.sum() - missed, failed.sum()),
+        missed=proportion(missed, failed.sum()),
+        spared=proportion(spared.sum(), len(truth)),
+        failed_among_spared=proportion(missed, spared.sum()),
     )
 
 
@@ -63,13 +63,13 @@ class AllPlans:
     measured_share: float  # how likely a low-risk plan was to be measured, over how likely any other was
 
 
-def all_plans(cleared: np.ndarray, failed: np.ndarray, stands_for: np.ndarray) -> AllPlans:
-    caught = np.average(~cleared[failed], weights=stands_for[failed]) if failed.any() else None
+def all_plans(cleared: np.ndarray, failed: np.ndarray, sampling_weight: np.ndarray) -> AllPlans:
+    caught = np.average(~cleared[failed], weights=sampling_weight[failed]) if failed.any() else None
     is_mixed = cleared.any() and not cleared.all()
     return AllPlans(
         caught_percent=None if caught is None else 100 * float(caught),
-        spared_percent=100 * float(np.average(cleared, weights=stands_for)),
-        measured_share=min(float(stands_for[~cleared].mean() / stands_for[cleared].mean()), 1)
+        spared_percent=100 * float(np.average(cleared, weights=sampling_weight)),
+        measured_share=min(float(sampling_weight[~cleared].mean() / sampling_weight[cleared].mean()), 1)
         if is_mixed
         else 1,
     )
@@ -112,10 +112,10 @@ def accuracy(predicted: ArrayLike, measured: ArrayLike, limit_percent: float = 9
     )
 
 
-def coverage(low: ArrayLike, high: ArrayLike, measured: ArrayLike) -> Share:
+def coverage(low: ArrayLike, high: ArrayLike, measured: ArrayLike) -> Proportion:
     """The results that fell inside their ranges."""
     (lows, truth), (highs, _) = paired(low, measured), paired(high, measured)
-    return share(((lows - _ROUNDING <= truth) & (truth <= highs + _ROUNDING)).sum(), len(truth))
+    return proportion(((lows - _ROUNDING <= truth) & (truth <= highs + _ROUNDING)).sum(), len(truth))
 
 
 def chance_of_misses(missed: int, failures: int, sensitivity_percent: float) -> float:

@@ -10,13 +10,13 @@ import numpy as np
 
 from ml_engine.gpr.inputs import FieldInput
 
-Metrics = Mapping[str, float | None]
+FieldMetrics = Mapping[str, float | None]
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class ExampleField:
     stored: bytes  # of a FieldInput; unpacked it is some fifty times the size
-    metrics: Metrics
+    metrics: FieldMetrics
     machine: str = ""
     technique: str = ""
     energy: str = ""
@@ -25,7 +25,7 @@ class Field:
         return FieldInput.from_bytes(self.stored)
 
     @property
-    def features(self) -> Metrics:
+    def features(self) -> FieldMetrics:
         """The metrics, and a flag for each of machine, technique and energy."""
         flags = (f"machine={self.machine}", f"technique={self.technique}", f"energy={self.energy}")
         return {**self.metrics, **dict.fromkeys(flags, 1.0)}
@@ -39,12 +39,14 @@ class Example:
     plan: str
     measured_at: datetime
     rates: Mapping[str, float]  # percent passing by criteria label
-    planned: tuple[Field, ...]
-    delivered: tuple[Field, ...] = ()  # the same fields from the measurement's own logs
-    stands_for: int = 1  # plans; ten for one that was cleared, and measured only as part of the random tenth
+    planned: tuple[ExampleField, ...]
+    delivered: tuple[ExampleField, ...] = ()  # the same fields from the measurement's own logs
+    sampling_weight: int = (
+        1  # plans; ten for one that was cleared, and measured only as part of the random tenth
+    )
 
     @cached_property
-    def views(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
+    def views(self) -> tuple[tuple[ExampleField, ...], tuple[ExampleField, ...]]:
         """A model is asked about a field before and after delivery, so it learns from both."""
         return self.planned, self.delivered or self.planned
 
@@ -55,7 +57,7 @@ def rate_table(examples: Sequence[Example], labels: Sequence[str]) -> np.ndarray
     return np.array(rows, dtype=float).reshape(len(examples), len(labels))
 
 
-def planned_fields(examples: Sequence[Example]) -> list[Field]:
+def planned_fields(examples: Sequence[Example]) -> list[ExampleField]:
     return [one for example in examples for one in example.planned]
 
 

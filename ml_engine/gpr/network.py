@@ -17,7 +17,7 @@ _CUTOFF = 0.1  # of the peak; passing rates count no point below it
 
 
 @dataclass(frozen=True, eq=False)
-class Fields:
+class FieldTensors:
     """Inputs as tensors, still one byte a pixel."""
 
     planned: Tensor  # (fields, SIZE, SIZE), uint8
@@ -26,7 +26,7 @@ class Fields:
     log_mu: Tensor  # (fields,)
 
     @classmethod
-    def of(cls, inputs: Sequence[FieldInput], device: torch.device) -> "Fields":
+    def of(cls, inputs: Sequence[FieldInput], device: torch.device) -> "FieldTensors":
         arrays = (
             np.stack([one.planned for one in inputs]),
             np.stack([one.error for one in inputs]),
@@ -35,8 +35,8 @@ class Fields:
         )
         return cls(*(torch.from_numpy(array).to(device) for array in arrays))
 
-    def __getitem__(self, index: Tensor | slice) -> "Fields":
-        return Fields(self.planned[index], self.error[index], self.duty[index], self.log_mu[index])
+    def __getitem__(self, index: Tensor | slice) -> "FieldTensors":
+        return FieldTensors(self.planned[index], self.error[index], self.duty[index], self.log_mu[index])
 
     def images(self) -> Tensor:
         """Three channels: delivered fluence by its peak, its modulation, and what delivery changed."""

@@ -9,11 +9,11 @@ from ml_engine.bundles import SHIPPED, Bundle
 from ml_engine.criteria import Criteria
 from ml_engine.device import best_device
 from ml_engine.errors import InputError
-from ml_engine.gpr.boosting import Boosted
-from ml_engine.gpr.examples import Metrics
+from ml_engine.gpr.boosting import BoostedTrees
+from ml_engine.gpr.examples import FieldMetrics
 from ml_engine.gpr.inputs import FieldInput
 from ml_engine.gpr.labels import LabelScale
-from ml_engine.gpr.network import Fields, PassRateNet
+from ml_engine.gpr.network import FieldTensors, PassRateNet
 
 STARTER = SHIPPED / "gpr-starter"
 
@@ -39,17 +39,21 @@ class Predictor:
                 network, self._scale = stored_network(bundle)
                 self._network = network.fuse().to(self.device)
             if self.method in ("boosting", "blend"):
-                self._trees = [Boosted(bundle.texts[trees_file(index)]) for index in range(len(self.labels))]
+                self._trees = [
+                    BoostedTrees(bundle.texts[trees_file(index)]) for index in range(len(self.labels))
+                ]
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError("the model's weights do not match its card") from error
 
     def predict(
-        self, inputs: Sequence[FieldInput], metrics: Sequence[Metrics] | None = None
+        self, inputs: Sequence[FieldInput], metrics: Sequence[FieldMetrics] | None = None
     ) -> list[dict[str, float]]:
         """Percent passing by criteria label. A clinic's model may also need each field's metrics."""
         return [dict(zip(self.labels, row, strict=True)) for row in self.rates(inputs, metrics).tolist()]
 
-    def rates(self, inputs: Sequence[FieldInput], metrics: Sequence[Metrics] | None = None) -> np.ndarray:
+    def rates(
+        self, inputs: Sequence[FieldInput], metrics: Sequence[FieldMetrics] | None = None
+    ) -> np.ndarray:
         """The same as an array, with a column for each of ``labels``."""
         if not inputs:
             return np.empty((0, len(self.labels)))
@@ -83,7 +87,7 @@ def stored_network(bundle: Bundle) -> tuple[PassRateNet, LabelScale]:
     return network, LabelScale(tensors["scale.rates"], tensors["scale.values"])
 
 
-def metric_table(metrics: Sequence[Metrics], features: Sequence[str]) -> np.ndarray:
+def metric_table(metrics: Sequence[FieldMetrics], features: Sequence[str]) -> np.ndarray:
     """A row for each field, with NaN for a metric that is unknown and 0 for a flag that is not set."""
     return np.array([[row.get(key, 0 if "=" in key else None) for key in features] for row in metrics], float)
 
@@ -94,7 +98,7 @@ def network_rates(network: PassRateNet, scale: LabelScale, inputs: Sequence[Fiel
     size = 64 if device.type == "cuda" else 2  # a CPU is quickest while a batch's activations fit its cache
     values = []
     for start in range(0, len(inputs), size):
-        fields = Fields.of(inputs[start : start + size], device)
+        fields = FieldTensors.of(inputs[start : start + size], device)
         values.append(network(fields.images(), fields.log_mu))
     return scale.decode(torch.cat(values).cpu().numpy())
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from ml_engine.delivery.complexity import METRICS
+from ml_engine.delivery.complexity import COMPLEXITY_METRICS
 from ml_engine.delivery.technique import TECHNIQUES
-from ml_engine.gpr.examples import Example, Field
+from ml_engine.gpr.examples import Example, ExampleField
 
 MIN_PLANS = 10  # of one machine, technique and energy
 
@@ -30,13 +30,13 @@ def technique_name(key: str) -> str:
 
 
 @dataclass(frozen=True)
-class Ranges:
+class TrainingRanges:
     groups: list[dict[str, Any]]  # machine, technique, energy and their numbers of plans and failures
     floors: Mapping[str, Mapping[str, float]]  # by technique, then metric
     ceilings: Mapping[str, Mapping[str, float]]
 
     @classmethod
-    def of(cls, examples: Sequence[Example], failed_plans: Set[str] = frozenset()) -> "Ranges":
+    def of(cls, examples: Sequence[Example], failed_plans: Set[str] = frozenset()) -> "TrainingRanges":
         plans: dict[tuple[str, str, str], set[str]] = defaultdict(set)
         seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for example in examples:
@@ -75,7 +75,7 @@ class Ranges:
         """Those with enough plans, and with a machine and an energy to tell them by."""
         return [one for one in self.groups if one["plans"] >= MIN_PLANS and one["machine"] and one["energy"]]
 
-    def outside(self, field: Field) -> str:
+    def outside(self, field: ExampleField) -> str:
         """Why the model must abstain on this field, or "" if it need not."""
         wanted = (field.machine, field.technique, field.energy)
         if wanted not in [(one["machine"], one["technique"], one["energy"]) for one in self.known_groups]:
@@ -84,7 +84,7 @@ class Ranges:
         for side, sign, limits in (("under", 1, self.floors), ("over", -1, self.ceilings)):
             for key, limit in limits[field.technique].items():
                 if (value := field.metrics.get(key)) is None:
-                    return f"“{METRICS[key]}” is unknown"
+                    return f"“{COMPLEXITY_METRICS[key]}” is unknown"
                 if not sign * value >= sign * limit:
-                    return f"“{METRICS[key]}” is {value:.4g}, {side} the {limit:.4g} that it was trained to"
+                    return f"“{COMPLEXITY_METRICS[key]}” is {value:.4g}, {side} the {limit:.4g} that it was trained to"
         return ""

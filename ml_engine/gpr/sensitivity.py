@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ml_engine.gpr.calibration import Cutoff, Interval, to_shortfall
-from ml_engine.gpr.ranges import Ranges
+from ml_engine.gpr.ranges import TrainingRanges
 
 AUDIT_ONE_IN = 10
 DRIFT_PLANS = 20
@@ -26,7 +26,7 @@ class SensitivityClaim:
     criteria: str  # the label at which plans are judged
     device: str
     cutoff: Cutoff
-    ranges: Ranges
+    ranges: TrainingRanges
     residual_limit: float  # the ``mean_residual`` that only 1 validation plan in 20 exceeded
 
     @classmethod
@@ -36,7 +36,7 @@ class SensitivityClaim:
         """None for a model that was never calibrated on measured failures, such as the starter."""
         if "cutoff" not in config:
             return None
-        cutoff, ranges = Cutoff(**config["cutoff"]), Ranges(**input_ranges)
+        cutoff, ranges = Cutoff(**config["cutoff"]), TrainingRanges(**input_ranges)
         return cls(config["criteria"], config["device"], cutoff, ranges, config["surprise"])
 
 

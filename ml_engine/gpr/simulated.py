@@ -9,9 +9,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from ml_engine.delivery.complexity import complexity
-from ml_engine.delivery.model import Beam, Delivery
+from ml_engine.delivery.model import Delivery, PlanBeam
 from ml_engine.delivery.technique import technique
-from ml_engine.gpr.examples import Example, Field
+from ml_engine.gpr.examples import Example, ExampleField
 from ml_engine.gpr.inputs import field_input
 from ml_engine.progress import Progress, silent
 from ml_engine.simulation.linac import NO_FAULTS, Faults, deliver
@@ -51,7 +51,7 @@ def measured_plan(
         delivered = _lagging(log.delivered, rng.uniform(0.3, 2.5)) if rng.random() < 0.15 else log.delivered
         metrics = complexity(beam.delivery, beam.dose_gy)
         before, after = (
-            Field(field_input(*given).to_bytes(), metrics, mlc, technique(beam.delivery), beam.energy)
+            ExampleField(field_input(*given).to_bytes(), metrics, mlc, technique(beam.delivery), beam.energy)
             for given in ((beam.delivery,), (log.planned, delivered))
         )
         rates = measure(beam.delivery, delivered, rng, portal)
@@ -79,7 +79,7 @@ def measured_plans(
     return examples
 
 
-def _random_faults(rng: np.random.Generator, beam: Beam) -> Faults:
+def _random_faults(rng: np.random.Generator, beam: PlanBeam) -> Faults:
     """Mostly near the size at which a measurement starts to show them, and sometimes gross."""
     size = float(rng.choice([-1, 1]) * rng.lognormal(0, 0.9))
     layer = beam.delivery.layers[0]

@@ -23,7 +23,7 @@ from ml_engine.progress import Progress, silent
 
 FAULT_SHARE = 0.15  # far above a clinic's, so that the network sees enough of each fault
 TEST_SEEDS = 10_000_000  # plans from this seed on are never trained on or used to choose anything
-INTENDED_USE = (
+STARTER_USE = (
     "Ranks fields by risk until a clinic has trained its own model. It has seen only simulated portal "
     "dosimetry of a 6 MV beam, so it may flag a plan and never clears one."
 )
@@ -51,7 +51,7 @@ def train_starter(
         progress=within(progress, 0.5, 1),
     )
     config = {"method": "network", "labels": list(LABELS), "width": recipe.width, "use_mu": False}
-    card = Card("gpr", "Starter", INTENDED_USE, simulated=True, config=config)
+    card = Card("gpr", "Starter", STARTER_USE, simulated=True, config=config)
     bundle = Bundle(card, network_tensors(network, scale))
 
     predictor = Predictor(bundle)

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ml_engine.errors import InputError
-from ml_engine.gpr.batches import Batch, Batches
+from ml_engine.gpr.batches import Batches, FieldBatch
 from ml_engine.gpr.labels import LabelScale
 from ml_engine.gpr.network import PassRateNet
 from ml_engine.gpr.recipes import Recipe
@@ -23,7 +23,7 @@ from ml_engine.progress import Progress, silent
 
 Losses = list[tuple[float, float]]  # training and validation, for each epoch
 
-SAVE_EVERY_S = 20.0
+CHECKPOINT_INTERVAL_S = 20.0
 _WARM_UP = 0.05
 _OVERFLOW = 1e3
 
@@ -97,7 +97,7 @@ def fit(
     losses = checkpoint.restore(network, optimiser) if checkpoint else []
     saved_s = time.monotonic()
 
-    def loss_of(batch: Batch) -> Tensor:
+    def loss_of(batch: FieldBatch) -> Tensor:
         with torch.autocast("cuda", torch.float16, enabled=cuda):
             values = network.finish(batch.features, batch.lit, batch.log_mu, recipe.frozen_blocks).float()
         return _loss(values, batch.owner, targets[batch.examples], squared=recipe.equalise)
@@ -128,7 +128,7 @@ def fit(
         if on_epoch:
             on_epoch(losses)
         finished = epoch + 1 == recipe.epochs
-        if checkpoint and (finished or time.monotonic() - saved_s >= SAVE_EVERY_S):
+        if checkpoint and (finished or time.monotonic() - saved_s >= CHECKPOINT_INTERVAL_S):
             checkpoint.save(network, None if finished else optimiser, losses)
             saved_s = time.monotonic()
     network.eval()

@@ -13,7 +13,7 @@ from ml_engine.errors import InputError
 from ml_engine.patient.contours import Contours
 from ml_engine.patient.grid import Box, Grid, bounding_box, vector
 
-FORMAT_VERSION = 2  # version 1 has no contours
+ANATOMY_VERSION = 2  # version 1 has no contours
 MAX_EXTENT_MM = 2500.0
 SPACING_RANGE_MM = (0.2, 10.0)
 SKIN_HU = -400
@@ -68,7 +68,7 @@ class Anatomy:
             "regions": [{key: getattr(each, key) for key in _REGION_FACTS} for each in self.regions],
             **{key: getattr(self, key) for key in ("position", "identity", "notes")},
         }
-        arrays: dict[str, Any] = {"version": FORMAT_VERSION, "facts": json.dumps(facts), "hu": self.hu}
+        arrays: dict[str, Any] = {"version": ANATOMY_VERSION, "facts": json.dumps(facts), "hu": self.hu}
         for n, each in enumerate(self.regions):
             arrays[f"region_{n}"] = each.inside
             if each.contours:
@@ -80,7 +80,7 @@ class Anatomy:
     def from_bytes(cls, data: bytes) -> "Anatomy":
         """Only for what ``to_bytes`` wrote."""
         arrays = np.load(io.BytesIO(data))
-        if arrays["version"] > FORMAT_VERSION:
+        if arrays["version"] > ANATOMY_VERSION:
             raise InputError("the case needs a later release of the platform")
         facts = json.loads(arrays["facts"].item())
         regions = tuple(

@@ -11,7 +11,7 @@ from ml_engine.patient.grid import Vector, bounding_box
 
 
 @dataclass(frozen=True, eq=False)
-class Agreement:
+class DoseAgreement:
     """Over the patient's voxels where the reference is above the criteria's cut-off."""
 
     pass_rate: float
@@ -28,7 +28,7 @@ def compare(
     patient: np.ndarray,
     spacing_mm: Vector,
     criteria: Criteria,
-) -> Agreement:
+) -> DoseAgreement:
     """The reference is NaN where it is unknown. Dose outside the ``patient`` mask is not judged."""
     known_gy = np.where(patient, np.nan_to_num(reference_gy), 0)
     if not known_gy.max() > 0:
@@ -43,4 +43,4 @@ def compare(
     mae_gy, bias_gy = float(abs(error_gy).mean()), float(error_gy.mean())
     state = judged.astype(np.int8) - (np.isnan(reference_gy) & patient)
     clipped = any((abs(np.diff(state, axis=axis)) == 2).any() for axis in range(3))
-    return Agreement(result.pass_rate, result.points, mae_gy, bias_gy, clipped, gamma_map)
+    return DoseAgreement(result.pass_rate, result.points, mae_gy, bias_gy, clipped, gamma_map)

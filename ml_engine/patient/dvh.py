@@ -11,9 +11,9 @@ from ml_engine.patient.dose import Dose
 
 BIN_GY = 0.001
 NEAR_MAXIMUM_CC = 0.03
-MIN_POINTS = 200_000
+MIN_SAMPLES = 200_000
 MAX_CC_PER_POINT = 0.004  # so that the near-maximum of a whole body still rests on several
-MAX_POINTS = 50_000_000
+MAX_SAMPLES = 50_000_000
 MAX_UNKNOWN_PERCENT = 0.1  # contours and dose grids are rounded, so their edges can differ by a hair
 
 
@@ -31,7 +31,7 @@ class Dvh:
         from ml_engine.patient.sampling import sample  # Numba, which the web process does without
 
         volume_cc, grid = contours.volume_cc, dose.grid
-        points = np.clip(volume_cc / MAX_CC_PER_POINT, MIN_POINTS, MAX_POINTS)
+        points = np.clip(volume_cc / MAX_CC_PER_POINT, MIN_SAMPLES, MAX_SAMPLES)
         counts = (contours.strips_cc * points / (volume_cc or 1)).astype(int) + 1
         boxes = (contours.strips_mm - grid.origin_mm) / grid.spacing_mm
         bins = round(float(np.fmax.reduce(dose.gy, axis=None, initial=0)) / BIN_GY) + 1

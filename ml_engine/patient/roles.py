@@ -26,7 +26,7 @@ _AID_KINDS = {
 }
 
 
-class Role(StrEnum):
+class RoiRole(StrEnum):
     TARGET = "target"
     OAR = "oar"
     BODY = "body"
@@ -70,11 +70,11 @@ def with_body(anatomy: Anatomy) -> Anatomy:
 
 def guess_roles(
     regions: Sequence[Region], stated: Sequence[StatedDose] = ()
-) -> list[tuple[Role | None, str]]:
+) -> list[tuple[RoiRole | None, str]]:
     """Each region's role, or none for a planning aid, and the reason. There need be no target."""
     body = body_of(regions)
     guesses = [("body", "the body's outline") if each is body else _guess(each, stated) for each in regions]
-    roles = {"body": Role.BODY, "target": Role.TARGET, "organ": Role.OAR, "clinical": Role.TARGET}
+    roles = {"body": RoiRole.BODY, "target": RoiRole.TARGET, "organ": RoiRole.OAR, "clinical": RoiRole.TARGET}
     remark = ", and there is no PTV"
     if any(kind == "target" for kind, _ in guesses):
         del roles["clinical"]

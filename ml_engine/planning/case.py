@@ -12,7 +12,7 @@ from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM, Anatomy, 
 from ml_engine.patient.contours import Contours
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.grid import Grid, Vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 
 COUCH_TOLERANCE_DEG = 0.5  # within which a beam counts as coplanar
 
@@ -25,14 +25,14 @@ class GoalKind(StrEnum):
 @dataclass(frozen=True, eq=False)
 class Structure:
     name: str
-    role: Role
+    role: RoiRole
     mask: np.ndarray  # bool, on the case's grid
     prescription_gy: float | None = None  # targets only, for the whole course
     priority: int | None = None  # where structures overlap, the lower number keeps the voxel
     contours: Contours | None = None  # of which the mask is made, if it was drawn
 
     def __post_init__(self) -> None:
-        if self.role == Role.TARGET and not 0 < (self.prescription_gy or 0) <= MAX_DOSE_GY:
+        if self.role == RoiRole.TARGET and not 0 < (self.prescription_gy or 0) <= MAX_DOSE_GY:
             raise InputError(f"target {self.name} needs a prescription above 0 and up to {MAX_DOSE_GY:g} Gy")
 
     @property
@@ -40,7 +40,9 @@ class Structure:
         """The priority if one is set; else targets by falling prescription, then organs, then the body."""
         if self.priority is not None:
             return self.priority
-        return {Role.TARGET: -(self.prescription_gy or 0), Role.OAR: 1000, Role.BODY: 1001}[self.role]
+        return {RoiRole.TARGET: -(self.prescription_gy or 0), RoiRole.OAR: 1000, RoiRole.BODY: 1001}[
+            self.role
+        ]
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class PlanningCase:
 
     @property
     def targets(self) -> tuple[Structure, ...]:
-        return tuple(structure for structure in self.structures if structure.role == Role.TARGET)
+        return tuple(structure for structure in self.structures if structure.role == RoiRole.TARGET)
 
     @property
     def prescription_gy(self) -> float:

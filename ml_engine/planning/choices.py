@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import Anatomy
 from ml_engine.patient.grid import Vector, vector
-from ml_engine.patient.roles import Role, StatedDose, guess_roles
+from ml_engine.patient.roles import RoiRole, StatedDose, guess_roles
 from ml_engine.planning.case import GoalKind, PlanningCase, Structure
 from ml_engine.planning.goals import make_case
 
@@ -15,27 +15,27 @@ FROM_NAME = "read from its name"
 
 
 @dataclass(frozen=True)
-class Choice:
+class RoiChoice:
     name: str
-    role: Role | None  # none: left out
+    role: RoiRole | None  # none: left out
     dose_gy: float | None = None  # a target's prescription; an organ's limit, or none for the default
     weight: float | None = None  # the goal's penalty, or none for the default
     why: str = field(default="", compare=False)  # this role
     dose_source: str = field(default="", compare=False)
 
 
-def suggest(anatomy: Anatomy, stated: Sequence[StatedDose] = ()) -> tuple[Choice, ...]:
+def suggest(anatomy: Anatomy, stated: Sequence[StatedDose] = ()) -> tuple[RoiChoice, ...]:
     """A choice per region. A prescription that no file states is left open, or marked ``FROM_NAME``."""
     guesses = guess_roles(anatomy.regions, stated)
-    targets = sum(role == Role.TARGET for role, _ in guesses)
+    targets = sum(role == RoiRole.TARGET for role, _ in guesses)
     unclaimed = [dose for dose in stated if dose.is_target and not any(map(dose.is_for, anatomy.regions))]
 
     choices = []
     for region, (role, why) in zip(anatomy.regions, guesses, strict=True):
         doses = [
-            one for one in stated if role and one.is_for(region) and one.is_target == (role == Role.TARGET)
+            one for one in stated if role and one.is_for(region) and one.is_target == (role == RoiRole.TARGET)
         ]
-        if role == Role.TARGET and targets == 1:
+        if role == RoiRole.TARGET and targets == 1:
             doses = doses or [dose for dose in unclaimed if dose.number is None]
         dose_gy, source = None, ""
         if len(values := sorted({dose.dose_gy for dose in doses})) == 1:
@@ -44,9 +44,9 @@ def suggest(anatomy: Anatomy, stated: Sequence[StatedDose] = ()) -> tuple[Choice
                 source += f" for {doses[0].description or 'an unnamed site'}, not tied to a structure"
         elif values:
             source = f"stated as {' and '.join(f'{value:g}' for value in values)} Gy"
-        elif role == Role.TARGET and (dose_gy := _dose_in_name(region.name)):
+        elif role == RoiRole.TARGET and (dose_gy := _dose_in_name(region.name)):
             source = FROM_NAME
-        choices.append(Choice(region.name, role, dose_gy, None, why, source))
+        choices.append(RoiChoice(region.name, role, dose_gy, None, why, source))
     return tuple(choices)
 
 
@@ -58,30 +58,32 @@ def _dose_in_name(name: str) -> float | None:
     return doses_gy[0] if len(doses_gy) == 1 else None
 
 
-def archived_choices(archived: PlanningCase) -> tuple[Choice, ...]:
+def archived_choices(archived: PlanningCase) -> tuple[RoiChoice, ...]:
     """The choices that a case archive states."""
     choices = []
     for each in archived.structures:
-        kind = GoalKind.DEVIATION if each.role == Role.TARGET else GoalKind.OVERDOSE
+        kind = GoalKind.DEVIATION if each.role == RoiRole.TARGET else GoalKind.OVERDOSE
         own = [goal for goal in archived.goals if goal.structure == each.name]
         dose_gy, weight = next(((g.dose_gy, g.penalty) for g in own if g.kind == kind), (None, None))
         source = "stated by the archive" if own else "the archive sets it no goal"
         choices.append(
-            Choice(each.name, each.role, each.prescription_gy or dose_gy, weight, "as in the archive", source)
+            RoiChoice(
+                each.name, each.role, each.prescription_gy or dose_gy, weight, "as in the archive", source
+            )
         )
     return tuple(choices)
 
 
 def build_case(
     anatomy: Anatomy,
-    choices: Sequence[Choice],
+    choices: Sequence[RoiChoice],
     isocentre_mm: Vector | None = None,
     archived: PlanningCase | None = None,
 ) -> PlanningCase:
     """The case that these choices describe. What an archive states holds wherever they leave it as it is."""
     regions = {region.name: region for region in anatomy.regions}
     used = [choice for choice in choices if choice.role]
-    if not (targets := [choice for choice in used if choice.role == Role.TARGET]):
+    if not (targets := [choice for choice in used if choice.role == RoiRole.TARGET]):
         raise InputError("no structure is a target")
     if open_ended := [target.name for target in targets if not target.dose_gy]:
         raise InputError(f"no prescription is given for {', '.join(open_ended)}")
@@ -93,15 +95,15 @@ def build_case(
     structures = [
         Structure(
             choice.name,
-            Role(choice.role or ""),
+            RoiRole(choice.role or ""),
             regions[choice.name].mask(anatomy.grid.shape),
-            choice.dose_gy if choice.role == Role.TARGET else None,
+            choice.dose_gy if choice.role == RoiRole.TARGET else None,
             priorities.get(choice.name),
             regions[choice.name].contours,
         )
         for choice in used
     ]
-    limits_gy = {c.name: c.dose_gy for c in used if c.role != Role.TARGET and c.dose_gy is not None}
+    limits_gy = {c.name: c.dose_gy for c in used if c.role != RoiRole.TARGET and c.dose_gy is not None}
     grid, centre_mm = anatomy.grid, isocentre_mm or (archived.isocentre_mm if archived else None)
     case = make_case(anatomy.hu, grid.spacing_mm, grid.origin_mm, structures, centre_mm, limits_gy)
 

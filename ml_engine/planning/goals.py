@@ -7,7 +7,7 @@ import numpy as np
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import outline_body
 from ml_engine.patient.grid import Grid, Vector, vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import Goal, GoalKind, PlanningCase, Structure, union
 
 # Shares of the highest prescription, and penalties: the medians of the training anatomies' goals.
@@ -23,18 +23,18 @@ def default_goals(
 ) -> tuple[Goal, ...]:
     """Each target's prescription, and a ceiling on everything else. A stated limit weighs more."""
     structures, limits_gy = tuple(structures), limits_gy or {}
-    if unknown := set(limits_gy) - {each.name for each in structures if each.role != Role.TARGET}:
+    if unknown := set(limits_gy) - {each.name for each in structures if each.role != RoiRole.TARGET}:
         raise InputError(f"a limit names {min(unknown)}, which is not an organ of the case")
     highest_gy = max(
-        (each.prescription_gy or 0 for each in structures if each.role == Role.TARGET), default=0
+        (each.prescription_gy or 0 for each in structures if each.role == RoiRole.TARGET), default=0
     )
 
     def goal(each: Structure) -> Goal:
-        if each.role == Role.TARGET:
+        if each.role == RoiRole.TARGET:
             return Goal(each.name, GoalKind.DEVIATION, each.prescription_gy or 0, TARGET_PENALTY)
         if each.name in limits_gy:
             return Goal(each.name, GoalKind.OVERDOSE, limits_gy[each.name], STATED_LIMIT_PENALTY)
-        share = BODY_SHARE if each.role == Role.BODY else ORGAN_SHARE
+        share = BODY_SHARE if each.role == RoiRole.BODY else ORGAN_SHARE
         return Goal(each.name, GoalKind.OVERDOSE, round(share * highest_gy, 2), DEFAULT_PENALTY)
 
     return tuple(goal(each) for each in structures)
@@ -51,12 +51,12 @@ def make_case(
     """A case with default goals. Without a body, one is outlined; without an isocentre, it is the
     targets' centroid."""
     structures = tuple(structures)
-    targets = tuple(each for each in structures if each.role == Role.TARGET)
+    targets = tuple(each for each in structures if each.role == RoiRole.TARGET)
     if not any(target.mask.any() for target in targets):
         raise InputError("the case has no target inside the CT")
-    if not any(each.role == Role.BODY for each in structures):
+    if not any(each.role == RoiRole.BODY for each in structures):
         taken = any(each.name == "BODY" for each in structures)
-        structures += (Structure("BODY (outlined)" if taken else "BODY", Role.BODY, outline_body(hu)),)
+        structures += (Structure("BODY (outlined)" if taken else "BODY", RoiRole.BODY, outline_body(hu)),)
     grid = Grid(hu.shape, vector(spacing_mm), vector(origin_mm))
     centre_mm = grid.points_mm(union(targets)).mean(axis=0) if isocentre_mm is None else isocentre_mm
     goals = default_goals(structures, limits_gy)

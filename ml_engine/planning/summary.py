@@ -7,10 +7,10 @@ import numpy as np
 
 from ml_engine.patient.dose import Dose
 from ml_engine.patient.dvh import BIN_GY, Dvh
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase, Structure
 
-CURVE_POINTS = 160
+DVH_CURVE_POINTS = 160
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Histogram:
 
 
 @dataclass(frozen=True)
-class Summary:
+class DoseSummary:
     histograms: list[Histogram]
     max_gy: float
     conformity: float | None  # Paddick's index of all targets, at 95% of the lowest prescription
@@ -43,7 +43,7 @@ class Summary:
     cost: float | None  # ranks the predictions of one case, lower being better; none for any other dose
 
 
-def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) -> Summary:
+def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) -> DoseSummary:
     """A structure that reaches where the dose is unknown gets no histogram rather than a wrong one.
 
     ``goal_costs`` are a prediction's own. A dose from another grid has none that would compare with them.
@@ -69,15 +69,15 @@ def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) 
     )
     conformity = None if np.isnan(dose_gy[case.target_mask]).any() else both**2 / (target * max(whole, 1))
     max_gy = float(np.fmax.reduce(dose_gy[case.patient_mask], initial=0))
-    return Summary(histograms, max_gy, conformity, costs, sum(costs.values()) if costs else None)
+    return DoseSummary(histograms, max_gy, conformity, costs, sum(costs.values()) if costs else None)
 
 
 def _histogram(case: PlanningCase, structure: Structure, dvh: Dvh) -> Histogram:
-    is_target = structure.role == Role.TARGET
+    is_target = structure.role == RoiRole.TARGET
     d98_gy, d95_gy, d50_gy, d2_gy = map(dvh.dose_gy, (98, 95, 50, 2))
     limits_gy = [goal.dose_gy for goal in case.goals if goal.structure == structure.name and not is_target]
     limit_gy = float(min(limits_gy)) if limits_gy else None
-    curve_gy = np.r_[0, np.linspace(dvh.doses_gy[0], dvh.doses_gy[-1] + 0.01, CURVE_POINTS)]
+    curve_gy = np.r_[0, np.linspace(dvh.doses_gy[0], dvh.doses_gy[-1] + 0.01, DVH_CURVE_POINTS)]
     return Histogram(
         structure.name,
         str(structure.role),

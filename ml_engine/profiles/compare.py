@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ml_engine.formats.scans.model import DEPTH_DOSE, ELECTRONS, Scan
+from ml_engine.formats.scans.model import DEPTH_DOSE, ELECTRONS, BeamScan
 from ml_engine.profiles.metrics import (
     STEP_MM,
     NotMeasurable,
@@ -18,7 +18,7 @@ MAX_DISTANCE_MM = 10.0
 
 
 @dataclass(frozen=True)
-class Agreement:
+class ProfileAgreement:
     """Both profiles centred on their own fields, with their central values at 100."""
 
     position_mm: np.ndarray
@@ -60,7 +60,7 @@ class Deviations:
 
 
 def _overlay(
-    reference: Scan, evaluated: Scan, centred: bool
+    reference: BeamScan, evaluated: BeamScan, centred: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, ProfileMetrics, ProfileMetrics]:
     scans = reference.oriented(), evaluated.oriented()
     first = profile_metrics(scans[0])
@@ -75,12 +75,12 @@ def _overlay(
 
 
 def agreement(
-    reference: Scan,
-    evaluated: Scan,
+    reference: BeamScan,
+    evaluated: BeamScan,
     dose_percent: float = 0.5,
     distance_mm: float = 0.5,
     cutoff_percent: float = 5,
-) -> Agreement:
+) -> ProfileAgreement:
     """Global gamma, by default at the criteria of Schönfeld et al., and the penumbra width differences."""
     from ml_engine.gamma import gamma  # loads Numba
 
@@ -91,10 +91,10 @@ def agreement(
         (first.penumbra_right_mm, second.penumbra_right_mm),
     )
     left_mm, right_mm = (None if a is None or b is None else b - a for a, b in pairs)
-    return Agreement(x_mm, wanted, got, result.map, result.pass_rate, result.points, left_mm, right_mm)
+    return ProfileAgreement(x_mm, wanted, got, result.map, result.pass_rate, result.points, left_mm, right_mm)
 
 
-def deviations(reference: Scan, evaluated: Scan) -> Deviations:
+def deviations(reference: BeamScan, evaluated: BeamScan) -> Deviations:
     """How far a scan is from a baseline or a calculated curve. Neither is shifted: an offset is a finding."""
     if reference.kind == DEPTH_DOSE:
         return _depth_deviations(reference, evaluated)
@@ -131,7 +131,7 @@ def _distances_mm(wanted: np.ndarray, got: np.ndarray, points: np.ndarray) -> np
     return STEP_MM * np.where(before * after <= 0, np.abs(at), reach).min(axis=1)
 
 
-def _depth_deviations(reference: Scan, evaluated: Scan) -> Deviations:
+def _depth_deviations(reference: BeamScan, evaluated: BeamScan) -> Deviations:
     """Beyond the maximum, with both curves equal at 100 mm."""
     if ELECTRONS in (reference.radiation, evaluated.radiation):
         raise NotMeasurable("electron depth doses are not compared")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ml_engine.formats.scans.model import CHAMBER, DIAMOND, DIODE, Scan
+from ml_engine.formats.scans.model import CHAMBER, DIAMOND, DIODE, BeamScan
 
 # Published Gaussian widths are 0.79 of the cavity radius against a diamond, and up to 0.88 against a diode.
 SIGMA_PER_RADIUS = 0.81
@@ -17,7 +17,7 @@ _GENERAL_WORDS = {
 
 
 @dataclass(frozen=True)
-class Detector:
+class DetectorSpec:
     name: str
     kind: str  # a detector class of ml_engine.formats.scans.model
     diameter_mm: float | None = None  # of the cavity
@@ -31,44 +31,46 @@ class Detector:
 
 
 CATALOGUE = (
-    Detector("SNC 125c", CHAMBER, 4.75, 7.05, aliases=("125c",)),
-    Detector("PTW 31021", CHAMBER, 4.8, 4.8, aliases=("31021", "Semiflex 3D")),
-    Detector("PTW 31022", CHAMBER, 2.9, 2.9, aliases=("31022",)),
-    Detector("PTW 31010", CHAMBER, 5.5, aliases=("31010",)),
-    Detector("PTW 31013", CHAMBER, 5.5, aliases=("31013",)),
-    Detector("PTW 31014", CHAMBER, 2.0, aliases=("31014",)),
-    Detector("PTW 31015", CHAMBER, 2.9, aliases=("31015",)),
-    Detector("PTW 31016", CHAMBER, 2.9, aliases=("31016",)),
-    Detector("PTW 23343", CHAMBER, 5.3, aliases=("23343", "Classic Markus")),  # a disc that faces the beam
-    Detector("IBA CC13", CHAMBER, 6.0, sigma_mm=2.36, aliases=("CC13",)),
-    Detector("IBA CC01", CHAMBER, 2.0, aliases=("CC01",)),
-    Detector("IBA CC04", CHAMBER, 4.0, aliases=("CC04",)),
-    Detector("IBA CC08", CHAMBER, 6.0, aliases=("CC08",)),
-    Detector("IBA FC65", CHAMBER, 6.2, aliases=("FC65",)),
-    Detector("Exradin A16", CHAMBER, 2.4, aliases=("A16",)),
-    Detector("Exradin A26", CHAMBER, 3.3, aliases=("A26",)),
-    Detector("Exradin A1SL", CHAMBER, 4.0, aliases=("A1SL",)),
-    Detector("Exradin A28", CHAMBER, 5.8, aliases=("A28",)),
-    Detector("PTW 60019", DIAMOND, 2.2, aliases=("60019", "microDiamond")),
-    Detector("SNC EDGE", DIODE, 0.8, aliases=("EDGE",)),
-    Detector("PTW 60003", DIAMOND, aliases=("60003",)),
-    Detector("PTW 60008", DIODE, aliases=("60008",)),
-    Detector("PTW 60012", DIODE, aliases=("60012",)),
-    Detector("PTW 60016", DIODE, aliases=("60016",)),
-    Detector("PTW 60017", DIODE, aliases=("60017",)),
-    Detector("PTW 60018", DIODE, aliases=("60018", "Diode SRS")),
-    Detector("PTW 60022", DIODE, aliases=("60022", "microSilicon X")),
-    Detector("PTW 60023", DIODE, aliases=("60023", "microSilicon")),
-    Detector("IBA PFD", DIODE, aliases=("PFD",)),
-    Detector("IBA EFD", DIODE, aliases=("EFD",)),
-    Detector("IBA SFD", DIODE, aliases=("SFD",)),
-    Detector("IBA Razor Diode", DIODE, aliases=("Razor Diode",)),
-    Detector("Exradin D1H", DIODE, aliases=("D1H",)),
-    Detector("Exradin D1V", DIODE, aliases=("D1V",)),
+    DetectorSpec("SNC 125c", CHAMBER, 4.75, 7.05, aliases=("125c",)),
+    DetectorSpec("PTW 31021", CHAMBER, 4.8, 4.8, aliases=("31021", "Semiflex 3D")),
+    DetectorSpec("PTW 31022", CHAMBER, 2.9, 2.9, aliases=("31022",)),
+    DetectorSpec("PTW 31010", CHAMBER, 5.5, aliases=("31010",)),
+    DetectorSpec("PTW 31013", CHAMBER, 5.5, aliases=("31013",)),
+    DetectorSpec("PTW 31014", CHAMBER, 2.0, aliases=("31014",)),
+    DetectorSpec("PTW 31015", CHAMBER, 2.9, aliases=("31015",)),
+    DetectorSpec("PTW 31016", CHAMBER, 2.9, aliases=("31016",)),
+    DetectorSpec(
+        "PTW 23343", CHAMBER, 5.3, aliases=("23343", "Classic Markus")
+    ),  # a disc that faces the beam
+    DetectorSpec("IBA CC13", CHAMBER, 6.0, sigma_mm=2.36, aliases=("CC13",)),
+    DetectorSpec("IBA CC01", CHAMBER, 2.0, aliases=("CC01",)),
+    DetectorSpec("IBA CC04", CHAMBER, 4.0, aliases=("CC04",)),
+    DetectorSpec("IBA CC08", CHAMBER, 6.0, aliases=("CC08",)),
+    DetectorSpec("IBA FC65", CHAMBER, 6.2, aliases=("FC65",)),
+    DetectorSpec("Exradin A16", CHAMBER, 2.4, aliases=("A16",)),
+    DetectorSpec("Exradin A26", CHAMBER, 3.3, aliases=("A26",)),
+    DetectorSpec("Exradin A1SL", CHAMBER, 4.0, aliases=("A1SL",)),
+    DetectorSpec("Exradin A28", CHAMBER, 5.8, aliases=("A28",)),
+    DetectorSpec("PTW 60019", DIAMOND, 2.2, aliases=("60019", "microDiamond")),
+    DetectorSpec("SNC EDGE", DIODE, 0.8, aliases=("EDGE",)),
+    DetectorSpec("PTW 60003", DIAMOND, aliases=("60003",)),
+    DetectorSpec("PTW 60008", DIODE, aliases=("60008",)),
+    DetectorSpec("PTW 60012", DIODE, aliases=("60012",)),
+    DetectorSpec("PTW 60016", DIODE, aliases=("60016",)),
+    DetectorSpec("PTW 60017", DIODE, aliases=("60017",)),
+    DetectorSpec("PTW 60018", DIODE, aliases=("60018", "Diode SRS")),
+    DetectorSpec("PTW 60022", DIODE, aliases=("60022", "microSilicon X")),
+    DetectorSpec("PTW 60023", DIODE, aliases=("60023", "microSilicon")),
+    DetectorSpec("IBA PFD", DIODE, aliases=("PFD",)),
+    DetectorSpec("IBA EFD", DIODE, aliases=("EFD",)),
+    DetectorSpec("IBA SFD", DIODE, aliases=("SFD",)),
+    DetectorSpec("IBA Razor Diode", DIODE, aliases=("Razor Diode",)),
+    DetectorSpec("Exradin D1H", DIODE, aliases=("D1H",)),
+    DetectorSpec("Exradin D1V", DIODE, aliases=("D1V",)),
 )
 
 
-def extended_catalogue(own: Iterable[Detector]) -> list[Detector]:
+def extended_catalogue(own: Iterable[DetectorSpec]) -> list[DetectorSpec]:
     """With a clinic's own detectors. One with a built-in's name takes its place, and keeps its aliases."""
     entries = {entry.name.lower(): entry for entry in CATALOGUE}
     for entry in own:
@@ -79,7 +81,7 @@ def extended_catalogue(own: Iterable[Detector]) -> list[Detector]:
     return [entries[name] for name in sorted(entries)]
 
 
-def find_detector(name: str | None, catalogue: Iterable[Detector] = CATALOGUE) -> Detector | None:
+def find_detector(name: str | None, catalogue: Iterable[DetectorSpec] = CATALOGUE) -> DetectorSpec | None:
     """The one detector whose name or alias stands whole in ``name``, ignoring case, spaces and hyphens."""
     words = _words(name or "")[:30]
     spans = {
@@ -104,8 +106,11 @@ def names_a_model(name: str | None) -> bool:
 
 
 def with_detector(
-    scan: Scan, stated: Detector | None, catalogue: Sequence[Detector] = CATALOGUE, overrule: bool = False
-) -> Scan:
+    scan: BeamScan,
+    stated: DetectorSpec | None,
+    catalogue: Sequence[DetectorSpec] = CATALOGUE,
+    overrule: bool = False,
+) -> BeamScan:
     """Give a scan the detector that a person states, unless its file names a model or another kind."""
     named = names_a_model(scan.detector) or find_detector(scan.detector, catalogue)
     if stated and (overrule or (not named and scan.detector_class in (None, stated.kind))):

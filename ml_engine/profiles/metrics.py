@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.interpolate import PchipInterpolator
 
 from ml_engine.errors import InputError
-from ml_engine.formats.scans.model import DEPTH_DOSE, DIAGONAL, ELECTRONS, Scan
+from ml_engine.formats.scans.model import DEPTH_DOSE, DIAGONAL, ELECTRONS, BeamScan
 from ml_engine.profiles.results import DepthDoseMetrics, Metrics, ProfileMetrics
 
 FLATTENED, FFF, WEDGED = "flattened", "FFF", "wedged"
@@ -22,13 +22,13 @@ class NotMeasurable(InputError):
     """A scan that has no metrics, such as half a profile."""
 
 
-def curve(scan: Scan) -> Curve:
+def curve(scan: BeamScan) -> Curve:
     """The scan between its points. Unlike straight lines, this does not widen a coarsely sampled edge."""
     spline = PchipInterpolator(scan.position_mm, scan.signal)
     return lambda at_mm: spline(np.clip(at_mm, scan.position_mm[0], scan.position_mm[-1]))
 
 
-def resample(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+def resample(scan: BeamScan) -> tuple[np.ndarray, np.ndarray]:
     if len(scan.signal) < MIN_POINTS or np.ptp(scan.position_mm) < 1:
         raise NotMeasurable(f"too short to measure: {len(scan.signal)} point(s)")
     if scan.signal.max() <= 0:
@@ -37,7 +37,7 @@ def resample(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
     return x_mm, curve(scan)(x_mm)
 
 
-def without_strays(scan: Scan) -> Scan:
+def without_strays(scan: BeamScan) -> BeamScan:
     """Leave out readings that stand far from their neighbours, alone or in twos, as no beam's do."""
     if len(scan.signal) < MIN_POINTS:
         return scan
@@ -72,7 +72,7 @@ def _edges(x_mm: np.ndarray, y: np.ndarray, level: float) -> tuple[float, float]
     return left_mm, right_mm
 
 
-def profile_metrics(scan: Scan, shape: str | None = None) -> ProfileMetrics:
+def profile_metrics(scan: BeamScan, shape: str | None = None) -> ProfileMetrics:
     """Give ``shape`` to measure a scan by the same definitions as another."""
     steady = without_strays(scan)
     x_mm, y = resample(steady)
@@ -118,7 +118,7 @@ def _central_value(x_mm: np.ndarray, y: np.ndarray, left_mm: float, right_mm: fl
     )  # a block on the axis is not the beam's level
 
 
-def _shape(scan: Scan, x_mm: np.ndarray, y: np.ndarray, left_mm: float, right_mm: float) -> str:
+def _shape(scan: BeamScan, x_mm: np.ndarray, y: np.ndarray, left_mm: float, right_mm: float) -> str:
     """Files often misstate the filter, so the curve has the last word."""
     width_mm = right_mm - left_mm
     if width_mm < 45 or scan.radiation == ELECTRONS:
@@ -174,7 +174,7 @@ def _top(x_mm: np.ndarray, y: np.ndarray, centre_mm: float, reach_mm: float, sha
     return {name: float(value) for name, value in top.items()}
 
 
-def depth_dose_metrics(scan: Scan) -> DepthDoseMetrics:
+def depth_dose_metrics(scan: BeamScan) -> DepthDoseMetrics:
     steady = without_strays(scan)
     x_mm, y = resample(steady)
     peak = int(np.argmax(y))
@@ -195,7 +195,7 @@ def depth_dose_metrics(scan: Scan) -> DepthDoseMetrics:
     return DepthDoseMetrics(float(x_mm[peak]), at_100, at_200, r50_mm, len(scan.signal) - len(steady.signal))
 
 
-def measure(scan: Scan, shape: str | None = None) -> tuple[Metrics | None, str | None]:
+def measure(scan: BeamScan, shape: str | None = None) -> tuple[Metrics | None, str | None]:
     """A scan's metrics to six figures, or the reason that it has none."""
     try:
         found = depth_dose_metrics(scan) if scan.kind == DEPTH_DOSE else profile_metrics(scan, shape)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, optimize, special
 
 from ml_engine.errors import InputError
-from ml_engine.profiles.detectors import Detector
+from ml_engine.profiles.detectors import DetectorSpec
 
 SIGMA_RANGE_MM = (0.5, 3.2)
 
@@ -50,7 +50,7 @@ class Response:
         return cls(radius_mm, wall, tail_mm)
 
     @classmethod
-    def of(cls, detector: Detector) -> "Response":
+    def of(cls, detector: DetectorSpec) -> "Response":
         low_mm, high_mm = SIGMA_RANGE_MM
         if not detector.diameter_mm or not low_mm <= detector.blur_mm <= high_mm:
             raise InputError(f"a model needs a cavity diameter that blurs by {low_mm} to {high_mm} mm (σ)")

@@ -13,18 +13,18 @@ from pydicom.uid import CTImageStorage, RTPlanStorage, RTStructureSetStorage, ge
 
 from ml_engine.formats.rtdose import decimals, dose_dataset, file_bytes, item
 from ml_engine.patient.positions import signs_of, turned
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import GoalKind, PlanningCase
 from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.voltron.geometry import CONFIGURATIONS
 
-_KINDS = {Role.TARGET: "PTV", Role.OAR: "ORGAN", Role.BODY: "EXTERNAL"}
+_KINDS = {RoiRole.TARGET: "PTV", RoiRole.OAR: "ORGAN", RoiRole.BODY: "EXTERNAL"}
 _DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 
 
 @dataclass(frozen=True)
-class Export:
+class CaseExport:
     """The case is taken to lie on the couch in ``position``. The same export always gives the same bytes."""
 
     case: PlanningCase
@@ -195,9 +195,9 @@ class Export:
         return self.ct() | {"RS.dcm": self.structure_set()} | plan | dose
 
 
-def case_files(case: PlanningCase, patient_id: str = Export.patient_id) -> dict[str, bytes]:
+def case_files(case: PlanningCase, patient_id: str = CaseExport.patient_id) -> dict[str, bytes]:
     """The CT, the structure set and a five-beam plan."""
-    return Export(case, patient_id).files()
+    return CaseExport(case, patient_id).files()
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LeafLayer, LogField, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, LogField, PlanBeam, angle_difference
 
 INTERVAL_S = 0.02
 MAX_SNAPSHOTS = 60_000
@@ -37,7 +37,7 @@ class Faults:
 NO_FAULTS = Faults()
 
 
-def deliver(beam: Beam, rng: np.random.Generator, faults: Faults = NO_FAULTS) -> LogField:
+def deliver(beam: PlanBeam, rng: np.random.Generator, faults: Faults = NO_FAULTS) -> LogField:
     """The field as a trajectory log would record it."""
     plan, beam_mu = beam.delivery, beam.delivery.total_mu
     if (faults.start_at, faults.stop_at) != (0, 1):

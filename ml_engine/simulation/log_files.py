@@ -161,16 +161,16 @@ def trf_files(
 ) -> Files:
     """One TRF of fields on an Agility head. A naive time is taken as UTC."""
     at = at if at.tzinfo else at.replace(tzinfo=UTC)
-    axes = [trf.GANTRY, trf.COLLIMATOR, trf.Y1_JAW, trf.Y2_JAW, *trf.X1_LEAVES, *trf.X2_LEAVES]
+    axes = [trf.GANTRY_ITEM, trf.COLLIMATOR_ITEM, trf.Y1_JAW, trf.Y2_JAW, *trf.X1_LEAVES, *trf.X2_LEAVES]
     items = [
-        (trf.STATE, trf.VALUE),
-        (trf.DOSE, trf.VALUE),
+        (trf.STATE_ITEM, trf.READING),
+        (trf.DOSE_ITEM, trf.READING),
         *((a, part) for part in (trf.ACTUAL, trf.ERROR) for a in axes),
-        (trf.COUCH, trf.ACTUAL),
+        (trf.COUCH_ITEM, trf.ACTUAL),
     ]
     parts = []
     for field in fields:
-        index = _resampled(field, trf.INTERVAL_S)
+        index = _resampled(field, trf.TRF_INTERVAL_S)
         planned, delivered = field.planned.at(index), field.delivered.at(index)
         expected, actual = _tenths(planned), _tenths(delivered)
         error = expected - actual

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ml_engine.patient.grid import Grid, vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import GoalKind, PlanningCase, Structure
 from ml_engine.planning.goals import make_case
 from ml_engine.voltron.geometry import MAX_BEAMS, canonical, equispaced
@@ -38,9 +38,9 @@ def small_phantom() -> PlanningCase:
     shapes = _Shapes(np.full(3, 4.0), np.array([48.0, 64.0, 72.0]))
     body = shapes.blob((0, 0, 0), (1e6, 54, 64))
     structures = (
-        Structure("PTV", Role.TARGET, shapes.blob((0, -6, 8), (18, 18, 18)), 60.0),
-        Structure("Cord", Role.OAR, shapes.blob((0, 24, 0), (1e6, 7, 7))),
-        Structure("BODY", Role.BODY, body),
+        Structure("PTV", RoiRole.TARGET, shapes.blob((0, -6, 8), (18, 18, 18)), 60.0),
+        Structure("Cord", RoiRole.OAR, shapes.blob((0, 24, 0), (1e6, 7, 7))),
+        Structure("BODY", RoiRole.BODY, body),
     )
     hu = np.where(body, 0, AIR_HU).astype(np.int16)
     return make_case(hu, shapes.grid.spacing_mm, shapes.grid.origin_mm, structures, limits_gy={"Cord": 20})
@@ -67,7 +67,7 @@ def random_phantom(seed: int) -> PlanningCase:
             )
     hu = np.where(body, hu, AIR_HU).astype(np.int16)
 
-    structures = (*_targets_and_organs(rng, shapes, body, body_mm), Structure("BODY", Role.BODY, body))
+    structures = (*_targets_and_organs(rng, shapes, body, body_mm), Structure("BODY", RoiRole.BODY, body))
     case = make_case(hu, shapes.grid.spacing_mm, shapes.grid.origin_mm, structures)
     goals = tuple(
         replace(goal, dose_gy=round(goal.dose_gy * rng.uniform(0.4, 1.3)), penalty=rng.choice([100.0, 300.0]))
@@ -90,19 +90,19 @@ def _targets_and_organs(
         bearing = rng.uniform(0, 2 * np.pi)
         at_mm = centre_mm + radii_mm * (0, np.sin(bearing), np.cos(bearing)) * rng.uniform(0.7, 1.6)
         size_mm = np.array([rng.uniform(15, 100), *rng.uniform(6, 20, 2)])
-        organs.append(Structure(f"Organ{number + 1}", Role.OAR, shapes.blob(at_mm, size_mm) & body))
+        organs.append(Structure(f"Organ{number + 1}", RoiRole.OAR, shapes.blob(at_mm, size_mm) & body))
         if number == 0 and rng.random() < 0.6:  # the target wraps around this organ
             allowed &= ~shapes.blob(at_mm, size_mm + rng.uniform(2, 7))
     allowed |= shapes.blob(centre_mm, (8, 8, 8))
     dose_gy = float(rng.choice([30, 45, 50, 60, 66, 70, 78]))
     targets = [
-        Structure("PTV", Role.TARGET, shapes.blob(centre_mm, radii_mm, turn, power) & allowed, dose_gy)
+        Structure("PTV", RoiRole.TARGET, shapes.blob(centre_mm, radii_mm, turn, power) & allowed, dose_gy)
     ]
     if rng.random() < 0.35:
         nodes = shapes.blob(
             centre_mm + radii_mm * rng.uniform(-0.7, 0.7, 3), radii_mm * rng.uniform(0.8, 1.3, 3)
         )
-        targets.append(Structure("PTV_low", Role.TARGET, nodes & allowed, round(0.8 * dose_gy)))
+        targets.append(Structure("PTV_low", RoiRole.TARGET, nodes & allowed, round(0.8 * dose_gy)))
     return targets + organs
 
 

@@ -10,7 +10,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian, RTPlanStorage, generate_uid
 
-from ml_engine.delivery.model import NO_JAW_MM, Beam, DynamicWedge, RTPlan, angle_difference
+from ml_engine.delivery.model import NO_JAW_MM, DynamicWedge, PlanBeam, RTPlan, angle_difference
 
 
 def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
@@ -81,7 +81,7 @@ def _group(plan: RTPlan, number: int) -> Dataset:
     )
 
 
-def _beam(beam: Beam) -> Dataset:
+def _beam(beam: PlanBeam) -> Dataset:
     d = beam.delivery
     positions = {"ASYMX": d.jaws_mm[:, :2], "ASYMY": d.jaws_mm[:, 2:]}
     if d.layers and (np.abs(positions["ASYMX"]) == NO_JAW_MM).all():

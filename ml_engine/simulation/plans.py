@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ml_engine.delivery.mlc import MLCS, mlc_key
-from ml_engine.delivery.model import NO_JAW_MM, Beam, Delivery, LeafLayer, RTPlan
+from ml_engine.delivery.model import NO_JAW_MM, Delivery, LeafLayer, PlanBeam, RTPlan
 from ml_engine.errors import InputError
 from ml_engine.simulation import sequencing
 from ml_engine.simulation.targets import Target
@@ -75,7 +75,7 @@ def simulate_plan(
         own = float(np.clip(complexity + rng.normal(0, 0.05), 0, 1))
         delivery = _delivery(rng, target, technique, mlc, gantry_deg, collimator_deg, own, dose_gy / count)
         name = f"{'Arc' if technique in _ARCS else 'Field'} {index + 1}"
-        made.append(Beam(index + 1, name, delivery, energy, machine_name, dose_gy / count))
+        made.append(PlanBeam(index + 1, name, delivery, energy, machine_name, dose_gy / count))
     return RTPlan(
         uid=f"2.25.{int.from_bytes(np.random.default_rng([seed, 0x01D]).bytes(15))}",
         label=f"SIM-{seed}"[:16],

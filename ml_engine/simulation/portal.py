@@ -12,19 +12,19 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter
 
 from ml_engine.criteria import STANDARD
-from ml_engine.delivery import Grid, fluence
+from ml_engine.delivery import FluenceGrid, fluence
 from ml_engine.delivery.model import Delivery, LeafLayer
 from ml_engine.errors import InputError
 from ml_engine.gamma import pass_rate
 
-PIXEL_MM = 1.0
+IMAGER_PIXEL_MM = 1.0
 _MARGIN_MM = 12.0
 _SHUT_MM = 0.3
 _SCATTER_MM = 45.0
 
 
 @dataclass(frozen=True)
-class BeamModel:
+class PortalBeamModel:
     """How leaves and imager turn MU into an image."""
 
     leaf_end_mm: float = 0.7  # radiation reaches this far past each rounded tip: half the dosimetric leaf gap
@@ -41,8 +41,8 @@ class BeamModel:
 class Portal:
     """A clinic's portal dosimetry."""
 
-    planning: BeamModel = BeamModel()
-    machine: BeamModel = BeamModel(
+    planning: PortalBeamModel = PortalBeamModel()
+    machine: PortalBeamModel = PortalBeamModel(
         leaf_end_mm=0.37,
         tongue_mm=0.58,
         transmission=0.008,
@@ -67,7 +67,7 @@ TYPICAL = Portal()
 def portal_images(
     planned: Delivery, delivered: Delivery, rng: np.random.Generator, portal: Portal = TYPICAL
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The predicted and the measured image, in MU at ``PIXEL_MM``, on one grid around the field."""
+    """The predicted and the measured image, in MU at ``IMAGER_PIXEL_MM``, on one grid around the field."""
     grid = _grid_around(planned)
     today = replace(
         portal.machine,
@@ -85,10 +85,12 @@ def measure(
 ) -> dict[str, float]:
     """Percent passing at the four standard criteria, by label."""
     predicted, measured = portal_images(planned, delivered, rng, portal)
-    return {criteria.label: pass_rate(predicted, measured, PIXEL_MM, criteria) for criteria in STANDARD}
+    return {
+        criteria.label: pass_rate(predicted, measured, IMAGER_PIXEL_MM, criteria) for criteria in STANDARD
+    }
 
 
-def image(delivery: Delivery, model: BeamModel, grid: Grid) -> np.ndarray:
+def image(delivery: Delivery, model: PortalBeamModel, grid: FluenceGrid) -> np.ndarray:
     leaves = tuple(_as_radiation_sees(layer, model) for layer in delivery.layers)
     direct = fluence(replace(delivery, layers=leaves), grid=grid).values
     blocked = fluence(replace(delivery, layers=()), grid=grid).values - direct
@@ -106,7 +108,7 @@ def image(delivery: Delivery, model: BeamModel, grid: Grid) -> np.ndarray:
     return model.output * ((1 - model.scatter) * sharp + (model.scatter + arm) * spread)
 
 
-def _as_radiation_sees(layer: LeafLayer, model: BeamModel) -> LeafLayer:
+def _as_radiation_sees(layer: LeafLayer, model: PortalBeamModel) -> LeafLayer:
     """Tips set back, and between each two rows a thin one that is open only where both are."""
     reach_mm = model.leaf_end_mm * (layer.x2_mm - layer.x1_mm > _SHUT_MM)
     x1_mm, x2_mm = (
@@ -119,11 +121,13 @@ def _as_radiation_sees(layer: LeafLayer, model: BeamModel) -> LeafLayer:
     return LeafLayer(np.r_[edges_mm[0], sides_mm, edges_mm[-1]], x1_mm, x2_mm)
 
 
-def _grid_around(planned: Delivery) -> Grid:
+def _grid_around(planned: Delivery) -> FluenceGrid:
     coarse = fluence(planned, 4.0)
     lit = coarse.values > 0.01 * coarse.values.max()
     if not lit.any():
         raise InputError("the field has no open area with the beam on, so it has no passing rate")
     x_mm, y_mm = coarse.grid.x_mm[lit.any(axis=0)], coarse.grid.y_mm[lit.any(axis=1)]
-    rows, columns = (int((np.ptp(mm) + 2 * _MARGIN_MM) / PIXEL_MM) for mm in (y_mm, x_mm))
-    return Grid(float(x_mm[0]) - _MARGIN_MM, float(y_mm[0]) - _MARGIN_MM, PIXEL_MM, rows, columns)
+    rows, columns = (int((np.ptp(mm) + 2 * _MARGIN_MM) / IMAGER_PIXEL_MM) for mm in (y_mm, x_mm))
+    return FluenceGrid(
+        float(x_mm[0]) - _MARGIN_MM, float(y_mm[0]) - _MARGIN_MM, IMAGER_PIXEL_MM, rows, columns
+    )

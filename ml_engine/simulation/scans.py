@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from ml_engine.formats.scans.model import CROSSLINE, DEPTH_DOSE, PHOTONS, PROFILE, Scan
+from ml_engine.formats.scans.model import CROSSLINE, DEPTH_DOSE, PHOTONS, PROFILE, BeamScan
 from ml_engine.profiles.response import Response
 
 GRID_MM = 0.1
@@ -18,7 +18,7 @@ SAD_MM = 1000.0
 
 
 @dataclass(frozen=True)
-class Linac:
+class SimulatedLinac:
     energy: float = 6.0
     source_mm: float = 0.9  # σ of the geometric penumbra at the isocentre
     electron_mm: float = 0.6  # decay lengths of the two electron components
@@ -34,7 +34,7 @@ class Linac:
     slope_per_mm: float = 0.0  # a wedge, or a beam steered off centre
 
     @classmethod
-    def random(cls, rng: np.random.Generator) -> "Linac":
+    def random(cls, rng: np.random.Generator) -> "SimulatedLinac":
         energy = float(rng.choice([4, 6, 6, 6, 6, 10, 10, 15, 18]))
         reach = (energy / 6) ** 0.5
         return cls(
@@ -63,7 +63,7 @@ class Tank:
 
 
 def dose(
-    linac: Linac, field_mm: float, depth_mm: float, ssd_mm: float = SAD_MM
+    linac: SimulatedLinac, field_mm: float, depth_mm: float, ssd_mm: float = SAD_MM
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions and dose across a square field, with 100 on the axis."""
     zoom = (ssd_mm + depth_mm) / SAD_MM
@@ -101,14 +101,14 @@ def dose(
 
 
 def profile(
-    linac: Linac,
+    linac: SimulatedLinac,
     field_mm: float,
     depth_mm: float,
     response: Response | None,
     tank: Tank,
     rng: np.random.Generator,
     **facts: Any,
-) -> Scan:
+) -> BeamScan:
     """A scan by a chamber, or by a diamond if ``response`` is None. ``facts`` are fields of the scan."""
     x_mm, values = dose(linac, field_mm, depth_mm, tank.ssd_mm)
     return scan_of(
@@ -125,7 +125,7 @@ def scan_of(
     tank: Tank,
     rng: np.random.Generator,
     **facts: Any,
-) -> Scan:
+) -> BeamScan:
     """A scan through a dose that is already known."""
     steps = int((0.55 * field_mm * (tank.ssd_mm + depth_mm) / SAD_MM + 30) / tank.step_mm)
     at_mm = tank.step_mm * np.arange(-steps, steps + 1)
@@ -133,10 +133,12 @@ def scan_of(
     signal = np.interp(at_mm + rng.normal(0, tank.jitter_mm, at_mm.shape), x_mm, seen)
     signal += rng.normal(0, tank.noise, at_mm.shape) * np.sqrt(100 * np.abs(signal))
     known = {"axis": CROSSLINE, "depth_mm": depth_mm, "field_mm": (field_mm, field_mm), "ssd_mm": tank.ssd_mm}
-    return Scan.from_points(PROFILE, at_mm, signal, radiation=PHOTONS, **known | facts)
+    return BeamScan.from_points(PROFILE, at_mm, signal, radiation=PHOTONS, **known | facts)
 
 
-def depth_dose(linac: Linac, field_mm: float, tank: Tank, rng: np.random.Generator, **facts: Any) -> Scan:
+def depth_dose(
+    linac: SimulatedLinac, field_mm: float, tank: Tank, rng: np.random.Generator, **facts: Any
+) -> BeamScan:
     z_mm = np.arange(0, 300 + tank.step_mm / 2, tank.step_mm)
     attenuation_per_mm = 0.0031 * (6 / linac.energy) ** 0.35 * (100 / field_mm) ** 0.2
     signal = (1 - 0.55 * np.exp(-z_mm / (0.75 * linac.energy))) * np.exp(-attenuation_per_mm * z_mm)
@@ -147,4 +149,6 @@ def depth_dose(linac: Linac, field_mm: float, tank: Tank, rng: np.random.Generat
         "energy": linac.energy,
         "fff": linac.fff,
     }
-    return Scan.from_points(DEPTH_DOSE, z_mm, 100 * signal / signal.max(), radiation=PHOTONS, **known | facts)
+    return BeamScan.from_points(
+        DEPTH_DOSE, z_mm, 100 * signal / signal.max(), radiation=PHOTONS, **known | facts
+    )

@@ -15,7 +15,7 @@ LEAF_MM_PER_DEG = 5.0  # 25 mm/s at the gantry's top speed
 
 
 @dataclass(frozen=True, eq=False)
-class Sequence:
+class LeafSequence:
     weight: np.ndarray  # (points,), cumulative from 0 to 1
     left_mm: np.ndarray  # (points, rows); NaN in rows that stay shut
     right_mm: np.ndarray
@@ -29,11 +29,11 @@ def conformal(
     collimator_deg: float,
     y_mm: np.ndarray,
     complexity: float,
-) -> Sequence:
+) -> LeafSequence:
     """Leaves on the outline, at one angle or along an arc."""
     angles = np.resize(gantry_deg, max(2, len(gantry_deg)))
     left, right = target.outline(angles, collimator_deg, y_mm)
-    return Sequence(np.linspace(0, 1, len(angles)), *_bridged(left, right), duty=1.0)
+    return LeafSequence(np.linspace(0, 1, len(angles)), *_bridged(left, right), duty=1.0)
 
 
 def rectangle(
@@ -43,12 +43,14 @@ def rectangle(
     collimator_deg: float,
     y_mm: np.ndarray,
     complexity: float,
-) -> Sequence:
+) -> LeafSequence:
     """An unshaped field around the outline, sometimes with one edge on the axis."""
     low, high = target.outline(np.repeat(gantry_deg, 2), collimator_deg, y_mm)
     shift_mm = np.nanmin(low) * (rng.random() < 0.3)
     lit = np.where(np.isnan(low), np.nan, 1)
-    return Sequence(np.arange(2.0), lit * np.nanmin(low) - shift_mm, lit * np.nanmax(high) - shift_mm, 1.0)
+    return LeafSequence(
+        np.arange(2.0), lit * np.nanmin(low) - shift_mm, lit * np.nanmax(high) - shift_mm, 1.0
+    )
 
 
 def sliding_window(
@@ -58,11 +60,11 @@ def sliding_window(
     collimator_deg: float,
     y_mm: np.ndarray,
     complexity: float,
-) -> Sequence:
+) -> LeafSequence:
     x_mm, intensity = _intensity(rng, target, gantry_deg, collimator_deg, y_mm, complexity)
     weight = np.linspace(0, 1, int(rng.integers(64, 167)))
     left, right, duty = _sweep(x_mm, intensity, weight, travel_per_mm=rng.uniform(0.003, 0.009))
-    return Sequence(weight, left, np.maximum(right, left + DYNAMIC_GAP_MM), duty)
+    return LeafSequence(weight, left, np.maximum(right, left + DYNAMIC_GAP_MM), duty)
 
 
 def step_and_shoot(
@@ -72,7 +74,7 @@ def step_and_shoot(
     collimator_deg: float,
     y_mm: np.ndarray,
     complexity: float,
-) -> Sequence:
+) -> LeafSequence:
     count = int(3 + complexity * rng.uniform(8, 22))
     shares = rng.gamma(3.0, size=count)
     if rng.random() < 0.5:  # segments cut from an optimised fluence
@@ -87,7 +89,7 @@ def step_and_shoot(
         duty = float(np.nansum(right - left, axis=1) @ shares / shares.sum() / np.nansum(high[0] - low[0]))
     edges = np.concatenate([[0], np.cumsum(shares)])
     weight = np.repeat(edges / edges[-1], 2)[1:-1]
-    return Sequence(weight, np.repeat(left, 2, axis=0), np.repeat(right, 2, axis=0), duty)
+    return LeafSequence(weight, np.repeat(left, 2, axis=0), np.repeat(right, 2, axis=0), duty)
 
 
 def vmat(
@@ -97,7 +99,7 @@ def vmat(
     collimator_deg: float,
     y_mm: np.ndarray,
     complexity: float,
-) -> Sequence:
+) -> LeafSequence:
     low, high = target.outline(gantry_deg, collimator_deg, y_mm)
     target_mm = np.nansum(high - low, axis=1)
     left, right = _apertures(rng, *_bridged(low, high), y_mm, complexity, memory=rng.uniform(3, 9))
@@ -109,7 +111,7 @@ def vmat(
     rate = np.exp(rng.uniform(0.1, 0.5) * smooth_noise(rng, (len(left) - 1, 1), (5, 0))[:, 0])
     weight = np.concatenate([[0], np.cumsum(rate)])
     duty = float(np.nansum(right - left) / target_mm.sum())
-    return Sequence(weight / weight[-1], left, right, duty)
+    return LeafSequence(weight / weight[-1], left, right, duty)
 
 
 def _bridged(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

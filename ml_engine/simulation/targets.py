@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-MARGIN_MM = 5.0
+PTV_MARGIN_MM = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Target:
         view = _view(gantry_deg, collimator_deg)
         centre = np.einsum("aij,lj->ali", view, self.centres_mm)
         # An ellipsoid's shadow is the ellipse with this matrix of second moments.
-        shadow = np.einsum("aij,lj,akj->alik", view, (self.radii_mm + MARGIN_MM) ** 2, view)
+        shadow = np.einsum("aij,lj,akj->alik", view, (self.radii_mm + PTV_MARGIN_MM) ** 2, view)
         xx, xy, yy = (shadow[..., i, k, None] for i, k in ((0, 0), (0, 1), (1, 1)))
         dy = y_mm - centre[..., 1, None]
         inside = 1 - dy**2 / yy

@@ -12,7 +12,7 @@ MOVING_RANGES = 2.660  # three standard deviations, in mean moving ranges
 
 
 @dataclass(frozen=True)
-class Process:
+class ProcessLimits:
     """What a baseline period says of a process."""
 
     count: int
@@ -35,13 +35,13 @@ class Process:
         return 100 - 3 * float(np.hypot(self.deviation, self.mean - 100))
 
 
-def process(baseline: Sequence[float] | np.ndarray) -> Process:
+def process_limits(baseline: Sequence[float] | np.ndarray) -> ProcessLimits:
     """``baseline`` is in time order."""
     values = np.asarray(baseline, float)
     if len(values) < 2:
         raise InputError("The baseline holds fewer than two results, so it gives no process limits.")
     if not np.isfinite(values).all():
         raise InputError("A baseline result is not a number.")
-    return Process(
+    return ProcessLimits(
         len(values), float(values.mean()), float(np.abs(np.diff(values)).mean()), float(values.std(ddof=1))
     )

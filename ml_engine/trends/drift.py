@@ -15,7 +15,7 @@ from ml_engine.delivery.limits import Limits
 from ml_engine.trends.control import MOVING_RANGES
 from ml_engine.trends.leaves import OFFSET, OWN_OFFSET, OWN_RMS, RMS, median
 
-Kind = Literal["offset", "rms", "bank"]
+DriftKind = Literal["offset", "rms", "bank"]
 
 # In days on which the leaf was exposed.
 RECENT_DAYS, LEAST_BASELINE_DAYS, BASELINE_DAYS = 3, 5, 20
@@ -40,13 +40,13 @@ class History:
 
 
 @dataclass(frozen=True)
-class Drift:
+class LeafDrift:
     """A spell in which a leaf, or with ``pair`` None a bank, stood apart. Its figures are of ``last_day``."""
 
     bank: int
     pair: int | None
     pairs: int
-    kind: Kind
+    kind: DriftKind
     motion: str
     first_day: date
     last_day: date
@@ -77,14 +77,14 @@ def _against_baseline(values_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     return found[0], found[1], found[2]
 
 
-def _spells(
+def _episodes(
     history: History,
-    kind: Kind,
+    kind: DriftKind,
     own_mm: np.ndarray,
     error_mm: np.ndarray,
     limit_of: Callable[[Limits], float],
     lapse_days: np.ndarray,
-) -> Iterator[Drift]:
+) -> Iterator[LeafDrift]:
     limit_mm = np.array([limit_of(limits) for limits in history.limits])[:, None]
     ordinals = np.array([day.toordinal() for day in history.days])
     days, _, width = own_mm.shape
@@ -110,7 +110,7 @@ def _spells(
             stop = int(ends.argmax())
             last, ended = left[stop], min(next_days[stop], lapse_days[left[stop]])
             left = left[stop + 1 :]
-            yield Drift(
+            yield LeafDrift(
                 bank=leaf // width,
                 pair=None if kind == "bank" else leaf % width,
                 pairs=history.summaries_mm.shape[-1],
@@ -130,7 +130,7 @@ def offset_limit_mm(limits: Limits) -> float:
     return min(limits.leaf_offset_mm, limits.leaf_rms_tolerance_mm)
 
 
-def _of_history(history: History, treatment_days: np.ndarray) -> Iterator[Drift]:
+def _of_history(history: History, treatment_days: np.ndarray) -> Iterator[LeafDrift]:
     """``treatment_days`` are the machine's, in any motion, as sorted ordinals."""
     if len(history.days) < LEARNING_DAYS:
         return
@@ -138,17 +138,17 @@ def _of_history(history: History, treatment_days: np.ndarray) -> Iterator[Drift]
     waited = [day.toordinal() + UNSEEN_DAYS for day in history.days]
     lapse_days = np.append(treatment_days, _NEVER)[np.searchsorted(treatment_days, waited, "right")]
     values_mm = history.summaries_mm.astype(np.float32).swapaxes(0, 1)
-    yield from _spells(
+    yield from _episodes(
         history, "offset", values_mm[OWN_OFFSET], values_mm[OFFSET], offset_limit_mm, lapse_days
     )
     rms_limit_mm = attrgetter("leaf_rms_tolerance_mm")
-    yield from _spells(history, "rms", values_mm[OWN_RMS], values_mm[RMS], rms_limit_mm, lapse_days)
+    yield from _episodes(history, "rms", values_mm[OWN_RMS], values_mm[RMS], rms_limit_mm, lapse_days)
     if history.motion != "sliding_window":  # there a bank's mean error is its lag, which is the plan's doing
         bank_mm, bank_limit_mm = median(values_mm[OFFSET], -1), attrgetter("bank_offset_tolerance_mm")
-        yield from _spells(history, "bank", bank_mm, bank_mm, bank_limit_mm, lapse_days)
+        yield from _episodes(history, "bank", bank_mm, bank_mm, bank_limit_mm, lapse_days)
 
 
-def _joined(earlier: Drift, later: Drift) -> Drift:
+def _joined(earlier: LeafDrift, later: LeafDrift) -> LeafDrift:
     told = max(earlier, later, key=lambda one: (not one.is_over, one.kind != "rms", one.last_day))
     return replace(
         told,
@@ -158,11 +158,11 @@ def _joined(earlier: Drift, later: Drift) -> Drift:
     )
 
 
-def drifts(histories: Sequence[History]) -> list[Drift]:
+def drifts(histories: Sequence[History]) -> list[LeafDrift]:
     """One for each spell of each leaf, however many motions and statistics show it. Oldest first."""
     treatment_days = np.unique([day.toordinal() for history in histories for day in history.days])
     found = (one for history in histories for one in _of_history(history, treatment_days))
-    by_leaf: dict[tuple[int, int | None, int], list[Drift]] = {}
+    by_leaf: dict[tuple[int, int | None, int], list[LeafDrift]] = {}
     for drift in sorted(found, key=lambda one: one.first_day):
         spells = by_leaf.setdefault((drift.bank, drift.pair, drift.pairs), [])
         if spells and drift.first_day < (spells[-1].ended_on or date.max):

@@ -13,36 +13,40 @@ from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.voltron.model import DoseModel
 from ml_engine.voltron.predict import predict
 
-CRITERIA = Criteria.from_label("3%/3mm")
+SCORE_CRITERIA = Criteria.from_label("3%/3mm")
 
 
 @dataclass(frozen=True)
-class Score:
+class DoseScore:
     gamma_percent: float  # passing at 3%/3 mm, global, above 10% of the reference's maximum
     gamma_voxels_percent: float  # the same, searching voxel centres only
     mae_gy: float  # above 10% of the reference's maximum
     body_mae_gy: float  # inside the patient: for OpenKBP's cases, the challenge's dose score
 
 
-def score(case: PlanningCase, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> Score:
+def score(case: PlanningCase, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> DoseScore:
     if not reference_gy.max() > 0:
         raise InputError("the reference dose is zero everywhere")
-    above = reference_gy >= CRITERIA.cutoff_percent / 100 * reference_gy.max()
-    box = bounding_box(above, np.ceil(2 * CRITERIA.distance_mm / np.array(case.spacing_mm)))
+    above = reference_gy >= SCORE_CRITERIA.cutoff_percent / 100 * reference_gy.max()
+    box = bounding_box(above, np.ceil(2 * SCORE_CRITERIA.distance_mm / np.array(case.spacing_mm)))
     between, on_voxels = (
-        pass_rate(reference_gy[box], predicted_gy[box], case.spacing_mm, CRITERIA, interpolate=interpolate)
+        pass_rate(
+            reference_gy[box], predicted_gy[box], case.spacing_mm, SCORE_CRITERIA, interpolate=interpolate
+        )
         for interpolate in (True, False)
     )
     error_gy = abs(predicted_gy - reference_gy)
-    return Score(between, on_voxels, float(error_gy[above].mean()), float(error_gy[case.patient_mask].mean()))
+    return DoseScore(
+        between, on_voxels, float(error_gy[above].mean()), float(error_gy[case.patient_mask].mean())
+    )
 
 
-def score_parts(model: DoseModel, case: PlanningCase, plan: ReferencePlan) -> dict[str, Score]:
+def score_parts(model: DoseModel, case: PlanningCase, plan: ReferencePlan) -> dict[str, DoseScore]:
     """The physics alone (where the model has it), each network, and the ensemble."""
     prediction = predict(case, plan.gantry_deg, model, parts=True)
     doses_gy = {**prediction.parts_gy, "ensemble": prediction.dose_gy}
     return {name: score(case, plan.dose_gy, dose_gy) for name, dose_gy in doses_gy.items()}
 
 
-def mean_score(scores: Iterable[Score]) -> Score:
-    return Score(*np.mean([astuple(each) for each in scores], axis=0).tolist())
+def mean_score(scores: Iterable[DoseScore]) -> DoseScore:
+    return DoseScore(*np.mean([astuple(each) for each in scores], axis=0).tolist())

@@ -19,12 +19,12 @@ from ml_engine.voltron.patches import DOSE, SUPPORT, Patches
 CHECKPOINT_EVERY_S = 60.0
 WARM_UP_STEPS = 30
 WEIGHT_DECAY = 0.01
-CURVE_POINTS = 40
+LOSS_CURVE_POINTS = 40
 PAPER_PATCHES_PER_PLAN = 16 * 40  # per epoch, times epochs
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DoseRecipe:
     steps: int = 1000
     batch: int = 2
     learning_rate: float = 1e-3
@@ -50,7 +50,7 @@ def loss_of(dose: Tensor, batch: Tensor) -> Tensor:
 
 
 def fit(
-    networks: Voltron, samples: list[np.ndarray], recipe: Recipe, checkpoint: Path, progress: Progress
+    networks: Voltron, samples: list[np.ndarray], recipe: DoseRecipe, checkpoint: Path, progress: Progress
 ) -> dict[str, list[float]]:
     """Train in place, each network on its own loss, and return their loss curves.
 
@@ -83,7 +83,7 @@ def fit(
         if time.monotonic() - saved_s > CHECKPOINT_EVERY_S or step + 1 == recipe.steps:
             _save(checkpoint, networks, optimiser, losses[: step + 1])
             saved_s = time.monotonic()
-    spans = losses.tensor_split(min(CURVE_POINTS, recipe.steps))
+    spans = losses.tensor_split(min(LOSS_CURVE_POINTS, recipe.steps))
     return {name: [round(float(span[:, n].mean()), 5) for span in spans] for n, name in enumerate(networks)}
 
 

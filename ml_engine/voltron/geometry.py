@@ -7,7 +7,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import bounding_box
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import COUCH_TOLERANCE_DEG, PlanningCase
 
 SOURCE_DISTANCE_MM = 1000.0
@@ -15,7 +15,7 @@ MAX_BEAMS = 9
 MIN_TARGET_CC = 1.0
 MAX_TARGET_REACH_MM = 200.0  # half of a linac's largest field
 MAX_PATIENT_REACH_MM = 700.0
-AIR_HU = -970  # below any lung
+MAX_AIR_HU = -970  # below any lung
 
 
 def equispaced(beams: int, first_deg: float = 0.0) -> tuple[float, ...]:
@@ -74,7 +74,7 @@ def check_coverage(
 
 def check_case(case: PlanningCase) -> None:
     """Refuse, with the reason, a case that 5 mm beamlets about one isocentre cannot plan."""
-    if not any(each.role == Role.BODY and each.mask.any() for each in case.structures):
+    if not any(each.role == RoiRole.BODY and each.mask.any() for each in case.structures):
         raise InputError("the case has no body outline")
     volume_cc = np.count_nonzero(case.target_mask) * math.prod(case.spacing_mm) / 1000
     if volume_cc < MIN_TARGET_CC:
@@ -82,7 +82,7 @@ def check_case(case: PlanningCase) -> None:
             f"the model covers targets of {MIN_TARGET_CC:g} cm³ or more, not {volume_cc:.2f} cm³"
         )
     for target in case.targets:
-        if np.mean(case.hu[target.mask] < AIR_HU) > 0.9:
+        if np.mean(case.hu[target.mask] < MAX_AIR_HU) > 0.9:
             raise InputError(f"target {target.name} lies in air: check that the structures belong to this CT")
     if (reach_mm := _reach_mm(case, case.target_mask).max()) > MAX_TARGET_REACH_MM:
         raise InputError(f"a target reaches {reach_mm:.0f} mm from the isocentre, outside a 400 mm field")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from ml_engine.patient.grid import Grid, linear, nearest, vector
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import GoalKind, PlanningCase
 from ml_engine.voltron.geometry import MAX_BEAMS
 from ml_engine.voltron.physics import QuickPlan
@@ -15,7 +15,7 @@ from ml_engine.voltron.physics import QuickPlan
 CT, TARGETS, ORGANS, TOTAL, FIRST_SLOT = range(5)
 CHANNELS = FIRST_SLOT + MAX_BEAMS
 FINEST_MM = 2.4  # finer CT voxels are grouped, so that the networks always see a similar scale
-MAX_VOXELS = 2_500_000  # and further while there are more than this, which bounds memory
+MAX_NETWORK_VOXELS = 2_500_000  # and further while there are more than this, which bounds memory
 # The paper's beam map. Its depth-dose constants are not in its text; these are typical of 6 MV.
 LATERAL_SIGMA_VOXELS = 8.0
 ATTENUATION_PER_MM = 0.005
@@ -46,9 +46,9 @@ def plan_inputs(case: PlanningCase, plan: QuickPlan) -> Inputs:
     patient = nearest(case.patient_mask, case.grid, grid)
     channels[CT] = _scaled_ct(nearest(case.hu, case.grid, grid)) * patient
     for structure in case.structures:
-        if structure.role == Role.TARGET:
+        if structure.role == RoiRole.TARGET:
             channel, level = TARGETS, (structure.prescription_gy or 0) / case.prescription_gy
-        elif structure.role == Role.OAR:
+        elif structure.role == RoiRole.OAR:
             ceilings = (
                 g for g in case.goals if g.structure == structure.name and g.kind == GoalKind.OVERDOSE
             )
@@ -69,7 +69,7 @@ def _network_grid(part: Grid) -> Grid:
     while True:
         group = np.ceil(finest_mm / np.array(part.spacing_mm))
         shape = np.ceil(part.shape / group).astype(int)
-        if shape.prod() <= MAX_VOXELS:
+        if shape.prod() <= MAX_NETWORK_VOXELS:
             origin_mm = part.origin_mm + (group - 1) // 2 * part.spacing_mm
             return Grid(tuple(shape.tolist()), vector(group * part.spacing_mm), vector(origin_mm))
         finest_mm *= 1.1
@@ -81,7 +81,7 @@ def paper_inputs(case: PlanningCase, gantry_deg: tuple[float, ...]) -> Inputs:
     channels[CT] = _scaled_ct(case.hu)
     channels[TARGETS] = case.target_mask
     for structure in case.structures:
-        if structure.role == Role.OAR:
+        if structure.role == RoiRole.OAR:
             channels[ORGANS][structure.mask] = 1
     z, y, x = np.ix_(*(case.grid.axis_mm(axis) - case.isocentre_mm[axis] for axis in range(3)))
     outline = case.patient_mask.any(axis=0, keepdims=True)

@@ -20,7 +20,7 @@ from ml_engine.voltron.physics import QuickPlan, quick_plan
 from ml_engine.voltron.presets import Preset
 
 SHIPPED_FOLDER = SHIPPED / "dose"
-INTENDED_USE = (
+DOSE_MODEL_USE = (
     "Compares coplanar photon beam arrangements of one to nine fixed beams before planning. "
     "Its dose is a prediction of what a planner might reach: it is not deliverable and not for treatment."
 )
@@ -38,7 +38,7 @@ class DoseModel:
             torch.manual_seed(seed)
             networks = _placed(Voltron(preset))
         config = {"beam": beam.to_json(), "preset": asdict(preset)}
-        return cls(Card("dose", name, INTENDED_USE, simulated=True, config=config), beam, networks)
+        return cls(Card("dose", name, DOSE_MODEL_USE, simulated=True, config=config), beam, networks)
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> "DoseModel":

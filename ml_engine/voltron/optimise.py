@@ -10,7 +10,7 @@ from ml_engine.voltron.pencil import Influence
 
 MAX_ITERATIONS = 500
 MEMORY = 10
-TOLERANCE = 1e-5  # stop once a step lowers the cost by less than this share, on average over a round
+CONVERGENCE = 1e-5  # stop once a step lowers the cost by less than this share, on average over a round
 STEP_LENGTHS = [0.4**tries for tries in range(12)]
 ROUND = 20  # steps between two evaluations of every point
 WATCH_SHARE = 0.1  # a point within this share of the highest goal dose of its ceiling is watched
@@ -107,7 +107,7 @@ def optimise(influence: Influence, objectives: Objectives, progress: Progress) -
             value, slope = cost.value(weights)
             gradient = cost.influence.transpose(slope)
             if iteration % ROUND == 0:
-                if abs(round_value - value) <= TOLERANCE * ROUND * value:
+                if abs(round_value - value) <= CONVERGENCE * ROUND * value:
                     break
                 round_value = value
         free = ((weights > 0) | (gradient < 0)).astype(np.float32)

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from ml_engine.errors import InputError
 
 NETWORKS = ("sota", "res", "trans")
-LABELS = {"physics": "Physics alone", "sota": "SOTA-UNet3D", "res": "Res-UNet3D", "trans": "Trans-UNet3D"}
+PART_LABELS = {
+    "physics": "Physics alone",
+    "sota": "SOTA-UNet3D",
+    "res": "Res-UNet3D",
+    "trans": "Trans-UNet3D",
+}
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,24 @@ import numpy as np
 
 from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
-from ml_engine.formats.case_archive import plan_paths, read_case, read_plan
+from ml_engine.formats.case_archive import plan_paths, read_case, read_reference_plan
 from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.progress import Progress, silent
-from ml_engine.voltron.evaluate import Score, mean_score, score, score_parts
-from ml_engine.voltron.fitting import Recipe, fit
+from ml_engine.voltron.evaluate import DoseScore, mean_score, score, score_parts
+from ml_engine.voltron.fitting import DoseRecipe, fit
 from ml_engine.voltron.geometry import check_coverage
 from ml_engine.voltron.model import DoseModel, shipped_model
 from ml_engine.voltron.patches import make_sample
 from ml_engine.voltron.predict import predict
 
-MIN_PATIENTS = 3
+MIN_DOSE_PATIENTS = 3
 HELD_OUT_SHARE = 0.2
 # A planned dose further than this from the prescription is one fraction's, one phase's or another case's.
 TARGET_DOSE_SHARES = (0.7, 1.3)
 
 
 @dataclass(frozen=True)
-class Example:
+class DoseExample:
     """One planned case. The card keeps both names, so use opaque keys, never identifiers."""
 
     key: str  # changes whenever the case or its dose does
@@ -36,36 +36,38 @@ class Example:
     load: Callable[[], tuple[PlanningCase, ReferencePlan]]
 
 
-def archive_examples(folder: Path) -> list[Example]:
-    def example(case_path: Path, plan_path: Path) -> Example:
+def archive_examples(folder: Path) -> list[DoseExample]:
+    def example(case_path: Path, plan_path: Path) -> DoseExample:
         def load() -> tuple[PlanningCase, ReferencePlan]:
             case = read_case(case_path)
-            return case, read_plan(plan_path, case)
+            return case, read_reference_plan(plan_path, case)
 
         content = hashlib.sha256(case_path.read_bytes() + plan_path.read_bytes()).hexdigest()
-        return Example(f"{plan_path.stem} {content[:8]}", case_path.stem, load)
+        return DoseExample(f"{plan_path.stem} {content[:8]}", case_path.stem, load)
 
     return [example(case, plan) for case, plans in plan_paths(folder).items() for plan in plans]
 
 
-def hold_out(examples: Sequence[Example], seen: Collection[str] = ()) -> set[str]:
+def hold_out(examples: Sequence[DoseExample], seen: Collection[str] = ()) -> set[str]:
     """A fifth of the patients, by a hash of their key, from those that the model has not learned from."""
     patients = {example.patient for example in examples}
-    if len(patients) < MIN_PATIENTS:
-        raise InputError(f"fine-tuning needs plans of at least {MIN_PATIENTS} patients, not {len(patients)}")
+    if len(patients) < MIN_DOSE_PATIENTS:
+        raise InputError(
+            f"fine-tuning needs plans of at least {MIN_DOSE_PATIENTS} patients, not {len(patients)}"
+        )
     if not (unseen := sorted(patients - set(seen), key=_digest)):
         raise InputError("this model has learned from every one of these patients, so none can validate it")
     return set(unseen[: round(HELD_OUT_SHARE * len(patients))])
 
 
 def fine_tune(
-    examples: Sequence[Example],
+    examples: Sequence[DoseExample],
     work_folder: Path,
     base: Bundle | None = None,
     progress: Progress = silent,
     *,
     name: str = "Fine-tuned Voltron",
-    recipe: Recipe = Recipe(),  # noqa: B008
+    recipe: DoseRecipe = DoseRecipe(),  # noqa: B008
     held_out: Collection[str] | None = None,
     simulated: bool = False,
 ) -> Bundle:
@@ -112,7 +114,7 @@ def fine_tune(
     return replace(bundle, card=replace(card, metrics={**metrics, "losses": losses}))
 
 
-def prepare(model: DoseModel, example: Example, work_folder: Path) -> Path:
+def prepare(model: DoseModel, example: DoseExample, work_folder: Path) -> Path:
     """The file that holds an example's sample, made if it is not there yet."""
     path = work_folder / f"sample-{_digest([example.key, model.card.config])}.npy"
     if not path.exists():
@@ -123,7 +125,7 @@ def prepare(model: DoseModel, example: Example, work_folder: Path) -> Path:
     return path
 
 
-def _loaded(example: Example) -> tuple[PlanningCase, ReferencePlan]:
+def _loaded(example: DoseExample) -> tuple[PlanningCase, ReferencePlan]:
     try:
         case, plan = example.load()
         if plan.dose_gy.shape != case.hu.shape or not np.isfinite(plan.dose_gy).all():
@@ -140,9 +142,9 @@ def _loaded(example: Example) -> tuple[PlanningCase, ReferencePlan]:
 
 
 def _validate(
-    before: DoseModel, after: DoseModel, examples: Sequence[Example], progress: Progress
+    before: DoseModel, after: DoseModel, examples: Sequence[DoseExample], progress: Progress
 ) -> dict[str, Any]:
-    rows: list[dict[str, Score]] = []
+    rows: list[dict[str, DoseScore]] = []
     for number, example in enumerate(examples):
         progress(number / len(examples), f"validating on plan {number + 1} of {len(examples)}")
         case, plan = _loaded(example)

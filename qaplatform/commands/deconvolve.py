@@ -13,9 +13,9 @@ from qaplatform.console import Report, progress_printer, report_files
 
 if TYPE_CHECKING:
     from ml_engine.deconvolution.model import Model
-    from ml_engine.deconvolution.predict import Outcome
-    from ml_engine.formats.scans import Scan
-    from ml_engine.profiles.detectors import Detector
+    from ml_engine.deconvolution.predict import Deconvolved
+    from ml_engine.formats.scans import BeamScan
+    from ml_engine.profiles.detectors import DetectorSpec
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 @cache
-def _model_for(detector: "Detector") -> "Model":
+def _model_for(detector: "DetectorSpec") -> "Model":
     from ml_engine.deconvolution.model import shipped_model
 
     if model := shipped_model(detector):
@@ -49,8 +49,10 @@ def _model_for(detector: "Detector") -> "Model":
     return train_simulated(detector, progress=progress_printer())
 
 
-def _correct(scan: "Scan", stated: "Detector | None", model: "Model | None", overrule: bool) -> "Outcome":
-    from ml_engine.deconvolution.predict import Outcome, deconvolve, reason_to_skip
+def _correct(
+    scan: "BeamScan", stated: "DetectorSpec | None", model: "Model | None", overrule: bool
+) -> "Deconvolved":
+    from ml_engine.deconvolution.predict import Deconvolved, deconvolve, reason_to_skip
     from ml_engine.profiles.detectors import CATALOGUE, find_detector, with_detector
 
     catalogue = [*CATALOGUE, *([stated] if stated else [])]
@@ -59,23 +61,23 @@ def _correct(scan: "Scan", stated: "Detector | None", model: "Model | None", ove
     if detector is None or reason_to_skip(scan, detector):
         return deconvolve(scan, detector)
     if model and model.detector != detector.name:
-        return Outcome(scan, f"the model is for the {model.detector}, not the {detector.name}")
+        return Deconvolved(scan, f"the model is for the {model.detector}, not the {detector.name}")
     return deconvolve(scan, detector, model or _model_for(detector))
 
 
-def _is_exported_depth_dose(scan: "Scan", export: str) -> bool:
+def _is_exported_depth_dose(scan: "BeamScan", export: str) -> bool:
     """A partial one cannot be a percentage of its maximum, and should not keep the profiles from going."""
     from ml_engine.formats.scans import EXPORTS
 
     return scan.kind == "depth_dose" and (scan.passes_maximum or not EXPORTS[export].relative)
 
 
-def _completed(scan: "Scan", args: Namespace) -> "Scan":
+def _completed(scan: "BeamScan", args: Namespace) -> "BeamScan":
     direction = scan.wedge_direction or (args.wedge_direction if scan.wedged else None)
     return replace(scan, ssd_mm=scan.ssd_mm or args.ssd_mm, wedge_direction=direction)
 
 
-def _export(path: Path, outcomes: list["Outcome"], args: Namespace) -> str:
+def _export(path: Path, outcomes: list["Deconvolved"], args: Namespace) -> str:
     from ml_engine.formats.scans import EXPORTS, write_scans
 
     if args.beam:
@@ -113,12 +115,12 @@ def _describe(report: Report) -> Iterator[str]:
 def run(args: Namespace) -> int:
     from ml_engine.bundles import Bundle
     from ml_engine.deconvolution.model import Model
-    from ml_engine.profiles.detectors import CATALOGUE, Detector, find_detector
+    from ml_engine.profiles.detectors import CATALOGUE, DetectorSpec, find_detector
 
     model = Model.from_bundle(Bundle.load(args.model)) if args.model else None
     stated = find_detector(args.detector)
     if model and not stated:
-        stated = find_detector(args.detector or model.detector) or Detector(
+        stated = find_detector(args.detector or model.detector) or DetectorSpec(
             args.detector or model.detector, "chamber"
         )
     if args.overrule_detector and not args.detector:

@@ -9,7 +9,7 @@ from ml_engine.errors import InputError
 from qaplatform.console import Report, add_file_arguments, report_files
 
 if TYPE_CHECKING:
-    from ml_engine.formats.scans import Scan
+    from ml_engine.formats.scans import BeamScan
 
 _FACTS = (
     "kind",
@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def read(path: Path, args: Namespace) -> list["Scan"]:
+def read(path: Path, args: Namespace) -> list["BeamScan"]:
     from ml_engine.formats.scans import Answers, NeedsAnswer, read_scans
 
     try:
@@ -61,7 +61,7 @@ def read(path: Path, args: Namespace) -> list["Scan"]:
         raise InputError(f"{error}: give {' and '.join(f'--{fact}' for fact in error.facts)}") from error
 
 
-def report_scan(scan: "Scan", shape: str | None = None) -> Report:
+def report_scan(scan: "BeamScan", shape: str | None = None) -> Report:
     from ml_engine.profiles.metrics import measure
 
     metrics, message = measure(scan, shape)

@@ -11,11 +11,11 @@ from ml_engine.errors import InputError
 from qaplatform.console import Report, progress_printer, report_files
 
 if TYPE_CHECKING:
-    from ml_engine.planning.choices import Choice
+    from ml_engine.planning.choices import RoiChoice
     from ml_engine.voltron.plan_geometry import PlanGeometry
 
-GIVEN = "given on the command line"
-METRICS = ("volume_cc", "mean_gy", "d98_gy", "d95_gy", "d50_gy", "d2_gy", "near_max_gy")
+FROM_COMMAND_LINE = "given on the command line"
+DVH_METRICS = ("volume_cc", "mean_gy", "d98_gy", "d95_gy", "d50_gy", "d2_gy", "near_max_gy")
 
 
 def _goal(text: str) -> tuple[str, float, float | None]:
@@ -65,38 +65,45 @@ def _check_out(out: Path) -> None:
         raise InputError(f"{out.name} exists and is not an earlier prediction, so it is not overwritten")
 
 
-def _chosen(suggested: Sequence["Choice"], args: Namespace) -> list["Choice"]:
-    from ml_engine.patient.roles import Role
+def _chosen(suggested: Sequence["RoiChoice"], args: Namespace) -> list["RoiChoice"]:
+    from ml_engine.patient.roles import RoiRole
     from ml_engine.planning.choices import FROM_NAME
 
     choices = {choice.name: choice for choice in suggested}
 
-    def find(name: str) -> "Choice":
+    def find(name: str) -> "RoiChoice":
         alike = [choice for choice in choices.values() if choice.name.casefold() == name.casefold()]
         if name not in choices and len(alike) != 1:
             raise InputError(f"no structure is named {name!r}; there are {', '.join(choices)}")
         return choices.get(name) or alike[0]
 
-    def change(choice: "Choice", role: Role | None, dose_gy: float | None, weight: float | None) -> None:
+    def change(
+        choice: "RoiChoice", role: RoiRole | None, dose_gy: float | None, weight: float | None
+    ) -> None:
         same = role == choice.role
         weight = choice.weight if weight is None and same else weight
-        changes = {"role": role, "dose_gy": dose_gy, "weight": weight, "why": choice.why if same else GIVEN}
-        choices[choice.name] = replace(choice, **changes, dose_source=GIVEN)  # type: ignore[arg-type]
+        changes = {
+            "role": role,
+            "dose_gy": dose_gy,
+            "weight": weight,
+            "why": choice.why if same else FROM_COMMAND_LINE,
+        }
+        choices[choice.name] = replace(choice, **changes, dose_source=FROM_COMMAND_LINE)  # type: ignore[arg-type]
 
     for choice in suggested if args.default_goals else ():
-        kept = {} if choice.role == Role.TARGET else {"dose_gy": None, "dose_source": ""}
+        kept = {} if choice.role == RoiRole.TARGET else {"dose_gy": None, "dose_source": ""}
         choices[choice.name] = replace(choice, weight=None, **kept)  # type: ignore[arg-type]
     for name in args.ignore:
         change(find(name), None, None, None)
     for name, dose_gy, weight in args.limit:
-        change(find(name), Role.BODY if find(name).role == Role.BODY else Role.OAR, dose_gy, weight)
+        change(find(name), RoiRole.BODY if find(name).role == RoiRole.BODY else RoiRole.OAR, dose_gy, weight)
     for name, dose_gy, weight in args.prescription:
-        targets = [choice for choice in choices.values() if choice.role == Role.TARGET]
+        targets = [choice for choice in choices.values() if choice.role == RoiRole.TARGET]
         if not name and len(targets) != 1:
             raise InputError(f"there are {len(targets)} targets: name one, as in --prescription NAME=GY")
-        change(find(name) if name else targets[0], Role.TARGET, dose_gy, weight)
+        change(find(name) if name else targets[0], RoiRole.TARGET, dose_gy, weight)
 
-    targets = [choice for choice in choices.values() if choice.role == Role.TARGET]
+    targets = [choice for choice in choices.values() if choice.role == RoiRole.TARGET]
     if not targets:
         raise InputError(f"no target was recognised among {', '.join(choices)}: give --prescription NAME=GY")
     if unstated := [each for each in targets if each.dose_gy is None or each.dose_source == FROM_NAME]:
@@ -168,7 +175,7 @@ def _predict(path: Path, args: Namespace) -> Report:
     args.out.write_bytes(data)
 
     summary = summarise(case, Dose(dose_gy, case.grid), prediction.goal_costs)
-    metrics = {each.name: {key: getattr(each, key) for key in METRICS} for each in summary.histograms}
+    metrics = {each.name: {key: getattr(each, key) for key in DVH_METRICS} for each in summary.histograms}
     goals = {
         goal.structure: {"dose_gy": goal.dose_gy, "weight": goal.penalty} for goal in reversed(case.goals)
     }

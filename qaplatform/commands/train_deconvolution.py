@@ -20,16 +20,16 @@ def run(args: Namespace) -> int:
     from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, folder_name
     from ml_engine.deconvolution.train import train_simulated
     from ml_engine.formats.scans.model import CHAMBER
-    from ml_engine.profiles.detectors import Detector, find_detector
+    from ml_engine.profiles.detectors import DetectorSpec, find_detector
 
     if not args.detector and (args.diameter_mm or args.sigma_mm):
         raise InputError("give the chamber's name with --detector")
     for name in [args.detector] if args.detector else SHIPPED_CHAMBERS:
-        known = find_detector(name) or Detector(name, CHAMBER)
+        known = find_detector(name) or DetectorSpec(name, CHAMBER)
         if known.kind != CHAMBER:
             raise InputError(f"{known.name} is not an ion chamber")
         sigma_mm = args.sigma_mm or (None if args.diameter_mm else known.sigma_mm)
-        detector = Detector(known.name, CHAMBER, args.diameter_mm or known.diameter_mm, sigma_mm=sigma_mm)
+        detector = DetectorSpec(known.name, CHAMBER, args.diameter_mm or known.diameter_mm, sigma_mm=sigma_mm)
         if not detector.diameter_mm:
             raise InputError(f"{name} is not in the catalogue: give --diameter-mm")
         bundle, folder = (

@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from ml_engine.bundles import Bundle
     from ml_engine.errors import InputError
-    from ml_engine.voltron.fitting import PAPER_PATCHES_PER_PLAN, Recipe
+    from ml_engine.voltron.fitting import PAPER_PATCHES_PER_PLAN, DoseRecipe
     from ml_engine.voltron.model import SHIPPED_FOLDER, DoseModel
     from ml_engine.voltron.presets import default_preset, paper_preset
     from ml_engine.voltron.train import archive_examples, fine_tune
@@ -50,7 +50,9 @@ def run(args: Namespace) -> int:
     examples = [example for folder in args.folders for example in archive_examples(folder)]
     examples = [example for example in examples if not args.only or f"_{args.only} " in example.key]
     paper_steps = PAPER_PATCHES_PER_PLAN * len(examples) // max(args.batch, 1)
-    steps = args.steps if args.steps is not None else paper_steps if args.preset == "paper" else Recipe.steps
+    steps = (
+        args.steps if args.steps is not None else paper_steps if args.preset == "paper" else DoseRecipe.steps
+    )
     validation = archive_examples(args.validate_on) if args.validate_on else []
     bundle = fine_tune(
         examples + validation,
@@ -58,7 +60,7 @@ def run(args: Namespace) -> int:
         base,
         progress_printer(every_s=10),
         name=args.name,
-        recipe=Recipe(steps, args.batch, args.learning_rate),
+        recipe=DoseRecipe(steps, args.batch, args.learning_rate),
         held_out={example.patient for example in validation} if validation or args.no_validation else None,
         simulated=args.simulated,
     )

@@ -42,7 +42,7 @@ def as_owner() -> Iterator[None]:
         connection.settings_dict.update(before)
 
 
-def _ask(query: str) -> Any:
+def _query_value(query: str) -> Any:
     with connection.cursor() as cursor:
         cursor.execute(query)
         return cursor.fetchone()[0]
@@ -66,12 +66,14 @@ def _migrations_pending() -> bool:
 
 
 def _lacks_queue() -> bool:
-    return settings.CELERY_BROKER_URL.startswith("pgmq") and _ask("SELECT to_regnamespace('pgmq') IS NULL")
+    return settings.CELERY_BROKER_URL.startswith("pgmq") and _query_value(
+        "SELECT to_regnamespace('pgmq') IS NULL"
+    )
 
 
 def _is_ready() -> bool:
     # Granting comes last, so an upgrade that was cut short is finished by the next start.
-    is_granted = _ask(
+    is_granted = _query_value(
         "SELECT bool_and(has_table_privilege(oid, 'SELECT')) FROM pg_class"
         " WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"
     )
@@ -102,7 +104,7 @@ def _refuse_while_running() -> None:
 
     query = f"SELECT count(*) FROM jobs_worker WHERE greatest(now() - seen_at, seen_at - now()) < '{SILENT_AFTER}'"
     deadline_s = time.monotonic() + SILENT_AFTER.total_seconds() + 1  # one that was killed says nothing
-    while _ask(query):
+    while _query_value(query):
         if time.monotonic() > deadline_s:
             raise InputError("The earlier release is still running. Stop it, then start this one.")
         time.sleep(0.5)
@@ -114,13 +116,13 @@ def _prepare_upgrade() -> None:
 
     with as_owner():
         is_pending = _migrations_pending()
-        if not _ask("SELECT has_schema_privilege('public', 'CREATE')"):
+        if not _query_value("SELECT has_schema_privilege('public', 'CREATE')"):
             raise InputError(
                 f"The database is not ready for release {RELEASE}. "
                 "Run `qaplatform upgrade` with DATABASE_OWNER_URL set to the role that owns it."
             )
-        has_trail = _ask("SELECT to_regclass('audit_entry') IS NOT NULL")
-        if not (is_pending and has_trail and _ask("SELECT EXISTS (SELECT FROM audit_entry)")):
+        has_trail = _query_value("SELECT to_regclass('audit_entry') IS NOT NULL")
+        if not (is_pending and has_trail and _query_value("SELECT EXISTS (SELECT FROM audit_entry)")):
             return
         _refuse_while_running()
     try:

@@ -102,11 +102,11 @@ class Server:
         finally:
             os.close(handle)
         if check and done.returncode:
-            said = (program == "pg_ctl" and self._last_words()) or " ".join(done.stderr.split())
+            said = (program == "pg_ctl" and self._last_fatal_error()) or " ".join(done.stderr.split())
             raise InputError(f"PostgreSQL's {program} failed: {said} Its log is in {self.folder}.")
         return done.returncode == 0
 
-    def _last_words(self) -> str:
+    def _last_fatal_error(self) -> str:
         with suppress(OSError), (self.folder / "server.log").open(errors="replace") as log:
             fatal = [line for line in deque(log, 10) if "FATAL:" in line or "PANIC:" in line]
             return " ".join(fatal[-1].split()) + "." if fatal else ""

@@ -2,12 +2,12 @@ import re
 
 from playwright.sync_api import expect
 
-from ml_engine.simulation.case_files import Export, zipped
+from ml_engine.simulation.case_files import CaseExport, zipped
 from ml_engine.simulation.phantoms import small_phantom
 
 
 def test_from_upload_to_two_compared_geometries(page, log_in, look, physicist, run_jobs, tmp_path):
-    (tmp_path / "case.zip").write_bytes(zipped(Export(small_phantom()).files(())))
+    (tmp_path / "case.zip").write_bytes(zipped(CaseExport(small_phantom()).files(())))
     log_in(physicist)
     page.get_by_role("link", name="Dose prediction").click()
     page.get_by_role("link", name="Upload a case").click()

@@ -6,16 +6,18 @@ from apps.scans import demo, services
 from apps.scans.models import Description
 from ml_engine.formats.scans import read_scans
 from ml_engine.profiles.metrics import profile_metrics
-from ml_engine.simulation.scans import Linac
+from ml_engine.simulation.scans import SimulatedLinac
 from tests.support import PASSWORD
 
 AT = datetime(2024, 3, 5, 9)  # noqa: DTZ001
 
 
 def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs, tmp_path):
-    diamond = services.import_scan_file(demo.scan_file(Linac(), AT, 1, diamond=True), "diamond.mcc").scan_set
+    diamond = services.import_scan_file(
+        demo.scan_file(SimulatedLinac(), AT, 1, diamond=True), "diamond.mcc"
+    ).scan_set
     (path := tmp_path / "tank.mcc").write_bytes(
-        demo.scan_file(Linac(), AT, 0).replace(b"IBA CC13", b"Thimble")
+        demo.scan_file(SimulatedLinac(), AT, 0).replace(b"IBA CC13", b"Thimble")
     )
     log_in(physicist)
     page.goto("/scans/")
@@ -62,7 +64,7 @@ def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs,
 
 
 def test_a_file_is_read_again_moved_and_withdrawn(page, log_in, look, physicist, machine, run_jobs):
-    data = demo.scan_file(Linac(), AT, 0).replace(b"IBA CC13", b"IC 15")
+    data = demo.scan_file(SimulatedLinac(), AT, 0).replace(b"IBA CC13", b"IC 15")
     said = Description(detector="IBA CC13", overrule_detector=True)
     wrong = services.import_scan_file(data, "tank.mcc", machine=machine, answers=said).scan_set
     run_jobs()

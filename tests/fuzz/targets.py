@@ -31,7 +31,7 @@ from ml_engine.formats import (
 from ml_engine.formats.trajectory_file import crc
 from ml_engine.simulation import log_files
 from ml_engine.simulation import scans as tank
-from ml_engine.simulation.case_files import Export, zipped
+from ml_engine.simulation.case_files import CaseExport, zipped
 from ml_engine.simulation.linac import deliver
 from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.plan_file import plan_bytes
@@ -95,7 +95,7 @@ def _results(data):
 
 
 def _export():
-    export = Export(small_phantom())
+    export = CaseExport(small_phantom())
     slices = list(export.ct().values())
     return export, slices, ct.read_ct(slices, len(slices))
 
@@ -136,7 +136,7 @@ def portal_image():
 @target
 def scan():
     one = tank.profile(
-        tank.Linac(), 30, 50, None, tank.Tank(step_mm=5), np.random.default_rng(0), axis="inline"
+        tank.SimulatedLinac(), 30, 50, None, tank.Tank(step_mm=5), np.random.default_rng(0), axis="inline"
     )
     return (
         [scans.write_scans([one], export) for export in scans.EXPORTS],
@@ -182,7 +182,7 @@ def dose():
 
 @target
 def plan_of_a_case():
-    seed = Export(small_phantom()).plan([0, 120])
+    seed = CaseExport(small_phantom()).plan([0, 120])
     return [seed], lambda data: (dicom_headers.identify(data), geometry_of(rtplan.parse_outline(data), "HFS"))
 
 

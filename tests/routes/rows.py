@@ -34,11 +34,11 @@ from apps.scans.demo import scan_file
 from apps.scans.models import ScanSet
 from apps.scans.services import import_scan_file
 from ml_engine.formats.results import Result, open_table
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.portal import portal_images
 from ml_engine.simulation.portal_file import portal_image_bytes
-from ml_engine.simulation.scans import Linac
+from ml_engine.simulation.scans import SimulatedLinac
 from tests.apps.predictions.clinic import constant_model
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
 from tests.support import PASSWORD
@@ -76,7 +76,7 @@ def portal_files(seed, **tags):
 
 
 def case_files(patient_id):
-    export = replace(Export(small_phantom()), patient_id=patient_id)
+    export = replace(CaseExport(small_phantom()), patient_id=patient_id)
     return export.files((0, 120), 20.0 * export.case.patient_mask + 40.0 * export.case.target_mask)
 
 
@@ -127,8 +127,8 @@ def _scan_rows(user, machine):
     def add(name, data, **links):
         return import_scan_file(data, "tank.mcc", scan_set=ScanSet(name=name, machine=machine, **links))
 
-    diamond = add("Diamond", scan_file(Linac(), MONDAY, 0, diamond=True))
-    chamber = add("Commissioning", scan_file(Linac(), MONDAY, 1), reference=diamond.scan_set)
+    diamond = add("Diamond", scan_file(SimulatedLinac(), MONDAY, 0, diamond=True))
+    chamber = add("Commissioning", scan_file(SimulatedLinac(), MONDAY, 1), reference=diamond.scan_set)
     run_jobs()
     return {
         "scan_set": chamber.scan_set,

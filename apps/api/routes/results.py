@@ -21,7 +21,7 @@ from apps.measurements.models import Measurement, Verdict
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Result, open_table, recognise
-from ml_engine.formats.results.table import MAX_BYTES
+from ml_engine.formats.results.table import MAX_SHEET_BYTES
 
 router = Router(tags=["Measured results"])
 NO_NUL = r"^[^\x00]*$"
@@ -170,8 +170,8 @@ def import_sheet(
     to replace that result, or say to keep both.
     """
     choice, name = importing.Choice(replace_because, keep_both), file.name or ""
-    if (file.size or 0) > MAX_BYTES:
-        raise HttpError(413, f"A sheet holds at most {MAX_BYTES >> 20} MB.")
+    if (file.size or 0) > MAX_SHEET_BYTES:
+        raise HttpError(413, f"A sheet holds at most {MAX_SHEET_BYTES >> 20} MB.")
     table = open_table(data := file.read())
     if not (layout := importing.remembered_layout(table)) and not (layout := recognise(table.header)).vendor:
         raise InputError("Import one sheet with these columns on the page first, and have them remembered.")

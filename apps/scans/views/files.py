@@ -13,7 +13,7 @@ from apps.files.services import read
 from apps.scans import forms, services
 from apps.scans.models import Description, ScanFile, ScanSet
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import MAX_BYTES
+from ml_engine.formats.scans import MAX_SCAN_FILE_BYTES
 
 
 @requires(Can.OPERATE)
@@ -32,7 +32,7 @@ def upload(request: Request, pk: int | None = None) -> HttpResponse:
         shown, refusals = None, []
         for file in said["scan_files"]:
             try:
-                data = file.read(MAX_BYTES + 1)
+                data = file.read(MAX_SCAN_FILE_BYTES + 1)
                 found = services.import_scan_file(
                     data, file.name, user=request.user, scan_set=scan_set, answers=answers
                 )

@@ -2,7 +2,7 @@
 
 from ml_engine.formats.results.layouts import Layout, recognise
 from ml_engine.formats.results.result import Result
-from ml_engine.formats.results.rows import Row, read_rows
-from ml_engine.formats.results.table import Table, open_table
+from ml_engine.formats.results.rows import ResultRow, read_rows
+from ml_engine.formats.results.table import ResultSheet, open_table
 
-__all__ = ["Layout", "Result", "Row", "Table", "open_table", "read_rows", "recognise"]
+__all__ = ["Layout", "Result", "ResultRow", "ResultSheet", "open_table", "read_rows", "recognise"]

@@ -10,12 +10,12 @@ from ml_engine.formats.results import cells, summaries
 from ml_engine.formats.results.dates import Dates
 from ml_engine.formats.results.layouts import Layout
 from ml_engine.formats.results.result import Result
-from ml_engine.formats.results.table import MAX_ROWS, Line, Table
+from ml_engine.formats.results.table import MAX_SHEET_ROWS, ResultSheet, SheetLine
 from ml_engine.identifiers import name_key, unpadded
 
 
 @dataclass(frozen=True)
-class Row:
+class ResultRow:
     place: str
     result: Result | None
     refusal: str = ""
@@ -25,7 +25,7 @@ class Row:
     is_summary: bool = False  # a mean or the like, so it has no result and is no fault
 
 
-def read_rows(table: Table, layout: Layout) -> list[Row]:
+def read_rows(table: ResultSheet, layout: Layout) -> list[ResultRow]:
     layout = layout.with_leniencies(table.header)
     if not layout.rates:
         raise InputError("the column that holds the passing rate is not known; map the columns")
@@ -36,39 +36,39 @@ def read_rows(table: Table, layout: Layout) -> list[Row]:
             raise InputError(f"two columns are named {table.header[key]!r}; rename one")
     if not table.lines:
         raise InputError("the sheet has column names but no rows")
-    if len(table.lines) * len(layout.rates) > 4 * MAX_ROWS:
-        raise InputError(f"the file has more than {4 * MAX_ROWS:,} results; split it")
+    if len(table.lines) * len(layout.rates) > 4 * MAX_SHEET_ROWS:
+        raise InputError(f"the file has more than {4 * MAX_SHEET_ROWS:,} results; split it")
 
     reader = _Reader(table, layout)
-    rows: list[tuple[Row, str]] = []
+    rows: list[tuple[ResultRow, str]] = []
     spellings: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
     rates: dict[str, set[float]] = defaultdict(set)
     for line in reader.lines:
         if line.place in reader.summaries:
-            rows.append((Row(line.place, None, "it sums up other rows", is_summary=True), ""))
+            rows.append((ResultRow(line.place, None, "it sums up other rows", is_summary=True), ""))
             continue
         filled = [key for key in layout.rates if not cells.is_blank(line.cells.get(key, ""))]
         if not filled:
-            rows.append((Row(line.place, None, "it has no passing rate"), ""))
+            rows.append((ResultRow(line.place, None, "it has no passing rate"), ""))
         for column in filled:
             try:
                 result, attempt = reader.read(line, column)
             except InputError as error:
-                rows.append((Row(line.place, None, str(error)), ""))
+                rows.append((ResultRow(line.place, None, str(error)), ""))
                 continue
             # Lines that agree in all that we keep, but differ in another cell, are different measurements.
             identity = f"{attempt}{result.pass_rate:.2f}"
             seen = spellings[identity]
             nth = seen.setdefault((column, *line.cells.values()), len(seen))
             key = hashlib.sha256(f"{identity}#{nth}".encode()).hexdigest()[:32]
-            rows.append((Row(line.place, result, key=key), attempt))
+            rows.append((ResultRow(line.place, result, key=key), attempt))
             if result.patient_identifier and result.measured_at:
                 rates[attempt].add(round(result.pass_rate, 2))
     return [replace(row, disagrees=True) if len(rates[attempt]) > 1 else row for row, attempt in rows]
 
 
 class _Reader:
-    def __init__(self, table: Table, layout: Layout) -> None:
+    def __init__(self, table: ResultSheet, layout: Layout) -> None:
         self.header, self.layout = table.header, layout
         self.summaries = summaries.summary_places(table.lines, layout)
         self.lines = self._filled_down(table.lines) if layout.fill_down else table.lines
@@ -83,10 +83,10 @@ class _Reader:
             key for key, limit in self.largest_fraction.items() if _largest_bare(results, key) <= limit
         }
 
-    def _filled_down(self, lines: list[Line]) -> list[Line]:
+    def _filled_down(self, lines: list[SheetLine]) -> list[SheetLine]:
         """A CSV file keeps a merged cell in its first row only, as do people who mean "the same again"."""
         columns = [key for name, keys in self.layout.columns.items() if name != "comment" for key in keys]
-        filled: list[Line] = []
+        filled: list[SheetLine] = []
         above: dict[str, str] = {}
         for line in lines:
             if line.place not in self.summaries:
@@ -97,10 +97,10 @@ class _Reader:
             filled.append(line)
         return filled
 
-    def cell(self, line: Line, name: str) -> tuple[str, str]:
+    def cell(self, line: SheetLine, name: str) -> tuple[str, str]:
         return line.cell(self.layout, name)
 
-    def text(self, line: Line, name: str) -> str:
+    def text(self, line: SheetLine, name: str) -> str:
         return self.cell(line, name)[0]
 
     def percent(self, name: str, cell: str, column: str) -> float:
@@ -114,7 +114,7 @@ class _Reader:
             raise InputError(f"{doubt}; state that it is, or add % signs")
         return cells.percent(name, cell, 100)
 
-    def criteria(self, line: Line, words: str) -> tuple[float, float]:
+    def criteria(self, line: SheetLine, words: str) -> tuple[float, float]:
         dose, distance = cells.criteria(words) or (None, None)
         if dose is None and self.text(line, "criteria"):
             raise InputError(f"the criteria {cells.quoted(self.text(line, 'criteria'))} are not like 3%/2 mm")
@@ -126,7 +126,7 @@ class _Reader:
             raise InputError("it has no dose or no distance criterion")
         return dose, distance
 
-    def leniencies(self, line: Line, words: str) -> tuple[bool | None, bool | None]:
+    def leniencies(self, line: SheetLine, words: str) -> tuple[bool | None, bool | None]:
         """Whether it is relative, and whether measurement uncertainty was on. None where it does not say."""
         relative = None
         if any(
@@ -138,7 +138,7 @@ class _Reader:
         uncertainty = self.text(line, "with_uncertainty")
         return relative, cells.yes_or_no("measurement uncertainty", uncertainty) if uncertainty else None
 
-    def check_names(self, line: Line) -> None:
+    def check_names(self, line: SheetLine) -> None:
         if line.place in self.doubtful:
             raise InputError(
                 "it looks like a summary: it has a word for a patient ID, and no plan, field or date"
@@ -148,7 +148,7 @@ class _Reader:
                 "it has no patient ID, though other rows do; fill it in, or state that blanks repeat the row above"
             )
 
-    def read(self, line: Line, column: str) -> tuple[Result, str]:
+    def read(self, line: SheetLine, column: str) -> tuple[Result, str]:
         """The result, and what the line itself says of which attempt it was."""
         if line.overflows:
             raise InputError("it has more cells than there are columns; is a decimal comma unquoted?")
@@ -192,6 +192,6 @@ class _Reader:
         return result, repr((unpadded(result.patient_identifier), *names, *said, *lenient)).casefold()
 
 
-def _largest_bare(lines: list[Line], column: str) -> float:
+def _largest_bare(lines: list[SheetLine], column: str) -> float:
     found = filter(None, map(cells.quantity, {line.cells.get(column, "") for line in lines}))
     return max((value for value, unit in found if not unit), default=0)

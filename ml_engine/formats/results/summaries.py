@@ -4,7 +4,7 @@ import re
 
 from ml_engine.formats.results import cells
 from ml_engine.formats.results.layouts import Layout
-from ml_engine.formats.results.table import Line
+from ml_engine.formats.results.table import SheetLine
 
 _NAMES = ("patient_identifier", "plan_name", "plan_uid", "field_name", "date")
 
@@ -23,7 +23,7 @@ _STATISTIC = _label(
 )
 
 
-def summary_places(lines: list[Line], layout: Layout) -> set[str]:
+def summary_places(lines: list[SheetLine], layout: Layout) -> set[str]:
     """The places of the lines that sum up other lines."""
     named = [_names(line, layout) for line in lines]
     results_name_more = any(len(names) > 1 for names in named)
@@ -46,7 +46,7 @@ def summary_places(lines: list[Line], layout: Layout) -> set[str]:
     return places
 
 
-def doubtful_places(lines: list[Line], layout: Layout) -> set[str]:
+def doubtful_places(lines: list[SheetLine], layout: Layout) -> set[str]:
     """The lines that name only a word, where most have a patient ID with a digit and a plan, field or date."""
     words, usual = set(), 0
     for line in lines:
@@ -58,5 +58,5 @@ def doubtful_places(lines: list[Line], layout: Layout) -> set[str]:
     return words if 2 * usual > len(lines) - len(words) else set()
 
 
-def _names(line: Line, layout: Layout) -> dict[str, str]:
+def _names(line: SheetLine, layout: Layout) -> dict[str, str]:
     return {name: cells.plain(text) for name in _NAMES if (text := line.cell(layout, name)[0])}

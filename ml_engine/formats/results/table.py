@@ -9,14 +9,14 @@ from ml_engine.errors import InputError
 from ml_engine.formats.results import cells
 from ml_engine.formats.results.layouts import Layout, header_key, recognise
 
-MAX_BYTES = 30 * 2**20
-MAX_ROWS = 50_000
+MAX_SHEET_BYTES = 30 * 2**20
+MAX_SHEET_ROWS = 50_000
 MAX_COLUMNS = 500
 _TITLE_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Line:
+class SheetLine:
     place: str  # "row 7", or "sheet 2, row 7"
     cells: dict[str, str]  # by header key
     overflows: bool  # it has cells beyond the header, so its columns may have shifted
@@ -30,10 +30,10 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultSheet:
     header: dict[str, str]  # the columns' names as written, by key
     repeated: frozenset[str]  # keys that head more than one column
-    lines: list[Line]
+    lines: list[SheetLine]
     unread_sheets: list[int]  # those with other columns, counted from 1
     epoch: datetime  # day 0 of the dates that it holds as numbers
     sha256: str  # of the file
@@ -43,12 +43,12 @@ class Table:
         return hashlib.sha256("\n".join(sorted(self.header)).encode()).hexdigest()
 
 
-def open_table(data: bytes) -> Table:
+def open_table(data: bytes) -> ResultSheet:
     """Sheets with the same columns, such as one a month, are read as one."""
     from ml_engine.formats.sheets import epoch, read_sheets
 
-    if len(data) > MAX_BYTES:
-        raise InputError(f"the file is larger than {MAX_BYTES // 2**20} MB")
+    if len(data) > MAX_SHEET_BYTES:
+        raise InputError(f"the file is larger than {MAX_SHEET_BYTES // 2**20} MB")
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("it is an old .xls or password-protected workbook; save it as xlsx or CSV")
     sheets = {number: rows for number, rows in enumerate(read_sheets(data), 1) if any(map(any, rows))}
@@ -59,20 +59,20 @@ def open_table(data: bytes) -> Table:
     main = max(keys, key=lambda number: (bool(recognise(keys[number]).rates), len(sheets[number])))
     alike = [number for number in keys if set(keys[number]) - {""} == set(keys[main]) - {""}]
 
-    lines: list[Line] = []
+    lines: list[SheetLine] = []
     for number in alike:
         header, prefix = sheets[number][starts[number]], f"sheet {number}, " if len(sheets) > 1 else ""
         for index, row in enumerate(sheets[number][starts[number] + 1 :], starts[number] + 2):
             if any(row) and row != header:
                 named = {key: cell for key, cell in zip(keys[number], row, strict=False) if key}
                 overflows = any(row[len(header) :]) and not data.startswith(b"PK")
-                lines.append(Line(f"{prefix}row {index}", named, overflows))
-                if len(lines) > MAX_ROWS:
-                    raise InputError(f"the file has more than {MAX_ROWS:,} rows; split it")
+                lines.append(SheetLine(f"{prefix}row {index}", named, overflows))
+                if len(lines) > MAX_SHEET_ROWS:
+                    raise InputError(f"the file has more than {MAX_SHEET_ROWS:,} rows; split it")
     names = {key: name for key, name in zip(keys[main], sheets[main][starts[main]], strict=True) if key}
     repeated = frozenset(key for number in alike for key, count in Counter(keys[number]).items() if count > 1)
     unread = [number for number in sheets if number not in alike]
-    return Table(names, repeated, lines, unread, epoch(data), hashlib.sha256(data).hexdigest())
+    return ResultSheet(names, repeated, lines, unread, epoch(data), hashlib.sha256(data).hexdigest())
 
 
 def _header_row(rows: list[list[str]]) -> int | None:

@@ -21,38 +21,38 @@ from ml_engine.formats.scans import (
     text,
     w2cad,
 )
-from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan, NeedsAnswer
 from ml_engine.formats.text import decode
 
 __all__ = [
     "EXPORTS",
     "Answers",
+    "BeamScan",
     "NeedsAnswer",
-    "Scan",
     "is_scan_file",
     "parse_scans",
     "read_scans",
     "write_scans",
 ]
 
-MAX_BYTES = 50_000_000
+MAX_SCAN_FILE_BYTES = 50_000_000
 _HEAD = 16_384
 _TEXT_FORMATS = (mcc, snc, w2cad, rfa300, omnipro_text)
 
 
-class Export(NamedTuple):
+class ExportFormat(NamedTuple):
     name: str
     suffix: str
     encoding: str
-    write: Callable[[Sequence[Scan]], str]
+    write: Callable[[Sequence[BeamScan]], str]
     relative: bool = False  # it holds percentages, not the readings
 
 
 EXPORTS = {
-    "w2cad": Export("w2CAD", ".asc", "cp1252", w2cad.write, relative=True),
-    "mcc": Export("PTW .mcc", ".mcc", "cp1252", mcc.write),
-    "rfa300": Export("IBA RFA300", ".asc", "cp1252", rfa300.write, relative=True),
-    "csv": Export("CSV", ".csv", "utf-8-sig", omnipro_table.write),
+    "w2cad": ExportFormat("w2CAD", ".asc", "cp1252", w2cad.write, relative=True),
+    "mcc": ExportFormat("PTW .mcc", ".mcc", "cp1252", mcc.write),
+    "rfa300": ExportFormat("IBA RFA300", ".asc", "cp1252", rfa300.write, relative=True),
+    "csv": ExportFormat("CSV", ".csv", "utf-8-sig", omnipro_table.write),
 }
 
 
@@ -77,10 +77,10 @@ def is_scan_file(data: bytes) -> bool:
     )
 
 
-def parse_scans(data: bytes, answers: Answers | None = None) -> list[Scan]:
+def parse_scans(data: bytes, answers: Answers | None = None) -> list[BeamScan]:
     """Every scan in a file, in file order. Raises ``NeedsAnswer`` if it cannot be read without one."""
-    if len(data) > MAX_BYTES:
-        raise InputError(f"it is larger than {MAX_BYTES // 10**6} MB")
+    if len(data) > MAX_SCAN_FILE_BYTES:
+        raise InputError(f"it is larger than {MAX_SCAN_FILE_BYTES // 10**6} MB")
     answers = answers or Answers()
     with np.errstate(all="ignore"):  # absurd numbers are refused when the scan is built
         scans = _parse(data, answers)
@@ -91,12 +91,12 @@ def parse_scans(data: bytes, answers: Answers | None = None) -> list[Scan]:
     return [scan if scan.axis else replace(scan, axis=lateral) for scan in scans]
 
 
-def read_scans(path: Path | str, answers: Answers | None = None) -> list[Scan]:
+def read_scans(path: Path | str, answers: Answers | None = None) -> list[BeamScan]:
     with Path(path).open("rb") as file:
-        return parse_scans(file.read(MAX_BYTES + 1), answers)
+        return parse_scans(file.read(MAX_SCAN_FILE_BYTES + 1), answers)
 
 
-def write_scans(scans: Sequence[Scan], export: str) -> bytes:
+def write_scans(scans: Sequence[BeamScan], export: str) -> bytes:
     """A file in one of ``EXPORTS``. Each corrected scan carries a comment that says so.
 
     Raises ``InputError``, naming the scan and the fact, if the format would change what a scan means.
@@ -111,7 +111,7 @@ def _plain_text(data: bytes) -> str:
     return decode(data).replace("\xa0", " ")
 
 
-def _parse(data: bytes, answers: Answers) -> list[Scan]:
+def _parse(data: bytes, answers: Answers) -> list[BeamScan]:
     if rfb.matches(data):
         return rfb.read(data)
     if sheets.is_workbook(data):

@@ -6,10 +6,10 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, text
-from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan, NeedsAnswer
 from ml_engine.formats.sheets import Rows
 
-MIN_POINTS = 5
+MIN_NUMERIC_ROWS = 5
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _SIGNAL = re.compile(r"(?i)dose|signal|reading|charge|ratio|%")
 _POSITION = re.compile(r"(?i)position|distance|coordinate|off.?axis|(?<![a-z])(mm|cm)(?![a-z])")
@@ -90,7 +90,7 @@ def find(rows: Rows) -> tuple[int, int, int] | None:
             return None
         if len(numeric) == 2 and numeric == filled[:2]:
             found.append((index, numeric[0], numeric[1]))
-    if len(found) < MIN_POINTS:
+    if len(found) < MIN_NUMERIC_ROWS:
         return None
     start, first, second = found[0]
     # A damaged first point is a point, not a heading.
@@ -106,7 +106,7 @@ def _has_number(cells: list[str]) -> bool:
 
 def has_many(rows: Rows) -> bool:
     """Whether a sheet has more columns of numbers than a single scan has."""
-    return sum(sum(map(bool, map(text.quantity, row[:50]))) > 2 for row in rows[:200]) >= MIN_POINTS
+    return sum(sum(map(bool, map(text.quantity, row[:50]))) > 2 for row in rows[:200]) >= MIN_NUMERIC_ROWS
 
 
 def is_labelled(rows: Rows) -> bool:
@@ -119,7 +119,7 @@ def _names_positions(heading: str) -> bool:
     return bool(_POSITION.search(_SET_UP.sub(" ", heading)))
 
 
-def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> Scan:
+def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> BeamScan:
     above = [row for row in rows[:start] if any(row)]
     has_units_row = bool(above) and re.fullmatch(r"(?i)\W*[mc]m\W*", "".join(above[-1][first : first + 1]))
     heading, other = (
@@ -141,7 +141,7 @@ def read(rows: Rows, start: int, first: int, second: int, answers: Answers) -> S
                 "the file does not give the unit of its positions or its axis", ("unit", "axis")
             ) from None
         raise
-    return Scan.from_points(kind_of(axis, position_mm), position_mm, signal, axis=axis)
+    return BeamScan.from_points(kind_of(axis, position_mm), position_mm, signal, axis=axis)
 
 
 def _points(pairs: Rows, start: int, mm_per_unit: float | None) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, notes, refusals, text
-from ml_engine.formats.scans.model import Answers, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan
 
 _DATE = "%d-%b-%Y %H:%M:%S"
 _PROCESSING = {"SMOOTHED_CORR": "smoothed", "SYMMETRY_CORR": "symmetrised", "MODIFIED_CORR": "edited"}
@@ -23,7 +23,7 @@ def matches(head: str) -> bool:
     return "BEGIN_SCAN" in head
 
 
-def read(content: str, answers: Answers) -> list[Scan]:
+def read(content: str, answers: Answers) -> list[BeamScan]:
     lines = text.stripped_lines(content)
     scans = [_scan(block) for block in text.blocks(lines, r"BEGIN_SCAN(\s|$)", r"END_SCAN(\s|$)")]
     if "BEGIN_SCAN_DATA" in content and "END_SCAN_DATA" not in content:
@@ -31,7 +31,7 @@ def read(content: str, answers: Answers) -> list[Scan]:
     return scans
 
 
-def _scan(lines: list[str]) -> Scan:
+def _scan(lines: list[str]) -> BeamScan:
     keys = {key.strip(): value.strip() for key, _, value in (x.partition("=") for x in lines if "=" in x)}
     points = text.table([row for rows in text.blocks(lines, "BEGIN_DATA", "END_DATA") for row in rows], 2)
     # What turns a distance along the file's crossplane and inplane axes into IEC 61217's.
@@ -74,7 +74,7 @@ def _scan(lines: list[str]) -> Scan:
     noted = notes.read(notes.by_label(comment.split("|")), _NOTED)
     # The scanning software may have processed one of our exports since.
     noted["processing"] = tuple(dict.fromkeys((*noted.get("processing", ()), *facts["processing"])))
-    return Scan.from_points(
+    return BeamScan.from_points(
         position_mm=points[:, 0], signal=points[:, 1], **_line(keys, sense), **facts | noted
     )
 
@@ -114,7 +114,7 @@ def _line(keys: dict[str, str], sense: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def write(scans: Sequence[Scan]) -> str:
+def write(scans: Sequence[BeamScan]) -> str:
     refusals.check(
         scans,
         "an .mcc file",
@@ -124,7 +124,7 @@ def write(scans: Sequence[Scan]) -> str:
         refusals.accessory_other_than("block", "wedge"),
     )
     lines = ["BEGIN_SCAN_DATA", "\tFORMAT=CC-Export V1.9"]
-    for index, scan in enumerate(map(Scan.oriented, scans), 1):
+    for index, scan in enumerate(map(BeamScan.oriented, scans), 1):
         lines += [f"\tBEGIN_SCAN  {index}"]
         for key, value in _header(scan).items():
             if value is not None:
@@ -134,7 +134,7 @@ def write(scans: Sequence[Scan]) -> str:
     return "\r\n".join([*lines, "END_SCAN_DATA", ""])
 
 
-def _header(scan: Scan) -> dict[str, str | float | None]:
+def _header(scan: BeamScan) -> dict[str, str | float | None]:
     crossline_mm, inline_mm = scan.field_mm or (None, None)
     done = {*scan.processing, *(["edited"] if scan.corrected else [])}
     comments = notes.comments(scan, _NOTED) + (

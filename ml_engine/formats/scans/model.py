@@ -23,8 +23,8 @@ PLAIN_W2CAD_TYPES = (
     "MeasuredDepthDosesForApplicator",
 )
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0}
-MAX_POSITION_MM = 2000.0
-MAX_POINTS = 100_000
+TANK_REACH_MM = 2000.0
+MAX_SCAN_POINTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class ScanFacts:
 
 
 @dataclass(frozen=True, eq=False)
-class Scan(ScanFacts):
+class BeamScan(ScanFacts):
     """Positions ascend and never repeat."""
 
     position_mm: np.ndarray
@@ -92,13 +92,13 @@ class Scan(ScanFacts):
     measured_at: datetime | None = None  # on the scanner's clock
 
     @classmethod
-    def from_points(cls, kind: str, position_mm: ArrayLike, signal: ArrayLike, **facts: Any) -> "Scan":
+    def from_points(cls, kind: str, position_mm: ArrayLike, signal: ArrayLike, **facts: Any) -> "BeamScan":
         """Sort the points and average repeated positions."""
         position_mm, signal = np.asarray(position_mm, float), np.asarray(signal, float)
-        if not 0 < signal.size <= MAX_POINTS:
-            raise InputError(f"a scan has {signal.size:,} points; 1 to {MAX_POINTS:,} are accepted")
-        if not (np.abs(position_mm) <= MAX_POSITION_MM).all():
-            raise InputError(f"a scan has a position beyond {MAX_POSITION_MM:.0f} mm")
+        if not 0 < signal.size <= MAX_SCAN_POINTS:
+            raise InputError(f"a scan has {signal.size:,} points; 1 to {MAX_SCAN_POINTS:,} are accepted")
+        if not (np.abs(position_mm) <= TANK_REACH_MM).all():
+            raise InputError(f"a scan has a position beyond {TANK_REACH_MM:.0f} mm")
         if not (np.abs(signal) < 1e30).all():
             raise InputError("a scan has a reading that is not a finite number")
         numbers = [value for fact in facts.values() for value in (fact if type(fact) is tuple else (fact,))]
@@ -114,7 +114,7 @@ class Scan(ScanFacts):
         unique_mm, index = np.unique(position_mm.round(4), return_inverse=True)
         return cls(kind, unique_mm + 0.0, np.bincount(index, signal) / np.bincount(index), **facts)
 
-    def oriented(self) -> "Scan":
+    def oriented(self) -> "BeamScan":
         """The same curve with positions growing toward the right or the gun."""
         if not self.mirrored:
             return self

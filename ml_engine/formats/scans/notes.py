@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ml_engine.formats.scans import model, text
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 
 _DATE = "%Y-%m-%d %H:%M:%S"
 
@@ -64,11 +64,11 @@ def key(label: str) -> str:
     return "".join(filter(str.isalpha, label.lower()))
 
 
-def written(scan: Scan, facts: Iterable[str]) -> dict[str, str]:
+def written(scan: BeamScan, facts: Iterable[str]) -> dict[str, str]:
     """Each fact by its label. One that is unknown, or as a scan is by default, is blank."""
     values = {fact: getattr(scan, fact) for fact in facts}
     return {
-        NOTES[fact].label: "" if value == getattr(Scan, fact) else NOTES[fact].write(value)
+        NOTES[fact].label: "" if value == getattr(BeamScan, fact) else NOTES[fact].write(value)
         for fact, value in values.items()
     }
 
@@ -80,7 +80,7 @@ def read(values: Mapping[str, str], facts: Iterable[str]) -> dict[str, Any]:
     return {fact: value for fact, value in found.items() if value is not None}
 
 
-def comments(scan: Scan, facts: Iterable[str]) -> list[str]:
+def comments(scan: BeamScan, facts: Iterable[str]) -> list[str]:
     return [f"{label}: {value}" for label, value in written(scan, facts).items() if value]
 
 

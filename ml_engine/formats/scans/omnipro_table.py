@@ -12,7 +12,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import columns, model, notes, text
-from ml_engine.formats.scans.model import Answers, NeedsAnswer, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan, NeedsAnswer
 from ml_engine.formats.sheets import MAX_CELLS, Rows
 
 _SET_UP_LABELS = ("radiationtype", "energy", "fieldsize", "depth")
@@ -53,7 +53,7 @@ def find(rows: Rows) -> tuple[int, int] | None:
     return None
 
 
-def read(rows: Rows, start: int, left: int, answers: Answers) -> list[Scan]:
+def read(rows: Rows, start: int, left: int, answers: Answers) -> list[BeamScan]:
     rows = [row[left:] for row in rows]
     header = {notes.key(row[0]): row for row in rows[:start] if row}
     text.limit_scans(max(sum(map(bool, row[1:])) for row in rows[: start + 1]))
@@ -79,7 +79,7 @@ def _axis(cells: dict[str, str], heading: str, answers: Answers) -> str | None:
     return axis
 
 
-def _scan(points: np.ndarray, cells: dict[str, str], mm_per_unit: float | None, axis: str | None) -> Scan:
+def _scan(points: np.ndarray, cells: dict[str, str], mm_per_unit: float | None, axis: str | None) -> BeamScan:
     def scale(label: str) -> float:
         found = text.unit_in(cells.get(label, "")) or mm_per_unit
         if found is None and any(text.numbers(cells.get(label))):
@@ -104,10 +104,10 @@ def _scan(points: np.ndarray, cells: dict[str, str], mm_per_unit: float | None, 
         "corrected": text.correction_mark([cells.get("comment", "")]),
     }
     kind = model.PROFILE if scan_type == model.PROFILE else columns.kind_of(axis, points[:, 0])
-    return Scan.from_points(kind, *points.T, **facts | notes.read(cells, notes.NOTES))
+    return BeamScan.from_points(kind, *points.T, **facts | notes.read(cells, notes.NOTES))
 
 
-def write(scans: Sequence[Scan]) -> str:
+def write(scans: Sequence[BeamScan]) -> str:
     scans = [scan.oriented() for scan in scans]
     headers = [_header(scan) for scan in scans]
     readings: dict[float, dict[int, str]] = {}
@@ -135,7 +135,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(_FORMULA) and not (found and not found[1]) else cell
 
 
-def _header(scan: Scan) -> dict[str, str]:
+def _header(scan: BeamScan) -> dict[str, str]:
     def mm(value: float | None) -> str:
         return "" if value is None else f"{value:g} mm"
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, tank, text
-from ml_engine.formats.scans.model import Answers, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan
 
 _POINTS = re.compile(r"^[ \t]*Points \[(mm|cm)\]", re.MULTILINE)
 _ROW = re.compile(r"[-+]?\d[\d.,]*\s+[-+]?\d[\d.,]*(\s|$)")
@@ -17,7 +17,7 @@ def matches(head: str) -> bool:
     return bool(_POINTS.search(head))
 
 
-def read(content: str, answers: Answers) -> list[Scan]:
+def read(content: str, answers: Answers) -> list[BeamScan]:
     header, *rest = _POINTS.split(content)
     text.limit_scans(len(rest) // 2)
     scans = []
@@ -34,7 +34,7 @@ def read(content: str, answers: Answers) -> list[Scan]:
     return scans
 
 
-def _scan(lines: list[str], points: np.ndarray, mm_per_unit: float) -> Scan:
+def _scan(lines: list[str], points: np.ndarray, mm_per_unit: float) -> BeamScan:
     def line(*labels: str) -> str:
         return next((x for x in lines if x.lower().startswith(labels)), "")
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, text
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 
-Objection = Callable[[Scan], str | None]
+Objection = Callable[[BeamScan], str | None]
 _NAMES = {"depth_mm": "depth", "field_mm": "field size", "ssd_mm": "SSD"}
 
 
-def check(scans: Sequence[Scan], format_name: str, needed: Sequence[str], *objections: Objection) -> None:
+def check(scans: Sequence[BeamScan], format_name: str, needed: Sequence[str], *objections: Objection) -> None:
     """Refuse the first scan that lacks a ``needed`` fact, or that an objection describes."""
     for index, scan in enumerate(scans, 1):
         name = f"scan {index} ({scan.label})"
@@ -29,34 +29,34 @@ def check(scans: Sequence[Scan], format_name: str, needed: Sequence[str], *objec
                 raise InputError(f"{format_name} cannot hold {name}: {what}")
 
 
-def not_in_water(scan: Scan) -> str | None:
+def not_in_water(scan: BeamScan) -> str | None:
     return None if scan.medium == model.WATER else f"its medium is {scan.medium}, not water"
 
 
-def off_centre_field(scan: Scan) -> str | None:
+def off_centre_field(scan: BeamScan) -> str | None:
     return "its field is not centred on the beam's axis" if any(scan.field_centre_mm) else None
 
 
-def fan_line(scan: Scan) -> str | None:
+def fan_line(scan: BeamScan) -> str | None:
     return "it follows a fan line, not a vertical" if scan.fan_line else None
 
 
 def accessory_other_than(*kinds: str) -> Objection:
-    def objection(scan: Scan) -> str | None:
+    def objection(scan: BeamScan) -> str | None:
         lost = [one for one in scan.accessories if not any(text.accessory([one], kind) for kind in kinds)]
         return f"it has no place for its {lost[0]}" if lost else None
 
     return objection
 
 
-def without_maximum(scan: Scan) -> str | None:
+def without_maximum(scan: BeamScan) -> str | None:
     """For formats whose depth doses are percentages of the maximum."""
     if scan.kind == model.DEPTH_DOSE and not scan.passes_maximum:
         return "it is a partial depth dose, which does not pass through its maximum"
     return None
 
 
-def only_w2cad_describes(scan: Scan) -> str | None:
+def only_w2cad_describes(scan: BeamScan) -> str | None:
     if scan.wedged and not scan.wedge_deg:
         return "the angle of its wedge is not known"
     if scan.w2cad_type not in (None, *model.PLAIN_W2CAD_TYPES):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, notes, refusals, tank, text
-from ml_engine.formats.scans.model import Answers, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan
 
 _USUAL_AXES = "# Axes: X is inline, toward the target; Y is crossline"
 _X_IS_CROSSLINE = "# Axes: X is crossline, Y is inline"  # in the files that release 0.1.0 wrote
@@ -25,7 +25,7 @@ def matches(head: str) -> bool:
     return ":MSR" in head or "%VNR" in head
 
 
-def read(content: str, answers: Answers) -> list[Scan]:
+def read(content: str, answers: Answers) -> list[BeamScan]:
     answered = answers.x_is_crossline and _USUAL_AXES not in content
     x_is_crossline = answered or _X_IS_CROSSLINE in content
     *parts, rest = re.split(r"(?m)^[ \t]*:EOM", content)
@@ -37,7 +37,7 @@ def read(content: str, answers: Answers) -> list[Scan]:
     return [_scan(text.stripped_lines(part), x_is_crossline) for part in parts]
 
 
-def _scan(lines: list[str], x_is_crossline: bool) -> Scan:
+def _scan(lines: list[str], x_is_crossline: bool) -> BeamScan:
     bare = [line.partition("#")[0] for line in lines]
     tags = {line[1:4]: line[4:].strip() for line in bare if line.startswith("%")}
     points = text.table([line[1:] for line in bare if line.startswith("=")], 4)
@@ -71,7 +71,7 @@ def _scan(lines: list[str], x_is_crossline: bool) -> Scan:
     return tank.to_scan(xyz_mm, points[:, 3], **facts | notes.read(comments, _NOTED))
 
 
-def write(scans: Sequence[Scan]) -> str:
+def write(scans: Sequence[BeamScan]) -> str:
     refusals.check(
         scans,
         "RFA300",
@@ -106,7 +106,7 @@ def write(scans: Sequence[Scan]) -> str:
     return "\r\n".join([*lines, ":EOF # End of File", ""])
 
 
-def _tags(scan: Scan, rows: list[str]) -> dict[str, str | None]:
+def _tags(scan: BeamScan, rows: list[str]) -> dict[str, str | None]:
     curve, measurement = _CURVES.get(scan.axis or "", ("PRO", 2))
     particle = {model.PHOTONS: "PHO", model.ELECTRONS: "ELE"}.get(scan.radiation or "", "UDF")
     required = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, tank, text
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 
 _DETECTORS = {1: model.DIODE, 4: model.CHAMBER, 5: model.CHAMBER, 6: model.DIODE}
 _DETECTORS |= dict.fromkeys((2, 3, 8, 11), model.ARRAY)
@@ -50,9 +50,9 @@ def matches(data: bytes) -> bool:
     return data[1:9] == b"Version:"
 
 
-def read(data: bytes) -> list[Scan]:
+def read(data: bytes) -> list[BeamScan]:
     archive = _Archive(data)
-    scans: list[Scan] = []
+    scans: list[BeamScan] = []
     try:
         archive.string()
         for _ in archive.count():
@@ -93,7 +93,7 @@ def _beam(archive: _Archive) -> dict[str, Any]:
     }
 
 
-def _curve(archive: _Archive, beam: dict[str, Any]) -> Scan:
+def _curve(archive: _Archive, beam: dict[str, Any]) -> BeamScan:
     archive.tag()
     (measured_s,) = archive.take("I37x")
     archive.string()  # when the detector was calibrated
@@ -110,7 +110,7 @@ def _curve(archive: _Archive, beam: dict[str, Any]) -> Scan:
     position_mm, signal = np.frombuffer(archive.take(f"{16 * points}s")[0], "<f8").reshape(-1, 2).T
     # The ends give the line; the points give the distance along it.
     line, _ = tank.line_through(np.reshape(ends, (2, 3)))
-    return Scan.from_points(
+    return BeamScan.from_points(
         position_mm=position_mm,
         signal=signal,
         **line,

@@ -7,7 +7,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import columns, model, notes, tank, text
-from ml_engine.formats.scans.model import Answers, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan
 from ml_engine.formats.sheets import Rows
 
 
@@ -15,14 +15,14 @@ def matches(head: str) -> bool:
     return "Tab-Delimited Scan Output" in head
 
 
-def read(content: str, answers: Answers) -> list[Scan]:
+def read(content: str, answers: Answers) -> list[BeamScan]:
     lines = text.stripped_lines(content)
     scans = [_scan(block) for block in text.blocks(lines, "BEGIN SCAN$", "END SCAN$")]
     text.check_count(next((x for x in lines if x.startswith("File Scan Count")), None), len(scans), "scans")
     return scans
 
 
-def _scan(lines: list[str]) -> Scan:
+def _scan(lines: list[str]) -> BeamScan:
     keys = {key: value for key, _, value in (line.partition("\t") for line in lines if line[:1].isalpha())}
     text.check_curve_type(keys.get("Summary Scan Type"))
     tables = list(text.blocks(lines, "BEGIN DOSE TABLE", "END DOSE TABLE"))
@@ -66,7 +66,7 @@ def find_table(rows: Rows) -> int | None:
     return next((index for index, row in enumerate(rows[:100]) if any("ScanId=" in c for c in row)), None)
 
 
-def read_table(rows: Rows, start: int) -> list[Scan]:
+def read_table(rows: Rows, start: int) -> list[BeamScan]:
     scan_columns = [column for column, cell in enumerate(rows[start]) if "ScanId=" in cell]
     if not scan_columns[0]:
         raise InputError("the table has no column of positions to the left of its readings")
@@ -81,7 +81,7 @@ def read_table(rows: Rows, start: int) -> list[Scan]:
             raise InputError("the scan type is neither a profile nor a depth dose")
         position_mm, signal = np.array(points).T
         scans.append(
-            Scan.from_points(
+            BeamScan.from_points(
                 model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE,
                 position_mm,
                 signal,

@@ -6,19 +6,19 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model
-from ml_engine.formats.scans.model import Scan
+from ml_engine.formats.scans.model import BeamScan
 
 
-def to_scan(xyz_mm: np.ndarray, signal: np.ndarray, **facts: Any) -> Scan:
+def to_scan(xyz_mm: np.ndarray, signal: np.ndarray, **facts: Any) -> BeamScan:
     """A scan from (crossline, inline, depth) points; its axis is the direction in which they move."""
     line, position_mm = line_through(xyz_mm)
-    return Scan.from_points(position_mm=position_mm, signal=signal, **line, **facts)
+    return BeamScan.from_points(position_mm=position_mm, signal=signal, **line, **facts)
 
 
 def line_through(xyz_mm: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
     """The facts that place a scan in the tank, and each point's position along it."""
-    if not (np.abs(xyz_mm) <= model.MAX_POSITION_MM).all():
-        raise InputError(f"a scan has a position beyond {model.MAX_POSITION_MM:.0f} mm")
+    if not (np.abs(xyz_mm) <= model.TANK_REACH_MM).all():
+        raise InputError(f"a scan has a position beyond {model.TANK_REACH_MM:.0f} mm")
     x_mm, y_mm, z_mm = xyz_mm.T
     across, along, down = np.ptp(xyz_mm, axis=0)
     sideways = max(across, along)
@@ -46,7 +46,7 @@ def _middle(values_mm: np.ndarray) -> float:
     return float(np.median(values_mm).round(1)) + 0.0
 
 
-def points(scan: Scan) -> np.ndarray:
+def points(scan: BeamScan) -> np.ndarray:
     """Rows of (crossline, inline, depth, percent), for formats that hold relative dose."""
     scan = scan.oriented()
     at_mm, one = scan.position_mm, np.ones_like(scan.position_mm)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model, notes, refusals, tank, text
-from ml_engine.formats.scans.model import Answers, Scan
+from ml_engine.formats.scans.model import Answers, BeamScan
 
 _DETECTORS = {model.CHAMBER: "CHA", model.DIODE: "DIO", model.DIAMOND: "DIA"}
 _AXES = {model.CROSSLINE: "X", model.INLINE: "Y", model.DEPTH: "Z", model.DIAGONAL: "D"}
@@ -42,14 +42,14 @@ def matches(head: str) -> bool:
     return "$STOM" in head or "$STOD" in head
 
 
-def read(content: str, answers: Answers) -> list[Scan]:
+def read(content: str, answers: Answers) -> list[BeamScan]:
     lines = text.stripped_lines(content)
     scans = [_scan(block) for block in text.blocks(lines, r"\$STO[MD]", r"\$ENO[MD]")]
     text.check_count(next((line for line in lines if line.startswith("$NUMS")), None), len(scans), "scans")
     return scans
 
 
-def _scan(lines: list[str]) -> Scan:
+def _scan(lines: list[str]) -> BeamScan:
     rows = [line[1:].partition(">")[0] for line in lines if line.startswith("<")]
     if rows and len(rows[0].split()) == 2:
         return _beam_configuration(lines, rows)
@@ -86,13 +86,13 @@ def _phantom_distance_mm(spd: str | None) -> float | None:
     return round(10 * distance, 1) if distance and distance < 300 else distance
 
 
-def _beam_configuration(lines: list[str], rows: list[str]) -> Scan:
+def _beam_configuration(lines: list[str], rows: list[str]) -> BeamScan:
     tags = {key[1:].lower(): value for key, _, value in (x.partition(":") for x in lines if x[:1] == "%")}
     text.check_count(tags.get("number of points"), len(rows), "points")
     legend = tags.get("axis legend", "").lower()
     if not re.search("depth|distance", legend):
         raise InputError(f"the axis {legend.strip()[:30]!r} is neither a depth nor an off-axis distance")
-    return Scan.from_points(
+    return BeamScan.from_points(
         model.DEPTH_DOSE if "depth" in legend else model.PROFILE,
         *text.table(rows, 2).T,
         axis=model.DIAGONAL if "diag" in tags.get("title", "").lower() else None,
@@ -103,7 +103,7 @@ def _beam_configuration(lines: list[str], rows: list[str]) -> Scan:
     )
 
 
-def write(scans: Sequence[Scan]) -> str:
+def write(scans: Sequence[BeamScan]) -> str:
     refusals.check(
         scans,
         "w2CAD",
@@ -137,7 +137,7 @@ def write(scans: Sequence[Scan]) -> str:
     return "\r\n".join([*lines, "$ENOF", ""])
 
 
-def _tags(scan: Scan) -> dict[str, str | None]:
+def _tags(scan: BeamScan) -> dict[str, str | None]:
     curve_type = scan.w2cad_type or _curve_type(scan)
     step_mm = np.median(np.diff(scan.position_mm)) if len(scan.position_mm) > 1 else 0
     ssd_mm = scan.ssd_mm or 0.0
@@ -163,13 +163,13 @@ def _tags(scan: Scan) -> dict[str, str | None]:
     }
 
 
-def _not_a_plain_field(scan: Scan) -> str | None:
+def _not_a_plain_field(scan: BeamScan) -> str | None:
     if scan.field_shape != model.RECTANGULAR:
         return f"its field is {scan.field_shape}"
     return f"its collimator is at {scan.collimator_deg:g}°" if scan.turned else None
 
 
-def _without_curve_type(scan: Scan) -> str | None:
+def _without_curve_type(scan: BeamScan) -> str | None:
     """Why the type of a scan that was not read from w2CAD does not follow from its facts."""
     if scan.w2cad_type:
         return None
@@ -184,7 +184,7 @@ def _without_curve_type(scan: Scan) -> str | None:
     return None
 
 
-def _curve_type(scan: Scan) -> str:
+def _curve_type(scan: BeamScan) -> str:
     if scan.radiation == model.ELECTRONS:
         return "MeasuredDepthDosesForApplicator"
     if scan.kind == model.DEPTH_DOSE:

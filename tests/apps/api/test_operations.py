@@ -16,7 +16,7 @@ from apps.plans.models import Plan
 from apps.review.models import Review
 from apps.scans.demo import scan_file
 from ml_engine.formats.results import open_table
-from ml_engine.simulation.scans import Linac
+from ml_engine.simulation.scans import SimulatedLinac
 from tests.simulated import MONDAY, a_plan, log_of, plan_file
 
 
@@ -91,7 +91,8 @@ def test_a_machines_own_name_comes_before_anothers_name_in_plans(api, machine):
 
 def test_a_scan_file_becomes_a_set_with_a_report(api, machine, run_jobs):
     api.post(
-        "/api/uploads", {"files": uploads({"tank.mcc": scan_file(Linac(), MONDAY, 0)}), "machine": machine.pk}
+        "/api/uploads",
+        {"files": uploads({"tank.mcc": scan_file(SimulatedLinac(), MONDAY, 0)}), "machine": machine.pk},
     )
     run_jobs()
     (found,) = every(api, f"/api/scan-sets?machine={machine.pk}")

@@ -4,13 +4,13 @@ import pytest
 
 from apps.dose import geometries, services
 from apps.dose.models import Case
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 
 
 @pytest.fixture(scope="session")
 def export():
-    return Export(small_phantom(), "P-1", "<b>Simulated</b>")
+    return CaseExport(small_phantom(), "P-1", "<b>Simulated</b>")
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from apps.imaging.services import SETTLE, read_settled, receive_dicom
 from apps.jobs.models import Job
 from apps.plans.services import import_plan, receive_plan
 from ml_engine.errors import InputError
-from ml_engine.formats.case_archive import write_case, write_plan
+from ml_engine.formats.case_archive import write_case, write_reference_plan
 from ml_engine.planning.case import ReferencePlan
 from ml_engine.simulation.case_files import zipped
 
@@ -169,7 +169,7 @@ def test_refusals_are_kept_with_their_reasons(export, planned_gy, upload, physic
 
 
 def test_an_archive_states_its_own_goals_and_gives_what_its_dicom_gives(export, planned_gy, upload):
-    plan = write_plan(ReferencePlan((0, 120), planned_gy))
+    plan = write_reference_plan(ReferencePlan((0, 120), planned_gy))
     files = {"b_C1.npz": plan, "a_C1.npz": plan, "a.npz": write_case(export.case), "c.npz": b"PK broken"}
     outcome = upload(files)
     (case,) = outcome.cases.values()

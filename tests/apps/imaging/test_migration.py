@@ -16,13 +16,13 @@ from apps.jobs import runner
 from apps.jobs.models import Job
 from apps.plans.models import Plan
 from ml_engine.formats.dicom_headers import identify
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 from tests.apps.registry.test_migration import released  # noqa: F401
 
 
 def test_a_case_with_its_plan_and_dose_comes_through_whole(released):  # noqa: F811
-    add, export = released, Export(small_phantom(), "P  1")
+    add, export = released, CaseExport(small_phantom(), "P  1")
     hu, grid = export.case.hu, asdict(export.case.grid)
 
     def file(data):

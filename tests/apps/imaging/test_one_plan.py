@@ -19,12 +19,12 @@ from apps.plans.models import Plan
 from apps.plans.search import plans_matching
 from apps.plans.services import receive_plan
 from apps.review.models import Review
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 from tests.apps.dose.test_dose_intake import edited
 
 pytestmark = pytest.mark.django_db
-EXPORT = Export(small_phantom(), "P-1", position="FFS")
+EXPORT = CaseExport(small_phantom(), "P-1", position="FFS")
 DOSE = EXPORT.dose(np.ones(EXPORT.case.hu.shape))
 
 

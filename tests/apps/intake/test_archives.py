@@ -63,7 +63,7 @@ def test_a_half_copied_zip_is_rejected_until_it_is_whole(night):
 
 def test_retrying_a_member_without_a_copy_unpacks_its_archive_again(send, physicist, run_jobs, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("ml_engine.formats.packing.MAX_DEPTH", 1)
+        patch.setattr("ml_engine.formats.packing.MAX_NESTING", 1)
         send({"logs.zip": zipped(gzipped(log_of(PLAN)))})
     services.retry(physicist, selectors.stuck().first())
     run_jobs()

@@ -14,7 +14,7 @@ from apps.files.services import read
 from apps.intake import folders, processing, selectors, services
 from apps.intake.models import Arrival, Run
 from apps.machines.models import Clinic
-from apps.scans.demo import Linac, scan_file
+from apps.scans.demo import SimulatedLinac, scan_file
 from apps.scans.models import ScanSet
 from ml_engine.simulation.case_files import case_files
 from ml_engine.simulation.log_files import imaging_files, save
@@ -178,7 +178,7 @@ def test_a_logs_time_is_read_in_the_clinics_zone(night):
 
 
 def test_scans_and_a_case_in_a_watched_folder_reach_their_apps(night):
-    scan = scan_file(Linac(), MONDAY, 1)
+    scan = scan_file(SimulatedLinac(), MONDAY, 1)
     run = night(case_files(small_phantom()), {"profiles_20260302090000.txt": scan, "broken.mcc": b"?"})
     assert (ScanSet.objects.count(), Case.objects.exclude(suggestions=()).count()) == (1, 1)
     assert run.arrivals.get(name="broken.mcc").state == "rejected"

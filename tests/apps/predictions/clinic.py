@@ -108,7 +108,7 @@ def constant_model(
         "points": {"plans": plans, "predicted": predicted, "measured": measured},
         "validation": scores,
         "test": scores,
-        "coverage": dict.fromkeys(labels, asdict(evaluate.share(5, 6))),
+        "coverage": dict.fromkeys(labels, asdict(evaluate.proportion(5, 6))),
     }
     today = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
     period = {"from": (today - timedelta(days=365)).isoformat(), "to": today.isoformat(), "results": 50}

@@ -24,7 +24,7 @@ from ml_engine.errors import InputError
 from ml_engine.formats.scans import parse_scans, write_scans
 from ml_engine.profiles import metrics
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 from tests.apps.scans.test_scan_sets import AT, chamber_file, fresh, one_scan, outcomes, sign
 from tests.pages import form_in, open_form
 
@@ -64,7 +64,7 @@ def test_a_wedges_direction_is_asked_for_and_exported(physicist_client, add, run
 
 
 def test_half_a_depth_dose_is_refused_and_whole_ones_can_be_chosen(physicist_client, add):
-    whole = depth_dose(Linac(), 100, Tank(), np.random.default_rng(0))
+    whole = depth_dose(SimulatedLinac(), 100, Tank(), np.random.default_rng(0))
     deep = replace(whole, position_mm=whole.position_mm[50:], signal=whole.signal[50:])
     scan_set = add(write_scans([whole, deep], "csv"))
     assert "it is a partial depth dose" in export(physicist_client, scan_set, "depth", "w2cad").text
@@ -174,11 +174,11 @@ def released(add, monkeypatch, physicist_client):
     return released
 
 
-def scan(linac=Linac(slope_per_mm=0.002), response=None, **facts):  # noqa: B008
+def scan(linac=SimulatedLinac(slope_per_mm=0.002), response=None, **facts):  # noqa: B008
     return profile(linac, 100, 50, response, Tank(), np.random.default_rng(0), **facts)
 
 
-SHARP = scan(Linac(source_mm=0.5), Response.with_sigma(1.6, 2.2), detector="CC13")
+SHARP = scan(SimulatedLinac(source_mm=0.5), Response.with_sigma(1.6, 2.2), detector="CC13")
 SPIKED = replace(scan(), signal=np.where(scan().position_mm == -75, 70, scan().signal))
 
 

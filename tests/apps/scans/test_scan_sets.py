@@ -20,7 +20,7 @@ from ml_engine.deconvolution import clinic, train
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import EXPORTS, parse_scans, write_scans
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.scans import Linac, Tank, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, profile
 from tests.support import PASSWORD
 
 AT = datetime(2024, 3, 5, 9)  # noqa: DTZ001
@@ -28,13 +28,13 @@ pytestmark = pytest.mark.django_db
 
 
 def chamber_file(seed=0, **linac):
-    return demo.scan_file(Linac(**linac), AT, seed)
+    return demo.scan_file(SimulatedLinac(**linac), AT, seed)
 
 
 def one_scan(sigma_mm=2.36, export="mcc", **facts):
     response = Response.with_sigma(sigma_mm, sigma_mm / 0.81)
     return write_scans(
-        [profile(Linac(), 60, 50, response, Tank(), np.random.default_rng(0), **facts)], export
+        [profile(SimulatedLinac(), 60, 50, response, Tank(), np.random.default_rng(0), **facts)], export
     )
 
 
@@ -144,7 +144,7 @@ def test_exports_read_back_marked_and_are_not_corrected_twice(physicist_client, 
 
 
 def test_acceptance_is_bound_to_its_evidence(physicist, physicist_client, add, run_jobs):
-    baseline = add(demo.scan_file(Linac(), AT, 0, diamond=True), source="calculated")
+    baseline = add(demo.scan_file(SimulatedLinac(), AT, 0, diamond=True), source="calculated")
     assert set(outcomes(baseline)) == {"calculated by the planning system, not measured"}
     scan_set = add(chamber_file(1, slope_per_mm=4e-4), baseline=baseline)
     verdicts = [line.verdict[0] for line in Review(scan_set).lines]
@@ -172,7 +172,7 @@ def test_a_clinic_model_from_training_to_suspension(
     physicist, physicist_client, machine, add, run_jobs, monkeypatch
 ):
     monkeypatch.setattr(clinic, "train_clinic", partial(clinic.train_clinic, linacs=40, steps=6))
-    scan_set = add(chamber_file(), reference=add(demo.scan_file(Linac(), AT, 1, diamond=True)))
+    scan_set = add(chamber_file(), reference=add(demo.scan_file(SimulatedLinac(), AT, 1, diamond=True)))
     shipped = outcomes(scan_set)[0]
     with pytest.raises(InputError, match="not been validated"):
         commission(physicist, shipped, Scope(machines=[machine.pk]), "r", seen=evidence_of(shipped))

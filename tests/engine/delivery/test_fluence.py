@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ml_engine.delivery import Grid, fluence
-from ml_engine.delivery.complexity import METRICS, complexity
+from ml_engine.delivery import FluenceGrid, fluence
+from ml_engine.delivery.complexity import COMPLEXITY_METRICS, complexity
 from ml_engine.delivery.mlc import MLCS
 from ml_engine.delivery.model import Delivery, LeafLayer
 from ml_engine.delivery.technique import technique
@@ -22,8 +22,8 @@ def moving(mu, x1, x2, jaws=(-200, 200, -50, 50), mlc="millennium120", gantry=0.
     return Delivery(np.array(mu, float), layers, np.zeros((n, 4)) + jaws, np.zeros(n) + gantry, np.zeros(n))
 
 
-def by_brute_force(delivery, grid, looks=3000):
-    states = delivery.at(delivery.index_at((np.arange(looks) + 0.5) / looks * delivery.total_mu))
+def by_brute_force(delivery, grid, steps=3000):
+    states = delivery.at(delivery.index_at((np.arange(steps) + 0.5) / steps * delivery.total_mu))
     edges = np.unique(np.concatenate([layer.boundaries_mm for layer in delivery.layers]))
     total = 0
 
@@ -42,7 +42,7 @@ def by_brute_force(delivery, grid, looks=3000):
         total += cover(np.maximum(bottom, low), np.minimum(top, high), grid.y_mm).T @ cover(
             left, right, grid.x_mm
         )
-    return total * delivery.total_mu / looks
+    return total * delivery.total_mu / steps
 
 
 @pytest.mark.parametrize("mlc", ["hd120", "halcyon", "mridian"])
@@ -74,7 +74,7 @@ def test_a_sliding_gap_gives_a_flat_field():
 
 def test_a_cropped_grid_holds_all_of_the_fluence():
     delivery = moving([0, 100], [-55, 45], [-45, 55], (-30, 80, 10, 42.5))
-    cropped = fluence(delivery, grid=Grid.around(delivery))
+    cropped = fluence(delivery, grid=FluenceGrid.around(delivery))
     assert cropped.values.shape == (43, 95)
     assert cropped.mu_mm2 == pytest.approx(fluence(delivery).mu_mm2)
 
@@ -96,7 +96,7 @@ def test_technique(delivery, name):
 
 def test_complexity_of_a_sliding_gap():
     metrics = complexity(moving([0, 100], [-54, 46], [-46, 54]), dose_gy=0.5)
-    assert metrics.keys() == METRICS.keys()
+    assert metrics.keys() == COMPLEXITY_METRICS.keys()
     expected = {
         "mu_per_gy": 200,
         "mean_gap_mm": 8,

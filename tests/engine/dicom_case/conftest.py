@@ -4,7 +4,7 @@ import pydicom
 import pytest
 
 from ml_engine.formats.case_sources import read_dicom_case
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 
 
@@ -15,7 +15,7 @@ def phantom():
 
 @pytest.fixture(scope="session")
 def exported(phantom):
-    return Export(phantom).files()
+    return CaseExport(phantom).files()
 
 
 @pytest.fixture

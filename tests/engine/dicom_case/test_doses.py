@@ -12,7 +12,7 @@ from ml_engine.patient.comparison import compare
 from ml_engine.patient.dose import Dose
 from ml_engine.patient.grid import Grid
 from ml_engine.planning.summary import summarise
-from ml_engine.simulation.case_files import Export
+from ml_engine.simulation.case_files import CaseExport
 
 
 def sloping_gy(grid):
@@ -22,7 +22,7 @@ def sloping_gy(grid):
 
 @pytest.mark.parametrize("position", ["HFS", "HFP", "FFS", "FFP"])
 def test_a_dose_lands_on_another_grid_and_is_unknown_outside_its_own(phantom, position):
-    data = Export(phantom, position=position).dose(sloping_gy(phantom.grid))
+    data = CaseExport(phantom, position=position).dose(sloping_gy(phantom.grid))
     grid = Grid((30, 20, 20), (2.5, 3.0, 3.0), (-10.3, -20.1, -7.7))
     got, inside = read_dose(data, position).on(grid), grid.axis_mm(0) <= 46
     assert np.allclose(got[inside], sloping_gy(grid)[inside], atol=0.002)
@@ -45,7 +45,7 @@ def test_every_way_to_place_dose_planes(phantom, edited, style):
         dataset.PixelData, dataset.NumberOfFrames = frames.tobytes(), len(frames)
         dataset.GridFrameOffsetVector = decimals(offsets_mm)
 
-    data = edited(Export(phantom).dose(sloping_gy(phantom.grid)), restate)
+    data = edited(CaseExport(phantom).dose(sloping_gy(phantom.grid)), restate)
     assert np.allclose(read_dose(data, "HFS").on(phantom.grid), sloping_gy(phantom.grid), atol=0.002)
 
 
@@ -61,7 +61,9 @@ def test_every_way_to_place_dose_planes(phantom, edited, style):
 )
 def test_a_dose_that_is_not_the_courses_is_refused(phantom, edited, elements, reason):
     with pytest.raises(InputError, match=reason):
-        read_dose(edited(Export(phantom).dose(sloping_gy(phantom.grid)), **elements), "HFS").on(phantom.grid)
+        read_dose(edited(CaseExport(phantom).dose(sloping_gy(phantom.grid)), **elements), "HFS").on(
+            phantom.grid
+        )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,9 @@ def test_a_fraction_groups_dose_is_the_whole_plans_if_the_plan_has_no_other(
             item(ReferencedFractionGroupNumber=group)
         ]
 
-    data = edited(Export(phantom).dose(sloping_gy(phantom.grid)), name_group, DoseSummationType="FRACTION")
+    data = edited(
+        CaseExport(phantom).dose(sloping_gy(phantom.grid)), name_group, DoseSummationType="FRACTION"
+    )
     if is_whole:
         assert np.allclose(
             read_dose(data, "HFS", groups_in_plan).on(phantom.grid), sloping_gy(phantom.grid), atol=0.002
@@ -87,7 +91,7 @@ def test_a_fraction_groups_dose_is_the_whole_plans_if_the_plan_has_no_other(
 
 
 def test_an_export_is_marked_in_patient_coordinates_and_never_taken_for_a_reference(phantom):
-    grid, export = replace(phantom.grid, origin_mm=(5.0, 10.0, 20.0)), Export(phantom, "7", "Müller^Zoë")
+    grid, export = replace(phantom.grid, origin_mm=(5.0, 10.0, 20.0)), CaseExport(phantom, "7", "Müller^Zoë")
     dose_gy = np.zeros(grid.shape, np.float32)
     dose_gy[1, 2, 3] = 61.5
     data = write_prediction(dose_gy, grid, "HFP", export.identity, gantry_deg=(0, 90), model="A model")

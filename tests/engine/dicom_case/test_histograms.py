@@ -16,7 +16,7 @@ from ml_engine.patient.dvh import Dvh
 from ml_engine.patient.grid import Grid
 from ml_engine.planning.choices import build_case, suggest
 from ml_engine.planning.summary import summarise
-from ml_engine.simulation.case_files import Export, zipped
+from ml_engine.simulation.case_files import CaseExport, zipped
 from qaplatform.cli import main
 
 KEYS = ("volume_cc", "mean_gy", "d98_gy", "d95_gy", "d2_gy", "d0_03cc_gy")
@@ -44,7 +44,7 @@ def drawn(phantom, edited):
     case = replace(phantom, spacing_mm=(3.0, 2.4, 2.4), origin_mm=(-36.0, -37.0, -42.1))
 
     def files(polygons_by_z, axis=0, position="HFS"):
-        export = Export(case, position=position)
+        export = CaseExport(case, position=position)
 
         def draw(dataset):
             del dataset.StructureSetROISequence[1:], dataset.ROIContourSequence[1:]
@@ -191,7 +191,7 @@ def test_doses_outside_the_grid_are_unknown_and_not_zero(drawn, inspect):
 
 
 def test_a_dose_over_the_whole_ct_has_every_histogram_even_if_the_last_slice_is_thick(phantom, read):
-    anatomy = read(Export(phantom, slices=[0, *range(2, 22), 23]).files(())).anatomy
+    anatomy = read(CaseExport(phantom, slices=[0, *range(2, 22), 23]).files(())).anatomy
     case = build_case(anatomy, [replace(choice, dose_gy=60) for choice in suggest(anatomy)])
     summary = summarise(case, Dose(np.full(case.hu.shape, 60, np.float32), case.grid))
     assert [each.d98_gy for each in summary.histograms] == [60, 60, 60]

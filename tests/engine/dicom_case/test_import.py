@@ -12,7 +12,7 @@ from matplotlib.path import Path as Outline
 
 from ml_engine.errors import InputError
 from ml_engine.formats import case_sources, ct, parse_plan
-from ml_engine.formats.case_archive import read_case, read_plan
+from ml_engine.formats.case_archive import read_case, read_reference_plan
 from ml_engine.formats.case_sources import load_case, zip_readers
 from ml_engine.formats.dicom_headers import identify
 from ml_engine.formats.rtdose import item, read_dose
@@ -21,11 +21,11 @@ from ml_engine.formats.rtstruct import read_anatomy
 from ml_engine.patient.anatomy import Anatomy
 from ml_engine.patient.contours import Contours
 from ml_engine.patient.dvh import Dvh
-from ml_engine.patient.roles import Role, with_body
+from ml_engine.patient.roles import RoiRole, with_body
 from ml_engine.planning.case import Structure
 from ml_engine.planning.choices import build_case, suggest
 from ml_engine.planning.goals import make_case
-from ml_engine.simulation.case_files import Export, zipped
+from ml_engine.simulation.case_files import CaseExport, zipped
 from ml_engine.voltron.plan_geometry import geometry_of
 
 
@@ -48,13 +48,13 @@ def intricate(phantom):
     radius = np.hypot(y - 14, x - 12)
     hollow = (z > 3) & (z < 9) & (((radius > 3) & (radius < 6)) | (radius < 1.5))
     hu = (phantom.hu + 3 * z + 2 * y + x).astype(np.int16)
-    structures = (*phantom.structures, Structure("PTV low", Role.TARGET, hollow, 45.0))
+    structures = (*phantom.structures, Structure("PTV low", RoiRole.TARGET, hollow, 45.0))
     return make_case(hu, (3.0, 4.0, 5.0), (11.0, -70.0, -40.0), structures)
 
 
 @pytest.mark.parametrize("position", ["HFS", "HFP", "FFS", "FFP"])
 def test_every_position_gives_the_patient_as_they_lie(intricate, read, position):
-    imported = read(Export(intricate, position=position).files())
+    imported = read(CaseExport(intricate, position=position).files())
     anatomy = Anatomy.from_bytes(imported.anatomy.to_bytes())
     plan = geometry_of(imported.plans()[0], position)
     case = build_case(anatomy, suggest(anatomy, plan.doses), plan.isocentre_mm)
@@ -72,14 +72,14 @@ def test_every_position_gives_the_patient_as_they_lie(intricate, read, position)
 
 @pytest.mark.parametrize(("position", "axes"), [("HFP", (1, 2)), ("FFS", (0, 2)), ("FFP", (0, 1))])
 def test_the_position_turns_images_stored_in_patient_order(intricate, read, edited, position, axes):
-    files = every_slice(Export(intricate).files(()), lambda data: edited(data, PatientPosition=position))
+    files = every_slice(CaseExport(intricate).files(()), lambda data: edited(data, PatientPosition=position))
     anatomy = read(files).anatomy
     assert np.array_equal(anatomy.hu, np.flip(intricate.hu, axes))
     assert np.array_equal(masks(anatomy)["PTV low"], np.flip(intricate.structures[-1].mask, axes))
 
 
 def test_uneven_slices_keep_their_places(intricate, read):
-    anatomy = read(Export(intricate, slices=[0, 2, *range(3, 19), 21, 23]).files(())).anatomy
+    anatomy = read(CaseExport(intricate, slices=[0, 2, *range(3, 19), 21, 23]).files(())).anatomy
     assert anatomy.grid == intricate.grid
     assert np.array_equal(anatomy.hu, intricate.hu)  # it is linear along z
     assert all(np.array_equal(masks(anatomy)[each.name], each.mask) for each in intricate.structures)
@@ -90,7 +90,7 @@ def test_a_large_ct_is_averaged_without_moving(phantom, read, monkeypatch):
     monkeypatch.setattr(ct, "FINE_VOXELS", 0)
     ramp = np.broadcast_to(10 * np.arange(36, dtype=np.int16), phantom.hu.shape)
     fine = replace(phantom, hu=ramp, spacing_mm=(4.0, 1.0, 1.0))
-    imported = read(Export(fine).files(()))
+    imported = read(CaseExport(fine).files(()))
     assert imported.scanned == fine.grid
     assert imported.anatomy.grid.spacing_mm == (4, 2, 2)
     assert np.allclose(imported.anatomy.hu[0, 0], 10 * (imported.anatomy.grid.axis_mm(2) - fine.origin_mm[2]))
@@ -195,7 +195,7 @@ def test_missing_and_damaged_slices_are_never_passed_over(phantom, files, read, 
     with pytest.raises(InputError, match=r"CT\.005\.dcm: .*cut short"):
         read(files | {"CT.005.dcm": files["CT.005.dcm"][:-100]})
     with pytest.raises(InputError, match=r"gap of 16\.0 mm"):
-        read(Export(phantom, slices=[0, *range(4, 24)]).files(()))
+        read(CaseExport(phantom, slices=[0, *range(4, 24)]).files(()))
     half = {name: data for name, data in files.items() if not "CT.012" < name < "CT.999"}
     with pytest.raises(InputError, match="lacks 12 of the 24"):
         read(half)
@@ -280,7 +280,7 @@ def test_a_plan_without_leaves_or_mu_still_gives_its_directions(files, edited):
 
 
 def test_set_up_beams_do_not_count_and_ten_are_too_many(phantom, edited):
-    ten = Export(phantom).plan(range(0, 360, 36))
+    ten = CaseExport(phantom).plan(range(0, 360, 36))
     assert "not 10" in read_geometry(ten, "HFS").refusal
     nine = edited(ten, lambda plan: setattr(plan.BeamSequence[0], "TreatmentDeliveryType", "SETUP"))
     assert read_geometry(nine, "HFS").gantry_deg == tuple(range(36, 360, 36))
@@ -302,14 +302,14 @@ def test_zips(phantom, files, tmp_path, monkeypatch):
     assert (
         zip_readers(io.BytesIO(zipped({"name": b"0"}).replace(b"name", b"\0ame"))) == {}
     )  # a member with no name
-    monkeypatch.setattr(case_sources, "MAX_FILES", 2)
+    monkeypatch.setattr(case_sources, "MAX_CASE_FILES", 2)
     with pytest.raises(InputError, match="holds more than"):
         zip_readers(io.BytesIO(data))
 
 
 @pytest.mark.parametrize("name", ["CT.001.dcm", "RS.dcm", "RP.dcm", "RD.dcm"])
 def test_damage_raises_only_input_errors(phantom, name):
-    files = Export(phantom, slices=[11, 12]).files(dose_gy=phantom.target_mask * 60.0)
+    files = CaseExport(phantom, slices=[11, 12]).files(dose_gy=phantom.target_mask * 60.0)
     slices, rng, refused = [files["CT.011.dcm"], files["CT.012.dcm"]], np.random.default_rng(0), 0
     readers = {
         "CT.001.dcm": lambda data: read_anatomy(files["RS.dcm"], [slices[0], data], 2),
@@ -342,7 +342,10 @@ def test_tg119_reads_the_same_from_dicom_and_from_its_archive(real_data):
         assert (got.name, got.role) == (expected.name, expected.role)
         assert np.array_equal(got.mask, expected.mask)
     dose_gy = read_dose((folder / "RD.dcm").read_bytes(), "HFS").on(case.grid)
-    assert abs(dose_gy - read_plan(real_data / "dose/test/TG119_C0.npz", archived).dose_gy).max() < 0.02
+    assert (
+        abs(dose_gy - read_reference_plan(real_data / "dose/test/TG119_C0.npz", archived).dose_gy).max()
+        < 0.02
+    )
 
 
 def test_a_clinical_export_agrees_with_its_planning_systems_own_histograms(real_data, edited):

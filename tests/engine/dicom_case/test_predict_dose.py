@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from ml_engine.formats.case_archive import write_case
-from ml_engine.simulation.case_files import Export, zipped
+from ml_engine.simulation.case_files import CaseExport, zipped
 from qaplatform.cli import main
 
 
@@ -25,7 +25,7 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
     (tmp_path / "case/ct").mkdir(parents=True)
     for name, data in files.items():
         (tmp_path / "case/ct" / name).write_bytes(data)
-    (tmp_path / "prone.zip").write_bytes(zipped(Export(phantom, position="HFP").files()))
+    (tmp_path / "prone.zip").write_bytes(zipped(CaseExport(phantom, position="HFP").files()))
     (tmp_path / "case.npz").write_bytes(write_case(phantom))
 
     status, said, _ = command("case", "--limit", "body=27:100", "--out", "a.dcm")

@@ -218,7 +218,7 @@ def test_a_halcyon_log_lists_its_28_distal_pairs_first():
 
 def test_a_trf_without_leaf_guides_is_a_unitys_and_is_never_read_as_an_agilitys():
     ((name, data),) = trf_files([delivered(AGILITY)], AT).items()
-    rows = len(data) - (start := data.index(struct.pack("<2h", trf.COUCH, trf.ACTUAL)) + 4)
+    rows = len(data) - (start := data.index(struct.pack("<2h", trf.COUCH_ITEM, trf.ACTUAL)) + 4)
     table = np.frombuffer(data, "<i2", rows // 2, start).reshape(-1, 4 + 331)
 
     def with_items(items):

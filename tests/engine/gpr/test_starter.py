@@ -9,7 +9,7 @@ from ml_engine.criteria import LABELS
 from ml_engine.errors import InputError
 from ml_engine.gpr.examples import rate_table
 from ml_engine.gpr.inputs import field_input
-from ml_engine.gpr.network import FULL_WIDTH, Fields, PassRateNet
+from ml_engine.gpr.network import FULL_WIDTH, FieldTensors, PassRateNet
 from ml_engine.gpr.predict import STARTER, Predictor, starter, stored_network
 from ml_engine.gpr.starter import against_median, held_out
 from ml_engine.simulation.linac import Faults, deliver
@@ -83,7 +83,7 @@ def test_a_gross_fault_fails_as_measured_and_as_predicted(predictor, faults):
 def test_batching_and_fusing_change_nothing(predictor, examples):
     inputs = [example.planned[0].input() for example in examples[:5]]
     network, scale = stored_network(starter())
-    fields = Fields.of(inputs, torch.device("cpu"))
+    fields = FieldTensors.of(inputs, torch.device("cpu"))
     plain = scale.decode(network.eval()(fields.images(), fields.log_mu).detach().numpy())
     assert predictor.rates(inputs)[:, 0] == pytest.approx(plain[:, 0], abs=0.02)
     assert predictor.predict(inputs[4:])[0] == pytest.approx(predictor.predict(inputs)[4], abs=0.02)

@@ -10,18 +10,18 @@ from ml_engine.criteria import LABELS
 from ml_engine.errors import InputError
 from ml_engine.gpr import train
 from ml_engine.gpr.batches import Batches
-from ml_engine.gpr.clinic import Aim, _calibrate, train_clinic
+from ml_engine.gpr.clinic import TriageGoal, _calibrate, train_clinic
 from ml_engine.gpr.examples import rate_table, worst_fields
 from ml_engine.gpr.folds import cross_validate
 from ml_engine.gpr.labels import LabelScale
-from ml_engine.gpr.network import Fields, PassRateNet
+from ml_engine.gpr.network import FieldTensors, PassRateNet
 from ml_engine.gpr.predict import Predictor, starter
-from ml_engine.gpr.ranges import Ranges
+from ml_engine.gpr.ranges import TrainingRanges
 from ml_engine.gpr.recipes import METHODS, RECIPES
 from ml_engine.gpr.sensitivity import has_drifted, misses_too_many
 from ml_engine.gpr.split import split
 
-AIM = Aim("EPID", "2%/2mm")
+AIM = TriageGoal("EPID", "2%/2mm")
 QUICK = replace(RECIPES["fine-tune"], folds=2, epochs=12, batch=6)
 TINY_PAPER = replace(RECIPES["paper"], width=1, epochs=2, batch=3, use_mu=True)
 
@@ -48,7 +48,7 @@ def test_equalised_labels_are_even_and_invert():
 def test_training_batches_are_flipped_and_cropped_and_others_are_not(examples):
     one = replace(examples[0], delivered=())
     batches = Batches([one] * 30, PassRateNet(1), 0)
-    original = Fields.of([one.planned[0].input()], torch.device("cpu")).images()[0]
+    original = FieldTensors.of([one.planned[0].input()], torch.device("cpu")).images()[0]
     assert torch.equal(next(batches.over(np.arange(1), 30)).features[0].cpu(), original)
     variants = {
         (flip, dy, dx): (original.flip(2) if flip else original).roll((dy, dx), (1, 2))
@@ -122,7 +122,7 @@ def test_a_whole_plans_result_is_learned_by_its_worst_field(examples):
 
 @pytest.mark.parametrize("recipe", [TINY_PAPER, replace(QUICK, epochs=2)], ids=["paper", "fine-tune"])
 def test_a_stopped_run_resumes_to_the_same_weights(recipe, examples, tmp_path, monkeypatch):
-    monkeypatch.setattr(train, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr(train, "CHECKPOINT_INTERVAL_S", 0)
     arguments, stops = (examples[:8], LABELS, np.arange(8) % 2, recipe), 0
     whole = cross_validate(*arguments)
 
@@ -144,7 +144,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(recipe, examples, tmp_path, m
 
 
 def test_the_model_abstains_on_what_it_has_not_seen(examples):
-    ranges, field = Ranges.of(examples), examples[0].planned[0]
+    ranges, field = TrainingRanges.of(examples), examples[0].planned[0]
     assert not any(ranges.outside(one.planned[0]) for one in examples)
     for change in ({"machine": "other"}, {"technique": "vmat"}, {"energy": "10FFF"}):
         assert "fewer than 10 plans" in ranges.outside(replace(field, **change))
@@ -156,13 +156,13 @@ def test_the_model_abstains_on_what_it_has_not_seen(examples):
         ("mu", None),
     ):
         assert ranges.outside(replace(field, metrics={**field.metrics, key: value}))
-    assert Ranges.of(examples[:9]).outside(field)
-    assert Ranges.of(examples, {examples[0].plan}).groups[0]["failures"] == 1
+    assert TrainingRanges.of(examples[:9]).outside(field)
+    assert TrainingRanges.of(examples, {examples[0].plan}).groups[0]["failures"] == 1
 
 
 def test_a_failure_in_the_random_tenth_counts_for_ten(examples):
     guess, truth = np.r_[np.linspace(95.5, 97, 69), 99.5], np.full(70, 90.0)
-    audited = [*examples[:-1], replace(examples[-1], stands_for=10)]
+    audited = [*examples[:-1], replace(examples[-1], sampling_weight=10)]
     assert _calibrate(examples, guess, truth, AIM)["cutoff"]["rate_percent"] < 97
     assert _calibrate(audited, guess, truth, AIM)["cutoff"]["rate_percent"] >= 99.5
 

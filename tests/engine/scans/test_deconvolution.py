@@ -18,21 +18,21 @@ from ml_engine.deconvolution.pairs import Pair, fit_response
 from ml_engine.deconvolution.predict import deconvolve, sharpen
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import read_scans, write_scans
-from ml_engine.profiles.detectors import Detector
+from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 from qaplatform.commands import deconvolve as command
 
 CC13 = DETECTORS["IBA CC13"]
 RESPONSE = Response.of(CC13)
 
 
-def scan(field_mm=100, response=RESPONSE, step_mm=1.0, linac=Linac(), depth_mm=100, **facts):  # noqa: B008
+def scan(field_mm=100, response=RESPONSE, step_mm=1.0, linac=SimulatedLinac(), depth_mm=100, **facts):  # noqa: B008
     return profile(linac, field_mm, depth_mm, response, Tank(step_mm), np.random.default_rng(1), **facts)
 
 
-def penumbra_error_mm(result, field_mm, linac=Linac()):  # noqa: B008
+def penumbra_error_mm(result, field_mm, linac=SimulatedLinac()):  # noqa: B008
     truth = profile(linac, field_mm, 100, None, Tank(0.2, 0, 0), np.random.default_rng(0))
     return profile_metrics(result).penumbra_mm - profile_metrics(truth).penumbra_mm
 
@@ -75,7 +75,12 @@ def test_shipped_models_cover_half_a_centimetre_to_forty(name):
 
 @pytest.mark.parametrize(
     ("linac", "step_mm"),
-    [(Linac(10, fff=True), 1), (Linac(slope_per_mm=0.006), 1), (Linac(), 2), (Linac(), 3.3)],
+    [
+        (SimulatedLinac(10, fff=True), 1),
+        (SimulatedLinac(slope_per_mm=0.006), 1),
+        (SimulatedLinac(), 2),
+        (SimulatedLinac(), 3.3),
+    ],
 )
 def test_fff_wedged_and_coarse_scans(linac, step_mm):
     outcome = deconvolve(scan(200, step_mm=step_mm, linac=linac), CC13, shipped(CC13.name))
@@ -83,7 +88,7 @@ def test_fff_wedged_and_coarse_scans(linac, step_mm):
 
 
 def test_the_result_follows_a_change_of_gain_and_direction():
-    measured, model = scan(linac=Linac(slope_per_mm=0.003)), shipped(CC13.name)
+    measured, model = scan(linac=SimulatedLinac(slope_per_mm=0.003)), shipped(CC13.name)
     turned = replace(measured, signal=1e-9 * measured.signal[::-1])
     assert 1e9 * sharpen(turned, model).signal[::-1] == pytest.approx(
         sharpen(measured, model).signal, abs=1e-4
@@ -98,7 +103,7 @@ def spiked():
 @pytest.mark.parametrize(
     ("measured", "reason"),
     [
-        (depth_dose(Linac(), 100, Tank(), np.random.default_rng(0)), "a depth dose"),
+        (depth_dose(SimulatedLinac(), 100, Tank(), np.random.default_rng(0)), "a depth dose"),
         (scan(corrected="earlier"), "already corrected"),
         (scan(processing=("smoothed",)), "already corrected in the scanning software"),
         (scan(detector_class="diode"), "not from an ion chamber"),
@@ -115,7 +120,7 @@ def spiked():
         (scan(axis="diagonal"), "a diagonal"),
         (scan(20, None, depth_mm=15), "sharper than this chamber can measure"),
         (spiked(), "failed its check"),
-        (scan(300, Response.with_sigma(1.3, 2.2), linac=Linac(10, fff=True)), "overshoots"),
+        (scan(300, Response.with_sigma(1.3, 2.2), linac=SimulatedLinac(10, fff=True)), "overshoots"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -147,18 +152,20 @@ def test_the_sweep_keeps_its_best_network():
 
 
 def test_a_model_is_built_from_a_diameter():
-    detector = Detector("New", "chamber", 3.5)
+    detector = DetectorSpec("New", "chamber", 3.5)
     model = Model.from_bundle(
         Bundle.from_files(train.train_simulated(detector, linacs=150, steps=40).bundle.to_files())
     )
     assert abs(penumbra_error_mm(deconvolve(scan(50, Response.of(detector)), detector, model).scan, 50)) < 0.3
     with pytest.raises(InputError, match="cavity diameter"):
-        train.train_simulated(Detector("Plane", "chamber", 30))
+        train.train_simulated(DetectorSpec("Plane", "chamber", 30))
 
 
 def test_a_clinic_model_learns_a_chamber_that_differs_from_the_catalogue():
     true = Response.with_sigma(2.65, 3.4, 0.5)
-    pairs = paper.simulate_pairs(true, (20, 50, 100), (50, 200), np.random.default_rng(0), Linac(), Tank())
+    pairs = paper.simulate_pairs(
+        true, (20, 50, 100), (50, 200), np.random.default_rng(0), SimulatedLinac(), Tank()
+    )
     pairs = [Pair(p.chamber, replace(p.reference, position_mm=p.reference.position_mm + 1.3)) for p in pairs]
     assert fit_response(pairs, RESPONSE)[0].sigma_mm == pytest.approx(2.65, abs=0.03)
     model = clinic.train_clinic(shipped(CC13.name), pairs, linacs=60, steps=12)
@@ -241,9 +248,9 @@ def test_the_command_takes_the_files_word_for_its_chamber(tmp_path, capsys):
 
 
 def test_the_command_exports_one_beam_with_its_wedge_and_without_half_depth_doses(tmp_path, capsys):
-    whole = depth_dose(Linac(), 100, Tank(), np.random.default_rng(0))
+    whole = depth_dose(SimulatedLinac(), 100, Tank(), np.random.default_rng(0))
     deep = replace(whole, position_mm=whole.position_mm[50:], signal=whole.signal[50:])
-    scans = [scan(wedge_deg=15.0), deep, whole, scan(linac=Linac(10))]
+    scans = [scan(wedge_deg=15.0), deep, whole, scan(linac=SimulatedLinac(10))]
     (path := tmp_path / "scan.mcc").write_bytes(write_scans(scans, "mcc"))
     arguments = [path, "--detector", "CC13", "--export", "w2cad", "--out", tmp_path]
     assert "direction of its wedge" in run(capsys, *arguments)[1][0]["error"]

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
-from ml_engine.formats.scans import Scan
+from ml_engine.formats.scans import BeamScan
 from ml_engine.profiles.compare import Tolerances, agreement, deviations
 from ml_engine.profiles.metrics import (
     NotMeasurable,
@@ -15,7 +15,7 @@ from ml_engine.profiles.metrics import (
     profile_metrics,
     without_strays,
 )
-from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 
 X_MM = np.arange(-80.0, 81)
 QUIET = Tank(noise=0, jitter_mm=0)
@@ -25,7 +25,7 @@ def field(x_mm=X_MM, width_mm=100, sigma_mm=2.5, centre_mm=0, times=1):
     edges = ndtr((x_mm - centre_mm + width_mm / 2) / sigma_mm) - ndtr(
         (x_mm - centre_mm - width_mm / 2) / sigma_mm
     )
-    return Scan.from_points("profile", x_mm, 100 * edges * times)
+    return BeamScan.from_points("profile", x_mm, 100 * edges * times)
 
 
 def test_uneven_sampling_is_not_asymmetry():
@@ -63,7 +63,7 @@ def test_a_stray_reading_is_counted_and_spoils_the_flatness_only_inside_the_fiel
 
 
 def test_a_stray_reading_is_not_a_depth_doses_maximum():
-    clean = depth_dose(Linac(), 100, QUIET, np.random.default_rng(0))
+    clean = depth_dose(SimulatedLinac(), 100, QUIET, np.random.default_rng(0))
     found = depth_dose_metrics(replace(clean, signal=np.where(clean.position_mm == 60, 120, clean.signal)))
     assert found == replace(depth_dose_metrics(clean), stray_readings=1)
 
@@ -89,7 +89,7 @@ def test_a_repeated_row_changes_nothing():
 
 @pytest.mark.parametrize("fff", [False, True])
 def test_half_a_profile_has_a_message_and_no_metrics(fff):
-    whole = profile(Linac(10, fff=fff), 300, 100, None, QUIET, np.random.default_rng(0))
+    whole = profile(SimulatedLinac(10, fff=fff), 300, 100, None, QUIET, np.random.default_rng(0))
     for keep in (whole.position_mm >= 0, whole.position_mm < 155, abs(whole.position_mm) < 155):
         metrics, message = measure(
             replace(whole, position_mm=whole.position_mm[keep], signal=whole.signal[keep])
@@ -110,7 +110,7 @@ def test_flatness_and_symmetry_of_a_tilt():
 
 
 def test_an_fff_beam_is_measured_at_its_inflections_whatever_the_file_says():
-    scan = profile(Linac(10, fff=True), 300, 100, None, QUIET, np.random.default_rng(0))
+    scan = profile(SimulatedLinac(10, fff=True), 300, 100, None, QUIET, np.random.default_rng(0))
     found = profile_metrics(replace(scan, fff=False))
     assert (found.shape, found.flatness_percent) == ("FFF", None)
     assert (found.width_mm, found.peak_mm) == pytest.approx((330, 0), abs=0.3)
@@ -120,7 +120,7 @@ def test_an_fff_beam_is_measured_at_its_inflections_whatever_the_file_says():
 def test_depth_dose_landmarks():
     z_mm = np.arange(0.0, 301)
     signal = (1 - np.exp(-z_mm / 4)) * np.exp(-z_mm / 200)
-    found = depth_dose_metrics(Scan.from_points("depth_dose", z_mm, signal))
+    found = depth_dose_metrics(BeamScan.from_points("depth_dose", z_mm, signal))
     assert found.dmax_mm == pytest.approx(4 * np.log(51), abs=0.4)
     assert found.pdd_100_percent == pytest.approx(100 * signal[100] / signal.max(), abs=0.05)
 
@@ -137,7 +137,7 @@ def test_gamma_and_the_penumbra_difference():
         (field(centre_mm=0.8), []),
         (field(centre_mm=2.3), ["penumbra"]),
         (field(times=np.where(abs(X_MM - 25) < 5, 1.025, 1)), ["high dose"]),
-        (Scan.from_points("profile", X_MM, field().signal + 3.5 * (X_MM > 65)), ["tail"]),
+        (BeamScan.from_points("profile", X_MM, field().signal + 3.5 * (X_MM > 65)), ["tail"]),
     ],
 )
 def test_each_mppg_region_has_its_own_tolerance(scan, regions):
@@ -161,7 +161,9 @@ def test_a_shift_within_the_distance_tolerance_passes():
 
 
 def test_depth_doses_are_compared_and_half_profiles_are_not():
-    first, second = (depth_dose(Linac(energy), 100, QUIET, np.random.default_rng(0)) for energy in (6, 10))
+    first, second = (
+        depth_dose(SimulatedLinac(energy), 100, QUIET, np.random.default_rng(0)) for energy in (6, 10)
+    )
     assert deviations(first, first).high_dose_percent == 0
     assert deviations(first, second).exceeded(Tolerances()) == ["high dose"]
     with pytest.raises(NotMeasurable):

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from ml_engine.deconvolution.predict import reason_to_skip
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import EXPORTS, Answers, Scan, parse_scans, read_scans, write_scans
+from ml_engine.formats.scans import EXPORTS, Answers, BeamScan, parse_scans, read_scans, write_scans
 from ml_engine.profiles.detectors import find_detector
 from ml_engine.profiles.metrics import profile_metrics
 
@@ -22,21 +22,21 @@ SET_UP = {"field_mm": (100.0, 60.0), "ssd_mm": 900.0, "energy": 6.0, "radiation"
 def profile(centre_mm=0, **facts):
     edges = ndtr((X_MM - centre_mm + 25) / 3) - ndtr((X_MM - centre_mm - 25) / 3)
     signal = 2 + 100 * edges * (1 + (X_MM - centre_mm) / 1000)
-    return Scan.from_points(
+    return BeamScan.from_points(
         "profile", X_MM, signal, **SET_UP | {"axis": "crossline", "depth_mm": 50.0} | facts
     )
 
 
 def depth_dose(start_mm=0, **facts):
     z_mm = Z_MM[start_mm <= Z_MM]
-    return Scan.from_points(
+    return BeamScan.from_points(
         "depth_dose", z_mm, (1.5 - np.exp(-z_mm / 5)) * np.exp(-z_mm / 200), **SET_UP | facts
     )
 
 
 def assert_same(read, wrote, tolerance=0.003):
     wrote, read = wrote.oriented(), read.oriented()
-    for name in {field.name for field in fields(Scan)} - {
+    for name in {field.name for field in fields(BeamScan)} - {
         "position_mm",
         "signal",
         "diagonal_deg",
@@ -137,7 +137,7 @@ def unholdable(scan, export):
 def test_the_property_covers_every_fact():
     lines = {"axis", "mirrored", "falling", "diagonal_deg", "depth_mm", "offset_inline_mm", "fan_line"}
     others = {"kind", "position_mm", "signal", "wedge_deg", "wedge_direction"}
-    assert {field.name for field in fields(Scan)} == {*FACTS, *lines, *others}
+    assert {field.name for field in fields(BeamScan)} == {*FACTS, *lines, *others}
 
 
 @pytest.mark.parametrize("export", EXPORTS)

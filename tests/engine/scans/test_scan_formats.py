@@ -20,9 +20,9 @@ from ml_engine.formats.scans import (
     read_scans,
     write_scans,
 )
-from ml_engine.profiles.detectors import Detector, extended_catalogue, find_detector, with_detector
+from ml_engine.profiles.detectors import DetectorSpec, extended_catalogue, find_detector, with_detector
 from ml_engine.profiles.metrics import measure, profile_metrics
-from ml_engine.simulation.scans import Linac, Tank, depth_dose, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 
 FACTS = {"detector": "IBA CC13", "detector_class": "chamber", "measured_at": datetime(2024, 2, 4)}  # noqa: DTZ001
 
@@ -30,12 +30,14 @@ FACTS = {"detector": "IBA CC13", "detector_class": "chamber", "measured_at": dat
 def scans():
     rng, tank = np.random.default_rng(0), Tank(step_mm=2)
     return [
-        profile(Linac(slope_per_mm=0.001), 30, 50, None, tank, rng, corrected="model 1", **FACTS),
+        profile(SimulatedLinac(slope_per_mm=0.001), 30, 50, None, tank, rng, corrected="model 1", **FACTS),
         replace(
-            profile(Linac(), 30, 100, None, tank, rng, axis="inline", **FACTS), field_mm=(60, 30), offset_mm=5
+            profile(SimulatedLinac(), 30, 100, None, tank, rng, axis="inline", **FACTS),
+            field_mm=(60, 30),
+            offset_mm=5,
         ),
-        profile(Linac(), 30, 15, None, tank, rng, axis="diagonal", falling=True, **FACTS),
-        depth_dose(Linac(), 100, Tank(step_mm=10), rng, **FACTS),
+        profile(SimulatedLinac(), 30, 15, None, tank, rng, axis="diagonal", falling=True, **FACTS),
+        depth_dose(SimulatedLinac(), 100, Tank(step_mm=10), rng, **FACTS),
     ]
 
 
@@ -321,7 +323,7 @@ def test_a_stated_detector_never_replaces_one_that_the_file_names(name, kind, re
 
 
 def test_a_redefined_detector_keeps_its_aliases():
-    catalogue = extended_catalogue([Detector("iba cc13", "chamber", 6.1, aliases=("Blue one",))])
+    catalogue = extended_catalogue([DetectorSpec("iba cc13", "chamber", 6.1, aliases=("Blue one",))])
     for name in ("CC 13 Field", "blue one"):
         assert find_detector(name, catalogue).diameter_mm == 6.1
 

@@ -88,9 +88,9 @@ def plans():
     return simulated.plan_library(12, np.random.default_rng(7))
 
 
-@pytest.mark.parametrize("linac", simulated.LINACS)
+@pytest.mark.parametrize("linac", simulated.TRACKING)
 def test_healthy_simulated_leaves_raise_under_one_warning_a_machine_month(plans, linac):
-    figures = simulated.measure(plans, simulated.LINACS[linac], patients=4, machines=2, seed=7)
+    figures = simulated.measure(plans, simulated.TRACKING[linac], patients=4, machines=2, seed=7)
     assert figures["false_a_month"] < 1
     assert figures["limit_in_60_days"]["warned_first"] == "2/2"
 
@@ -100,7 +100,7 @@ def test_real_fields_dealt_into_days_raise_nothing_until_a_leaf_is_moved(real_da
     for path in sorted((real_data / "logs/truebeam-m120").glob("*.bin")):
         for field in read_log(path).fields:
             (errors,) = leaf_errors(field, kind := technique(field.planned))
-            fields.append(simulated.Errors(motion_of(kind), errors.mean_mm, errors.rms_mm))
+            fields.append(simulated.FieldErrors(motion_of(kind), errors.mean_mm, errors.rms_mm))
     assert len(fields) == 25
     rng = np.random.default_rng(0)
     courses = [list(rng.choice(fields, 4)) for _ in range(12)]  # each repeats for a month

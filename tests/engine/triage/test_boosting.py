@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ml_engine.errors import InputError
-from ml_engine.gpr.boosting import Boosted, assign_folds, cross_fit, fit
+from ml_engine.gpr.boosting import BoostedTrees, assign_folds, cross_fit, fit
 from ml_engine.gpr.calibration import calibrate_cutoff, calibrate_interval
 from ml_engine.gpr.evaluate import accuracy, coverage, triage
 
@@ -43,12 +43,12 @@ def test_the_text_is_the_whole_model_and_unmeasured_rows_are_ignored():
     features, rates = simulated_plans(np.random.default_rng(0), 80)
     model = fit(features, np.where(np.arange(80) < 60, rates, np.nan))
     assert np.array_equal(
-        Boosted(model.text).predict(features), fit(features[:60], rates[:60]).predict(features)
+        BoostedTrees(model.text).predict(features), fit(features[:60], rates[:60]).predict(features)
     )
     with pytest.raises(InputError, match="6 metrics"):
         model.predict(features[:, :5])
     with pytest.raises(InputError, match="damaged"):
-        Boosted("not a model").predict(features)
+        BoostedTrees("not a model").predict(features)
 
 
 def test_too_few_results_are_refused_and_identical_plans_are_not():

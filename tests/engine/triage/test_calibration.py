@@ -134,6 +134,6 @@ def test_a_sample_that_held_no_failure_is_weaker_evidence_than_measuring_every_p
     predicted = np.r_[np.linspace(90, 96, 39), np.linspace(97, 99.9, 30), 99]
     measured = np.r_[np.full(39, 90), np.full(30, 100), np.nan]
     assert calibrate_cutoff(predicted, measured).rate_percent < 96
-    sampled = calibrate_cutoff(predicted, measured, stands_for=np.where(predicted > 96.5, 10, 1))
+    sampled = calibrate_cutoff(predicted, measured, sampling_weight=np.where(predicted > 96.5, 10, 1))
     # The top gap weighs 301 / 31, so 0.05 × (39 + 9.7) / 9.7 of it is cleared: a quarter of the 30 plans.
     assert sampled.rate_percent == pytest.approx(99.2)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ml_engine.gpr.evaluate import accuracy, all_plans, chance_of_misses, coverage, share, triage
+from ml_engine.gpr.evaluate import accuracy, all_plans, chance_of_misses, coverage, proportion, triage
 
 
 def test_accuracy_agrees_with_scipy_when_there_are_ties():
@@ -33,7 +33,7 @@ def test_undefined_figures_are_none():
 
 @pytest.mark.parametrize(("count", "total"), [(0, 10), (19, 19), (31, 32), (250, 498)])
 def test_confidence_intervals_are_exact(count, total):
-    result, expected = share(count, total), stats.binomtest(count, total).proportion_ci()
+    result, expected = proportion(count, total), stats.binomtest(count, total).proportion_ci()
     assert (result.low, result.high) == pytest.approx((100 * expected.low, 100 * expected.high))
 
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ml_engine.errors import InputError
-from ml_engine.formats.case_archive import read_case, read_plan, write_case, write_plan
+from ml_engine.formats.case_archive import read_case, read_reference_plan, write_case, write_reference_plan
 from ml_engine.patient.grid import Grid, linear
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import ReferencePlan, Structure
 from ml_engine.planning.goals import default_goals, goal_costs, make_case, without_overlaps
 from ml_engine.simulation.phantoms import random_phantom
@@ -55,9 +55,11 @@ def test_a_real_archive(real_data):
         "PTV63": 63,
         "PTV70": 70,
     }
-    assert [each.name for each in case.structures if each.role == Role.BODY] == ["BODY"]
+    assert [each.name for each in case.structures if each.role == RoiRole.BODY] == ["BODY"]
     for name, angles in CONFIGURATIONS.items():
-        assert check_coverage(read_plan(folder / f"HN_OPENKBP1_{name}.npz", case).gantry_deg) == angles
+        assert (
+            check_coverage(read_reference_plan(folder / f"HN_OPENKBP1_{name}.npz", case).gantry_deg) == angles
+        )
 
 
 def test_an_archive_without_goals_gets_the_defaults(case):
@@ -108,7 +110,7 @@ def test_damaged_bytes_give_an_input_error_or_the_same_case(case, data):
 
 def test_a_plan_must_lie_on_its_cases_grid(case):
     with pytest.raises(InputError, match="not on the case's grid"):
-        read_plan(write_plan(ReferencePlan((0.0,), np.ones((2, 2, 2)))), case)
+        read_reference_plan(write_reference_plan(ReferencePlan((0.0,), np.ones((2, 2, 2)))), case)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +152,7 @@ def test_cases_outside_the_model_are_refused(case):
 
 def test_defaults_from_prescriptions_alone(case):
     target, cord, body = case.structures
-    wide = Structure("Nodes", Role.TARGET, target.mask | np.roll(target.mask, 2, 0), 50.0)
+    wide = Structure("Nodes", RoiRole.TARGET, target.mask | np.roll(target.mask, 2, 0), 50.0)
     made = make_case(case.hu, case.spacing_mm, case.origin_mm, (wide, target, cord))
     assert np.array_equal(made.structures[-1].mask, body.mask)
     assert made.isocentre_mm == pytest.approx((4, -6, 8))

@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import Grid, linear, nearest
-from ml_engine.patient.roles import Role
+from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import Structure
 from ml_engine.planning.goals import default_goals
 from ml_engine.progress import silent
@@ -117,7 +117,7 @@ def test_an_organ_between_the_dose_voxels_is_still_spared(case, beam):
     missed[:, 7:] = missed[:, :4] = False  # in the way of the beam from the front
     lens = np.zeros_like(missed)
     lens.flat[(dose_gy * missed).argmax()] = True
-    structures = (*case.structures, Structure("Lens", Role.OAR, lens))
+    structures = (*case.structures, Structure("Lens", RoiRole.OAR, lens))
     spared = replace(case, structures=structures, goals=default_goals(structures, {"Cord": 20, "Lens": 2}))
     assert dose_of(spared, beam, (0, 120, 240))[lens] < 0.6 * dose_gy[lens]
 

@@ -7,15 +7,15 @@ import torch
 
 from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
-from ml_engine.formats.case_archive import write_case, write_plan
+from ml_engine.formats.case_archive import write_case, write_reference_plan
 from ml_engine.planning.case import ReferencePlan
-from ml_engine.voltron.fitting import Recipe
+from ml_engine.voltron.fitting import DoseRecipe
 from ml_engine.voltron.inputs import FIRST_SLOT, TARGETS
 from ml_engine.voltron.model import DoseModel
 from ml_engine.voltron.patches import DOSE, Patches
 from ml_engine.voltron.predict import predict
 from ml_engine.voltron.presets import default_preset, paper_preset
-from ml_engine.voltron.train import Example, fine_tune, hold_out
+from ml_engine.voltron.train import DoseExample, fine_tune, hold_out
 from qaplatform.cli import main
 
 
@@ -33,12 +33,12 @@ def clinic(case, base):
         for angles in geometries
     ]
     return [
-        Example(f"plan{n}", f"patient{n}", lambda plan=plan: (case, plan)) for n, plan in enumerate(plans)
+        DoseExample(f"plan{n}", f"patient{n}", lambda plan=plan: (case, plan)) for n, plan in enumerate(plans)
     ]
 
 
 def test_fine_tuning_learns_a_clinics_habit_and_shows_it_on_a_held_out_patient(clinic, base, tmp_path):
-    card = fine_tune(clinic, tmp_path, base, recipe=Recipe(25, 1, 5e-3)).card
+    card = fine_tune(clinic, tmp_path, base, recipe=DoseRecipe(25, 1, 5e-3)).card
     assert len(card.data["held_out"]) == 1
     assert not set(card.data["held_out"]) & set(card.data["trained_on"])
     scores = card.metrics["held_out"]
@@ -48,7 +48,7 @@ def test_fine_tuning_learns_a_clinics_habit_and_shows_it_on_a_held_out_patient(c
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(clinic, base, tmp_path):
-    settings = {"recipe": Recipe(4, 1), "held_out": ()}
+    settings = {"recipe": DoseRecipe(4, 1), "held_out": ()}
     whole = fine_tune(clinic[:1], tmp_path / "whole", base, **settings)
 
     def stop(share, message):
@@ -67,7 +67,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(clinic, base, tmp_path):
 
 
 def test_the_held_out_patients_are_whole_and_new_to_the_model():
-    examples = [Example(f"{n}", f"p{n % 10}", None) for n in range(30)]
+    examples = [DoseExample(f"{n}", f"p{n % 10}", None) for n in range(30)]
     first = hold_out(examples)
     assert len(first) == 2
     assert hold_out(examples[::-1]) == first
@@ -80,13 +80,13 @@ def test_the_held_out_patients_are_whole_and_new_to_the_model():
 
 def test_one_fractions_dose_is_refused(case, clinic, base, tmp_path):
     plan = clinic[0].load()[1]
-    fraction = Example("odd", "odd", lambda: (case, replace(plan, dose_gy=plan.dose_gy / 30)))
+    fraction = DoseExample("odd", "odd", lambda: (case, replace(plan, dose_gy=plan.dose_gy / 30)))
     with pytest.raises(InputError, match=r"plan odd: its target gets 2\.. Gy, but is prescribed 60 Gy"):
         fine_tune([fraction], tmp_path, base, held_out=())
 
 
 def test_the_rate_restarts_once_and_ends_near_zero():
-    rates = np.array([Recipe(300).rate_at(step) for step in range(300)])
+    rates = np.array([DoseRecipe(300).rate_at(step) for step in range(300)])
     assert np.flatnonzero(np.diff(rates) > 5e-4).tolist() == [99]
     assert rates[-1] < 1e-6
 
@@ -107,7 +107,7 @@ def test_the_command_trains_the_papers_preset_on_one_configuration(
 ):
     (tmp_path / "A.npz").write_bytes(write_case(case))
     for number in (0, 1):
-        (tmp_path / f"A_C{number}.npz").write_bytes(write_plan(clinic[number].load()[1]))
+        (tmp_path / f"A_C{number}.npz").write_bytes(write_reference_plan(clinic[number].load()[1]))
     options = "--preset paper --width 8 --patch 16 --only C0 --steps 2 --batch 1 --no-validation --json"
     arguments = ["train_dose", str(tmp_path), "--out", str(tmp_path / "model"), *options.split()]
     monkeypatch.setattr("sys.argv", ["qaplatform", *arguments])

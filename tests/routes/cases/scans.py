@@ -2,7 +2,7 @@ from apps.jobs.models import Job
 from apps.registry.models import Run
 from apps.scans.demo import scan_file
 from apps.scans.models import Detector, ScanFile, ScanSet
-from ml_engine.simulation.scans import Linac
+from ml_engine.simulation.scans import SimulatedLinac
 from tests.routes.site import opens, submits, uploads
 from tests.simulated import MONDAY
 from tests.support import PASSWORD
@@ -18,7 +18,7 @@ opens("scans:report", "scan_set", shows="%PDF")
 
 
 def a_file():
-    return uploads({"annual.mcc": scan_file(Linac(), MONDAY, 2)})
+    return uploads({"annual.mcc": scan_file(SimulatedLinac(), MONDAY, 2)})
 
 
 @submits("scans:upload")

@@ -9,7 +9,7 @@ from ml_engine.formats.scans import write_scans
 from ml_engine.simulation.case_files import case_files
 from ml_engine.simulation.log_files import save
 from ml_engine.simulation.phantoms import small_phantom
-from ml_engine.simulation.scans import Linac, Tank, profile
+from ml_engine.simulation.scans import SimulatedLinac, Tank, profile
 from qaplatform import RELEASE
 from tests.simulated import a_plan, fraction_of, log_of, plan_file
 from tests.system.installation import Installation
@@ -21,7 +21,7 @@ with tempfile.TemporaryDirectory() as folder, Installation(Path(folder)) as site
     night, sheet = Path(folder, "night"), Path(folder, "results.csv")
     save(night, plan_file(plan) | fraction_of(plan) | log_of(plan, day=1, dynalog=True))
     save(night, log_of(other, day=2, mu_scale=0.5) | case_files(small_phantom()))
-    scan = profile(Linac(), 100, 50, None, Tank(step_mm=2), np.random.default_rng(0), axis="inline")
+    scan = profile(SimulatedLinac(), 100, 50, None, Tank(step_mm=2), np.random.default_rng(0), axis="inline")
     save(night, {"profile.mcc": write_scans([scan], "mcc")})
     sheet.write_text(f"Plan UID,Date,Criteria,Pass rate\n{plan.uid},2026-03-01,3%/2mm,98.5\n")
     site.hold("small models only")  # or each release would add a copy of the dose model to the repository

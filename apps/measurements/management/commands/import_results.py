@@ -15,10 +15,10 @@ from apps.measurements.models import Normalisation
 from apps.measurements.outcomes import Report, Status
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
-from ml_engine.formats.results import Layout, Table, open_table, recognise
+from ml_engine.formats.results import Layout, ResultSheet, open_table, recognise
 from ml_engine.formats.results.dates import ORDERS
 from ml_engine.formats.results.layouts import COLUMNS, header_key
-from ml_engine.formats.results.table import MAX_BYTES
+from ml_engine.formats.results.table import MAX_SHEET_BYTES
 from qaplatform.console import cause
 
 STATED = (
@@ -87,7 +87,7 @@ class Command(BaseCommand):
 
     def _import(self, path: Path, options: dict[str, Any], printed: dict[str, Any]) -> None:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(MAX_SHEET_BYTES + 1)
         table = open_table(data)
         layout = _layout(table, options)
         choice = importing.Choice(options["replace"] or "", options["keep_both"])
@@ -117,7 +117,7 @@ class Command(BaseCommand):
             first = refusals[0]
             raise InputError(f"{len(refusals)} refused; the first is {first['place']}: {first['reason']}")
 
-    def _describe(self, table: Table, layout: Layout, report: Report, dry_run: bool) -> None:
+    def _describe(self, table: ResultSheet, layout: Layout, report: Report, dry_run: bool) -> None:
         self.stdout.write(f"Read as: {layout.name}")
         for one in report.outcomes:
             row = one.measurement
@@ -143,7 +143,7 @@ class Command(BaseCommand):
             )
 
 
-def _layout(table: Table, options: dict[str, Any]) -> Layout:
+def _layout(table: ResultSheet, options: dict[str, Any]) -> Layout:
     remembered = importing.remembered_layout(table)
     layout = remembered or recognise(table.header)
     columns, rates = dict(layout.columns), []
