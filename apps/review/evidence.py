@@ -1,7 +1,7 @@
 """Everything known about a plan, and what people have done about it."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 
 from django.utils import timezone
@@ -37,6 +37,19 @@ class Evidence:
         self.results = self.sources.results[plan.pk]
         self.steps = self.sources.steps[plan.pk]
 
+    @classmethod
+    def among(cls, sources: Sources, plan_id: int) -> "Evidence":
+        """One for all who ask, since many copies of a plan may each need it."""
+        if plan_id not in sources.evidence:
+            sources.evidence[plan_id] = cls(sources.by_id[plan_id], sources)
+        return sources.evidence[plan_id]
+
+    @cached_property
+    def delivery_days(self) -> set[date]:
+        began = self.plan.delivered_fractions.values_list("started_at", flat=True)
+        zone = clinic().zone
+        return {moment.astimezone(zone).date() for moment in began}
+
     @property
     def delivered(self) -> dict[str, int]:
         return self.sources.delivered[self.plan.pk]
@@ -50,9 +63,7 @@ class Evidence:
     def relatives(self) -> list[tuple[Relative, "Evidence"]]:
         """The other plans whose bad news may be this one's."""
         theirs = self.sources.of_relatives
-        return [
-            (one, Evidence(theirs.by_id[one.source], theirs)) for one in self.sources.relatives[self.plan.pk]
-        ]
+        return [(one, Evidence.among(theirs, one.source)) for one in self.sources.relatives[self.plan.pk]]
 
     @cached_property
     def fractions(self) -> list[Fraction]:

@@ -1,7 +1,7 @@
 """The unit that a plan's evidence is put to a physicist in."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 
 from django.db.models import Model
 
@@ -36,5 +36,5 @@ def worst_first(points: list[Point]) -> list[Point]:
     return sorted(points, key=lambda point: (point.status, point.urgency))
 
 
-def day(moment: datetime) -> str:
-    return f"{moment.astimezone(clinic().zone):%Y-%m-%d}"
+def day(moment: datetime) -> date:
+    return moment.astimezone(clinic().zone).date()

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum
 from itertools import product
 
-from django.db.models import Q, TextField, Value
+from django.db.models import F, Q, TextField, Value
 from django.db.models.functions import Concat
 
 from apps.deliveries.models import Move, Shape
@@ -14,6 +15,8 @@ from apps.deliveries.selectors import open_candidates
 from apps.plans.models import Plan
 from apps.plans.selectors import beam_geometries
 from ml_engine.delivery.matching import same_geometry
+
+ONE_COURSE = timedelta(days=180)  # copies that arrive further apart are of different courses, or of a test
 
 
 class Relation(Enum):
@@ -85,41 +88,36 @@ def _by_patient(plan_ids: Sequence[int]) -> Iterator[Relative]:
     shapes = defaultdict(list)
     for shape in Shape.objects.filter(plan__in=[plan for own in groups for plan in own], is_whole=True):
         shapes[shape.plan_id].append(shape.signature)
-    for own in groups:
-        pairs = {
-            pair for one in own if one.pk in wanted for other in own for pair in ((one, other), (other, one))
-        }
-        # The plan that a verification plan verifies answers for it.
-        for source, plan in (pair for pair in pairs if pair[0] != pair[1] and not pair[1].verifies_id):
-            theirs, ours = geometries.get(source.pk, {}), set(geometries.get(plan.pk, {}).values())
-            if source.is_verification and not (source.verifies_id or source.verified_uids):
-                yield Relative(source.pk, plan.pk, Relation.VERIFICATION)
-            elif shared := frozenset(pk for pk, geometry in theirs.items() if geometry in ours):
-                relation = Relation.COPY if len(shared) == len(theirs) else Relation.SHARED_BEAM
-                yield Relative(source.pk, plan.pk, relation, shared)
-            elif any(
-                one.shaped and same_geometry(one, other, both_whole=True)
-                for one, other in product(shapes[source.pk], shapes[plan.pk])
-            ):
-                yield Relative(source.pk, plan.pk, Relation.COPY)
+    for source, plan in {pair for own in groups for pair in _pairs(own, wanted)}:
+        theirs, ours = geometries.get(source.pk, {}), set(geometries.get(plan.pk, {}).values())
+        if source.is_verification and not (source.verifies_id or source.verified_uids):
+            yield Relative(source.pk, plan.pk, Relation.VERIFICATION)
+        elif shared := frozenset(pk for pk, geometry in theirs.items() if geometry in ours):
+            relation = Relation.COPY if len(shared) == len(theirs) else Relation.SHARED_BEAM
+            yield Relative(source.pk, plan.pk, relation, shared)
+        elif any(
+            one.shaped and same_geometry(one, other, both_whole=True)
+            for one, other in product(shapes[source.pk], shapes[plan.pk])
+        ):
+            yield Relative(source.pk, plan.pk, Relation.COPY)
+
+
+def _pairs(plans: list[Plan], wanted: set[int]) -> Iterator[tuple[Plan, Plan]]:
+    """Each as (source, target). A tied verification plan is no target, since its treatment plan answers."""
+    for one, other in product([plan for plan in plans if plan.pk in wanted], plans):
+        if one is not other and abs(one.received_at - other.received_at) <= ONE_COURSE:
+            yield from (pair for pair in ((one, other), (other, one)) if not pair[1].verifies_id)
 
 
 def _by_file_name(plan_ids: Sequence[int]) -> Iterator[Relative]:
     """Without its sidecar, a log may say only "<patient>_<plan>", which other logs say in two parts."""
-    stand_ins = Plan.objects.filter(original=None, merged_into=None).exclude(patient=None, uid__gt="")
-    named = stand_ins.annotate(
-        both=Concat("patient__identifier", Value("_"), "label", output_field=TextField())
-    )
-    names = [
-        both if patient else label
-        for patient, label, both in named.filter(pk__in=plan_ids).values_list("patient", "label", "both")
-    ]
-    unsplit = (
-        list(stand_ins.filter(patient=None, label__in=names).values_list("pk", "label")) if names else []
-    )
-    split = (
-        named.exclude(patient=None).filter(both__in=[label for _, label in unsplit]).values_list("pk", "both")
-    )
-    for (one, name), (other, both) in product(unsplit, split):
-        if name == both:
-            yield from (Relative(one, other, Relation.DOUBT), Relative(other, one, Relation.DOUBT))
+    joined = Concat("patient__identifier", Value("_"), "label", output_field=TextField())
+    stand_ins = Plan.objects.filter(original=None, merged_into=None).order_by()
+    unsplit = stand_ins.filter(patient=None, uid="").annotate(name=F("label"))
+    split = stand_ins.exclude(patient=None).annotate(name=joined)
+    for ours, theirs in ((unsplit, split), (split, unsplit)):
+        named = list(ours.filter(pk__in=plan_ids).values_list("pk", "name"))
+        namesakes = theirs.filter(name__in=[name for _, name in named]).values_list("pk", "name")
+        for (one, name), (other, other_name) in product(named, namesakes):
+            if name == other_name:
+                yield from (Relative(one, other, Relation.DOUBT), Relative(other, one, Relation.DOUBT))

@@ -41,6 +41,7 @@ class Sources:
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         self.plans, self.ids = plans, [plan.pk for plan in plans]
+        self.evidence: dict[int, Any] = {}  # see Evidence.among
         self._selected: dict[object, dict[int, list[Any]]] = {}
         self.by_id = {plan.pk: plan for plan in plans}
 

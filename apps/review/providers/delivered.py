@@ -74,8 +74,9 @@ def fractions(evidence: Evidence) -> Iterator[Point]:
 
 def _surplus(evidence: Evidence, surplus: list[Field]) -> Iterator[Point]:
     """A log does not say that it was of a phantom, so each day of measurements may explain one fraction."""
-    delivery_days = {day(fraction.started_at) for fraction in evidence.fractions}
-    measured_days = {day(one.measured_at) for one in evidence.results if one.measured_at} & delivery_days
+    measured_days = {
+        day(one.measured_at) for one in evidence.results if one.measured_at
+    } & evidence.delivery_days
     count, last_day = len(surplus), day(surplus[-1].delivered_at)
     words = f"By {last_day}, {count} fraction{pluralize(count)} more than planned had been delivered."
     is_failure = len(surplus) > len(measured_days)
@@ -124,11 +125,13 @@ def course(evidence: Evidence) -> Iterator[Point]:
     if not (evidence.plan.fractions and (copies or doubted)) or evidence.plan.is_verification:
         return
     plans = [evidence, *(other for other in copies if not other.plan.is_verification)]
-    own, *theirs = ({day(fraction.started_at) for fraction in one.fractions} for one in plans)
+    own, *theirs = (one.delivery_days for one in plans)
     days = own.union(*theirs, {day(field.delivered_at) for field in doubted})
     planned = max(one.plan.fractions or 0 for one in plans)
     if len(days) > max(planned, len(own)):
-        words = f"It was delivered on {len(days)} days of {planned} planned, counting copies and doubtful links."
+        words = (
+            f"It was delivered on {len(days)} days of {planned} planned, counting copies and doubtful links."
+        )
         yield Point("course", Status.DELIVERY_FAULT, words, urgency=IRREGULAR)
 
 

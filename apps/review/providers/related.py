@@ -41,11 +41,8 @@ def _of(evidence: Evidence, relative: Relative, other: Evidence) -> Iterator[Poi
         field = evidence.delivered_since(replan.at)
         key, status = f"replanned:{replan.pk}", Status.MEASURE
         if field:
-            key, status, words = (
-                f"{key}:{field.pk}",
-                Status.DELIVERY_FAULT,
-                f"{words} This was delivered since.",
-            )
+            key, status = f"{key}:{field.pk}", Status.DELIVERY_FAULT
+            words += " This was delivered since."
         yield Point(key, status, words, page=page, urgency=FIRST)
     # An order on a stand-in that turned out to be one plan is that plan's own.
     if (
