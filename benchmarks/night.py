@@ -107,8 +107,9 @@ class Platform:
         return paths
 
     def run(self, folder: Path) -> tuple[float, dict[str, int]]:
-        from apps.intake import selectors, services, watching
+        from apps.intake import selectors, services
         from apps.intake.models import Run
+        from apps.intake.services import watching
         from apps.jobs.waiting import Workers
         from apps.machines.services import machine_named
 
@@ -131,7 +132,7 @@ class Platform:
 
     def rescan_s(self, count: int) -> float:
         from apps.intake.models import SeenFile
-        from apps.intake.watching import folder_at
+        from apps.intake.services.watching import folder_at
         from apps.machines.services import machine_named
 
         path = self.scratch / "archive"

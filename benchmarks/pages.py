@@ -130,7 +130,7 @@ def during_a_run(browsers: list[Browser], pages: dict[str, list[str]], logs: int
 
     from apps.intake.models import Run
     from apps.intake.services import read_folders
-    from apps.intake.watching import folder_at
+    from apps.intake.services.watching import folder_at
     from apps.jobs.models import Job, Queue
     from apps.jobs.waiting import workers
     from apps.machines.models import Machine

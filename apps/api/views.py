@@ -1,13 +1,11 @@
-from django.db.models import Case, QuerySet, When
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from apps.accounts.lockout import locked_out_ids
 from apps.api import services
 from apps.api.forms import TokenForm
-from apps.api.models import Token
+from apps.api.selectors import tokens_for
 from apps.api.tables import TokenTable
 from apps.core.access import Can, Request, requires
 from apps.core.forms import posted
@@ -16,18 +14,16 @@ from apps.core.submissions import submission_key
 from ml_engine.errors import InputError
 
 
-def _tokens(request: Request) -> QuerySet[Token]:
-    """One's own; for an administrator, everyone's."""
-    is_held = Case(When(user__in=locked_out_ids(), then=True), default=False)
-    tokens = Token.objects.select_related("user").annotate(is_held=is_held)
-    return tokens if Can.CONFIGURE in request.user.abilities else tokens.filter(user=request.user)
-
-
 @requires(Can.OWN_ACCOUNT)
 def token_list(request: Request) -> HttpResponse:
     lead = "A token lets a script do what its owner's roles allow, in its owner's name. It cannot sign."
     return list_page(
-        request, _tokens(request), TokenTable, title="API tokens", lead=lead, template="api/tokens.html"
+        request,
+        tokens_for(request.user),
+        TokenTable,
+        title="API tokens",
+        lead=lead,
+        template="api/tokens.html",
     )
 
 
@@ -53,7 +49,7 @@ def token_add(request: Request) -> HttpResponse:
 @requires(Can.OWN_ACCOUNT)
 @require_POST
 def token_revoke(request: Request, pk: int) -> HttpResponse:
-    services.revoke(request.user, get_object_or_404(_tokens(request), pk=pk))
+    services.revoke(request.user, get_object_or_404(tokens_for(request.user), pk=pk))
     return redirect("api_pages:tokens")
 
 

@@ -10,7 +10,7 @@ from apps.dashboard.forms import FirstClinicForm, FirstFolderForm, FirstMachineF
 from apps.intake import selectors as intake
 from apps.intake.models import Folder, Run
 from apps.intake.services import run_now
-from apps.intake.watching import save_folder
+from apps.intake.services.watching import save_folder
 from apps.machines.models import Clinic, Machine
 from apps.machines.selectors import clinic
 from apps.machines.services import save_clinic, save_machine

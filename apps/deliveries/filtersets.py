@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 from apps.core.lists import DayFilter
 from apps.deliveries.models import Field, Link, Verdict
 from apps.machines.models import Machine, technique_choices
-from apps.plans.search import plans_matching
+from apps.plans.selectors import plans_matching
 
 
 class FieldFilter(django_filters.FilterSet):

@@ -5,8 +5,9 @@ from contextlib import suppress
 from django.db import transaction
 from django.db.models import Q
 
-from apps.dose import geometries, selectors
+from apps.dose import selectors
 from apps.dose.models import Case, Reference
+from apps.dose.services import geometries
 from apps.files.services import read
 from apps.imaging.selectors import anatomy_of, doses_of
 from apps.imaging.volumes import store_volume

@@ -3,8 +3,9 @@
 import io
 
 from apps.accounts.models import User
-from apps.dose import assembly, geometries, services
+from apps.dose import assembly, services
 from apps.dose.models import Case
+from apps.dose.services import geometries
 from apps.imaging.assembly import assemble
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import random_phantom

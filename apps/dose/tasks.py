@@ -4,8 +4,9 @@ import numpy as np
 from django.db import transaction
 
 from apps.core.records import this_release
-from apps.dose import geometries, selectors
+from apps.dose import selectors
 from apps.dose.models import Comparison, DosePrediction
+from apps.dose.services import geometries
 from apps.files.services import read
 from apps.imaging import volumes
 from apps.jobs.handlers import Context, job

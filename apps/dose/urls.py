@@ -1,22 +1,22 @@
 from django.urls import path
 
-from apps.dose import model_views, views
+from apps.dose.views import cases, training
 
 app_name = "dose"
 urlpatterns = [
-    path("", views.case_list, name="list"),
-    path("upload/", views.case_upload, name="upload"),
-    path("<int:pk>/", views.case_detail, name="case"),
-    path("<int:pk>/progress/", views.case_progress, name="progress"),
-    path("<int:pk>/goals/", views.case_goals, name="goals"),
-    path("<int:pk>/predict/", views.case_predict, name="predict"),
-    path("<int:pk>/read-again/", views.case_read_again, name="read_again"),
-    path("<int:pk>/anatomy/", views.case_anatomy, name="anatomy"),
-    path("<int:pk>/volumes/<str:kind>/<int:number>/", views.case_volume, name="volume"),
-    path("predictions/<int:pk>/", views.prediction_detail, name="prediction"),
-    path("predictions/<int:pk>/compare/<int:reference>/", views.prediction_compare, name="compare"),
-    path("predictions/<int:pk>/export/", views.prediction_export, name="export"),
-    path("predictions/<int:pk>/withdraw/", views.prediction_withdraw, name="withdraw"),
-    path("training/", model_views.training_list, name="training"),
-    path("training/new/", model_views.training_add, name="train"),
+    path("", cases.case_list, name="list"),
+    path("upload/", cases.case_upload, name="upload"),
+    path("<int:pk>/", cases.case_detail, name="case"),
+    path("<int:pk>/progress/", cases.case_progress, name="progress"),
+    path("<int:pk>/goals/", cases.case_goals, name="goals"),
+    path("<int:pk>/predict/", cases.case_predict, name="predict"),
+    path("<int:pk>/read-again/", cases.case_read_again, name="read_again"),
+    path("<int:pk>/anatomy/", cases.case_anatomy, name="anatomy"),
+    path("<int:pk>/volumes/<str:kind>/<int:number>/", cases.case_volume, name="volume"),
+    path("predictions/<int:pk>/", cases.prediction_detail, name="prediction"),
+    path("predictions/<int:pk>/compare/<int:reference>/", cases.prediction_compare, name="compare"),
+    path("predictions/<int:pk>/export/", cases.prediction_export, name="export"),
+    path("predictions/<int:pk>/withdraw/", cases.prediction_withdraw, name="withdraw"),
+    path("training/", training.training_list, name="training"),
+    path("training/new/", training.training_add, name="train"),
 ]

@@ -12,10 +12,11 @@ from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.files.services import read
-from apps.intake import selectors, services, watching
+from apps.intake import selectors, services
 from apps.intake.filtersets import ArrivalFilter, RunFilter
 from apps.intake.forms import DismissForm, FolderChangeForm, FolderForm, ReasonForm, UploadForm
 from apps.intake.models import Arrival, Folder, Run
+from apps.intake.services import watching
 from apps.intake.sorting import kind_labels
 from apps.intake.tables import ArrivalTable, FolderTable, RunTable
 from apps.jobs.models import Job

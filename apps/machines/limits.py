@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
+from apps.machines.limit_settings import SETTINGS, RateLimits
 from apps.machines.models import LimitSet
-from apps.machines.settings import SETTINGS, RateLimits
 from ml_engine.criteria import TG218
 from ml_engine.delivery.limits import Limits, default_limits
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.core.db import append_only
 from apps.core.records import RecordField
-from apps.machines.settings import SettingName
+from apps.machines.limit_settings import SettingName
 from ml_engine.delivery.mlc import MLCS
 from ml_engine.delivery.technique import TECHNIQUES
 

@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from apps.core.forms import ProseField
 from apps.measurements import services
-from apps.measurements.importing import Choice
 from apps.measurements.models import Image, Measurement, Normalisation
+from apps.measurements.services.importing import Choice
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
 from ml_engine.formats import rtimage

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from apps.files import services as files
-from apps.measurements import importing
 from apps.measurements.models import Measurement, Sheet
+from apps.measurements.services import importing
 from ml_engine.errors import InputError
 from ml_engine.formats.results import open_table
 

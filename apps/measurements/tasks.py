@@ -1,7 +1,7 @@
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
-from apps.measurements import comparing
 from apps.measurements.models import Comparison
+from apps.measurements.services import comparing
 
 
 @job(comparing.JOB, Queue.CPU, "Compare portal images", optional=True)

@@ -2,7 +2,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from django.db.models import Q, TextField
+from django.db.models import Q, QuerySet, TextField
 from django.db.models.fields.json import KT
 from django.db.models.functions import MD5, Concat
 
@@ -93,3 +93,12 @@ def beam_geometries(plans: Iterable[int]) -> dict[int, dict[int, str]]:
     for plan_id, pk, geometry in beams.values_list("plan_id", "pk", "geometry"):
         found[plan_id][pk] = geometry
     return found
+
+
+def plans_matching(words: str) -> QuerySet[Plan]:
+    """Plans with every word in the patient's ID or name or in their label; or with that UID."""
+    each = [
+        Q(label__icontains=word) | Q(patient__identifier__icontains=word) | Q(patient__name__icontains=word)
+        for word in words.replace(",", " ").split()[:8]
+    ]
+    return Plan.objects.filter(Q(*each) | Q(uid=words.strip()))

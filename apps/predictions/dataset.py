@@ -14,7 +14,7 @@ from apps.deliveries.models import Field as Delivered
 from apps.measurements import selectors as measurements
 from apps.measurements.models import ABSOLUTE, COURSE_IN_DOUBT, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
-from apps.predictions import fields
+from apps.predictions import inputs
 from apps.predictions.audit_sample import stands_for
 from ml_engine.criteria import STANDARD, Criteria
 from ml_engine.gpr.examples import Example, ExampleField
@@ -71,7 +71,7 @@ def examples(device: str, until: datetime) -> list[Example]:
     plans = Plan.objects.filter(pk__in={plan_id for plan_id, _ in attempts}, patient__isnull=False).in_bulk()
     beams: dict[int, dict[int | str, ExampleField]] = defaultdict(dict)
     for beam in Beam.objects.filter(plan__in=plans).defer("signature"):
-        beams[beam.plan_id][beam.pk] = fields.of_beam(beam, plans[beam.plan_id].machine_id)
+        beams[beam.plan_id][beam.pk] = inputs.of_beam(beam, plans[beam.plan_id].machine_id)
     logs, weights = _logs(list(plans), until), stands_for(list(plans.values()))
 
     chosen, count = [], 0
@@ -90,7 +90,7 @@ def examples(device: str, until: datetime) -> list[Example]:
             count += len(slots)
     wanted = [log[1] for *_, nearest in chosen for log in nearest if log]
     stored = Delivered.objects.select_related("detail").defer("detail__signature", "detail__leaf_errors")
-    delivered = {pk: fields.of_delivery(one) for pk, one in stored.in_bulk(wanted).items()}
+    delivered = {pk: inputs.of_delivery(one) for pk, one in stored.in_bulk(wanted).items()}
 
     found = []
     for plan, slots, rows, worst_at, nearest in chosen:
@@ -139,5 +139,5 @@ def _logs(plan_ids: list[int], until: datetime) -> dict[int, dict[int | str, lis
 def _as_planned(field: ExampleField) -> ExampleField:
     """A log also says what was asked for, which is all that is known of a plan with no RT Plan file."""
     before = replace(maps := field.input(), error=np.zeros_like(maps.error))
-    metrics = {key: value for key, value in field.metrics.items() if key not in fields.DELIVERY_METRICS}
+    metrics = {key: value for key, value in field.metrics.items() if key not in inputs.DELIVERY_METRICS}
     return replace(field, stored=before.to_bytes(), metrics=metrics)

@@ -8,7 +8,7 @@ from django.template.defaultfilters import pluralize
 
 from apps.core.charts import Figure
 from apps.machines.models import Machine
-from apps.predictions import charts, in_use, servicing, tables
+from apps.predictions import charts, in_use, servicing, validation_tables
 from apps.predictions.monitoring import Record
 from apps.predictions.revisions import Revisions
 from apps.registry.kinds import Facts, ModelKind, RunOptions, Table
@@ -72,7 +72,7 @@ class PassingRateModel(ModelKind, task=Task.GPR):
         return ["This model has seen no real measurement, so it cannot be commissioned."]
 
     def tables(self) -> list[Table]:
-        return [tables.on_simulated_fields(self.version.card)]
+        return [validation_tables.on_simulated_fields(self.version.card)]
 
 
 class ClinicModel(PassingRateModel):
@@ -204,10 +204,14 @@ class ClinicModel(PassingRateModel):
 
     def tables(self) -> list[Table]:
         card = self.version.card
-        return [tables.accuracy(card), tables.candidates(card), tables.learned_from(card, self.claim)]
+        return [
+            validation_tables.accuracy(card),
+            validation_tables.candidates(card),
+            validation_tables.learned_from(card, self.claim),
+        ]
 
     def write(self, report: "Report") -> None:
-        from apps.predictions.report import write_evidence
+        from apps.predictions.reports import write_evidence
 
         write_evidence(report, self)
 
@@ -219,7 +223,7 @@ class ClinicModel(PassingRateModel):
 
     @property
     def test_period(self) -> str:
-        return tables.period(self.version.card.data["test"])
+        return validation_tables.period(self.version.card.data["test"])
 
     @property
     def caught_since(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from apps.machines.models import Machine
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement, Normalisation, Verdict
 from apps.plans.models import Beam
-from apps.predictions import fields, in_use
+from apps.predictions import in_use, inputs
 from apps.predictions.audit_sample import above_cutoff
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.predictions.servicing import MlcService, mlc_services
@@ -82,7 +82,7 @@ class Record:
     ) -> Compared | None:
         beams = [one.beam for one in predictions if one.beam]
         plan, criteria, cutoff = beams[0].plan, Criteria.from_label(self.claim.criteria), self.claim.cutoff
-        kinds = [fields.of_beam(beam, plan.machine_id, with_input=False) for beam in beams]
+        kinds = [inputs.of_beam(beam, plan.machine_id, with_input=False) for beam in beams]
         made_at = max(one.made_at for one in predictions)
         results = [row for row in results if row.recorded_at >= made_at]
         if not results or any(map(self.claim.ranges.outside, kinds)):
@@ -124,7 +124,7 @@ class Record:
         abstained = {
             beam.plan_id
             for beam in beams.defer("model_input", "signature").iterator()
-            if self.claim.ranges.outside(fields.of_beam(beam, beam.machine_id, with_input=False))
+            if self.claim.ranges.outside(inputs.of_beam(beam, beam.machine_id, with_input=False))
         }
         return len(plan_ids) - len(abstained)
 

@@ -10,7 +10,7 @@ from django.db.models import F, Q
 
 from apps.measurements.models import Measurement
 from apps.plans.models import Beam
-from apps.predictions import dataset, fields, in_use
+from apps.predictions import dataset, in_use, inputs
 from apps.registry.models import ModelVersion
 from ml_engine.criteria import Criteria
 
@@ -90,7 +90,7 @@ class Revisions:
         return above - {
             beam.plan_id
             for beam in beams
-            if self.claim.ranges.outside(fields.of_beam(beam, beam.plan.machine_id, with_input=False))
+            if self.claim.ranges.outside(inputs.of_beam(beam, beam.plan.machine_id, with_input=False))
         }
 
     @property

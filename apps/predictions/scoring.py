@@ -9,7 +9,7 @@ from django.db import transaction
 from apps.deliveries.models import Field as Delivered
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed
-from apps.predictions import fields, in_use
+from apps.predictions import in_use, inputs
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry import services as registry
 from apps.registry.models import ModelVersion, Task
@@ -46,7 +46,7 @@ def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
     if not version.shipped:  # the machine is one of its inputs, and the first log will name it
         beams = beams.filter(plan__machine__isnull=False)
     beams = beams.exclude(predictions__version=version).select_related("plan").defer("signature")
-    return [({"beam_id": beam.pk}, fields.of_beam(beam, beam.plan.machine_id)) for beam in beams]
+    return [({"beam_id": beam.pk}, inputs.of_beam(beam, beam.plan.machine_id)) for beam in beams]
 
 
 def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
@@ -58,7 +58,7 @@ def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
     for version in versions:
         # A Dynalog without its plan has no MU.
         subjects = [
-            ({"field_id": one.pk, "revision": one.revision}, fields.of_delivery(one))
+            ({"field_id": one.pk, "revision": one.revision}, inputs.of_delivery(one))
             for one in delivered
             if version.shipped or one.planned_mu is not None
         ]

@@ -9,7 +9,7 @@ from django.db import models
 from apps.core.charts import Figure
 from apps.machines.limits import LimitBook
 from apps.plans.models import Beam, Plan
-from apps.predictions import audit_sample, charts, fields, in_use
+from apps.predictions import audit_sample, charts, in_use, inputs
 from apps.predictions.explanations import Explanation
 from apps.predictions.models import floored
 from apps.predictions.rows import Batch, Row, worst_of_each
@@ -110,7 +110,7 @@ def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, ExampleField]]:
         return [("", ExampleField(b"", {}, str(machine_id), *kind)) for machine_id, *kind in delivered]
     machines = {plan.machine_id, *(machine_id for machine_id, _, _ in delivered)}
     beams = batch.beams[plan.pk]
-    return [(str(beam), fields.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]
+    return [(str(beam), inputs.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]
 
 
 def _doubt(doubted: ModelVersion, speaking: ModelVersion | None) -> str:

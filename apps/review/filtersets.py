@@ -5,7 +5,7 @@ from apps.accounts.selectors import with_role
 from apps.core.access import Role
 from apps.core.lists import DayFilter
 from apps.machines.models import Machine
-from apps.plans.search import plans_matching
+from apps.plans.selectors import plans_matching
 from apps.review.models import Review, Status
 
 

@@ -1,6 +1,6 @@
 """Files into sets, and what people do with a set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +16,10 @@ from apps.files import services as files
 from apps.jobs.services import enqueue
 from apps.machines.models import Machine
 from apps.registry import services as registry
-from apps.registry.models import Task
+from apps.registry.models import Run, Task
+from apps.registry.training import start_run
 from apps.scans import reading, rereading, selectors
+from apps.scans.model_kind import Options
 from apps.scans.models import Description, Detector, Move, Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
 
@@ -314,3 +316,16 @@ def save_detector(user: User, detector: Detector) -> None:
     affected.update(revision=F("revision") + 1)
     for scan_set in affected:
         queue_correction(scan_set, user, again=True)
+
+
+def start_training(user: User, detector: str, scan_sets: Iterable[ScanSet]) -> Run:
+    from apps.scans.review import Review
+
+    pairs = [
+        (one, other) for scan_set in scan_sets for one, other in Review(checked(scan_set)).pairs(detector)
+    ]
+    if not pairs:
+        raise InputError(
+            f"These sets pair no raw {detector} profile with a diamond's or diode's of the same set-up."
+        )
+    return start_run(user, Task.DECONVOLUTION, Options(detector=detector, pairs=pairs))

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.scans.views import files, models, scans, sets
+from apps.scans.views import detectors, files, scans, sets
 
 app_name = "scans"
 urlpatterns = [
@@ -21,8 +21,8 @@ urlpatterns = [
     path("files/<int:pk>/original/", files.file_download, name="original"),
     path("curves/<int:pk>/", scans.scan_detail, name="scan"),
     path("trends/", scans.trends, name="trends"),
-    path("detectors/", models.detector_list, name="detectors"),
-    path("detectors/add/", models.detector_edit, name="detector_add"),
-    path("detectors/<int:pk>/", models.detector_edit, name="detector_edit"),
-    path("train/", models.train, name="train"),
+    path("detectors/", detectors.detector_list, name="detectors"),
+    path("detectors/add/", detectors.detector_edit, name="detector_add"),
+    path("detectors/<int:pk>/", detectors.detector_edit, name="detector_edit"),
+    path("train/", detectors.train, name="train"),
 ]

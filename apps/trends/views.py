@@ -207,7 +207,7 @@ def month(request: Request, pk: int) -> HttpResponse:
     found, stem = Month(machine, day), slugify(f"{machine} {day:%Y-%m}")
     if (kind := request.GET.get("export")) == "pdf":
         from apps.audit.reports import finish
-        from apps.trends.report import month_report
+        from apps.trends.reports import month_report
 
         return finish(request, month_report(found), found.signatures, stem)
     if kind in ("csv", "xlsx"):

@@ -13,7 +13,7 @@ from apps.deliveries import analysis, selectors, stand_ins
 from apps.deliveries.models import Log
 from apps.deliveries.services import announce
 from apps.machines.selectors import clinic
-from apps.measurements.comparing import pair_unclassified
+from apps.measurements.services.comparing import pair_unclassified
 from apps.plans.models import Plan
 from apps.plans.selectors import reread
 from apps.plans.services import LINKING, tie_verifications

@@ -1,7 +1,8 @@
 import numpy as np
 from playwright.sync_api import expect
 
-from apps.measurements import comparing, selectors
+from apps.measurements import selectors
+from apps.measurements.services import comparing
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal import portal_images
 from ml_engine.simulation.portal_file import portal_image_bytes

@@ -14,25 +14,24 @@ from apps.alerts.models import Mail
 from apps.api.services import create_token
 from apps.audit.models import Entry
 from apps.deliveries.models import Field
-from apps.dose import geometries
 from apps.dose import services as dose
+from apps.dose.services import geometries
 from apps.intake.models import Arrival, Folder
 from apps.intake.services import upload
 from apps.jobs import runner
 from apps.jobs.models import Job
 from apps.machines.models import Machine, ServiceEvent
 from apps.machines.services import record_service
-from apps.measurements import comparing, importing
 from apps.measurements import services as measurements
 from apps.measurements.models import Image
+from apps.measurements.services import comparing, importing
 from apps.plans.models import Plan
 from apps.receiver.models import Sender
 from apps.registry.models import ModelVersion
 from apps.scans import selectors as scans
-from apps.scans import training
 from apps.scans.demo import scan_file
 from apps.scans.models import ScanSet
-from apps.scans.services import import_scan_file
+from apps.scans.services import import_scan_file, start_training
 from ml_engine.formats.results import Result, open_table
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
@@ -162,7 +161,7 @@ def make_rows():
         "service": ServiceEvent.objects.get(),
         "job": Job.objects.first(),
         "rate_model": constant_model(machine),
-        "training": training.start(chief, "IBA CC13", [rows["scan_set"]]),
+        "training": start_training(chief, "IBA CC13", [rows["scan_set"]]),
         "folder": Folder.objects.create(path="/mnt/linac1", machine=machine),
         "sender": Sender.objects.create(name="Planning", ae_title="TPS", address="127.0.0.1"),
         "mail": Mail.objects.create(kind=Mail.Kind.ALERT, subject="A run failed", body="See Today."),

@@ -61,7 +61,7 @@ def download_validation_report(request: Request, id: Id) -> HttpResponse:
 def download_month_report(request: Request, id: Id, month: YearAndMonth) -> HttpResponse:
     """A machine's month."""
     from apps.audit.reports import finish
-    from apps.trends.report import month_report
+    from apps.trends.reports import month_report
 
     machine = get_object_or_404(Machine, pk=id)
     if not (form := MonthForm({"month": month})).is_valid():

@@ -15,9 +15,10 @@ from apps.api.lists import Page, documented, page, refuse
 from apps.api.schemas import Id, In, Out, answers, at, one_of
 from apps.audit.services import record_opened
 from apps.core.access import Request
-from apps.measurements import importing, selectors, services
+from apps.measurements import selectors, services
 from apps.measurements.filtersets import MeasurementFilter
 from apps.measurements.models import Measurement, Verdict
+from apps.measurements.services import importing
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Result, open_table, recognise

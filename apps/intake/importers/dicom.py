@@ -2,7 +2,7 @@ from apps.accounts.models import User
 from apps.imaging.services import receive_dicom
 from apps.intake.importers.base import Candidate, FileImporter
 from apps.intake.models import Arrival
-from apps.measurements.comparing import receive_image
+from apps.measurements.services.comparing import receive_image
 from apps.plans.services import receive_plan
 from ml_engine.errors import InputError
 

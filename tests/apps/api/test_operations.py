@@ -10,8 +10,8 @@ from django.utils import timezone
 from apps.deliveries.models import Field
 from apps.intake.models import Run
 from apps.machines.models import Clinic, Machine
-from apps.measurements import importing
 from apps.measurements.models import Measurement
+from apps.measurements.services import importing
 from apps.plans.models import Plan
 from apps.review.models import Review
 from apps.scans.demo import scan_file

@@ -2,8 +2,9 @@ import io
 
 import pytest
 
-from apps.dose import geometries, services
+from apps.dose import services
 from apps.dose.models import Case
+from apps.dose.services import geometries
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 

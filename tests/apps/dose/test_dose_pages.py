@@ -12,8 +12,9 @@ from django.db import DatabaseError, transaction
 
 from apps.audit.models import Entry
 from apps.core import pdf
-from apps.dose import geometries, selectors
+from apps.dose import selectors
 from apps.dose.models import Case, Comparison, DosePrediction
+from apps.dose.services import geometries
 from apps.imaging import volumes
 from apps.jobs import runner
 from apps.jobs.handlers import Context

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pydicom
 import pytest
 
-from apps.dose import geometries, selectors
+from apps.dose import selectors
 from apps.dose.models import Case, Comparison
+from apps.dose.services import geometries
 from apps.imaging import assembly
 from apps.imaging.assembly import reading_differences
 from apps.imaging.services import read_again

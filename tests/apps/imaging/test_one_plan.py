@@ -16,7 +16,7 @@ from apps.imaging.services import receive_dicom
 from apps.intake.models import Arrival
 from apps.intake.services import upload
 from apps.plans.models import Plan
-from apps.plans.search import plans_matching
+from apps.plans.selectors import plans_matching
 from apps.plans.services import receive_plan
 from apps.review.models import Review
 from ml_engine.simulation.case_files import CaseExport

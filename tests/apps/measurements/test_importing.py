@@ -8,8 +8,9 @@ from django.test.utils import CaptureQueriesContext
 
 from apps.audit.models import Entry
 from apps.files.services import read
-from apps.measurements import importing, selectors, services
+from apps.measurements import selectors, services
 from apps.measurements.models import Measurement, Sheet
+from apps.measurements.services import importing
 from ml_engine.formats.results import open_table, recognise
 from tests.pages import open_form
 

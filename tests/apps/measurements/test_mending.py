@@ -11,8 +11,9 @@ from django.utils import timezone
 from apps.audit.models import Entry
 from apps.core.stamps import STALE
 from apps.machines.selectors import clinic
-from apps.measurements import importing, linking, rereading, selectors, services, undoing
+from apps.measurements import linking, rereading, selectors, services
 from apps.measurements.models import Measurement, Sheet
+from apps.measurements.services import importing, undoing
 from ml_engine.errors import InputError
 from ml_engine.formats.results import open_table, read_rows, recognise
 from tests.engine.results.test_sheets_as_kept import HEADER, MERGED, SNC, workbook

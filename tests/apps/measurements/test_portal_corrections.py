@@ -5,8 +5,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from apps.core.stamps import STALE
 from apps.files.services import store
-from apps.measurements import comparing, selectors, services
+from apps.measurements import selectors, services
 from apps.measurements.models import Comparison, Image, Measurement
+from apps.measurements.services import comparing
 from apps.upgrades.evidence import catch_up
 from ml_engine.errors import InputError
 from ml_engine.progress import silent

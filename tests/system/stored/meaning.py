@@ -14,7 +14,7 @@ from apps.machines.models import Machine
 from apps.measurements.models import ColumnMapping, Comparison, Sheet
 from apps.plans.models import Plan
 from apps.predictions import scoring
-from apps.predictions.fields import of_beam
+from apps.predictions.inputs import of_beam
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion
 from apps.registry.scopes import Use

@@ -10,8 +10,9 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from apps.core.db import holding
-from apps.intake import selectors, services, watching
+from apps.intake import selectors, services
 from apps.intake.models import Arrival, Folder, Run
+from apps.intake.services import watching
 from apps.jobs.models import Queue
 from apps.jobs.waiting import workers
 from apps.machines.services import machine_named

@@ -10,9 +10,9 @@ from django.core.management.base import BaseCommand
 from django.utils import timezone
 
 from apps.machines.selectors import clinic
-from apps.measurements import importing
 from apps.measurements.models import Normalisation
 from apps.measurements.outcomes import Report, Status
+from apps.measurements.services import importing
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Layout, ResultSheet, open_table, recognise

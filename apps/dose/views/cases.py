@@ -12,10 +12,11 @@ from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
-from apps.dose import display, geometries, selectors, services
+from apps.dose import display, selectors, services
 from apps.dose.filtersets import CaseFilter
 from apps.dose.forms import GoalsForm, UploadForm, WithdrawForm
 from apps.dose.models import Case, Comparison, DosePrediction
+from apps.dose.services import geometries
 from apps.dose.tables import CaseTable
 from apps.imaging import volumes
 from apps.imaging.selectors import strays

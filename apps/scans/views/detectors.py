@@ -10,7 +10,7 @@ from apps.core.lists import export_if_asked, page_of
 from apps.registry import selectors as registry
 from apps.registry.models import Task
 from apps.registry.tables import RunTable
-from apps.scans import forms, selectors, services, training
+from apps.scans import forms, selectors, services
 from apps.scans.models import Detector
 from apps.scans.tables import DetectorTable
 
@@ -61,7 +61,7 @@ def train(request: Request) -> HttpResponse:
     return export_if_asked(request, runs, "Training") or form_page(
         request,
         forms.TrainForm(**posted(request)),
-        lambda form: training.start(request.user, **form.cleaned_data),
+        lambda form: services.start_training(request.user, **form.cleaned_data),
         title="Train a deconvolution model",
         lead="It takes pairs at three field sizes or more. The model is not used until it is commissioned.",
         submit="Train",

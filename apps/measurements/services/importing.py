@@ -13,7 +13,7 @@ from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.files import services as files
 from apps.machines.selectors import clinic
-from apps.measurements import linking, mending, services
+from apps.measurements import linking, row_matching, services
 from apps.measurements.models import ColumnMapping, Measurement, Sheet
 from apps.measurements.outcomes import Outcome, Report, Status
 from apps.measurements.stored_rows import StoredRow
@@ -96,7 +96,7 @@ class _Import:
         for outcome in outcomes:
             if (row := outcome.measurement) and firsts.setdefault(row.key, (outcome, row))[0] is not outcome:
                 outcome.status, outcome.note = Status.DUPLICATE, "it repeats an earlier row"
-        matches = mending.match([row for _, row in firsts.values()], self.sheet)
+        matches = row_matching.match([row for _, row in firsts.values()], self.sheet)
         dropped = [one.latest for one in matches.dropped]
         earlier = []
         for index, (outcome, row) in enumerate(firsts.values()):
@@ -129,12 +129,12 @@ class _Import:
     def against_stored(
         self, outcome: Outcome, new: Measurement, stored: StoredRow, *, has_its_key: bool
     ) -> None:
-        old, since = stored.latest, mending.changes(stored.latest, new)
+        old, since = stored.latest, row_matching.changes(stored.latest, new)
         # A correction that was made by hand stands, except where the sheet itself has changed.
         changed = {
-            name: value for name, value in mending.changes(stored.imported, new).items() if name in since
+            name: value for name, value in row_matching.changes(stored.imported, new).items() if name in since
         }
-        gains = {name: value for name, value in changed.items() if mending.is_gain(old, name, value)}
+        gains = {name: value for name, value in changed.items() if row_matching.is_gain(old, name, value)}
         if has_its_key:
             changed = gains
         is_sure = has_its_key or stored.sheet.original_id == self.sheet.original_id
@@ -152,7 +152,7 @@ class _Import:
             return
 
         outcome.stored, outcome.difference = old, _difference(old, changed, self.zone)
-        if changed == gains and (is_sure or changed.keys() <= {"measured_at", *mending.STATED}):
+        if changed == gains and (is_sure or changed.keys() <= {"measured_at", *row_matching.STATED}):
             outcome.status, outcome.note = Status.COMPLETES, outcome.difference
             outcome.measurement = self.successor(old, changed, COMPLETED, key=new.key)
         elif reason := self.choice.replace_because:

@@ -6,7 +6,7 @@ import numpy as np
 
 from apps.core.pdf import Report
 from apps.predictions.charts import BLUE, GREEN, GREY, RED
-from apps.predictions.tables import share_text
+from apps.predictions.validation_tables import share_text
 from ml_engine.gpr.calibration import Cutoff
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Cases being added and uploaded. ``assembly`` brings them up to date, and ``geometries`` predicts on them."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -11,15 +11,21 @@ from django.db import transaction
 
 from apps.accounts.models import User
 from apps.audit.services import record
-from apps.dose.models import Case, Reference
+from apps.dose import selectors
+from apps.dose.model_kind import Options
+from apps.dose.models import Case, Comparison, Reference
 from apps.dose.selectors import cases_of_plan
 from apps.files.services import store
 from apps.imaging import services as imaging
 from apps.imaging.models import StructureSet
 from apps.jobs.services import enqueue_unless_queued
 from apps.plans.services import receive_plan
+from apps.registry.models import ModelVersion, Run, Task
+from apps.registry.training import start_run
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import clean_text
+
+MIN_TRAINING_PATIENTS = 3
 
 
 def add_case(by: User | None, structure_set: StructureSet) -> None:
@@ -120,3 +126,17 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
     for structure_set in StructureSet.objects.filter(case__in=outcome.cases, due_at__isnull=False):
         imaging.request_reading(structure_set, user)
     return outcome
+
+
+def start_training(
+    user: User, name: str, base: ModelVersion, examples: Sequence[Comparison], steps: int, *, simulated: bool
+) -> Run:
+    if reason := next(filter(None, map(selectors.why_unfit, examples)), ""):
+        raise InputError(f"A plan cannot be learned from: {reason}.")
+    if (count := len({each.reference.case.person for each in examples})) < MIN_TRAINING_PATIENTS:
+        raise InputError(
+            f"Fine-tuning needs plans of at least {MIN_TRAINING_PATIENTS} patients, not {count}."
+        )
+    ids = [each.pk for each in examples]
+    options = Options(name=name, base=base.pk, examples=ids, steps=steps, simulated=simulated)
+    return start_run(user, Task.DOSE, options)

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
-from apps.dose import selectors, training
+from apps.dose import selectors, services
 from apps.dose.forms import TrainingForm
 from apps.registry.models import Run, Task
 from apps.registry.views import run_list
@@ -32,7 +32,7 @@ def training_add(request: Request) -> HttpResponse:
 
     def save(form: TrainingForm) -> Run:
         chosen = form.cleaned_data.pop("examples")
-        return training.start(
+        return services.start_training(
             request.user, examples=[each for each in fit if each.pk in chosen], **form.cleaned_data
         )
 

@@ -13,8 +13,9 @@ from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import PAGE_ROWS, list_page
 from apps.core.stamps import refuse_if_changed
 from apps.files import services as files
-from apps.measurements import forms, importing, undoing
+from apps.measurements import forms
 from apps.measurements.models import Sheet
+from apps.measurements.services import importing, undoing
 from apps.measurements.tables import SheetTable
 from ml_engine.errors import InputError
 from ml_engine.formats.results import ResultSheet, open_table

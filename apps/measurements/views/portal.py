@@ -11,9 +11,10 @@ from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.files import services as files
-from apps.measurements import comparing, forms, selectors
+from apps.measurements import forms, selectors
 from apps.measurements.charts import portal_figures
 from apps.measurements.models import Comparison, Image, Measurement
+from apps.measurements.services import comparing
 from apps.measurements.stored_rows import latest_rates
 from apps.measurements.tables import ImageTable
 from apps.plans.models import Plan

@@ -1,4 +1,4 @@
-"""Enter, correct and withdraw results. Sheets are in importing.py, and portal images in comparing.py."""
+"""Enter, correct and withdraw results. Sheets are in ``importing``, and portal images in ``comparing``."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
