@@ -257,8 +257,8 @@ def _trail() -> None:
 def _trends() -> None:
     with _owner() as owner:
         owner.execute("ANALYZE")
-    trends.start_again()
-    while trends.catch_up_a_little():
+    trends.rebuild_all()
+    while trends.rebuild_next_quarter():
         pass
     connection.close()
 

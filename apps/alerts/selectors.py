@@ -16,10 +16,10 @@ from apps.jobs.selectors import is_paused
 MINUTE = timedelta(minutes=1)
 WAIT_FOR_RUN = 5 * MINUTE  # so that one run's findings make one mail
 PAUSES = [minutes * MINUTE for minutes in (0, 5, 15, 30, 60)]  # by the number of alert mails lately
-LATELY = timedelta(hours=6)
+FLOOD_WINDOW = timedelta(hours=6)
 RETRIES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15)]
 LATE = 5 * MINUTE
-REMEMBERED = timedelta(days=3)
+DROPPED_SHOWN_FOR = timedelta(days=3)
 
 
 def server() -> MailServer | None:
@@ -63,7 +63,7 @@ def hold_on(oldest: Alert) -> Hold | None:
     holds = []
     if clock.age(oldest.raised_at) < WAIT_FOR_RUN and Run.objects.filter(finished_at=None).exists():
         holds.append((oldest.raised_at + WAIT_FOR_RUN, "so that one run's findings make one mail"))
-    lately = Mail.objects.filter(kind=Mail.Kind.ALERT, created_at__range=clock.within(LATELY))
+    lately = Mail.objects.filter(kind=Mail.Kind.ALERT, created_at__range=clock.within(FLOOD_WINDOW))
     recent = list(lately.values_list("created_at", flat=True)[: len(PAUSES) - 1])
     if recent and timezone.now() < (until := recent[0] + PAUSES[len(recent)]):
         holds.append((until, "since another alert mail was written a short while ago"))
@@ -88,7 +88,7 @@ def caution() -> str:
         return ""
     if not server():
         missed = Mail.objects.filter(
-            kind=Mail.Kind.ALERT, state=Mail.State.DROPPED, created_at__range=clock.within(REMEMBERED)
+            kind=Mail.Kind.ALERT, state=Mail.State.DROPPED, created_at__range=clock.within(DROPPED_SHOWN_FOR)
         )
         return "An alert was not mailed, since no mail server is in use." if missed.exists() else ""
     latest = Mail.objects.filter(state=Mail.State.SENT).first()

@@ -12,7 +12,7 @@ from apps.alerts.models import Alert, Mail, MailServer
 from apps.alerts.selectors import RETRIES
 from apps.audit.services import record, save_and_record
 from apps.core.db import lock
-from apps.intake.selectors import last_time_it_was
+from apps.intake.selectors import latest_occurrence
 from apps.jobs import clock
 from apps.jobs.selectors import PAUSED, is_paused
 from apps.jobs.services import enqueue_once
@@ -47,7 +47,7 @@ def write_digest_if_due() -> Mail | None:
         return None
     lock("alerts")
     zone = (own := clinic()).zone
-    day = last_time_it_was(own.digest_at, zone).astimezone(zone).date()
+    day = latest_occurrence(own.digest_at, zone).astimezone(zone).date()
     # One that was written while the clock was ahead is not that day's digest.
     Mail.objects.filter(day__gte=day, created_at__gt=clock.horizon()).update(day=None)
     if Mail.objects.filter(day__gte=day).exists():

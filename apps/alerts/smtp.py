@@ -10,7 +10,7 @@ from email.utils import format_datetime
 from apps.alerts.models import Mail, MailServer
 from qaplatform import tls
 
-TIMEOUT_S = 20
+SMTP_TIMEOUT_S = 20
 Refused = dict[str, tuple[int, bytes]]  # the server's answer, by address
 
 
@@ -28,8 +28,8 @@ def _connect(server: MailServer) -> smtplib.SMTP:
     own_name = socket.gethostname()  # left to itself, smtplib waits for DNS
     if server.security == MailServer.Security.TLS:
         context = tls.client_context(authority_pem=server.authority)
-        return smtplib.SMTP_SSL(server.host, server.port, own_name, timeout=TIMEOUT_S, context=context)
-    return smtplib.SMTP(server.host, server.port, own_name, timeout=TIMEOUT_S)
+        return smtplib.SMTP_SSL(server.host, server.port, own_name, timeout=SMTP_TIMEOUT_S, context=context)
+    return smtplib.SMTP(server.host, server.port, own_name, timeout=SMTP_TIMEOUT_S)
 
 
 def send(server: MailServer, mail: Mail, addresses: list[str]) -> Refused:

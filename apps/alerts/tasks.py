@@ -10,8 +10,8 @@ def send(context: Context) -> None:
 
 # Each on its own, so that a fault in one does not silence the others.
 for step in (
-    watch.look_around,
-    watch.follow_unlinked_results,
+    watch.alert_on_stuck_runs_and_silent_linacs,
+    watch.alert_on_unlinked_failures,
     services.gather_alerts,
     services.write_digest_if_due,
     services.queue_sending,

@@ -13,8 +13,7 @@ from apps.intake.models import Folder, Run
 from apps.intake.selectors import RUN_TOO_LONG
 from apps.jobs import clock
 from apps.machines.selectors import clinic
-from apps.measurements.models import Measurement
-from apps.measurements.models import Verdict as Measured
+from apps.measurements.models import Measurement, ResultVerdict
 from apps.measurements.selectors import unlinked
 from apps.registry.models import ModelVersion
 from apps.review.points import Point
@@ -60,18 +59,18 @@ def _of_result(result: Measurement, plan_id: int | None) -> Alert:
 def _of_results(standing: Standing) -> Iterator[Alert]:
     failed = {point.subject for point in standing.open_points if point.is_failure}
     for result in standing.evidence.results + standing.evidence.stray_failures:
-        if result in failed and result.verdict == Measured.ACTION:
+        if result in failed and result.verdict == ResultVerdict.ACTION:
             yield _of_result(result, standing.evidence.plan.pk)
 
 
-def follow_unlinked_results() -> None:
+def alert_on_unlinked_failures() -> None:
     """A failure whose plan is not known bears on no review, so nothing else announces it."""
-    results = unlinked().filter(plan=None, verdict=Measured.ACTION)
+    results = unlinked().filter(plan=None, verdict=ResultVerdict.ACTION)
     recent = results.filter(recorded_at__gt=timezone.now() - UNLINKED_IS_NEWS_FOR)
     _raise(*(_of_result(result, None) for result in recent.order_by("pk")))
 
 
-def follow_plans(standings: list[Standing]) -> None:
+def alert_on_failures(standings: list[Standing]) -> None:
     """The plans' open failures, so that a beam which was interrupted and then completed raises nothing."""
     field_ids = {pk for one in standings for pk in _failed_fields(one, one.open_points)}
     # By key, since a result without a plan bears on every plan of its patient.
@@ -84,7 +83,7 @@ def follow_plans(standings: list[Standing]) -> None:
     Alert.objects.filter(plan__in=plans, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
 
 
-def follow_model(version: ModelVersion, key: str, words: str) -> None:
+def alert_on_model(version: ModelVersion, key: str, words: str) -> None:
     text = f"Model {version.pk} {words}"
     _raise(Alert(key=key, kind=Alert.Kind.MODEL, text=text, page=version.get_absolute_url()))
 
@@ -94,12 +93,12 @@ def _run_alert(run: Run, key: str, words: str) -> Alert:
     return Alert(key=f"{key}:{run.pk}", kind=Alert.Kind.RUN, text=text, page=run.get_absolute_url())
 
 
-def follow_run(run: Run) -> None:
+def alert_on_failed_run(run: Run) -> None:
     if run.problems:
         _raise(_run_alert(run, "run", "failed"))
 
 
-def look_around() -> None:
+def alert_on_stuck_runs_and_silent_linacs() -> None:
     """For what announces itself only by not happening: a run's end, and a linac's next log."""
     running = list(Run.objects.filter(finished_at=None))
     stuck = [run for run in running if clock.age(run.started_at) > RUN_TOO_LONG]

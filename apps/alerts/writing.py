@@ -20,7 +20,7 @@ HEADINGS = {
     Alert.Kind.RUN: "failed run{s}",
     Alert.Kind.LINAC: "silent linac{s}",
 }
-FOOTER = "This mail names no patient. The links ask you to log in."
+NO_PATIENT_NOTE = "This mail names no patient. The links ask you to log in."
 
 
 def _site() -> str:
@@ -32,7 +32,7 @@ def _counted(count: int, words: str) -> str:
 
 
 def _letter(subject: str, *paragraphs: Sequence[str]) -> tuple[str, str]:
-    ending = [f"Today: {_site()}/", f"{clinic()}. {FOOTER}"]
+    ending = [f"Today: {_site()}/", f"{clinic()}. {NO_PATIENT_NOTE}"]
     body = "\n\n".join("\n".join(lines) for lines in (*paragraphs, ending) if lines)
     return f"QA {subject}{' (simulated)' * settings.DEMO}", body
 

@@ -13,7 +13,7 @@ from apps.api.models import Token
 from apps.audit.services import record
 from ml_engine.errors import InputError
 
-PREFIX = "qap_"  # so that a scanner, or a person, knows a leaked one for what it is
+TOKEN_PREFIX = "qap_"  # so that a scanner, or a person, knows a leaked one for what it is
 NOTE_USE_EVERY = timedelta(minutes=1)
 
 
@@ -26,7 +26,7 @@ def create_token(
     user: User, name: str, *, days: int = 90, may_write: bool = False, key: str | None = None
 ) -> str:
     """Returns the secret, which is not stored. The same unguessable ``key`` gives the same token again."""
-    secret, expires_at = PREFIX + (key or secrets.token_hex(32)), timezone.now() + timedelta(days=days)
+    secret, expires_at = TOKEN_PREFIX + (key or secrets.token_hex(32)), timezone.now() + timedelta(days=days)
     if made := Token.objects.filter(sha256=_hash(secret)).first():
         if made.user != user or made.state != "Valid":
             raise InputError("This page has already made a token, which is no longer valid.")

@@ -31,9 +31,9 @@ def entry_detail(request: Request, pk: int) -> HttpResponse:
 @requires(Can.AUDIT)
 @require_POST
 def verify(request: Request) -> HttpResponse:
-    verdict = chain.verify()
-    if verdict.problem:
-        messages.error(request, f"The audit trail is broken: {verdict.problem}.")
+    trail = chain.verify()
+    if trail.problem:
+        messages.error(request, f"The audit trail is broken: {trail.problem}.")
     else:
-        messages.success(request, f"All {verdict.links:,} links match their hashes.")
+        messages.success(request, f"All {trail.links:,} links match their hashes.")
     return redirect("audit:list")

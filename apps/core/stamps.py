@@ -12,7 +12,7 @@ from django.utils.html import format_html
 from ml_engine.errors import InputError
 
 STAMP = "stamp"
-VERSION = "*"  # in a stamp, beside the names of fields
+OTHER_STATE = "*"  # in a stamp, beside the names of fields
 STALE = "Nothing was saved, because this was changed after you opened the page. Check it, then try again."
 FIELD_CHANGED = "This was changed meanwhile, and now shows the stored value."
 
@@ -35,12 +35,12 @@ def _changed(request: HttpRequest, digests: dict[str, str]) -> set[str]:
 
 def stamp(version: Any) -> str:
     """The hidden input for a form or button whose view calls ``refuse_if_changed``."""
-    return _input({VERSION: _digest(version)})
+    return _input({OTHER_STATE: _digest(version)})
 
 
 def refuse_if_changed(request: HttpRequest, version: Any) -> None:
     """Raise InputError unless ``version`` is what the page gave to ``{% stamp %}``."""
-    if _changed(request, {VERSION: _digest(version)}):
+    if _changed(request, {OTHER_STATE: _digest(version)}):
         raise InputError(STALE)
 
 
@@ -64,7 +64,7 @@ def guard(request: HttpRequest, form: forms.BaseForm, version: Any = None) -> No
     stored = _stored_values(form)
     if form.is_multipart() and not stored and version is None:
         return  # stamped forms take turns, and uploads are long
-    digests = {VERSION: _digest(version), **{name: _digest(value) for name, value in stored.items()}}
+    digests = {OTHER_STATE: _digest(version), **{name: _digest(value) for name, value in stored.items()}}
     form.stamp = _input(digests)  # type: ignore[attr-defined]
     if not form.is_bound or not (changed := _changed(request, digests)):
         return

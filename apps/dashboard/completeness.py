@@ -22,7 +22,7 @@ from apps.jobs import selectors as jobs
 from apps.jobs.models import Queue
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
-from apps.measurements.selectors import FAILED, unlinked, unpaired_images
+from apps.measurements.selectors import FAILING_VERDICTS, unlinked, unpaired_images
 from apps.registry.selectors import announcements
 from apps.upgrades.selectors import is_catching_up, open_rereadings
 
@@ -52,7 +52,7 @@ def _counted(count: int, noun: str) -> str:
 class Completeness:
     def __init__(self) -> None:
         self.clinic = clinic()
-        self.due_at = intake.last_time_it_was(self.clinic.nightly_at, self.clinic.zone)
+        self.due_at = intake.latest_occurrence(self.clinic.nightly_at, self.clinic.zone)
 
     def _when(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.clinic.zone):%Y-%m-%d %H:%M}"
@@ -137,7 +137,7 @@ class Completeness:
                 "warn",
                 False,
             )
-        if count := unlinked().filter(verdict__in=FAILED).count():
+        if count := unlinked().filter(verdict__in=FAILING_VERDICTS).count():
             yield Notice(
                 f"{_counted(count, 'failed measurement')} with no known plan or beam.",
                 reverse("measurements:unlinked"),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from apps.core.records import this_release
-from apps.deliveries.models import LEAF_STATISTICS, Candidate, Field, FieldDetail, Link, Log, Verdict
+from apps.deliveries.models import LEAF_STATISTICS, Candidate, Field, FieldDetail, FieldVerdict, Link, Log
 from apps.files.services import read_all
 from apps.machines.limits import LimitBook
 from apps.plans.models import Beam
@@ -93,7 +93,11 @@ def verdict_of(findings: Sequence[Finding], not_assessed: str) -> tuple[str, str
     """A field's ``verdict`` and ``reason``, from findings that are in order, worst first."""
     if findings:
         return findings[0].level, findings[0].message
-    return (Verdict.NOT_ASSESSED, f"Not assessed: {not_assessed}.") if not_assessed else (Verdict.CLEAN, "")
+    return (
+        (FieldVerdict.NOT_ASSESSED, f"Not assessed: {not_assessed}.")
+        if not_assessed
+        else (FieldVerdict.CLEAN, "")
+    )
 
 
 def fill(rows: Rows, logged: model.LogField, beam: Beam | None, limits: Limits) -> None:

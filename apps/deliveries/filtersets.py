@@ -2,7 +2,7 @@ import django_filters
 from django.db.models import QuerySet
 
 from apps.core.lists import DayFilter
-from apps.deliveries.models import Field, Link, Verdict
+from apps.deliveries.models import Field, FieldVerdict, Link
 from apps.machines.models import Machine, technique_choices
 from apps.plans.selectors import plans_matching
 
@@ -13,7 +13,7 @@ class FieldFilter(django_filters.FilterSet):
     technique = django_filters.ChoiceFilter(
         choices=lambda: list(technique_choices().items()), label="Technique"
     )
-    verdict = django_filters.ChoiceFilter(choices=Verdict.choices, label="Result")
+    verdict = django_filters.ChoiceFilter(choices=FieldVerdict.choices, label="Result")
     link = django_filters.ChoiceFilter(choices=Link.choices, label="Plan link")
     since = DayFilter("delivered_at", "gte")
     until = DayFilter("delivered_at", "lte")

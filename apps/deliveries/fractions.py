@@ -10,7 +10,7 @@ from django.db.models import Case, F, When
 
 from apps.deliveries import selectors
 from apps.deliveries.analysis import verdict_of
-from apps.deliveries.models import Field, Fraction, Verdict
+from apps.deliveries.models import Field, FieldVerdict, Fraction
 from apps.deliveries.parts import Parts, Slot, slot_of
 from apps.plans.models import Beam, Plan
 
@@ -36,7 +36,7 @@ def sort_into_fractions(plan_ids: Sequence[int]) -> None:
     for beam in planned.defer("signature", "model_input", "complexity"):
         beams[beam.plan_id].append(beam)
     # Reading every field's findings would cost more than all the rest.
-    summary = Case(When(verdict=Verdict.CLEAN, made_up=[], then=None), default="detail__summary")
+    summary = Case(When(verdict=FieldVerdict.CLEAN, made_up=[], then=None), default="detail__summary")
     rows = selectors.fields().filter(plan__in=plan_ids).annotate(log_format=F("log__format"), summary=summary)
     for row in rows.order_by():
         fields[row.plan_id].append(row)

@@ -9,7 +9,7 @@ from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from apps.deliveries.models import Field, Link, Shape, Verdict
+from apps.deliveries.models import Field, FieldVerdict, Link, Shape
 from apps.imaging.models import Patient
 from apps.plans.models import Beam, Plan
 from ml_engine.delivery.matching import BeamSignature, FieldSignature, Match, match, mu_slack
@@ -111,7 +111,9 @@ def fields_that_may_deliver(plan: Plan) -> list[int]:
     copies = Beam.objects.filter(mu__in=list(plan.beams.values_list("mu", flat=True)))
     fields = Field.objects.filter(settled=False, cut_short=False).exclude(plan=plan).order_by()
     fields = fields.alias(named_uid=Cast(KeyTextTransform("plan_uid", "detail__signature"), TextField()))
-    beyond_doubt = Q(link=Link.LINKED, verdict=Verdict.CLEAN, named_uid=F("plan__uid")) & ~Q(plan__uid="")
+    beyond_doubt = Q(link=Link.LINKED, verdict=FieldVerdict.CLEAN, named_uid=F("plan__uid")) & ~Q(
+        plan__uid=""
+    )
     in_question = [
         fields.filter(plan__in=set(_related(plan, beams))).exclude(beyond_doubt),
         fields.filter(beam__in=copies, log__format="trf"),

@@ -66,7 +66,7 @@ class Log(models.Model):
         )
 
 
-class Verdict(models.TextChoices):
+class FieldVerdict(models.TextChoices):
     ACTION = "action", "Action level"
     TOLERANCE = "tolerance", "Out of tolerance"
     NOT_ASSESSED = "not_assessed", "Not assessed"
@@ -128,7 +128,7 @@ class Field(models.Model):
     leaf_p95_mm = models.FloatField("leaf 95th (mm)", null=True)
     holds = models.PositiveIntegerField()
     mcs = models.FloatField("MCS", null=True)
-    verdict = models.CharField("result", max_length=15, choices=Verdict)
+    verdict = models.CharField("result", max_length=15, choices=FieldVerdict)
     reason = models.TextField(blank=True)  # its first finding, or why it was not assessed
 
     class Meta:

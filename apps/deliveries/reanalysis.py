@@ -13,7 +13,7 @@ from apps.deliveries import analysis, selectors, stand_ins
 from apps.deliveries.analysis import Rows
 from apps.deliveries.fractions import sort_into_fractions
 from apps.deliveries.linking import beam_of
-from apps.deliveries.models import Candidate, Field, Link, Log, Removal, Verdict
+from apps.deliveries.models import Candidate, Field, FieldVerdict, Link, Log, Removal
 from apps.deliveries.services import announce
 from apps.deliveries.stand_ins import Gatherer, Identity
 from apps.machines.selectors import clinic
@@ -24,7 +24,7 @@ from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import Match
 from ml_engine.errors import InputError
 
-GRAVITY = {Verdict.ACTION.value: 2, Verdict.TOLERANCE.value: 1}
+GRAVITY = {FieldVerdict.ACTION.value: 2, FieldVerdict.TOLERANCE.value: 1}
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _removal(before: Field, overdose: str, by: User | None, reason: str) -> Remo
     if not (is_lost or overdose):
         return None
     fault = " ".join(filter(None, [before.reason if is_lost else "", overdose]))
-    is_action = bool(overdose) or before.verdict == Verdict.ACTION
+    is_action = bool(overdose) or before.verdict == FieldVerdict.ACTION
     return Removal(plan=before.plan, field=before, fault=fault, is_action=is_action, by=by, reason=reason)
 
 

@@ -5,7 +5,7 @@ from django.db.models import Count, F, Max, Prefetch, Q, QuerySet
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from apps.deliveries.models import Candidate, Field, Fraction, Link, Log, Verdict
+from apps.deliveries.models import Candidate, Field, FieldVerdict, Fraction, Link, Log
 from ml_engine.delivery.matching import Fit
 
 RECENT = timedelta(days=14)
@@ -27,7 +27,7 @@ def doubtful() -> QuerySet[Field]:
 def open_candidates() -> QuerySet[Candidate]:
     """Beams that a field may have delivered. Settling ends that only by linking it, clean, to another."""
     unexplained = Q(field__link=Link.DOUBTFUL) | Q(field__settled=True) & (
-        Q(field__beam=None) | Q(field__verdict__in=[Verdict.ACTION, Verdict.TOLERANCE])
+        Q(field__beam=None) | Q(field__verdict__in=[FieldVerdict.ACTION, FieldVerdict.TOLERANCE])
     )
     others = Candidate.objects.filter(unexplained, field__cut_short=False).exclude(
         beam__plan=F("field__plan")

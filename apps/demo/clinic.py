@@ -104,7 +104,7 @@ class Demo:
             self.progress(start / len(days), "Simulating the clinic's deliveries")
             week = days[start : start + 5]
             for day in week:
-                for number in range(len(story.CHAIRS)):
+                for number in range(len(story.APPOINTMENTS)):
                     self._receive(story.course_on(day, number), day - 1, measured=True)
             for name, machine in self.machines.items():
                 logs = [story.logs_of(self.day_zero, day, name) for day in week]

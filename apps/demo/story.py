@@ -20,7 +20,7 @@ DRIFT_FROM_DAY, DRIFT_MM_A_DAY = -20, 0.019
 
 
 @dataclass(frozen=True)
-class Chair:
+class Appointment:
     """A daily appointment, which one patient's course follows another's in."""
 
     linac: str
@@ -30,13 +30,13 @@ class Chair:
     days_ahead: int  # so that courses do not all begin together
 
 
-CHAIRS = (
-    Chair("Linac A", 9, "sliding_window", 3, 8),
-    Chair("Linac A", 14, "vmat", 1, 16),
-    Chair("Linac B", 10, "step_and_shoot", 3, 5),
-    Chair("Linac B", 15, "vmat", 1, 12),
+APPOINTMENTS = (
+    Appointment("Linac A", 9, "sliding_window", 3, 8),
+    Appointment("Linac A", 14, "vmat", 1, 16),
+    Appointment("Linac B", 10, "step_and_shoot", 3, 5),
+    Appointment("Linac B", 15, "vmat", 1, 12),
 )
-# By day, chair and beam. Each entry is one log, so the interrupted beam has two.
+# By day, appointment and beam. Each entry is one log, so the interrupted beam has two.
 EVENTS = {
     (0, 0, 1): [Faults(bank_offset_mm=(0.0, 1.0))],
     (-3, 1, 0): [Faults(stop_at=0.4), Faults(start_at=0.4)],
@@ -67,9 +67,11 @@ def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float
 
 
 def course_on(day: int, number: int) -> RTPlan:
-    chair = CHAIRS[number]
-    seed = 1000 * (number + 1) + (day + chair.days_ahead) // COURSE_DAYS + 10
-    return plan_of(seed, chair.linac, chair.technique, chair.beams, 0.02 + seed * 13 % 10 / 100)
+    appointment = APPOINTMENTS[number]
+    seed = 1000 * (number + 1) + (day + appointment.days_ahead) // COURSE_DAYS + 10
+    return plan_of(
+        seed, appointment.linac, appointment.technique, appointment.beams, 0.02 + seed * 13 % 10 / 100
+    )
 
 
 def measured_only() -> list[tuple[int, RTPlan]]:
@@ -96,11 +98,11 @@ def logs_of(day_zero: date, day: int, linac: str) -> dict[str, bytes]:
     drift_mm = DRIFT_MM_A_DAY * (min(day, 0) - DRIFT_FROM_DAY)
     usual = Faults(leaf_offsets_mm={DRIFT_LEAF: drift_mm} if linac == DRIFT_LINAC and drift_mm > 0 else {})
     files: dict[str, bytes] = {}
-    for number, chair in enumerate(CHAIRS):
-        if chair.linac != linac:
+    for number, appointment in enumerate(APPOINTMENTS):
+        if appointment.linac != linac:
             continue
         plan, rng = course_on(day, number), np.random.default_rng([day - FIRST_DAY, number])
-        at = datetime.combine(working_day(day_zero, day), time(chair.hour, int(rng.integers(30))))
+        at = datetime.combine(working_day(day_zero, day), time(appointment.hour, int(rng.integers(30))))
         if day == 0:
             files |= imaging_files(plan, at, name=f"KVKV_Setup{number + 1}")
         for index, beam in enumerate(plan.beams):

@@ -36,7 +36,7 @@ ORGAN_METRICS = {
 
 
 @dataclass(frozen=True)
-class Side:
+class ShownDose:
     """One dose among those shown together."""
 
     name: str
@@ -45,12 +45,12 @@ class Side:
     volume_url: str
 
     @classmethod
-    def predicted(cls, prediction: DosePrediction) -> "Side":
+    def predicted(cls, prediction: DosePrediction) -> "ShownDose":
         url = volume_url(prediction.setup.case_id, "predicted", prediction.pk)
         return cls(f"Predicted {prediction}", prediction.angles, prediction.summary, url)
 
     @classmethod
-    def planned(cls, reference: Reference, comparison: Comparison | None) -> "Side":
+    def planned(cls, reference: Reference, comparison: Comparison | None) -> "ShownDose":
         detail = angles_text(reference.plan.gantry_deg) if reference.plan else ""
         url = volume_url(reference.case_id, "planned", reference.pk)
         return cls(str(reference), detail, comparison.summary if comparison else None, url)
@@ -89,7 +89,7 @@ def structures(setup: Setup) -> list[dict[str, Any]]:
     return rows
 
 
-def metric_groups(setup: Setup, sides: list[Side]) -> list[dict[str, Any]]:
+def metric_groups(setup: Setup, sides: list[ShownDose]) -> list[dict[str, Any]]:
     """For each structure, rows of (label, digits, a value per side)."""
     histograms, summaries = [side.histograms for side in sides], [side.summary for side in sides]
     whole = {"cost": ("Goal cost", 0), "conformity": ("Conformity index", 2), "max_gy": ("Maximum (Gy)", 1)}
@@ -127,7 +127,7 @@ def ranking(setup: Setup, predictions: list[DosePrediction]) -> list[dict[str, A
                 "plans": [plan.label for plan in plans if prediction.has_beams_of(plan)],
                 "own_isocentre": prediction.isocentre_mm != setup.isocentre_mm,
                 "behind_percent": 100 * (sum(costs.values()) / best - 1) if best else None,
-                "d95_gy": getattr(Side.predicted(prediction).histograms.get(target), "d95_gy", None),
+                "d95_gy": getattr(ShownDose.predicted(prediction).histograms.get(target), "d95_gy", None),
                 "costliest": max(costs, key=costs.__getitem__, default=""),
                 "comparison": next(compared, None),
             }
@@ -155,7 +155,7 @@ def plan_rows(case: Case) -> list[dict[str, Any]]:
     return rows
 
 
-def dvh_figure(setup: Setup, sides: list[Side]) -> charts.Figure:
+def dvh_figure(setup: Setup, sides: list[ShownDose]) -> charts.Figure:
     traces = [
         {
             "x": histogram.curve_gy,

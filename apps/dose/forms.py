@@ -7,7 +7,7 @@ from django.conf import settings
 from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelStatus, ModelVersion
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.choices import RoiChoice
@@ -39,7 +39,7 @@ class VersionField(forms.ModelChoiceField):
         super().__init__(selectors.usable_versions(), **kwargs)
 
     def label_from_instance(self, obj: ModelVersion) -> str:
-        scope = f" for {obj.scope}" if obj.status == Status.COMMISSIONED else ""
+        scope = f" for {obj.scope}" if obj.status == ModelStatus.COMMISSIONED else ""
         return f"{obj}: {obj.get_status_display().lower()}{scope}"
 
 

@@ -6,14 +6,14 @@ from typing import Any
 from apps.core import charts
 from apps.dose import selectors
 from apps.dose.models import Comparison
-from apps.registry.kinds import Facts, Link, ModelKind, RunOptions, Table
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.kinds import Facts, ModelKind, PatientLink, RunOptions, Table
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from ml_engine.voltron.presets import PART_LABELS
 
 PARTS = {"base": "The model it started from", **PART_LABELS, "ensemble": "This model"}
 
 
-class Options(RunOptions):
+class FineTuningOptions(RunOptions):
     name: str
     base: int  # a ModelVersion's id
     examples: list[int]  # each Comparison names a case, its goals, beams and planned dose
@@ -28,17 +28,17 @@ class Options(RunOptions):
         ]
 
 
-def _link(comparison: Comparison) -> Link:
+def _link(comparison: Comparison) -> PatientLink:
     anonymous = f"Case {comparison.reference.case_id}, dose {comparison.reference_id}"
-    return Link(comparison.plan_text, comparison.get_absolute_url(), anonymous)
+    return PatientLink(comparison.plan_text, comparison.get_absolute_url(), anonymous)
 
 
 def _figures(score: dict[str, float], *keys: str) -> list[str]:
     return [f"{score[key]:.{2 if key.endswith('_gy') else 1}f}" for key in keys]
 
 
-class DoseModel(ModelKind, task=Task.DOSE):
-    options = Options
+class DoseKind(ModelKind, task=Task.DOSE):
+    options = FineTuningOptions
     title = "a dose model"
     template = "dose/losses.html"
     signing_allows = (
@@ -58,9 +58,9 @@ class DoseModel(ModelKind, task=Task.DOSE):
             else "It predicts only for cases where someone chooses it."
         )
         return {
-            Status.TRAINED: unsigned,
-            Status.SHADOW: unsigned,
-            Status.COMMISSIONED: f"It predicts for cases of these sites: {self.version.scope}.",
+            ModelStatus.TRAINED: unsigned,
+            ModelStatus.SHADOW: unsigned,
+            ModelStatus.COMMISSIONED: f"It predicts for cases of these sites: {self.version.scope}.",
         }
 
     def choices(self) -> dict[str, dict[Any, str] | None]:

@@ -12,7 +12,7 @@ from apps.core.records import RecordField, release_field
 from apps.files.models import StoredFile
 from apps.imaging.models import AnatomyFacts, Patient, StructureSet
 from apps.jobs.models import Job
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.scopes import Use
 from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole
@@ -22,7 +22,7 @@ from ml_engine.planning.summary import DoseSummary
 from ml_engine.voltron.geometry import CONFIGURATIONS
 from ml_engine.voltron.plan_geometry import PlanGeometry
 
-USABLE = (Status.TRAINED, Status.SHADOW, Status.COMMISSIONED)
+USABLE = (ModelStatus.TRAINED, ModelStatus.SHADOW, ModelStatus.COMMISSIONED)
 Angles = tuple[float, ...]
 
 
@@ -159,7 +159,7 @@ class Setup(models.Model):
         version = self.version
         if not self.can_predict:
             return version.status
-        if version.status != Status.COMMISSIONED:
+        if version.status != ModelStatus.COMMISSIONED:
             return "not commissioned"
         if version.scope.covers(Use(site=self.case.site)):
             return f"commissioned for {self.case.site}"

@@ -73,8 +73,8 @@ def usable_versions() -> QuerySet[ModelVersion]:
 
 def default_version(site: str = "") -> ModelVersion | None:
     """The model in force for the site, else the shipped one. No other is ever taken up unasked."""
-    in_force = Signatures(ModelVersion.objects.filter(task=Task.DOSE)).in_force(Use(site=site))
-    return in_force[0] if in_force else usable_versions().filter(shipped=True).first()
+    has_current_goals = Signatures(ModelVersion.objects.filter(task=Task.DOSE)).in_force(Use(site=site))
+    return has_current_goals[0] if has_current_goals else usable_versions().filter(shipped=True).first()
 
 
 def signed_sites() -> list[str]:
@@ -132,12 +132,12 @@ def own_comparisons() -> list[Comparison]:
     return [each for each in rows.select_related(*related).defer(*unread) if each.same_beams]
 
 
-def in_force(comparison: Comparison) -> bool:
+def has_current_goals(comparison: Comparison) -> bool:
     """Whether its prediction has the goals that its case has now."""
     return comparison.prediction.setup_id == comparison.reference.case.setup_id
 
 
-def why_unfit(comparison: Comparison) -> str:
+def why_not_trainable(comparison: Comparison) -> str:
     """Why a planned dose would teach the model something wrong, if it would."""
     setup = comparison.prediction.setup
     if not setup.confirmed_at:

@@ -13,7 +13,7 @@ from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import bundle_of
-from apps.registry.training import Work, trainer
+from apps.registry.training import TrainingAttempt, trainer
 from ml_engine.bundles import Bundle
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
@@ -86,14 +86,14 @@ def _example(comparison: Comparison) -> tuple[PlanningCase, ReferencePlan]:
 
 
 @trainer(Task.DOSE, "dose.fine_tune", "Fine-tune the dose model")
-def fine_tune_model(work: Work) -> Bundle:
+def fine_tune_model(work: TrainingAttempt) -> Bundle:
     from ml_engine.voltron.fitting import DoseRecipe
     from ml_engine.voltron.train import DoseExample, fine_tune
 
     def progress(fraction: float, message: str) -> None:
         work.context.report(fraction, message)
         if fraction < VALIDATING_FROM:
-            work.give_way()
+            work.pause_if_others_wait()
 
     asked = work.run.options
     rows = Comparison.objects.filter(pk__in=asked.examples)

@@ -10,30 +10,30 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import Storage, default_storage
 
 from apps.files.models import StoredFile
-from apps.files.storage import need_folder
+from apps.files.storage import require_folder
 from ml_engine.errors import InputError
 
-MAX_FILE_BYTES = 4 * 2**30  # above anything that can be sent to us
+MAX_STORED_BYTES = 4 * 2**30  # above anything that can be sent to us
 
 
 def storage_name(sha256: str) -> str:
     return f"{sha256[:2]}/{sha256}.zst"
 
 
-def need_store() -> None:
+def require_store() -> None:
     """A store outside the data folder is made for its first file, and never again."""
     location = settings.STORAGES["default"]["OPTIONS"]["location"]
     is_elsewhere = isinstance(location, Path) and not location.is_relative_to(settings.DATA_DIR)
     if is_elsewhere and StoredFile.objects.exists():
-        need_folder(location)
+        require_folder(location)
 
 
 def store(data: bytes) -> StoredFile:
     """Keep these bytes, on disk before their row exists. Storing twice keeps one copy, and mends a bad one."""
     sha256 = hashlib.sha256(data).hexdigest()
-    if (known := StoredFile.objects.filter(pk=sha256).first()) and sound_copy(sha256):
+    if (known := StoredFile.objects.filter(pk=sha256).first()) and intact_copy(sha256):
         return known
-    need_store()
+    require_store()
     packed = zstandard.compress(data, 3)
     put(sha256, packed)
     stored = StoredFile(sha256, len(data), len(packed))
@@ -44,7 +44,7 @@ def store(data: bytes) -> StoredFile:
 def unpack(packed: bytes, sha256: str) -> bytes:
     """A stored file's bytes, checked against their hash."""
     with suppress(zstandard.ZstdError):
-        if 0 <= zstandard.frame_content_size(packed) <= MAX_FILE_BYTES:
+        if 0 <= zstandard.frame_content_size(packed) <= MAX_STORED_BYTES:
             data = zstandard.decompress(packed)
             if hashlib.sha256(data).hexdigest() == sha256:
                 return data
@@ -63,7 +63,7 @@ def read(sha256: str) -> bytes:
     return unpack(_packed(sha256, default_storage), sha256)
 
 
-def sound_copy(sha256: str, storage: Storage = default_storage) -> bytes | None:
+def intact_copy(sha256: str, storage: Storage = default_storage) -> bytes | None:
     """The file as it is kept, compressed, unless it is missing or damaged."""
     try:
         unpack(packed := _packed(sha256, storage), sha256)

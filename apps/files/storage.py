@@ -11,13 +11,13 @@ from django.core.files.storage import FileSystemStorage
 RESERVE_BYTES = 128 * 2**20
 
 
-def need_room(folder: Path, size_bytes: int) -> None:
+def require_free_space(folder: Path, size_bytes: int) -> None:
     """Stop short of a full disk. PostgreSQL may share it, and must be able to record that we stopped."""
     if shutil.disk_usage(folder).free - size_bytes < RESERVE_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
-def need_folder(folder: Path) -> None:
+def require_folder(folder: Path) -> None:
     """For one that has been in use. Made anew beneath a share, its files would vanish when that is mounted."""
     if not folder.is_dir():
         raise OSError(errno.ENODEV, "The folder is gone; see that it is mounted, or create it", str(folder))
@@ -43,7 +43,7 @@ class DurableStorage(FileSystemStorage):
             root.mkdir(mode=0o700, exist_ok=True)
             path.parent.mkdir(mode=0o700, exist_ok=True)
             sync_folder(root)
-        need_room(root, content.size)
+        require_free_space(root, content.size)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
             draft = Path(folder, "file")
             draft.touch(mode=0o600)

@@ -8,7 +8,7 @@ from apps.files.services import read
 from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
 from ml_engine.patient.anatomy import Anatomy
 
-STRAYS_SHOWN_FOR = timedelta(days=7)
+UNCLAIMED_SHOWN_FOR = timedelta(days=7)
 
 
 def anatomy_of(structure_set: StructureSet) -> Anatomy:
@@ -31,10 +31,10 @@ def doses_of(patient: Patient | None, **facts: Any) -> list[PlannedDose]:
     ]
 
 
-def strays() -> list[dict[str, Any]]:
+def files_without_structure_set() -> list[dict[str, Any]]:
     """Recent files whose structure set has not arrived, by patient and frame of reference."""
     claimed = DicomFile.objects.filter(modality="RTSTRUCT").values("frame_uid")
-    recent = DicomFile.objects.filter(received_at__gt=timezone.now() - STRAYS_SHOWN_FOR)
+    recent = DicomFile.objects.filter(received_at__gt=timezone.now() - UNCLAIMED_SHOWN_FOR)
     files = recent.exclude(modality="RTPLAN").exclude(frame_uid__in=claimed).values("frame_uid", "patient_id")
     return [
         dict(row) for row in files.annotate(files=Count("pk"), last=Max("received_at")).order_by("-last")[:10]

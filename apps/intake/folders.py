@@ -32,7 +32,7 @@ def _if_unchanged(listed: Mapping[str, Listed]) -> dict[str, bytes] | None:
     return contents if all(stamp_of(Path(one.path).stat()) == one.stamp for one in listed.values()) else None
 
 
-class Reading:
+class FolderReader:
     """One reading of one folder."""
 
     def __init__(self, run: Run, folder: Folder, progress: Progress) -> None:
@@ -42,7 +42,9 @@ class Reading:
         self.fraction = self.listed_s = 0.0
 
     def _ask(self, question: Callable[[], shares.Answer]) -> shares.Answer:
-        return shares.ask(question, lambda: self.progress(self.fraction, "Waiting for the folder to answer"))
+        return shares.call_with_timeout(
+            question, lambda: self.progress(self.fraction, "Waiting for the folder to answer")
+        )
 
     def _contents(self, names: tuple[str, ...]) -> dict[str, bytes] | None:
         """None while a file is still changing."""
@@ -103,7 +105,7 @@ class Reading:
 
     def _take_all(self, changed: set[str]) -> None:
         ordinary = (name for name, listed in self.files.items() if not listed.why_skipped)
-        new = [names for names in sorting.parcels(ordinary) if not changed.isdisjoint(names)]
+        new = [names for names in sorting.group_files(ordinary) if not changed.isdisjoint(names)]
         new += [(name,) for name in sorted(changed) if self.files[name].why_skipped]
         for start in range(0, len(new), services.BATCH):
             self.fraction = start / len(new)
@@ -145,7 +147,7 @@ class Reading:
                 name__in=[name for name in gone if kept.isdisjoint(folders_above(name))]
             ).delete()
             if kept:
-                self.listing.problems.append(_say_missing(kept, len(seen)))
+                self.listing.problems.append(_missing_message(kept, len(seen)))
         return len(self.files.keys() - changed - taken_earlier)
 
     def read(self) -> dict[str, int]:
@@ -164,7 +166,7 @@ class Reading:
         return {"unchanged_files": unchanged_files}
 
 
-def _say_missing(missing: set[str], seen_count: int) -> str:
+def _missing_message(missing: set[str], seen_count: int) -> str:
     if missing == {""}:
         return f"it is empty, though it held {seen_count:,} files. Is the share mounted?"
     subfolders = (

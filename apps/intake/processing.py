@@ -41,7 +41,7 @@ def _members(archive: Arrival) -> list[Arrival]:
                     Arrival(name=member.name, state=State.REJECTED, cause=member.problem, **origin)
                 )
             else:
-                hashes[sorting.free_name(member.name, hashes)] = store(member.data).sha256
+                hashes[sorting.unused_name(member.name, hashes)] = store(member.data).sha256
     return services.arrivals_of(hashes, **origin) + damaged
 
 

@@ -13,7 +13,7 @@ from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.predictions.models import Prediction
 
-READING = "intake.read_folder"
+READ_FOLDER_JOB = "intake.read_folder"
 RUN_GRACE = timedelta(minutes=10)
 RUN_TOO_LONG = timedelta(hours=2)
 NOT_COUNTED = (Arrival.State.REPLACED, Arrival.State.UNPACKED, Arrival.State.SKIPPED)
@@ -27,7 +27,7 @@ def watched() -> QuerySet[Folder]:
     return Folder.objects.filter(watched=True).select_related("machine")
 
 
-def last_time_it_was(time_of_day: time, zone: ZoneInfo) -> datetime:
+def latest_occurrence(time_of_day: time, zone: ZoneInfo) -> datetime:
     """The latest moment, up to now, at which the clinic's clocks showed this time."""
     now = timezone.now()
     today = now.astimezone(zone).date()
@@ -40,7 +40,7 @@ def last_time_it_was(time_of_day: time, zone: ZoneInfo) -> datetime:
 
 def last_due_at() -> datetime:
     settings = clinic()
-    return last_time_it_was(settings.nightly_at, settings.zone)
+    return latest_occurrence(settings.nightly_at, settings.zone)
 
 
 def overdue_folders(grace: timedelta = RUN_GRACE) -> QuerySet[Folder]:
@@ -63,7 +63,7 @@ def is_behind() -> bool:
 def open_runs_of(folder: Folder) -> QuerySet[Run]:
     """Unfinished runs that read this folder, or that retry one of its files."""
     running = Run.objects.filter(finished_at=None)
-    readings = Job.objects.filter(kind=READING, arguments__folder_id=folder.pk)
+    readings = Job.objects.filter(kind=READ_FOLDER_JOB, arguments__folder_id=folder.pk)
     return running.filter(
         Q(pk__in=[run.pk for run in running if readings.filter(group=run.group).exists()])
         | Q(Exists(Arrival.objects.filter(run=OuterRef("pk"), folder=folder)))
@@ -92,7 +92,7 @@ def counts(run: Run) -> dict[str, int]:
     for _, state, count in grouped:
         states[state] += count
     fields = Field.objects.filter(log__in=run.arrivals.filter(state=Arrival.State.STORED).values("log"))
-    readings = Job.objects.filter(group=run.group, kind=READING).order_by("pk")
+    readings = Job.objects.filter(group=run.group, kind=READ_FOLDER_JOB).order_by("pk")
     results = dict(readings.values_list("arguments__folder_id", "result"))  # each folder's latest
     earlier = Counter(stuck().filter(folder__in=results).exclude(run=run).values_list("state", flat=True))
     return {

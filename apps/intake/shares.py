@@ -9,15 +9,15 @@ from typing import TypeVar
 from ml_engine.errors import InputError
 
 Answer = TypeVar("Answer")
-GIVE_UP_S = 300.0
-POLL_S = 0.5
+ANSWER_TIMEOUT_S = 300.0
+ANSWER_POLL_S = 0.5
 
 
 class NoAnswer(InputError):
     pass
 
 
-def ask(question: Callable[[], Answer], while_waiting: Callable[[], None]) -> Answer:
+def call_with_timeout(question: Callable[[], Answer], while_waiting: Callable[[], None]) -> Answer:
     """Call ``question``, which must not use the database. ``while_waiting`` may raise to stop the wait.
 
     A call that hangs in the kernel cannot be interrupted. It gets a thread that can be left behind, which
@@ -32,11 +32,11 @@ def ask(question: Callable[[], Answer], while_waiting: Callable[[], None]) -> An
             answer.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    deadline_s = time.monotonic() + GIVE_UP_S
-    while not wait([answer], POLL_S).done:
+    deadline_s = time.monotonic() + ANSWER_TIMEOUT_S
+    while not wait([answer], ANSWER_POLL_S).done:
         while_waiting()
         if time.monotonic() > deadline_s:
             raise NoAnswer(
-                f"it gave no answer for {GIVE_UP_S / 60:.0f} minutes. Is the share's server running?"
+                f"it gave no answer for {ANSWER_TIMEOUT_S / 60:.0f} minutes. Is the share's server running?"
             )
     return answer.result()

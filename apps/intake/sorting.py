@@ -13,7 +13,7 @@ TOO_LARGE = f"it is larger than {MAX_FILE_BYTES >> 20} MB"
 HIDDEN = "its name starts with a dot"
 
 
-def parcels(names: Iterable[str]) -> list[tuple[str, ...]]:
+def group_files(names: Iterable[str]) -> list[tuple[str, ...]]:
     """Every name once, alone or with those that it belongs to, compressed or not.
 
     Lone files come first, so that a plan is usually there when its logs are read.
@@ -54,7 +54,7 @@ def storable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def free_name(name: str, taken: Collection[str]) -> str:
+def unused_name(name: str, taken: Collection[str]) -> str:
     """An upload or an archive can hold a name twice. The second goes into a subfolder, and keeps its ending."""
     folder, slash, base = name.rpartition("/")
     number = len(taken)

@@ -1,18 +1,18 @@
 from django.db import transaction
 
 from apps.intake import selectors, services
-from apps.intake.folders import Reading
+from apps.intake.folders import FolderReader
 from apps.intake.models import Run
 from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
 from apps.jobs.services import enqueue_once
 
 
-@job(selectors.READING, Queue.INTAKE, "Read a folder", optional=True)
+@job(selectors.READ_FOLDER_JOB, Queue.INTAKE, "Read a folder", optional=True)
 def read_folder(context: Context, run_id: int, folder_id: int) -> dict[str, int]:
     if not (folder := selectors.folders_in_use().filter(pk=folder_id).first()):
         return {}
-    return Reading(Run.objects.get(pk=run_id), folder, context.report).read()
+    return FolderReader(Run.objects.get(pk=run_id), folder, context.report).read()
 
 
 @job("intake.process", Queue.CPU, "Read and check new files", optional=True)
@@ -29,7 +29,7 @@ def process(context: Context, arrival_ids: list[int]) -> None:
 
 
 @periodic
-def keep_runs_going() -> None:
+def start_and_close_runs() -> None:
     services.start_if_due()
     for run_id in Run.objects.filter(finished_at=None).values_list("pk", flat=True):
         services.close_if_done(run_id)

@@ -4,13 +4,13 @@ from django.db.models import Q, QuerySet
 
 from apps.core.lists import DayFilter
 from apps.imaging.models import Patient
-from apps.measurements.models import Measurement, Verdict
+from apps.measurements.models import Measurement, ResultVerdict
 from apps.measurements.selectors import INCOMPLETE
 
 
 class MeasurementFilter(django_filters.FilterSet):
     search = django_filters.CharFilter(method="by_name", label="Patient ID or plan", max_length=200)
-    verdict = django_filters.ChoiceFilter(choices=Verdict.choices, label="Verdict")
+    verdict = django_filters.ChoiceFilter(choices=ResultVerdict.choices, label="Verdict")
     since = DayFilter("measured_at", "gte")
     until = DayFilter("measured_at", "lte")
     incomplete = django_filters.BooleanFilter(

@@ -11,7 +11,7 @@ from django.utils import timezone
 from apps.core.forms import ProseField
 from apps.measurements import services
 from apps.measurements.models import Image, Measurement, Normalisation
-from apps.measurements.services.importing import Choice
+from apps.measurements.services.importing import ConflictChoice
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
 from ml_engine.formats import rtimage
@@ -215,13 +215,13 @@ class ChoiceForm(forms.Form):
     )
     reason = ProseField(label="Reason for replacing them", required=False)
 
-    def choice(self) -> Choice:
+    def choice(self) -> ConflictChoice:
         self.is_valid()
         if self.cleaned_data.get("changed") != "replace":
-            return Choice(keep_both=self.cleaned_data.get("changed") == "keep")
+            return ConflictChoice(keep_both=self.cleaned_data.get("changed") == "keep")
         if not (reason := self.cleaned_data.get("reason")):
             raise InputError("Nothing was stored. Give the reason for replacing the stored results.")
-        return Choice(replace_because=reason)
+        return ConflictChoice(replace_because=reason)
 
 
 class ComparisonForm(forms.Form):

@@ -1,10 +1,10 @@
 """How a result stands against its limits."""
 
-from apps.measurements.models import Measurement, Normalisation, Verdict
+from apps.measurements.models import Measurement, Normalisation, ResultVerdict
 from ml_engine.criteria import STANDARD, Criteria
 
 
-def verdict(row: Measurement) -> Verdict:
+def verdict(row: Measurement) -> ResultVerdict:
     """A failure at looser criteria is a failure at the limit's, and a pass at stricter ones is a pass."""
     limit = Criteria.from_label(row.limit_criteria)
     looser = row.dose_percent >= limit.dose_percent and row.distance_mm >= limit.distance_mm
@@ -12,9 +12,9 @@ def verdict(row: Measurement) -> Verdict:
     if row.pass_rate >= row.tolerance_percent:
         is_sound = not (row.missing or row.leniencies or row.course_in_doubt)
         proves = is_sound and stricter and row.cutoff_percent == limit.cutoff_percent
-        return Verdict.PASSED if proves else Verdict.NOT_JUDGED
+        return ResultVerdict.PASSED if proves else ResultVerdict.NOT_JUDGED
     if looser and row.normalisation != Normalisation.LOCAL:
-        return Verdict.ACTION if row.pass_rate < row.action_percent else Verdict.TOLERANCE
+        return ResultVerdict.ACTION if row.pass_rate < row.action_percent else ResultVerdict.TOLERANCE
     if row.source == Measurement.Source.PORTAL and limit in STANDARD:
-        return Verdict.NOT_JUDGED  # the same images have a rate at the limit's own criteria
-    return Verdict.LOW if row.pass_rate < row.action_percent else Verdict.NOT_JUDGED
+        return ResultVerdict.NOT_JUDGED  # the same images have a rate at the limit's own criteria
+    return ResultVerdict.LOW if row.pass_rate < row.action_percent else ResultVerdict.NOT_JUDGED

@@ -11,7 +11,7 @@ from apps.deliveries.selectors import fields
 from apps.imaging.models import Patient
 from apps.machines.limits import LimitBook
 from apps.measurements.judging import verdict
-from apps.measurements.models import BY_NAME_UNDATED, Measurement, Verdict
+from apps.measurements.models import BY_NAME_UNDATED, Measurement, ResultVerdict
 from apps.plans.models import Beam, Plan
 from ml_engine.identifiers import name_key, unpadded
 
@@ -119,7 +119,7 @@ def attach(row: Measurement, plan: Plan | None, beam: Beam | None, evidence: str
     while plan and (other := plan.counts_for):
         row.plan, row.beam = other, _beam_in(other, row, plan, beam)
         _judge(row, [other], book)
-        is_failure = row.verdict not in (Verdict.PASSED, Verdict.NOT_JUDGED)
+        is_failure = row.verdict not in (ResultVerdict.PASSED, ResultVerdict.NOT_JUDGED)
         if row.is_whole_plan and not is_failure and not _is_all_of(plan, other):
             break  # a pass of some fields must not pass the others
         plan, beam = other, row.beam

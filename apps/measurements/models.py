@@ -21,7 +21,7 @@ class Normalisation(models.TextChoices):
     LOCAL = "local"
 
 
-class Verdict(models.TextChoices):
+class ResultVerdict(models.TextChoices):
     ACTION = "action", "Under the action limit"
     TOLERANCE = "tolerance", "Under tolerance"
     LOW = "low", "Low, at other criteria"
@@ -167,7 +167,7 @@ class Measurement(models.Model):
     limit_criteria = models.CharField(max_length=40)
     tolerance_percent = models.FloatField()
     action_percent = models.FloatField()
-    verdict = models.CharField(max_length=10, choices=Verdict)
+    verdict = models.CharField(max_length=10, choices=ResultVerdict)
 
     class Meta:
         ordering = ["-id"]

@@ -8,10 +8,10 @@ from typing import Any
 from django.utils import timezone
 
 from apps.measurements.models import Measurement
-from apps.measurements.services import FACTS
+from apps.measurements.services import RESULT_FIELDS
 
 
-class Status(StrEnum):
+class RowStatus(StrEnum):
     NEW = "new"
     COMPLETES = "completes"  # only adds to a stored result, which it supersedes
     REPLACES = "replaces"  # a stored result that said something else
@@ -21,15 +21,15 @@ class Status(StrEnum):
 
     @property
     def tone(self) -> str:
-        return {Status.DUPLICATE: "neutral", Status.SKIPPED: "neutral", Status.REFUSED: "bad"}.get(
+        return {RowStatus.DUPLICATE: "neutral", RowStatus.SKIPPED: "neutral", RowStatus.REFUSED: "bad"}.get(
             self, "info"
         )
 
 
 @dataclass
-class Outcome:
+class RowOutcome:
     place: str
-    status: Status
+    status: RowStatus
     measurement: Measurement | None = (
         None  # unsaved in a preview; unless it is to be stored, as the sheet has it
     )
@@ -40,20 +40,20 @@ class Outcome:
     @property
     def is_held(self) -> bool:
         """Refused only until a person says whether it replaces a stored result."""
-        return self.status == Status.REFUSED and self.measurement is not None
+        return self.status == RowStatus.REFUSED and self.measurement is not None
 
     def to_json(self) -> dict[str, Any]:
         """Whatever is unknown is null, and times are in the active zone."""
         values: dict[str, Any] = {"place": self.place, "status": self.status.value, "note": self.note}
         if row := self.measurement:
-            values |= {name: getattr(row, name) for name in (*FACTS, "plan_id", "beam_id", "verdict")}
+            values |= {name: getattr(row, name) for name in (*RESULT_FIELDS, "plan_id", "beam_id", "verdict")}
             values["measured_at"] = row.measured_at and timezone.localtime(row.measured_at).isoformat()
         return {name: None if value == "" else value for name, value in values.items()}
 
 
 @dataclass(frozen=True)
-class Report:
-    outcomes: list[Outcome]
+class ImportReport:
+    outcomes: list[RowOutcome]
     dropped: list[Measurement] = field(
         default_factory=list
     )  # stored from this very file, which no longer gives them
@@ -73,7 +73,7 @@ class Report:
 
     @property
     def to_store(self) -> list[Measurement]:
-        wanted = (Status.NEW, Status.COMPLETES, Status.REPLACES)
+        wanted = (RowStatus.NEW, RowStatus.COMPLETES, RowStatus.REPLACES)
         return [one.measurement for one in self.outcomes if one.measurement and one.status in wanted]
 
     @property
@@ -85,13 +85,13 @@ class Report:
     def counts(self) -> dict[str, int]:
         statuses, rows = Counter(one.status for one in self.outcomes), self.to_store
         return {
-            "new": statuses[Status.NEW],
-            "completed": statuses[Status.COMPLETES],
-            "replaced": statuses[Status.REPLACES],
+            "new": statuses[RowStatus.NEW],
+            "completed": statuses[RowStatus.COMPLETES],
+            "replaced": statuses[RowStatus.REPLACES],
             "withdrawn": len(self.withdrawals),
-            "duplicates": statuses[Status.DUPLICATE],
-            "skipped": statuses[Status.SKIPPED],
-            "refused": statuses[Status.REFUSED],
+            "duplicates": statuses[RowStatus.DUPLICATE],
+            "skipped": statuses[RowStatus.SKIPPED],
+            "refused": statuses[RowStatus.REFUSED],
             "without_plan": sum(row.plan_id is None for row in rows),
             "incomplete": sum(bool(row.missing) for row in rows),
         }

@@ -3,5 +3,5 @@ from typing import Any
 from apps.measurements import relinking
 
 
-def follow_the_plans(plan_ids: list[int], **_: Any) -> None:
+def relink_results(plan_ids: list[int], **_: Any) -> None:
     relinking.follow_plans(plan_ids)

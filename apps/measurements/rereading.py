@@ -28,7 +28,7 @@ def differences(sheet: Sheet) -> list[Difference]:
         return []
     try:
         table = open_table(files.read(sheet.original_id))
-        report = importing.preview(table, layout, importing.Choice(keep_both=True), name=sheet.name)
+        report = importing.preview(table, layout, importing.ConflictChoice(keep_both=True), name=sheet.name)
     except InputError as error:
         return [Difference(f"The file is now refused: {error}.")]
 

@@ -44,19 +44,19 @@ _MOST_LOOKALIKES = 20  # that are searched for one with the same settings
 Pairs = dict[int, StoredRow]  # by the row's index among those read
 
 
-class _Kinship(IntEnum):
+class _Relation(IntEnum):
     """Of an earlier import to this one. The closer one's rows are paired first."""
 
     SAME_FILE = 1
     VERSION = 2  # this file holds at least half of its rows unchanged
-    AKIN = 3  # it holds some, or has the same name
+    OVERLAPPING = 3  # it holds some, or has the same name
     NONE = 4
 
 
 # A row with another time as well as another cell could be any later measurement, so the time must agree.
-_LAST_RESORTS = {
-    _Kinship.SAME_FILE: [["pass_rate"]],
-    _Kinship.VERSION: [["measured_at", "criteria", name] for name in ("patient_identifier", "pass_rate")],
+_FALLBACK_KEYS = {
+    _Relation.SAME_FILE: [["pass_rate"]],
+    _Relation.VERSION: [["measured_at", "criteria", name] for name in ("patient_identifier", "pass_rate")],
 }
 
 
@@ -97,12 +97,12 @@ def changes(old: Measurement, new: Measurement) -> dict[str, Any]:
         value = getattr(new, name)
         if value == getattr(old, name) or (name in STATED and is_blank(value)):
             continue
-        if _compared(old, name) != _compared(new, name) or is_gain(old, name, value):
+        if _compared(old, name) != _compared(new, name) or only_adds(old, name, value):
             found[name] = value
     return found
 
 
-def is_gain(old: Measurement, name: str, value: Any) -> bool:
+def only_adds(old: Measurement, name: str, value: Any) -> bool:
     """Whether the value only adds to the stored one: it fills a blank, or gives an ID its leading zeros."""
     stored = getattr(old, name)
     if name == "patient_identifier" and stored:
@@ -121,29 +121,29 @@ def match(rows: Sequence[Measurement], sheet: Sheet) -> Matches:
     sizes, shared = (Counter(one.sheet for one in some) for some in (stored, kept))
     versions = {source for source, count in shared.items() if 2 * count >= sizes[source]}
 
-    def kinship(source: Sheet) -> _Kinship:
+    def relation_to(source: Sheet) -> _Relation:
         if source.original_id == sheet.original_id:
-            return _Kinship.SAME_FILE
+            return _Relation.SAME_FILE
         if source in versions:
-            return _Kinship.VERSION
-        return _Kinship.AKIN if source in shared or source.name == sheet.name else _Kinship.NONE
+            return _Relation.VERSION
+        return _Relation.OVERLAPPING if source in shared or source.name == sheet.name else _Relation.NONE
 
-    by_kinship = defaultdict(list)
+    by_relation = defaultdict(list)
     for one in left:
-        by_kinship[kinship(one.sheet)].append(one)
-    for kin, among in sorted(by_kinship.items()):
-        pairs = _pair(free, among, _LAST_RESORTS.get(kin, []))
+        by_relation[relation_to(one.sheet)].append(one)
+    for relation, among in sorted(by_relation.items()):
+        pairs = _pair(free, among, _FALLBACK_KEYS.get(relation, []))
         rates = defaultdict(list)
         for one in pairs.values():
             rates[one.sheet].append(one.imported.pass_rate)
         for source, alike in rates.items():
             # Another patient's rows can look alike by chance, above all at 100%.
-            is_no_chance = kin != _Kinship.NONE or kept or len(set(alike) - {100}) > 1
+            is_no_chance = relation != _Relation.NONE or kept or len(set(alike) - {100}) > 1
             if is_no_chance and 2 * (shared[source] + len(alike)) >= sizes[source]:
                 versions.add(source)
         for index, one in pairs.items():
             if (
-                kin == _Kinship.SAME_FILE
+                relation == _Relation.SAME_FILE
                 or one.sheet in versions
                 or _is_same_attempt(one.imported, rows[index])
             ):
@@ -151,7 +151,7 @@ def match(rows: Sequence[Measurement], sheet: Sheet) -> Matches:
                 del free[index]
         taken = set(found.by_likeness.values())
         gone = [one for one in among if one not in taken and not one.latest.withdrawn]
-        if kin == _Kinship.SAME_FILE:
+        if relation == _Relation.SAME_FILE:
             found.dropped = gone
         else:
             found.absent += [one for one in gone if one.sheet in versions]
@@ -171,10 +171,10 @@ def _earlier_imports(rows: Sequence[Measurement], sheet: Sheet) -> set[int | Non
     return set(standing.filter(wanted).values_list("pk", flat=True))
 
 
-def _pair(free: dict[int, Measurement], stored: list[StoredRow], last_resorts: list[list[str]]) -> Pairs:
+def _pair(free: dict[int, Measurement], stored: list[StoredRow], fallback_keys: list[list[str]]) -> Pairs:
     """First the rows that agree in all that the stored one states, then those that differ in one thing.
 
-    Any that are left are paired if they agree in one of the lists of ``last_resorts``.
+    Any that are left are paired if they agree in one of the lists of ``fallback_keys``.
     """
     if not (free and stored):
         return {}
@@ -197,7 +197,7 @@ def _pair(free: dict[int, Measurement], stored: list[StoredRow], last_resorts: l
     pair_on(IDENTITY)
     for mended in IDENTITY:
         pair_on([name for name in IDENTITY if name != mended])
-    for names in last_resorts:
+    for names in fallback_keys:
         pair_on(names)
     return pairs
 
@@ -224,7 +224,7 @@ def _lookalikes(
 
 def _settings_differ(old: Measurement, new: Measurement) -> bool:
     changed = changes(old, new)
-    return any(name in changed and not is_gain(old, name, changed[name]) for name in (*STATED, *LENIENCIES))
+    return any(name in changed and not only_adds(old, name, changed[name]) for name in (*STATED, *LENIENCIES))
 
 
 def _is_same_attempt(old: Measurement, new: Measurement) -> bool:

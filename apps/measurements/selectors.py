@@ -11,14 +11,14 @@ from apps.measurements.models import (
     Image,
     Measurement,
     Normalisation,
-    Verdict,
+    ResultVerdict,
 )
 from apps.plans.models import Plan
 from ml_engine.criteria import Criteria
 from ml_engine.identifiers import unpadded
 
 INCOMPLETE = Q(normalisation="") | Q(cutoff_percent=None) | Q(device="") | Q(measured_at=None)
-FAILED = (Verdict.ACTION, Verdict.TOLERANCE, Verdict.LOW)
+FAILING_VERDICTS = (ResultVerdict.ACTION, ResultVerdict.TOLERANCE, ResultVerdict.LOW)
 
 
 def current() -> QuerySet[Measurement]:
@@ -30,7 +30,7 @@ def current() -> QuerySet[Measurement]:
 
 def _in_time_order(rows: QuerySet[Measurement]) -> QuerySet[Measurement]:
     """Where the order is unknown, the worse result goes last, so the last row never hides a failure."""
-    harmless = Q(measured_at=None, verdict=Verdict.NOT_JUDGED)
+    harmless = Q(measured_at=None, verdict=ResultVerdict.NOT_JUDGED)
     return rows.order_by(Case(When(harmless, then=0), default=1), "measured_at", "-pass_rate", "id")
 
 
@@ -81,14 +81,16 @@ def unlinked_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
     return _in_time_order(_naming_no_plan(current(), patient_keys))
 
 
-def undone_failures() -> QuerySet[Measurement]:
+def superseded_failures() -> QuerySet[Measurement]:
     """Failed results that were corrected or withdrawn."""
-    failed = Measurement.objects.filter(verdict__in=FAILED, withdrawn=False, superseded_by__isnull=False)
+    failed = Measurement.objects.filter(
+        verdict__in=FAILING_VERDICTS, withdrawn=False, superseded_by__isnull=False
+    )
     return failed.select_related("superseded_by").order_by("pk")
 
 
-def undone_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
-    return _naming_no_plan(undone_failures(), patient_keys)
+def superseded_failures_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
+    return _naming_no_plan(superseded_failures(), patient_keys)
 
 
 def unpaired_images() -> QuerySet[Image]:

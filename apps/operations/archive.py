@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from apps.files.storage import need_room
+from apps.files.storage import require_free_space
 from apps.operations import encryption
 from apps.operations.drafts import draft_in
 from apps.operations.encryption import PrivateKey, PublicKey
@@ -71,7 +71,7 @@ class Writer:
         member = tarfile.TarInfo(name)
         member.mode, member.size = 0o600, file.seek(0, os.SEEK_END)
         file.seek(0)
-        need_room(self.path.parent, member.size)
+        require_free_space(self.path.parent, member.size)
         self._tar.addfile(member, file)
         _forget_members(self._tar)
 

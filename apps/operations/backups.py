@@ -15,7 +15,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from apps.files import services as files
-from apps.files.storage import need_folder
+from apps.files.storage import require_folder
 from apps.operations import archive, dumps, encryption
 from apps.operations.encryption import PublicKey
 from apps.operations.pools import pool_in
@@ -29,7 +29,7 @@ ABANDONED_AFTER_S = 20 * 3600
 
 
 @dataclass(frozen=True)
-class Made:
+class WrittenBackup:
     path: Path
     originals: int
     lost: list[str]  # missing or damaged in the store, so not in the backup
@@ -64,9 +64,9 @@ def _refuse_forgotten_key(database: dumps.Snapshot) -> None:
         )
 
 
-def make(path: Path, progress: Progress = silent, *, beside: bool = False) -> Made:
+def make(path: Path, progress: Progress = silent, *, beside: bool = False) -> WrittenBackup:
     """With ``beside``, originals go in a folder that backups share, so each is copied once."""
-    files.need_store()
+    files.require_store()
     pool = pool_in(path.parent, key := public_key())
     scratch = home.private_dir() if key else path.parent  # the dump is in the clear
     with tempfile.TemporaryFile(dir=scratch) as dump:
@@ -89,7 +89,7 @@ def make(path: Path, progress: Progress = silent, *, beside: bool = False) -> Ma
         with archive.writing(path, manifest, key) as backup:
             for done, sha256 in enumerate(wanted):
                 progress(done / len(wanted), f"Copying original {done + 1:,} of {len(wanted):,}")
-                if (packed := files.sound_copy(sha256)) is None:
+                if (packed := files.intact_copy(sha256)) is None:
                     lost.append(sha256)
                 elif beside:
                     pool.put(sha256, packed)
@@ -100,7 +100,7 @@ def make(path: Path, progress: Progress = silent, *, beside: bool = False) -> Ma
                 backup.add(f"{archive.SECRETS}/{name}", value.encode())
             if lost and not beside and path.exists() and path.stat().st_size:  # it may hold their last copies
                 backup.path = path.with_stem(f"{path.stem}.incomplete")
-    return Made(backup.path, len(originals) - len(lost), lost)
+    return WrittenBackup(backup.path, len(originals) - len(lost), lost)
 
 
 def _need_backup_folder() -> None:
@@ -109,7 +109,7 @@ def _need_backup_folder() -> None:
     with dumps.snapshot() as database:
         here = [one for one in database.earlier_backups() if Path(one["path"]).parent == folder]
     if any(one.get("on_data_disk") is False for one in here):
-        need_folder(folder)
+        require_folder(folder)
         if is_on_data_disk() and not any(folder.iterdir()):  # the bare mount point
             words = (
                 "The folder is empty and now on the data's disk; see that it is mounted, or put a file in it"
@@ -118,7 +118,7 @@ def _need_backup_folder() -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
 
 
-def make_in_folder(prefix: str, progress: Progress = silent) -> Made:
+def make_in_folder(prefix: str, progress: Progress = silent) -> WrittenBackup:
     _need_backup_folder()
     for pattern in (".draft-*", f"{archive.ORIGINALS}*/??/.draft-*"):  # of a process that was killed
         for draft in settings.BACKUP_DIR.glob(pattern):

@@ -37,18 +37,18 @@ def check_store(progress: Progress, private_key: PrivateKey | None = None) -> St
 
     An encrypted copy can mend the store only with the private key.
     """
-    files.need_store()
+    files.require_store()
     pool = pool_in(settings.BACKUP_DIR, backups.public_key(), private_key)
     backed_up = pool.hashes()
     report, total = StoreReport(), StoredFile.objects.count()
     for sha256 in _hashes():
         progress(min(report.files / total, 1), f"Checking original {report.files + 1:,} of {total:,}")
         report.files += 1
-        if ours := files.sound_copy(sha256):
+        if ours := files.intact_copy(sha256):
             if sha256 in backed_up and not pool.is_sound(sha256):
                 pool.put(sha256, ours)
                 report.repaired.append(sha256)
-        elif spare := pool.sound_copy(sha256):
+        elif spare := pool.intact_copy(sha256):
             files.put(sha256, spare)
             report.repaired.append(sha256)
         else:

@@ -17,7 +17,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from apps.files.storage import need_room
+from apps.files.storage import require_free_space
 from ml_engine.errors import InputError
 from qaplatform import home
 from qaplatform.launcher import binaries, restore_mark
@@ -73,7 +73,7 @@ class Snapshot:
         program = next(binaries.clients("pg_dump", self.major))
         with _connected(program, [*ANY_OWNER, *options], stdout=subprocess.PIPE) as process:
             while chunk := process.stdout.read(CHUNK_BYTES):
-                need_room(folder, len(chunk))
+                require_free_space(folder, len(chunk))
                 file.write(chunk)
 
 

@@ -6,14 +6,14 @@ from django.utils import timezone
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from apps.dashboard.completeness import Completeness
-from apps.operations.selectors import TOPICS, Status
+from apps.operations.selectors import TOPICS, SystemStatus
 
 
 def _seconds(moment: datetime | None) -> float:
     return moment.timestamp() if moment else 0
 
 
-def exposition(status: Status) -> bytes:
+def exposition(status: SystemStatus) -> bytes:
     registry, now = CollectorRegistry(), timezone.now()
 
     def gauge(name: str, meaning: str, values: float | dict[str, float], label: str = "") -> None:

@@ -28,12 +28,12 @@ class Pool:
     def put(self, sha256: str, packed: bytes) -> None:
         files.put(sha256, packed, self._storage)
 
-    def sound_copy(self, sha256: str) -> bytes | None:
+    def intact_copy(self, sha256: str) -> bytes | None:
         """None if it is missing or damaged, or cannot be decrypted here."""
-        return files.sound_copy(sha256, self._storage)
+        return files.intact_copy(sha256, self._storage)
 
     def is_sound(self, sha256: str) -> bool:
-        return self.sound_copy(sha256) is not None
+        return self.intact_copy(sha256) is not None
 
 
 class EncryptedPool(Pool):
@@ -60,7 +60,7 @@ class EncryptedPool(Pool):
         self._storage.save(checksum_name, ContentFile(hashlib.sha256(encrypted).hexdigest().encode()))
         self._storage.save(name, ContentFile(encrypted))
 
-    def sound_copy(self, sha256: str) -> bytes | None:
+    def intact_copy(self, sha256: str) -> bytes | None:
         name, _ = self._names(sha256)
         if self._private_key and (packed := encryption.decrypt(self._read(name), self._private_key)):
             with suppress(InputError):

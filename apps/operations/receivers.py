@@ -3,10 +3,10 @@ from typing import Any
 from django.urls import reverse
 
 from apps.dashboard.completeness import Notice
-from apps.operations.selectors import Status
+from apps.operations.selectors import SystemStatus
 
 
-def problems(**_: Any) -> list[Notice]:
+def system_notices(**_: Any) -> list[Notice]:
     # Of these only a pause keeps files from arriving. Folders that were not read have their own notices.
     page = reverse("operations:status")
-    return [Notice(text, page, is_gap=topic == "paused") for topic, text in Status().own_problems()]
+    return [Notice(text, page, is_gap=topic == "paused") for topic, text in SystemStatus().own_problems()]

@@ -63,7 +63,7 @@ def _refuse_unusable(backup: Backup, database: dumps.Snapshot, mark: Mark | None
 
 def _keep(sha256: str, packed: bytes | None) -> None:
     # A store that outlived its database is left as it is.
-    if packed is not None and files.sound_copy(sha256) is None:
+    if packed is not None and files.intact_copy(sha256) is None:
         files.put(sha256, packed)
 
 
@@ -72,7 +72,7 @@ def _load(backup: Backup, major: int, progress: Progress) -> None:
     total = max(backup.manifest.rows["files_storedfile"], 1)
     for done, sha256 in enumerate(backup.manifest.beside):
         progress(done / total, "Restoring originals")
-        _keep(sha256, backup.pool.sound_copy(sha256))
+        _keep(sha256, backup.pool.intact_copy(sha256))
     with tempfile.TemporaryFile(dir=home.private_dir()) as dump:
         for done, (name, file) in enumerate(archive.contents(backup.path, backup.key)):
             progress(min(done / total, 1), "Restoring originals")

@@ -14,7 +14,7 @@ from django.template.defaultfilters import filesizeformat, pluralize
 
 from apps.alerts import selectors as mail
 from apps.intake.models import Run
-from apps.intake.selectors import is_behind, last_time_it_was
+from apps.intake.selectors import is_behind, latest_occurrence
 from apps.jobs import clock
 from apps.jobs.models import Job, Queue, Worker
 from apps.jobs.selectors import failed, given_up, hung, is_paused, live_workers
@@ -55,7 +55,7 @@ def last_due_at(kind: Kind) -> datetime | None:
     if not settings.BACKUP_AT:
         return None
     zone = clinic().zone
-    due_at = last_time_it_was(settings.BACKUP_AT, zone)
+    due_at = latest_occurrence(settings.BACKUP_AT, zone)
     if kind == Kind.CHECK:
         due_at -= timedelta(days=(due_at.astimezone(zone).weekday() - SATURDAY) % 7)
     return due_at if clock.age(due_at) < clock.age(installed_at()) else None
@@ -73,7 +73,7 @@ class Disk:
 
 
 @dataclass(frozen=True)
-class Line:
+class QueueLoad:
     """One queue."""
 
     queue: Queue
@@ -84,7 +84,7 @@ class Line:
     waiting_since: datetime | None
 
 
-class Status:
+class SystemStatus:
     """What the status page, /healthz and the metrics all show."""
 
     @cached_property
@@ -96,13 +96,13 @@ class Status:
         return sorted({worker.device for worker in self.workers if Queue.ML in worker.queues})
 
     @cached_property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[QueueLoad]:
         jobs = (Job.objects.filter(state__in=Job.UNFINISHED) | failed()).order_by()
         groups = jobs.values_list("queue", "state").annotate(Count("pk"), Min("created_at"))
         counts = {(queue, state): count for queue, state, count, _ in groups}
         since = {queue: oldest_at for queue, state, _, oldest_at in groups if state == Job.State.QUEUED}
         return [
-            Line(
+            QueueLoad(
                 queue,
                 workers=sum(queue in worker.queues for worker in self.workers),
                 queued=counts.get((queue, Job.State.QUEUED), 0),

@@ -50,7 +50,7 @@ def _lost(hashes: list[str]) -> str:
     return f"{len(hashes):,} stored file{pluralize(hashes, ' is,s are')} missing or damaged" if hashes else ""
 
 
-def _back_up_to_folder(progress: Progress) -> backups.Made:
+def _back_up_to_folder(progress: Progress) -> backups.WrittenBackup:
     made = backups.make_in_folder(backups.NIGHTLY, progress)
     backups.remove_old(made.path)
     return made
@@ -87,15 +87,15 @@ def back_up(progress: Progress, path: Path | None = None) -> Chore:
 
 def check(progress: Progress, private_key: PrivateKey | None = None) -> Chore:
     with _chore(Kind.CHECK) as chore:
-        verdict = chain.verify(home.kept_audit_head())
+        trail = chain.verify(home.kept_audit_head())
         store = checker.check_store(progress, private_key)
-        chore.summary = f"{store.files:,} originals and {verdict.links:,} audit links"
+        chore.summary = f"{store.files:,} originals and {trail.links:,} audit links"
         if store.repaired:
             chore.summary += f"; {len(store.repaired):,} damaged copies replaced from sound ones"
-        broken = verdict.problem and f"the audit trail is broken: {verdict.problem}"
+        broken = trail.problem and f"the audit trail is broken: {trail.problem}"
         chore.problem = "; ".join(filter(None, [broken, _lost(store.damaged)]))
         chore.details = {
-            "head": verdict.head,
+            "head": trail.head,
             "damaged": store.damaged[:LISTED_HASHES],
             "repaired": store.repaired[:LISTED_HASHES],
         }

@@ -24,7 +24,7 @@ def check(context: Context) -> str:
 
 
 @periodic
-def look_after() -> None:
+def run_maintenance() -> None:
     Tick.objects.update_or_create(defaults={"at": Now()})
     services.start_if_due()
     checker.keep_head()

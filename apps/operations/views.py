@@ -15,7 +15,7 @@ from apps.operations import services
 from apps.operations.forms import ResumeForm
 from apps.operations.metrics import exposition
 from apps.operations.models import Chore
-from apps.operations.selectors import Status
+from apps.operations.selectors import SystemStatus
 from apps.operations.tables import ChoreTable
 from qaplatform import RELEASE, home
 
@@ -24,7 +24,7 @@ from qaplatform import RELEASE, home
 def healthz(request: HttpRequest) -> JsonResponse:
     """200 while the site can serve pages. With ``?strict``, only while nothing at all is wrong."""
     try:
-        health = Status().public()
+        health = SystemStatus().public()
     except (OperationalError, InterfaceError):
         return JsonResponse({"status": "down", "problems": ["database"]}, status=503)
     return JsonResponse(health, status=503 if health["problems"] and "strict" in request.GET else 200)
@@ -37,7 +37,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
     )
     if not has_token and not (request.user.is_authenticated and Can.CONFIGURE in request.user.abilities):
         return HttpResponse("Send the metrics token.", status=401, headers={"WWW-Authenticate": "Bearer"})
-    return HttpResponse(exposition(Status()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(exposition(SystemStatus()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @requires(Can.VIEW)
@@ -49,7 +49,7 @@ def status(request: Request) -> HttpResponse:
         title="Status",
         template="operations/status.html",
         lead=f"Release {RELEASE}",
-        status=Status(),
+        status=SystemStatus(),
         backup_at=settings.BACKUP_AT,
         backups_kept=settings.BACKUPS_KEPT,
     )

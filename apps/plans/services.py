@@ -113,7 +113,7 @@ def _create(read: model.RTPlan | PlanOutline, by: User | None, **columns: Any) -
     return plan
 
 
-def tie_imaging(plan: Plan) -> None:
+def link_imaging(plan: Plan) -> None:
     """Point a plan at its structure set and at the dose of its whole course, of each the latest to arrive."""
     found = structure_sets_of(plan)
     # Of several in its frame of reference, a plan that names none could be on any.
@@ -127,11 +127,11 @@ def tie_imaging(plan: Plan) -> None:
 
 
 def _announce(plan: Plan) -> None:
-    tie_imaging(plan)
+    link_imaging(plan)
     plan_stored.send(Plan, plan=plan)
 
 
-def restate(plan: Plan, read: model.RTPlan | PlanOutline, by: User | None = None) -> None:
+def update_from_export(plan: Plan, read: model.RTPlan | PlanOutline, by: User | None = None) -> None:
     """Take the approval, prescriptions and imaging from a file with the plan's beams, where they differ."""
     if changed := {name: value for name, value in _stated(read).items() if value != getattr(plan, name)}:
         with transaction.atomic():
@@ -166,7 +166,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     """Store an RT Plan, and say whether it is new. One that changed under the same UID is a new plan."""
     read = parse_plan(data)
     if known := _stored_as(read):
-        restate(known, read, by)
+        update_from_export(known, read, by)
         return known, False
     key = _identity(read)
     beams, original = [_beam_row(read, beam) for beam in read.beams], store(data)
@@ -192,7 +192,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
             beam.plan = plan
         Beam.objects.bulk_create(beams)
         _announce(plan)
-        changed = sorted({plan.pk, *tie_verifications(plan)})
+        changed = sorted({plan.pk, *link_verifications(plan)})
         plan.refresh_from_db(fields=["verifies"])
         plan_added.send(Plan, plan=plan)
         identity_changed.send(Plan, plan_ids=changed)
@@ -217,7 +217,7 @@ def _verified_by(copy: Plan) -> Plan | None:
     return found[0] if len(found) == 1 else None
 
 
-def tie_verifications(plan: Plan) -> set[int]:
+def link_verifications(plan: Plan) -> set[int]:
     """Tie the verification plans that this plan bears on, and return the plans that changed. Hold LINKING."""
     related = Q(pk=plan.pk) | Q(verified_uids__contains=[plan.uid])
     if plan.patient:

@@ -7,7 +7,7 @@ from django.db.models import Min
 from apps.plans.models import Plan
 from apps.predictions.in_use import facts
 from apps.predictions.models import RATE_COLUMNS, Prediction
-from apps.registry.models import ModelVersion, Status, Task, Transition
+from apps.registry.models import ModelStatus, ModelVersion, Task, Transition
 from ml_engine.gpr.sensitivity import AUDIT_ONE_IN
 
 
@@ -27,13 +27,13 @@ def above_cutoff(version: ModelVersion, plans: Sequence[int] | None = None) -> l
     return list(lowest.filter(lowest__gt=claim.cutoff.rate_percent).values_list("beam__plan", flat=True))
 
 
-def stands_for(plans: Sequence[Plan]) -> dict[int, int]:
+def sampling_weights(plans: Sequence[Plan]) -> dict[int, int]:
     """The plans that were measured as the tenth of their kind, for the next model's calibration."""
     weights: dict[int, int] = {}
     changes = (
         Transition.objects.filter(version__task=Task.GPR).select_related("version").defer("version__card")
     )
-    for began in changes.filter(status=Status.COMMISSIONED):
+    for began in changes.filter(status=ModelStatus.COMMISSIONED):
         ended = changes.filter(version=began.version, pk__gt=began.pk).first()
         drawn = [
             plan.pk

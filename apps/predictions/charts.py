@@ -5,7 +5,7 @@ import numpy as np
 from django.urls import reverse
 
 from apps.core.charts import Figure, figure, label, limit_line
-from apps.predictions.rows import Row
+from apps.predictions.rows import PredictedField
 from ml_engine.gpr.calibration import Cutoff
 
 BLUE, ORANGE, GREEN, GREY, RED = "#1b5fa8", "#c2570c", "#1f7a3f", "#5b6472", "#b3261e"
@@ -18,7 +18,7 @@ def _upright(value: float, name: str, colour: str, place: str = "end") -> dict[s
     return line | {"xref": "x", "x0": value, "x1": value, "yref": "paper", "y0": 0, "y1": 1}
 
 
-def ranges(rows: Sequence[Row], cutoff_percent: float | None) -> Figure:
+def ranges(rows: Sequence[PredictedField], cutoff_percent: float | None) -> Figure:
     """Each field's prediction and its range, against the limits."""
     limits, places = rows[0].limits, list(range(len(rows)))
     rates, (low, high) = np.array([row.rate for row in rows]), np.array([row.range for row in rows]).T

@@ -15,7 +15,7 @@ from apps.measurements import selectors as measurements
 from apps.measurements.models import ABSOLUTE, COURSE_IN_DOUBT, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
 from apps.predictions import inputs
-from apps.predictions.audit_sample import stands_for
+from apps.predictions.audit_sample import sampling_weights
 from ml_engine.criteria import STANDARD, Criteria
 from ml_engine.gpr.examples import Example, ExampleField
 
@@ -72,7 +72,7 @@ def examples(device: str, until: datetime) -> list[Example]:
     beams: dict[int, dict[int | str, ExampleField]] = defaultdict(dict)
     for beam in Beam.objects.filter(plan__in=plans).defer("signature"):
         beams[beam.plan_id][beam.pk] = inputs.of_beam(beam, plans[beam.plan_id].machine_id)
-    logs, weights = _logs(list(plans), until), stands_for(list(plans.values()))
+    logs, weights = _logs(list(plans), until), sampling_weights(list(plans.values()))
 
     chosen, count = [], 0
     for (plan_id, slot), rows in attempts.items():

@@ -12,7 +12,7 @@ from apps.deliveries.selectors import fields as deliveries
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
 from apps.plans.models import Beam
-from apps.predictions.rows import Row
+from apps.predictions.rows import PredictedField
 from ml_engine.delivery.complexity import COMPLEXITY_METRICS
 from ml_engine.gpr.ranges import technique_name
 
@@ -20,7 +20,15 @@ REFERENCE_FIELDS = 1000  # the latest
 MIN_REFERENCE_FIELDS = 20
 UNUSUAL_SHARE = 0.05
 SHOWN = 4
-COMPARED = ("mu", "mcs", "mean_area_mm2", "union_area_mm2", "mean_gap_mm", "edge_per_mm", "leaf_travel_mm")
+SIMILARITY_METRICS = (
+    "mu",
+    "mcs",
+    "mean_area_mm2",
+    "union_area_mm2",
+    "mean_gap_mm",
+    "edge_per_mm",
+    "leaf_travel_mm",
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Unusual:
 
 
 class Explanation:
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: PredictedField) -> None:
         self.row, beam, field = row, row.prediction.beam, row.prediction.field
         subject = beam or field
         assert subject
@@ -89,7 +97,7 @@ class Explanation:
             technique=self.technique, plan__in=results.values("plan"), not_scorable=""
         )
         rows = list(beams.order_by("-id").values_list("pk", "plan_id", "complexity")[:REFERENCE_FIELDS])
-        keys = [key for key in COMPARED if key in self.metrics]
+        keys = [key for key in SIMILARITY_METRICS if key in self.metrics]
         if not (rows and keys):
             return []
         table = np.log(

@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from apps.predictions.model_kind import Options
+from apps.predictions.model_kind import PassingRateOptions
 from apps.predictions.models import recipe_choices
 from ml_engine.criteria import LABELS
 
@@ -27,6 +27,6 @@ class TrainingForm(forms.Form):
     use_mu = forms.BooleanField(label="Give the network each field's MU", required=False)
 
     def __init__(self, available: list[dict[str, Any]], **kwargs: Any) -> None:
-        super().__init__(initial=Options(device="").model_dump(), **kwargs)
+        super().__init__(initial=PassingRateOptions(device="").model_dump(), **kwargs)
         names = {row["named"]: row["device_name"] for row in available}.values()
         self.fields["device"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from django.db.models import Q
 
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Use
 from apps.registry.selectors import versions
 from ml_engine.gpr.calibration import Interval
@@ -15,7 +15,7 @@ from ml_engine.gpr.sensitivity import SensitivityClaim, intervals
 
 
 @dataclass(frozen=True)
-class Facts:
+class CardFacts:
     labels: list[str]
     intervals: dict[str, Interval]
     claim: SensitivityClaim | None
@@ -25,13 +25,13 @@ class Facts:
 
 
 @lru_cache(maxsize=32)
-def _facts(sha256: str) -> Facts:
+def _facts(sha256: str) -> CardFacts:
     """A card never changes, and is too large to read for every plan."""
     card = ModelVersion.objects.get(sha256=sha256).card
     config = card.config
     training, test = (card.data.get(part, {}) for part in ("training", "test"))
     test_plans = frozenset(map(int, test.get("plans", ())))
-    return Facts(
+    return CardFacts(
         config["labels"],
         intervals(config),
         SensitivityClaim.from_card(config, card.input_ranges),
@@ -41,13 +41,15 @@ def _facts(sha256: str) -> Facts:
     )
 
 
-def facts(version: ModelVersion) -> Facts:
+def facts(version: ModelVersion) -> CardFacts:
     return _facts(version.sha256)
 
 
 def scoring() -> list[ModelVersion]:
     """Those that predict: the clinic's, newest first, and then the starter."""
-    wanted = Q(shipped=True) | Q(status__in=[Status.SHADOW, Status.COMMISSIONED, Status.SUSPENDED])
+    wanted = Q(shipped=True) | Q(
+        status__in=[ModelStatus.SHADOW, ModelStatus.COMMISSIONED, ModelStatus.SUSPENDED]
+    )
     found = list(versions(Task.GPR).filter(wanted).defer("card"))
     return [one for one in found if not one.shipped] + [one for one in found if one.shipped][:1]
 

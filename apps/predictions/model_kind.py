@@ -9,10 +9,10 @@ from django.template.defaultfilters import pluralize
 from apps.core.charts import Figure
 from apps.machines.models import Machine
 from apps.predictions import charts, in_use, servicing, validation_tables
-from apps.predictions.monitoring import Record
+from apps.predictions.monitoring import TrackRecord
 from apps.predictions.revisions import Revisions
 from apps.registry.kinds import Facts, ModelKind, RunOptions, Table
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Scope
 from ml_engine.criteria import TG218, Criteria
 from ml_engine.gpr.calibration import failures_needed
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_POINTS = 2000
 
 
-class Options(RunOptions):
+class PassingRateOptions(RunOptions):
     device: str
     criteria: str = TG218.label
     limit_percent: float = 95
@@ -47,10 +47,10 @@ def _plans(count: int) -> str:
     return f"{count} plan{pluralize(count)}"
 
 
-class PassingRateModel(ModelKind, task=Task.GPR):
+class PassingRateKind(ModelKind, task=Task.GPR):
     """As such, one that was never calibrated on measured failures: the starter."""
 
-    options = Options
+    options = PassingRateOptions
     title = "a passing-rate model"
     signing_allows = "Your signature lets this model call plans low risk within the scope that you tick."
 
@@ -59,14 +59,16 @@ class PassingRateModel(ModelKind, task=Task.GPR):
 
     @classmethod
     def of(cls, version: ModelVersion) -> ModelKind:
-        return ClinicModel(version) if in_use.facts(version).claim else cls(version)
+        return ClinicModelKind(version) if in_use.facts(version).claim else cls(version)
 
     @staticmethod
     def loss_chart(curves: Any) -> Figure:
         return charts.losses(curves)
 
     def uses_by_status(self) -> dict[str, str]:
-        return dict.fromkeys((Status.TRAINED, Status.SHADOW), "It can flag a plan, and never clears one.")
+        return dict.fromkeys(
+            (ModelStatus.TRAINED, ModelStatus.SHADOW), "It can flag a plan, and never clears one."
+        )
 
     def obstacles(self) -> list[str]:
         return ["This model has seen no real measurement, so it cannot be commissioned."]
@@ -75,19 +77,19 @@ class PassingRateModel(ModelKind, task=Task.GPR):
         return [validation_tables.on_simulated_fields(self.version.card)]
 
 
-class ClinicModel(PassingRateModel):
+class ClinicModelKind(PassingRateKind):
     template = "predictions/evidence.html"
 
     def __init__(self, version: ModelVersion) -> None:
         super().__init__(version)
-        self.record, self.revisions = Record(version), Revisions(version)
+        self.record, self.revisions = TrackRecord(version), Revisions(version)
         self.claim = self.record.claim
 
     def uses_by_status(self) -> dict[str, str]:
         return {
-            Status.SHADOW: "It scores new plans, and the worklist ignores it.",
-            Status.COMMISSIONED: f"It may clear plans within: {self.version.scope}.",
-            Status.SUSPENDED: "It flags plans and clears none, so measure them as usual.",
+            ModelStatus.SHADOW: "It scores new plans, and the worklist ignores it.",
+            ModelStatus.COMMISSIONED: f"It may clear plans within: {self.version.scope}.",
+            ModelStatus.SUSPENDED: "It flags plans and clears none, so measure them as usual.",
         }
 
     def choices(self) -> dict[str, dict[Any, str] | None]:

@@ -9,7 +9,7 @@ from django.db.models import Exists, F, OuterRef, Q
 
 from apps.machines.models import Machine
 from apps.measurements import selectors as measurements
-from apps.measurements.models import Measurement, Normalisation, Verdict
+from apps.measurements.models import Measurement, Normalisation, ResultVerdict
 from apps.plans.models import Beam
 from apps.predictions import in_use, inputs
 from apps.predictions.audit_sample import above_cutoff
@@ -25,12 +25,14 @@ MAX_RESULTS = 20_000  # the latest
 def is_failure() -> Q:
     """A low rate at other criteria counts too, unless the same measurement passed at the limit's own."""
     same = {name: OuterRef(name) for name in ("plan", "field_name", "measured_at", "device")}
-    passed = measurements.current().filter(**same, verdict=Verdict.PASSED)
-    return Q(verdict__in=(Verdict.ACTION, Verdict.TOLERANCE)) | Q(~Exists(passed), verdict=Verdict.LOW)
+    passed = measurements.current().filter(**same, verdict=ResultVerdict.PASSED)
+    return Q(verdict__in=(ResultVerdict.ACTION, ResultVerdict.TOLERANCE)) | Q(
+        ~Exists(passed), verdict=ResultVerdict.LOW
+    )
 
 
 @dataclass
-class Compared:
+class ComparedPlan:
     """One plan, measured after the model had predicted it."""
 
     plan_id: int
@@ -53,7 +55,7 @@ class Drift:
         return has_drifted(self.outliers, self.plans)
 
 
-class Record:
+class TrackRecord:
     """How a clinic's model has done since it was trained."""
 
     def __init__(self, version: ModelVersion) -> None:
@@ -62,7 +64,7 @@ class Record:
         self.version, self.claim = version, claim
 
     @cached_property
-    def plans(self) -> list[Compared]:
+    def plans(self) -> list[ComparedPlan]:
         """The latest first. Results on any device count: a new name for one must not blind the watch."""
         made = Prediction.objects.filter(version=self.version, beam__isnull=False)
         latest = measurements.current().filter(plan__in=made.values("beam__plan")).order_by("-id")
@@ -79,7 +81,7 @@ class Record:
 
     def _compare(
         self, predictions: list[Prediction], results: list[Measurement], failed: set[int]
-    ) -> Compared | None:
+    ) -> ComparedPlan | None:
         beams = [one.beam for one in predictions if one.beam]
         plan, criteria, cutoff = beams[0].plan, Criteria.from_label(self.claim.criteria), self.claim.cutoff
         kinds = [inputs.of_beam(beam, plan.machine_id, with_input=False) for beam in beams]
@@ -94,7 +96,7 @@ class Record:
         failures += [row for row in comparable if row.pass_rate < cutoff.limit_percent]
         if not (failures or comparable):
             return None
-        return Compared(
+        return ComparedPlan(
             plan.pk,
             plan.machine_id,
             bool(cutoff.clears(lowest)),
@@ -109,7 +111,7 @@ class Record:
         return sum(bool(one.failure_known_at) for one in self.plans)
 
     @property
-    def missed(self) -> list[Compared]:
+    def missed(self) -> list[ComparedPlan]:
         return [one for one in self.plans if one.failure_known_at and one.low_risk]
 
     @property

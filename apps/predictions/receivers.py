@@ -6,7 +6,7 @@ from apps.measurements.models import Measurement
 from apps.plans.models import Plan
 from apps.predictions import in_use, services
 from apps.registry.models import ModelVersion, Task
-from apps.registry.services import watch
+from apps.registry.services import recheck_models
 
 
 def score_plan(plan: Plan, **_: Any) -> None:
@@ -17,17 +17,17 @@ def score_fields(field_ids: list[int], **_: Any) -> None:
     enqueue("predictions.score_fields", field_ids=field_ids)
 
 
-def watch_the_results(sender: type, plan_ids: list[int], **_: Any) -> None:
+def queue_monitoring(sender: type, plan_ids: list[int], **_: Any) -> None:
     # Not only for a commissioned one: its signature may be committing now, blind to this result.
     if sender is Measurement and any(not version.shipped for version in in_use.scoring()):
         enqueue("predictions.monitor", plan_ids=plan_ids)
 
 
-def watch_the_mlc(event: ServiceEvent, **_: Any) -> None:
+def recheck_models_after_service(event: ServiceEvent, **_: Any) -> None:
     if event.kind == ServiceEvent.Kind.MLC:
-        watch(Task.GPR)
+        recheck_models(Task.GPR)
 
 
-def follow_the_model(version: ModelVersion, **_: Any) -> None:
+def rescore_after_status_change(version: ModelVersion, **_: Any) -> None:
     if version.task == Task.GPR:
         services.follow_status(version)

@@ -10,7 +10,7 @@ from apps.predictions.validation_tables import share_text
 from ml_engine.gpr.calibration import Cutoff
 
 if TYPE_CHECKING:
-    from apps.predictions.model_kind import ClinicModel
+    from apps.predictions.model_kind import ClinicModelKind
 
 SHARES = {
     "caught": "Failures caught",
@@ -20,7 +20,7 @@ SHARES = {
 }
 
 
-def write_evidence(report: Report, model: "ClinicModel") -> None:
+def write_evidence(report: Report, model: "ClinicModelKind") -> None:
     cutoff, record, metrics = model.claim.cutoff, model.record, model.version.card.metrics
     report.heading(f"Test on the latest patients: {model.test_period}")
     if cutoff.rate_percent is not None:

@@ -15,7 +15,7 @@ from apps.registry.models import ModelVersion
 
 
 @dataclass(frozen=True)
-class Row:
+class PredictedField:
     slot: Slot
     name: str
     prediction: Prediction
@@ -41,15 +41,15 @@ class Row:
         return f"{model} predicts {floored(self.rate)}% at {self.limits.rate_criteria} ({limit})."
 
 
-def worst_of_each(rows: Iterable[Row]) -> list[Row]:
+def worst_of_each(rows: Iterable[PredictedField]) -> list[PredictedField]:
     """One row for each beam, worst first."""
-    worst: dict[Slot, Row] = {}
+    worst: dict[Slot, PredictedField] = {}
     for row in sorted(rows, key=lambda row: row.rate - row.limits.rate_tolerance_percent):
         worst.setdefault(row.slot, row)
     return list(worst.values())
 
 
-class Batch:
+class PredictionBatch:
     """What triage reads, by plan id. Each part takes the same few queries for any number of plans."""
 
     def __init__(self, plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> None:
@@ -58,14 +58,14 @@ class Batch:
         self.limits = cache(book.rates)
         self.rows = cache(self._rows)
 
-    def _rows(self, version: ModelVersion) -> dict[int, list[Row]]:
+    def _rows(self, version: ModelVersion) -> dict[int, list[PredictedField]]:
         """Each beam as planned, and its lowest delivery on each machine. None at criteria the model lacks."""
-        found: list[tuple[int, Row]] = []
+        found: list[tuple[int, PredictedField]] = []
         beams = {beam.pk: beam for of_plan in self.beams.values() for beam in of_plan}
         for one in Prediction.objects.filter(beam__in=list(beams), version=version):
             beam = beams[one.beam_id or 0]
             limits = self.limits(self.plans[beam.plan_id].machine_id, beam.technique)
-            found.append((beam.plan_id, Row(beam.pk, beam.name or str(beam), one, limits)))
+            found.append((beam.plan_id, PredictedField(beam.pk, beam.name or str(beam), one, limits)))
         delivered = selectors.of_fields().filter(field__plan__in=list(self.plans), version=version)
         slot = [f"field__{name}" for name in ("plan_id", "beam_id", "name", "machine_id", "technique")]
         for column in {RATE_COLUMNS[label] for label in self._book.rate_criteria()}:
@@ -73,7 +73,7 @@ class Batch:
                 if field := one.field:
                     limits = self.limits(field.machine_id, field.technique)
                     name = (beams[field.beam_id].name if field.beam_id else "") or field.label
-                    found.append((field.plan_id, Row(slot_of(field), name, one, limits)))
+                    found.append((field.plan_id, PredictedField(slot_of(field), name, one, limits)))
         rows = defaultdict(list)
         for plan_id, row in found:
             row.prediction.version = version

@@ -50,8 +50,8 @@ def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
 
 
 def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
-    if registry.is_watch_due(Task.GPR):  # before the scheduler gets to it, or where none runs
-        registry.watch(Task.GPR)
+    if registry.is_recheck_due(Task.GPR):  # before the scheduler gets to it, or where none runs
+        registry.recheck_models(Task.GPR)
     if not (versions := in_use.scoring()):
         raise InputError("No passing-rate model is in use.")
     made, broken = [], None

@@ -5,9 +5,9 @@ from apps.jobs.services import enqueue
 from apps.plans.models import Plan
 from apps.plans.signals import evidence_changed
 from apps.predictions import dataset, in_use, selectors
-from apps.predictions.model_kind import Options
+from apps.predictions.model_kind import PassingRateOptions
 from apps.predictions.models import Prediction
-from apps.registry.models import ModelVersion, Run, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Run, Task
 from apps.registry.training import start_run
 from ml_engine.errors import InputError
 from ml_engine.gpr.split import require_enough
@@ -18,7 +18,7 @@ LOWEST_SENSITIVITY_PERCENT = 80
 
 def start_training(user: User | None, device: str, **options: Any) -> Run:
     """``options`` are recipe, use_mu, criteria, limit_percent and sensitivity_percent."""
-    asked = Options(device=device, **options)
+    asked = PassingRateOptions(device=device, **options)
     if not LOWEST_SENSITIVITY_PERCENT <= asked.sensitivity_percent < 100:
         raise InputError(
             f"The share of failures to catch is from {LOWEST_SENSITIVITY_PERCENT}% to under 100%."
@@ -38,7 +38,7 @@ def follow_status(version: ModelVersion) -> None:
     known = set(scored)
     if version.scope:  # else it has only ever been in shadow
         evidence_changed.send(Plan, plan_ids=sorted(known))
-    if version.status in (Status.SHADOW, Status.COMMISSIONED):
+    if version.status in (ModelStatus.SHADOW, ModelStatus.COMMISSIONED):
         waiting = sorted(set(live.values_list("pk", flat=True)) - known - in_use.facts(version).own_plans)
         for start in range(0, len(waiting), PLANS_A_JOB):
             enqueue("predictions.score_plans", plan_ids=waiting[start : start + PLANS_A_JOB])

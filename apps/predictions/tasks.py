@@ -2,8 +2,8 @@ from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.predictions import copies
 from apps.registry.models import Task
-from apps.registry.services import watch
-from apps.registry.training import Work, trainer
+from apps.registry.services import recheck_models
+from apps.registry.training import TrainingAttempt, trainer
 from ml_engine.bundles import Bundle
 
 
@@ -27,7 +27,7 @@ def score_fields(context: Context, field_ids: list[int]) -> None:
 
 
 @trainer(Task.GPR, "predictions.train", "Train a passing-rate model")
-def train(work: Work) -> Bundle:
+def train(work: TrainingAttempt) -> Bundle:
     from apps.predictions import training
 
     return training.train(work)
@@ -35,5 +35,5 @@ def train(work: Work) -> Bundle:
 
 @job("predictions.monitor", Queue.CPU, "Compare new results with their predictions")
 def monitor(context: Context, plan_ids: list[int] | None = None) -> None:
-    watch(Task.GPR)
+    recheck_models(Task.GPR)
     copies.announce(plan_ids or [])

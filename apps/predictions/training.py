@@ -5,13 +5,13 @@ from dataclasses import replace
 from django.conf import settings
 
 from apps.predictions import dataset
-from apps.registry.training import Work
+from apps.registry.training import TrainingAttempt
 from ml_engine.bundles import Bundle
 from ml_engine.gpr.clinic import TriageGoal, train_clinic
 from ml_engine.gpr.recipes import RECIPES
 
 
-def train(work: Work) -> Bundle:
+def train(work: TrainingAttempt) -> Bundle:
     run, asked = work.run, work.run.options
     work.context.report(0, "reading the results")
     bundle = train_clinic(
@@ -22,7 +22,7 @@ def train(work: Work) -> Bundle:
         checkpoints=work.checkpoints,
         progress=work.context.report,
         on_curves=work.show_curves,
-        on_saved=work.give_way,
+        on_saved=work.pause_if_others_wait,
     )
     work.show_curves(bundle.card.data["losses"])
     return bundle

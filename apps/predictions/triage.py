@@ -12,8 +12,8 @@ from apps.plans.models import Beam, Plan
 from apps.predictions import audit_sample, charts, in_use, inputs
 from apps.predictions.explanations import Explanation
 from apps.predictions.models import floored
-from apps.predictions.rows import Batch, Row, worst_of_each
-from apps.registry.models import ModelVersion, Status, Task
+from apps.predictions.rows import PredictedField, PredictionBatch, worst_of_each
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.selectors import Signatures
 from ml_engine.gpr.examples import ExampleField
 from ml_engine.gpr.sensitivity import SensitivityClaim
@@ -34,7 +34,7 @@ class Triage:
     outcome: Outcome
     reason: str
     version: ModelVersion | None = None
-    rows: list[Row] = field(default_factory=list)  # worst first
+    rows: list[PredictedField] = field(default_factory=list)  # worst first
 
     @property
     def tone(self) -> str:
@@ -59,13 +59,15 @@ class Triage:
 
 def triage_all(plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> dict[int, Triage]:
     """By plan id, given each plan's beams."""
-    batch, in_play = Batch(plans, beams, book), in_use.scoring()
+    batch, in_play = PredictionBatch(plans, beams, book), in_use.scoring()
     starter = next((version for version in in_play if version.shipped), None)
     signatures = Signatures(ModelVersion.objects.filter(task=Task.GPR))
     return {plan.pk: _triage(plan, batch, starter, signatures) for plan in plans}
 
 
-def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signatures: Signatures) -> Triage:
+def _triage(
+    plan: Plan, batch: PredictionBatch, starter: ModelVersion | None, signatures: Signatures
+) -> Triage:
     if not signatures.latest_first:
         return _by_starter(plan, batch, starter)
     kinds = _kinds(plan, batch)
@@ -75,7 +77,7 @@ def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signatures: 
         what = "Its machine, technique or energy" if plan.machine_id else "Its machine is not known, so it"
         return _abstain(_by_starter(plan, batch, starter), f"{what} is outside every commissioned scope.")
     version = deciding.version
-    if version.status == Status.RETIRED:
+    if version.status == ModelStatus.RETIRED:
         found = _by_starter(plan, batch, starter)
         return replace(found, reason=f"{found.reason} {_doubt(version, None)}")
     if deciding.is_doubted:
@@ -103,7 +105,7 @@ def _triage(plan: Plan, batch: Batch, starter: ModelVersion | None, signatures: 
     return Triage(Outcome.LOW_RISK, f"{rows[0].words} {why}", version, rows)
 
 
-def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, ExampleField]]:
+def _kinds(plan: Plan, batch: PredictionBatch) -> list[tuple[str, ExampleField]]:
     """Each beam, on the machine it was planned for and on any other that has delivered it."""
     delivered = batch.delivered_kinds[plan.pk]
     if plan.is_stand_in:
@@ -114,12 +116,12 @@ def _kinds(plan: Plan, batch: Batch) -> list[tuple[str, ExampleField]]:
 
 
 def _doubt(doubted: ModelVersion, speaking: ModelVersion | None) -> str:
-    if doubted == speaking and doubted.status == Status.SUSPENDED:
+    if doubted == speaking and doubted.status == ModelStatus.SUSPENDED:
         return "It is suspended, so it clears nothing."
     return f"Model {doubted} was suspended, and none has been signed for such plans since."
 
 
-def _why_measure(plan: Plan, batch: Batch, version: ModelVersion, claim: SensitivityClaim) -> str:
+def _why_measure(plan: Plan, batch: PredictionBatch, version: ModelVersion, claim: SensitivityClaim) -> str:
     cutoff, rows = claim.cutoff, batch.rows(version)[plan.pk]
     # A log that this model has not scored has no row, and its machine's limit holds all the same.
     limits = [row.limits for row in rows]
@@ -149,7 +151,7 @@ def _abstain(found: Triage, reason: str) -> Triage:
     )
 
 
-def _by_starter(plan: Plan, batch: Batch, version: ModelVersion | None) -> Triage:
+def _by_starter(plan: Plan, batch: PredictionBatch, version: ModelVersion | None) -> Triage:
     if not version:
         return Triage(Outcome.NOT_ASSESSED, "No passing-rate model has scored it.")
     rows = worst_of_each(batch.rows(version)[plan.pk])

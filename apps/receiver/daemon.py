@@ -41,9 +41,9 @@ class Daemon:
         if selectors.why_off():
             self.close()
             return
-        services.beat(self._listen())
+        services.record_heartbeat(self._listen())
         self._note_refusal()
-        services.hand_over()
+        services.queue_received_files()
 
     def close(self) -> None:
         if self._scp:

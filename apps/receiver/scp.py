@@ -62,7 +62,7 @@ class _Meter:
 
 def _keep(*arguments: Any) -> bool:
     connection.close_if_unusable_or_obsolete()
-    return services.keep(*arguments)
+    return services.store_incoming(*arguments)
 
 
 class Scp:

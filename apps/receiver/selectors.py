@@ -7,7 +7,7 @@ from django.db.models.functions import Now
 from apps.jobs.selectors import PAUSED, is_paused
 from apps.receiver.models import Listener, Pulse, Sender
 
-SILENT_AFTER = timedelta(seconds=30)
+HEARTBEAT_TIMEOUT = timedelta(seconds=30)
 
 
 def listener() -> Listener:
@@ -33,5 +33,5 @@ def problem() -> str:
     """Why it is not listening although it should be."""
     if why_off():
         return ""
-    pulse = Pulse.objects.filter(at__range=(Now() - SILENT_AFTER, Now() + SILENT_AFTER)).first()
+    pulse = Pulse.objects.filter(at__range=(Now() - HEARTBEAT_TIMEOUT, Now() + HEARTBEAT_TIMEOUT)).first()
     return pulse.problem if pulse else "Its process is not running."

@@ -28,7 +28,7 @@ def switch(user: User, *, on: bool) -> None:
     save_and_record(user, listener)
 
 
-def keep(ae_title: str, address: str, name: str, data: bytes) -> bool:
+def store_incoming(ae_title: str, address: str, name: str, data: bytes) -> bool:
     """True once the file is on disk, has been read back, and is certain to reach intake."""
     sender = selectors.allowed_senders().filter(ae_title=ae_title, address=address).first()
     if not sender:
@@ -66,7 +66,7 @@ def _start_run(sender: Sender, files: list[Incoming]) -> Run:
     return run
 
 
-def hand_over() -> list[Run]:
+def queue_received_files() -> list[Run]:
     """Start one run for each sender that has finished sending."""
     times = Incoming.objects.values("sender").annotate(first=Min("received_at"), last=Max("received_at"))
     ended = times.exclude(last__range=clock.within(QUIET), first__range=clock.within(LONGEST_WAIT))
@@ -83,7 +83,7 @@ def hand_over() -> list[Run]:
         return [_start_run(sender, list(own)) for sender, own in groupby(files, lambda one: one.sender)]
 
 
-def beat(problem: str) -> None:
+def record_heartbeat(problem: str) -> None:
     Pulse.objects.update_or_create(defaults={"at": Now(), "problem": problem})
 
 

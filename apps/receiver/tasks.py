@@ -3,6 +3,6 @@ from apps.receiver import services
 
 
 @periodic
-def hand_over_dicom_files() -> None:
+def queue_received_files() -> None:
     """The receiver does this itself, unless it died or was switched off after it had confirmed a file."""
-    services.hand_over()
+    services.queue_received_files()

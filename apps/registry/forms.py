@@ -6,7 +6,7 @@ from apps.audit.forms import SignatureForm
 from apps.core.access import Request
 from apps.core.forms import ProseField
 from apps.registry.kinds import ModelKind
-from apps.registry.models import Status
+from apps.registry.models import ModelStatus
 from apps.registry.scopes import Scope
 from apps.registry.selectors import fingerprint
 from apps.registry.services import next_statuses
@@ -15,20 +15,20 @@ MAX_LINE_CHARACTERS = 500
 
 
 class MoveForm(forms.Form):
-    status = forms.TypedChoiceField(label="New status", coerce=Status, widget=forms.RadioSelect)
+    status = forms.TypedChoiceField(label="New status", coerce=ModelStatus, widget=forms.RadioSelect)
     reason = ProseField()
     confirmed = forms.BooleanField(label="To retire it, tick here too", required=False)
 
     def __init__(self, kind: ModelKind, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        unsigned = next_statuses(kind.version) - {Status.COMMISSIONED}
-        self.fields["status"].choices = [(one.value, one.label) for one in Status if one in unsigned]  # type: ignore[attr-defined]
+        unsigned = next_statuses(kind.version) - {ModelStatus.COMMISSIONED}
+        self.fields["status"].choices = [(one.value, one.label) for one in ModelStatus if one in unsigned]  # type: ignore[attr-defined]
         self.fields["confirmed"].help_text = kind.retiring_means()
-        if Status.RETIRED not in unsigned:
+        if ModelStatus.RETIRED not in unsigned:
             del self.fields["confirmed"]
 
     def clean_confirmed(self) -> None:
-        if self.cleaned_data.get("status") == Status.RETIRED and not self.cleaned_data["confirmed"]:
+        if self.cleaned_data.get("status") == ModelStatus.RETIRED and not self.cleaned_data["confirmed"]:
             raise forms.ValidationError("Nothing was changed. Tick this box if you mean to retire the model.")
 
 

@@ -16,7 +16,7 @@ KINDS: dict[str, type["ModelKind"]] = {}
 Facts = list[tuple[str, Any]]
 
 
-class Link(NamedTuple):
+class PatientLink(NamedTuple):
     """A cell that leads to a patient's record. A PDF is filed, so it prints ``anonymous`` instead."""
 
     text: str

@@ -22,7 +22,7 @@ class Task(models.TextChoices):
     DOSE = "dose", "Dose"
 
 
-class Status(models.TextChoices):
+class ModelStatus(models.TextChoices):
     TRAINED = "trained", "Trained"
     SHADOW = "shadow", "In shadow"
     COMMISSIONED = "commissioned", "Commissioned"
@@ -49,11 +49,11 @@ class ModelVersion(models.Model):
     simulated = models.BooleanField()
     shipped = models.BooleanField(default=False)
     created_at = models.DateTimeField("added", default=timezone.now)
-    status = models.CharField(max_length=20, choices=Status, default=Status.TRAINED)
+    status = models.CharField(max_length=20, choices=ModelStatus, default=ModelStatus.TRAINED)
     scope = RecordField(Scope, default=Scope)  # as last commissioned
     # The suspension that it has not been signed again since. Retiring the model does not clear it.
     doubt = models.OneToOneField("Transition", models.PROTECT, null=True, related_name="+")
-    concerns = RecordField(list[str], default=list)  # its kind's doubts and warnings, as of the last watch
+    concerns = RecordField(list[str], default=list)  # its kind's doubts and warnings, as of the last recheck
     watched_on = models.DateField(null=True)
 
     class Meta:
@@ -76,12 +76,12 @@ class ModelVersion(models.Model):
     @property
     def signed_at(self) -> datetime | None:
         """When it was last commissioned, or None."""
-        return self.transitions.filter(status=Status.COMMISSIONED).values_list("at", flat=True).last()
+        return self.transitions.filter(status=ModelStatus.COMMISSIONED).values_list("at", flat=True).last()
 
     @property
     def signed_evidence(self) -> dict[str, Any]:
         """Its kind's ``changing_evidence``, as its last signer saw it."""
-        signed = self.transitions.filter(status=Status.COMMISSIONED)
+        signed = self.transitions.filter(status=ModelStatus.COMMISSIONED)
         return signed.values_list("signature__entry__details__evidence", flat=True).last() or {}
 
     @property
@@ -91,7 +91,7 @@ class ModelVersion(models.Model):
 
 class Transition(models.Model):
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="transitions")
-    status = models.CharField(max_length=20, choices=Status)
+    status = models.CharField(max_length=20, choices=ModelStatus)
     reason = models.TextField()
     scope = RecordField(Scope, default=Scope)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)  # none: the platform itself

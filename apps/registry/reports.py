@@ -9,7 +9,7 @@ from apps.audit.selectors import signatures_of
 from apps.core.access import Request
 from apps.core.pdf import Report
 from apps.registry import validation
-from apps.registry.kinds import Link, ModelKind, Table
+from apps.registry.kinds import ModelKind, PatientLink, Table
 
 LINE_CHARACTERS = 150
 
@@ -24,7 +24,7 @@ def _widths(header: Sequence[str], rows: list[list[object]]) -> list[float]:
 
 
 def _write(report: Report, table: Table) -> None:
-    rows = [[cell.anonymous if isinstance(cell, Link) else cell for cell in row] for row in table.rows]
+    rows = [[cell.anonymous if isinstance(cell, PatientLink) else cell for cell in row] for row in table.rows]
     report.heading(table.title)
     report.table(table.header, rows, _widths(table.header, rows))
     if table.note:

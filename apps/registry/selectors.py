@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apps.audit.services import digest
 from apps.files.services import read_all
 from apps.registry.kinds import ModelKind, kind_of
-from apps.registry.models import ModelVersion, Run, Status, Transition
+from apps.registry.models import ModelStatus, ModelVersion, Run, Transition
 from apps.registry.scopes import Scope, Use
 from ml_engine.bundles import Bundle
 
@@ -21,7 +21,7 @@ TO_END_A_DOUBT = (
 def versions(task: str, *statuses: str) -> QuerySet[ModelVersion]:
     """Newest first: those in the given statuses, or all that are not retired."""
     rows = ModelVersion.objects.filter(task=task)
-    return rows.filter(status__in=statuses) if statuses else rows.exclude(status=Status.RETIRED)
+    return rows.filter(status__in=statuses) if statuses else rows.exclude(status=ModelStatus.RETIRED)
 
 
 @lru_cache(maxsize=16)
@@ -56,7 +56,7 @@ class Signatures:
         followed_by: dict[int, str] = {}
         for change in changes.defer("version__card").order_by("-pk"):
             after = followed_by.get(change.version_id)
-            if change.status == Status.COMMISSIONED and after in (None, Status.SUSPENDED):
+            if change.status == ModelStatus.COMMISSIONED and after in (None, ModelStatus.SUSPENDED):
                 self.latest_first.append(Signed(change.version, change.scope, is_doubted=after is not None))
             followed_by[change.version_id] = change.status
 
@@ -120,7 +120,7 @@ class Announcement(NamedTuple):
 def announcements() -> list[Announcement]:
     """What everyone should know about the models, for Today and for mail."""
     found = []
-    signed = ModelVersion.objects.filter(status__in=[Status.COMMISSIONED, Status.SUSPENDED])
+    signed = ModelVersion.objects.filter(status__in=[ModelStatus.COMMISSIONED, ModelStatus.SUSPENDED])
     for version in signed.select_related("doubt").defer("card"):
         page = version.get_absolute_url()
         if version.doubt:

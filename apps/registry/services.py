@@ -10,25 +10,25 @@ from apps.core.db import lock
 from apps.files.services import store_all
 from apps.machines.selectors import today
 from apps.registry.kinds import ModelKind, kind_of
-from apps.registry.models import ModelVersion, Status, Transition
+from apps.registry.models import ModelStatus, ModelVersion, Transition
 from apps.registry.scopes import Scope
 from apps.registry.selectors import fingerprint, versions
 from apps.registry.signals import status_changed, warning_raised
 from ml_engine.bundles import Bundle, shipped_folders
 from ml_engine.errors import InputError
 
-NEXT: dict[str, set[Status]] = {
-    Status.TRAINED: {Status.SHADOW, Status.COMMISSIONED, Status.RETIRED},
-    Status.SHADOW: {Status.COMMISSIONED, Status.RETIRED},
-    Status.COMMISSIONED: {Status.COMMISSIONED, Status.SUSPENDED, Status.RETIRED},
-    Status.SUSPENDED: {Status.COMMISSIONED, Status.RETIRED},
+NEXT: dict[str, set[ModelStatus]] = {
+    ModelStatus.TRAINED: {ModelStatus.SHADOW, ModelStatus.COMMISSIONED, ModelStatus.RETIRED},
+    ModelStatus.SHADOW: {ModelStatus.COMMISSIONED, ModelStatus.RETIRED},
+    ModelStatus.COMMISSIONED: {ModelStatus.COMMISSIONED, ModelStatus.SUSPENDED, ModelStatus.RETIRED},
+    ModelStatus.SUSPENDED: {ModelStatus.COMMISSIONED, ModelStatus.RETIRED},
 }
 
 
-def next_statuses(version: ModelVersion) -> set[Status]:
+def next_statuses(version: ModelVersion) -> set[ModelStatus]:
     """A retired model can be brought back, without its signature and with any doubt."""
-    if version.status == Status.RETIRED:
-        return {Status.SUSPENDED if version.doubt_id else Status.TRAINED}
+    if version.status == ModelStatus.RETIRED:
+        return {ModelStatus.SUSPENDED if version.doubt_id else ModelStatus.TRAINED}
     return NEXT[version.status]
 
 
@@ -57,13 +57,13 @@ def register_shipped() -> None:
         register(Bundle.load(folder), shipped=True)
 
 
-def take_turn(task: str) -> None:
+def lock_task(task: str) -> None:
     """One change at a time for a kind, so that none is commissioned past a doubt that is being raised."""
     lock(f"models:{task}")
 
 
-def _lock_for(version: ModelVersion, status: Status) -> None:
-    take_turn(version.task)
+def _lock_for(version: ModelVersion, status: ModelStatus) -> None:
+    lock_task(version.task)
     version.refresh_from_db()
     if status not in next_statuses(version):
         raise InputError(
@@ -72,7 +72,7 @@ def _lock_for(version: ModelVersion, status: Status) -> None:
 
 
 def _enter(
-    version: ModelVersion, status: Status, user: User | None, reason: str, signature: Signature | None
+    version: ModelVersion, status: ModelStatus, user: User | None, reason: str, signature: Signature | None
 ) -> None:
     change = Transition.objects.create(
         version=version, status=status, reason=reason, scope=version.scope, user=user, signature=signature
@@ -80,21 +80,21 @@ def _enter(
     version.status = status
     if signature:
         version.doubt, version.concerns = None, []
-    elif status == Status.SUSPENDED and not version.doubt_id:
+    elif status == ModelStatus.SUSPENDED and not version.doubt_id:
         version.doubt = change
     version.save(update_fields=["status", "scope", "doubt", "concerns"])
     status_changed.send(ModelVersion, version=version)
 
 
 @transaction.atomic
-def move(user: User | None, version: ModelVersion, status: Status, reason: str) -> None:
+def move(user: User | None, version: ModelVersion, status: ModelStatus, reason: str) -> None:
     """Put a model in shadow, suspend it, retire it or bring it back. None of these ends a doubt."""
-    if status == Status.COMMISSIONED:
+    if status == ModelStatus.COMMISSIONED:
         raise InputError("Commissioning takes a physicist's signature.")
     _lock_for(version, status)
-    if (version.status, status) == (Status.COMMISSIONED, Status.RETIRED):
-        _watch(version)  # or it could slip away from a doubt that a queued job is about to raise
-    elif user and version.status == Status.COMMISSIONED:
+    if (version.status, status) == (ModelStatus.COMMISSIONED, ModelStatus.RETIRED):
+        _recheck(version)  # or it could slip away from a doubt that a queued job is about to raise
+    elif user and version.status == ModelStatus.COMMISSIONED:
         version.concerns = []  # warnings are about a model in use
     record(user, f"model.{status}", f"{status.label}: {version}", subject=version, reason=reason)
     _enter(version, status, user, reason, None)
@@ -113,7 +113,7 @@ def _check_scope(kind: ModelKind, scope: Scope) -> None:
 @transaction.atomic
 def commission(user: User, version: ModelVersion, scope: Scope, reason: str, *, seen: str) -> None:
     """``seen`` is the ``evidence_of`` the version when its page was shown."""
-    _lock_for(version, Status.COMMISSIONED)
+    _lock_for(version, ModelStatus.COMMISSIONED)
     kind = kind_of(version)
     if obstacles := kind.obstacles():
         raise InputError(" ".join(obstacles))
@@ -132,37 +132,37 @@ def commission(user: User, version: ModelVersion, scope: Scope, reason: str, *, 
         evidence=kind.changing_evidence(),
     )
     version.scope = scope
-    _enter(version, Status.COMMISSIONED, user, reason, signature)
+    _enter(version, ModelStatus.COMMISSIONED, user, reason, signature)
 
 
-def watched(task: str) -> QuerySet[ModelVersion]:
-    return versions(task, Status.COMMISSIONED, Status.SUSPENDED)
+def signed_models(task: str) -> QuerySet[ModelVersion]:
+    return versions(task, ModelStatus.COMMISSIONED, ModelStatus.SUSPENDED)
 
 
 @transaction.atomic
-def watch(task: str) -> None:
+def recheck_models(task: str) -> None:
     """Hold each signed model against today's evidence. Call it when that changes.
 
     A doubt suspends the model. Evidence that is put right changes what is announced, and never the status.
     """
-    take_turn(task)
-    for version in watched(task):
-        _watch(version)
+    lock_task(task)
+    for version in signed_models(task):
+        _recheck(version)
 
 
-def _watch(version: ModelVersion) -> None:
-    kind, before, in_use = kind_of(version), version.concerns, version.status == Status.COMMISSIONED
+def _recheck(version: ModelVersion) -> None:
+    kind, before, in_use = kind_of(version), version.concerns, version.status == ModelStatus.COMMISSIONED
     doubts = kind.doubts()
     warnings = kind.warnings() if in_use and not doubts else []
     version.concerns, version.watched_on = doubts + warnings, today()
     version.save(update_fields=["concerns", "watched_on"])
     if in_use and doubts:
-        move(None, version, Status.SUSPENDED, " ".join(doubts))
+        move(None, version, ModelStatus.SUSPENDED, " ".join(doubts))
     if news := " ".join(text for text in warnings if text not in before):
         record(None, "model.warned", f"Warned about {version}", subject=version, reason=news)
         warning_raised.send(ModelVersion, version=version, text=news)
 
 
-def is_watch_due(task: str) -> bool:
+def is_recheck_due(task: str) -> bool:
     """Some doubts come with the calendar, such as a service that was booked for today."""
-    return watched(task).exclude(watched_on=today()).exists()
+    return signed_models(task).exclude(watched_on=today()).exists()

@@ -8,12 +8,12 @@ from apps.registry.models import Task
 
 @job("registry.watch", Queue.CPU, "Hold signed models against their evidence")
 def watch(context: Context, task: str, day: str) -> None:
-    services.watch(task)
+    services.recheck_models(task)
 
 
 @periodic
 def watch_daily() -> None:
-    for task in filter(services.is_watch_due, Task.values):
+    for task in filter(services.is_recheck_due, Task.values):
         arguments = {"task": task, "day": today().isoformat()}
         if not Job.objects.filter(kind="registry.watch", arguments=arguments).exists():
             enqueue("registry.watch", by=None, **arguments)

@@ -25,14 +25,14 @@ def checkpoints_of(run_id: int) -> Path:
 
 
 @dataclass(frozen=True)
-class Work:
+class TrainingAttempt:
     """What a kind's trainer is given."""
 
     run: Run
     context: Context
     checkpoints: Path  # a private folder, which holds whatever an earlier attempt left there
 
-    def give_way(self) -> None:
+    def pause_if_others_wait(self) -> None:
         """Call this after saving a checkpoint. If other jobs wait, the run stops here and resumes after them."""
         if self.context.should_pause():
             raise Pause
@@ -41,7 +41,7 @@ class Work:
         Run.objects.filter(pk=self.run.pk).update(curves=curves)
 
 
-Trainer = Callable[[Work], Bundle]
+Trainer = Callable[[TrainingAttempt], Bundle]
 _JOB_KINDS: dict[str, str] = {}
 
 
@@ -72,7 +72,7 @@ def _carry_out(train: Trainer, context: Context, run_id: int) -> dict[str, Any]:
     run, folder = Run.objects.get(pk=run_id), checkpoints_of(run_id)
     if not run.version_id:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        bundle = train(Work(run, context, folder))
+        bundle = train(TrainingAttempt(run, context, folder))
         with transaction.atomic():
             run.version = register(bundle, run.requested_by)
             run.save(update_fields=["version"])

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from apps.registry.kinds import Facts, ModelKind, Table
-from apps.registry.models import Status
+from apps.registry.models import ModelStatus
 from apps.registry.selectors import TO_END_A_DOUBT, open_doubts
 
 
@@ -14,7 +14,7 @@ def status_text(kind: ModelKind) -> str:
 def notices(kind: ModelKind) -> list[tuple[str, str]]:
     """Each with its tone, the gravest first. They are worked out now, so none outlives its cause."""
     version = kind.version
-    in_use = version.status == Status.COMMISSIONED
+    in_use = version.status == ModelStatus.COMMISSIONED
     doubts = kind.doubts() if version.doubt or in_use else []
     if version.doubt:
         day = timezone.localdate(version.doubt.at)

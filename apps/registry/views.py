@@ -12,7 +12,7 @@ from apps.registry import selectors, services, validation
 from apps.registry.filtersets import VersionFilter
 from apps.registry.forms import CommissionForm, MoveForm
 from apps.registry.kinds import KINDS, ModelKind, kind_of
-from apps.registry.models import ModelVersion, Run, Status
+from apps.registry.models import ModelStatus, ModelVersion, Run
 from apps.registry.tables import RunTable, VersionTable
 
 
@@ -46,7 +46,7 @@ def _validation_page(request: Request, kind: ModelKind) -> HttpResponse:
         facts=validation.facts(kind),
         history=validation.history(kind),
         signatures=signatures_of(version),
-        may_sign=Status.COMMISSIONED in services.next_statuses(version) and not kind.obstacles(),
+        may_sign=ModelStatus.COMMISSIONED in services.next_statuses(version) and not kind.obstacles(),
     )
 
 

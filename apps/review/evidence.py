@@ -10,8 +10,8 @@ from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Field, Fraction
 from apps.deliveries.parts import Slot
 from apps.machines.selectors import clinic
-from apps.measurements.models import Measurement, Verdict
-from apps.measurements.selectors import FAILED, history
+from apps.measurements.models import Measurement, ResultVerdict
+from apps.measurements.selectors import FAILING_VERDICTS, history
 from apps.plans.models import Plan
 from apps.predictions.triage import Triage
 from apps.review.models import CLOSING, ORDERING, Kind, Step
@@ -131,8 +131,8 @@ class Evidence:
             and (one.measured_at or order.at) >= day_began
             and not (one.leniencies or one.course_in_doubt)
         ]
-        latest = {slot_of(one): one for one in earlier if one.verdict != Verdict.NOT_JUDGED}
-        failed = [one for one in latest.values() if one.verdict in FAILED]
+        latest = {slot_of(one): one for one in earlier if one.verdict != ResultVerdict.NOT_JUDGED}
+        failed = [one for one in latest.values() if one.verdict in FAILING_VERDICTS]
         lacking = self.not_covered_by(since)
         if order.kind == Kind.REMEASURE and failed:
             sound = self.not_covered_by(failed)

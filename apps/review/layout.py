@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.models import Field, Fraction, Verdict
+from apps.deliveries.models import Field, FieldVerdict, Fraction
 from apps.deliveries.parts import Parts
 from apps.measurements.models import Measurement
 from apps.review.evidence import Evidence
@@ -12,7 +12,7 @@ from apps.review.points import Point
 from apps.review.relatives import Relation
 from apps.review.standing import Standing
 
-WORST_FIRST = list(Verdict.values)
+WORST_FIRST = list(FieldVerdict.values)
 MAX_FIELD_COLUMNS = 40
 
 
@@ -71,7 +71,7 @@ def _cell(parts: Parts) -> Cell:
         )
     if len(parts.fields) > 1:
         text += f" in {len(parts.fields)} parts"
-    if worst.verdict == Verdict.CLEAN:
+    if worst.verdict == FieldVerdict.CLEAN:
         return Cell(text, "info" if len(parts.fields) > 1 else worst.tone, worst.get_absolute_url())
     return Cell(f"{text}, {worst.get_verdict_display().lower()}", worst.tone, worst.get_absolute_url())
 
@@ -96,7 +96,7 @@ def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Fraction, l
 def worst_field(evidence: Evidence) -> Field | None:
     """The delivery to show first: the gravest finding, then the lowest prediction, then the lowest gamma."""
     fields = deliveries.fields().filter(plan=evidence.plan).select_related("log", "detail", "beam__plan")
-    for verdict in (Verdict.ACTION, Verdict.TOLERANCE):
+    for verdict in (FieldVerdict.ACTION, FieldVerdict.TOLERANCE):
         if field := fields.filter(verdict=verdict).order_by("-whole", "log_gamma", "-delivered_at").first():
             return field
     if rows := evidence.triage.rows:

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.models import Candidate, Field, Fraction, Link, Removal, Shape, Verdict
+from apps.deliveries.models import Candidate, Field, FieldVerdict, Fraction, Link, Removal, Shape
 from apps.machines.limits import LimitBook
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
-from apps.measurements.selectors import FAILED
+from apps.measurements.selectors import FAILING_VERDICTS
 from apps.plans.models import Beam, Plan
 from apps.predictions.selectors import live_plans
 from apps.predictions.triage import Triage, triage_all
@@ -107,7 +107,7 @@ class Sources:
     @cached_property
     def unclean(self) -> dict[int, list[Any]]:
         """Fields with a finding, not assessed or in doubt, each with its ``summary``."""
-        fields = self._fields().filter(~Q(verdict=Verdict.CLEAN) | Q(link=Link.DOUBTFUL))
+        fields = self._fields().filter(~Q(verdict=FieldVerdict.CLEAN) | Q(link=Link.DOUBTFUL))
         fields = fields.only("plan_id", "revision", "name", "made_up", "link", "beam_id")
         return _by_plan(fields.annotate(summary=F("detail__summary")))
 
@@ -117,12 +117,14 @@ class Sources:
 
     @cached_property
     def undone_failures(self) -> dict[int, list[Measurement]]:
-        return _by_plan(measurements.undone_failures().filter(plan__in=self.ids))
+        return _by_plan(measurements.superseded_failures().filter(plan__in=self.ids))
 
     def _by_patient(
         self, select: Callable[[list[str]], QuerySet[Measurement]]
     ) -> dict[str, list[Measurement]]:
-        rows = select([plan.patient.key for plan in self.plans if plan.patient]).filter(verdict__in=FAILED)
+        rows = select([plan.patient.key for plan in self.plans if plan.patient]).filter(
+            verdict__in=FAILING_VERDICTS
+        )
         return _by(lambda row: unpadded(row.patient_key), rows)
 
     @cached_property
@@ -132,7 +134,7 @@ class Sources:
 
     @cached_property
     def undone_strays(self) -> dict[str, list[Measurement]]:
-        return self._by_patient(measurements.undone_of_patients)
+        return self._by_patient(measurements.superseded_failures_of_patients)
 
     @cached_property
     def triages(self) -> dict[int, Triage]:

@@ -9,7 +9,7 @@ from apps.audit.services import digest
 from apps.deliveries.models import Shape
 from apps.plans.models import Plan
 from apps.predictions.triage import Outcome
-from apps.registry.models import Status as ModelStatus
+from apps.registry.models import ModelStatus
 from apps.review.evidence import Evidence
 from apps.review.models import CLOSING, SIGNED, Kind, Status, Step
 from apps.review.points import FIRST, Point, worst_first

@@ -10,7 +10,7 @@ from apps.scans.models import Scan
 from ml_engine.profiles.results import ProfileMetrics
 
 if TYPE_CHECKING:
-    from apps.scans.review import Line
+    from apps.scans.review import ReviewedScan
 
 MAX_CURVES = 60
 MAX_SERIES = 8
@@ -34,7 +34,7 @@ def _centre_mm(row: Scan) -> float:
     return row.final_profile.centre_mm * (-1 if row.facts.mirrored else 1) if row.final_profile else 0.0
 
 
-def curves(line: "Line") -> Curves:
+def curves(line: "ReviewedScan") -> Curves:
     """In percent of each one's central value. The reference is moved onto the scan's centre, as for gamma."""
     found = {"Measured": _percent(line.scan, False)}
     if line.scan.is_corrected:
@@ -47,7 +47,7 @@ def curves(line: "Line") -> Curves:
     return found
 
 
-def gamma_traces(line: "Line") -> Curves:
+def gamma_traces(line: "ReviewedScan") -> Curves:
     found = {"Measured": line.before, "Corrected": line.after}
     return {name: (one.position_mm + _centre_mm(line.scan), one.gamma) for name, one in found.items() if one}
 
@@ -69,7 +69,7 @@ def _traces(found: Curves, **more: Any) -> list[dict[str, Any]]:
     ]
 
 
-def overlay(line: "Line") -> Figure:
+def overlay(line: "ReviewedScan") -> Figure:
     traces, gammas = _traces(curves(line)), _traces(gamma_traces(line), yaxis="y2", showlegend=False)
     layout: dict[str, Any] = {"height": 380, "showlegend": True}
     if gammas:
@@ -84,7 +84,7 @@ def overlay(line: "Line") -> Figure:
     return figure([*traces, *gammas], axis_title(line.scan), "Relative signal (%)", **layout)
 
 
-def penumbrae(line: "Line") -> list[Figure]:
+def penumbrae(line: "ReviewedScan") -> list[Figure]:
     traces = _traces(curves(line), showlegend=False)
     return [
         figure(

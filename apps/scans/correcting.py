@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F
 
 from apps.audit.services import record
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.scopes import Use
 from apps.registry.selectors import Signatures, bundle_of, is_doubted_for
 from apps.registry.services import register
@@ -25,7 +25,7 @@ from ml_engine.profiles.metrics import measure
 from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent
 
-WITHDRAWN = (Status.SUSPENDED, Status.RETIRED)
+OUT_OF_USE = (ModelStatus.SUSPENDED, ModelStatus.RETIRED)
 
 
 class NoModelYet(Exception):
@@ -46,7 +46,7 @@ def simulated_version(detector: DetectorSpec, progress: Progress | None) -> Mode
         and _is_same(Response(**version.card.config["response"]), wanted)
     ]
     if fitting:
-        return min(fitting, key=lambda version: version.status in WITHDRAWN)
+        return min(fitting, key=lambda version: version.status in OUT_OF_USE)
     if progress is None:
         raise NoModelYet
     from ml_engine.deconvolution.train import train_simulated
@@ -66,7 +66,7 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
         previous = own.filter(pk=previous_id) if previous_id else ()
         today = [*Signatures(own).in_force(use), simulated_version(detector, progress if build else None)]
         versions = [version for version in previous if not is_doubted_for(version, use)]
-        versions += [version for version in today if version.status not in WITHDRAWN]
+        versions += [version for version in today if version.status not in OUT_OF_USE]
         return [(version, Model.from_bundle(bundle_of(version))) for version in versions]
 
     def correction_of(row: Scan) -> Correction:

@@ -17,7 +17,7 @@ from ml_engine.formats.scans import write_scans
 from ml_engine.profiles.response import Response
 from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 
-YEARS = 4
+ANNUAL_SETS = 4
 _CHAMBER = Response.with_sigma(2.3, 3.3, 0.4)  # near a CC13's, but not the shipped model's own
 
 
@@ -34,7 +34,9 @@ def scan_file(linac: SimulatedLinac, at: datetime, seed: int, diamond: bool = Fa
 
 def populate(machines: Sequence[Machine], user: User) -> None:
     """For two machines: commissioning with a chamber and a diamond, then a set a year. The first one's beam tilts."""
-    start = timezone.make_naive(timezone.now()).replace(microsecond=0) - timedelta(days=365 * YEARS + 20)
+    start = timezone.make_naive(timezone.now()).replace(microsecond=0) - timedelta(
+        days=365 * ANNUAL_SETS + 20
+    )
     for index, machine in enumerate(machines[:2]):
         linac = SimulatedLinac(source_mm=0.9 + 0.3 * index)
 
@@ -46,7 +48,7 @@ def populate(machines: Sequence[Machine], user: User) -> None:
 
         diamond = add("commissioning, diamond", scan_file(linac, start, 100 * index, diamond=True))
         baseline = add("commissioning", scan_file(linac, start, 100 * index + 1), reference=diamond)
-        for year in range(1, YEARS + 1):
+        for year in range(1, ANNUAL_SETS + 1):
             at = start + timedelta(days=365 * year)
             tilted = replace(linac, slope_per_mm=0 if index else 1.5e-5 * year**2)
             add(f"annual {at.year}", scan_file(tilted, at, 100 * index + 1 + year), baseline=baseline)

@@ -8,7 +8,7 @@ from apps.machines.models import Machine
 from apps.scans.models import ScanSet
 
 # By the engine's name for each.
-METRICS = {
+METRIC_LABELS = {
     "symmetry_percent": "Symmetry (%)",
     "flatness_percent": "Flatness (%)",
     "unflatness": "Unflatness",
@@ -36,7 +36,7 @@ class TrendFilter(django_filters.FilterSet):
         "file__scan_set__machine", queryset=Machine.objects.all(), label="Machine", empty_label=None
     )
     metric = django_filters.ChoiceFilter(
-        choices=list(METRICS.items()), method="having", label="Metric", empty_label=None
+        choices=list(METRIC_LABELS.items()), method="having", label="Metric", empty_label=None
     )
     label = django_filters.CharFilter(lookup_expr="icontains", label="Scan contains")
     start = DayFilter("measured_at", "gte")

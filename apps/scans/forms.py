@@ -11,11 +11,11 @@ from apps.scans.models import Description, Detector, ScanSet, between
 from ml_engine.formats.scans import EXPORTS
 from ml_engine.formats.scans import model as engine
 
-UNSAID = [("", "As the file says")]
+FROM_FILE = [("", "As the file says")]
 
 
 def detector_choices() -> list[tuple[str, str]]:
-    return [*UNSAID, *((entry.name, entry.name) for entry in selectors.catalogue())]
+    return [*FROM_FILE, *((entry.name, entry.name) for entry in selectors.catalogue())]
 
 
 def chamber_choices() -> list[tuple[str, str]]:
@@ -44,10 +44,10 @@ class UploadForm(AddFilesForm):
 
 class AnswersForm(forms.Form):
     unit = forms.ChoiceField(
-        label="Unit of positions", choices=[*UNSAID, ("mm", "mm"), ("cm", "cm")], required=False
+        label="Unit of positions", choices=[*FROM_FILE, ("mm", "mm"), ("cm", "cm")], required=False
     )
     axis = forms.ChoiceField(
-        choices=[*UNSAID, *((axis, axis.capitalize()) for axis in engine.AXES)],
+        choices=[*FROM_FILE, *((axis, axis.capitalize()) for axis in engine.AXES)],
         required=False,
     )
     x_is_crossline = forms.BooleanField(
@@ -58,7 +58,7 @@ class AnswersForm(forms.Form):
     )
     overrule_detector = forms.BooleanField(label="The file names the wrong detector", required=False)
     radiation = forms.ChoiceField(
-        choices=[*UNSAID, (engine.PHOTONS, "Photons"), (engine.ELECTRONS, "Electrons")], required=False
+        choices=[*FROM_FILE, (engine.PHOTONS, "Photons"), (engine.ELECTRONS, "Electrons")], required=False
     )
     energy = forms.FloatField(label="Energy (MV or MeV)", required=False, validators=between(0.1, 50))
     fff = forms.BooleanField(label="Flattening-filter free", required=False)
@@ -70,7 +70,7 @@ class AnswersForm(forms.Form):
     ssd_mm = forms.FloatField(label="SSD (mm)", required=False, validators=between(300, 2000))
     wedge_direction = forms.ChoiceField(
         label="The wedge’s thin end points to the",
-        choices=[*UNSAID, *((side, side.capitalize()) for side in engine.WEDGE_DIRECTIONS)],
+        choices=[*FROM_FILE, *((side, side.capitalize()) for side in engine.WEDGE_DIRECTIONS)],
         required=False,
         help_text="Left and right are as seen from the foot of the couch.",
     )

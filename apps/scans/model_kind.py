@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.machines.models import Machine
 from apps.registry.kinds import Facts, ModelKind, RunOptions, Table
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.scans import selectors
 from apps.scans.models import Detector, Scan
 from apps.scans.rereading import changes
@@ -17,7 +17,7 @@ from apps.scans.rereading import changes
 _METHODS = {"measured": "As measured", "network": "This model", "simulated model": "The simulated model"}
 
 
-class Options(RunOptions):
+class DeconvolutionOptions(RunOptions):
     detector: str
     pairs: list[tuple[int, int]]  # the ids of a chamber's scan and of its reference
 
@@ -25,8 +25,8 @@ class Options(RunOptions):
         return [("Chamber", self.detector), ("Learns from", f"{len(self.pairs)} pairs")]
 
 
-class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
-    options = Options
+class DeconvolutionKind(ModelKind, task=Task.DECONVOLUTION):
+    options = DeconvolutionOptions
     title = "a deconvolution model"
     signing_allows = (
         "New scans of the chosen machines will use this model within its ranges, and the simulated one outside "
@@ -46,10 +46,10 @@ class DeconvolutionModel(ModelKind, task=Task.DECONVOLUTION):
     def uses_by_status(self) -> dict[str, str]:
         if not selectors.is_from_pairs(self.version):
             unsigned = "It corrects this chamber's scans wherever no commissioned model does."
-            return {Status.TRAINED: unsigned, Status.SHADOW: unsigned}
+            return {ModelStatus.TRAINED: unsigned, ModelStatus.SHADOW: unsigned}
         return {
-            Status.COMMISSIONED: f"It corrects this chamber's scans of: {self.version.scope}.",
-            Status.SUSPENDED: "Sets that it corrected can be neither accepted nor exported until they are "
+            ModelStatus.COMMISSIONED: f"It corrects this chamber's scans of: {self.version.scope}.",
+            ModelStatus.SUSPENDED: "Sets that it corrected can be neither accepted nor exported until they are "
             "corrected again.",
         }
 

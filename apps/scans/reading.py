@@ -11,7 +11,7 @@ from ml_engine.formats.scans import NeedsAnswer, parse_scans
 from ml_engine.formats.scans import model as engine
 from ml_engine.profiles.detectors import DetectorSpec, find_detector, with_detector
 
-FACTS = [field.name for field in fields(engine.ScanFacts)]
+SCAN_FACTS = [field.name for field in fields(engine.ScanFacts)]
 
 
 def read(data: bytes, answers: Description, catalogue: list[DetectorSpec]) -> tuple[list[Scan], list[str]]:
@@ -29,7 +29,7 @@ def read(data: bytes, answers: Description, catalogue: list[DetectorSpec]) -> tu
         rows.append(
             Scan(
                 number=number,
-                facts=engine.ScanFacts(**{name: getattr(scan, name) for name in FACTS}),
+                facts=engine.ScanFacts(**{name: getattr(scan, name) for name in SCAN_FACTS}),
                 points=pack(scan),
                 measured_at=timezone.make_aware(scan.measured_at) if scan.measured_at else None,
                 label=scan.label,

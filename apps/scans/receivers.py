@@ -4,13 +4,13 @@ from zoneinfo import ZoneInfo
 from django.db.models import F
 
 from apps.core.db import same_clock_time
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelStatus, ModelVersion
 from apps.scans.models import Scan, ScanSet
 
 
 def reopen_sets(version: ModelVersion, **kwargs: Any) -> None:
     """A suspended model is new evidence about everything that it corrected."""
-    if version.status == Status.SUSPENDED:
+    if version.status == ModelStatus.SUSPENDED:
         corrected = Scan.objects.filter(current=True, correction__model=version)
         ScanSet.objects.filter(pk__in=corrected.values("file__scan_set")).update(revision=F("revision") + 1)
 

@@ -10,7 +10,7 @@ from apps.core.pdf import Report
 from apps.core.templatetags.ui import number
 from apps.scans import charts
 from apps.scans.models import ScanSet
-from apps.scans.review import Line, Review
+from apps.scans.review import ReviewedScan, SetReview
 
 MAX_PLOTS = 48
 _PER_FIGURE = 6
@@ -18,7 +18,7 @@ _DASHES = {"dot": ":", "solid": "-", "dash": "--", "dashdot": "-."}
 
 
 def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
-    review = Review(scan_set)
+    review = SetReview(scan_set)
     report = Report("Scan set", f"{scan_set}, {scan_set.machine or 'no machine'}")
     if review.models:
         simulated = " A model marked simulated was trained on simulated scans." * any(
@@ -66,13 +66,13 @@ def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
     return finish(request, report, signatures_of(scan_set), f"scans-{slugify(scan_set.name)}")
 
 
-def _tables(report: Report, review: Review) -> None:
+def _tables(report: Report, review: SetReview) -> None:
     numbered = [(f"{index}. {line.scan.label}", line) for index, line in enumerate(review.lines, 1)]
 
-    def metrics(line: Line, *keys: str) -> list[str]:
+    def metrics(line: ReviewedScan, *keys: str) -> list[str]:
         return [number(getattr(line.scan.final_metrics, key, None)) for key in keys]
 
-    def state(line: Line) -> str:
+    def state(line: ReviewedScan) -> str:
         correction = line.scan.correction
         return (
             f"{line.state[0]}: {correction.skipped}" if correction and correction.skipped else line.state[0]
@@ -146,7 +146,7 @@ def _tables(report: Report, review: Review) -> None:
         )
 
 
-def _plots(report: Report, lines: list[tuple[int, Line]]) -> None:
+def _plots(report: Report, lines: list[tuple[int, ReviewedScan]]) -> None:
     """Each scan whole, and beside it its right penumbra."""
     rows = (len(lines) + 1) // 2
     figure = report.figure(37 * rows + 6)

@@ -71,7 +71,7 @@ def changes(old: Scan, new: Scan) -> Iterator[str]:
     if not _same(points, [before.position_mm, before.signal]):
         turned = _same(points, [-before.position_mm[::-1], before.signal[::-1]])
         yield "the stored curve is mirrored" if turned else "the stored positions or readings differ"
-    names = [name for name in reading.FACTS if name not in _COMPARED_OTHERWISE]
+    names = [name for name in reading.SCAN_FACTS if name not in _COMPARED_OTHERWISE]
     for name in (*names, "angle_deg") if after.axis == "diagonal" else names:
         was, now = getattr(before, name), getattr(after, name)
         unchanged = abs(was - now) < 0.5 if name in _ROUNDED else was == now

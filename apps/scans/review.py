@@ -89,7 +89,7 @@ def matcher(candidates: list[Scan]) -> Callable[[Scan], Scan | None]:
 
 
 @dataclass
-class Line:
+class ReviewedScan:
     """One scan with its comparisons, which are worked out when first asked for."""
 
     scan: Scan
@@ -172,7 +172,7 @@ def _penumbra_mm(metrics: Metrics | None) -> float | None:
     return metrics.penumbra_mm if isinstance(metrics, ProfileMetrics) else None
 
 
-class Review:
+class SetReview:
     def __init__(self, scan_set: ScanSet) -> None:
         self.scan_set, self.scans = scan_set, selectors.scans_of(scan_set)
         self.tolerances = compare.Tolerances(
@@ -190,14 +190,14 @@ class Review:
         known = self.detector_called(row.measured.detector)
         return row.measured.detector_class or (known.kind if known else None)
 
-    def line(self, row: Scan) -> Line:
+    def line(self, row: Scan) -> ReviewedScan:
         reference = self._reference_of(row) if self.kind_of(row) not in REFERENCES else None
-        return Line(
+        return ReviewedScan(
             row, reference, self._baseline_of(row), self.tolerances if self.scan_set.baseline else None
         )
 
     @cached_property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[ReviewedScan]:
         return [self.line(row) for row in self.scans]
 
     @cached_property

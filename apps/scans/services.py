@@ -19,7 +19,7 @@ from apps.registry import services as registry
 from apps.registry.models import Run, Task
 from apps.registry.training import start_run
 from apps.scans import reading, rereading, selectors
-from apps.scans.model_kind import Options
+from apps.scans.model_kind import DeconvolutionOptions
 from apps.scans.models import Description, Detector, Move, Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
 
@@ -126,10 +126,10 @@ def _changing(file: ScanFile) -> Iterator[None]:
     """A transaction in which ``file`` is up to date, and nobody else changes it."""
     with transaction.atomic():
         lock("scans:import")
-        registry.take_turn(Task.DECONVOLUTION)  # before any set, as a suspension does
+        registry.lock_task(Task.DECONVOLUTION)  # before any set, as a suspension does
         file.refresh_from_db()
         yield
-        registry.watch(Task.DECONVOLUTION)  # a model may have learned from its scans
+        registry.recheck_models(Task.DECONVOLUTION)  # a model may have learned from its scans
 
 
 def _read_again(user: User, file: ScanFile) -> None:
@@ -264,9 +264,9 @@ def change_set(user: User, scan_set: ScanSet, changes: dict[str, Any]) -> None:
 
 @transaction.atomic
 def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
-    from apps.scans.review import Review
+    from apps.scans.review import SetReview
 
-    review = Review(locked(scan_set))
+    review = SetReview(locked(scan_set))
     scan_set, evidence = review.scan_set, review.scan_set.evidence
     if review.blockers:
         raise InputError(review.blockers[0])
@@ -301,7 +301,7 @@ def save_detector(user: User, detector: Detector) -> None:
     if replaced and selectors.blur_of(replaced) != selectors.blur_of(detector.entry()):
         detector.resized_at = timezone.now()
     save_and_record(user, detector)
-    registry.watch(Task.DECONVOLUTION)
+    registry.recheck_models(Task.DECONVOLUTION)
 
     after = selectors.catalogue()
     scans = Scan.objects.filter(current=True, file__scan_set__source=ScanSet.Source.MEASURED).order_by()
@@ -319,13 +319,13 @@ def save_detector(user: User, detector: Detector) -> None:
 
 
 def start_training(user: User, detector: str, scan_sets: Iterable[ScanSet]) -> Run:
-    from apps.scans.review import Review
+    from apps.scans.review import SetReview
 
     pairs = [
-        (one, other) for scan_set in scan_sets for one, other in Review(checked(scan_set)).pairs(detector)
+        (one, other) for scan_set in scan_sets for one, other in SetReview(checked(scan_set)).pairs(detector)
     ]
     if not pairs:
         raise InputError(
             f"These sets pair no raw {detector} profile with a diamond's or diode's of the same set-up."
         )
-    return start_run(user, Task.DECONVOLUTION, Options(detector=detector, pairs=pairs))
+    return start_run(user, Task.DECONVOLUTION, DeconvolutionOptions(detector=detector, pairs=pairs))

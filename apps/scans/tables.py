@@ -8,7 +8,7 @@ from apps.core.templatetags.ui import badge
 from apps.scans.models import Scan
 
 if TYPE_CHECKING:
-    from apps.scans.review import Line
+    from apps.scans.review import ReviewedScan
 
 
 _NO_WRAP = {"td": {"class": "text-nowrap"}}
@@ -39,7 +39,7 @@ class _LineTable(tables.Table):
         attrs=_NO_WRAP,
     )
 
-    def __init__(self, lines: list["Line"], prefix: str) -> None:
+    def __init__(self, lines: list["ReviewedScan"], prefix: str) -> None:
         super().__init__(lines, prefix=prefix, orderable=False)
 
 
@@ -53,11 +53,11 @@ class ProfileTable(_LineTable):
     flatness = NumberColumn("Flatness (%)", accessor="scan__final_metrics__flatness_percent")
     symmetry = NumberColumn("Symmetry (%)", accessor="scan__final_metrics__symmetry_percent")
 
-    def render_state(self, record: "Line") -> str:
+    def render_state(self, record: "ReviewedScan") -> str:
         correction = record.scan.correction
         return _with_note(record.state, record.scan.message or (correction.skipped if correction else ""))
 
-    def value_state(self, record: "Line") -> str:
+    def value_state(self, record: "ReviewedScan") -> str:
         correction = record.scan.correction
         return (
             f"{record.state[0]}: {correction.skipped or correction.model}" if correction else record.state[0]
@@ -94,10 +94,10 @@ class BaselineTable(_LineTable):
     tail = NumberColumn("Tail (%)", accessor="deviations__tail_percent", digits=2)
     curves = tables.Column("Corrected", default="—")
 
-    def render_verdict(self, record: "Line") -> str:
+    def render_verdict(self, record: "ReviewedScan") -> str:
         return _with_note(record.verdict, record.why_not_compared)
 
-    def value_verdict(self, record: "Line") -> str:
+    def value_verdict(self, record: "ReviewedScan") -> str:
         return record.verdict[0]
 
 

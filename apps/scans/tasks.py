@@ -4,7 +4,7 @@ from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.jobs.services import enqueue
 from apps.registry.models import Task
-from apps.registry.training import Work, trainer
+from apps.registry.training import TrainingAttempt, trainer
 from apps.scans.models import ScanSet
 from ml_engine.bundles import Bundle
 
@@ -29,7 +29,7 @@ def build_and_correct(context: Context, set_id: int, again: bool) -> dict[str, A
 
 
 @trainer(Task.DECONVOLUTION, "scans.train", "Train a deconvolution model")
-def train(work: Work) -> Bundle:
+def train(work: TrainingAttempt) -> Bundle:
     from apps.scans.correcting import train_from_pairs
 
     return train_from_pairs(work.run.options.detector, work.run.options.pairs, work.context.report)

@@ -13,7 +13,7 @@ from apps.machines.models import ServiceEvent
 from apps.trends.control import Baseline
 from apps.trends.leaves import LeafMap
 from apps.trends.metrics import Metric
-from apps.trends.selectors import Cell, Selection
+from apps.trends.selectors import PeriodSummary, Selection
 from ml_engine.delivery.results import BANKS
 from ml_engine.trends.drift import History
 from ml_engine.trends.leaves import MOTIONS
@@ -82,7 +82,7 @@ def _over_time(
 
 
 def trend(
-    cells: list[Cell],
+    cells: list[PeriodSummary],
     names: dict[Any, str],
     selection: Selection,
     events: Events,
@@ -91,8 +91,8 @@ def trend(
 ) -> Figure:
     """One metric's means, a line for each name, and each period's worst result, which leads to its page."""
     metric = cells[0].metric
-    lines: dict[Any, list[Cell]] = defaultdict(list)
-    worst: dict[date, Cell] = {}
+    lines: dict[Any, list[PeriodSummary]] = defaultdict(list)
+    worst: dict[date, PeriodSummary] = {}
     badness = {"low": lambda cell: -cell.worst, "high": lambda cell: cell.worst}.get(
         metric.worst, lambda cell: abs(cell.worst)
     )

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from django.utils import timezone
 
 from apps.trends.metrics import Metric
-from apps.trends.selectors import Selection, occupied
+from apps.trends.selectors import Selection, trimmed_to_data
 from ml_engine.errors import InputError
 from ml_engine.trends.control import ADVISED_RESULTS, ProcessLimits, process_limits
 
@@ -52,7 +52,7 @@ def baseline(selection: Selection, metric: Metric, since: date | None, until: da
         raise InputError("The baseline ends before it begins.")
     chosen = replace(selection, since=since or selection.since, until=until or selection.until)
     if not (since and until):
-        chosen = occupied(chosen, metric)
+        chosen = trimmed_to_data(chosen, metric)
     if not until:
         first = list(chosen.points(metric).order_by("at").values_list("at", flat=True)[:ADVISED_RESULTS])
         if first:

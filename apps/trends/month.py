@@ -16,7 +16,7 @@ from django.utils.text import get_text_list
 from apps.audit.models import Signature
 from apps.audit.selectors import signatures_of
 from apps.audit.services import digest
-from apps.deliveries.models import Field, Verdict
+from apps.deliveries.models import Field, FieldVerdict
 from apps.machines.models import Machine, technique_choices
 from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion
@@ -50,7 +50,7 @@ class Month:
         self.fields: QuerySet[Field] = self.selection.points(METRICS["holds"])
 
     def _deliveries(self) -> Section:
-        verdicts = {verdict.value: Count("pk", filter=Q(verdict=verdict)) for verdict in Verdict}
+        verdicts = {verdict.value: Count("pk", filter=Q(verdict=verdict)) for verdict in FieldVerdict}
         figures = self.fields.values_list("technique", "energy").annotate(
             n=Count("pk"),
             **verdicts,
@@ -64,7 +64,7 @@ class Month:
             "Technique",
             "Energy",
             "Fields",
-            *Verdict.labels,
+            *FieldVerdict.labels,
             "Leaf RMS, mean (mm)",
             "Leaf RMS, worst (mm)",
         ]
@@ -120,7 +120,7 @@ class Month:
         return Section("Measured passing rates", header, rows, (3, 2, 2, 1.5, 1.5, 3, 3))
 
     def _findings(self) -> Section:
-        found = self.fields.filter(verdict__in=[Verdict.ACTION, Verdict.TOLERANCE])
+        found = self.fields.filter(verdict__in=[FieldVerdict.ACTION, FieldVerdict.TOLERANCE])
         rows = [
             [
                 f"{timezone.localtime(one.delivered_at):%Y-%m-%d %H:%M}",

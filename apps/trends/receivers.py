@@ -8,7 +8,7 @@ from apps.trends.models import DriftWarning
 
 
 def catch_up(job: Job, **_: Any) -> None:
-    if job.kind != services.JOB:
+    if job.kind != services.CATCH_UP_JOB:
         services.catch_up_if_due()
 
 
@@ -17,8 +17,8 @@ def restart_histories(event: ServiceEvent, **_: Any) -> None:
         services.review_leaves(event.machine)
 
 
-def redraw_the_days(**_: Any) -> None:
-    services.start_again()
+def rebuild_summaries(**_: Any) -> None:
+    services.rebuild_all()
 
 
 def drifting_leaves(**_: Any) -> list[Notice]:

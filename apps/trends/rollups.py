@@ -16,7 +16,7 @@ from apps.trends.models import LeafDay, Span, Summary
 from apps.trends.periods import period_of
 from ml_engine.trends.leaves import motion_of, summarise_day
 
-MEAN, RMS = (LEAF_STATISTICS.index(name) for name in ("mean_mm", "rms_mm"))
+MEAN_INDEX, RMS_INDEX = (LEAF_STATISTICS.index(name) for name in ("mean_mm", "rms_mm"))
 
 
 def _insert(machine_id: int, span: Span, rows: QuerySet[Any]) -> None:
@@ -67,7 +67,7 @@ def summarise_leaves(machine_id: int, first: date, last: date, zone: tzinfo) -> 
     days = []
     for (day, motion, pairs), each in found.items():
         errors_mm = np.stack(each, axis=1)
-        packed = summarise_day(errors_mm[MEAN], errors_mm[RMS]).astype("<f2").tobytes()
+        packed = summarise_day(errors_mm[MEAN_INDEX], errors_mm[RMS_INDEX]).astype("<f2").tobytes()
         days.append(LeafDay(machine_id=machine_id, day=day, motion=motion, pairs=pairs, errors=packed))
     LeafDay.objects.filter(machine=machine_id, day__range=(first, last)).delete()
     LeafDay.objects.bulk_create(days)

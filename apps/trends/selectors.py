@@ -12,7 +12,7 @@ from apps.machines.models import LimitSet, Machine, ServiceEvent
 from apps.machines.selectors import service_events
 from apps.measurements.models import ABSOLUTE
 from apps.predictions.models import RATE_COLUMNS
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.trends.metrics import (
     MEASURED,
     METRICS,
@@ -108,7 +108,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Cell:
+class PeriodSummary:
     """One metric, over one period, of one machine, technique or energy."""
 
     metric: Metric
@@ -119,7 +119,7 @@ class Cell:
     worst: float
 
 
-def cells(selection: Selection, span: Span, by: str) -> Iterator[Cell]:
+def cells(selection: Selection, span: Span, by: str) -> Iterator[PeriodSummary]:
     """In time order for each metric. ``by`` is "machine", "technique" or "energy"."""
     rate = RATE_COLUMNS[selection.criteria.label]
     summaries = Summary.objects.filter(
@@ -144,10 +144,10 @@ def cells(selection: Selection, span: Span, by: str) -> Iterator[Cell]:
     ]
     for key, start, line, count, total, low, high in rows:
         metric = METRICS.get(key, PREDICTED)
-        yield Cell(metric, start, line or "", count, total / count, metric.worst_of(low, high))
+        yield PeriodSummary(metric, start, line or "", count, total / count, metric.worst_of(low, high))
 
 
-def occupied(selection: Selection, metric: Metric) -> Selection:
+def trimmed_to_data(selection: Selection, metric: Metric) -> Selection:
     """Without the empty months at either end, which a search for the first or last results would crawl through."""
     if metric is MEASURED:
         return selection
@@ -208,7 +208,9 @@ def models_by_relevance(selection: Selection) -> list[ModelVersion]:
     versions = ModelVersion.objects.filter(task=Task.GPR).only(
         "name", "sha256", "simulated", "shipped", "status"
     )
-    return sorted(versions, key=lambda v: (v.pk not in used, v.status != Status.COMMISSIONED, not v.shipped))
+    return sorted(
+        versions, key=lambda v: (v.pk not in used, v.status != ModelStatus.COMMISSIONED, not v.shipped)
+    )
 
 
 def _every_field(span: Span) -> QuerySet[Summary]:

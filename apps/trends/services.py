@@ -22,7 +22,7 @@ from apps.trends.month import Month
 from ml_engine.errors import InputError
 from ml_engine.trends.drift import drifts
 
-JOB = "trends.catch_up"
+CATCH_UP_JOB = "trends.catch_up"
 LOCK = "trends"
 FEEDING_JOBS = r"^(intake|deliveries|predictions\.score_fields)"
 WAIT_AT_MOST = timedelta(minutes=10)
@@ -35,11 +35,11 @@ def catch_up_if_due() -> None:
     if not (oldest := Stale.objects.order_by("pk").first()):
         return
     # One that failed shows on Today until someone retries or cancels it, and more would only fail alike.
-    in_the_way = Q(kind=JOB, state__in=[*Job.UNFINISHED, Job.State.FAILED])
+    in_the_way = Q(kind=CATCH_UP_JOB, state__in=[*Job.UNFINISHED, Job.State.FAILED])
     if clock.age(oldest.noted_at) < WAIT_AT_MOST:
         in_the_way |= Q(kind__regex=FEEDING_JOBS, state__in=Job.UNFINISHED)
     if not Job.objects.filter(in_the_way).exists():
-        enqueue(JOB)
+        enqueue(CATCH_UP_JOB)
 
 
 def _stretches(spans: Iterable[tuple[date, date]]) -> Iterator[tuple[date, date]]:
@@ -54,7 +54,7 @@ def _stretches(spans: Iterable[tuple[date, date]]) -> Iterator[tuple[date, date]
 
 
 @transaction.atomic
-def catch_up_a_little() -> bool:
+def rebuild_next_quarter() -> bool:
     """Rebuild up to a quarter of one machine's stale days. False when there were none."""
     lock(LOCK)
     if not (oldest := Stale.objects.order_by("machine_id", "first_at").first()):
@@ -73,7 +73,7 @@ def catch_up_a_little() -> bool:
 
 
 @transaction.atomic
-def start_again() -> None:
+def rebuild_all() -> None:
     """Drop every summary and have it rebuilt."""
     lock(LOCK)
     Summary.objects.all().delete()

@@ -12,7 +12,7 @@ from apps.trends.control import Baseline
 from apps.trends.leaves import LeafMap
 from apps.trends.metrics import MEASURED, METRICS, Metric, Points
 from apps.trends.models import Span
-from apps.trends.selectors import Cell, Selection
+from apps.trends.selectors import PeriodSummary, Selection
 from ml_engine.trends.leaves import leaf_name
 
 SHORT_NAMES = {
@@ -26,7 +26,7 @@ SHORT_NAMES = {
 
 
 def trend_table(
-    cells: Iterable[Cell], names: dict[Any, str], selection: Selection, span: Span, by: str
+    cells: Iterable[PeriodSummary], names: dict[Any, str], selection: Selection, span: Span, by: str
 ) -> tables.Table:
     rows: dict[tuple[Any, Any], dict[str, Any]] = {}
     about = {f"{key}_about": selection.about(metric) for key, metric in METRICS.items() if metric.is_rate}

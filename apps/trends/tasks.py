@@ -4,10 +4,10 @@ from apps.trends import services
 from apps.trends.models import Stale
 
 
-@job(services.JOB, Queue.CPU, "Bring the trends up to date", optional=True)
+@job(services.CATCH_UP_JOB, Queue.CPU, "Bring the trends up to date", optional=True)
 def catch_up(context: Context) -> None:
     marks = Stale.objects.count()
-    while services.catch_up_a_little():
+    while services.rebuild_next_quarter():
         context.report(max(1 - Stale.objects.count() / max(marks, 1), 0), "Summarising days")
         if context.should_pause():
             raise Pause

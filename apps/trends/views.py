@@ -125,7 +125,7 @@ def control_chart(request: Request) -> HttpResponse:
         )
     except InputError as error:
         problem = str(error)
-    occupied = selectors.occupied(selection, metric)
+    occupied = selectors.trimmed_to_data(selection, metric)
     table = tables.PointTable(
         occupied.points(metric), metric, selection.about(metric), baseline, _machine_names()
     )

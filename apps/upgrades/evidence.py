@@ -16,7 +16,7 @@ from apps.machines.selectors import clinic
 from apps.measurements.services.comparing import pair_unclassified
 from apps.plans.models import Plan
 from apps.plans.selectors import reread
-from apps.plans.services import LINKING, tie_verifications
+from apps.plans.services import LINKING, link_verifications
 from ml_engine.errors import InputError
 from ml_engine.identifiers import name_key
 from ml_engine.progress import Progress
@@ -35,7 +35,7 @@ def catch_up(progress: Progress) -> None:
         with transaction.atomic():
             lock(LINKING)
             Plan.objects.bulk_update(copies, ["is_verification", "verified_uids"])
-            announce([], {*some, *(pk for plan in copies for pk in tie_verifications(plan))})
+            announce([], {*some, *(pk for plan in copies for pk in link_verifications(plan))})
 
 
 def _verification_plans(plan_ids: list[int]) -> Iterator[Plan]:

@@ -41,37 +41,37 @@ from apps.trends import receivers as trends
 RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     # Plans and their evidence. Linking is queued before scoring, so that logs are scored against their beams.
     plan_added: [deliveries.link_earlier_logs, predictions.score_plan],
-    identity_changed: [measurements.follow_the_plans],
+    identity_changed: [measurements.relink_results],
     fields_analysed: [predictions.score_fields],
-    evidence_changed: [predictions.watch_the_results, review.follow_the_evidence],
-    review_changed: [alerts.follow_plans],
+    evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
+    review_changed: [alerts.alert_on_failures],
     # Imaging.
-    structure_set_added: [plans.tie_plans_made_on_it, dose.add_its_case],
-    structure_set_read: [dose.follow_its_anatomy],
-    dose_added: [plans.tie_its_plan, dose.update_cases_in_its_frame],
-    plan_stored: [dose.update_its_cases],
+    structure_set_added: [plans.link_plans_to_structure_set, dose.add_case],
+    structure_set_read: [dose.update_case_anatomy],
+    dose_added: [plans.link_plan_to_dose, dose.update_cases_of_dose],
+    plan_stored: [dose.update_cases_of_plan],
     # Models.
     status_changed: [
         scans.reopen_sets,
-        predictions.follow_the_model,
+        predictions.rescore_after_status_change,
         review.follow_the_model,
-        alerts.tell_of_suspension,
+        alerts.alert_on_suspension,
     ],
-    warning_raised: [alerts.tell_of_warning],
+    warning_raised: [alerts.alert_on_warning],
     # Machines. Trends are rebuilt once the times that they summarise have moved.
     machine_changed: [deliveries.follow_the_mlc],
     limits_changed: [review.follow_the_limits],
-    service_recorded: [predictions.watch_the_mlc, trends.restart_histories],
-    service_withdrawn: [predictions.watch_the_mlc, trends.restart_histories],
-    zone_changed: [deliveries.keep_clock_times, scans.keep_clock_times, trends.redraw_the_days],
+    service_recorded: [predictions.recheck_models_after_service, trends.restart_histories],
+    service_withdrawn: [predictions.recheck_models_after_service, trends.restart_histories],
+    zone_changed: [deliveries.keep_clock_times, scans.keep_clock_times, trends.rebuild_summaries],
     # Runs, and what Today says of them.
     job_finished: [intake.close_run, trends.catch_up],
-    run_finished: [alerts.follow_run],
+    run_finished: [alerts.alert_on_failed_run],
     notices_wanted: [
         trends.drifting_leaves,
         alerts.unsent_mail,
         dicom_receiver.not_listening,
-        operations.problems,
+        operations.system_notices,
     ],
     # People.
     user_logged_in: [accounts.logged_in],

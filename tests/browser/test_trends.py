@@ -25,7 +25,7 @@ def test_from_a_drift_warning_to_a_signed_month(page, log_in, look, physicist, m
             records.predict(field, 100 - rng.gamma(3, 0.5))
         last = records.measure(noon(number), 100 - rng.gamma(3, 0.4) - 7 * (number == 53))
     record_service(physicist, machine, "output", day(35), "Output raised by 1%")
-    services.catch_up_a_little()
+    services.rebuild_next_quarter()
 
     page.goto("/")
     page.locator(".qa-banner", has_text="Leaf 30 of bank X2").get_by_role("link").click()

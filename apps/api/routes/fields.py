@@ -39,7 +39,7 @@ class FieldOut(Out):
     leaf_p95_mm: float | None
     holds: int
     mcs: float | None
-    verdict: str = one_of(models.Verdict)
+    verdict: str = one_of(models.FieldVerdict)
     reason: str = Field(description="Its first finding, or why it was not assessed.")
 
 

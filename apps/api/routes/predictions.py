@@ -16,7 +16,7 @@ from apps.plans.models import Beam
 from apps.predictions import selectors
 from apps.predictions.models import Prediction
 from apps.registry.filtersets import VersionFilter
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 
 router = Router(tags=["Predictions"])
 
@@ -49,7 +49,7 @@ class ModelOut(Out):
     task: str = one_of(Task)
     name: str
     sha256: str
-    status: str = one_of(Status)
+    status: str = one_of(ModelStatus)
     simulated: bool
     created_at: datetime
 

@@ -17,7 +17,7 @@ from apps.audit.services import record_opened
 from apps.core.access import Request
 from apps.measurements import selectors, services
 from apps.measurements.filtersets import MeasurementFilter
-from apps.measurements.models import Measurement, Verdict
+from apps.measurements.models import Measurement, ResultVerdict
 from apps.measurements.services import importing
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
@@ -90,7 +90,7 @@ class ResultOut(Out):
     device: str
     measured_at: datetime | None
     comment: str
-    verdict: str = one_of(Verdict)
+    verdict: str = one_of(ResultVerdict)
     limit_criteria: str
     tolerance_percent: float
     action_percent: float
@@ -170,7 +170,7 @@ def import_sheet(
     A row that looks like a stored result with a cell changed is refused, unless you give the reason
     to replace that result, or say to keep both.
     """
-    choice, name = importing.Choice(replace_because, keep_both), file.name or ""
+    choice, name = importing.ConflictChoice(replace_because, keep_both), file.name or ""
     if (file.size or 0) > MAX_SHEET_BYTES:
         raise HttpError(413, f"A sheet holds at most {MAX_SHEET_BYTES >> 20} MB.")
     table = open_table(data := file.read())

@@ -12,7 +12,7 @@ from django.db import transaction
 from apps.accounts.models import User
 from apps.audit.services import record
 from apps.dose import selectors
-from apps.dose.model_kind import Options
+from apps.dose.model_kind import FineTuningOptions
 from apps.dose.models import Case, Comparison, Reference
 from apps.dose.selectors import cases_of_plan
 from apps.files.services import store
@@ -131,12 +131,12 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
 def start_training(
     user: User, name: str, base: ModelVersion, examples: Sequence[Comparison], steps: int, *, simulated: bool
 ) -> Run:
-    if reason := next(filter(None, map(selectors.why_unfit, examples)), ""):
+    if reason := next(filter(None, map(selectors.why_not_trainable, examples)), ""):
         raise InputError(f"A plan cannot be learned from: {reason}.")
     if (count := len({each.reference.case.person for each in examples})) < MIN_TRAINING_PATIENTS:
         raise InputError(
             f"Fine-tuning needs plans of at least {MIN_TRAINING_PATIENTS} patients, not {count}."
         )
     ids = [each.pk for each in examples]
-    options = Options(name=name, base=base.pk, examples=ids, steps=steps, simulated=simulated)
+    options = FineTuningOptions(name=name, base=base.pk, examples=ids, steps=steps, simulated=simulated)
     return start_run(user, Task.DOSE, options)

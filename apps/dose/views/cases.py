@@ -19,7 +19,7 @@ from apps.dose.models import Case, Comparison, DosePrediction
 from apps.dose.services import geometries
 from apps.dose.tables import CaseTable
 from apps.imaging import volumes
-from apps.imaging.selectors import strays
+from apps.imaging.selectors import files_without_structure_set
 from apps.imaging.services import read_again
 from ml_engine.errors import InputError
 from ml_engine.patient.positions import POSITIONS
@@ -58,7 +58,7 @@ def case_list(request: Request) -> HttpResponse:
         CaseFilter,
         title="Dose prediction",
         template="dose/list.html",
-        strays=strays(),
+        strays=files_without_structure_set(),
     )
 
 
@@ -101,7 +101,7 @@ def _results(request: Request, pk: int) -> dict[str, Any]:
     }
     if setup := case.setup:
         predictions = selectors.ranked(setup)
-        sides = [display.Side.predicted(each) for each in predictions if each.summary][:SIDE_BY_SIDE]
+        sides = [display.ShownDose.predicted(each) for each in predictions if each.summary][:SIDE_BY_SIDE]
         ranking, groups = display.ranking(setup, predictions), display.metric_groups(setup, sides)
         context |= {"setup": setup, "ranking": ranking, "sides": sides, "groups": groups}
     return context
@@ -226,13 +226,13 @@ def prediction_detail(request: Request, pk: int) -> HttpResponse:
     others = {f"predicted-{p.pk}": p for p in selectors.geometries(setup) if p.dose_id and p.pk != pk}
     planned = {f"planned-{r.pk}": r for r in case.references.exclude(dose=None)}
     against, comparison = request.GET.get("against", ""), None
-    sides, beams = [display.Side.predicted(prediction)], [prediction]
+    sides, beams = [display.ShownDose.predicted(prediction)], [prediction]
     if other := others.get(against):
-        sides.append(display.Side.predicted(other))
+        sides.append(display.ShownDose.predicted(other))
         beams.append(other)
     if reference := planned.get(against):
         comparison = prediction.comparisons.filter(reference=reference).first()
-        sides.append(display.Side.planned(reference, comparison))
+        sides.append(display.ShownDose.planned(reference, comparison))
     doses: list[dict[str, Any]] = [{"name": side.name, "url": side.volume_url} for side in sides]
     for dose, each in zip(doses, beams, strict=False):
         dose |= {"gantry": each.gantry_deg, "isocentre": each.isocentre_mm}

@@ -26,7 +26,9 @@ def training_list(request: Request) -> HttpResponse:
 @requires(Can.PHYSICS)
 def training_add(request: Request) -> HttpResponse:
     reasons = {
-        each: selectors.why_unfit(each) for each in selectors.own_comparisons() if selectors.in_force(each)
+        each: selectors.why_not_trainable(each)
+        for each in selectors.own_comparisons()
+        if selectors.has_current_goals(each)
     }
     fit = [each for each, reason in reasons.items() if not reason]
 

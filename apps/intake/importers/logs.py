@@ -12,7 +12,7 @@ from ml_engine.errors import InputError
 from ml_engine.formats import group_log_files
 
 State = Arrival.State
-GONE_AHEAD = [State.RECEIVED, State.STORED, State.IMAGING, State.DUPLICATE]
+ALREADY_TAKEN = [State.RECEIVED, State.STORED, State.IMAGING, State.DUPLICATE]
 
 
 def _base_names(files: dict[str, str]) -> dict[str, str]:
@@ -31,7 +31,7 @@ def _pair_or_wait(arrival: Arrival) -> None:
     own = _base_names(arrival.files)
     name = next(iter(own))
     # A log is read without its sidecar, so a sidecar looks among those that have gone ahead too.
-    states = [State.WAITING, *(GONE_AHEAD if name.lower().endswith(".txt") else [])]
+    states = [State.WAITING, *(ALREADY_TAKEN if name.lower().endswith(".txt") else [])]
     # The names differ in a Dynalog's first letter, and can in the minute and second of a sidecar.
     alike = Arrival.objects.filter(machine=arrival.machine, state__in=states, name__icontains=name[1:-8])
     for other in alike.exclude(pk=arrival.pk).exclude(files={}):

@@ -12,7 +12,7 @@ from apps.files.services import store
 from apps.intake import selectors
 from apps.intake.models import Arrival, Folder, Run, SeenFile
 from apps.intake.signals import run_finished
-from apps.intake.sorting import free_name, parcels
+from apps.intake.sorting import group_files, unused_name
 from apps.jobs import clock, runner
 from apps.jobs.models import Job
 from apps.jobs.selectors import PAUSED, is_paused, unfinished
@@ -35,7 +35,7 @@ def arrivals_of(hashes: Mapping[str, str], **origin: Any) -> list[Arrival]:
     """Unsaved arrivals for stored files, one for each file or for files that belong together."""
     return [
         Arrival(name=names[0], files={name: hashes[name] for name in names}, **origin)
-        for names in parcels(hashes)
+        for names in group_files(hashes)
     ]
 
 
@@ -61,7 +61,7 @@ def _refuse_if_paused() -> None:
 
 def _queue_reading(run: Run, folder: Folder) -> None:
     with in_group(run.group):
-        enqueue(selectors.READING, by=run.by, run_id=run.pk, folder_id=folder.pk)
+        enqueue(selectors.READ_FOLDER_JOB, by=run.by, run_id=run.pk, folder_id=folder.pk)
 
 
 @transaction.atomic
@@ -89,7 +89,12 @@ def resume_command(folder: Folder) -> Run | None:
     with transaction.atomic():
         cut_short = selectors.open_runs_of(folder).filter(trigger=Run.Trigger.COMMAND)
         run = cut_short.select_for_update(no_key=True).first()
-        if run and not unfinished(run.group).filter(kind=selectors.READING, state=Job.State.QUEUED).exists():
+        if (
+            run
+            and not unfinished(run.group)
+            .filter(kind=selectors.READ_FOLDER_JOB, state=Job.State.QUEUED)
+            .exists()
+        ):
             _queue_reading(run, folder)
     return run
 
@@ -126,7 +131,7 @@ def upload(
     """Take files that were sent to us, one in memory at a time. On return they are safely stored."""
     hashes: dict[str, str] = {}
     for name, data in files:
-        hashes[free_name(name, hashes)] = store(data).sha256
+        hashes[unused_name(name, hashes)] = store(data).sha256
     if not hashes:
         raise InputError("No file was sent.")
     with transaction.atomic():

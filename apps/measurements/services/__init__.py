@@ -27,7 +27,7 @@ from ml_engine.formats.results import Result
 from ml_engine.formats.results.result import check_year
 from ml_engine.identifiers import name_key
 
-FACTS = [field.name for field in fields(Result)]
+RESULT_FIELDS = [field.name for field in fields(Result)]
 # Of a portal comparison's results, what no person can know better.
 COMPUTED = (
     "pass_rate",
@@ -41,7 +41,7 @@ COMPUTED = (
 
 
 def result_of(row: Measurement) -> Result:
-    return Result(**{name: getattr(row, name) for name in FACTS})
+    return Result(**{name: getattr(row, name) for name in RESULT_FIELDS})
 
 
 def checked_time(moment: datetime, zone: tzinfo) -> datetime:
@@ -166,7 +166,7 @@ def carry_links(pairs: Sequence[tuple[Measurement, Measurement]]) -> None:
 def _changes(old: Measurement, new: Measurement) -> dict[str, Any]:
     return {
         name: {"from": getattr(old, name), "to": getattr(new, name)}
-        for name in FACTS
+        for name in RESULT_FIELDS
         if getattr(old, name) != getattr(new, name)
     }
 

@@ -32,7 +32,7 @@ from ml_engine.formats.results import Result
 from ml_engine.formats.rtimage import NO_DOSE_UNITS, PortalImage, parse_rt_image
 from ml_engine.progress import Progress, silent
 
-JOB = "measurements.compare"
+COMPARE_JOB = "measurements.compare"
 DEVICE = "Portal imager"
 Names = tuple[str, str, int | None]
 
@@ -107,7 +107,7 @@ def request_comparison(
         return comparison
     comparison.patient_identifier, comparison.beam, comparison.requested_by = patient, beam, user
     comparison.save()
-    comparison.job = enqueue(JOB, by=user, comparison_id=comparison.pk)
+    comparison.job = enqueue(COMPARE_JOB, by=user, comparison_id=comparison.pk)
     comparison.save(update_fields=["job"])
     hashes = {"predicted": comparison.predicted_id, "measured": comparison.measured_id}
     record(

@@ -15,7 +15,7 @@ from apps.files import services as files
 from apps.machines.selectors import clinic
 from apps.measurements import linking, row_matching, services
 from apps.measurements.models import ColumnMapping, Measurement, Sheet
-from apps.measurements.outcomes import Outcome, Report, Status
+from apps.measurements.outcomes import ImportReport, RowOutcome, RowStatus
 from apps.measurements.stored_rows import StoredRow
 from apps.plans.services import LINKING
 from ml_engine.errors import InputError
@@ -39,7 +39,7 @@ _LABELS = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class ConflictChoice:
     """A person's word on rows that look like stored results with a cell changed. Without it, they are refused.
 
     A typo put right and a second attempt can look exactly alike, and the second must not replace a failure.
@@ -55,7 +55,7 @@ class Choice:
             services.check_reason(self.replace_because)
 
 
-UNDECIDED = Choice()
+UNDECIDED = ConflictChoice()
 
 
 def remembered_layout(table: ResultSheet) -> Layout | None:
@@ -73,7 +73,9 @@ def upload(user: User | None, name: str, data: bytes) -> Sheet:
     return Sheet.objects.create(original=files.store(data), name=name, uploaded_by=user)
 
 
-def preview(table: ResultSheet, layout: Layout, choice: Choice = UNDECIDED, *, name: str = "") -> Report:
+def preview(
+    table: ResultSheet, layout: Layout, choice: ConflictChoice = UNDECIDED, *, name: str = ""
+) -> ImportReport:
     """What ``store`` would do with a file of this name. It writes nothing."""
     return _Import(Sheet(original_id=table.sha256, name=name), None, choice).report(table, layout)
 
@@ -81,7 +83,7 @@ def preview(table: ResultSheet, layout: Layout, choice: Choice = UNDECIDED, *, n
 class _Import:
     """Works out the unsaved rows that one sheet gives."""
 
-    def __init__(self, sheet: Sheet, user: User | None, choice: Choice) -> None:
+    def __init__(self, sheet: Sheet, user: User | None, choice: ConflictChoice) -> None:
         self.sheet, self.choice, self.zone = sheet, choice, clinic().zone
         self.origin: dict[str, Any] = {
             "source": Measurement.Source.IMPORTED,
@@ -90,58 +92,65 @@ class _Import:
             "recorded_at": timezone.now(),
         }
 
-    def report(self, table: ResultSheet, layout: Layout) -> Report:
+    def report(self, table: ResultSheet, layout: Layout) -> ImportReport:
         outcomes = [self.read(row) for row in read_rows(table, layout)]
-        firsts: dict[UUID | None, tuple[Outcome, Measurement]] = {}
+        firsts: dict[UUID | None, tuple[RowOutcome, Measurement]] = {}
         for outcome in outcomes:
             if (row := outcome.measurement) and firsts.setdefault(row.key, (outcome, row))[0] is not outcome:
-                outcome.status, outcome.note = Status.DUPLICATE, "it repeats an earlier row"
+                outcome.status, outcome.note = RowStatus.DUPLICATE, "it repeats an earlier row"
         matches = row_matching.match([row for _, row in firsts.values()], self.sheet)
         dropped = [one.latest for one in matches.dropped]
         earlier = []
         for index, (outcome, row) in enumerate(firsts.values()):
             if stored := matches.by_key.get(index) or matches.by_likeness.get(index):
                 self.against_stored(outcome, row, stored, has_its_key=index in matches.by_key)
-                if outcome.status in (Status.DUPLICATE, Status.COMPLETES, Status.REPLACES):
+                if outcome.status in (RowStatus.DUPLICATE, RowStatus.COMPLETES, RowStatus.REPLACES):
                     earlier.append((stored.latest, outcome.measurement or row))
             elif dropped and self.choice == UNDECIDED:
-                outcome.status, outcome.note = Status.REFUSED, f"this file gave other results before; {_ASK}"
+                outcome.status, outcome.note = (
+                    RowStatus.REFUSED,
+                    f"this file gave other results before; {_ASK}",
+                )
 
         reason = self.choice.replace_because
         withdrawals = [self.successor(old, {}, reason, withdrawn=True) for old in dropped if reason]
         services.carry_links([*earlier, *zip(dropped, withdrawals, strict=False)])
         linking.find_plans([row for one in outcomes if (row := one.measurement) and not row.verdict])
         is_undecided = self.choice == UNDECIDED and bool(dropped or any(one.is_held for one in outcomes))
-        return Report(outcomes, dropped, withdrawals, [one.latest for one in matches.absent], is_undecided)
+        return ImportReport(
+            outcomes, dropped, withdrawals, [one.latest for one in matches.absent], is_undecided
+        )
 
-    def read(self, row: ResultRow) -> Outcome:
+    def read(self, row: ResultRow) -> RowOutcome:
         if not row.result:
-            return Outcome(row.place, Status.SKIPPED if row.is_summary else Status.REFUSED, note=row.refusal)
+            return RowOutcome(
+                row.place, RowStatus.SKIPPED if row.is_summary else RowStatus.REFUSED, note=row.refusal
+            )
         try:
             measurement = services.build(row.result, self.zone, key=UUID(row.key), **self.origin)
         except InputError as error:
-            return Outcome(row.place, Status.REFUSED, note=str(error))
+            return RowOutcome(row.place, RowStatus.REFUSED, note=str(error))
         note = (
             "another row gives a different rate for this measurement; both are kept" if row.disagrees else ""
         )
-        return Outcome(row.place, Status.NEW, measurement, note)
+        return RowOutcome(row.place, RowStatus.NEW, measurement, note)
 
     def against_stored(
-        self, outcome: Outcome, new: Measurement, stored: StoredRow, *, has_its_key: bool
+        self, outcome: RowOutcome, new: Measurement, stored: StoredRow, *, has_its_key: bool
     ) -> None:
         old, since = stored.latest, row_matching.changes(stored.latest, new)
         # A correction that was made by hand stands, except where the sheet itself has changed.
         changed = {
             name: value for name, value in row_matching.changes(stored.imported, new).items() if name in since
         }
-        gains = {name: value for name, value in changed.items() if row_matching.is_gain(old, name, value)}
+        gains = {name: value for name, value in changed.items() if row_matching.only_adds(old, name, value)}
         if has_its_key:
             changed = gains
         is_sure = has_its_key or stored.sheet.original_id == self.sheet.original_id
         if old.withdrawn and changed and not is_sure:
             return
         if old.withdrawn or not changed:
-            outcome.status, outcome.note = Status.DUPLICATE, "it is already stored"
+            outcome.status, outcome.note = RowStatus.DUPLICATE, "it is already stored"
             new.recorded_at = old.recorded_at  # how long it has waited bears on which plan it may join
             if old.withdrawn:
                 outcome.note += ", and was withdrawn"
@@ -153,17 +162,17 @@ class _Import:
 
         outcome.stored, outcome.difference = old, _difference(old, changed, self.zone)
         if changed == gains and (is_sure or changed.keys() <= {"measured_at", *row_matching.STATED}):
-            outcome.status, outcome.note = Status.COMPLETES, outcome.difference
+            outcome.status, outcome.note = RowStatus.COMPLETES, outcome.difference
             outcome.measurement = self.successor(old, changed, COMPLETED, key=new.key)
         elif reason := self.choice.replace_because:
-            outcome.status, outcome.note = Status.REPLACES, outcome.difference
+            outcome.status, outcome.note = RowStatus.REPLACES, outcome.difference
             changed["comment"] = new.comment or old.comment
             outcome.measurement = self.successor(old, changed, reason, key=new.key)
         elif not self.choice.keep_both:
             # Without the values, which may name a patient: a refusal reaches logs.
             what = " and ".join(_LABELS.get(name, name) for name in changed)
             outcome.status, outcome.note = (
-                Status.REFUSED,
+                RowStatus.REFUSED,
                 f"it is stored as {old} with another {what}; {_ASK}",
             )
 
@@ -188,8 +197,13 @@ def _difference(old: Measurement, changes: dict[str, Any], zone: tzinfo) -> str:
 
 @transaction.atomic
 def store(
-    user: User | None, sheet: Sheet, layout: Layout, choice: Choice = UNDECIDED, *, remember: bool = False
-) -> Report:
+    user: User | None,
+    sheet: Sheet,
+    layout: Layout,
+    choice: ConflictChoice = UNDECIDED,
+    *,
+    remember: bool = False,
+) -> ImportReport:
     """Store every row that is not refused. ``remember`` keeps the layout for sheets with these columns."""
     table = open_table(files.read(sheet.original_id))
     lock(LINKING)

@@ -7,7 +7,7 @@ from functools import partial
 from django.template.defaultfilters import pluralize
 
 from apps.deliveries.fractions import STOPPED_BEAM, STOPPED_SEQUENCE
-from apps.deliveries.models import Field, Link, Verdict
+from apps.deliveries.models import Field, FieldVerdict, Link
 from apps.review.evidence import Evidence
 from apps.review.models import Status
 from apps.review.points import Point, day
@@ -35,7 +35,7 @@ def findings(evidence: Evidence) -> Iterator[Point]:
     for field in evidence.sources.unclean[evidence.plan.pk]:
         point = partial(Point, status=Status.NOT_ASSESSED, field=field.label, page=field.get_absolute_url())
         if left := [one for one in field.summary.findings if one.code not in field.made_up]:
-            is_action = left[0].level == Verdict.ACTION
+            is_action = left[0].level == FieldVerdict.ACTION
             # An interruption comes first, and must not hide what else went wrong.
             other = next((one for one in left if one.code not in STOPPED_BEAM + STOPPED_SEQUENCE), left[0])
             words = " ".join(dict.fromkeys([left[0].message, other.message]))
@@ -104,10 +104,10 @@ def doubts(evidence: Evidence) -> Iterator[Point]:
     for candidate in evidence.sources.doubted[evidence.plan.pk]:
         field, words = candidate.field, "A delivery that may be this plan's"
         settled = " It was settled as not this plan's." if field.settled else ""
-        if field.verdict in (Verdict.ACTION, Verdict.TOLERANCE):
+        if field.verdict in (FieldVerdict.ACTION, FieldVerdict.TOLERANCE):
             key, said = f"may_deliver:{field.pk}", f"{words} has a finding. {field.reason}{settled}"
             found.setdefault(
-                key, _fault(key, said, field, TOLERANCE, is_failure=field.verdict == Verdict.ACTION)
+                key, _fault(key, said, field, TOLERANCE, is_failure=field.verdict == FieldVerdict.ACTION)
             )
         if candidate.fit != Fit.EXACT:
             # An angle that is wrong would be at action level once linked. A near miss is answered once for all.

@@ -6,8 +6,8 @@ from datetime import time, timedelta
 
 from apps.machines.selectors import clinic
 from apps.measurements.linking import NAME_WAITS
-from apps.measurements.models import Measurement, Verdict
-from apps.measurements.selectors import FAILED
+from apps.measurements.models import Measurement, ResultVerdict
+from apps.measurements.selectors import FAILING_VERDICTS
 from apps.review.evidence import Evidence, first_entered, slot_of
 from apps.review.models import Status
 from apps.review.points import FIRST, Point
@@ -16,7 +16,7 @@ from ml_engine.identifiers import unpadded
 
 def _makes_good(later: Measurement, failed: Measurement) -> bool:
     """Whether an attempt passed on the same field, or on the whole plan when that is what failed."""
-    return later.verdict == Verdict.PASSED and slot_of(later) == slot_of(failed)
+    return later.verdict == ResultVerdict.PASSED and slot_of(later) == slot_of(failed)
 
 
 def _is_surely_after(later: Measurement, failed: Measurement) -> bool:
@@ -35,14 +35,14 @@ def results(evidence: Evidence) -> Iterator[Point]:
         key, page, name = f"result:{result.pk}:{result.beam_id}", result.get_absolute_url(), result.field_name
         words = f"Measured {result.rate_text} at {result.criteria_text} (tolerance {result.tolerance_percent:g}%)."
         # Portal dosimetry reports several criteria at once; the ones that the limits are for decide.
-        beside_a_pass = result.verdict == Verdict.LOW and any(
+        beside_a_pass = result.verdict == ResultVerdict.LOW and any(
             _makes_good(other, result)
             and (other.measured_at, other.device) == (result.measured_at, result.device)
             for other in attempts
         )
-        if result.verdict == Verdict.PASSED:
+        if result.verdict == ResultVerdict.PASSED:
             point = Point(key, Status.SIGNATURE_DUE, words, name, page, wants_reason=False)
-        elif result.verdict not in FAILED or beside_a_pass:
+        elif result.verdict not in FAILING_VERDICTS or beside_a_pass:
             words = f"{words} It cannot be judged against the limit."
             point = Point(key, Status.SIGNATURE_DUE, words, name, page, wants_reason=False)
         elif any(_makes_good(one, result) and _is_surely_after(one, result) for one in attempts[index + 1 :]):
@@ -72,7 +72,7 @@ def _still_fails(result: Measurement, later: Measurement) -> bool:
     """Whether the correction is a failure in its own right, of the same thing at the same time."""
     names = ("patient_key", "plan_name", "plan_uid", "field_name", "measured_at")
     is_same = all(getattr(result, name) in (getattr(later, name), None) for name in names)
-    return is_same and not later.withdrawn and later.verdict in FAILED
+    return is_same and not later.withdrawn and later.verdict in FAILING_VERDICTS
 
 
 def undone(evidence: Evidence) -> Iterator[Point]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from apps.measurements.models import Verdict
+from apps.measurements.models import ResultVerdict
 from apps.predictions.triage import Outcome
 from apps.review.evidence import Evidence
 from apps.review.models import Status
@@ -17,7 +17,9 @@ def triage(evidence: Evidence) -> Iterator[Point]:
     if found.outcome == Outcome.LOW_RISK:
         yield Point("low_risk", Status.SIGNATURE_DUE, found.reason, urgency=1, wants_reason=False)
         return
-    unmeasured = evidence.not_covered_by(one for one in evidence.results if one.verdict != Verdict.NOT_JUDGED)
+    unmeasured = evidence.not_covered_by(
+        one for one in evidence.results if one.verdict != ResultVerdict.NOT_JUDGED
+    )
     status = Status.NOT_ASSESSED if found.outcome == Outcome.NOT_ASSESSED else Status.MEASURE
     words = "Not measured." if found.outcome == Outcome.PREDICTED_FAIL else found.reason
     if len(unmeasured) < len(evidence.slots):

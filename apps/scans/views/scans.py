@@ -4,7 +4,7 @@ from django.shortcuts import get_object_or_404, render
 from apps.core.access import Can, Request, requires
 from apps.core.lists import export_if_asked, page_of
 from apps.scans import charts, selectors, services
-from apps.scans.filtersets import METRICS, TrendFilter
+from apps.scans.filtersets import METRIC_LABELS, TrendFilter
 from apps.scans.tables import TrendTable
 
 MAX_TREND_POINTS = 5000
@@ -17,9 +17,9 @@ _MORE = {
 
 @requires(Can.VIEW)
 def scan_detail(request: Request, pk: int) -> HttpResponse:
-    from apps.scans.review import Review
+    from apps.scans.review import SetReview
 
-    review = Review(services.checked(get_object_or_404(selectors.scan_sets(), files__scans=pk)))
+    review = SetReview(services.checked(get_object_or_404(selectors.scan_sets(), files__scans=pk)))
     row = selectors.scans().get(pk=pk)
     line = review.line(row)
     columns = {
@@ -31,7 +31,7 @@ def scan_detail(request: Request, pk: int) -> HttpResponse:
     found = {name: metrics for name, metrics in columns.items() if metrics}
     metrics = [
         (title, [getattr(one, key, None) for one in found.values()])
-        for key, title in (METRICS | _MORE).items()
+        for key, title in (METRIC_LABELS | _MORE).items()
     ]
     place = review.scans.index(row) if row.current else None
     context = {
@@ -57,13 +57,15 @@ def trends(request: Request) -> HttpResponse:
         "file__scan_set__machine", flat=True
     )
     asked["machine"] = asked.get("machine") or str(machines.first() or "")
-    asked["metric"] = metric = str(asked["metric"]) if asked.get("metric") in METRICS else next(iter(METRICS))
+    asked["metric"] = metric = (
+        str(asked["metric"]) if asked.get("metric") in METRIC_LABELS else next(iter(METRIC_LABELS))
+    )
     filterset = TrendFilter(asked, dated)
     rows = filterset.qs if filterset.is_valid() and asked["machine"] else dated.none()
-    table = TrendTable(rows, metric, METRICS[metric])
+    table = TrendTable(rows, metric, METRIC_LABELS[metric])
     if spreadsheet := export_if_asked(request, table, "Scan trends"):
         return spreadsheet
-    figure, series = charts.trend(rows[:MAX_TREND_POINTS], metric, METRICS[metric])
+    figure, series = charts.trend(rows[:MAX_TREND_POINTS], metric, METRIC_LABELS[metric])
     context = {
         "title": "Scan trends",
         "filter": filterset,

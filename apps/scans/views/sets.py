@@ -34,9 +34,9 @@ def _checked_set(pk: int) -> ScanSet:
 
 
 def _page(request: Request, scan_set: ScanSet, accept_form: forms.AcceptForm | None) -> HttpResponse:
-    from apps.scans.review import Review
+    from apps.scans.review import SetReview
 
-    review = Review(scan_set)
+    review = SetReview(scan_set)
     profiles, depth_doses = (
         [x for x in review.lines if x.scan.measured.kind == k] for k in (PROFILE, DEPTH_DOSE)
     )
@@ -111,10 +111,10 @@ def set_correct(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.VIEW)
 def set_export(request: Request, pk: int) -> HttpResponse:
-    from apps.scans.review import Review
+    from apps.scans.review import SetReview
 
     scan_set = _checked_set(pk)
-    review = Review(scan_set)
+    review = SetReview(scan_set)
     form = forms.ExportForm({row.measured.beam for row in review.scans}, data=request.GET)
     try:
         if not form.is_valid():

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, time, timedelta
 import pytest
 
 from apps.alerts.models import Alert, Mail
-from apps.alerts.watch import look_around
+from apps.alerts.watch import alert_on_stuck_runs_and_silent_linacs
 from apps.deliveries.models import Field
 from apps.intake.models import Folder, Run
 from apps.intake.services import read_folders, upload
@@ -141,7 +141,7 @@ def test_logs_that_are_still_being_read_are_not_a_silence(send, machine, clock):
     clock.now = datetime(2026, 3, 6, 7, tzinfo=UTC)
     upload(log_of(PLAN, day=3).items(), machine, None)
     Run.objects.update(started_at=clock.now)
-    look_around()
+    alert_on_stuck_runs_and_silent_linacs()
     assert not Alert.objects.exists()
 
 

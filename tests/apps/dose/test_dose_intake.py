@@ -86,7 +86,7 @@ def test_a_case_says_what_it_waits_for(export, run_jobs, physicist_client):
     case = receive_dicom(export.structure_set())[0].case
     assert not Job.objects.exists()
     assert "lacks 1 of the 24 slices" in physicist_client.get(case.get_absolute_url()).text
-    assert imaging.strays() == []
+    assert imaging.files_without_structure_set() == []
     receive_dicom(last)
     run_jobs()
     case.refresh_from_db()

@@ -19,7 +19,7 @@ from apps.imaging import volumes
 from apps.jobs import runner
 from apps.jobs.handlers import Context
 from apps.registry.kinds import kind_of
-from apps.registry.models import Run, Status
+from apps.registry.models import ModelStatus, Run
 from apps.registry.services import move, register
 from ml_engine.errors import InputError
 from ml_engine.voltron.model import DoseModel, shipped_model
@@ -105,7 +105,7 @@ def test_pages_and_the_export_say_what_the_dose_is(
     run_jobs()
     assert "predicted dose" in case.references.last().refusal
 
-    move(physicist, case.setup.version, Status.RETIRED, "Test")
+    move(physicist, case.setup.version, ModelStatus.RETIRED, "Test")
     with pytest.raises(InputError, match="retired"):
         geometries.add_geometry(physicist, case, [50])
 
@@ -202,7 +202,7 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
     assert not any("P-" in text for text in written)
     client.force_login(make_user("viewer", "viewer"))
     assert "Sign and commission" not in client.get(f"/models/{quick_model.pk}/").text
-    move(None, version, Status.SUSPENDED, "In doubt")
+    move(None, version, ModelStatus.SUSPENDED, "In doubt")
     assert selectors.default_version("Lung") == quick_model
 
 

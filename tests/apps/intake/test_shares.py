@@ -95,13 +95,13 @@ def hanging(night, tmp_path, monkeypatch):
     monkeypatch.setattr(
         Path, "read_bytes", lambda path: answer.wait(20) if path.suffix == ".trf" else read_bytes(path)
     )
-    monkeypatch.setattr("apps.intake.shares.POLL_S", 0.01)
+    monkeypatch.setattr("apps.intake.shares.ANSWER_POLL_S", 0.01)
     yield
     answer.set()
 
 
 def test_a_share_that_hangs_fails_the_run_and_frees_the_worker(night, hanging, monkeypatch):
-    monkeypatch.setattr("apps.intake.shares.GIVE_UP_S", 0.5)
+    monkeypatch.setattr("apps.intake.shares.ANSWER_TIMEOUT_S", 0.5)
     assert night().outcome == "Failed"
     assert "gave no answer" in notices()
 

@@ -28,7 +28,7 @@ from tests.support import owner_connection
 
 
 def problems():
-    return dict(selectors.Status().problems)
+    return dict(selectors.SystemStatus().problems)
 
 
 @committed

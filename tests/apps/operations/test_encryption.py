@@ -43,7 +43,7 @@ def test_nothing_in_the_backup_folder_can_be_read_without_the_private_key(settin
     # It is standard age around the standard backup.
     with tarfile.open(fileobj=io.BytesIO(pyrage.decrypt(path.read_bytes(), [key]))) as tar:
         assert tar.extractfile("database.dump").read(5) == b"PGDMP"
-    assert restoring.Backup(path, silent, key).pool.sound_copy(sha256) == original.read_bytes()
+    assert restoring.Backup(path, silent, key).pool.intact_copy(sha256) == original.read_bytes()
     with pytest.raises(InputError, match="--private-key"):
         restoring.Backup(path, silent)
     with pytest.raises(InputError, match="another key"):
@@ -55,13 +55,15 @@ def test_nothing_in_the_backup_folder_can_be_read_without_the_private_key(settin
 def test_a_backup_needs_only_the_key_of_its_own_day_and_clear_ones_are_pointed_out(settings):
     sha256, _ = stored(b"from before there was a key")
     back_up()
-    assert any("Backups are not encrypted" in text for text in selectors.Status().cautions())
+    assert any("Backups are not encrypted" in text for text in selectors.SystemStatus().cautions())
     for key in (PrivateKey.generate(), PrivateKey.generate()):
         settings.BACKUP_PUBLIC_KEY = str(key.to_public())
         backup = restoring.Backup(back_up(), silent, key)
         restoring.check_beside(backup, silent)
         assert sha256 in backup.manifest.beside
-    assert any("earlier backups that are not encrypted" in text for text in selectors.Status().cautions())
+    assert any(
+        "earlier backups that are not encrypted" in text for text in selectors.SystemStatus().cautions()
+    )
 
 
 @committed

@@ -18,7 +18,7 @@ from apps.plans.models import Plan
 from apps.plans.services import import_plan
 from apps.predictions import dataset, selectors, services
 from apps.predictions.management.commands import train_model
-from apps.registry.models import Run, Status
+from apps.registry.models import ModelStatus, Run
 from apps.registry.training import checkpoints_of
 from ml_engine.errors import InputError
 from ml_engine.gpr.recipes import RECIPES
@@ -117,7 +117,7 @@ def test_training_gives_way_is_cancelled_and_resumes(results, physicist, machine
     run_jobs()
     run.refresh_from_db()
     assert checkpoint.stat().st_mtime_ns == written  # the finished fold was not trained again
-    assert run.version.status == Status.TRAINED and len(run.curves) == 2
+    assert run.version.status == ModelStatus.TRAINED and len(run.curves) == 2
     assert sum(run.version.card.data[part]["results"] for part in ("training", "test")) == 30
 
 

@@ -18,7 +18,7 @@ from apps.predictions import selectors
 from apps.predictions.audit_sample import is_drawn
 from apps.predictions.models import Prediction
 from apps.predictions.triage import Outcome, triage_all
-from apps.registry.models import Status
+from apps.registry.models import ModelStatus
 from apps.registry.services import move
 from apps.review import services as review
 from apps.review.evidence import Evidence
@@ -184,7 +184,7 @@ def test_a_models_life_as_the_worklist_sees_it(physicist, machine, run_jobs):
     Plan.objects.filter(pk=finished.pk).update(received_at=timezone.now() - timedelta(days=400))
     run_jobs()
     assert not Prediction.objects.filter(version=version).exists()
-    move(physicist, version, Status.SHADOW, "Try it")
+    move(physicist, version, ModelStatus.SHADOW, "Try it")
     run_jobs()
     made = Prediction.objects.filter(version=version).values().get(beam__plan=plan)
     assert not Prediction.objects.filter(version=version, beam__plan=finished).exists()
@@ -192,9 +192,9 @@ def test_a_models_life_as_the_worklist_sees_it(physicist, machine, run_jobs):
 
     commission(physicist, version, machine)
     assert verdict(plan).outcome == Outcome.LOW_RISK and plan.review.is_clean
-    move(physicist, version, Status.SUSPENDED, "In doubt")
+    move(physicist, version, ModelStatus.SUSPENDED, "In doubt")
     assert verdict(plan).outcome == Outcome.MEASURE and "suspended" in plan.review.reason
-    move(physicist, version, Status.RETIRED, "Replaced")
+    move(physicist, version, ModelStatus.RETIRED, "Replaced")
     assert verdict(plan).version == selectors.starter()
     assert Prediction.objects.values().get(pk=made["id"]) == made
     with pytest.raises(DatabaseError), transaction.atomic():
@@ -208,7 +208,7 @@ def test_an_older_model_stands_in_for_a_doubted_one_only_once_it_is_signed(
     plan = arrive(machine)
     run_jobs()
     review.decide(physicist, plan, Kind.ACCEPT, "", seen=Standing(Evidence(plan)).fingerprint)
-    for status in (Status.SUSPENDED, Status.RETIRED):
+    for status in (ModelStatus.SUSPENDED, ModelStatus.RETIRED):
         move(physicist, newer, status, "In doubt")
         run_jobs()
         assert verdict(plan).outcome == Outcome.MEASURE
@@ -225,7 +225,7 @@ def test_a_doubt_about_one_of_its_machines_stops_a_clearance(physicist, machine,
     upload(log_of(simulated).items(), twin, None)
     run_jobs()
     assert verdict(plan).outcome == Outcome.LOW_RISK
-    move(physicist, newer, Status.SUSPENDED, "In doubt")
+    move(physicist, newer, ModelStatus.SUSPENDED, "In doubt")
     assert verdict(plan).outcome == Outcome.MEASURE
 
 

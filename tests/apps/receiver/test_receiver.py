@@ -107,7 +107,7 @@ def test_an_export_is_one_run_even_with_an_association_for_each_slice(daemon, st
     assert storescu(dict(files[3:])).count("(Success)") == len(files) - 3
     pause()
     Incoming.objects.filter(pk=Incoming.objects.last().pk).update(received_at=Now() + services.QUIET)
-    assert services.hand_over() == []  # it is still sending
+    assert services.queue_received_files() == []  # it is still sending
     Incoming.objects.update(received_at=Now() - services.QUIET)
     daemon.step()
     stored = {name: sha256 for one in Run.objects.get().arrivals.all() for name, sha256 in one.files.items()}
@@ -277,4 +277,4 @@ def test_a_clock_that_was_ahead_holds_up_no_file_and_hides_no_dead_receiver(daem
     Incoming.objects.create(sender=Sender.objects.get(), file=store(b"?"), name="1.dcm")
     next_year = Now() + timedelta(days=365)
     Incoming.objects.update(received_at=next_year), Pulse.objects.update(at=next_year)
-    assert (len(services.hand_over()), selectors.problem()) == (1, "Its process is not running.")
+    assert (len(services.queue_received_files()), selectors.problem()) == (1, "Its process is not running.")

@@ -9,7 +9,7 @@ from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.registry import selectors, services, tasks
 from apps.registry.kinds import KINDS, ModelKind, RunOptions, Table
-from apps.registry.models import ModelVersion, Status, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Scope, Use
 from apps.registry.signals import warning_raised
 from apps.registry.training import checkpoints_of, start_run, trainer
@@ -41,7 +41,7 @@ def beams(db):
             return "It verifies no more plans."
 
         def uses_by_status(self):
-            return {Status.COMMISSIONED: f"It verifies plans of: {self.version.scope}."}
+            return {ModelStatus.COMMISSIONED: f"It verifies plans of: {self.version.scope}."}
 
         def choices(self):
             return {"machines": dict(Machine.objects.values_list("pk", "name")), "energies": {"6X": "6X"}}
@@ -103,16 +103,16 @@ def test_a_doubt_ends_only_where_someone_signs(sign, physicist, physicist_client
     older, newer = sign("Older", machine, other), sign("Newer", machine, other)
     assert in_force(machine) == [newer, older]
     stale = open_form(physicist_client, older.get_absolute_url(), "Sign and commission")
-    services.move(physicist, newer, Status.SUSPENDED, "In doubt")
+    services.move(physicist, newer, ModelStatus.SUSPENDED, "In doubt")
     assert "evidence has changed" in stale.submit(reason="Blind to it", password=PASSWORD).text
     with pytest.raises(InputError, match="cannot be in shadow"):
-        services.move(physicist, newer, Status.SHADOW, "Try it")
-    services.move(physicist, newer, Status.RETIRED, "Enough")
+        services.move(physicist, newer, ModelStatus.SHADOW, "Try it")
+    services.move(physicist, newer, ModelStatus.RETIRED, "Enough")
     assert in_force(machine) == []
-    assert services.next_statuses(newer) == {Status.SUSPENDED}
+    assert services.next_statuses(newer) == {ModelStatus.SUSPENDED}
     assert f"Model {newer} was suspended" in physicist_client.get(older.get_absolute_url()).text
 
-    services.move(physicist, newer, Status.SUSPENDED, "Brought back")
+    services.move(physicist, newer, ModelStatus.SUSPENDED, "Brought back")
     sign(newer, machine)
     assert (in_force(machine), in_force(other)) == ([newer], [])
     assert selectors.is_doubted_for(newer, Use(other.pk, energy="6X"))
@@ -122,8 +122,8 @@ def test_a_doubt_ends_only_where_someone_signs(sign, physicist, physicist_client
 
 def test_a_model_retired_without_doubt_gives_way_and_comes_back_unsigned(sign, physicist, machine):
     older, newer = sign("Older", machine), sign("Newer", machine)
-    services.move(physicist, newer, Status.RETIRED, "Not needed")
-    services.move(physicist, newer, Status.TRAINED, "A slip")
+    services.move(physicist, newer, ModelStatus.RETIRED, "Not needed")
+    services.move(physicist, newer, ModelStatus.TRAINED, "A slip")
     assert in_force(machine) == [older]
 
 
@@ -131,24 +131,24 @@ def test_retiring_does_not_outrun_a_doubt_that_is_yet_to_be_raised(sign, beams, 
     sign("Older", machine)
     newer = sign("Newer", machine)
     beams.doubts = lambda _: ["It drifts."]
-    services.move(physicist, newer, Status.RETIRED, "Quickly")
-    assert newer.status == Status.RETIRED and in_force(machine) == []
+    services.move(physicist, newer, ModelStatus.RETIRED, "Quickly")
+    assert newer.status == ModelStatus.RETIRED and in_force(machine) == []
 
 
 def test_a_warning_is_announced_once_and_a_doubt_outlives_its_cause(sign, beams, machine):
     version, heard = sign("One", machine), []
     warning_raised.connect(listen := lambda text, **_: heard.append(text))
     beams.warnings = lambda _: ["One miss."]
-    services.watch("beam")
-    services.watch("beam")
+    services.recheck_models("beam")
+    services.recheck_models("beam")
     warning_raised.disconnect(listen)
     assert heard == ["One miss."] and in_force(machine) == [version]
     assert selectors.announcements()[0].text.endswith("is still in use. One miss.")
     beams.doubts = lambda _: ["It drifts."]
-    services.watch("beam")
+    services.recheck_models("beam")
     assert "is suspended. It drifts. The doubt ends only when" in selectors.announcements()[0].text
     beams.doubts = beams.warnings = lambda _: []
-    services.watch("beam")
+    services.recheck_models("beam")
     assert "has since been corrected" in selectors.announcements()[0].text and in_force(machine) == []
 
 

@@ -7,7 +7,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from apps.jobs.handlers import HANDLERS
 from apps.jobs.models import Job
-from apps.registry.models import ModelVersion, Run, Status
+from apps.registry.models import ModelStatus, ModelVersion, Run
 from apps.registry.scopes import Scope, Use
 from apps.registry.selectors import Signatures
 from apps.registry.training import checkpoints_of
@@ -96,10 +96,10 @@ def test_runs_scopes_and_doubts_come_through_whole(released):
     ]
 
     assert [(one.scope, one.status, bool(one.doubt)) for one in ModelVersion.objects.order_by("pk")] == [
-        (Scope(machines=[7, 8], techniques=["vmat"], energies=["6X"]), Status.COMMISSIONED, False),
-        (Scope(machines=[7], techniques=["vmat"], energies=["6X"]), Status.SUSPENDED, True),
-        (Scope(machines=[7]), Status.RETIRED, True),
-        (Scope(sites=["Prostate, IMRT"]), Status.COMMISSIONED, False),
+        (Scope(machines=[7, 8], techniques=["vmat"], energies=["6X"]), ModelStatus.COMMISSIONED, False),
+        (Scope(machines=[7], techniques=["vmat"], energies=["6X"]), ModelStatus.SUSPENDED, True),
+        (Scope(machines=[7]), ModelStatus.RETIRED, True),
+        (Scope(sites=["Prostate, IMRT"]), ModelStatus.COMMISSIONED, False),
     ]
     assert Job.objects.get(kind="review.refresh_open").kind in HANDLERS
     signatures = Signatures(ModelVersion.objects.filter(task="gpr"))

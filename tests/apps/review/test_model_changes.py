@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from apps.plans.models import Plan
-from apps.registry.models import Status as ModelStatus
+from apps.registry.models import ModelStatus
 from apps.registry.services import move
 from apps.review import services
 from apps.review.evidence import Evidence

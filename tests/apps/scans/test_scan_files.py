@@ -18,7 +18,7 @@ from apps.machines.models import Clinic, Machine
 from apps.machines.services import save_clinic
 from apps.scans import reading, rereading, selectors, services
 from apps.scans.models import Description, Detector, Scan, ScanFile, ScanSet
-from apps.scans.review import Review
+from apps.scans.review import SetReview
 from ml_engine.deconvolution import predict
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import parse_scans, write_scans
@@ -56,7 +56,7 @@ def test_a_redefined_detector_is_still_found_by_its_aliases(physicist, add):
 
 def test_a_wedges_direction_is_asked_for_and_exported(physicist_client, add, run_jobs):
     scan_set = add(one_scan(detector="CC13", wedge_deg=15.0, measured_at=AT))
-    assert Review(scan_set).questions[0][1] == "wedge's direction"
+    assert SetReview(scan_set).questions[0][1] == "wedge's direction"
     assert "direction of its wedge is not known" in export(physicist_client, scan_set, kind="w2cad").text
     open_form(physicist_client, url(scan_set)).submit(wedge_direction="right")
     run_jobs()
@@ -76,8 +76,8 @@ def test_half_a_depth_dose_is_refused_and_whole_ones_can_be_chosen(physicist_cli
 )
 def test_scans_of_another_set_up_are_not_compared(add, other):
     baseline = add(one_scan(collimator_deg=0.0))
-    assert Review(add(one_scan(detector="x"), baseline=baseline)).lines[0].verdict[0] == "Within"
-    assert Review(add(one_scan(**other), baseline=baseline)).lines[0].verdict[0] == "Not compared"
+    assert SetReview(add(one_scan(detector="x"), baseline=baseline)).lines[0].verdict[0] == "Within"
+    assert SetReview(add(one_scan(**other), baseline=baseline)).lines[0].verdict[0] == "Not compared"
 
 
 def test_a_file_is_moved_whole_and_both_sets_reopen(physicist_client, add, run_jobs):
@@ -105,7 +105,7 @@ def test_a_file_under_the_wrong_linac_moves_to_a_new_set_and_its_trends(physicis
     )
     run_jobs()
     assert {row.file.scan_set.machine for row in selectors.dated_scans()} == {other}
-    assert Review(ScanSet.objects.get(name="Annual")).blockers == []
+    assert SetReview(ScanSet.objects.get(name="Annual")).blockers == []
 
 
 def test_a_file_is_withdrawn_with_a_reason_and_can_be_put_back(physicist, physicist_client, add, run_jobs):
@@ -120,7 +120,7 @@ def test_a_file_is_withdrawn_with_a_reason_and_can_be_put_back(physicist, physic
         services.restore_file(physicist, scan_set.files.get(), " ")
     open_form(physicist_client, url(scan_set, "restore/")).submit(reason="It was level")
     run_jobs()
-    assert len(outcomes(scan_set)) == 7 and Review(fresh(scan_set)).blockers == []
+    assert len(outcomes(scan_set)) == 7 and SetReview(fresh(scan_set)).blockers == []
     reasons = Entry.objects.filter(action__in=["scans.withdrawn", "scans.restored"]).order_by("pk")
     assert [entry.reason for entry in reasons] == ["Tank not level", "It was level"]
 
@@ -162,7 +162,9 @@ def released(add, monkeypatch, physicist_client):
     def released(data, misread=lambda scan: scan, **facts):
         with monkeypatch.context() as patch:
             patch.setattr(reading, "parse_scans", lambda *given: list(map(misread, parse_scans(*given))))
-            patch.setattr(reading, "FACTS", [name for name in reading.FACTS if name not in NEW_FACTS])
+            patch.setattr(
+                reading, "SCAN_FACTS", [name for name in reading.SCAN_FACTS if name not in NEW_FACTS]
+            )
             patch.setattr(predict, "ringing", lambda *given: None)
             patch.setattr(metrics, "without_strays", lambda scan: scan)
             scan_set = add(data, **facts)
@@ -262,7 +264,9 @@ def test_a_wrongly_stored_baseline_is_an_open_point_and_teaches_no_model(physici
     assert (
         "compared with a scan whose file is now read" in physicist_client.get(f"/scans/{scan_set.pk}/").text
     )
-    assert Review(fresh(scan_set)).lines[0].reference and Review(fresh(scan_set)).pairs("IBA CC13") == []
+    assert (
+        SetReview(fresh(scan_set)).lines[0].reference and SetReview(fresh(scan_set)).pairs("IBA CC13") == []
+    )
 
 
 def test_a_file_that_is_now_refused_or_cannot_be_fetched_blocks_its_set(
@@ -302,4 +306,4 @@ def test_trends_leave_out_a_scan_that_was_stored_wrongly(physicist, physicist_cl
 def test_a_blocked_field_is_not_compared_with_an_open_one(add):
     scan_set = add(write_scans([scan(), scan(accessories=("block 1",))], "mcc"))
     scan_set.baseline = add(write_scans([scan()], "mcc"))
-    assert [bool(line.baseline) for line in Review(scan_set).lines] == [True, False]
+    assert [bool(line.baseline) for line in SetReview(scan_set).lines] == [True, False]

@@ -9,13 +9,13 @@ from django.db import DatabaseError, transaction
 from apps.audit.models import Entry, Signature
 from apps.jobs.models import Job
 from apps.machines.models import Machine
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.scopes import Scope
 from apps.registry.selectors import evidence_of
 from apps.registry.services import commission, move
 from apps.scans import demo, selectors, services
 from apps.scans.models import Correction, Description, Detector, Scan, ScanFile, ScanSet
-from apps.scans.review import Review
+from apps.scans.review import SetReview
 from ml_engine.deconvolution import clinic, train
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import EXPORTS, parse_scans, write_scans
@@ -53,13 +53,13 @@ def sign(client, scan_set, **fields):
 
 def test_a_file_is_imported_once_and_corrected_by_a_worker(machine, run_jobs):
     first = services.import_scan_file(chamber_file(), "a.mcc", machine=machine)
-    assert "waiting to be corrected" in Review(fresh(first.scan_set)).blockers[0]
+    assert "waiting to be corrected" in SetReview(fresh(first.scan_set)).blockers[0]
     again = services.import_scan_file(chamber_file(), "copy.mcc", machine=machine)
     assert again.duplicate and again.file == first.file and Job.objects.count() == 1
     assert services.import_scan_file(chamber_file(1), "b.mcc", machine=machine).scan_set == first.scan_set
     run_jobs()
     scan_set = fresh(first.scan_set)
-    *profiles, depth_dose = Review(scan_set).lines
+    *profiles, depth_dose = SetReview(scan_set).lines
     assert depth_dose.scan.correction.skipped == "a depth dose, not a profile"
     assert profiles[-1].scan.correction.model.simulated
     assert 2 < profiles[-1].penumbra_before_mm - profiles[-1].penumbra_after_mm < 3.3
@@ -147,7 +147,7 @@ def test_acceptance_is_bound_to_its_evidence(physicist, physicist_client, add, r
     baseline = add(demo.scan_file(SimulatedLinac(), AT, 0, diamond=True), source="calculated")
     assert set(outcomes(baseline)) == {"calculated by the planning system, not measured"}
     scan_set = add(chamber_file(1, slope_per_mm=4e-4), baseline=baseline)
-    verdicts = [line.verdict[0] for line in Review(scan_set).lines]
+    verdicts = [line.verdict[0] for line in SetReview(scan_set).lines]
     assert verdicts[0] == verdicts[6] == "Within" and verdicts[5].startswith("Outside: high dose")
     assert "Give a reason" in sign(physicist_client, scan_set)
     assert "not your password" in sign(physicist_client, scan_set, password="no", reason="r")
@@ -164,7 +164,7 @@ def test_acceptance_is_bound_to_its_evidence(physicist, physicist_client, add, r
 
 def test_a_scan_without_a_counterpart_is_never_within(add):
     scan_set = add(one_scan(detector="CC13"), baseline=add(chamber_file()))
-    review = Review(scan_set)
+    review = SetReview(scan_set)
     assert review.lines[0].verdict == ("Not compared", "unknown") and "not compared" in review.concerns[0]
 
 
@@ -203,25 +203,25 @@ def test_a_clinic_model_from_training_to_suspension(
     run_jobs()
     assert outcomes(ScanSet.objects.first())[0] == shipped
     sign(physicist_client, later)
-    move(physicist, version, Status.SUSPENDED, "Chamber repaired")
+    move(physicist, version, ModelStatus.SUSPENDED, "Chamber repaired")
     assert fresh(later).status == "Changed since accepted"
-    move(physicist, version, Status.RETIRED, "That ends no doubt")
+    move(physicist, version, ModelStatus.RETIRED, "That ends no doubt")
     with pytest.raises(InputError, match="suspended"):
-        Review(fresh(later)).export("mcc", "corrected", "")
+        SetReview(fresh(later)).export("mcc", "corrected", "")
     physicist_client.post(f"/scans/{later.pk}/correct/")
     run_jobs()
     assert outcomes(later)[0] == shipped
 
-    move(physicist, version, Status.SUSPENDED, "Brought back")
+    move(physicist, version, ModelStatus.SUSPENDED, "Brought back")
     physicist_client.post(f"{url}commission/", said | {"evidence": evidence_of(version)})
     services.save_detector(
         physicist, Detector(name="IBA CC13", diameter_mm=6, sigma_mm=2.36, aliases="CC13, Ours")
     )
-    assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
+    assert ModelVersion.objects.get(pk=version.pk).status == ModelStatus.COMMISSIONED
     services.answer(
         physicist, scan_set.files.get(), Description(depth_mm=15)
     )  # the file states it, so nothing changes
-    assert ModelVersion.objects.get(pk=version.pk).status == Status.COMMISSIONED
+    assert ModelVersion.objects.get(pk=version.pk).status == ModelStatus.COMMISSIONED
     services.withdraw_file(physicist, scan_set.reference.files.get(), "The diamond had failed")
     assert "is suspended. Of the scans that it learned from, 6" in physicist_client.get("/").text
     physicist_client.post(f"{url}commission/", said | {"evidence": evidence_of(version)})
@@ -245,7 +245,7 @@ def test_a_changed_diameter_reopens_its_sets_and_corrects_them_again(
         physicist, Detector(name="IBA CC13", diameter_mm=5, sigma_mm=sigma_mm, aliases="CC13")
     )
     assert [fresh(one).status for one in (own, other)] == ["Changed since accepted", "Accepted"]
-    assert "waiting to be corrected" in Review(fresh(own)).blockers[0]
+    assert "waiting to be corrected" in SetReview(fresh(own)).blockers[0]
     run_jobs()
     (row,) = selectors.scans_of(own)
     assert outcomes(own) != shipped and row.correction.model.card.config["response"]["radius_mm"] == 2.5
@@ -258,8 +258,8 @@ def test_the_demo_and_every_page(
     demo.populate([machine], physicist)
     run_jobs()
     latest, *_, commissioning, _ = ScanSet.objects.all()
-    assert "outside the tolerances" in Review(latest).concerns[0]
-    line = Review(commissioning).lines[2]
+    assert "outside the tolerances" in SetReview(latest).concerns[0]
+    line = SetReview(commissioning).lines[2]
     assert line.before.pass_rate < 85 < line.after.pass_rate
     pages = ["/scans/", "/scans/trends/", "/scans/trends/?metric=dmax_mm&export=csv", "/scans/detectors/"]
     pages += [f"/scans/{commissioning.pk}/{end}" for end in ("", "settings/", "?reference-export=xlsx")]

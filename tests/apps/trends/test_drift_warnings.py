@@ -16,7 +16,7 @@ from tests.apps.trends.rows import day, noon
 @pytest.fixture
 def drifting(records):
     fields = records.drifting()
-    services.catch_up_a_little()
+    services.rebuild_next_quarter()
     return fields
 
 
@@ -33,7 +33,7 @@ def test_today_names_the_leaf_while_it_is_still_within_tolerance(drifting, physi
 
 def test_a_warning_goes_on_the_trail_once(drifting, records):
     records.field(noon(25), {(1, 29): 0.26})
-    services.catch_up_a_little()
+    services.rebuild_next_quarter()
     assert open_warnings().get().last_day == day(25)
     assert Entry.objects.filter(action="drift.raised").count() == 1
 
@@ -47,14 +47,14 @@ def test_only_an_mlc_service_ends_it_and_the_leaf_then_has_a_new_baseline(drifti
     assert Entry.objects.filter(action="drift.ended").count() == 1
     for number in range(26, 40):
         records.field(noon(number), {(1, 29): -0.12})
-    services.catch_up_a_little()
+    services.rebuild_next_quarter()
     assert not open_warnings().exists()
 
 
 def test_it_goes_when_its_fields_are_set_aside(drifting):
     for field in drifting[14:]:
         mark_cut_short(field.log)
-    services.catch_up_a_little()
+    services.rebuild_next_quarter()
     assert not DriftWarning.objects.exists()
 
 
@@ -73,7 +73,7 @@ def test_looser_limits_do_not_end_it(drifting, machine, physicist):
 def test_a_stray_log_of_another_mlc_or_from_a_wrong_clock_hides_nothing(drifting, records):
     records.field(noon(24), pairs=80)
     records.field(timezone.now().replace(year=2099, day=1))
-    while services.catch_up_a_little():
+    while services.rebuild_next_quarter():
         pass
     assert open_warnings().get().pair == 29
 
@@ -81,7 +81,7 @@ def test_a_stray_log_of_another_mlc_or_from_a_wrong_clock_hides_nothing(drifting
 def test_it_follows_fields_that_move_to_another_linac(drifting):
     other = Machine.objects.create(name="Linac 2")
     Field.objects.update(machine=other)
-    while services.catch_up_a_little():
+    while services.rebuild_next_quarter():
         pass
     assert open_warnings().get().machine == other
     assert set(Summary.objects.values_list("machine", flat=True)) == {other.pk}

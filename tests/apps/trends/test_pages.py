@@ -23,7 +23,7 @@ PERIOD = {"since": day(0), "until": day(30)}
 @pytest.fixture
 def get(physicist_client):
     def get(path, **query):
-        while services.catch_up_a_little():
+        while services.rebuild_next_quarter():
             pass
         return physicist_client.get(path, query or None)
 

@@ -24,7 +24,7 @@ from tests.apps.trends.rows import day, noon
 
 
 def summaries(metric, span=Span.DAY):
-    while services.catch_up_a_little():
+    while services.rebuild_next_quarter():
         pass
     rows = Summary.objects.filter(metric=metric, span=span).order_by("start")
     return list(rows.values_list("start", "count", "total", "low", "high"))
@@ -48,7 +48,9 @@ def test_a_log_is_counted_once_through_a_repeat_and_a_late_plan(machine, run_job
         assert [row[1:] for row in summaries("rate_3_2", span)] == [(1, rate, rate, rate)]
     (leaves_mm,) = errors_mm([LeafDay.objects.get().errors], 60)
     assert leaves_mm[OWN_OFFSET, 1, 29] == pytest.approx(0.2, abs=0.04)
-    assert {job.group for job in Job.objects.filter(kind=services.JOB)} == {""}  # no run waits for it
+    assert {job.group for job in Job.objects.filter(kind=services.CATCH_UP_JOB)} == {
+        ""
+    }  # no run waits for it
 
 
 def test_late_fields_and_fields_set_aside_change_their_day_week_and_month(records):
@@ -80,7 +82,7 @@ def test_summaries_equal_a_plain_count_whatever_the_order_of_arrival(records):
     for _ in range(4):
         for minutes in rng.integers(0, 300 * 24 * 60, 12).tolist():
             records.field(noon(0, minutes), holds=int(rng.integers(9)))
-        services.catch_up_a_little()  # and not to the end
+        services.rebuild_next_quarter()  # and not to the end
     holds = list(Field.objects.values_list("holds", flat=True))
     for span in Span:
         rows = summaries("holds", span)
@@ -97,7 +99,7 @@ def test_days_are_the_clinics_even_after_its_zone_changes(records):
 
 
 def test_the_job_waits_for_a_run_but_not_for_ever_and_does_not_pile_up(records):
-    queued = Job.objects.filter(kind=services.JOB)
+    queued = Job.objects.filter(kind=services.CATCH_UP_JOB)
     records.field(noon(0))
     enqueue("deliveries.relink", field_ids=[])
     services.catch_up_if_due()

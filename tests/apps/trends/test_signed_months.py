@@ -19,7 +19,7 @@ WARNING = [["Leaf 30 of bank X2", "2025-03-21"]]
 
 
 def shown(machine, month=MARCH):
-    while services.catch_up_a_little():
+    while services.rebuild_next_quarter():
         pass
     return {section.heading: section.rows for section in Month(machine, month).sections}
 
@@ -46,7 +46,7 @@ def test_limits_apply_from_the_day_on_which_they_were_set(records, machine, phys
     LimitSet.objects.create(machine=machine, values=values, set_by=physicist, set_at=noon(20))
     for number in range(25):
         records.field(noon(number), {(1, 29): 0.065 * (number > 12)})  # too little for the default limits
-    services.catch_up_a_little()
+    services.rebuild_next_quarter()
     warning = DriftWarning.objects.get()
     assert (warning.first_day, warning.limit_mm) == (day(20), 0.1)
 

@@ -1,4 +1,4 @@
-from apps.registry.models import ModelVersion, Status
+from apps.registry.models import ModelStatus, ModelVersion
 from tests.routes.site import opens, submits
 from tests.support import PASSWORD
 
@@ -12,7 +12,7 @@ for model in ("rate_model", "shipped_gpr", "shipped_deconvolution", "shipped_dos
 @submits("registry:move")
 def move(site):
     site.submit(site.open("registry:move", site.rows.rate_model), status="shadow", reason="To watch it")
-    assert ModelVersion.objects.get(pk=site.rows.rate_model).status == Status.SHADOW
+    assert ModelVersion.objects.get(pk=site.rows.rate_model).status == ModelStatus.SHADOW
 
 
 @submits("registry:commission")
@@ -25,4 +25,4 @@ def commission(site):
         password=PASSWORD,
         **scope,
     )
-    assert ModelVersion.objects.get(pk=site.rows.rate_model).status == Status.COMMISSIONED
+    assert ModelVersion.objects.get(pk=site.rows.rate_model).status == ModelStatus.COMMISSIONED

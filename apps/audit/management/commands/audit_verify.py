@@ -23,10 +23,10 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if options["head"] and not re.fullmatch(r"[1-9]\d*:[0-9a-f]{64}", options["head"]):
             raise InputError("A head is a link's number, a colon and its 64-digit hash.")
-        verdict = chain.verify(options["head"] or home.kept_audit_head())
+        trail = chain.verify(options["head"] or home.kept_audit_head())
         if options["json"]:
-            self.stdout.write(json.dumps({**asdict(verdict), "problem": verdict.problem or None}))
-        if verdict.problem:
-            raise InputError(f"The audit trail is broken: {verdict.problem}.")
+            self.stdout.write(json.dumps({**asdict(trail), "problem": trail.problem or None}))
+        if trail.problem:
+            raise InputError(f"The audit trail is broken: {trail.problem}.")
         if not options["json"]:
-            self.stdout.write(f"The audit trail is intact: {verdict.links:,} links. Head: {verdict.head}")
+            self.stdout.write(f"The audit trail is intact: {trail.links:,} links. Head: {trail.head}")

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.machines.selectors import clinic
 from apps.measurements.models import Normalisation
-from apps.measurements.outcomes import Report, Status
+from apps.measurements.outcomes import ImportReport, RowStatus
 from apps.measurements.services import importing
 from ml_engine.criteria import Criteria
 from ml_engine.errors import InputError
@@ -21,7 +21,7 @@ from ml_engine.formats.results.layouts import COLUMNS, header_key
 from ml_engine.formats.results.table import MAX_SHEET_BYTES
 from qaplatform.console import cause
 
-STATED = (
+LAYOUT_OPTIONS = (
     "device",
     "normalisation",
     "cutoff_percent",
@@ -90,7 +90,7 @@ class Command(BaseCommand):
             data = file.read(MAX_SHEET_BYTES + 1)
         table = open_table(data)
         layout = _layout(table, options)
-        choice = importing.Choice(options["replace"] or "", options["keep_both"])
+        choice = importing.ConflictChoice(options["replace"] or "", options["keep_both"])
         if options["dry_run"]:
             report = importing.preview(table, layout, choice, name=path.name)
         else:
@@ -99,7 +99,7 @@ class Command(BaseCommand):
         refusals = [
             {"place": one.place, "reason": one.note}
             for one in report.outcomes
-            if one.status == Status.REFUSED
+            if one.status == RowStatus.REFUSED
         ]
         printed |= {
             "layout": layout.name,
@@ -117,11 +117,11 @@ class Command(BaseCommand):
             first = refusals[0]
             raise InputError(f"{len(refusals)} refused; the first is {first['place']}: {first['reason']}")
 
-    def _describe(self, table: ResultSheet, layout: Layout, report: Report, dry_run: bool) -> None:
+    def _describe(self, table: ResultSheet, layout: Layout, report: ImportReport, dry_run: bool) -> None:
         self.stdout.write(f"Read as: {layout.name}")
         for one in report.outcomes:
             row = one.measurement
-            if row and (dry_run or (one.note and one.status != Status.DUPLICATE)):
+            if row and (dry_run or (one.note and one.status != RowStatus.DUPLICATE)):
                 when = (
                     f"{timezone.localtime(row.measured_at):%Y-%m-%d %H:%M}" if row.measured_at else "no date"
                 )
@@ -167,4 +167,4 @@ def _layout(table: ResultSheet, options: dict[str, Any]) -> Layout:
     if options["criteria"]:
         criteria = Criteria.from_label(options["criteria"])
         layout = replace(layout, dose_percent=criteria.dose_percent, distance_mm=criteria.distance_mm)
-    return replace(layout, **{name: options[name] for name in STATED if options[name] is not None})
+    return replace(layout, **{name: options[name] for name in LAYOUT_OPTIONS if options[name] is not None})
