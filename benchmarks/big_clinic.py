@@ -5,9 +5,7 @@ copies keep up with the schema. The audit chain's hashes and the copies' origina
 """
 
 import math
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -74,13 +72,10 @@ FILE_NAME = (
 )
 
 
-@contextmanager
-def _owner() -> Iterator[psycopg.Connection]:
-    """With triggers and foreign keys off."""
-    parameters: dict[str, Any] = home.connection_parameters(owner=True)
+def _owner() -> psycopg.Connection:
+    """Connect as the tables' owner, with triggers and foreign keys off."""
     options = "-c session_replication_role=replica -c synchronous_commit=off -c work_mem=256MB"
-    with psycopg.connect(**parameters, options=options, autocommit=True) as owner:
-        yield owner
+    return home.connect_as_owner(options=options, autocommit=True)
 
 
 def _copy(table: str, source: str, like: str = "true", **values: object) -> None:

@@ -12,6 +12,7 @@ from functools import partial
 import torch
 
 from ml_engine.criteria import LABELS
+from ml_engine.device import best_device, device_name
 from ml_engine.gpr.boosting import assign_folds
 from ml_engine.gpr.examples import rate_table
 from ml_engine.gpr.folds import cross_validate
@@ -40,11 +41,7 @@ def main() -> None:
     result = cross_validate(training, LABELS, folds, recipe)
     seconds, cpu_seconds = time.perf_counter() - started_s, time.process_time() - started_cpu_s
     predicted = network_rates(result.network, result.scale, [one.planned[0].input() for one in test])
-    device = (
-        torch.cuda.get_device_name()
-        if torch.cuda.is_available()
-        else f"{torch.get_num_threads()} CPU threads"
-    )
+    device = device_name() if best_device().type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     errors = against_median(predicted, rate_table(test, LABELS))
     if args.json:
         print(json.dumps({"seconds": seconds, "cpu_seconds": cpu_seconds, "device": device, "test": errors}))

@@ -8,3 +8,8 @@ Progress = Callable[[float, str], None]
 
 def silent(fraction: float, message: str) -> None:
     """Report to nobody."""
+
+
+def within(progress: Progress, start: float, end: float, prefix: str = "") -> Progress:
+    """Report one stage as its share of the whole."""
+    return lambda done, words: progress(start + (end - start) * done, prefix + words)

@@ -21,9 +21,9 @@ MAX_PAIRS = 500
 FOLDS = 5
 
 
-def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 30, seed: int = 0) -> Model:
+def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 30) -> Model:
     """Train on from ``base``, on the pairs and on linacs simulated with the response fitted to them."""
-    rng, design = np.random.default_rng(seed), base.design
+    rng, design = np.random.default_rng(train.SEED), base.design
     response, residual_percent = fit_response(pairs, base.response)
     if not SIGMA_RANGE_MM[0] <= response.sigma_mm <= 1.5 * base.response.sigma_mm or residual_percent > 2:
         raise InputError(
@@ -36,7 +36,7 @@ def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 3
     parts += [
         train.examples(pair.aligned(response), design, 24 * linacs // len(pairs), rng) for pair in pairs
     ]
-    network = train.new_network(design, seed)
+    network = train.new_network(design)
     network.load_state_dict({name: torch.tensor(value) for name, value in base.bundle.tensors.items()})
     fit(network, TrainingWindows.join(parts), steps, decay=1e-8)
     fingerprint = hashlib.sha256(
@@ -53,7 +53,7 @@ def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 3
         data={
             "pairs": len(pairs),
             "simulated_linacs": linacs,
-            "seed": seed,
+            "seed": train.SEED,
             "sha256": fingerprint.hexdigest(),
         },
         metrics={

@@ -57,7 +57,8 @@ class Model:
 
     @property
     def label(self) -> str:
-        return self.bundle.card.name + ", trained on simulated scans" * self.bundle.card.simulated
+        card = self.bundle.card
+        return f"{card.name}, trained on simulated scans" if card.simulated else card.name
 
     def apply(self, smoothed: Curve, peak: float, at_mm: np.ndarray) -> np.ndarray:
         """The forward pass of ``WindowNetwork``, without the seconds that importing torch takes."""

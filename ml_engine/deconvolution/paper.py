@@ -15,7 +15,6 @@ from ml_engine.deconvolution.predict import sharpen
 from ml_engine.profiles.compare import agreement
 from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.response import Response
-from ml_engine.progress import Progress, silent
 from ml_engine.simulation.scans import SimulatedLinac, Tank, profile
 
 # The paper's nominal field sizes, depths and split.
@@ -54,12 +53,12 @@ def simulate_pairs(
 
 
 def train_paper(
-    detector: DetectorSpec, pairs: Sequence[Pair], simulated: bool, design: Design = PAPER, steps: int = 150
+    detector: DetectorSpec, pairs: Sequence[Pair], simulated: bool, design: Design = PAPER
 ) -> Model:
     rng, response = np.random.default_rng(0), Response.of(detector)
     cases = [pair.aligned(response) for pair in pairs]
-    network = train.new_network(design, 0)
-    fit(network, TrainingWindows.join([train.examples(case, design, 150, rng) for case in cases]), steps)
+    network = train.new_network(design)
+    fit(network, TrainingWindows.join([train.examples(case, design, 150, rng) for case in cases]), steps=150)
     sizes_mm, widths_mm = [pair.field_mm for pair in pairs], [pair.metrics[0].width_mm for pair in pairs]
     ranges = replace(
         train.simulated_ranges(response),
@@ -78,13 +77,11 @@ def sweep(
     simulated: bool,
     inputs: Sequence[int] = (5, 9, 13, 17),
     hidden: Sequence[int] = (10, 14, 18),
-    progress: Progress = silent,
 ) -> tuple[Model, list[Trial]]:
     """The best network by gamma (1%/0.5 mm, 10% cut-off) on the training and validation pairs, and every trial."""
     models: list[Model] = []
     trials: list[Trial] = []
     for window, neurons in product(inputs, hidden):
-        progress(len(trials) / (len(inputs) * len(hidden)), f"{window} inputs, {neurons} neurons")
         models.append(
             train_paper(detector, training, simulated, replace(PAPER, inputs=window, hidden=neurons))
         )

@@ -16,12 +16,13 @@ from ml_engine.deconvolution.predict import sharpen
 from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
-from ml_engine.progress import Progress, silent
+from ml_engine.progress import Progress, silent, within
 from ml_engine.simulation.scans import SimulatedLinac, Tank, dose, scan_of
 
 FIELD_MM = (5.0, 400.0)
 DEPTH_MM = (5.0, 350.0)
 ENERGY = (4.0, 18.0)
+SEED = 0
 DECONVOLUTION_USE = (
     "Removes this chamber's blur from crossline and inline photon profiles in water, scanned across the "
     "chamber's axis. A physicist reviews each result before it goes into a beam model."
@@ -73,8 +74,8 @@ def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Ge
     return TrainingWindows(found.views, (wanted - found.base) / found.scale, found.scale / peak)
 
 
-def new_network(design: Design, seed: int) -> WindowNetwork:
-    return WindowNetwork(design, torch.Generator().manual_seed(seed))
+def new_network(design: Design) -> WindowNetwork:
+    return WindowNetwork(design, torch.Generator().manual_seed(SEED))
 
 
 def simulated_ranges(response: Response) -> ScanRanges:
@@ -108,30 +109,25 @@ def to_model(
 
 
 def train_simulated(
-    detector: DetectorSpec,
-    design: Design = Design(),  # noqa: B008 (frozen)
-    linacs: int = 2000,
-    steps: int = 150,
-    seed: int = 0,
-    progress: Progress = silent,
+    detector: DetectorSpec, linacs: int = 2000, steps: int = 150, progress: Progress = silent
 ) -> Model:
     """A model for any chamber, from its dimensions alone."""
-    response, rng = Response.of(detector), np.random.default_rng(seed)
+    design, response, rng = Design(), Response.of(detector), np.random.default_rng(SEED)
     parts: list[TrainingWindows] = []
     for case in simulate(plausible_responses(response), linacs, rng):
         progress(0.2 * len(parts) / linacs, "simulating linacs")
         parts.append(examples(case, design, 24, rng))
-    network = new_network(design, seed)
+    network = new_network(design)
     fit(
         network,
         TrainingWindows.join(parts),
         steps,
-        progress=lambda done, text: progress(0.2 + 0.75 * done, text),
+        progress=within(progress, 0.2, 0.95),
     )
     facts = (network, design, detector.name, response, simulated_ranges(response))
     card: dict[str, Any] = {"name": f"{detector.name} deconvolution", "simulated": True}
     held_out = list(simulate(plausible_responses(response), max(linacs // 8, 10), rng))
-    data = {"simulated_linacs": linacs, "held_out_linacs": len(held_out), "seed": seed, "steps": steps}
+    data = {"simulated_linacs": linacs, "held_out_linacs": len(held_out), "seed": SEED, "steps": steps}
     return to_model(*facts, **card, data=data, metrics=_score(to_model(*facts, **card), held_out))
 
 

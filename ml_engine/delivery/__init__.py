@@ -8,18 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ml_engine.delivery.analysis import analyse
-    from ml_engine.delivery.field_analysis import FieldAnalysis
-    from ml_engine.delivery.maps import Fluence, FluenceGrid, fluence
+    from ml_engine.delivery.maps import fluence
 
-__all__ = ["FieldAnalysis", "Fluence", "FluenceGrid", "analyse", "fluence"]
-
-_MODULES = {
-    "FieldAnalysis": "field_analysis",
-    "analyse": "analysis",
-    "Fluence": "maps",
-    "FluenceGrid": "maps",
-    "fluence": "maps",
-}
+__all__ = ["analyse", "fluence"]
+_MODULES = {"analyse": "analysis", "fluence": "maps"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ml_engine.delivery.model import NO_JAW_MM, BeamInGroup, Delivery, LogField, PlanBeam, angle_difference
+from ml_engine.delivery.model import (
+    NO_JAW_MM,
+    BeamInGroup,
+    Delivery,
+    LogField,
+    PlanBeam,
+    angle_difference,
+    rotation_deg,
+)
 
 _COMPARED_STEPS = 200
 _ARC_SLACK_DEG = 1.5  # a whole arc's rows begin and end a little inside it
@@ -20,7 +28,7 @@ def groups_delivered(field: LogField, beam: PlanBeam) -> list[BeamInGroup]:
     if len(groups) == 1 or field.meter != "mu":
         return groups
     reached_mu = field.start_mu + field.planned.total_mu
-    if not field.beam_mu and (field.interrupted or field.truncated):
+    if not field.beam_mu and field.stops_early:
         return [group for group in groups if group.mu > reached_mu] or groups
     set_mu = field.beam_mu or reached_mu
     least_mu = min(abs(group.mu - set_mu) for group in groups)
@@ -53,7 +61,7 @@ def with_plan(field: LogField, beam: PlanBeam) -> LogField:
         field = _with_mu(field, (field.start_mu + field.delivered.mu) * plan.total_mu, plan)
     elif field.meter == "gantry":
         field = _with_dose_by_angle(field, plan)
-    elif field.log_format == "trf" and not (field.interrupted or field.truncated):
+    elif field.log_format == "trf" and not field.stops_early:
         # A TRF does not say that it resumes a beam, but then it starts where the plan has that much left.
         start_mu = plan.total_mu - field.delivered.total_mu
         if start_mu > 1 and _misfit(field.planned, plan, start_mu) < _FIT_MM < _misfit(
@@ -71,10 +79,7 @@ def _with_mu(field: LogField, mu: np.ndarray, plan: Delivery) -> LogField:
 
 
 def _with_dose_by_angle(field: LogField, plan: Delivery) -> LogField:
-    plan_deg, log_deg = (
-        np.r_[0, np.cumsum(angle_difference(d.gantry_deg[1:], d.gantry_deg[:-1]))]
-        for d in (plan, field.delivered)
-    )
+    plan_deg, log_deg = rotation_deg(plan.gantry_deg), rotation_deg(field.delivered.gantry_deg)
     way = np.sign(plan_deg[-1])
     if way * log_deg[-1] <= 0:
         return field

@@ -25,7 +25,6 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
     if beam:
         field, beam = against_plan.with_group(field, beam, groups)
     mu_known, delivered = field.meter == "mu", field.delivered
-    is_part = field.interrupted or field.truncated
     whole_mu = (field.beam_mu or (beam.delivery.total_mu if beam else None)) if mu_known else 1.0
 
     # Where one of the two meters never moved, the other orders the samples.
@@ -33,7 +32,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
     weighed = replace(
         field, delivered=delivered if delivered.total_mu > 0 else replace(delivered, mu=expected.mu)
     )
-    if whole_mu and not is_part:
+    if whole_mu and not field.stops_early:
         expected = expected.scaled_to(whole_mu - field.start_mu)
     kind = technique(expected)
     limits = limits or default_limits(kind, field.log_format)
@@ -41,7 +40,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
     maps = log_gamma = part_gamma = comparison = None
     metrics = {}
     if not (reason := _missing(field, beam)):
-        metrics = complexity(expected, beam.dose_gy if beam and not (is_part or field.start_mu) else None)
+        metrics = complexity(expected, beam.dose_gy if beam and not field.is_partial else None)
         grid = FluenceGrid.around(expected, delivered, *([beam.delivery] if beam else []))
         planned = SampledFluence(expected, grid, fineness=4 if metrics["small_aperture_5mm"] > 0.8 else 1)
         actual = planned.of(delivered)
@@ -66,7 +65,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
         "trf": {"Y1": y1, "Y2": y2},
         "dynalog": {},
     }
-    has_mu_error = logged_mu and (field.log_format == "trajectory" or (whole_mu and not is_part))
+    has_mu_error = logged_mu and (field.log_format == "trajectory" or (whole_mu and not field.stops_early))
     held = tracking.holds(weighed)
     result = FieldAnalysis(
         field=field,
@@ -140,7 +139,7 @@ def _compare(
     field: LogField, beam: PlanBeam, planned: SampledFluence, actual: SampledFluence, criteria: Criteria
 ) -> PlanComparison:
     plan, expected = beam.delivery, planned.delivery
-    if field.interrupted or field.truncated or field.start_mu:
+    if field.is_partial:
         part = plan.between(field.start_mu, field.start_mu + expected.total_mu)
         plan = part if part.total_mu > 0 else plan
     planned, actual = (one.of(against_plan.as_planned(one.delivery, beam)) for one in (planned, actual))
@@ -150,7 +149,7 @@ def _compare(
     slack = against_plan.METER_SLACK[field.log_format]
     leaf_mm, jaw_mm, gantry_deg, collimator_deg = against_plan.differences(planned.delivery, plan, slack)
     # Only a trajectory log follows a wedge's jaw, which waits until late in the beam.
-    follows_jaws, stopped_early = field.log_format == "trajectory", field.interrupted or field.truncated
+    follows_jaws = field.log_format == "trajectory"
     is_wedged = "dynamic wedge" in beam.modifiers
     field, log_wedge = replace(field, planned=expected), None
     if follows_jaws and (is_wedged or not np.ptp(beam.delivery.jaws_mm, axis=0).any()):
@@ -169,7 +168,7 @@ def _compare(
         other_mlc=against_plan.has_other_mlc(expected, plan),
         plan_energy=beam.energy,
         log_energy=field.energy,
-        wedge_missing=bool(is_wedged and not log_wedge and follows_jaws and not stopped_early),
+        wedge_missing=bool(is_wedged and not log_wedge and follows_jaws and not field.stops_early),
         plan_wedge=(beam.dynamic_wedge or DynamicWedge()) if is_wedged else None,
         log_wedge=log_wedge,
     )

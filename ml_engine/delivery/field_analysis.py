@@ -23,7 +23,7 @@ class FieldAnalysis(FieldFigures):
     @property
     def whole(self) -> bool:
         """False for an interrupted, resumed or partly recorded delivery."""
-        return not (self.field.interrupted or self.field.truncated or self.field.start_mu)
+        return not self.field.is_partial
 
     @property
     def planned(self) -> Fluence | None:

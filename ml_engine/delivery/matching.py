@@ -85,8 +85,11 @@ def field_signature(log: MachineLog, field: LogField) -> FieldSignature:
     wedged = np.ptp(states.jaws_mm[:, 2:], axis=0).max() > 5 and technique(expected) == "dynamic_wedge"
     if wedged:  # its plan holds only the jaws' first position
         measures = measures[:1]
-    is_part = field.interrupted or field.truncated or field.start_mu > 0
-    mu = field.beam_mu or (None if is_part else field.planned.total_mu) if field.meter == "mu" else None
+    mu = (
+        field.beam_mu or (None if field.is_partial else field.planned.total_mu)
+        if field.meter == "mu"
+        else None
+    )
     return FieldSignature(
         plan_uid=log.plan_uid,
         patient_id=log.patient_id,
@@ -97,7 +100,7 @@ def field_signature(log: MachineLog, field: LogField) -> FieldSignature:
         shaped=_is_shaped(states),
         leaves_in_field=_leaves_in_field(states),
         path=_pack(measures[:: _MEAN_STEPS // _PATH_STEPS]),
-        mean=None if is_part or wedged or field.meter == "gantry" else _pack(measures.mean(axis=0)),
+        mean=None if field.is_partial or wedged or field.meter == "gantry" else _pack(measures.mean(axis=0)),
     )
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import date, datetime
 from typing import Literal
 
@@ -39,6 +39,11 @@ class Delivery:
     @property
     def total_mu(self) -> float:
         return float(self.mu[-1])
+
+    @property
+    def banks_mm(self) -> list[np.ndarray]:
+        """The leaf positions of each bank of each layer."""
+        return [bank for layer in self.layers for bank in (layer.x1_mm, layer.x2_mm)]
 
     def at(self, index: np.ndarray) -> "Delivery":
         """The states at fractional sample numbers. MU still counts from this delivery's start."""
@@ -85,6 +90,11 @@ def angle_difference(a_deg: np.ndarray, b_deg: np.ndarray) -> np.ndarray:
     """``a − b`` the short way round."""
     difference = a_deg - b_deg
     return difference - 360 * np.rint(difference / 360)
+
+
+def rotation_deg(angles_deg: np.ndarray) -> np.ndarray:
+    """How far an axis has turned since its first sample, counted on past 360°."""
+    return np.r_[0, np.cumsum(angle_difference(angles_deg[1:], angles_deg[:-1]))]
 
 
 @dataclass(frozen=True)
@@ -136,23 +146,30 @@ class PlanBeam:
 
 
 @dataclass(frozen=True, eq=False)
-class RTPlan:
+class PlanHeader:
+    """What an RT Plan states apart from its beams."""
+
     uid: str
     label: str
     patient_id: str
     patient_name: str
+    _: KW_ONLY
+    intent: str = ""  # as DICOM has it: "CURATIVE", "VERIFICATION", "MACHINE_QA", …
+    approval: str = ""  # "APPROVED", "UNAPPROVED" or "REJECTED"
+    frame_of_reference_uid: str = ""
+    structure_set_uid: str = ""
+    doses: tuple[StatedDose, ...] = ()  # its prescriptions and organ limits
+
+
+@dataclass(frozen=True, eq=False)
+class RTPlan(PlanHeader):
     beams: tuple[PlanBeam, ...]
     # The fractions planned for each group that has a treatment beam; None where the plan does not say.
     fractions_by_group: Mapping[int, int | None] = field(default_factory=dict)
     # Why a beam that may treat is not among `beams`. Never clear such a plan.
     unread_beams: tuple[str, ...] = ()
     planned_on: date | None = None
-    intent: str = ""  # as DICOM has it: "CURATIVE", "VERIFICATION", "MACHINE_QA", …
     verifies: tuple[str, ...] = ()  # the UIDs of the plans that this one is a verification copy of
-    approval: str = ""  # "APPROVED", "UNAPPROVED" or "REJECTED"
-    frame_of_reference_uid: str = ""
-    structure_set_uid: str = ""
-    doses: tuple[StatedDose, ...] = ()  # its prescriptions and organ limits
 
     @property
     def fractions(self) -> int | None:
@@ -208,6 +225,16 @@ class LogField:
     truncated: bool = False  # the recording stopped before the beam did
     mlc_known: bool = True  # false when the log cannot tell the leaf widths and nobody named the MLC
     couch_sense_known: bool = True  # false where the log's scale may count couch angles the other way round
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether the delivery, or the recording of it, ends before the beam does."""
+        return self.interrupted or self.truncated
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it covers only part of its beam, because it stops early or resumes one."""
+        return self.stops_early or bool(self.start_mu)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ml_engine.delivery.model import BeamInGroup
-from ml_engine.patient.roles import StatedDose
+from ml_engine.delivery.model import BeamInGroup, PlanHeader
 
 
 @dataclass(frozen=True)
@@ -28,20 +27,9 @@ class BeamOutline:
 
 
 @dataclass(frozen=True)
-class PlanOutline:
-    """What it shares with an ``RTPlan`` has the same name and meaning."""
-
-    uid: str
-    label: str
-    patient_id: str
-    patient_name: str
-    intent: str
-    approval: str
-    frame_of_reference_uid: str
-    structure_set_uid: str
+class PlanOutline(PlanHeader):
     beams: tuple[BeamOutline, ...]
     fractions_by_group: Mapping[int, int | None]  # of every group, whether or not it treats
-    doses: tuple[StatedDose, ...]
     patient_positions: frozenset[str]  # of all its set-ups
     has_ion_beams: bool  # which are not among `beams`
 

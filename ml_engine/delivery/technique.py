@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ml_engine.delivery.model import Delivery, angle_difference
+from ml_engine.delivery.model import Delivery, rotation_deg
 
 Technique = Literal["static", "dynamic_wedge", "step_and_shoot", "sliding_window", "arc", "vmat"]
 
@@ -25,7 +25,7 @@ _STILL_MM = 1.0
 
 def gantry_travel_deg(delivery: Delivery) -> float:
     """The span of gantry angles at which MU was given."""
-    turned_deg = np.r_[0, np.cumsum(angle_difference(delivery.gantry_deg[1:], delivery.gantry_deg[:-1]))]
+    turned_deg = rotation_deg(delivery.gantry_deg)
     mu, total_mu = delivery.mu, delivery.total_mu
     # A log's first trace of MU can share a sample with the end of the move from the beam before.
     if np.ptp(np.interp(np.linspace(0.02, 0.98, 50) * total_mu, mu, turned_deg)) < 1:
@@ -37,8 +37,7 @@ def gantry_travel_deg(delivery: Delivery) -> float:
 def technique(delivery: Delivery) -> Technique:
     """Give a plan's beam or a log's expected values: actual ones jitter."""
     states = delivery.at_even_mu(_MU_STEPS)
-    banks = [bank for layer in states.layers for bank in (layer.x1_mm, layer.x2_mm)]
-    leaves_mm = np.hstack(banks) if banks else np.zeros((_MU_STEPS, 1))
+    leaves_mm = np.hstack(states.banks_mm) if states.layers else np.zeros((_MU_STEPS, 1))
     leaves_move = np.ptp(leaves_mm, axis=0).max() > _STILL_MM
     if gantry_travel_deg(delivery) > 2:
         return "vmat" if leaves_move else "arc"

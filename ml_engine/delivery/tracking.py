@@ -114,7 +114,7 @@ def holds(field: LogField) -> Holds:
     begins, ends = (start + np.flatnonzero(held[1:] != held[:-1])).reshape(-1, 2).T
     before = np.maximum(begins - 1, 0)
     moved_mm = np.abs(planned.jaws_mm[ends] - planned.jaws_mm[before]).max(axis=1)
-    for bank in (bank for layer in planned.layers for bank in (layer.x1_mm, layer.x2_mm)):
+    for bank in planned.banks_mm:
         moved_mm = np.maximum(moved_mm, np.abs(bank[ends] - bank[before]).max(axis=1))
     # Sliding leaves cover up to 2 mm while a hold begins and ends.
     step = (moved_mm > 2) & (ends - begins > 2)

@@ -14,14 +14,7 @@ from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import outline_body
 from ml_engine.patient.grid import Grid, vector
 from ml_engine.patient.roles import RoiRole
-from ml_engine.planning.case import (
-    COUCH_TOLERANCE_DEG,
-    Goal,
-    GoalKind,
-    PlanningCase,
-    ReferencePlan,
-    Structure,
-)
+from ml_engine.planning.case import Goal, GoalKind, PlanningCase, ReferencePlan, Structure, is_coplanar
 from ml_engine.planning.goals import default_goals
 
 ARCHIVE_VERSION = 1
@@ -136,7 +129,7 @@ def _goal(entry: dict) -> Goal:
 def read_reference_plan(source: Path | bytes, case: PlanningCase) -> ReferencePlan:
     with _opened(source) as arrays:
         couch_deg = arrays.read("couch_angles_deg") if "couch_angles_deg" in arrays.names else ()
-        if not all(abs((angle + 180) % 360 - 180) <= COUCH_TOLERANCE_DEG for angle in couch_deg):
+        if not all(map(is_coplanar, couch_deg)):
             raise InputError("a plan archive must hold coplanar beams, and this one has couch angles")
         gantry_deg = tuple(map(float, arrays.read("gantry_angles_deg")))
         dose_gy = arrays.read("dose_gy", volume=True).astype(np.float32)
@@ -191,9 +184,8 @@ def write_case(case: PlanningCase) -> bytes:
     )
 
 
-def write_reference_plan(plan: ReferencePlan, **notes: str) -> bytes:
-    """``notes`` are stored beside the dose, such as one saying that it is a prediction."""
-    return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg, **notes})
+def write_reference_plan(plan: ReferencePlan) -> bytes:
+    return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg})
 
 
 def _packed(arrays: Mapping[str, "np.typing.ArrayLike"]) -> bytes:

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from ml_engine.delivery.mlc import MLCS
-from ml_engine.delivery.model import Delivery, LeafLayer, LogField, MachineLog, angle_difference
+from ml_engine.delivery.model import Delivery, LeafLayer, LogField, MachineLog, angle_difference, rotation_deg
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import checked, clean_text
 from ml_engine.formats.log_files import time_in_name
@@ -14,7 +14,7 @@ from ml_engine.formats.text import decode
 
 ROW_INTERVAL_S = 0.05
 FULL_DOSE = 25000
-_DOSE, _HOLD, BEAM_ON, _GANTRY, _COLLIMATOR, _Y1, _Y2, _X1, _X2, _LEAVES = 0, 2, 3, 6, 7, 8, 9, 10, 11, 14
+_DOSE, _HOLD, _GANTRY, _COLLIMATOR, _Y1, _Y2, _X1, _X2, _LEAVES = 0, 2, 6, 7, 8, 9, 10, 11, 14
 _HEADER_LINES = 6
 _BY_PAIRS = {60: "millennium120", 40: "millennium80"}
 
@@ -41,7 +41,7 @@ def parse_dynalog(name: str, bank_a: bytes, bank_b: bytes, mlc: str, leaf_scale:
         np.abs(angle_difference(a[:, _DOSE] / 10, a[:, _GANTRY] / 10)).max() < 3 and a[:, _DOSE].max() <= 3600
     )
     if is_arc:
-        turned_deg = np.r_[0, np.cumsum(angle_difference(gantry_deg[1:], gantry_deg[:-1]))]
+        turned_deg = rotation_deg(gantry_deg)
         done = np.maximum.accumulate(turned_deg / (turned_deg[-1] or 1))
     elif a[:, _DOSE].min() < 0 or a[:, _DOSE].max() > FULL_DOSE:
         raise InputError(f"the Dynalog's dose fraction is outside 0 to {FULL_DOSE}")

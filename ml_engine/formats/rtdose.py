@@ -17,6 +17,14 @@ from ml_engine.patient.grid import SAME_MM, Grid, vector
 from ml_engine.patient.positions import signs_of, turned
 
 MARK = "PREDICTION - NOT FOR TREATMENT"
+GREY_16_BIT = {
+    "SamplesPerPixel": 1,
+    "PhotometricInterpretation": "MONOCHROME2",
+    "BitsAllocated": 16,
+    "BitsStored": 16,
+    "HighBit": 15,
+    "PixelRepresentation": 0,
+}
 
 
 def is_prediction(dataset: Dataset) -> bool:
@@ -129,12 +137,7 @@ def dose_dataset(dose_gy: np.ndarray, grid: Grid, position: str, identity: Mappi
         NumberOfFrames=grid.shape[0],
         Rows=grid.shape[1],
         Columns=grid.shape[2],
-        SamplesPerPixel=1,
-        PhotometricInterpretation="MONOCHROME2",
-        BitsAllocated=16,
-        BitsStored=16,
-        HighBit=15,
-        PixelRepresentation=0,
+        **GREY_16_BIT,
         DoseUnits="GY",
         DoseType="PHYSICAL",
         DoseSummationType="PLAN",

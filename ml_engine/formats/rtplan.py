@@ -6,7 +6,7 @@ A plan's outline is what it says before it has leaves or MU. The whole plan is b
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import date
 
 import numpy as np
@@ -19,6 +19,7 @@ from ml_engine.delivery.model import (
     DynamicWedge,
     LeafLayer,
     PlanBeam,
+    PlanHeader,
     RTPlan,
 )
 from ml_engine.delivery.outline import BeamOutline, PlanOutline
@@ -122,20 +123,12 @@ def plan_from_dataset(dataset: Dataset) -> RTPlan:
         raise InputError("the plan has no treatment beam with MU")
     treating = sorted({one.fraction_group for beam in beams for one in beam.groups})
     return RTPlan(
-        uid=outline.uid,
-        label=outline.label,
-        patient_id=outline.patient_id,
-        patient_name=outline.patient_name,
+        **{shared.name: getattr(outline, shared.name) for shared in fields(PlanHeader)},
         beams=tuple(beams),
         fractions_by_group={group: outline.fractions_by_group[group] for group in treating},
         unread_beams=tuple(unread),
         planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
-        intent=outline.intent,
         verifies=_verified_uids(dataset),
-        approval=outline.approval,
-        frame_of_reference_uid=outline.frame_of_reference_uid,
-        structure_set_uid=outline.structure_set_uid,
-        doses=outline.doses,
     )
 
 

@@ -15,15 +15,7 @@ from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, MAX_MU, checked, clean_t
 from ml_engine.formats.text import decode
 
 TRF_INTERVAL_S = 0.04
-CONTROL_POINT, STATE_ITEM, DOSE_ITEM, GANTRY_ITEM, COLLIMATOR_ITEM, Y2_JAW, Y1_JAW = (
-    2240,
-    2543,
-    2238,
-    2224,
-    2225,
-    2060,
-    2061,
-)
+STATE_ITEM, DOSE_ITEM, GANTRY_ITEM, COLLIMATOR_ITEM, Y2_JAW, Y1_JAW = 2543, 2238, 2224, 2225, 2060, 2061
 COUCH_ITEM = 2226  # its rotation, in whole degrees where every other position is in tenths
 COUCH_TRAVEL, LEAF_GUIDES = (2227, 2228, 2229), (2064, 2065)
 # Elekta's banks Y2 and Y1 are DICOM's X1 and X2, with the leaves numbered from the other end.

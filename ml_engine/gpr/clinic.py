@@ -19,8 +19,7 @@ from ml_engine.gpr.ranges import TrainingRanges
 from ml_engine.gpr.recipes import METHODS, RECIPES, Recipe
 from ml_engine.gpr.sensitivity import SensitivityClaim, intervals, mean_residual, residual_limit
 from ml_engine.gpr.split import split
-from ml_engine.gpr.train import within
-from ml_engine.progress import Progress, silent
+from ml_engine.progress import Progress, silent, within
 
 _MIN_PATIENTS_FOR_OTHER_CRITERIA = 20
 

@@ -15,8 +15,8 @@ from ml_engine.gpr.labels import LabelScale
 from ml_engine.gpr.network import PassRateNet
 from ml_engine.gpr.predict import starter, stored_network
 from ml_engine.gpr.recipes import Recipe
-from ml_engine.gpr.train import Checkpoint, Losses, fit, within
-from ml_engine.progress import Progress, silent
+from ml_engine.gpr.train import Checkpoint, Losses, fit
+from ml_engine.progress import Progress, silent, within
 
 OnCurves = Callable[[list[Losses]], None]
 

@@ -1,6 +1,5 @@
 """The starter model: a narrow network trained on simulated portal dosimetry."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -18,8 +17,8 @@ from ml_engine.gpr.network import PassRateNet
 from ml_engine.gpr.predict import Predictor, network_tensors
 from ml_engine.gpr.recipes import STARTER_RECIPE, Recipe
 from ml_engine.gpr.simulated import measured_plan, measured_plans
-from ml_engine.gpr.train import fit, within
-from ml_engine.progress import Progress, silent
+from ml_engine.gpr.train import fit
+from ml_engine.progress import Progress, silent, within
 
 FAULT_SHARE = 0.15  # far above a clinic's, so that the network sees enough of each fault
 TEST_SEEDS = 10_000_000  # plans from this seed on are never trained on or used to choose anything
@@ -78,12 +77,10 @@ def held_out(plans: int, fault_share: float, workers: int = 1) -> list[Example]:
     return measured_plans(simulate, range(TEST_SEEDS, TEST_SEEDS + plans), workers)
 
 
-def against_median(
-    predicted: np.ndarray, measured: np.ndarray, labels: Sequence[str] = LABELS
-) -> dict[str, Any]:
+def against_median(predicted: np.ndarray, measured: np.ndarray) -> dict[str, Any]:
     """The model's error beside that of the best constant: the median of these very results."""
     report = {}
-    for label, guess, truth in zip(labels, predicted.T, measured.T, strict=True):
+    for label, guess, truth in zip(LABELS, predicted.T, measured.T, strict=True):
         mae, baseline = (float(np.abs(truth - rates).mean()) for rates in (guess, np.median(truth)))
         report[label] = {
             "fields": len(truth),

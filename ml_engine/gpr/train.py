@@ -150,8 +150,3 @@ def _loss(values: Tensor, owner: Tensor, targets: Tensor, squared: bool) -> Tens
     error = (values - targets.nan_to_num()) * known
     each = error.square() if squared else functional.huber_loss(error, 0 * error.detach(), "none", 0.2) / 0.2
     return each.sum() / known.sum().clamp(min=1)
-
-
-def within(progress: Progress, start: float, end: float, prefix: str = "") -> Progress:
-    """Report one stage as its share of the whole."""
-    return lambda done, words: progress(start + (end - start) * done, prefix + words)

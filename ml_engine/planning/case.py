@@ -145,6 +145,10 @@ class ReferencePlan:
     dose_gy: np.ndarray
 
 
+def is_coplanar(couch_deg: float) -> bool:
+    return abs((couch_deg + 180) % 360 - 180) <= COUCH_TOLERANCE_DEG
+
+
 def union(structures: tuple[Structure, ...]) -> np.ndarray:
     mask = np.zeros_like(structures[0].mask)
     for structure in structures:

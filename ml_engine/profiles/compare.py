@@ -65,12 +65,12 @@ def _overlay(
     scans = reference.oriented(), evaluated.oriented()
     first = profile_metrics(scans[0])
     both = list(zip(scans, (first, profile_metrics(scans[1], first.shape)), strict=True))
-    start_mm = max(scan.position_mm[0] - centred * found.centre_mm for scan, found in both)
-    end_mm = min(scan.position_mm[-1] - centred * found.centre_mm for scan, found in both)
+    start_mm = max(scan.position_mm[0] - (found.centre_mm if centred else 0) for scan, found in both)
+    end_mm = min(scan.position_mm[-1] - (found.centre_mm if centred else 0) for scan, found in both)
     x_mm = STEP_MM * np.arange(np.ceil(start_mm / STEP_MM), np.floor(end_mm / STEP_MM) + 1)
     if len(x_mm) < 10:
         raise NotMeasurable("the two profiles do not overlap")
-    wanted, got = (100 * curve(s)(x_mm + centred * m.centre_mm) / m.central_value for s, m in both)
+    wanted, got = (100 * curve(s)(x_mm + (m.centre_mm if centred else 0)) / m.central_value for s, m in both)
     return x_mm, wanted, got, first, both[1][1]
 
 

@@ -11,7 +11,7 @@ import pydicom
 from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, RTPlanStorage, RTStructureSetStorage, generate_uid
 
-from ml_engine.formats.rtdose import decimals, dose_dataset, file_bytes, item
+from ml_engine.formats.rtdose import GREY_16_BIT, decimals, dose_dataset, file_bytes, item
 from ml_engine.patient.positions import signs_of, turned
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import GoalKind, PlanningCase
@@ -78,12 +78,7 @@ class CaseExport:
                 PixelSpacing=decimals(case.spacing_mm[1:]),
                 Rows=case.hu.shape[1],
                 Columns=case.hu.shape[2],
-                SamplesPerPixel=1,
-                PhotometricInterpretation="MONOCHROME2",
-                BitsAllocated=16,
-                BitsStored=16,
-                HighBit=15,
-                PixelRepresentation=0,
+                **GREY_16_BIT,
                 RescaleSlope=1,
                 RescaleIntercept=-1024,
                 PixelData=(case.hu[index].clip(min=-1024) + 1024).astype("<u2").tobytes(),
@@ -195,9 +190,9 @@ class CaseExport:
         return self.ct() | {"RS.dcm": self.structure_set()} | plan | dose
 
 
-def case_files(case: PlanningCase, patient_id: str = CaseExport.patient_id) -> dict[str, bytes]:
+def case_files(case: PlanningCase) -> dict[str, bytes]:
     """The CT, the structure set and a five-beam plan."""
-    return CaseExport(case, patient_id).files()
+    return CaseExport(case).files()
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:

@@ -84,7 +84,7 @@ def _timeline(
         np.abs(angle_difference(plan.gantry_deg[1:], plan.gantry_deg[:-1])) / GANTRY_SPEED_DEG_S,
         np.abs(np.diff(plan.jaws_mm, axis=0)).max(axis=1) / JAW_SPEED_MM_S,
     ]
-    for bank_mm in (bank for layer in plan.layers for bank in (layer.x1_mm, layer.x2_mm)):
+    for bank_mm in plan.banks_mm:
         needs_s.append(np.abs(np.diff(bank_mm, axis=0)).max(axis=1) / LEAF_SPEED_MM_S)
     # Whole snapshots for each step, so that no sample mixes a segment with the move to the next.
     ticks = np.r_[0, np.cumsum(np.maximum(np.ceil(np.max(needs_s, axis=0) / INTERVAL_S), 1))]

@@ -2,7 +2,6 @@
 
 import io
 from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 from pydicom.dataelem import RawDataElement
@@ -11,12 +10,13 @@ from pydicom.tag import Tag
 from pydicom.uid import ImplicitVRLittleEndian, RTPlanStorage, generate_uid
 
 from ml_engine.delivery.model import NO_JAW_MM, DynamicWedge, PlanBeam, RTPlan, angle_difference
+from ml_engine.formats.rtdose import item
 
 
 def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
     """The same plan always gives the same bytes."""
     groups = sorted({group.fraction_group for beam in plan.beams for group in beam.groups})
-    dataset = _item(
+    dataset = item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=RTPlanStorage,
         SOPInstanceUID=plan.uid,
@@ -42,7 +42,7 @@ def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str
         dataset.ApprovalStatus = plan.approval
     if plan.verifies:
         dataset.ReferencedRTPlanSequence = [
-            _item(
+            item(
                 ReferencedSOPClassUID=RTPlanStorage,
                 ReferencedSOPInstanceUID=uid,
                 RTPlanRelationship="VERIFIED_PLAN",
@@ -50,7 +50,7 @@ def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str
             for uid in plan.verifies
         ]
     dataset.file_meta = FileMetaDataset(
-        _item(
+        item(
             MediaStorageSOPClassUID=RTPlanStorage,
             MediaStorageSOPInstanceUID=plan.uid,
             TransferSyntaxUID=ImplicitVRLittleEndian,
@@ -64,7 +64,7 @@ def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str
 
 def _group(plan: RTPlan, number: int) -> Dataset:
     references = [
-        _item(
+        item(
             ReferencedBeamNumber=beam.number,
             BeamMeterset=_decimal(group.mu),
             BeamDose=group.dose_gy and _decimal(group.dose_gy),
@@ -73,7 +73,7 @@ def _group(plan: RTPlan, number: int) -> Dataset:
         for group in beam.groups
         if group.fraction_group == number
     ]
-    return _item(
+    return item(
         FractionGroupNumber=number,
         NumberOfFractionsPlanned=plan.fractions_by_group.get(number),
         NumberOfBeams=len(references),
@@ -86,16 +86,16 @@ def _beam(beam: PlanBeam) -> Dataset:
     positions = {"ASYMX": d.jaws_mm[:, :2], "ASYMY": d.jaws_mm[:, 2:]}
     if d.layers and (np.abs(positions["ASYMX"]) == NO_JAW_MM).all():
         del positions["ASYMX"]
-    devices = [_item(RTBeamLimitingDeviceType=kind, NumberOfLeafJawPairs=1) for kind in positions]
+    devices = [item(RTBeamLimitingDeviceType=kind, NumberOfLeafJawPairs=1) for kind in positions]
     for n, layer in enumerate(d.layers, 1):
         kind = f"MLCX{n}" if len(d.layers) > 1 else "MLCX"
         positions[kind] = np.hstack([layer.x1_mm, layer.x2_mm])
-        devices.append(_item(RTBeamLimitingDeviceType=kind, NumberOfLeafJawPairs=layer.x1_mm.shape[1]))
+        devices.append(item(RTBeamLimitingDeviceType=kind, NumberOfLeafJawPairs=layer.x1_mm.shape[1]))
         devices[-1].LeafPositionBoundaries = [_decimal(edge) for edge in layer.boundaries_mm]
 
     turns = np.sign(angle_difference(np.r_[d.gantry_deg[1:], d.gantry_deg[-1]], d.gantry_deg)).astype(int)
     points = [
-        _item(
+        item(
             ControlPointIndex=n,
             CumulativeMetersetWeight=_decimal(d.mu[n] / d.total_mu),
             GantryAngle=_decimal(d.gantry_deg[n]),
@@ -120,11 +120,11 @@ def _beam(beam: PlanBeam) -> Dataset:
         if "FFF" in beam.energy
         else {"FluenceMode": "STANDARD"}
     )
-    wedges = [_item(WedgeType="STANDARD")] if "wedge" in beam.modifiers else []
+    wedges = [item(WedgeType="STANDARD")] if "wedge" in beam.modifiers else []
     if "dynamic wedge" in beam.modifiers:
         angle_deg, orientation_deg = astuple(beam.dynamic_wedge or DynamicWedge())
-        wedges.append(_item(WedgeType="DYNAMIC", WedgeAngle=angle_deg, WedgeOrientation=orientation_deg))
-    return _item(
+        wedges.append(item(WedgeType="DYNAMIC", WedgeAngle=angle_deg, WedgeOrientation=orientation_deg))
+    return item(
         BeamNumber=beam.number,
         BeamName=beam.name,
         BeamType="DYNAMIC" if len(points) > 2 or turns.any() else "STATIC",
@@ -133,7 +133,7 @@ def _beam(beam: PlanBeam) -> Dataset:
         TreatmentDeliveryType="TREATMENT",
         PrimaryDosimeterUnit="MU",
         SourceAxisDistance=1000,
-        PrimaryFluenceModeSequence=[_item(**mode)],
+        PrimaryFluenceModeSequence=[item(**mode)],
         WedgeSequence=wedges,
         BeamLimitingDeviceSequence=devices,
         FinalCumulativeMetersetWeight=1,
@@ -144,22 +144,15 @@ def _beam(beam: PlanBeam) -> Dataset:
 
 def _positions(kind: str, values_mm: np.ndarray) -> Dataset:
     """Ready encoded, since pydicom would check each of a plan's 100,000 numbers."""
-    item = Dataset()
+    device = Dataset()
     numbers = "\\".join(map(_decimal, values_mm.tolist()))
     for keyword, vr, text in (("RTBeamLimitingDeviceType", "CS", kind), ("LeafJawPositions", "DS", numbers)):
         value = (text + " " * (len(text) % 2)).encode()
-        item[Tag(keyword)] = RawDataElement(Tag(keyword), vr, len(value), value, 0, True, True)
-    item.set_original_encoding(True, True, item._character_set)
-    item.is_little_endian = item.is_implicit_VR = True
-    return item
+        device[Tag(keyword)] = RawDataElement(Tag(keyword), vr, len(value), value, 0, True, True)
+    device.set_original_encoding(True, True, device._character_set)
+    device.is_little_endian = device.is_implicit_VR = True
+    return device
 
 
 def _decimal(value: float) -> str:
     return f"{value:.9g}"
-
-
-def _item(**elements: Any) -> Dataset:
-    item = Dataset()
-    for keyword, value in elements.items():
-        setattr(item, keyword, value)
-    return item

@@ -110,7 +110,8 @@ def _delivery(
     edges_mm = np.unique(np.concatenate(layers).round(3))
     edges_mm = edges_mm[np.abs(edges_mm) <= reach_mm + 0.01]
     y_mm = (edges_mm[1:] + edges_mm[:-1]) / 2
-    sequence = SEQUENCERS[technique](rng, target, gantry_deg, collimator_deg, y_mm, complexity)
+    view = sequencing.BeamsEyeView(target, gantry_deg, collimator_deg, y_mm)
+    sequence = SEQUENCERS[technique](rng, view, complexity)
     left_mm, right_mm = (
         bank.clip(5 - reach_mm, reach_mm - 5) for bank in (sequence.left_mm, sequence.right_mm)
     )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, uniform_filter
 
 from ml_engine.criteria import STANDARD
-from ml_engine.delivery import FluenceGrid, fluence
+from ml_engine.delivery.maps import FluenceGrid, fluence
 from ml_engine.delivery.model import Delivery, LeafLayer
 from ml_engine.errors import InputError
 from ml_engine.gamma import pass_rate

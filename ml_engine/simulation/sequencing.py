@@ -1,6 +1,6 @@
 """Leaf sequences for a simulated target, one function for each technique.
 
-Each takes the target, the angles, the centres of the leaf rows and a complexity from 0 to 1.
+Each takes the beam's-eye view of the target, and a complexity from 0 to 1.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,21 @@ LEAF_MM_PER_DEG = 5.0  # 25 mm/s at the gantry's top speed
 
 
 @dataclass(frozen=True, eq=False)
+class BeamsEyeView:
+    target: Target
+    gantry_deg: np.ndarray  # one angle, or each of an arc's
+    collimator_deg: float
+    y_mm: np.ndarray  # the centres of the leaf rows
+
+    @property
+    def row_mm(self) -> float:
+        return float(np.diff(self.y_mm).min())
+
+    def outline(self, gantry_deg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.target.outline(gantry_deg, self.collimator_deg, self.y_mm)
+
+
+@dataclass(frozen=True, eq=False)
 class LeafSequence:
     weight: np.ndarray  # (points,), cumulative from 0 to 1
     left_mm: np.ndarray  # (points, rows); NaN in rows that stay shut
@@ -22,30 +37,16 @@ class LeafSequence:
     duty: float  # the share of the MU for which a typical point of the target is lit
 
 
-def conformal(
-    rng: np.random.Generator,
-    target: Target,
-    gantry_deg: np.ndarray,
-    collimator_deg: float,
-    y_mm: np.ndarray,
-    complexity: float,
-) -> LeafSequence:
+def conformal(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
     """Leaves on the outline, at one angle or along an arc."""
-    angles = np.resize(gantry_deg, max(2, len(gantry_deg)))
-    left, right = target.outline(angles, collimator_deg, y_mm)
+    angles = np.resize(view.gantry_deg, max(2, len(view.gantry_deg)))
+    left, right = view.outline(angles)
     return LeafSequence(np.linspace(0, 1, len(angles)), *_bridged(left, right), duty=1.0)
 
 
-def rectangle(
-    rng: np.random.Generator,
-    target: Target,
-    gantry_deg: np.ndarray,
-    collimator_deg: float,
-    y_mm: np.ndarray,
-    complexity: float,
-) -> LeafSequence:
+def rectangle(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
     """An unshaped field around the outline, sometimes with one edge on the axis."""
-    low, high = target.outline(np.repeat(gantry_deg, 2), collimator_deg, y_mm)
+    low, high = view.outline(np.repeat(view.gantry_deg, 2))
     shift_mm = np.nanmin(low) * (rng.random() < 0.3)
     lit = np.where(np.isnan(low), np.nan, 1)
     return LeafSequence(
@@ -53,37 +54,23 @@ def rectangle(
     )
 
 
-def sliding_window(
-    rng: np.random.Generator,
-    target: Target,
-    gantry_deg: np.ndarray,
-    collimator_deg: float,
-    y_mm: np.ndarray,
-    complexity: float,
-) -> LeafSequence:
-    x_mm, intensity = _intensity(rng, target, gantry_deg, collimator_deg, y_mm, complexity)
+def sliding_window(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
+    x_mm, intensity = _intensity(rng, view, complexity)
     weight = np.linspace(0, 1, int(rng.integers(64, 167)))
     left, right, duty = _sweep(x_mm, intensity, weight, travel_per_mm=rng.uniform(0.003, 0.009))
     return LeafSequence(weight, left, np.maximum(right, left + DYNAMIC_GAP_MM), duty)
 
 
-def step_and_shoot(
-    rng: np.random.Generator,
-    target: Target,
-    gantry_deg: np.ndarray,
-    collimator_deg: float,
-    y_mm: np.ndarray,
-    complexity: float,
-) -> LeafSequence:
+def step_and_shoot(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
     count = int(3 + complexity * rng.uniform(8, 22))
     shares = rng.gamma(3.0, size=count)
     if rng.random() < 0.5:  # segments cut from an optimised fluence
-        x_mm, intensity = _intensity(rng, target, gantry_deg, collimator_deg, y_mm, complexity)
+        x_mm, intensity = _intensity(rng, view, complexity)
         middles = (np.cumsum(shares) - shares / 2) / shares.sum()
         left, right, duty = _sweep(x_mm, intensity, middles, travel_per_mm=1e-4)
     else:  # apertures optimised directly, the first of them conformal
-        low, high = target.outline(np.repeat(gantry_deg, count), collimator_deg, y_mm)
-        left, right = _apertures(rng, low, high, y_mm, complexity, memory=0.3)
+        low, high = view.outline(np.repeat(view.gantry_deg, count))
+        left, right = _apertures(rng, low, high, view.row_mm, complexity, memory=0.3)
         left[0], right[0] = low[0], high[0]
         shares[0] += shares.sum() * 4 * (1 - complexity) ** 4
         duty = float(np.nansum(right - left, axis=1) @ shares / shares.sum() / np.nansum(high[0] - low[0]))
@@ -92,18 +79,11 @@ def step_and_shoot(
     return LeafSequence(weight, np.repeat(left, 2, axis=0), np.repeat(right, 2, axis=0), duty)
 
 
-def vmat(
-    rng: np.random.Generator,
-    target: Target,
-    gantry_deg: np.ndarray,
-    collimator_deg: float,
-    y_mm: np.ndarray,
-    complexity: float,
-) -> LeafSequence:
-    low, high = target.outline(gantry_deg, collimator_deg, y_mm)
+def vmat(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
+    low, high = view.outline(view.gantry_deg)
     target_mm = np.nansum(high - low, axis=1)
-    left, right = _apertures(rng, *_bridged(low, high), y_mm, complexity, memory=rng.uniform(3, 9))
-    reach_mm = LEAF_MM_PER_DEG * abs((gantry_deg[1] - gantry_deg[0] + 180) % 360 - 180)
+    left, right = _apertures(rng, *_bridged(low, high), view.row_mm, complexity, memory=rng.uniform(3, 9))
+    reach_mm = LEAF_MM_PER_DEG * abs((view.gantry_deg[1] - view.gantry_deg[0] + 180) % 360 - 180)
     for point in range(1, len(left)):
         for bank in (left, right):
             bank[point] = bank[point].clip(bank[point - 1] - reach_mm, bank[point - 1] + reach_mm)
@@ -129,12 +109,11 @@ def _apertures(
     rng: np.random.Generator,
     low: np.ndarray,
     high: np.ndarray,
-    y_mm: np.ndarray,
+    row_mm: float,
     complexity: float,
     memory: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Openings that wander inside the outline; complexity narrows them and sets neighbours apart."""
-    row_mm = float(np.diff(y_mm).min())
     together = (memory, rng.uniform(0.7, 1.4) * (22 - 16 * complexity) / row_mm)
     ragged = rng.uniform(0.15, 0.75) * complexity
 
@@ -149,24 +128,19 @@ def _apertures(
 
 
 def _intensity(
-    rng: np.random.Generator,
-    target: Target,
-    gantry_deg: np.ndarray,
-    collimator_deg: float,
-    y_mm: np.ndarray,
-    complexity: float,
+    rng: np.random.Generator, view: BeamsEyeView, complexity: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """A fluence like an optimiser's: sloped, dipping over organs, raised at the rim, and noisy."""
-    (low,), (high,) = target.outline(gantry_deg, collimator_deg, y_mm)
+    (low,), (high,) = view.outline(view.gantry_deg)
     x_mm = np.arange(np.nanmin(low) - BIXEL_MM, np.nanmax(high) + 2 * BIXEL_MM, BIXEL_MM)
     depth_mm = np.minimum(x_mm - low[:, None], high[:, None] - x_mm)
-    row_mm = float(np.diff(y_mm).min())
-    shape = depth_mm.shape
+    row_mm, shape = view.row_mm, depth_mm.shape
     relief = (0.08 + 0.3 * complexity) * smooth_noise(rng, shape, (20 / row_mm, 20 / BIXEL_MM))
     grain_mm = rng.uniform(3, 8)
     relief += 0.42 * complexity**1.5 * smooth_noise(rng, shape, (grain_mm / row_mm, grain_mm / BIXEL_MM))
     relief += rng.uniform(0, 0.5) * complexity * np.exp(-np.abs(depth_mm) / 6)
-    spared = min(0.95, 1.3 * complexity) * target.sparing(gantry_deg[0], collimator_deg, x_mm, y_mm)
+    organs = view.target.sparing(view.gantry_deg[0], view.collimator_deg, x_mm, view.y_mm)
+    spared = min(0.95, 1.3 * complexity) * organs
     return x_mm, np.where(
         depth_mm > 0, np.exp(np.minimum(relief, 0.9 * np.tanh(relief / 0.9))) * (1 - spared), 0
     )

@@ -4,8 +4,7 @@ Three components each have a depth curve and a lateral kernel. A kernel is a sha
 (the beamlet blurred by the source) plus Gaussians of scatter. Lateral distances are at the isocentre plane.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -28,9 +27,6 @@ class BeamModel:
     penumbra_sigma_mm: float
     offset_mm: list[float]  # of the beam from its axis: across the patient, then along
     weights: list[list[float]]  # per component: the primary profile, then each Gaussian
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     def depth_curves(self, depth_mm: np.ndarray) -> np.ndarray:
         """One column per component."""

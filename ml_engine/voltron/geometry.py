@@ -8,7 +8,7 @@ import numpy as np
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import bounding_box
 from ml_engine.patient.roles import RoiRole
-from ml_engine.planning.case import COUCH_TOLERANCE_DEG, PlanningCase
+from ml_engine.planning.case import PlanningCase, is_coplanar
 
 SOURCE_DISTANCE_MM = 1000.0
 MAX_BEAMS = 9
@@ -64,7 +64,7 @@ def check_coverage(
     if arcs:
         raise InputError("the model covers beams at fixed gantry angles, not arcs")
     for angle in couch_deg:
-        if not abs((angle + 180) % 360 - 180) <= COUCH_TOLERANCE_DEG:
+        if not is_coplanar(angle):
             raise InputError(f"the model covers coplanar beams, and one has the couch at {angle:g}°")
     angles = canonical(gantry_deg)
     if not 1 <= len(angles) <= MAX_BEAMS:

@@ -33,11 +33,11 @@ class DoseModel:
     networks: Voltron
 
     @classmethod
-    def untrained(cls, name: str, beam: BeamModel, preset: Preset, seed: int = 42) -> "DoseModel":
+    def untrained(cls, name: str, beam: BeamModel, preset: Preset) -> "DoseModel":
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.manual_seed(42)
             networks = _placed(Voltron(preset))
-        config = {"beam": beam.to_json(), "preset": asdict(preset)}
+        config = {"beam": asdict(beam), "preset": asdict(preset)}
         return cls(Card("dose", name, DOSE_MODEL_USE, simulated=True, config=config), beam, networks)
 
     @classmethod

@@ -10,7 +10,8 @@ from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.grid import Vector, vector
 from ml_engine.patient.positions import signs_of
 from ml_engine.patient.roles import StatedDose
-from ml_engine.voltron.geometry import COUCH_TOLERANCE_DEG, SOURCE_DISTANCE_MM, canonical, check_coverage
+from ml_engine.planning.case import is_coplanar
+from ml_engine.voltron.geometry import SOURCE_DISTANCE_MM, canonical, check_coverage
 
 SAME_ISOCENTRE_MM = 1.0
 
@@ -56,7 +57,7 @@ def _gantry_angles(beams: list[BeamOutline]) -> tuple[float, ...]:
         arcs=any(len(angles) > 1 for angles in directions) or any(beam.gantry_turns for beam in beams),
     )
     for beam in beams:
-        if any(abs((angle + 180) % 360 - 180) > COUCH_TOLERANCE_DEG for angle in beam.tilts_deg):
+        if not all(map(is_coplanar, beam.tilts_deg)):
             raise InputError("the model covers coplanar beams, and one is pitched or rolled")
         distance_mm = beam.source_distance_mm or SOURCE_DISTANCE_MM
         if abs(distance_mm - SOURCE_DISTANCE_MM) > 1:

@@ -9,7 +9,7 @@ from ml_engine.bundles import Bundle
 from ml_engine.patient.grid import linear
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.goals import goal_costs
-from ml_engine.progress import Progress, silent
+from ml_engine.progress import Progress, silent, within
 from ml_engine.voltron.geometry import check_coverage
 from ml_engine.voltron.inputs import TOTAL
 from ml_engine.voltron.model import DoseModel, shipped_model
@@ -36,7 +36,7 @@ def predict(
     """Raises InputError, with the reason, for beams or a case that the model does not cover."""
     angles = check_coverage(gantry_deg)
     model = DoseModel.from_bundle(bundle) if isinstance(bundle, Bundle) else bundle or shipped_model()
-    inputs, plan = model.inputs(case, angles, lambda share, message: progress(0.5 * share, message))
+    inputs, plan = model.inputs(case, angles, within(progress, 0, 0.5))
     progress(0.5, "running the networks")
     shares = model.run(inputs.channels)
 

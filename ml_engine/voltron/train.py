@@ -13,7 +13,7 @@ from ml_engine.bundles import Bundle
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import plan_paths, read_case, read_reference_plan
 from ml_engine.planning.case import PlanningCase, ReferencePlan
-from ml_engine.progress import Progress, silent
+from ml_engine.progress import Progress, silent, within
 from ml_engine.voltron.evaluate import DoseScore, mean_score, score, score_parts
 from ml_engine.voltron.fitting import DoseRecipe, fit
 from ml_engine.voltron.geometry import check_coverage
@@ -96,7 +96,7 @@ def fine_tune(
     fingerprint = _digest([example.key for example in training])
     start = hashlib.sha256(b"".join(base.to_files().values())).hexdigest()
     checkpoint = work_folder / f"checkpoint-{_digest([fingerprint, start, asdict(recipe)])}.safetensors"
-    losses = fit(model.networks, samples, recipe, checkpoint, lambda x, text: progress(0.1 + 0.8 * x, text))
+    losses = fit(model.networks, samples, recipe, checkpoint, within(progress, 0.1, 0.9))
 
     data = {
         "trained_on": sorted({*seen, *(example.patient for example in training)}),
@@ -109,7 +109,7 @@ def fine_tune(
     card = replace(base.card, name=name, simulated=simulated, data=data, metrics={})
     bundle = replace(model, card=card).to_bundle()
     stored = DoseModel.from_bundle(bundle)  # validate the weights as they are kept, in half precision
-    metrics = _validate(before, stored, validation, lambda x, text: progress(0.9 + 0.1 * x, text))
+    metrics = _validate(before, stored, validation, within(progress, 0.9, 1))
     progress(1.0, "done")
     return replace(bundle, card=replace(card, metrics={**metrics, "losses": losses}))
 

@@ -1,14 +1,12 @@
 """List the beams of DICOM RT Plans, with complexity and predicted passing rates."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 
 from qaplatform.commands.inspect_log import describe_rates
 from qaplatform.console import Report, add_file_arguments, report_files
 
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_file_arguments(parser)
+add_arguments = add_file_arguments
 
 
 def run(args: Namespace) -> int:

@@ -126,7 +126,8 @@ class BeamScan(ScanFacts):
     def beam(self) -> str:
         if not self.energy:
             return ""
-        return f"{self.energy:g} {'MeV' if self.radiation == ELECTRONS else 'MV'}{' FFF' * bool(self.fff)}"
+        energy = f"{self.energy:g} {'MeV' if self.radiation == ELECTRONS else 'MV'}"
+        return f"{energy} FFF" if self.fff else energy
 
     @property
     def wedged(self) -> bool:

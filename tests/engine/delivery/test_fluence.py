@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ml_engine.delivery import FluenceGrid, fluence
 from ml_engine.delivery.complexity import COMPLEXITY_METRICS, complexity
+from ml_engine.delivery.maps import FluenceGrid, fluence
 from ml_engine.delivery.mlc import MLCS
 from ml_engine.delivery.model import Delivery, LeafLayer
 from ml_engine.delivery.technique import technique

@@ -41,7 +41,10 @@ def test_every_version_reads_alike_even_with_a_clock_and_its_axes_reordered(vers
         trajectory_files(PLAN, [field], AT, version=version, sidecar=version < "4", serial="4321")
     )
     assert (log.patient_id, log.plan_uid, log.plan_name, log.version) == ("P 17", PLAN.uid, "Neck", version)
-    assert (log.delivered_at, log.machine_serial) == (AT.replace(tzinfo=None), "4321" * (version >= "4"))
+    assert (log.delivered_at, log.machine_serial) == (
+        AT.replace(tzinfo=None),
+        ("4321" if version >= "4" else ""),
+    )
     (read,) = log.fields
     assert (read.name, read.energy) == ("Bøst_1:TX", "10FFF")
     assert read.delivered.total_mu == pytest.approx(field.delivered.total_mu)

@@ -48,7 +48,7 @@ def test_the_spline_is_scipys():
 
 @pytest.mark.parametrize("design", [Design(), PAPER])
 def test_numpy_and_the_jacobian_agree_with_torch(design):
-    network, measured = train.new_network(design, 0), scan(20)
+    network, measured = train.new_network(design), scan(20)
     model = train.to_model(
         network, design, "x", RESPONSE, shipped(CC13.name).ranges, name="x", simulated=True
     )
