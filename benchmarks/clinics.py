@@ -1,4 +1,4 @@
-"""Whether the promises hold: many simulated clinics each train a model, which then meets new plans.
+"""Whether claimed sensitivity and coverage hold: simulated clinics each train a model, which meets new plans.
 
 python -m benchmarks.clinics [--clinics N] [--plans N] [--json]
 

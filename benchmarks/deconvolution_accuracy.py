@@ -41,7 +41,7 @@ def shipped(name: str) -> Model:
 
 
 def simulated(name: str, compare: bool = True) -> dict[str, Any]:
-    """The chamber is not quite what the catalogue says: its blur is 4% wider, with more from the wall."""
+    """Score the models on a simulated chamber that blurs 4% more than its catalogue entry, more from the wall."""
     detector, rng = DETECTORS[name], np.random.default_rng(2021)
     response = Response.with_sigma(1.04 * detector.blur_mm, (detector.diameter_mm or 0) / 2, wall=0.6)
     training = paper.simulate_pairs(response, paper.TRAINING_FIELDS_MM, paper.TRAINING_DEPTHS_MM, rng)
@@ -76,7 +76,7 @@ def real_pairs(folder: Path, reference: str) -> list[Pair]:
 
 
 def pooled(fields: Iterable[dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """Field sizes count equally: each has the same five depths."""
+    """Average the figures over field sizes, which count equally since each has the same five depths."""
     methods = [field["methods"] for field in fields]
     return {
         method: {

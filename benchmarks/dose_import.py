@@ -14,7 +14,7 @@ from ml_engine.formats.case_sources import load_case
 
 
 def usual_volumes_cc(folder: Path) -> dict[str, float]:
-    """For one evenly spaced, head first supine series. It checks nothing."""
+    """Volumes by pydicom and scikit-image, for one evenly spaced, head first supine series, with no checks."""
     files = [pydicom.dcmread(path) for path in folder.glob("*.dcm")]
     slices = sorted(
         (each for each in files if each.Modality == "CT"), key=lambda s: s.ImagePositionPatient[2]

@@ -25,7 +25,7 @@ def whole_analysis(path: Path) -> None:
 
 
 def peer(path: Path) -> None:
-    """At 1 mm, which is quicker than pylinac's default of 0.1 mm, and with one row for each leaf pair."""
+    """Make both fluences with pylinac, at 1 mm (quicker than its default 0.1 mm) and one row a leaf pair."""
     maps = load_log(str(path)).fluence
     maps.expected.calc_map(resolution=1.0)
     maps.actual.calc_map(resolution=1.0)

@@ -37,7 +37,7 @@ def write_logs(sources: list[Path], folder: Path, numbers: range) -> list[Path]:
 
 
 def pylinac_analysis(path: Path) -> None:
-    """At 1 mm, which is quicker than pylinac's default of 0.1 mm."""
+    """Analyse a log with pylinac at 1 mm, which is quicker than its default of 0.1 mm."""
     from pylinac import load_log
 
     with warnings.catch_warnings(action="ignore"):
@@ -47,7 +47,7 @@ def pylinac_analysis(path: Path) -> None:
 
 
 def full_width_network(fields: int) -> float:
-    """Seconds a field on one core."""
+    """The seconds that the paper's full-width network takes for a field on one core."""
     import torch
 
     from ml_engine.gpr.network import PassRateNet

@@ -49,7 +49,7 @@ class Browser:
 
 
 def addresses() -> dict[str, list[str]]:
-    """By name. Where a page is about one row, requests go round many."""
+    """The addresses to time, by page name. A page that is about one row has an address for each of many rows."""
     from django.urls import reverse
     from django.utils import timezone
 

@@ -4,8 +4,10 @@ import unicodedata
 
 
 def name_key(text: str) -> str:
-    """Equal for texts that differ only in letter case, spacing or how Unicode spells their letters."""
-    visible = text if text.isascii() else "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    """A key that is equal for texts that differ only in letter case, spacing or Unicode spelling."""
+    visible = (
+        text if text.isascii() else "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    )
     return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
 
 

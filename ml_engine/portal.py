@@ -21,7 +21,7 @@ _SAME_DOSE = 2e-4  # of the maximum: above the rounding of a 14-bit export, and 
 
 @dataclass(frozen=True)
 class PortalMaps:
-    """All on one grid in the isocentre's plane, with rows along +y and columns along +x."""
+    """A portal comparison's maps, on one grid in the isocentre's plane: rows along +y, columns along +x."""
 
     x_mm: np.ndarray
     y_mm: np.ndarray
@@ -87,7 +87,7 @@ def check_pair(predicted: PortalImage, measured: PortalImage) -> None:
 
 
 def compare(predicted: PortalImage, measured: PortalImage, progress: Progress = silent) -> PortalMaps:
-    """The prediction is the reference, so it sets the maximum, the cut-off and the pixels that count."""
+    """Take gamma at the standard criteria. The prediction sets the maximum, the cut-off and the pixels judged."""
     from ml_engine.gamma import gamma
 
     check_pair(predicted, measured)

@@ -1,4 +1,4 @@
-"""How long work reports on itself."""
+"""Progress reports from long-running work."""
 
 from collections.abc import Callable
 

@@ -23,7 +23,7 @@ Report = dict[str, Any]
 
 
 def log_report(log: MachineLog, plan: RTPlan | None = None) -> Report:
-    """Here a field that was not assessed has that among its findings, so that an empty list means clean."""
+    """Analyse each field of a log. One that was not assessed gets a finding, so no findings means clean."""
     beams = {beam: beam_signature(plan, beam) for beam in plan.beams} if plan else {}
     fields, to_predict = [], []
     for field in log.fields:
@@ -82,7 +82,7 @@ def plan_report(plan: RTPlan) -> Report:
 
 
 def _link(signature: FieldSignature, beams: dict[PlanBeam, BeamSignature]) -> tuple[PlanBeam | None, Report]:
-    """A person named this plan, so a lone doubtful beam is taken, and another patient ID is no bar."""
+    """Find the field's beam in a plan that a person named. A lone doubtful beam will do, whatever its patient."""
     found = match(signature, beams)
     if not found.candidates:
         found = match(replace(signature, patient_id="", patient_and_plan=""), beams)

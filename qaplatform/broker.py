@@ -16,7 +16,7 @@ KEPT_BY_PGMQ = ("host", "port", "dbname", "user", "password")
 
 
 def _with_verified_tls(url: str) -> tuple[str, dict[str, Any]]:
-    """Left to itself, kombu accepts any certificate. Options that stayed in the URL would replace ours."""
+    """Move a URL's TLS options into settings that verify the server. By itself kombu accepts any certificate."""
     address, _, query = url.partition("?")
     options = dict(parse_qsl(query))
     given = {name: options.pop(name) for name in list(options) if name.startswith("ssl_")}

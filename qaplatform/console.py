@@ -15,6 +15,7 @@ Report = dict[str, Any]
 
 
 def progress_printer(every_s: float = 1.0) -> Progress:
+    """A progress callback that prints to standard error, at most once in ``every_s``."""
     last_s, last_line = time.monotonic(), ""
 
     def show(fraction: float, message: str) -> None:
@@ -27,6 +28,7 @@ def progress_printer(every_s: float = 1.0) -> Progress:
 
 
 def cause(error: InputError | OSError) -> str:
+    """An error's message, without the file name that an OSError adds."""
     return (error.strerror if isinstance(error, OSError) else None) or str(error)
 
 

@@ -28,6 +28,7 @@ def data_dir() -> Path:
 
 
 def private_dir(*parts: str) -> Path:
+    """A folder within the data folder, made if need be, that only its owner can read."""
     data_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
     kept = data_dir() / "secrets"
     if os.geteuid() == 0 and kept.exists() and (owner := kept.stat().st_uid):
@@ -51,7 +52,7 @@ def enter_demo() -> None:
 
 
 def is_demo() -> bool:
-    """The folder itself says so, so that simulated data is marked by whichever command opens it."""
+    """Whether this is the demo. A file in the data folder says so, so every command marks simulated data."""
     return (data_dir() / "is-demo").exists()
 
 
@@ -104,6 +105,7 @@ def pulse() -> None:
 
 
 def is_embedded() -> bool:
+    """Whether the platform runs its own PostgreSQL, as it does without DATABASE_URL."""
     return not configured("DATABASE_URL")
 
 
@@ -134,7 +136,7 @@ def connection_parameters(*, owner: bool = False) -> dict[str, str]:
 
 
 def connect_as_owner(**options: Any) -> "psycopg.Connection[Any]":
-    """A connection of its own, apart from Django's."""
+    """Open a connection, apart from Django's, as the role that owns the tables."""
     import psycopg
 
     parameters: dict[str, Any] = connection_parameters(owner=True) | options

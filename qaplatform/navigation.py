@@ -55,6 +55,7 @@ def _entries() -> list[tuple[str, str, str, Can | None]]:
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
+    """The template variables of every page: the menu, its current entry, and what the user may do."""
     user = getattr(request, "user", None)
     can = user.abilities if user and user.is_authenticated else frozenset()
     entries = [entry[:3] for entry in _entries() if entry[3] in can]

@@ -11,6 +11,7 @@ def _text(variable: str) -> str:
 
 
 def names(variable: str) -> list[str]:
+    """The words in a variable, separated by commas or spaces."""
     return _text(variable).replace(",", " ").split()
 
 

@@ -66,7 +66,7 @@ def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 3
 def train_clinic(
     base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 30, progress: Progress = silent
 ) -> Model:
-    """A model of all the pairs. Its card holds the scores of models that had not seen each field size."""
+    """Train a model on all the pairs. Its card holds scores from holding out each field size in turn."""
     if len(pairs) > MAX_PAIRS:
         raise InputError(f"more than {MAX_PAIRS} pairs")
     for number, pair in enumerate(pairs, 1):
@@ -96,7 +96,7 @@ def train_clinic(
 
 
 def _ranges(pairs: Sequence[Pair], response: Response) -> ScanRanges:
-    """Only what the pairs could validate."""
+    """The model's ranges, narrowed to the fields and energies that the pairs could validate."""
     widths_mm, sizes_mm = [pair.metrics[0].width_mm for pair in pairs], [pair.field_mm for pair in pairs]
     energies = [pair.chamber.energy for pair in pairs if pair.chamber.energy] or train.ENERGY
     return replace(

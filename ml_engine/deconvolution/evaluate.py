@@ -16,7 +16,7 @@ UNCORRECTED, NETWORK = "measured", "network"
 
 @dataclass(frozen=True)
 class ProfileScore:
-    """One method on one pair."""
+    """How close one method brings one chamber scan to its reference."""
 
     method: str
     field_mm: float
@@ -37,7 +37,7 @@ def score(method: str, pair: Pair, result: BeamScan) -> ProfileScore:
 
 
 def score_baselines(pairs: Iterable[Pair], sigma_mm: float) -> list[ProfileScore]:
-    """The scans as measured, and after each classical method."""
+    """Score the scans as measured, and after each classical method."""
     methods = {UNCORRECTED: lambda scan, _: scan, **METHODS}
     return [
         score(name, pair, method(pair.chamber, sigma_mm))
@@ -47,7 +47,7 @@ def score_baselines(pairs: Iterable[Pair], sigma_mm: float) -> list[ProfileScore
 
 
 def summarise(scores: Sequence[ProfileScore]) -> dict[str, dict[str, Any]]:
-    """By method. A profile's penumbra is the mean of its two; ``edge_error_mm`` takes them one by one."""
+    """Average the scores by method. A profile's two edges are averaged first, except in ``edge_error_mm``."""
     summary = {}
     for method in dict.fromkeys(found.method for found in scores):
         own = [found for found in scores if found.method == method]
@@ -63,6 +63,7 @@ def summarise(scores: Sequence[ProfileScore]) -> dict[str, dict[str, Any]]:
 
 
 def by_field(scores: Sequence[ProfileScore]) -> list[dict[str, Any]]:
+    """Summarise the scores for each field size."""
     return [
         {"field_mm": size_mm, "methods": summarise([found for found in scores if found.field_mm == size_mm])}
         for size_mm in sorted({found.field_mm for found in scores})
@@ -70,6 +71,8 @@ def by_field(scores: Sequence[ProfileScore]) -> list[dict[str, Any]]:
 
 
 def fields_made_worse(fields: Sequence[dict[str, Any]]) -> list[float]:
+    """The field sizes, in mm, at which the network's penumbra error exceeds the uncorrected scan's."""
+
     def error_mm(field: dict[str, Any], method: str) -> float:
         return field["methods"][method]["penumbra_error_mm"]
 

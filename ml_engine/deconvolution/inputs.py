@@ -1,4 +1,4 @@
-"""From a scan to the network's inputs: a smoothing spline, then a sliding window."""
+"""Turns a scan into the network's inputs: a smoothing spline, then a sliding window."""
 
 from dataclasses import dataclass
 
@@ -56,6 +56,7 @@ def smooth(scan: BeamScan, smoothing_mm: float) -> Curve:
 
 
 def windows(smoothed: Curve, peak: float, at_mm: np.ndarray, design: Design) -> Windows:
+    """Cut a window of readings around each position, scaled as the design says."""
     half = design.inputs // 2
     readings = smoothed(at_mm[:, None] + design.spacing_mm * np.arange(-half, half + 1))
     if not design.local:

@@ -19,7 +19,7 @@ SHIPPED_CHAMBERS = ("SNC 125c", "PTW 31021", "PTW 31022", "IBA CC13", "IBA CC04"
 
 @dataclass(frozen=True)
 class ScanRanges:
-    """What a model has seen, and so what it may correct."""
+    """The range of scans that a model was trained on, and so may correct."""
 
     width_mm: tuple[float, float]  # as the chamber measures it
     field_mm: tuple[float, float]

@@ -40,7 +40,7 @@ class Pair:
         return min(self.chamber.field_mm or self.reference.field_mm or [round(self.metrics[1].width_mm)])
 
     def problem(self) -> str | None:
-        """Why these two cannot teach anything about the chamber, if they cannot."""
+        """Why the pair cannot be used for training, or None if it can."""
         try:
             chamber, reference = self.metrics
         except NotMeasurable as error:

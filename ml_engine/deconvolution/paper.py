@@ -41,7 +41,7 @@ def simulate_pairs(
     linac: SimulatedLinac = LINAC,
     tank: Tank = TANK,
 ) -> list[Pair]:
-    """Both scans are noisy. As in the paper, the reference is then smoothed."""
+    """Simulate a noisy pair at each field size and depth. As in the paper, the reference is then smoothed."""
     pairs = []
     for field_mm, depth_mm in product(fields_mm, depths_mm):
         chamber, reference = (
@@ -55,6 +55,7 @@ def simulate_pairs(
 def train_paper(
     detector: DetectorSpec, pairs: Sequence[Pair], simulated: bool, design: Design = PAPER
 ) -> Model:
+    """Train the paper's network on the pairs alone, with no simulated linacs."""
     rng, response = np.random.default_rng(0), Response.of(detector)
     cases = [pair.aligned(response) for pair in pairs]
     network = train.new_network(design)

@@ -20,6 +20,8 @@ _CHECK_STEP_MM = 0.25
 
 @dataclass(frozen=True)
 class Deconvolved:
+    """A scan after deconvolution, or as it was with the reason that it was skipped."""
+
     scan: BeamScan  # corrected, or as it was
     skipped: str | None = None
     reblur_percent: float | None = None  # largest gap between the result, blurred again, and the measurement
@@ -28,7 +30,7 @@ class Deconvolved:
 
 
 def reason_to_skip(scan: BeamScan, detector: DetectorSpec | None) -> str | None:
-    """What rules a scan out whichever model there is."""
+    """Why no model at all may correct this scan, or None if one might."""
     kind = (
         scan.detector_class if scan.detector_class not in (None, CHAMBER) or not detector else detector.kind
     )
@@ -63,7 +65,7 @@ def max_step_mm(model: Model, width_mm: float) -> float:
 
 
 def out_of_range(scan: BeamScan, found: ProfileMetrics, model: Model) -> str | None:
-    """Why this model may not correct this profile, if it may not."""
+    """Why this model may not correct this profile, or None if it may."""
     ranges = model.ranges
     if found.penumbra_left_mm is None or found.penumbra_right_mm is None:
         return "partial profile: it stops inside a penumbra"

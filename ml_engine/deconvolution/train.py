@@ -30,17 +30,17 @@ DECONVOLUTION_USE = (
 
 
 def max_step_mm(response: Response) -> float:
-    """A step of σ still samples all that gets through the chamber."""
+    """The longest scan step to train on. A step of σ still samples all the detail that the chamber passes."""
     return round(max(response.sigma_mm, 1.0), 1)
 
 
 def plausible_responses(response: Response) -> list[Response]:
-    """A chamber's dimensions give the width of its blur, but not the shape."""
+    """Responses of one width and several shapes, since a chamber's dimensions give only the width."""
     return [Response.with_sigma(response.sigma_mm, response.radius_mm, wall) for wall in (0, 0.15, 0.3, 0.45)]
 
 
 def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator) -> Iterator[ScanWithTruth]:
-    """Each case has its own linac, field, depth and tank, and one of the responses."""
+    """Simulate scans, each with its own linac, field, depth and tank, and one of the responses."""
     steps_mm = [step for step in (0.3, 0.5, 0.5, 1.0, 1.0, 1.0, 2.0) if step <= max_step_mm(responses[0])]
     for _ in range(count):
         field_mm = float(np.exp(rng.uniform(np.log(0.8 * FIELD_MM[0]), np.log(1.05 * FIELD_MM[1]))))
@@ -57,7 +57,7 @@ def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator
 
 
 def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Generator) -> TrainingWindows:
-    """Windows from one case, most of them on its edges."""
+    """Draw training windows from one scan, most of them on its edges."""
     smoothed = smooth(case.measured, design.smoothing_mm)
     ends_mm = np.array([scan.position_mm[[0, -1]] for scan in (case.measured, case.truth)])
     x_mm = np.arange(ends_mm[:, 0].max(), ends_mm[:, 1].min(), 0.25)
@@ -79,6 +79,7 @@ def new_network(design: Design) -> WindowNetwork:
 
 
 def simulated_ranges(response: Response) -> ScanRanges:
+    """The range of scans that training on simulated linacs covers."""
     sharpest = SimulatedLinac(4.0, source_mm=0.4, electron_mm=0.25, far_electron_mm=1.2, far_electrons=0.15)
     x_mm, values = dose(sharpest, FIELD_MM[0], DEPTH_MM[0], 900)
     tank = Tank(step_mm=0.2, noise=0, jitter_mm=0, ssd_mm=900)
@@ -98,6 +99,7 @@ def simulated_ranges(response: Response) -> ScanRanges:
 def to_model(
     network: WindowNetwork, design: Design, detector: str, response: Response, ranges: ScanRanges, **card: Any
 ) -> Model:
+    """Pack a trained network into a model. ``card`` holds the remaining fields of its card."""
     config = {"detector": detector, "design": asdict(design), "response": asdict(response)}
     fields: dict[str, Any] = {
         "task": TASK,

@@ -99,7 +99,7 @@ def _with_dose_by_angle(field: LogField, plan: Delivery) -> LogField:
 
 
 def _with_leaves_of(field: LogField, plan: Delivery) -> LogField:
-    """A Dynalog gives the number of its leaves, but not their widths."""
+    """Take the leaf widths from the plan, since a Dynalog gives only the number of its leaves."""
     if _pairs(plan) != _pairs(field.planned):
         return field
     planned, delivered = (
@@ -114,7 +114,7 @@ def _pairs(delivery: Delivery) -> list[int]:
 
 
 def has_other_mlc(logged: Delivery, plan: Delivery) -> bool:
-    """The outermost boundaries do not count, since planning systems clip or extend them."""
+    """Whether the leaves differ in number or width, ignoring the outer boundaries, which planning systems alter."""
     if not plan.layers:
         return False
     return _pairs(logged) != _pairs(plan) or any(
@@ -124,7 +124,7 @@ def has_other_mlc(logged: Delivery, plan: Delivery) -> bool:
 
 
 def couch_difference_deg(field: LogField, plan: Delivery) -> float | None:
-    """The 90th percentile at equal fractions of the MU, or None unless both state their couch angle."""
+    """The 90th percentile of the couch angle's difference from the plan, or None unless both state one."""
     logged_deg, planned_deg = (d.at_even_mu(_COMPARED_STEPS).couch_deg for d in (field.planned, plan))
     if logged_deg is None or planned_deg is None:
         return None
@@ -139,7 +139,7 @@ def _misfit(expected: Delivery, plan: Delivery, start_mu: float) -> float:
 
 
 def as_planned(expected: Delivery, beam: PlanBeam) -> Delivery:
-    """A plan holds a dynamic wedge as still jaws, so the log's are held at their widest to compare."""
+    """Hold a dynamic wedge's jaws at their widest, since that is how a plan states them."""
     if "dynamic wedge" not in beam.modifiers or np.ptp(beam.delivery.jaws_mm, axis=0).any():
         return expected
     widest_mm = np.where(

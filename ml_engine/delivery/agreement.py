@@ -36,11 +36,12 @@ class SampledFluence:
         )
 
     def of(self, delivery: Delivery) -> "SampledFluence":
+        """Another delivery's fluence on the same grid."""
         return self if delivery is self.delivery else replace(self, delivery=delivery)
 
 
 def fluence_pass_rate(planned: SampledFluence, delivered: SampledFluence, criteria: Criteria) -> float | None:
-    """Percent of points, or None when nothing was planned to be open."""
+    """The gamma passing rate in percent, or None when nothing was planned to be open."""
     a, b = planned.fine.values, delivered.fine.values
     if not a.any():
         return None
@@ -50,6 +51,7 @@ def fluence_pass_rate(planned: SampledFluence, delivered: SampledFluence, criter
 
 
 def failing_mm2(planned: SampledFluence, other: SampledFluence, criteria: Criteria) -> float:
+    """The area in which the other fluence fails gamma against the planned one."""
     if (rate := fluence_pass_rate(planned, other, criteria)) is None or rate == 100:
         return 0.0
     points = _lit(planned.fine.values, other.fine.values, criteria).sum()
@@ -57,6 +59,7 @@ def failing_mm2(planned: SampledFluence, other: SampledFluence, criteria: Criter
 
 
 def gamma_map(planned: SampledFluence, delivered: SampledFluence, criteria: Criteria) -> np.ndarray:
+    """Gamma on the fluences' grid. Each pixel takes the worst of the finer pixels within it."""
     a, b, grid, n = planned.fine.values, delivered.fine.values, planned.grid, planned.fineness
     found = gamma(
         a, b, grid.pixel_mm / n, criteria.dose_percent, criteria.distance_mm, 0, mask=_lit(a, b, criteria)
@@ -65,5 +68,5 @@ def gamma_map(planned: SampledFluence, delivered: SampledFluence, criteria: Crit
 
 
 def _lit(planned: np.ndarray, delivered: np.ndarray, criteria: Criteria) -> np.ndarray:
-    """Either map counts, or MU given outside the planned opening would go unseen."""
+    """The pixels above the cut-off in either map, so that MU given outside the planned opening count too."""
     return np.maximum(planned, delivered) >= planned.max() * criteria.cutoff_percent / 100

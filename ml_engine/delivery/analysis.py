@@ -19,7 +19,10 @@ from ml_engine.delivery.wedges import swept_wedge
 
 
 def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None = None) -> FieldAnalysis:
-    """``beam`` is the plan's beam, if linked. ``limits`` default to those of the technique and log format."""
+    """Check a logged field against its own expected values, and against its plan's beam.
+
+    ``beam`` is the plan's beam, if linked. ``limits`` default to those of the technique and log format.
+    """
     logged_mu = field.meter == "mu"
     groups = against_plan.groups_delivered(field, beam) if beam else []
     if beam:
@@ -95,7 +98,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
 
 
 def _missing(field: LogField, beam: PlanBeam | None) -> str:
-    """Why no fluence can be made."""
+    """Why no fluence can be made, or "" if one can."""
     if field.meter == "gantry":
         if beam:
             return "the logged arc is not the linked beam's arc"

@@ -11,7 +11,7 @@ _WIDE_MM = 1000.0
 
 @dataclass(frozen=True, eq=False)
 class Strips:
-    """The form that the compiled loops take. Without a second layer, ``b`` repeats ``a``."""
+    """A delivery's leaves as the arrays that compiled loops take. With one layer, ``b`` repeats ``a``."""
 
     edges_mm: np.ndarray  # (strips + 1,): every layer's boundaries, where all layers have leaves
     a: tuple[np.ndarray, np.ndarray, np.ndarray]  # x1, x2, and the pair that covers each strip
@@ -20,6 +20,7 @@ class Strips:
 
 
 def strips(delivery: Delivery) -> Strips:
+    """Cut the field along every layer's leaf boundaries. A beam without an MLC is one wide strip."""
     layers = delivery.layers
     if not layers:
         wide = np.full((len(delivery.mu), 1), _WIDE_MM)

@@ -41,7 +41,7 @@ _JAW_SLACK_MM = 0.5  # a jaw set on a leaf boundary reads slightly to either sid
 
 
 def complexity(delivery: Delivery, dose_gy: float | None = None) -> Complexity:
-    """Finite floats by the keys of ``COMPLEXITY_METRICS``. ``mu_per_gy`` is left out without the beam's dose."""
+    """The beam's value for each of ``COMPLEXITY_METRICS``. ``mu_per_gy`` is left out without its dose."""
     states = delivery.at_even_mu(_MU_STEPS)
     left, right, height = openings(states)
     is_open = (right - left > _SHUT_MM) & (height > _JAW_SLACK_MM)

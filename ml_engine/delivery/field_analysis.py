@@ -44,6 +44,7 @@ class FieldAnalysis(FieldFigures):
         return f"actual against {row} expected position, weighted by MU"
 
     def worst_leaf_mm(self, statistic: str = "rms_mm") -> float | None:
+        """The largest value of a ``LeafErrors`` statistic, or None if no leaf was exposed."""
         values = np.concatenate([[-1.0], *(getattr(layer, statistic).ravel() for layer in self.leaves)])
         return worst if (worst := float(np.nanmax(values))) >= 0 else None
 

@@ -13,7 +13,7 @@ _WEDGE_STEEPNESS = 1.12  # of its tangent; a linac's neighbouring wedges are at 
 
 
 def findings(analysis: FieldAnalysis) -> tuple[Finding, ...]:
-    """Action levels first, and causes before the gamma that they lower."""
+    """Every limit that the field exceeds: action levels first, and causes before the gamma that they lower."""
     found = [finding for rule in (_parts, _plan, _mu, _leaves, _axes, _gamma) for finding in rule(analysis)]
     return tuple(sorted(found, key=lambda finding: finding.level != "action"))
 
@@ -195,5 +195,5 @@ def _wedge_difference(plan: PlanComparison) -> str:
 
 
 def _energy(name: str) -> tuple[str, bool]:
-    """Systems spell energies in many ways, but agree on the number and on FFF."""
+    """An energy's number and whether it is FFF, which is all that systems' spellings agree on."""
     return "".join(filter(str.isdigit, name)), "FFF" in name

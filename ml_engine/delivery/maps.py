@@ -30,6 +30,7 @@ class FluenceGrid:
 
     @classmethod
     def centred(cls, extent_mm: float = FULL_FIELD_MM, pixel_mm: float = 1.0) -> "FluenceGrid":
+        """A square grid about the beam's axis."""
         if not (pixel_mm > 0 and 0 < extent_mm / pixel_mm <= math.sqrt(MAX_FLUENCE_PIXELS)):
             raise InputError(
                 f"a fluence map must be between 1 and {math.isqrt(MAX_FLUENCE_PIXELS)} pixels wide"

@@ -78,7 +78,7 @@ class Match(Generic[Key]):
 
 
 def field_signature(log: MachineLog, field: LogField) -> FieldSignature:
-    """Under 1 kB. It holds the patient's ID."""
+    """Summarise a logged field for matching, in under 1 kB. The signature holds the patient's ID."""
     expected = field.planned if field.planned.total_mu > 0 else field.delivered
     states = expected.at_even_mu(_MEAN_STEPS)
     measures = _measures(states)
@@ -105,7 +105,7 @@ def field_signature(log: MachineLog, field: LogField) -> FieldSignature:
 
 
 def beam_signature(plan: RTPlan, beam: PlanBeam) -> BeamSignature:
-    """About 8 kB for a VMAT arc, and under 1 kB for a static field. It holds the patient's ID."""
+    """Summarise a plan's beam for matching, in about 8 kB for an arc. The signature holds the patient's ID."""
     delivery = beam.delivery
     steps = len(delivery.mu) - 1
     # The measures bend between control points where a jaw moves, so few points are filled in.
@@ -206,7 +206,7 @@ def same_geometry(one: FieldSignature, other: FieldSignature, *, both_whole: boo
 
 @dataclass(frozen=True)
 class _Evidence:
-    """What a field and one beam share. None is for what one of them does not say."""
+    """What a field and one beam have in common. None means that one of them does not say."""
 
     uid: bool | None
     patient: bool | None
@@ -280,7 +280,10 @@ def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _E
 
 
 def match(field: FieldSignature, beams: Mapping[Key, BeamSignature]) -> Match[Key]:
-    """Give the beams of the same plan UID or patient, or the machine's when the log names neither."""
+    """Find which of the beams the field delivered, and how certain that is.
+
+    Give the beams of the same plan UID or patient, or the machine's when the log names neither.
+    """
     points = _unpack(field.path)
     has_leaves, shaped = not np.isnan(points[0, 0]), field.shaped
     weighed = [(key, _weigh(field, points, beam)) for key, beam in beams.items()]

@@ -114,7 +114,7 @@ class DynamicWedge:
 
 @dataclass(frozen=True, eq=False)
 class PlanBeam:
-    """A beam of a plan that treats. Its MU and dose are those of the first fraction group that gives it."""
+    """A treatment beam of a plan. Its MU and dose are those of the first fraction group that gives it."""
 
     number: int
     name: str
@@ -239,6 +239,8 @@ class LogField:
 
 @dataclass(frozen=True, eq=False)
 class MachineLog:
+    """A delivery log as read from a linac's files, whatever their format."""
+
     format: str  # a LogFormat
     kind: Literal["treatment", "imaging"]
     fields: tuple[LogField, ...]  # empty for imaging

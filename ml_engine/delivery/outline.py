@@ -28,6 +28,8 @@ class BeamOutline:
 
 @dataclass(frozen=True)
 class PlanOutline(PlanHeader):
+    """A plan's header and its beams' outlines."""
+
     beams: tuple[BeamOutline, ...]
     fractions_by_group: Mapping[int, int | None]  # of every group, whether or not it treats
     patient_positions: frozenset[str]  # of all its set-ups

@@ -14,6 +14,8 @@ BANKS = ("X1", "X2")
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that is out of tolerance in a delivered field."""
+
     code: str
     level: Literal["tolerance", "action"]
     message: str  # a sentence that names no patient
@@ -58,7 +60,7 @@ class PlanComparison:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FieldFigures:
-    """What an analysis and its summary share. None stands for what the log cannot tell."""
+    """The figures that an analysis and its summary both hold. None means that the log cannot tell."""
 
     technique: Technique
     not_assessed: str  # the reason, or empty. Findings can still be present, but their absence clears nothing

@@ -35,7 +35,7 @@ def gantry_travel_deg(delivery: Delivery) -> float:
 
 
 def technique(delivery: Delivery) -> Technique:
-    """Give a plan's beam or a log's expected values: actual ones jitter."""
+    """Classify a beam by how it moves. Give a plan's beam or a log's expected values, since actual ones jitter."""
     states = delivery.at_even_mu(_MU_STEPS)
     leaves_mm = np.hstack(states.banks_mm) if states.layers else np.zeros((_MU_STEPS, 1))
     leaves_move = np.ptp(leaves_mm, axis=0).max() > _STILL_MM
@@ -43,7 +43,7 @@ def technique(delivery: Delivery) -> Technique:
         return "vmat" if leaves_move else "arc"
     if not leaves_move:
         return "dynamic_wedge" if np.ptp(states.jaws_mm, axis=0).max() > 5 * _STILL_MM else "static"
-    # Over a few states, a jump between segments is one step, while sliding leaves move in every step.
+    # Over a few steps of MU, a jump between segments is one step, while sliding leaves move in every step.
     steps_mm = np.abs(np.diff(leaves_mm, axis=0)).max(axis=1)
     moved_mm = np.abs(leaves_mm[4:] - leaves_mm[:-4]).max(axis=1)
     sliding = (moved_mm > _JITTER_MM) & (sliding_window_view(steps_mm, 4).max(axis=1) < 0.6 * moved_mm)

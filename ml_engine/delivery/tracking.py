@@ -20,7 +20,7 @@ class Holds:
 
 
 def leaf_errors(field: LogField, technique: str) -> tuple[LeafErrors, ...]:
-    """One for each layer. A Dynalog's actual positions are set against the previous row's expected ones."""
+    """The leaf errors of each layer. A Dynalog's positions are compared with the previous row's expected ones."""
     lag = int(field.log_format == "dynalog")
     mu = np.ascontiguousarray(field.delivered.mu, float)
     if lag and technique == "step_and_shoot":
@@ -107,7 +107,7 @@ def _rms(errors: np.ndarray, delivered: Delivery) -> np.ndarray:
 
 
 def holds(field: LogField) -> Holds:
-    """Holds between the first and last MU, without those in which the plan moves on to its next segment."""
+    """Count the beam holds between the first and last MU, leaving out the moves between segments."""
     mu, planned = field.delivered.mu, field.planned
     start, end = np.searchsorted(mu, [1e-3 * mu[-1], (1 - 1e-3) * mu[-1]])
     held = np.r_[False, field.beam_held[start:end], False]

@@ -15,7 +15,7 @@ _GROWTH_PER_MM, _ENERGY_EXPONENT = 0.0083, -0.25
 
 
 def swept_wedge(field: LogField, energy: str) -> DynamicWedge | None:
-    """None when no jaw sweeps the field. The angle needs the energy, and a sweep that is long enough."""
+    """The wedge that a jaw's sweep made, or None if none did. Its angle needs the energy and a long sweep."""
     states = field.planned.at_even_mu(_STEPS)
     sweeps_mm = (states.jaws_mm[-1] - states.jaws_mm[0]) * _CLOSING
     jaw = int(sweeps_mm.argmax())

@@ -138,7 +138,7 @@ def _set_row(table: np.ndarray, row: int, values: list[float]) -> None:
 
 
 def _carried_forward(table: np.ndarray) -> np.ndarray:
-    """A control point leaves out the devices that have not moved since the one before."""
+    """Fill each row that a control point left out, because the device had not moved, from the row before."""
     is_given = ~np.isnan(table[:, 0])
     if not is_given[0]:
         raise InputError("its first control point leaves out a jaw or the leaves")

@@ -74,7 +74,7 @@ def _opened(source: Path | bytes) -> Iterator[_Arrays]:
 
 
 def read_case(source: Path | bytes) -> PlanningCase:
-    """Without goals in the archive, the case gets the defaults; without a body, one is outlined."""
+    """Read a case archive. Without goals in it the case gets the defaults; without a body, one is outlined."""
     with _opened(source) as arrays:
         hu = arrays.read("hu", volume=True)
         if hu.dtype != np.int16:
@@ -127,6 +127,7 @@ def _goal(entry: dict) -> Goal:
 
 
 def read_reference_plan(source: Path | bytes, case: PlanningCase) -> ReferencePlan:
+    """Read a plan archive, whose dose must be on the case's grid."""
     with _opened(source) as arrays:
         couch_deg = arrays.read("couch_angles_deg") if "couch_angles_deg" in arrays.names else ()
         if not all(map(is_coplanar, couch_deg)):

@@ -34,7 +34,7 @@ Readers = dict[str, Callable[[], bytes]]  # by file name; a CT is too large to h
 
 @dataclass(frozen=True, eq=False)
 class ImportedCase:
-    """A patient, with the RT Plans and RT Doses that belong to them. Those are read when asked for."""
+    """A patient's anatomy, with their RT Plans and RT Doses, which are read only when asked for."""
 
     anatomy: Anatomy
     scanned: Grid  # the CT's own grid, which is the anatomy's unless that was averaged
@@ -84,7 +84,7 @@ def archive_kind(stream: IO[bytes]) -> str:
 
 
 def zip_readers(stream: IO[bytes] | Path) -> Readers:
-    """Nothing is written to disk, so a member's path is only its name."""
+    """A function that reads each member of a zip, by name. Nothing is written to disk."""
     if len(members := zip_members(stream, MAX_DICOM_BYTES)) > MAX_CASE_FILES:
         raise InputError(f"the zip holds more than {MAX_CASE_FILES:,} files")
     return {clean_text(name, 1000): read for name, read in members}
@@ -115,7 +115,7 @@ def _naming(name: str) -> Iterator[None]:
 
 
 def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
-    """``structure_set`` is a label or a file's name, to choose among several."""
+    """Read a structure set and its CT. ``structure_set`` is a label or file name, to choose among several."""
     names: dict[DicomHeader, str] = {}
     for name in sorted(readers):
         with _naming(name):
@@ -135,7 +135,7 @@ def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progres
 
 
 def load_case(path: Path, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
-    """A DICOM folder, a zip of one, or a case archive."""
+    """Read a case from a DICOM folder, a zip of one, or a case archive."""
     if path.is_dir():
         return read_dicom_case(_folder_readers(path), structure_set, progress)
     with path.open("rb") as stream:
@@ -153,7 +153,7 @@ def load_case(path: Path, structure_set: str = "", progress: Progress = silent) 
 def write_prediction_archive(
     dose_gy: np.ndarray, grid: Grid, position: str, *, gantry_deg: tuple[float, ...], model: str
 ) -> bytes:
-    """Like an RT Dose, it is in patient coordinates, with every axis ascending."""
+    """Write a predicted dose as an ``.npz``: like an RT Dose, in patient coordinates with axes ascending."""
     dose_gy, grid = turned(dose_gy, grid, position)
     np.savez_compressed(
         data := io.BytesIO(),
@@ -169,6 +169,7 @@ def write_prediction_archive(
 
 
 def holds_prediction(data: bytes) -> bool:
+    """Whether a file is a predicted dose that this platform wrote."""
     try:
         if is_zip(data):
             return archive_kind(io.BytesIO(data)) == "prediction"

@@ -19,6 +19,7 @@ def check_range(values: np.ndarray, limit: float, what: str) -> None:
 
 
 def checked(delivery: Delivery) -> Delivery:
+    """The same delivery, once its MU, positions and angles have been found possible."""
     check_range(delivery.mu, MAX_MU, "MU")
     check_range(delivery.jaws_mm, MAX_POSITION_MM, "jaw positions")
     check_range(delivery.gantry_deg, 360, "gantry angles")
@@ -38,5 +39,5 @@ def couch_readings(angles_deg: np.ndarray) -> np.ndarray | None:
 
 
 def clean_text(text: str, limit: int = 255) -> str:
-    """One line that a database will store."""
+    """The text as one line of limited length, without characters that a database refuses."""
     return re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", text[: 4 * limit]).strip()[:limit]

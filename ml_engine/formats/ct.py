@@ -68,7 +68,7 @@ def axial_image(dataset: Dataset, position: str, what: str) -> tuple[np.ndarray,
 
 
 def read_ct(files: Iterable[bytes], count: int) -> CT:
-    """``count`` is the number of files, which may be read one at a time and in any order."""
+    """Stack ``count`` slice files into a volume. They are read one at a time, and may come in any order."""
     planes: list[np.ndarray] = []
     places_mm, lossy = [], False
     for data in files:

@@ -73,7 +73,7 @@ def _parsed(data: bytes, pixels: bool) -> Dataset:
 
 
 def _refuse_deflated(data: bytes) -> None:
-    """pydicom would inflate such a file whole, to any size."""
+    """Refuse a deflated file, which pydicom would inflate whole, to any size."""
     stream = io.BytesIO(data)
     pydicom.filereader.read_preamble(stream, force=True)
     meta = pydicom.filereader.read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
@@ -82,11 +82,12 @@ def _refuse_deflated(data: bytes) -> None:
 
 
 def _refuse_cut_short(dataset: Dataset) -> None:
-    """pydicom takes whatever is left of an element that the file's end cuts through."""
+    """Refuse a file that ends inside an element, since pydicom takes whatever is left of it."""
     for element in dataset.elements():
         if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < 0xFFFFFFFF:
             raise InputError("the DICOM file is cut short")
 
 
 def text(dataset: Dataset, keyword: str) -> str:
+    """An element's value as one clean line, or "" if it is missing."""
     return clean_text(str(dataset.get(keyword) or ""))

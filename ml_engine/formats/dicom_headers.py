@@ -23,7 +23,7 @@ class NotOfACase(InputError):
 
 
 class Incomplete(InputError):
-    """More files could put it right."""
+    """A case that lacks some files, which may yet arrive."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class DicomHeader:
 
 
 def identify(data: bytes) -> DicomHeader:
-    """Raises NotOfACase for a file of any other kind."""
+    """Read what a CT slice, structure set, plan or dose says of itself. Any other file raises NotOfACase."""
     if not is_dicom(data):
         raise NotOfACase("not a DICOM file")
     with open_dicom(data) as dataset:
@@ -78,7 +78,7 @@ def identify(data: bytes) -> DicomHeader:
 
 
 def _digest(dataset: Dataset, content: "hashlib._Hash") -> None:
-    """Values as they were written, which no transfer syntax changes and which need no decoding."""
+    """Hash the values as they were written, which no transfer syntax changes and which need no decoding."""
     for element in list(dataset.elements()):
         tag = element.tag
         if tag.group not in _CONTENT_GROUPS or not dictionary_has_tag(tag):

@@ -44,7 +44,7 @@ class Member:
 
 
 class _TooMuch(InputError):
-    """Ends the whole unpacking, where another error loses only one member."""
+    """An archive over the limits. It ends the whole unpacking, whereas other errors lose only one member."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -69,7 +69,7 @@ def decompressed_name(name: str) -> str:
 
 
 def by_decompressed_name(names: Iterable[str]) -> dict[str, str]:
-    """Names as they are, by what they are once decompressed. Of two twins, the plain one is kept."""
+    """Map each file's name once decompressed to its present name. A plain file wins over its compressed twin."""
     return {decompressed_name(name): name for name in sorted(names, reverse=True)}
 
 

@@ -34,7 +34,7 @@ COMPRESSED_SYNTAXES = (*_DECODERS, uid.RLELossless)
 
 
 def read_frames(dataset: Dataset, what: str) -> np.ndarray:
-    """(frames, rows, columns), as stored. Check the image's size first, and call it inside ``open_dicom``."""
+    """Decode the pixels as (frames, rows, columns). Check the size first, and call it inside ``open_dicom``."""
     shape = (int(dataset.get("NumberOfFrames") or 1), int(dataset.Rows), int(dataset.Columns))
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax in (*uid.UncompressedTransferSyntaxes, uid.RLELossless):

@@ -96,6 +96,7 @@ def _check_whole_course(dataset: Dataset, fraction_groups: int | None) -> None:
 
 
 def item(**elements: object) -> Dataset:
+    """A DICOM dataset with these elements, by keyword."""
     dataset = Dataset()
     for keyword, value in elements.items():
         setattr(dataset, keyword, value)
@@ -103,10 +104,12 @@ def item(**elements: object) -> Dataset:
 
 
 def decimals(values: "np.typing.ArrayLike") -> list[str]:
+    """Numbers as DICOM decimal strings, which hold at most 16 characters."""
     return [f"{value:.9g}" for value in np.ravel(values).tolist()]
 
 
 def file_bytes(dataset: Dataset) -> bytes:
+    """Write a dataset as an explicit little-endian DICOM file."""
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.file_meta = FileMetaDataset(item(TransferSyntaxUID=ExplicitVRLittleEndian))
     dataset.is_little_endian, dataset.is_implicit_VR = True, False
@@ -115,6 +118,7 @@ def file_bytes(dataset: Dataset) -> bytes:
 
 
 def dose_dataset(dose_gy: np.ndarray, grid: Grid, position: str, identity: Mapping[str, str]) -> Dataset:
+    """An RT Dose in the patient's own coordinates, from a dose laid as they lie on the couch."""
     dose_gy, grid = turned(dose_gy, grid, position)
     scaling = float(f"{max(float(dose_gy.max()), 1e-3) / 65000:.6g}")
     made_up = {"StudyInstanceUID": generate_uid(), "FrameOfReferenceUID": generate_uid()}

@@ -102,7 +102,7 @@ def _outline(dataset: Dataset) -> PlanOutline:
 
 
 def plan_from_dataset(dataset: Dataset) -> RTPlan:
-    """Call it inside ``open_dicom``, which turns a missing or malformed element into an InputError."""
+    """Read a whole plan. Call it inside ``open_dicom``, which turns a bad element into an InputError."""
     outline = _outline(dataset)
     if outline.has_ion_beams:
         raise InputError("proton and ion plans are not supported")
@@ -287,7 +287,7 @@ def _dynamic_wedge(item: Dataset) -> DynamicWedge | None:
 
 
 def _other_settings(item: Dataset) -> str:
-    """A hash of them, which is the same however the numbers are spelt and however often they are repeated."""
+    """Hash the accessories and settings, the same however numbers are spelt and however often they repeat."""
     settings: list[object] = [_comparable(item, "SourceAxisDistance") or [1000.0]]
     for sequence, keywords in _ACCESSORIES.items():
         settings.append([[_comparable(one, key) for key in keywords] for one in item.get(sequence) or []])
@@ -358,7 +358,7 @@ def _shares(item: Dataset) -> np.ndarray:
 
 
 def _with_long_turns(delivery: Delivery, direction: str | None) -> Delivery:
-    """An arc given by its two ends can go the long way round, which takes samples in between."""
+    """Add samples to an arc that is given by its two ends and goes the long way round."""
     if len(delivery.mu) > 2 or direction not in ("CW", "CC"):
         return delivery
     sign, (start, end) = 1 if direction == "CW" else -1, delivery.gantry_deg

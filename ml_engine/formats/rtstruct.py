@@ -33,6 +33,7 @@ class _LeftOut(Exception):
 def read_anatomy(
     structure_set: bytes, slices: Iterable[bytes], count: int, progress: Progress = silent
 ) -> tuple[Anatomy, CT]:
+    """Read ``count`` CT slices, and fill the structure set's contours on them."""
     progress(0, "reading the CT")
     ct = read_ct(slices, count)
     progress(0.5, "filling the contours")
@@ -116,8 +117,11 @@ def _nearest(places_mm: np.ndarray, to_mm: np.ndarray) -> np.ndarray:
 
 
 def _slabs_mm(drawn_mm: np.ndarray, slices_mm: np.ndarray) -> np.ndarray:
-    """A contour stands for the whole thickness of its slice. A slice with none is outside the structure,
-    unless the structure is contoured throughout at other steps than the CT's."""
+    """Where along z the slab of each contoured plane starts and ends.
+
+    A contour stands for the whole thickness of its slice. A slice with none is outside the structure,
+    unless the structure is contoured throughout at other steps than the CT's.
+    """
     gaps_mm, scanned = np.diff(drawn_mm), _nearest(slices_mm, drawn_mm)
     halves_mm = np.pad(np.diff(slices_mm), 1, "edge") / 2
     below_mm, above_mm = halves_mm[scanned], halves_mm[scanned + 1]

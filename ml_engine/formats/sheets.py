@@ -41,6 +41,7 @@ def epoch(data: bytes) -> datetime:
 
 
 def split_rows(text: str) -> Rows:
+    """Split delimited text into cells, working out the separator from its first lines."""
     # A comma may be a decimal mark and a space may pad, so they separate only when nothing stronger does.
     lines = [line.strip(" ") for line in text.split("\n")]
     sample = [line for line in lines[:400] if line]
@@ -61,7 +62,7 @@ def split_rows(text: str) -> Rows:
 
 
 def _as_text(cell: Any) -> str:
-    """As it is shown, where a format changes what a number says: 0.95 as 95%, or 4711 as 0004711."""
+    """A cell as it is shown, where its format changes what a number says: 0.95 as 95%, or 4711 as 0004711."""
     if type(cell.value) in (int, float) and (pattern := cell.number_format or "General") != "General":
         if "%" in _LITERAL.sub("", pattern):
             return f"{100 * cell.value:.12g}%"
@@ -84,7 +85,7 @@ def _identifier(number: int, pattern: str) -> str:
 
 
 def _repeat_merged_cells(sheet: Any, rows: Rows) -> None:
-    """A cell merged over several rows belongs to each that holds anything; the file has it in the first only."""
+    """Copy a cell that is merged over several rows into each that is not blank. The file has it only once."""
     from openpyxl.utils import range_boundaries
 
     # openpyxl lists merged cells only where it also builds every cell that they cover, however many.

@@ -53,6 +53,7 @@ def crc(data: bytes | memoryview) -> int:
 
 
 def unpack(data: bytes) -> TrajectoryFile:
+    """Check a trajectory log's header, size and CRC, and split it into sub-beams and axes."""
     if not data.startswith(SIGNATURE):
         raise InputError("not a trajectory log: it does not start with VOSTL")
     if len(data) < HEADER_BYTES + 2:

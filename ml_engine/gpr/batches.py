@@ -26,7 +26,7 @@ class FieldBatch:
 
 
 class Batches:
-    """Every field, held on the device that trains.
+    """The examples' fields, held on the device that trains and served in batches.
 
     Frozen blocks give the same features each epoch, so they run once for each field and its mirror image.
     That is most of the arithmetic, and it is what lets a CPU fine-tune; such features cannot be cropped.

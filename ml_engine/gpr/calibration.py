@@ -15,7 +15,7 @@ from ml_engine.errors import InputError
 
 
 def to_shortfall(rate_percent: ArrayLike) -> np.ndarray:
-    """Rates crowd under 100% and scatter more as they fall. On this scale the scatter is about even."""
+    """Put rates on the scale log(1 + points under 100%), on which their scatter is about even."""
     return np.log1p(100 - np.clip(np.asarray(rate_percent, dtype=np.float64), 0, 100))
 
 
@@ -51,7 +51,7 @@ def worst_by_plan(
 
 
 def _miss_share(percent: float) -> Fraction:
-    """Exact, since in floating point 20 × (1 − 0.95) is not 1."""
+    """The share that may be missed, as an exact fraction: in floating point, 20 × (1 − 0.95) is not 1."""
     if not 0 < percent < 100:
         raise InputError("a sensitivity or coverage must be above 0% and under 100%")
     return 1 - Fraction(str(percent)) / 100
@@ -76,7 +76,7 @@ class Interval:
 
 
 def calibrate_interval(predicted: ArrayLike, measured: ArrayLike, coverage_percent: float = 90.0) -> Interval:
-    """Split the misses evenly between the two ends: at 90%, at most 5% of results fall under the range."""
+    """Calibrate a prediction interval with even tails: at 90%, at most 5% of results fall under it."""
     guess, truth = paired(predicted, measured)
     errors = np.sort(to_shortfall(truth) - to_shortfall(guess))
     rank = math.floor((len(errors) + 1) * _miss_share(coverage_percent) / 2)
@@ -111,7 +111,7 @@ class Cutoff:
 
 
 def _gap_weights(failed: np.ndarray, sampling_weight: np.ndarray) -> np.ndarray:
-    """For plans from the highest prediction down: what one stands for in the gap that each failure closes.
+    """The mean sampling weight in the gap above each failure, for plans from the highest prediction down.
 
     The higher a prediction, the likelier an earlier model cleared the plan, so the means are made monotonic.
     """
@@ -138,7 +138,7 @@ def calibrate_cutoff(
     it to 97.4%. So the last gap is cleared in part, by that fraction of its plans. This keeps the claim for any
     model whose higher predictions do not fail more often than its lower ones.
 
-    Where only a sample of the plans was measured, each ``sampling_weight`` several, and this is weighted conformal
+    Where only a sample of the plans was measured, each has a ``sampling_weight``. This is weighted conformal
     calibration: a gap weighs what a new plan in it would stand for, whether or not the sample held a failure
     there. A failure that was itself sampled never counts for less than it stands for.
     """

@@ -47,7 +47,10 @@ def train_clinic(
     on_curves: OnCurves | None = None,
     on_saved: Callable[[], None] | None = None,
 ) -> Bundle:
-    """Everything is calibrated and tested on plans as they arrive, before any log: that is when they clear."""
+    """Train, choose, calibrate and test a clinic's model.
+
+    Everything is calibrated and tested on plans as they arrive, before any log: that is when they clear.
+    """
     if aim.criteria not in LABELS:
         raise InputError(f"a model is trained at one of {', '.join(LABELS)}")
     failures_needed(aim.sensitivity_percent)  # refuses a senseless one before the long part
@@ -118,7 +121,7 @@ def train_clinic(
 
 
 def judge(bundle: Bundle, examples: Sequence[Example], predicted: np.ndarray) -> dict[str, Any]:
-    """What following the model would have done, given its rates for ``planned_fields(examples)``."""
+    """Score a model's triage of the examples, given its predicted rates for ``planned_fields(examples)``."""
     config = bundle.card.config
     claim = SensitivityClaim.from_card(config, bundle.card.input_ranges)
     assert claim
@@ -161,7 +164,7 @@ def _boost(
 
 
 def _sampling_weights(examples: Sequence[Example]) -> np.ndarray:
-    """For each plan, in the order of ``worst_by_plan``."""
+    """Each plan's sampling weight, in the order of ``worst_by_plan``."""
     counts = {example.plan: example.sampling_weight for example in examples}
     return np.array([counts[plan] for plan in sorted(counts)])
 

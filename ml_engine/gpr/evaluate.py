@@ -64,6 +64,7 @@ class AllPlans:
 
 
 def all_plans(cleared: np.ndarray, failed: np.ndarray, sampling_weight: np.ndarray) -> AllPlans:
+    """Estimate the triage over all plans, by weighting each measured one with its sampling weight."""
     caught = np.average(~cleared[failed], weights=sampling_weight[failed]) if failed.any() else None
     is_mixed = cleared.any() and not cleared.all()
     return AllPlans(
@@ -77,7 +78,7 @@ def all_plans(cleared: np.ndarray, failed: np.ndarray, sampling_weight: np.ndarr
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Errors are in percentage points."""
+    """How close predicted rates are to measured ones. Errors are in percentage points."""
 
     results: int
     mae: float

@@ -15,6 +15,8 @@ FieldMetrics = Mapping[str, float | None]
 
 @dataclass(frozen=True, eq=False)
 class ExampleField:
+    """One field as a model sees it: its packed network input and its complexity metrics."""
+
     stored: bytes  # of a FieldInput; unpacked it is some fifty times the size
     metrics: FieldMetrics
     machine: str = ""
@@ -41,13 +43,11 @@ class Example:
     rates: Mapping[str, float]  # percent passing by criteria label
     planned: tuple[ExampleField, ...]
     delivered: tuple[ExampleField, ...] = ()  # the same fields from the measurement's own logs
-    sampling_weight: int = (
-        1  # plans; ten for one that was cleared, and measured only as part of the random tenth
-    )
+    sampling_weight: int = 1  # ten for a cleared plan that was measured only as part of the random tenth
 
     @cached_property
     def views(self) -> tuple[tuple[ExampleField, ...], tuple[ExampleField, ...]]:
-        """A model is asked about a field before and after delivery, so it learns from both."""
+        """The fields as planned and as delivered. A model is asked about both, so it learns from both."""
         return self.planned, self.delivered or self.planned
 
 
@@ -62,11 +62,12 @@ def planned_fields(examples: Sequence[Example]) -> list[ExampleField]:
 
 
 def worst_fields(examples: Sequence[Example], rates: np.ndarray) -> np.ndarray:
-    """From a row for each of ``planned_fields`` to a row for each example."""
+    """Reduce rates with a row for each of ``planned_fields`` to each example's lowest."""
     return np.minimum.reduceat(rates, np.cumsum([0] + [len(one.planned) for one in examples[:-1]]))
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
+    """A hash of the examples' rates and inputs, which identifies the training data."""
     digest = hashlib.sha256()
     for one in examples:
         digest.update(repr((one.patient, one.plan, one.measured_at, sorted(one.rates.items()))).encode())

@@ -41,7 +41,7 @@ def cross_validate(
     on_curves: OnCurves | None = None,
     on_saved: Callable[[], None] | None = None,
 ) -> CrossValidated:
-    """``folds`` numbers each example's fold from 0. Given the same ``checkpoints``, a stopped run resumes."""
+    """Train a network for each fold, numbered from 0. Given the same ``checkpoints``, a stopped run resumes."""
     rates = rate_table(examples, labels)
     key = repr((fingerprint(examples), list(labels), folds.tolist(), recipe, seed))
     first = _untrained(recipe, labels, seed)

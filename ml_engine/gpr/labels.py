@@ -22,7 +22,7 @@ class LabelScale:
 
     @classmethod
     def equalised(cls, rates: np.ndarray) -> "LabelScale":
-        """Each rate's rank among these. Give training labels only; NaN is not measured."""
+        """A scale by rank among these rates, which must be training labels only. NaN means not measured."""
         steps = np.linspace(0, 1, _KNOTS)
         knots = np.nanquantile(rates, steps, axis=0).T
         # Equal rates share their middle rank.

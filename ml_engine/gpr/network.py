@@ -47,7 +47,7 @@ class FieldTensors:
 
 
 class PassRateNet(nn.Module):
-    """A passing rate is a share of the irradiated area, so features are pooled over that area."""
+    """Predicts passing rates. A rate is a share of the irradiated area, so features are pooled over that area."""
 
     def __init__(self, width: int = FULL_WIDTH, outputs: int = 4, use_mu: bool = False) -> None:
         super().__init__()
@@ -84,6 +84,7 @@ class PassRateNet(nn.Module):
         return images, lit
 
     def finish(self, features: Tensor, lit: Tensor, log_mu: Tensor, blocks: int) -> Tensor:
+        """Run the rest of the network on what ``begin`` gave after the same number of blocks."""
         for block in self.blocks[blocks:]:
             features = block(features)
         mean = (features * lit).sum((2, 3)) / (lit.sum((2, 3)) + 1 / SIZE)

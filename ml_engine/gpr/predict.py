@@ -54,7 +54,7 @@ class Predictor:
     def rates(
         self, inputs: Sequence[FieldInput], metrics: Sequence[FieldMetrics] | None = None
     ) -> np.ndarray:
-        """The same as an array, with a column for each of ``labels``."""
+        """Percent passing as an array, with a row for each field and a column for each of ``labels``."""
         if not inputs:
             return np.empty((0, len(self.labels)))
         parts = []
@@ -74,6 +74,7 @@ class Predictor:
 
 
 def trees_file(output: int) -> str:
+    """The name, within a bundle, of the boosted trees for one output."""
     return f"boosted-{output}.txt"
 
 
@@ -104,7 +105,7 @@ def network_rates(network: PassRateNet, scale: LabelScale, inputs: Sequence[Fiel
 
 
 def ordered(rates: np.ndarray, labels: Sequence[str]) -> np.ndarray:
-    """Stricter criteria never pass more points, so no rate is left above a looser one's."""
+    """Cap each rate at those of looser criteria, since stricter criteria never pass more points."""
     criteria = [Criteria.from_label(label) for label in labels]
     looser = np.array(
         [

@@ -72,7 +72,7 @@ class TrainingRanges:
 
     @property
     def known_groups(self) -> list[dict[str, Any]]:
-        """Those with enough plans, and with a machine and an energy to tell them by."""
+        """The groups that have enough plans, and a known machine and energy."""
         return [one for one in self.groups if one["plans"] >= MIN_PLANS and one["machine"] and one["energy"]]
 
     def outside(self, field: ExampleField) -> str:

@@ -33,7 +33,7 @@ class SensitivityClaim:
     def from_card(
         cls, config: Mapping[str, Any], input_ranges: Mapping[str, Any]
     ) -> "SensitivityClaim | None":
-        """None for a model that was never calibrated on measured failures, such as the starter."""
+        """Read the claim from a card. It is None for a model never calibrated on failures, such as the starter."""
         if "cutoff" not in config:
             return None
         cutoff, ranges = Cutoff(**config["cutoff"]), TrainingRanges(**input_ranges)
@@ -41,6 +41,7 @@ class SensitivityClaim:
 
 
 def intervals(config: Mapping[str, Any]) -> dict[str, Interval]:
+    """The prediction intervals in a card's configuration, by criteria label."""
     return {label: Interval(**values) for label, values in config.get("intervals", {}).items()}
 
 
@@ -58,6 +59,7 @@ def residual_limit(residuals: np.ndarray, cleared: np.ndarray) -> float:
 
 
 def has_drifted(outliers: int, plans: int) -> bool:
+    """Whether this many outliers among the latest plans are too many to be chance."""
     from ml_engine.gpr.evaluate import chance_of_misses
 
     return chance_of_misses(outliers, plans, 100 - _OUTLIERS_ALLOWED_PERCENT) < _DRIFT_CHANCE
@@ -66,7 +68,10 @@ def has_drifted(outliers: int, plans: int) -> bool:
 def misses_too_many(
     missed: int, failures: int, sensitivity_percent: float, measured_share: float = 1.0
 ) -> bool:
-    """``measured_share`` of the low-risk plans were measured. The rest hide their failures."""
+    """Whether the missed failures are too many for the claimed sensitivity to hold.
+
+    ``measured_share`` of the low-risk plans were measured. The rest hide their failures.
+    """
     from ml_engine.gpr.evaluate import chance_of_misses
 
     caught = sensitivity_percent / 100

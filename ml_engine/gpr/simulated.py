@@ -41,7 +41,7 @@ def measured_plan(
     mlc: str | None = None,
     kind: str | None = None,
 ) -> list[Example]:
-    """An example for each beam. A higher seed is a later plan."""
+    """Simulate a plan, deliver and measure it, and give an example for each beam. A higher seed is later."""
     rng = np.random.default_rng([seed, 0xE21D])
     mlc = mlc or str(rng.choice(list(_MLCS), p=list(_MLCS.values())))
     plan, examples = simulate_plan(seed, kind, mlc), []
@@ -80,7 +80,7 @@ def measured_plans(
 
 
 def _random_faults(rng: np.random.Generator, beam: PlanBeam) -> Faults:
-    """Mostly near the size at which a measurement starts to show them, and sometimes gross."""
+    """Draw a fault, mostly near the size at which a measurement starts to show it, and sometimes gross."""
     size = float(rng.choice([-1, 1]) * rng.lognormal(0, 0.9))
     layer = beam.delivery.layers[0]
     leaf = (int(rng.integers(2)), int(rng.choice(np.flatnonzero((layer.x2_mm > layer.x1_mm).any(axis=0)))))
@@ -99,5 +99,5 @@ def _random_faults(rng: np.random.Generator, beam: PlanBeam) -> Faults:
 
 
 def _lagging(delivered: Delivery, samples: float) -> Delivery:
-    """Older MLC controllers follow the dose some tens of milliseconds late."""
+    """Delay the leaves, as older MLC controllers follow the dose some tens of milliseconds late."""
     return replace(delivered, layers=delivered.at(np.arange(len(delivered.mu)) - samples).layers)

@@ -28,7 +28,7 @@ def require_enough(patients: int) -> None:
 
 
 def split(examples: Sequence[Example]) -> Split:
-    """The latest patients are the test.
+    """Split the examples by patient and time, keeping the latest patients for the test.
 
     A patient's fields resemble each other, and a machine resembles itself from one week to the next, so a
     random split would test the model on what it has as good as seen.

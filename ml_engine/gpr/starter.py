@@ -73,6 +73,7 @@ def train_starter(
 
 
 def held_out(plans: int, fault_share: float, workers: int = 1) -> list[Example]:
+    """Simulate test examples from seeds that training never uses."""
     simulate = partial(measured_plan, fault_share=fault_share, beams=2)
     return measured_plans(simulate, range(TEST_SEEDS, TEST_SEEDS + plans), workers)
 

@@ -49,7 +49,7 @@ class Checkpoint:
             self.on_saved()
 
     def restore(self, network: PassRateNet, optimiser: torch.optim.Optimizer) -> Losses:
-        """The epochs already done: none when the file is missing, damaged or from another run."""
+        """Load the saved state, and give its epochs' losses: none if it is missing, damaged or another run's."""
         try:
             with safetensors.safe_open(self.path, "pt") as file:
                 metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -142,7 +142,7 @@ def _learning_rate(recipe: Recipe, epoch: int, done: float) -> float:
 
 
 def _loss(values: Tensor, owner: Tensor, targets: Tensor, squared: bool) -> Tensor:
-    """An example is as good as its worst field. Rates that were not measured count for nothing."""
+    """The mean loss, taking each example's worst field. Rates that were not measured count for nothing."""
     if len(values) > len(targets):
         where = owner[:, None].expand_as(values)
         values = torch.zeros_like(targets).scatter_reduce(0, where, values, "amin", include_self=False)

@@ -78,7 +78,7 @@ class Anatomy:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Anatomy":
-        """Only for what ``to_bytes`` wrote."""
+        """Read what ``to_bytes`` wrote. It is not for files from outside."""
         arrays = np.load(io.BytesIO(data))
         if arrays["version"] > ANATOMY_VERSION:
             raise InputError("the case needs a later release of the platform")

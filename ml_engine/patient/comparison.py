@@ -12,7 +12,7 @@ from ml_engine.patient.grid import Vector, bounding_box
 
 @dataclass(frozen=True, eq=False)
 class DoseAgreement:
-    """Over the patient's voxels where the reference is above the criteria's cut-off."""
+    """How two doses agree, over the patient's voxels where the reference is above the criteria's cut-off."""
 
     pass_rate: float
     points: int
@@ -29,7 +29,7 @@ def compare(
     spacing_mm: Vector,
     criteria: Criteria,
 ) -> DoseAgreement:
-    """The reference is NaN where it is unknown. Dose outside the ``patient`` mask is not judged."""
+    """Compare a dose with a reference that is NaN where unknown. Only the ``patient`` mask is judged."""
     known_gy = np.where(patient, np.nan_to_num(reference_gy), 0)
     if not known_gy.max() > 0:
         raise InputError("the planning system's dose is zero throughout the patient")

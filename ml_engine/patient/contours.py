@@ -23,7 +23,7 @@ class Contours:
 
     @classmethod
     def of(cls, slabs_mm: np.ndarray, planes: Sequence[Sequence[np.ndarray]]) -> "Contours":
-        """Each plane is a list of polygons, and each polygon has a row of (y, x) per corner."""
+        """Build contours from each plane's polygons. A polygon has a row of (y, x) for each corner."""
         edges = [
             np.column_stack([np.full(len(corners), plane), corners, np.roll(corners, -1, axis=0)])
             for plane, polygons in enumerate(planes)

@@ -16,7 +16,7 @@ class Dose:
     grid: Grid
 
     def on(self, grid: Grid) -> np.ndarray:
-        """Interpolated to a CT's grid, and NaN outside its own."""
+        """The dose interpolated to another grid, with NaN outside its own."""
         ends_mm = (self.grid.axis_mm(axis)[[0, -1]] + (-SAME_MM, SAME_MM) for axis in range(3))
         box = tuple(slice(*np.searchsorted(grid.axis_mm(n), at).tolist()) for n, at in enumerate(ends_mm))
         dose_gy = np.full(grid.shape, np.nan, np.float32)

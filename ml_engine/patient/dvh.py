@@ -27,7 +27,7 @@ class Dvh:
 
     @classmethod
     def of_contours(cls, contours: Contours, dose: Dose) -> "Dvh":
-        """The dose is interpolated at points throughout each slab, so no voxel or slice counts as uniform."""
+        """The histogram of contours. The dose is sampled throughout each slab, so no voxel counts as uniform."""
         from ml_engine.patient.sampling import sample  # Numba, which the web process does without
 
         volume_cc, grid = contours.volume_cc, dose.grid

@@ -57,7 +57,7 @@ def bounding_box(mask: np.ndarray, margin: "np.typing.ArrayLike" = 0) -> Box:
 
 
 def nearest(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
-    """Each target voxel takes the nearest source voxel's value."""
+    """Resample a volume, giving each target voxel the nearest source voxel's value."""
     for axis in range(3):
         index = np.floor(source.index_of(target, axis) + 0.5).astype(int)
         values = values.take(index, axis, mode="clip")

@@ -23,7 +23,7 @@ POSITIONS = {
 
 
 def signs_of(position: str) -> np.ndarray:
-    """Raises InputError for a position that cannot be laid on the couch by reversing axes."""
+    """The axes' signs between patient and couch coordinates. A position that needs more raises InputError."""
     if position not in SIGNS:
         named = f"{position} ({POSITIONS[position]})" if position in POSITIONS else position or "not stated"
         raise InputError(f"the patient position is {named}; only {', '.join(SIGNS)} are read")

@@ -53,12 +53,13 @@ def _words(name: str) -> str:
 
 
 def body_of(regions: Iterable[Region]) -> Region | None:
+    """The region that outlines the body: one typed EXTERNAL if there is one, and of several the largest."""
     bodies = [each for each in regions if each.kind == "EXTERNAL" or _BODY.fullmatch(_words(each.name))]
     return max(bodies, key=lambda each: (each.kind == "EXTERNAL", each.inside.sum()), default=None)
 
 
 def with_body(anatomy: Anatomy) -> Anatomy:
-    """The same, with a body outlined on the CT if none was drawn."""
+    """The anatomy, with a body outlined on the CT if none was drawn."""
     if body_of(anatomy.regions):
         return anatomy
     body = Region.of(

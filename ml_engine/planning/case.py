@@ -47,7 +47,7 @@ class Structure:
 
 @dataclass(frozen=True)
 class Goal:
-    """Costs ``penalty`` times the mean, over the structure, of the squared miss in Gy."""
+    """An optimiser objective. It costs ``penalty`` times the structure's mean squared miss in Gy."""
 
     structure: str
     kind: GoalKind
@@ -63,7 +63,7 @@ class Goal:
 
 @dataclass(frozen=True, eq=False)
 class PlanningCase:
-    """Checked when made. ``goals.make_case`` fills in the body, the isocentre and the goals."""
+    """A CT with structures and goals, checked when made. ``goals.make_case`` fills in the defaults."""
 
     hu: np.ndarray  # int16
     spacing_mm: Vector

@@ -51,7 +51,7 @@ def suggest(anatomy: Anatomy, stated: Sequence[StatedDose] = ()) -> tuple[RoiCho
 
 
 def _dose_in_name(name: str) -> float | None:
-    """PTV70, PTV_59.4 and PTV_7000, but not PTV2 or PTV_10mm."""
+    """The dose in a name such as PTV70, PTV_59.4 or PTV_7000, but not PTV2 or PTV_10mm."""
     found = re.findall(r"(?<![\d.,])(\d+(?:[.,]\d+)?)(?![\d.,]| ?[cm]m)", name.lower())
     numbers = [float(number.replace(",", ".")) for number in found]
     doses_gy = [n if n < 100 else n / 100 for n in numbers if 15 <= n < 100 or 800 <= n < 10000]

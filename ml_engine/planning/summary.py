@@ -44,7 +44,7 @@ class DoseSummary:
 
 
 def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) -> DoseSummary:
-    """A structure that reaches where the dose is unknown gets no histogram rather than a wrong one.
+    """Give each structure's histogram and cost. One that reaches where the dose is unknown has no histogram.
 
     ``goal_costs`` are a prediction's own. A dose from another grid has none that would compare with them.
     """

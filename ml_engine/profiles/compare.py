@@ -19,7 +19,7 @@ MAX_DISTANCE_MM = 10.0
 
 @dataclass(frozen=True)
 class ProfileAgreement:
-    """Both profiles centred on their own fields, with their central values at 100."""
+    """Two profiles compared, each centred on its own field and with its central value at 100."""
 
     position_mm: np.ndarray
     reference: np.ndarray
@@ -39,7 +39,7 @@ class ProfileAgreement:
 
 @dataclass(frozen=True)
 class Tolerances:
-    """MPPG 5.b's by default."""
+    """How far a scan may be from its reference. The defaults are MPPG 5.b's."""
 
     high_dose_percent: float = 2.0  # of the local value
     penumbra_mm: float = 2.0
@@ -122,7 +122,7 @@ def deviations(reference: BeamScan, evaluated: BeamScan) -> Deviations:
 
 
 def _distances_mm(wanted: np.ndarray, got: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """From each point to the nearest place where ``got`` has its value, up to MAX_DISTANCE_MM."""
+    """The distance from each point to the nearest place where ``got`` has its value, up to MAX_DISTANCE_MM."""
     reach = round(MAX_DISTANCE_MM / STEP_MM)
     steps = np.arange(-reach, reach + 1)
     gap = got[np.clip(points[:, None] + steps, 0, len(got) - 1)] - wanted[points, None]
@@ -132,7 +132,7 @@ def _distances_mm(wanted: np.ndarray, got: np.ndarray, points: np.ndarray) -> np
 
 
 def _depth_deviations(reference: BeamScan, evaluated: BeamScan) -> Deviations:
-    """Beyond the maximum, with both curves equal at 100 mm."""
+    """Compare two depth doses beyond the maximum, with both curves made equal at 100 mm."""
     if ELECTRONS in (reference.radiation, evaluated.radiation):
         raise NotMeasurable("electron depth doses are not compared")
     start_mm = max(depth_dose_metrics(scan).dmax_mm for scan in (reference, evaluated))

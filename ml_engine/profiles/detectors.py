@@ -27,6 +27,7 @@ class DetectorSpec:
 
     @property
     def blur_mm(self) -> float:
+        """The σ of its blur: as measured, or else estimated from the cavity's radius."""
         return self.sigma_mm or SIGMA_PER_RADIUS * (self.diameter_mm or 0.0) / 2
 
 
@@ -71,7 +72,7 @@ CATALOGUE = (
 
 
 def extended_catalogue(own: Iterable[DetectorSpec]) -> list[DetectorSpec]:
-    """With a clinic's own detectors. One with a built-in's name takes its place, and keeps its aliases."""
+    """The catalogue with a clinic's own detectors. One with a built-in's name replaces it, keeping its aliases."""
     entries = {entry.name.lower(): entry for entry in CATALOGUE}
     for entry in own:
         if built_in := entries.get(entry.name.lower()):
@@ -102,6 +103,7 @@ def find_detector(name: str | None, catalogue: Iterable[DetectorSpec] = CATALOGU
 
 
 def names_a_model(name: str | None) -> bool:
+    """Whether a detector's name says more than its kind, as "CC13" does and "ion chamber" does not."""
     return not _GENERAL_WORDS.issuperset(_words(name or ""))
 
 

@@ -29,6 +29,7 @@ def curve(scan: BeamScan) -> Curve:
 
 
 def resample(scan: BeamScan) -> tuple[np.ndarray, np.ndarray]:
+    """The scan's positions and signal at even steps of ``STEP_MM``."""
     if len(scan.signal) < MIN_POINTS or np.ptp(scan.position_mm) < 1:
         raise NotMeasurable(f"too short to measure: {len(scan.signal)} point(s)")
     if scan.signal.max() <= 0:
@@ -73,7 +74,7 @@ def _edges(x_mm: np.ndarray, y: np.ndarray, level: float) -> tuple[float, float]
 
 
 def profile_metrics(scan: BeamScan, shape: str | None = None) -> ProfileMetrics:
-    """Give ``shape`` to measure a scan by the same definitions as another."""
+    """Measure a profile. Give ``shape`` to measure it by the same definitions as another."""
     steady = without_strays(scan)
     x_mm, y = resample(steady)
     # Start low: an FFF shoulder or a wedge's heel can be under half the maximum.
@@ -119,7 +120,7 @@ def _central_value(x_mm: np.ndarray, y: np.ndarray, left_mm: float, right_mm: fl
 
 
 def _shape(scan: BeamScan, x_mm: np.ndarray, y: np.ndarray, left_mm: float, right_mm: float) -> str:
-    """Files often misstate the filter, so the curve has the last word."""
+    """Tell flattened, FFF and wedged profiles apart by the curve, since files often misstate the filter."""
     width_mm = right_mm - left_mm
     if width_mm < 45 or scan.radiation == ELECTRONS:
         return FLATTENED

@@ -24,6 +24,7 @@ class Response:
     tail_mm: float  # the decay length of the tails
 
     def transfer(self, radians_per_mm: np.ndarray) -> np.ndarray:
+        """The response's Fourier transform at these spatial frequencies."""
         phase = np.maximum(radians_per_mm * self.radius_mm, 1e-9)
         cavity = (1 - self.wall) * 2 * special.j1(phase) / phase + self.wall * special.j0(phase)
         return cavity / (1 + (radians_per_mm * self.tail_mm) ** 2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ProfileMetrics:
-    """Edges lie at half the central value, but at the inflection points for FFF and wedged beams."""
+    """A profile's metrics. Edges lie at half the central value, or at the inflections if FFF or wedged."""
 
     shape: str
     central_value: float

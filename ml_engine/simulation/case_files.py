@@ -25,7 +25,7 @@ _DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 
 @dataclass(frozen=True)
 class CaseExport:
-    """The case is taken to lie on the couch in ``position``. The same export always gives the same bytes."""
+    """Writes a case, lying in ``position``, as DICOM files. The same export always gives the same bytes."""
 
     case: PlanningCase
     patient_id: str = "SIM-DOSE-1"
@@ -61,7 +61,7 @@ class CaseExport:
         )
 
     def ct(self) -> dict[str, bytes]:
-        """As a scanner writes it: rows and columns follow the couch, whichever way the patient lies."""
+        """The CT slices by file name. As from a scanner, rows and columns follow the couch in any position."""
         case, signs = self.case, signs_of(self.position)
         files = {}
         for number in self.scanned:
@@ -184,7 +184,7 @@ class CaseExport:
     def files(
         self, gantry_deg: Sequence[float] = CONFIGURATIONS["C0"], dose_gy: np.ndarray | None = None
     ) -> dict[str, bytes]:
-        """By file name. Without angles there is no plan."""
+        """All the case's files, by name. Without angles there is no plan."""
         plan = {"RP.dcm": self.plan(gantry_deg)} if gantry_deg else {}
         dose = {} if dose_gy is None else {"RD.dcm": self.dose(dose_gy)}
         return self.ct() | {"RS.dcm": self.structure_set()} | plan | dose

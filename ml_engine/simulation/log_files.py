@@ -37,7 +37,7 @@ def trajectory_files(
     sidecar: bool = True,
     serial: str = "",
 ) -> Files:
-    """One log, auto-sequenced when given several fields. With no MLC, a Millennium 120 stands open."""
+    """Write one log, auto-sequenced if given several fields. Without an MLC, a Millennium 120 stands open."""
     first = fields[0]
     mlc = next(
         (identify_mlc([a.boundaries_mm for a in f.planned.layers]) for f in fields if f.planned.layers), None

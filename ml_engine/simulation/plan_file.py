@@ -14,7 +14,7 @@ from ml_engine.formats.rtdose import item
 
 
 def plan_bytes(plan: RTPlan, *, frame_of_reference_uid: str = "", study_uid: str = "") -> bytes:
-    """The same plan always gives the same bytes."""
+    """Write a plan as a DICOM file. The same plan always gives the same bytes."""
     groups = sorted({group.fraction_group for beam in plan.beams for group in beam.groups})
     dataset = item(
         SpecificCharacterSet="ISO_IR 192",
@@ -143,7 +143,7 @@ def _beam(beam: PlanBeam) -> Dataset:
 
 
 def _positions(kind: str, values_mm: np.ndarray) -> Dataset:
-    """Ready encoded, since pydicom would check each of a plan's 100,000 numbers."""
+    """One device's positions, already encoded, since pydicom would check each of a plan's 100,000 numbers."""
     device = Dataset()
     numbers = "\\".join(map(_decimal, values_mm.tolist()))
     for keyword, vr, text in (("RTBeamLimitingDeviceType", "CS", kind), ("LeafJawPositions", "DS", numbers)):

@@ -91,6 +91,7 @@ def measure(
 
 
 def image(delivery: Delivery, model: PortalBeamModel, grid: FluenceGrid) -> np.ndarray:
+    """The portal image that a delivery makes under this model, in MU."""
     leaves = tuple(_as_radiation_sees(layer, model) for layer in delivery.layers)
     direct = fluence(replace(delivery, layers=leaves), grid=grid).values
     blocked = fluence(replace(delivery, layers=()), grid=grid).values - direct

@@ -21,7 +21,7 @@ def portal_image_bytes(
     sid_mm: float = 1000.0,
     **tags: Any,
 ) -> bytes:
-    """``dose`` is centred on the axis, with rows along +y. Without ``taken_at`` it is a prediction.
+    """Write ``dose``, centred on the axis with rows along +y. Without ``taken_at`` it is a prediction.
 
     ``tags`` are DICOM keywords, such as ``PatientID`` and ``ReferencedBeamNumber``.
     """

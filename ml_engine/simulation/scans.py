@@ -86,7 +86,7 @@ def dose(
         return np.exp(-0.5 * np.minimum(omega * sigma_mm, 30) ** 2)
 
     def exponential(length_mm: float) -> np.ndarray:
-        """Less what would have come from beyond the field's other two sides."""
+        """An exponential kernel's spectrum, less what would have come from beyond the field's other two sides."""
         return (1 - np.exp(-half_mm / length_mm)) / (1 + (omega * length_mm) ** 2)
 
     head = linac.head_scatter * np.tanh(half_mm / linac.head_scatter_mm)

@@ -95,7 +95,7 @@ def vmat(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> Lea
 
 
 def _bridged(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that see the target from only some angles wait, nearly shut, at the others."""
+    """Keep the rows that see the target from only some angles nearly shut at the others."""
     low, high, points = low.copy(), high.copy(), np.arange(len(low))
     missing = np.isnan(low)
     for row in np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0)):

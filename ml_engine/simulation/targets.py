@@ -48,7 +48,7 @@ class Target:
     def sparing(
         self, gantry_deg: float, collimator_deg: float, x_mm: np.ndarray, y_mm: np.ndarray
     ) -> np.ndarray:
-        """From 0 to 1 for each row and x: how much of an organ lies on the ray."""
+        """How much of an organ lies on the ray through each row and x, from 0 to 1."""
         centres = self.organs_mm[:, :3] @ _view(np.array([gantry_deg]), collimator_deg)[0].T
         shade = np.zeros((len(y_mm), len(x_mm)))
         for (x, y), radius in zip(centres, self.organs_mm[:, 3], strict=True):

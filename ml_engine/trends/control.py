@@ -13,7 +13,7 @@ MOVING_RANGES = 2.660  # three standard deviations, in mean moving ranges
 
 @dataclass(frozen=True)
 class ProcessLimits:
-    """What a baseline period says of a process."""
+    """A baseline period's statistics, and the control limits that follow from them."""
 
     count: int
     mean: float
@@ -22,7 +22,7 @@ class ProcessLimits:
 
     @property
     def lower(self) -> float:
-        """For a passing rate, the process tolerance limit."""
+        """The lower control limit. For a passing rate, this is the process tolerance limit."""
         return self.mean - MOVING_RANGES * self.moving_range
 
     @property
@@ -36,7 +36,7 @@ class ProcessLimits:
 
 
 def process_limits(baseline: Sequence[float] | np.ndarray) -> ProcessLimits:
-    """``baseline`` is in time order."""
+    """The limits that a baseline gives. Its results must be in time order."""
     values = np.asarray(baseline, float)
     if len(values) < 2:
         raise InputError("The baseline holds fewer than two results, so it gives no process limits.")

@@ -41,7 +41,7 @@ class History:
 
 @dataclass(frozen=True)
 class LeafDrift:
-    """A spell in which a leaf, or with ``pair`` None a bank, stood apart. Its figures are of ``last_day``."""
+    """An episode of drift in a leaf, or in a bank if ``pair`` is None. Its figures are those of ``last_day``."""
 
     bank: int
     pair: int | None
@@ -61,7 +61,7 @@ class LeafDrift:
 
 
 def _against_baseline(values_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For (day, leaf) values: the recent median, the baseline's, and its deviation. NaN until there is one."""
+    """The recent median, the baseline's median and its deviation, for (day, leaf) values. NaN until known."""
     order = np.argsort(np.isnan(values_mm), axis=0, kind="stable")
     seen = np.take_along_axis(values_mm, order, 0)  # each leaf's own days first
     recent, baseline, deviation = found = np.full((3, *seen.shape), np.nan, seen.dtype)
@@ -126,12 +126,12 @@ def _episodes(
 
 
 def offset_limit_mm(limits: Limits) -> float:
-    """An offset counts towards the RMS too, so the tighter tolerance is met first."""
+    """The tolerance that a growing offset meets first: its own, or the RMS's, to which it adds."""
     return min(limits.leaf_offset_mm, limits.leaf_rms_tolerance_mm)
 
 
 def _of_history(history: History, treatment_days: np.ndarray) -> Iterator[LeafDrift]:
-    """``treatment_days`` are the machine's, in any motion, as sorted ordinals."""
+    """The episodes in one motion's history. ``treatment_days`` are all the machine's, as sorted ordinals."""
     if len(history.days) < LEARNING_DAYS:
         return
     # For each day, when a warning lapses if its leaf is not in use again.
@@ -159,7 +159,7 @@ def _joined(earlier: LeafDrift, later: LeafDrift) -> LeafDrift:
 
 
 def drifts(histories: Sequence[History]) -> list[LeafDrift]:
-    """One for each spell of each leaf, however many motions and statistics show it. Oldest first."""
+    """Find each leaf's episodes of drift, oldest first, joining those that several statistics or motions show."""
     treatment_days = np.unique([day.toordinal() for history in histories for day in history.days])
     found = (one for history in histories for one in _of_history(history, treatment_days))
     by_leaf: dict[tuple[int, int | None, int], list[LeafDrift]] = {}

@@ -15,18 +15,19 @@ _LEAST_EXPOSED = 3  # with fewer leaves, a faulty one would move its bank's medi
 
 
 def motion_of(technique: str) -> str:
+    """The key in ``MOTIONS`` under which a technique's leaf errors are kept."""
     return technique if technique in MOTIONS else "still"
 
 
 def median(values: np.ndarray, axis: int) -> np.ndarray:
-    """Of what is not NaN, keeping the axis. Several times quicker than NumPy's, and silent when all is NaN."""
+    """The median of what is not NaN, keeping the axis. Quicker than NumPy's, and silent when all is NaN."""
     ordered, count = np.sort(values, axis), np.isfinite(values).sum(axis, keepdims=True)
     below, above = (np.take_along_axis(ordered, rank, axis) for rank in ((count - 1) // 2, count // 2))
     return (below + above) / 2
 
 
 def summarise_day(mean_mm: np.ndarray, rms_mm: np.ndarray) -> np.ndarray:
-    """From (fields, bank, pair) errors, NaN where hidden, to the day's medians: (4, bank, pair)."""
+    """The day's median errors as (4, bank, pair), from (fields, bank, pair) errors that are NaN where hidden."""
     errors_mm = np.stack([mean_mm, rms_mm])
     enough = np.isfinite(errors_mm).sum(-1, keepdims=True) >= _LEAST_EXPOSED
     own_mm = np.where(enough, errors_mm - median(errors_mm, -1), np.nan)
@@ -34,7 +35,7 @@ def summarise_day(mean_mm: np.ndarray, rms_mm: np.ndarray) -> np.ndarray:
 
 
 def leaf_name(bank: int, pair: int | None, pairs: int) -> str:
-    """As findings name it. ``pair`` counts from 0 through all layers; None is the whole bank."""
+    """A leaf's name as findings give it. ``pair`` counts from 0 through all layers; None is the whole bank."""
     if pair is None:
         return f"Leaf bank {BANKS[bank]}"
     for mlc in MLCS.values():

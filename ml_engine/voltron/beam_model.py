@@ -29,12 +29,13 @@ class BeamModel:
     weights: list[list[float]]  # per component: the primary profile, then each Gaussian
 
     def depth_curves(self, depth_mm: np.ndarray) -> np.ndarray:
-        """One column per component."""
+        """Each component's depth dose, with one column for each."""
         mu, beta = self.attenuation_per_mm, np.array(self.build_up_per_mm)
         depth_mm = depth_mm[..., None]
         return beta / (beta - mu) * (np.exp(-mu * depth_mm) - np.exp(-beta * depth_mm))
 
     def profile(self, distance_mm: np.ndarray) -> np.ndarray:
+        """A beamlet's primary profile at these distances from its centre."""
         half, sigma = BEAMLET_MM / 2, self.penumbra_sigma_mm
         return ndtr((distance_mm + half) / sigma) - ndtr((distance_mm - half) / sigma)
 

@@ -37,7 +37,7 @@ class DoseRecipe:
             )
 
     def rate_at(self, step: int) -> float:
-        """Two cosine cycles, the second twice as long, so that the last step is also the gentlest."""
+        """The learning rate: two cosine cycles, the second twice as long, so that the last step is the gentlest."""
         first = self.steps / 3
         done = step / first if step < first else (step - first) / (2 * first)
         return self.learning_rate * min((step + 1) / WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * done)) / 2

@@ -23,7 +23,7 @@ def equispaced(beams: int, first_deg: float = 0.0) -> tuple[float, ...]:
 
 
 def canonical(gantry_deg: Iterable[float]) -> tuple[float, ...]:
-    """One spelling per arrangement: sorted, from 0 to under 360, to 0.1°, each direction once."""
+    """Gantry angles in one standard form: sorted, from 0 to under 360, to 0.1°, each direction once."""
     angles = [float(angle) for angle in gantry_deg]
     if not all(map(math.isfinite, angles)):
         raise InputError("every gantry angle must be a number")
@@ -41,7 +41,7 @@ CONFIGURATIONS = {
 
 
 def parse_angles(text: str) -> tuple[float, ...]:
-    """A configuration's name such as ``C3``, or angles such as ``0, 72, 144``."""
+    """Read a configuration's name such as ``C3``, or angles such as ``0, 72, 144``."""
     if named := CONFIGURATIONS.get(text.strip().upper()):
         return named
     try:

@@ -34,13 +34,13 @@ def _scaled_ct(hu: np.ndarray) -> np.ndarray:
 
 
 def slots_for(gantry_deg: tuple[float, ...]) -> np.ndarray:
-    """Slot k stands for the direction k × 40°, and each beam takes the nearest that it can have."""
+    """The input slot of each beam. Slot k stands for k × 40°, and each beam takes the nearest it can have."""
     apart_deg = np.subtract.outer(gantry_deg, np.arange(MAX_BEAMS) * 360 / MAX_BEAMS)
     return linear_sum_assignment(((apart_deg + 180) % 360 - 180) ** 2)[1]
 
 
 def plan_inputs(case: PlanningCase, plan: QuickPlan) -> Inputs:
-    """The default's channels. Doses, prescriptions and limits are shares of the highest prescription."""
+    """The default preset's channels. Doses, prescriptions and limits are shares of the highest prescription."""
     grid = _network_grid(case.grid.crop(case.grid.covering(plan.grid)))
     channels = np.zeros((CHANNELS, *grid.shape), np.float32)
     patient = nearest(case.patient_mask, case.grid, grid)

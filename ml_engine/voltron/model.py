@@ -63,6 +63,7 @@ class DoseModel:
     def inputs(
         self, case: PlanningCase, gantry_deg: tuple[float, ...], progress: Progress = silent
     ) -> tuple[Inputs, QuickPlan | None]:
+        """The networks' input channels, with the quick plan that they hold if the preset uses one."""
         if not self.networks.preset.residual:
             check_case(case)
             return paper_inputs(case, gantry_deg), None

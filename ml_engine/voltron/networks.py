@@ -118,7 +118,7 @@ BLOCKS: dict[str, Callable[[int, int, bool], nn.Module]] = {
 
 
 class UNet3D(nn.Module):
-    """From (batch, 13, z, y, x), each size a multiple of 8, to dose as a share of the prescription."""
+    """Maps (batch, 13, z, y, x), each size a multiple of 8, to dose as a share of the prescription."""
 
     def __init__(self, kind: str, preset: Preset) -> None:
         super().__init__()

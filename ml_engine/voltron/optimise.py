@@ -96,7 +96,7 @@ def _direction(
 
 
 def optimise(influence: Influence, objectives: Objectives, progress: Progress) -> np.ndarray:
-    """Starting from no dose, without preconditioning, picks the gentlest of equally good plans."""
+    """Find the beamlet weights. Starting from no dose, without preconditioning, picks the gentlest good plan."""
     weights = np.zeros(len(influence.beamlets), np.float32)
     steps, changes = np.zeros((2, MEMORY, len(weights)), np.float32)
     round_value = np.inf

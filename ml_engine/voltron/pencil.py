@@ -37,10 +37,11 @@ class Influence:
     scatter: np.ndarray  # (row, column × component)
 
     def at(self, points: np.ndarray) -> "Influence":
+        """The same map for only these points."""
         return replace(self, cells=self.cells.take(points, 1), terms=self.terms.take(points, 1))
 
     def beam_doses(self, weights: np.ndarray) -> np.ndarray:
-        """(beam, point)"""
+        """The dose that these beamlet weights give, as (beam, point)."""
         fluence = np.zeros((self.lattice[0], self.lattice[1] * self.lattice[2]), f32)
         fluence.ravel()[self.beamlets] = weights
         doses = np.zeros(self.cells.shape, f32)
@@ -48,6 +49,7 @@ class Influence:
         return doses
 
     def transpose(self, per_point: np.ndarray) -> np.ndarray:
+        """Carry a value at each point back to the beamlets, as a gradient needs."""
         result = np.zeros((self.lattice[0], self.lattice[1] * self.lattice[2]), f32)
         is_open = np.zeros(result.shape, bool)
         is_open.ravel()[self.beamlets] = True
@@ -114,7 +116,7 @@ def _open_beamlets(angles: np.ndarray, aims_mm: np.ndarray, opened: np.ndarray) 
 
 @njit(cache=True, error_model="numpy", fastmath=True, inline="always")
 def _trilinear(volume: np.ndarray, a: float, b: float, c: float) -> float:
-    """Zero outside the volume."""
+    """Interpolate a volume, giving zero outside it."""
     if not (0 <= a < volume.shape[0] - 1 and 0 <= b < volume.shape[1] - 1 and 0 <= c < volume.shape[2] - 1):
         return 0.0
     i, j, k = u32(a), u32(b), u32(c)

@@ -29,7 +29,7 @@ class PlanGeometry:
 
 
 def geometry_of(plan: PlanOutline, position: str) -> PlanGeometry:
-    """``position`` is the CT's. Beams that the model does not cover give a ``refusal``, not an error."""
+    """A plan's geometry on a CT in ``position``. Beams that the model does not cover give a ``refusal``."""
     label, doses = plan.label or "Plan", tuple(one for one in plan.doses if one.dose_gy <= MAX_DOSE_GY)
     # Before its dose is computed, all of a plan's beams may have 0 MU.
     beams = [beam for beam in plan.beams if not beam.has_zero_mu] or list(plan.beams)

@@ -33,7 +33,7 @@ def predict(
     *,
     parts: bool = False,
 ) -> PredictedDose:
-    """Raises InputError, with the reason, for beams or a case that the model does not cover."""
+    """Predict the dose for these gantry angles. Beams or a case that the model does not cover raise InputError."""
     angles = check_coverage(gantry_deg)
     model = DoseModel.from_bundle(bundle) if isinstance(bundle, Bundle) else bundle or shipped_model()
     inputs, plan = model.inputs(case, angles, within(progress, 0, 0.5))

@@ -37,6 +37,8 @@ class DoseExample:
 
 
 def archive_examples(folder: Path) -> list[DoseExample]:
+    """An example for each plan in a folder of case archives."""
+
     def example(case_path: Path, plan_path: Path) -> DoseExample:
         def load() -> tuple[PlanningCase, ReferencePlan]:
             case = read_case(case_path)

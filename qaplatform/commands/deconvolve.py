@@ -66,7 +66,7 @@ def _correct(
 
 
 def _is_exported_depth_dose(scan: "BeamScan", export: str) -> bool:
-    """A partial one cannot be a percentage of its maximum, and should not keep the profiles from going."""
+    """Whether this is a depth dose that the format can hold. A partial one cannot be put as a percentage."""
     from ml_engine.formats.scans import EXPORTS
 
     return scan.kind == "depth_dose" and (scan.passes_maximum or not EXPORTS[export].relative)

@@ -57,7 +57,7 @@ def run(args: Namespace) -> int:
     from qaplatform.launcher.installation import opened
 
     _refuse_unusable(args.port)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start out deaf to it
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it at first
     if args.demo:
         home.enter_demo()
     django.setup()

@@ -62,6 +62,7 @@ def exactly(major: int) -> Path:
 
 
 def newest(oldest_major: int) -> Path:
+    """The folder of the newest installed PostgreSQL, or of a download if that is older than ``oldest_major``."""
     major, folder = max(_installed("postgres"), default=(0, Path()))
     return folder if major >= oldest_major else _downloaded(max(oldest_major, DOWNLOADED_MAJOR))
 

@@ -49,7 +49,7 @@ def _query_value(query: str) -> Any:
 
 
 def unknown_migrations(applied: Iterable[str]) -> set[str]:
-    """Those that only a later release can have made."""
+    """The applied migrations that this release does not have, and so a later one made."""
     ours = MigrationLoader(None).disk_migrations
     replaced = [key for migration in ours.values() for key in migration.replaces]
     return set(applied) - {".".join(key) for key in [*ours, *replaced]}
@@ -82,7 +82,7 @@ def _is_ready() -> bool:
 
 @contextmanager
 def changing() -> Iterator[None]:
-    """One process at a time upgrades or restores."""
+    """Hold the lock that lets only one process at a time upgrade or restore."""
     with home.connect_as_owner(autocommit=True) as holder:
         holder.execute("SELECT pg_advisory_lock(hashtext('qaplatform.migrate'))")
         try:
@@ -137,6 +137,7 @@ def _prepare_upgrade() -> None:
 
 
 def migrate() -> None:
+    """Apply the migrations, install the queue if it is needed, and grant the application's role its rights."""
     role = connection.ops.quote_name(connection.settings_dict["USER"])
     has_own_role = home.connection_parameters(owner=True).get("user") != home.connection_parameters().get(
         "user"
@@ -155,7 +156,7 @@ def migrate() -> None:
 
 @contextmanager
 def opened() -> Iterator[None]:
-    """Call after ``django.setup()``."""
+    """Keep the database running and up to date inside the block. Call it after ``django.setup()``."""
     from apps.operations.checker import keep_head
     from apps.registry.services import register_shipped
     from apps.trends.services import keep_earlier_signed_months

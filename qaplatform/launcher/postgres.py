@@ -37,7 +37,7 @@ OPTIONS = {
 
 
 def _is_running() -> bool:
-    """The socket answers; a pid file may name a process that merely reuses the number."""
+    """Whether the socket answers. A pid file could name a process that merely reuses the number."""
     address = f"host={home.socket_dir()} port=5432 dbname=postgres".encode()
     deadline_s = time.monotonic() + START_WAIT_S
     while (status := psycopg.pq.PGconn.ping(address)) == psycopg.pq.Ping.REJECT:  # recovering, or stopping

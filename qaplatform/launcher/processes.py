@@ -102,6 +102,7 @@ class Supervisor:
         self._children[name] = (module_and_arguments, child, time.monotonic())
 
     def revive(self) -> None:
+        """Start again each child that has ended."""
         for name, (command, child, started_s) in list(self._children.items()):
             if child.poll() is not None and time.monotonic() - started_s > RESTART_PAUSE_S:
                 print(f"The {name} ended with status {child.returncode}; starting it again.", file=sys.stderr)

@@ -25,6 +25,7 @@ _ABSOLUTE = re.compile(r"\b(?:absolute?|abs|ad)\b")
 
 
 def plain(cell: str) -> str:
+    """A cell in lower case and normal Unicode form, for comparing words."""
     return unicodedata.normalize("NFKC", cell).casefold().strip()
 
 
@@ -33,12 +34,12 @@ def is_blank(cell: str) -> bool:
 
 
 def name(cell: str) -> str:
-    """Tools that take a column of IDs for numbers write 3 as 3.0."""
+    """An ID or name without the ".0" that tools add when they take a column of IDs for numbers."""
     return cell[:-2] if re.fullmatch(r"\d+[.,]0", cell) else cell
 
 
 def quoted(cell: str) -> str:
-    """For messages. A shifted column could put a patient's name here, so only what looks like a value shows."""
+    """A cell as a message may show it: only if it resembles a value, since it could be a patient's name."""
     return repr(cell) if re.fullmatch(r"[\d\s.,:/%<>=+-]{1,24}(?:[cm]m|c?Gy|[AaPp][Mm])?", cell) else "given"
 
 
@@ -49,6 +50,7 @@ def quantity(cell: str) -> tuple[float, str] | None:
 
 
 def percent(name: str, cell: str, bare_scale: float) -> float:
+    """Read a percentage. A number without a % sign is multiplied by ``bare_scale``."""
     value, unit = quantity(cell) or (0.0, "?")
     if unit not in ("", "%"):
         raise InputError(f"the {name} {quoted(cell)} is not a percentage")
@@ -56,6 +58,7 @@ def percent(name: str, cell: str, bare_scale: float) -> float:
 
 
 def millimetres(cell: str, header: str) -> float:
+    """Read a length, in the cell's own unit or else the header's."""
     value, unit = quantity(cell) or (0.0, "?")
     if unit not in ("", "mm", "cm"):
         raise InputError(f"the distance criterion {quoted(cell)} is not a length")
@@ -74,6 +77,7 @@ def criteria(text: str) -> tuple[float, float] | None:
 
 
 def cutoff(text: str) -> float | None:
+    """The low-dose cut-off in percent, from words such as "10% threshold"."""
     match = _CUTOFF.search(plain(text))
     return float((match[1] or match[2]).replace(",", ".")) if match else None
 
@@ -83,7 +87,7 @@ def says_relative(words: str) -> bool:
 
 
 def is_relative(cell: str, header: str) -> bool:
-    """From words, or from yes or no under a header that names one of the two."""
+    """Whether the analysis was relative, from words or from yes or no under a header that names one kind."""
     answer = _ANSWERS.get(plain(cell))
     words = cell if answer is None else header
     if says_relative(words) == bool(_ABSOLUTE.search(plain(words).replace("_", " "))):

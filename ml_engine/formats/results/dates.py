@@ -36,7 +36,7 @@ class Dates:
                 self.shown[match[2]].add("day-first" if first > 12 else "month-first")
 
     def read(self, cell: str, time: str = "") -> datetime:
-        """``time`` is from a column of its own."""
+        """Read a date cell. ``time`` is the time of day, where that has a column of its own."""
         if _DAYS.fullmatch(cell):
             cell = str(self._after_epoch(cell))
         if _PART_OF_A_DAY.fullmatch(time):
@@ -99,6 +99,6 @@ class Dates:
 
 
 def _written_month(text: str) -> int:
-    """dateutil would quietly read 2025-31-12 as December."""
+    """The month of a year-first date, to check it: dateutil would quietly read 2025-31-12 as December."""
     match = re.search(r"\d{4}[./-](\d{1,2})[./-]", text)
     return int(match[1]) if match else 0

@@ -26,12 +26,14 @@ COLUMNS = {
 
 
 def header_key(name: str) -> str:
-    """Letter case, spaces and brackets vary. The percent sign stays: "Pass" is a count, "Pass (%)" a rate."""
+    """A column's name without case, spaces or brackets. % stays: "Pass" is a count, and "Pass (%)" a rate."""
     return re.sub(r"[^\w%.]|_", "", cells.plain(name)).strip(".")
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Which of a sheet's columns holds what, and what a person has stated for the rest."""
+
     name: str
     rates: tuple[str, ...]  # several when each criteria has a column of its own
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the first filled one counts
@@ -50,7 +52,7 @@ class Layout:
     with_uncertainty: bool = False
 
     def with_leniencies(self, header: Collection[str]) -> "Layout":
-        """With the columns that tell of a lenient analysis, unless a person has mapped them or left them out.
+        """Add the columns that mark a lenient analysis, unless a person has mapped them or left them out.
 
         A mapping that overlooked one would let such an analysis pass a plan.
         """

@@ -11,7 +11,7 @@ MAX_COMMENT_CHARACTERS = 4000
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """None and "" mean that the source does not say. With no field name, it is the whole plan's."""
+    """A measured passing rate, of the whole plan if it names no field. None and "" mean not stated."""
 
     pass_rate: float
     dose_percent: float

@@ -26,6 +26,7 @@ class ResultRow:
 
 
 def read_rows(table: ResultSheet, layout: Layout) -> list[ResultRow]:
+    """Give a row for each passing rate in the sheet, holding its result or the reason that it was refused."""
     layout = layout.with_leniencies(table.header)
     if not layout.rates:
         raise InputError("the column that holds the passing rate is not known; map the columns")
@@ -84,7 +85,7 @@ class _Reader:
         }
 
     def _filled_down(self, lines: list[SheetLine]) -> list[SheetLine]:
-        """A CSV file keeps a merged cell in its first row only, as do people who mean "the same again"."""
+        """Fill the blanks of each row without a patient ID from the row above, as for merged cells."""
         columns = [key for name, keys in self.layout.columns.items() if name != "comment" for key in keys]
         filled: list[SheetLine] = []
         above: dict[str, str] = {}

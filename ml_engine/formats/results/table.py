@@ -44,7 +44,7 @@ class ResultSheet:
 
 
 def open_table(data: bytes) -> ResultSheet:
-    """Sheets with the same columns, such as one a month, are read as one."""
+    """Find the table in a CSV file or workbook. Sheets with the same columns are read as one."""
     from ml_engine.formats.sheets import epoch, read_sheets
 
     if len(data) > MAX_SHEET_BYTES:

@@ -28,11 +28,12 @@ def unit_of(heading: str, answers: Answers) -> float | None:
 
 
 def axis_of(heading: str) -> str | None:
+    """The scan axis that a column's heading names, if any."""
     return text.axis_in(_SET_UP.sub(" ", heading))
 
 
 def kind_of(axis: str | None, position_mm: np.ndarray) -> str:
-    """Depths hardly go below zero, so a curve that does is a profile even if its direction is not known."""
+    """Whether a curve is a profile or a depth dose. One that goes well below zero is a profile on any axis."""
     if axis is None and position_mm.min() >= -0.25 * abs(position_mm.max()):
         raise NeedsAnswer("the file does not give its axis", ("axis",))
     return model.DEPTH_DOSE if axis == model.DEPTH else model.PROFILE

@@ -46,7 +46,7 @@ class NeedsAnswer(InputError):
 
 @dataclass(frozen=True, eq=False)
 class ScanFacts:
-    """All about a scan but its points and its time. ``None`` is something that the file does not say.
+    """A scan's set-up, without its points and its time. ``None`` means that the file does not say.
 
     Offsets and the field's centre are in IEC 61217's sense, even where the positions are ``mirrored``.
     """
@@ -85,7 +85,7 @@ class ScanFacts:
 
 @dataclass(frozen=True, eq=False)
 class BeamScan(ScanFacts):
-    """Positions ascend and never repeat."""
+    """A profile or depth dose with its set-up. Its positions ascend and never repeat."""
 
     position_mm: np.ndarray
     signal: np.ndarray
@@ -124,6 +124,7 @@ class BeamScan(ScanFacts):
 
     @property
     def beam(self) -> str:
+        """The beam's name, such as "6 MV FFF", or "" if its energy is unknown."""
         if not self.energy:
             return ""
         energy = f"{self.energy:g} {'MeV' if self.radiation == ELECTRONS else 'MV'}"
@@ -135,7 +136,7 @@ class BeamScan(ScanFacts):
 
     @property
     def angle_deg(self) -> float:
-        """Of a diagonal: from the crossline toward the gun, so a falling one's is negative."""
+        """A diagonal's angle from the crossline toward the gun, so a falling diagonal's is negative."""
         crossline_mm, inline_mm = self.field_mm or (1.0, 1.0)
         acute_deg = self.diagonal_deg or round(float(np.degrees(np.arctan2(inline_mm, crossline_mm))), 1)
         return -acute_deg if self.falling else acute_deg
@@ -183,5 +184,5 @@ class BeamScan(ScanFacts):
 
 
 def _one_line(words: str) -> str:
-    """Text from a file goes into exports, where a line break would start a tag."""
+    """A file's text as one printable line, since in an export a line break would start a tag."""
     return "".join(filter(str.isprintable, words))[:200].strip()

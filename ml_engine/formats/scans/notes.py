@@ -81,8 +81,10 @@ def read(values: Mapping[str, str], facts: Iterable[str]) -> dict[str, Any]:
 
 
 def comments(scan: BeamScan, facts: Iterable[str]) -> list[str]:
+    """A ``Label: value`` comment for each of these facts that is not blank."""
     return [f"{label}: {value}" for label, value in written(scan, facts).items() if value]
 
 
 def by_label(comments: Iterable[str]) -> dict[str, str]:
+    """The values of ``Label: value`` comments, by each label's ``key``."""
     return {key(label): value for label, _, value in (comment.partition(":") for comment in comments)}

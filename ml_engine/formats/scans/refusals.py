@@ -42,6 +42,8 @@ def fan_line(scan: BeamScan) -> str | None:
 
 
 def accessory_other_than(*kinds: str) -> Objection:
+    """An objection to any accessory that is not of these kinds."""
+
     def objection(scan: BeamScan) -> str | None:
         lost = [one for one in scan.accessories if not any(text.accessory([one], kind) for kind in kinds)]
         return f"it has no place for its {lost[0]}" if lost else None
@@ -50,13 +52,14 @@ def accessory_other_than(*kinds: str) -> Objection:
 
 
 def without_maximum(scan: BeamScan) -> str | None:
-    """For formats whose depth doses are percentages of the maximum."""
+    """Object to a depth dose that misses its maximum, in formats that hold percentages of the maximum."""
     if scan.kind == model.DEPTH_DOSE and not scan.passes_maximum:
         return "it is a partial depth dose, which does not pass through its maximum"
     return None
 
 
 def only_w2cad_describes(scan: BeamScan) -> str | None:
+    """Object to a wedge or a curve type that no format but w2CAD can state."""
     if scan.wedged and not scan.wedge_deg:
         return "the angle of its wedge is not known"
     if scan.w2cad_type not in (None, *model.PLAIN_W2CAD_TYPES):

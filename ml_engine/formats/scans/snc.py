@@ -48,7 +48,7 @@ def _scan(lines: list[str]) -> BeamScan:
 
 
 def _centre_mm(keys: dict[str, str], side: str) -> float:
-    """From the second jaw and the size, since programs differ on the sign of the first jaw."""
+    """The field's centre, from the second jaw and the size, since programs differ on the first jaw's sign."""
     jaw_mm = text.number(keys.get(f"Collimator Position Jaws {side}2 (cm)"), 10)
     size_mm = text.number(keys.get(f"Summary FieldSize {side} (cm)"), 10)
     if jaw_mm is None or not size_mm or keys.get("Collimation Type") != "Jaws":

@@ -1,4 +1,4 @@
-"""Between a scan and its points in the tank: crossline, inline and depth, in IEC 61217's sense."""
+"""Converts between a scan and its points in the tank: crossline, inline and depth, in IEC 61217's sense."""
 
 from typing import Any
 

@@ -30,6 +30,7 @@ def numbers(text: str | None) -> list[float]:
 
 
 def number(text: str | None, scale: float = 1.0) -> float | None:
+    """The first number in the text, times ``scale``, or None if there is none."""
     return round(found[0] * scale, 4) if (found := numbers(text)) else None
 
 
@@ -46,6 +47,7 @@ def unit_in(text: str) -> float | None:
 
 
 def size(text: str | None, scale: float = 1.0) -> tuple[float, float] | None:
+    """A field's two sides, from text such as ``100 x 50``. One number means a square."""
     sides = [round(side * scale, 2) for side in numbers(text)[:2]]
     return (sides[0], sides[-1]) if sides and min(sides) > 0 else None
 
@@ -70,6 +72,7 @@ def limit_scans(count: int) -> None:
 
 
 def check_count(stated: str | None, found: int, what: str) -> None:
+    """Refuse a file that holds fewer points or scans than it states."""
     if (count := number(stated)) is not None and count > found:
         raise InputError(f"the file is cut short: it holds {found} of {count:.0f} {what}")
 
@@ -123,19 +126,19 @@ def radiation(text: str | None) -> str | None:
 
 
 def medium(text: str | None) -> str:
-    """Water, unless something else is named."""
+    """The medium that the text names, which is water by default."""
     words = (text or "").strip().lower()
     return model.WATER if words in ("", "-", "undefined", "h2o") else words
 
 
 def accessories(stated: Mapping[str, str | None]) -> tuple[str, ...]:
-    """Of what a file says about each kind of accessory, all that does not mean that there is none."""
+    """The accessories in the beam, from what a file says of each kind. Words for "none" are left out."""
     words = {kind: (said or "").replace(";", ",").strip(" <>") for kind, said in stated.items()}
     return tuple(f"{kind} {said}" for kind, said in words.items() if not _ABSENT.fullmatch(said.lower()))
 
 
 def applicator(words: str | None, radiation: str | None) -> tuple[str, ...]:
-    """Every electron beam has one, which its field size names. In a photon beam it is an accessory."""
+    """A photon beam's applicator, as an accessory. An electron beam always has one, named by its field size."""
     return () if radiation == model.ELECTRONS else accessories({"applicator": words})
 
 
@@ -145,7 +148,7 @@ def accessory(stated: Iterable[str], kind: str) -> str | None:
 
 
 def check_curve_type(words: str | None) -> None:
-    """For formats in which a curve is known by its points, where a tissue ratio would pass for a depth dose."""
+    """Refuse a tissue ratio or an isodose, whose points alone would pass for a depth dose or a profile."""
     if words and _NOT_A_CURVE.search(words.strip()):
         raise InputError(f"curve type {words.strip()[:30]!r} is neither a profile nor a depth dose")
 
@@ -170,6 +173,7 @@ def axis_in(text: str) -> str | None:
 
 
 def correction_mark(lines: Sequence[str]) -> str | None:
+    """How the scan was deconvolved, if one of these comment lines says that it was."""
     return next(
         (line.partition(CORRECTED)[2].strip() or "unstated" for line in lines if CORRECTED in line), None
     )

@@ -81,7 +81,7 @@ def _scan(lines: list[str]) -> BeamScan:
 
 
 def _phantom_distance_mm(spd: str | None) -> float | None:
-    """%SPD, which electron files have for %SSD, is in cm. No phantom is 3 m away, so more is in mm."""
+    """Read %SPD, which electron files have for %SSD. It is in cm, but a value of 300 or more can only be mm."""
     distance = text.number(spd)
     return round(10 * distance, 1) if distance and distance < 300 else distance
 
