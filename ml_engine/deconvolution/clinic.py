@@ -23,7 +23,7 @@ FOLDS = 5
 
 def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 30) -> Model:
     """Train on from ``base``, on the pairs and on linacs simulated with the response fitted to them."""
-    rng, design = np.random.default_rng(train.SEED), base.design
+    rng, design = np.random.default_rng(train.TRAINING_SEED), base.design
     response, residual_percent = fit_response(pairs, base.response)
     if not SIGMA_RANGE_MM[0] <= response.sigma_mm <= 1.5 * base.response.sigma_mm or residual_percent > 2:
         raise InputError(
@@ -53,7 +53,7 @@ def refine(base: Model, pairs: Sequence[Pair], linacs: int = 300, steps: int = 3
         data={
             "pairs": len(pairs),
             "simulated_linacs": linacs,
-            "seed": train.SEED,
+            "seed": train.TRAINING_SEED,
             "sha256": fingerprint.hexdigest(),
         },
         metrics={

@@ -22,7 +22,7 @@ from ml_engine.simulation.scans import SimulatedLinac, Tank, dose, scan_of
 FIELD_MM = (5.0, 400.0)
 DEPTH_MM = (5.0, 350.0)
 ENERGY = (4.0, 18.0)
-SEED = 0
+TRAINING_SEED = 0
 DECONVOLUTION_USE = (
     "Removes this chamber's blur from crossline and inline photon profiles in water, scanned across the "
     "chamber's axis. A physicist reviews each result before it goes into a beam model."
@@ -75,7 +75,7 @@ def examples(case: ScanWithTruth, design: Design, points: int, rng: np.random.Ge
 
 
 def new_network(design: Design) -> WindowNetwork:
-    return WindowNetwork(design, torch.Generator().manual_seed(SEED))
+    return WindowNetwork(design, torch.Generator().manual_seed(TRAINING_SEED))
 
 
 def simulated_ranges(response: Response) -> ScanRanges:
@@ -114,7 +114,7 @@ def train_simulated(
     detector: DetectorSpec, linacs: int = 2000, steps: int = 150, progress: Progress = silent
 ) -> Model:
     """A model for any chamber, from its dimensions alone."""
-    design, response, rng = Design(), Response.of(detector), np.random.default_rng(SEED)
+    design, response, rng = Design(), Response.of(detector), np.random.default_rng(TRAINING_SEED)
     parts: list[TrainingWindows] = []
     for case in simulate(plausible_responses(response), linacs, rng):
         progress(0.2 * len(parts) / linacs, "simulating linacs")
@@ -129,7 +129,12 @@ def train_simulated(
     facts = (network, design, detector.name, response, simulated_ranges(response))
     card: dict[str, Any] = {"name": f"{detector.name} deconvolution", "simulated": True}
     held_out = list(simulate(plausible_responses(response), max(linacs // 8, 10), rng))
-    data = {"simulated_linacs": linacs, "held_out_linacs": len(held_out), "seed": SEED, "steps": steps}
+    data = {
+        "simulated_linacs": linacs,
+        "held_out_linacs": len(held_out),
+        "seed": TRAINING_SEED,
+        "steps": steps,
+    }
     return to_model(*facts, **card, data=data, metrics=_score(to_model(*facts, **card), held_out))
 
 

@@ -194,7 +194,7 @@ class Clinic:
         from apps.scans.models import ScanSet
         from ml_engine.deconvolution import clinic
         from ml_engine.formats.scans import parse_scans, write_scans
-        from ml_engine.simulation.scans import SimulatedLinac
+        from ml_engine.simulation.scans import Linac
 
         def add(name, data, answers=None, **links):
             scan_set = ScanSet(name=name, machine=self.machine, **links)
@@ -203,7 +203,7 @@ class Clinic:
             return ScanSet.objects.get(pk=scan_set.pk)
 
         clinic.train_clinic = partial(clinic.train_clinic, linacs=40, steps=6)
-        scan_file = partial(demo.scan_file, SimulatedLinac(), datetime(2026, 3, 5, 9))  # noqa: DTZ001
+        scan_file = partial(demo.scan_file, Linac(), datetime(2026, 3, 5, 9))  # noqa: DTZ001
         paired = add("chamber.mcc", scan_file(0), reference=add("diamond.mcc", scan_file(1, diamond=True)))
         training.start(self.user, "IBA CC13", [paired])
         self.work()
@@ -222,14 +222,14 @@ class Clinic:
         from apps.dose import geometries, selectors, services, training
         from apps.dose.models import choices_from_json
         from apps.registry.services import register
-        from ml_engine.simulation.case_files import CaseExport
+        from ml_engine.simulation.case_files import Export
         from ml_engine.simulation.phantoms import small_phantom
         from ml_engine.voltron.geometry import CONFIGURATIONS
         from ml_engine.voltron.model import DoseModel, shipped_model
         from ml_engine.voltron.presets import Preset
 
         def add(number):
-            files = CaseExport(phantom, f"SIM-DOSE-{number}").files(dose_gy=planned_gy)
+            files = Export(phantom, f"SIM-DOSE-{number}").files(dose_gy=planned_gy)
             sent = services.upload(self.user, [(name, io.BytesIO(data)) for name, data in files.items()])
             self.work()
             (case,) = sent.cases.values()
