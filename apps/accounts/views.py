@@ -10,7 +10,7 @@ from apps.accounts.forms import OwnPasswordForm, UserForm
 from apps.accounts.models import User
 from apps.accounts.tables import UserTable
 from apps.core.access import Can, Request, requires
-from apps.core.forms import form_page, posted
+from apps.core.forms import form_page, posted, row_to_edit
 from apps.core.lists import list_page
 
 
@@ -28,7 +28,7 @@ def user_edit(request: Request, pk: int | None = None) -> HttpResponse:
             update_session_auth_hash(request, user)
         return reverse("accounts:list")
 
-    form = UserForm(**posted(request), instance=get_object_or_404(User, pk=pk) if pk is not None else None)
+    form = UserForm(**posted(request), instance=row_to_edit(User, pk))
     return form_page(
         request,
         form,

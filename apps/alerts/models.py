@@ -79,9 +79,8 @@ class Mail(models.Model):
     day = models.DateField(null=True, unique=True)  # a digest's
     subject = models.TextField()
     body = models.TextField()
-    message_id = models.UUIDField(
-        default=uuid4
-    )  # the same at each attempt, so that mail clients drop a repeat
+    # It is the same at each attempt, so that mail clients drop a repeat.
+    message_id = models.UUIDField(default=uuid4)
     created_at = models.DateTimeField("written", default=timezone.now)
     state = models.CharField(max_length=10, choices=State, default=State.WAITING)
     reached = ArrayField(models.TextField(), default=list)  # the addresses that the server accepted it for

@@ -14,7 +14,7 @@ from apps.audit.services import record, save_and_record
 from apps.core.db import lock
 from apps.intake.selectors import latest_occurrence
 from apps.jobs import clock
-from apps.jobs.selectors import PAUSED, is_paused
+from apps.jobs.selectors import is_paused, refuse_if_paused
 from apps.jobs.services import enqueue_once
 from apps.machines.selectors import clinic
 from ml_engine.errors import InputError
@@ -100,8 +100,7 @@ def queue_sending() -> None:
 
 
 def _server_in_use() -> MailServer:
-    if is_paused():
-        raise InputError(PAUSED)
+    refuse_if_paused()
     if not (server := selectors.server()):
         raise InputError(selectors.why_off())
     return server

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.utils import timezone
 
@@ -20,10 +20,6 @@ from apps.review.points import Point
 from apps.review.standing import Standing
 
 UNLINKED_IS_NEWS_FOR = timedelta(days=7)
-
-
-def when(moment: datetime) -> str:
-    return f"{moment.astimezone(clinic().zone):%Y-%m-%d %H:%M}"
 
 
 def _raise(*alerts: Alert) -> None:
@@ -89,7 +85,9 @@ def alert_on_model(version: ModelVersion, key: str, words: str) -> None:
 
 
 def _run_alert(run: Run, key: str, words: str) -> Alert:
-    text = f"Run {run.pk} ({run.get_trigger_display()}), begun on {when(run.started_at)}, {words}."
+    text = (
+        f"Run {run.pk} ({run.get_trigger_display()}), begun on {clinic().time_text(run.started_at)}, {words}."
+    )
     return Alert(key=f"{key}:{run.pk}", kind=Alert.Kind.RUN, text=text, page=run.get_absolute_url())
 
 
@@ -115,7 +113,7 @@ def alert_on_stuck_runs_and_silent_linacs() -> None:
                 Alert(
                     key=f"silent:{machine.pk}:{last_at and last_at.timestamp()}",
                     kind=Alert.Kind.LINAC,
-                    text=f"{machine} is silent: no log {f'since {when(last_at)}' if last_at else 'yet'}.",
+                    text=f"{machine} is silent: no log {f'since {clinic().time_text(last_at)}' if last_at else 'yet'}.",
                     page=machine.get_absolute_url(),
                 )
             )

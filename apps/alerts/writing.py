@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import date
 
 from django.conf import settings
+from django.template.defaultfilters import pluralize
 
 from apps.alerts.models import Alert, MailServer
-from apps.alerts.watch import when
 from apps.dashboard.completeness import Completeness
 from apps.intake import selectors as intake
 from apps.machines.selectors import clinic
@@ -28,13 +28,13 @@ def _site() -> str:
 
 
 def _counted(count: int, words: str) -> str:
-    return f"{count:,} {words.format(s='s' * (count != 1))}"
+    return f"{count:,} {words.format(s=pluralize(count))}"
 
 
 def _letter(subject: str, *paragraphs: Sequence[str]) -> tuple[str, str]:
     ending = [f"Today: {_site()}/", f"{clinic()}. {NO_PATIENT_NOTE}"]
     body = "\n\n".join("\n".join(lines) for lines in (*paragraphs, ending) if lines)
-    return f"QA {subject}{' (simulated)' * settings.DEMO}", body
+    return f"QA {subject}{' (simulated)' if settings.DEMO else ''}", body
 
 
 def alert(alerts: Sequence[Alert]) -> tuple[str, str]:
@@ -58,17 +58,18 @@ def digest(day: date) -> tuple[str, str]:
         else "INCOMPLETE: the worklist may be missing something."
     )
     notices = [
-        f"- {notice.text}" + f"\n  {site}{notice.page}" * bool(notice.page) for notice in completeness.notices
+        f"- {notice.text}" + (f"\n  {site}{notice.page}" if notice.page else "")
+        for notice in completeness.notices
     ]
     waiting = {status: count for status, count in worklist_counts().items() if count}
     worklist = [f"- {status.label}: {count:,}" for status, count in waiting.items()]
     last_run = ["No run has read the folders yet."]
     if run := completeness.last_run:
         counts = [f"- {label}: {count:,}" for label, count in intake.labelled_counts(run).items() if count]
-        last_run = [f"Last run, {when(run.started_at)}: {run.outcome.lower()}.", *counts]
+        last_run = [f"Last run, {clinic().time_text(run.started_at)}: {run.outcome.lower()}.", *counts]
     linacs = [
-        f"- {linac.machine}: {when(linac.newest_log_at) if linac.newest_log_at else 'none'}"
-        + " (silent)" * linac.is_silent
+        f"- {linac.machine}: {clinic().time_text(linac.newest_log_at) if linac.newest_log_at else 'none'}"
+        + (" (silent)" if linac.is_silent else "")
         for linac in completeness.linacs
     ]
     gap = "" if completeness.is_complete else "INCOMPLETE, "

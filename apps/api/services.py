@@ -44,6 +44,11 @@ def revoke(user: User | None, token: Token, reason: str = "") -> None:
         record(user, "token.revoked", f"Revoked {token} of {token.user}", subject=token, reason=reason)
 
 
+def revoke_all(actor: User | None, owner: User, reason: str) -> None:
+    for token in Token.objects.filter(user=owner, revoked_at=None, expires_at__gt=timezone.now()):
+        revoke(actor, token, reason)
+
+
 def check(request: HttpRequest, secret: str) -> Token:
     """The token, if its owner could log in at this moment. Otherwise InputError says why not."""
     if not (token := Token.objects.select_related("user").filter(sha256=_hash(secret)).first()):

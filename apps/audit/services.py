@@ -44,6 +44,11 @@ def record(
     )
 
 
+def require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise InputError("Give a reason.")
+
+
 def record_opened(request: Request, subject: Model, patient: str) -> None:
     """Call from every page and download that shows one patient's record."""
     request.patient = patient  # for the entry that a download adds

@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import date
 from typing import Any, TypeVar
 
 from django import forms
 from django.contrib import messages
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db.models import Model
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import get_object_or_404, redirect, render
 
 from apps.core.stamps import guard
 from ml_engine.errors import InputError
 
 Form = TypeVar("Form", bound=forms.BaseForm)
+Row = TypeVar("Row", bound=Model)
 MAX_TEXT_CHARACTERS = 4000
+PLAUSIBLE_DAYS = (MinValueValidator(date(1990, 1, 1)), MaxValueValidator(date(2200, 1, 1)))
 
 
 class Renderer(TemplatesSetting):
@@ -31,6 +36,10 @@ class ProseField(forms.CharField):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(max_length=MAX_TEXT_CHARACTERS, widget=forms.Textarea({"rows": 3}), **kwargs)
+
+
+class ReasonForm(forms.Form):
+    reason = ProseField()
 
 
 class _FilesInput(forms.FileInput):
@@ -75,6 +84,25 @@ def form_page(
         except InputError as error:
             form.add_error(None, str(error))
     return render(request, template, {"form": form, "title": title, "submit": submit, **context})
+
+
+def reason_page(
+    request: HttpRequest, act: Callable[[str], Any], *, then: Any = None, label: str = "Reason", **page: Any
+) -> HttpResponse:
+    """A ``form_page`` that asks only for a reason. It calls ``act`` with that, and goes to ``then`` or the result."""
+
+    def save(form: ReasonForm) -> Any:
+        result = act(form.cleaned_data["reason"])
+        return then or result
+
+    form = ReasonForm(**posted(request))
+    form.fields["reason"].label = label
+    return form_page(request, form, save, **page)
+
+
+def row_to_edit(model: type[Row], pk: int | None) -> Row | None:
+    """The instance for a form that both adds and changes rows: None when the address has no ``pk``."""
+    return None if pk is None else get_object_or_404(model, pk=pk)
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import django_filters
 import django_tables2 as tables
 from django.contrib import messages
 from django.core.exceptions import FieldDoesNotExist
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -16,7 +15,7 @@ from django.utils import timezone
 from django.utils.text import slugify
 
 from apps.core.exports import spreadsheet
-from apps.core.forms import DateInput
+from apps.core.forms import PLAUSIBLE_DAYS, DateInput
 from apps.core.templatetags.ui import badge
 
 PAGE_ROWS = 50
@@ -29,9 +28,8 @@ class DayFilter(django_filters.DateFilter):
     """From (``gte``) or through (``lte``) a day in the clinic's zone, as a range that an index can serve."""
 
     def __init__(self, field_name: str, lookup_expr: str, **kwargs: Any) -> None:
-        years = [MinValueValidator(date(1990, 1, 1)), MaxValueValidator(date(2200, 1, 1))]
         kwargs.setdefault("label", "From" if lookup_expr == "gte" else "To")
-        super().__init__(field_name, lookup_expr, widget=DateInput, validators=years, **kwargs)
+        super().__init__(field_name, lookup_expr, widget=DateInput, validators=PLAUSIBLE_DAYS, **kwargs)
 
     def filter(self, rows: QuerySet[Any], day: date | None) -> QuerySet[Any]:
         if day is None:

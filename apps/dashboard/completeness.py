@@ -54,9 +54,6 @@ class Completeness:
         self.clinic = clinic()
         self.due_at = intake.latest_occurrence(self.clinic.nightly_at, self.clinic.zone)
 
-    def _when(self, moment: datetime) -> str:
-        return f"{moment.astimezone(self.clinic.zone):%Y-%m-%d %H:%M}"
-
     @cached_property
     def last_run(self) -> Run | None:
         return Run.objects.filter(trigger__in=Run.OF_FOLDERS).first()
@@ -101,18 +98,22 @@ class Completeness:
             elif not folder.read_at:
                 yield Notice(f"{whose} has not been read yet.", runs, "warn")
             elif folder in overdue:
-                yield Notice(f"{whose} is overdue: it was last read on {self._when(folder.read_at)}.", runs)
+                yield Notice(
+                    f"{whose} is overdue: it was last read on {self.clinic.time_text(folder.read_at)}.", runs
+                )
         if (run := self.last_run) and run.problems and not any(folder.problem for folder in folders):
             yield Notice("The last run failed.", run.get_absolute_url())
         if oldest := Run.objects.filter(finished_at=None).last():
             is_stuck = clock.age(oldest.started_at) > RUN_TOO_LONG
-            text = f"A run that began on {self._when(oldest.started_at)} has not finished."
+            text = f"A run that began on {self.clinic.time_text(oldest.started_at)} has not finished."
             yield Notice(text, oldest.get_absolute_url(), "bad" if is_stuck else "info")
 
     def _of_linacs(self) -> Iterator[Notice]:
         for linac in self.linacs:
             if linac.is_silent:
-                since = f"since {self._when(linac.newest_log_at)}" if linac.newest_log_at else "yet"
+                since = (
+                    f"since {self.clinic.time_text(linac.newest_log_at)}" if linac.newest_log_at else "yet"
+                )
                 yield Notice(f"{linac.machine} is silent: no log {since}.", linac.machine.get_absolute_url())
         for row in other_serials():
             text = (
@@ -126,9 +127,8 @@ class Completeness:
             intake.stuck().order_by("state").values_list("state").annotate(Count("pk"), Min("received_at"))
         )
         for state, count, oldest_at in stuck:
-            text = (
-                f"{_counted(count, 'file')} {state} and not checked, the oldest from {self._when(oldest_at)}."
-            )
+            oldest = self.clinic.time_text(oldest_at)
+            text = f"{_counted(count, 'file')} {state} and not checked, the oldest from {oldest}."
             yield Notice(text, f"{reverse('intake:arrivals')}?state={state}", Arrival.TONES[state])
         if count := doubtful().count():
             yield Notice(

@@ -75,10 +75,6 @@ class FolderChangeForm(FolderForm):
         return data
 
 
-class ReasonForm(forms.Form):
-    reason = ProseField()
-
-
 class UploadForm(forms.Form):
     uploads = FilesField(
         label="Files",

@@ -9,12 +9,12 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from apps.core.access import Can, Request, requires
 from apps.core.exports import download
-from apps.core.forms import form_page, posted, showing_errors
+from apps.core.forms import form_page, posted, reason_page, showing_errors
 from apps.core.lists import list_page
 from apps.files.services import read
 from apps.intake import selectors, services
 from apps.intake.filtersets import ArrivalFilter, RunFilter
-from apps.intake.forms import DismissForm, FolderChangeForm, FolderForm, ReasonForm, UploadForm
+from apps.intake.forms import DismissForm, FolderChangeForm, FolderForm, UploadForm
 from apps.intake.models import Arrival, Folder, Run
 from apps.intake.services import watching
 from apps.intake.sorting import kind_labels
@@ -67,15 +67,11 @@ def folder_edit(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def folder_withdraw(request: Request, pk: int) -> HttpResponse:
-    def save(form: ReasonForm) -> Folder:
-        watching.withdraw(request.user, folder, form.cleaned_data["reason"])
-        return folder
-
     folder = get_object_or_404(Folder, pk=pk)
-    return form_page(
+    return reason_page(
         request,
-        ReasonForm(**posted(request)),
-        save,
+        lambda reason: watching.withdraw(request.user, folder, reason),
+        then=folder,
         title="Withdraw a folder",
         lead=f"{folder} will no longer be read. The files that it brought stay as they are.",
         submit="Withdraw",
@@ -85,19 +81,18 @@ def folder_withdraw(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def folder_missing(request: Request, pk: int) -> HttpResponse:
-    def save(form: ReasonForm) -> Run:
-        with transaction.atomic():
-            watching.forget_missing(request.user, folder, form.cleaned_data["reason"])
-            return services.read_folders(Run.Trigger.MANUAL, {folder, *selectors.watched()}, request.user)
+    @transaction.atomic
+    def forget_and_read(reason: str) -> Run:
+        watching.forget_missing(request.user, folder, reason)
+        return services.read_folders(Run.Trigger.MANUAL, {folder, *selectors.watched()}, request.user)
 
     folder = get_object_or_404(Folder, pk=pk)
     if not folder.missing:
         messages.info(request, watching.NOTHING_MISSING)
         return redirect(folder)
-    return form_page(
+    return reason_page(
         request,
-        ReasonForm(**posted(request)),
-        save,
+        forget_and_read,
         title="Missing from a folder",
         submit="They were taken away on purpose",
         template="intake/folder_missing.html",

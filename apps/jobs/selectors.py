@@ -6,6 +6,7 @@ from django.db.models.functions import Greatest, Now
 from apps.jobs import clock
 from apps.jobs.handlers import HANDLERS
 from apps.jobs.models import Job, Standby, Worker
+from ml_engine.errors import InputError
 
 SILENT_AFTER = timedelta(seconds=20)
 HUNG_AFTER = timedelta(hours=1)
@@ -15,6 +16,11 @@ PAUSED = "This restored copy is paused. An administrator can resume it under Sta
 
 def is_paused() -> bool:
     return Standby.objects.exists()
+
+
+def refuse_if_paused() -> None:
+    if is_paused():
+        raise InputError(PAUSED)
 
 
 def live_workers() -> QuerySet[Worker]:

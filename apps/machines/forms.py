@@ -79,10 +79,6 @@ class ServiceCorrectionForm(ServiceForm):
     field_order = ["machine"]
 
 
-class ServiceWithdrawalForm(forms.Form):
-    reason = ProseField(label="Reason for the withdrawal")
-
-
 class LimitsForm(forms.Form):
     """A box for every limit. An empty one takes the default."""
 

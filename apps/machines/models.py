@@ -1,4 +1,4 @@
-from datetime import time
+from datetime import datetime, time
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
@@ -54,6 +54,10 @@ class Clinic(models.Model):
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.time_zone)
+
+    def time_text(self, moment: datetime) -> str:
+        """The date and minute that the clinic's clocks showed, also outside a request."""
+        return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M}"
 
 
 class Machine(models.Model):

@@ -4,7 +4,7 @@ from typing import Any
 from django.db import transaction
 
 from apps.accounts.models import User
-from apps.audit.services import record, save_and_record
+from apps.audit.services import record, require_reason, save_and_record
 from apps.core.db import lock
 from apps.machines import selectors, signals
 from apps.machines.limits import ACTION_OF, SETTINGS, LimitBook
@@ -69,8 +69,7 @@ def record_service(user: User, machine: Machine, kind: str, day: date, descripti
 
 
 def _supersede(user: User, old: ServiceEvent, reason: str, **changes: Any) -> ServiceEvent:
-    if not reason.strip():
-        raise InputError("Give a reason.")
+    require_reason(reason)
     lock(f"service event {old.pk}")
     if not selectors.service_events().filter(pk=old.pk).exists():
         raise InputError("This entry has already been corrected or withdrawn. See the machine's page.")

@@ -6,7 +6,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.access import Can, Request, requires
-from apps.core.forms import form_page, posted
+from apps.core.forms import form_page, posted, reason_page, row_to_edit
 from apps.core.lists import list_page
 from apps.machines import selectors, services
 from apps.machines.forms import (
@@ -15,7 +15,6 @@ from apps.machines.forms import (
     MachineForm,
     ServiceCorrectionForm,
     ServiceForm,
-    ServiceWithdrawalForm,
 )
 from apps.machines.limits import SETTINGS, LimitBook
 from apps.machines.models import WEEKDAYS, Machine, ServiceEvent, technique_choices
@@ -78,9 +77,7 @@ def limits_edit(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def machine_edit(request: Request, pk: int | None = None) -> HttpResponse:
-    form = MachineForm(
-        **posted(request), instance=get_object_or_404(Machine, pk=pk) if pk is not None else None
-    )
+    form = MachineForm(**posted(request), instance=row_to_edit(Machine, pk))
     return form_page(
         request,
         form,
@@ -127,10 +124,10 @@ def service_correct(request: Request, pk: int) -> HttpResponse:
 @requires(Can.OPERATE)
 def service_withdraw(request: Request, pk: int) -> HttpResponse:
     event = get_object_or_404(ServiceEvent, pk=pk, is_withdrawal=False)
-    return form_page(
+    return reason_page(
         request,
-        ServiceWithdrawalForm(**posted(request)),
-        lambda form: services.withdraw_service(request.user, event, **form.cleaned_data),
+        lambda reason: services.withdraw_service(request.user, event, reason),
+        label="Reason for the withdrawal",
         title=f"Withdraw the {event}",
         lead=STAYS_VISIBLE,
         submit="Withdraw",

@@ -36,9 +36,8 @@ def portal_figures(maps: PortalMaps, index: int) -> dict[str, Figure]:
         )
 
     predicted, measured = (blocks(dose).mean(axis=(1, 3)) for dose in (maps.predicted, maps.measured))
-    worst = np.fmax.reduce(
-        blocks(maps.gamma[index]), axis=(1, 3)
-    )  # so that no failing pixel is averaged away
+    # Take each block's highest gamma, so that no failing pixel is averaged away.
+    worst = np.fmax.reduce(blocks(maps.gamma[index]), axis=(1, 3))
     return {
         "Gamma": heatmap(worst, "", zmin=0, zmax=2, colorscale=GAMMA_COLOURS),
         "Measured − predicted": heatmap(measured - predicted, "%", zmin=-10, zmax=10, colorscale="RdBu"),

@@ -8,7 +8,7 @@ from django import forms
 from django.core.files.uploadedfile import UploadedFile
 from django.utils import timezone
 
-from apps.core.forms import ProseField
+from apps.core.forms import ProseField, ReasonForm
 from apps.measurements import services
 from apps.measurements.models import Image, Measurement, Normalisation
 from apps.measurements.services.importing import ConflictChoice
@@ -100,10 +100,6 @@ class EntryForm(AttemptForm):
         if not self.rates and not self.errors:
             raise forms.ValidationError("Enter at least one passing rate.")
         return self.cleaned_data
-
-
-class ReasonForm(forms.Form):
-    reason = ProseField()
 
 
 class CorrectionForm(ReasonForm, AttemptForm):

@@ -212,6 +212,11 @@ class Measurement(models.Model):
         return reverse("measurements:detail", args=[self.pk])
 
     @property
+    def audited_patient(self) -> str:
+        """The patient ID for the audit trail: the one that its source states, or else its plan's."""
+        return self.patient_identifier or (self.plan.patient_identifier if self.plan else "")
+
+    @property
     def is_whole_plan(self) -> bool:
         """Not the same as having no beam: a field's name may match none of the plan's beams."""
         return not self.field_name

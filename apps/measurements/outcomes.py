@@ -30,9 +30,8 @@ class RowStatus(StrEnum):
 class RowOutcome:
     place: str
     status: RowStatus
-    measurement: Measurement | None = (
-        None  # unsaved in a preview; unless it is to be stored, as the sheet has it
-    )
+    # Unsaved in a preview. A row that will not be stored is given as the sheet has it.
+    measurement: Measurement | None = None
     note: str = ""
     stored: Measurement | None = None  # the result that it completes or may replace
     difference: str = ""  # from that result, in words
@@ -54,13 +53,11 @@ class RowOutcome:
 @dataclass(frozen=True)
 class ImportReport:
     outcomes: list[RowOutcome]
-    dropped: list[Measurement] = field(
-        default_factory=list
-    )  # stored from this very file, which no longer gives them
+    # Stored from this very file, which no longer gives them.
+    dropped: list[Measurement] = field(default_factory=list)
     withdrawals: list[Measurement] = field(default_factory=list)  # of those, if it is to replace them
-    absent: list[Measurement] = field(
-        default_factory=list
-    )  # in an earlier version of the sheet only; they stay
+    # In an earlier version of the sheet only; they stay.
+    absent: list[Measurement] = field(default_factory=list)
     is_undecided: bool = False  # whether to replace stored results, or to keep both
 
     def __str__(self) -> str:

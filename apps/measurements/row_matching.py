@@ -64,12 +64,10 @@ _FALLBACK_KEYS = {
 class Matches:
     by_key: Pairs = field(default_factory=dict)
     by_likeness: Pairs = field(default_factory=dict)
-    dropped: list[StoredRow] = field(
-        default_factory=list
-    )  # stored from this very file, which no longer gives them
-    absent: list[StoredRow] = field(
-        default_factory=list
-    )  # in an earlier version of the sheet, and not in this one
+    # Stored from this very file, which no longer gives them.
+    dropped: list[StoredRow] = field(default_factory=list)
+    # In an earlier version of the sheet, and not in this one.
+    absent: list[StoredRow] = field(default_factory=list)
 
 
 def is_blank(value: Any) -> bool:

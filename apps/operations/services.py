@@ -14,7 +14,7 @@ from apps.audit.services import record
 from apps.core.db import lock
 from apps.jobs import clock
 from apps.jobs.models import Job, Standby
-from apps.jobs.selectors import PAUSED, is_paused, unfinished
+from apps.jobs.selectors import is_paused, refuse_if_paused, unfinished
 from apps.jobs.services import enqueue, in_group
 from apps.operations import backups, checker, selectors
 from apps.operations.encryption import PrivateKey
@@ -56,16 +56,11 @@ def _back_up_to_folder(progress: Progress) -> backups.WrittenBackup:
     return made
 
 
-def _refuse_while_paused() -> None:
-    """A drill's copy may see the real installation's backup folder, and would push out its backups."""
-    if is_paused():
-        raise InputError(PAUSED)
-
-
 def back_up(progress: Progress, path: Path | None = None) -> Chore:
     """To one file that holds everything, or without a path to the backup folder."""
     if not path:
-        _refuse_while_paused()
+        # A drill's copy may see the real installation's backup folder, and would push out its backups.
+        refuse_if_paused()
     with _chore(Kind.BACKUP) as chore:
         made = backups.make(path, progress) if path else _back_up_to_folder(progress)
         size_bytes = made.path.stat().st_size
@@ -112,7 +107,7 @@ def accept_head(reason: str) -> None:
 @transaction.atomic
 def start(kind: Kind, by: User | None = None) -> Job:
     if kind == Kind.BACKUP:
-        _refuse_while_paused()
+        refuse_if_paused()
     lock("chores")
     with in_group(kind):
         return unfinished(kind).first() or enqueue(f"operations.{kind}", by=by)

@@ -1,11 +1,11 @@
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from apps.audit.services import save_and_record
 from apps.core.access import Can, Request, requires
-from apps.core.forms import form_page, posted
+from apps.core.forms import form_page, posted, row_to_edit
 from apps.core.lists import list_page
 from apps.receiver import selectors, services
 from apps.receiver.forms import ListenerForm, SenderForm
@@ -53,7 +53,5 @@ def switch(request: Request, on: bool) -> HttpResponse:
 
 @requires(Can.CONFIGURE)
 def sender_edit(request: Request, pk: int | None = None) -> HttpResponse:
-    form = SenderForm(
-        **posted(request), instance=get_object_or_404(Sender, pk=pk) if pk is not None else None
-    )
+    form = SenderForm(**posted(request), instance=row_to_edit(Sender, pk))
     return _settings_form(request, form, "Change a sender" if pk else "Add a sender")

@@ -119,9 +119,8 @@ class Run(models.Model):
     requested_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField("started", default=timezone.now)
     job = models.OneToOneField(Job, models.SET_NULL, null=True, related_name="+")
-    curves = RecordField(
-        list[list[list[float]]], default=list
-    )  # by fold and epoch: training, validation loss
+    # By fold and epoch: training, validation loss.
+    curves = RecordField(list[list[list[float]]], default=list)
     version = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="runs")
 
     class Meta:

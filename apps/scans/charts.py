@@ -103,7 +103,7 @@ def overview(rows: list[Scan]) -> Figure:
     traces = []
     for row in rows[:MAX_CURVES]:
         x_mm, percent = _percent(row, True)
-        name = label(row.label + ", corrected" * row.is_corrected)
+        name = label(f"{row.label}, corrected" if row.is_corrected else row.label)
         line = {
             "width": 1.2,
             "dash": "solid" if row.is_corrected or row.measured.kind == "depth_dose" else "dot",
@@ -120,7 +120,8 @@ def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
     series = defaultdict(list)
     for row in rows:
         ssd = f", SSD {row.facts.ssd_mm:.0f} mm" if row.facts.ssd_mm else ""
-        name = f"{row.label}{ssd}; {row.facts.detector or 'detector not named'}{', corrected' * row.is_corrected}"
+        corrected = ", corrected" if row.is_corrected else ""
+        name = f"{row.label}{ssd}; {row.facts.detector or 'detector not named'}{corrected}"
         series[name].append(row)
     symbols = ("circle", "square", "diamond", "triangle-up", "x")
     traces = [

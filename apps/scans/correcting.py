@@ -5,7 +5,6 @@ from functools import cache
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F
 
 from apps.audit.services import record
 from apps.registry.models import ModelStatus, ModelVersion
@@ -14,7 +13,7 @@ from apps.registry.selectors import Signatures, bundle_of, is_doubted_for
 from apps.registry.services import register
 from apps.scans import selectors
 from apps.scans.models import Correction, Scan, ScanSet, pack
-from apps.scans.services import locked
+from apps.scans.services import locked, reopen
 from ml_engine.bundles import Bundle
 from ml_engine.deconvolution.model import Model
 from ml_engine.deconvolution.pairs import Pair
@@ -125,7 +124,7 @@ def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None,
     if new:
         Correction.objects.bulk_create(new, batch_size=200)
         Scan.objects.bulk_update([Scan(pk=one.scan_id, correction=one) for one in new], ["correction"], 500)
-        ScanSet.objects.filter(pk=scan_set.pk).update(revision=F("revision") + 1)
+        reopen(ScanSet.objects.filter(pk=scan_set.pk))
         skipped = sum(bool(one.skipped) for one in new)
         summary = f"Corrected {len(new) - skipped} scan(s) of {scan_set} and left {skipped} as measured"
         models = sorted({one.model.sha256 for one in new if one.model})

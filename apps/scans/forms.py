@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 
 from apps.audit.forms import SignatureForm
-from apps.core.forms import DateInput, FilesField, ProseField
+from apps.core.forms import DateInput, FilesField, ProseField, ReasonForm
 from apps.machines.models import Machine
 from apps.scans import selectors
 from apps.scans.models import Description, Detector, ScanSet, between
@@ -93,10 +93,6 @@ class AnswersForm(forms.Form):
 class SetField(forms.ModelChoiceField):
     def label_from_instance(self, obj: Any) -> str:
         return f"{obj.name} ({obj.machine or 'no machine'}, {obj.day or 'undated'})"
-
-
-class ReasonForm(forms.Form):
-    reason = ProseField()
 
 
 class MoveForm(ReasonForm):

@@ -1,18 +1,17 @@
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from django.db.models import F
-
 from apps.core.db import same_clock_time
 from apps.registry.models import ModelStatus, ModelVersion
 from apps.scans.models import Scan, ScanSet
+from apps.scans.services import reopen
 
 
 def reopen_sets(version: ModelVersion, **kwargs: Any) -> None:
     """A suspended model is new evidence about everything that it corrected."""
     if version.status == ModelStatus.SUSPENDED:
         corrected = Scan.objects.filter(current=True, correction__model=version)
-        ScanSet.objects.filter(pk__in=corrected.values("file__scan_set")).update(revision=F("revision") + 1)
+        reopen(ScanSet.objects.filter(pk__in=corrected.values("file__scan_set")))
 
 
 def keep_clock_times(old: ZoneInfo, new: ZoneInfo, **kwargs: Any) -> None:

@@ -21,10 +21,10 @@ def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
     review = SetReview(scan_set)
     report = Report("Scan set", f"{scan_set}, {scan_set.machine or 'no machine'}")
     if review.models:
-        simulated = " A model marked simulated was trained on simulated scans." * any(
-            v.simulated for v in review.models
-        )
-        report.notice(f"Corrected profiles are calculated by deconvolution, not measured.{simulated}")
+        notice = "Corrected profiles are calculated by deconvolution, not measured."
+        if any(version.simulated for version in review.models):
+            notice += " A model marked simulated was trained on simulated scans."
+        report.notice(notice)
     for warning in (*review.blockers, *review.concerns):
         report.notice(warning)
     limits = "High dose {high_dose_percent:g}%, penumbra {penumbra_mm:g} mm, tail {tail_percent:g}%"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, Min
+from django.db.models import F, Min, QuerySet
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.audit.services import record, save_and_record, sign
+from apps.audit.services import record, require_reason, save_and_record, sign
 from apps.core.db import lock
 from apps.files import services as files
 from apps.jobs.services import enqueue
@@ -115,6 +115,11 @@ def _scans_changed(scan_set: ScanSet, user: User | None) -> None:
     queue_correction(scan_set, user, again=False)
 
 
+def reopen(scan_sets: QuerySet[ScanSet]) -> None:
+    """Mark the sets' evidence as changed, so that any acceptance has to be signed again."""
+    scan_sets.update(revision=F("revision") + 1)
+
+
 def queue_correction(scan_set: ScanSet, user: User | None, *, again: bool) -> None:
     """Correct what is new; or everything ``again``, with today's models and catalogue."""
     job = enqueue("scans.correct", by=user, set_id=scan_set.pk, again=again)
@@ -145,11 +150,6 @@ def _refuse_if_withdrawn(file: ScanFile) -> None:
         raise InputError(f"{file} is withdrawn. Put it back first.")
 
 
-def _require(reason: str) -> None:
-    if not reason.strip():
-        raise InputError("Give a reason.")
-
-
 def answer(user: User, file: ScanFile, answers: Description) -> None:
     """Read the original again with what a person says about it."""
     with _changing(file):
@@ -174,7 +174,7 @@ def check_reading(file: ScanFile) -> list[str]:
                 file.differences = found
                 file.save(update_fields=["differences"])
                 if found:
-                    ScanSet.objects.filter(pk=file.scan_set_id).update(revision=F("revision") + 1)
+                    reopen(ScanSet.objects.filter(pk=file.scan_set_id))
                     summary = f"{file} is now read differently"
                     record(None, "scans.read_differently", summary, subject=file.scan_set, differences=found)
     return file.differences
@@ -185,9 +185,8 @@ def checked(scan_set: ScanSet) -> ScanSet:
     own = selectors.files_of(scan_set, scan_set.baseline, scan_set.reference)
     unchecked = list(own.filter(differences__isnull=True))
     for file in unchecked:
-        with suppress(
-            InputError
-        ):  # its original cannot be fetched now: it stays unchecked, which blocks its set
+        # A file whose original cannot be fetched now stays unchecked, which blocks its set.
+        with suppress(InputError):
             check_reading(file)
     return selectors.scan_sets().get(pk=scan_set.pk) if unchecked else scan_set
 
@@ -206,7 +205,7 @@ def take_new_reading(user: User, file: ScanFile) -> None:
 
 def withdraw_file(user: User, file: ScanFile, reason: str) -> None:
     """Take all of a file's scans out of its set, comparisons and trends. The file stays listed."""
-    _require(reason)
+    require_reason(reason)
     with _changing(file):
         if file.withdrawal:
             raise InputError(f"{file} is already withdrawn.")
@@ -217,7 +216,7 @@ def withdraw_file(user: User, file: ScanFile, reason: str) -> None:
 
 
 def restore_file(user: User, file: ScanFile, reason: str) -> None:
-    _require(reason)
+    require_reason(reason)
     with _changing(file):
         if not file.withdrawal:
             raise InputError(f"{file} is not withdrawn.")
@@ -231,7 +230,7 @@ def restore_file(user: User, file: ScanFile, reason: str) -> None:
 
 def move_file(user: User, file: ScanFile, target: ScanSet, reason: str) -> None:
     """Both sets reopen, and the scans are corrected as the target's are. An unsaved target is saved."""
-    _require(reason)
+    require_reason(reason)
     with _changing(file):
         _refuse_if_withdrawn(file)
         if target.pk is None:
@@ -313,7 +312,7 @@ def save_detector(user: User, detector: Detector) -> None:
     affected = ScanSet.objects.filter(
         pk__in=scans.filter(facts__detector__in=changed).values("file__scan_set")
     )
-    affected.update(revision=F("revision") + 1)
+    reopen(affected)
     for scan_set in affected:
         queue_correction(scan_set, user, again=True)
 

@@ -134,9 +134,8 @@ def control(
     events: Events,
     tolerance: float | None,
 ) -> Figure:
-    before, after = reverse(metric.page, args=[0]).rsplit(
-        "0", 1
-    )  # reversing each would take longer than all else
+    # Reversing a URL for each point would take longer than drawing the chart.
+    before, after = reverse(metric.page, args=[0]).rsplit("0", 1)
     zone = timezone.get_current_timezone()
 
     def trace(name: str, some: list[tuple[datetime, float, int]], **style: Any) -> dict[str, Any]:
@@ -174,7 +173,10 @@ def control(
 
 def leaf_maps(found: LeafMap, is_signed: bool, limit_mm: float, events: Events) -> dict[str, Figure]:
     """By title. The colour is full at the tolerance, so a healthy machine looks pale."""
-    scale = {"colorscale": DIFFERENCE_SCALE if is_signed else RMS_SCALE, "zmin": -limit_mm * is_signed}
+    scale = {
+        "colorscale": DIFFERENCE_SCALE if is_signed else RMS_SCALE,
+        "zmin": -limit_mm if is_signed else 0,
+    }
     # Cells have edges of their own, so that a day without fields stays a gap.
     edges = sorted({day + timedelta(days=step) for day in found.days for step in (0, 1)})
     columns = {day: index for index, day in enumerate(edges)}

@@ -5,12 +5,11 @@ from datetime import date, timedelta
 from typing import Any
 
 from django import forms
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.http import QueryDict
 from django.utils import timezone
 
 from apps.audit.forms import SignatureForm
-from apps.core.forms import DateInput, ProseField
+from apps.core.forms import PLAUSIBLE_DAYS, DateInput, ProseField
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, technique_choices
 from apps.trends import selectors
@@ -20,11 +19,10 @@ from ml_engine.criteria import STANDARD, Criteria
 from ml_engine.trends.leaves import MOTIONS
 
 USUAL_PERIOD = timedelta(days=91)
-YEARS = (MinValueValidator(date(1990, 1, 1)), MaxValueValidator(date(2200, 1, 1)))
 
 
 def _day(label: str) -> forms.DateField:
-    return forms.DateField(label=label, required=False, widget=DateInput, validators=YEARS)
+    return forms.DateField(label=label, required=False, widget=DateInput, validators=PLAUSIBLE_DAYS)
 
 
 def _one_of(label: str, choices: Any = ()) -> forms.ChoiceField:
@@ -158,7 +156,7 @@ class MonthForm(forms.Form):
     month = forms.DateField(
         input_formats=["%Y-%m"],
         required=False,
-        validators=YEARS,
+        validators=PLAUSIBLE_DAYS,
         widget=forms.DateInput({"type": "month", "placeholder": "2026-01"}, "%Y-%m"),
     )
 

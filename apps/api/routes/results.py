@@ -193,7 +193,7 @@ def import_sheet(
 @router.get("/results/{id}", auth=VIEW, response=answers(ResultInFull))
 def get_result(request: Request, id: Id) -> Measurement:
     row = get_object_or_404(Measurement.objects.annotate(superseded_by_id=F("superseded_by")), pk=id)
-    record_opened(request, row, row.patient_identifier or (row.plan.patient_identifier if row.plan else ""))
+    record_opened(request, row, row.audited_patient)
     return row
 
 

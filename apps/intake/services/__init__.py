@@ -15,7 +15,7 @@ from apps.intake.signals import run_finished
 from apps.intake.sorting import group_files, unused_name
 from apps.jobs import clock, runner
 from apps.jobs.models import Job
-from apps.jobs.selectors import PAUSED, is_paused, unfinished
+from apps.jobs.selectors import is_paused, refuse_if_paused, unfinished
 from apps.jobs.services import enqueue, in_group, retry_owed
 from apps.machines.models import Machine
 from ml_engine.errors import InputError
@@ -54,11 +54,6 @@ def supersede_rejected_copies(arrival_ids: Sequence[int]) -> None:
     rejected.update(state=Arrival.State.REPLACED)
 
 
-def _refuse_if_paused() -> None:
-    if is_paused():
-        raise InputError(PAUSED)
-
-
 def _queue_reading(run: Run, folder: Folder) -> None:
     with in_group(run.group):
         enqueue(selectors.READ_FOLDER_JOB, by=run.by, run_id=run.pk, folder_id=folder.pk)
@@ -66,7 +61,7 @@ def _queue_reading(run: Run, folder: Folder) -> None:
 
 @transaction.atomic
 def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | None = None) -> Run:
-    _refuse_if_paused()
+    refuse_if_paused()
     if not (folders := list(folders)):
         raise InputError("No folder is watched yet. An administrator adds them under Folders.")
     run = Run.objects.create(trigger=trigger, by=by)
@@ -84,7 +79,7 @@ def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | Non
 
 def resume_command(folder: Folder) -> Run | None:
     """Take up the run of an `ingest` that was cut short, if there is one, and have it look for new files."""
-    _refuse_if_paused()
+    refuse_if_paused()
     runner.sweep()  # a reading that died is queued again, and then needs no second
     with transaction.atomic():
         cut_short = selectors.open_runs_of(folder).filter(trigger=Run.Trigger.COMMAND)
@@ -102,7 +97,7 @@ def resume_command(folder: Folder) -> Run | None:
 @transaction.atomic
 def run_now(by: User) -> Run:
     """Read every watched folder, unless a run is already doing so."""
-    _refuse_if_paused()
+    refuse_if_paused()
     lock("runs")
     running = Run.objects.filter(
         trigger__in=[Run.Trigger.NIGHTLY, Run.Trigger.MANUAL], finished_at=None
@@ -165,9 +160,8 @@ def retry(user: User, arrival: Arrival) -> Run:
     Arrival.objects.filter(again).update(state=Arrival.State.REPLACED)
     run = Run.objects.create(trigger=Run.Trigger.RETRY, by=user)
     kept = {name: getattr(source, name) for name in ("folder", "archive", "name", "files", "file_time")}
-    machine = (
-        source.folder.machine if source.folder else source.machine
-    )  # the folder's may have been set since
+    # The folder may have been given its machine since.
+    machine = source.folder.machine if source.folder else source.machine
     with in_group(run.group):
         queue_arrivals([Arrival(run=run, machine=machine, **kept)])
     return run

@@ -11,7 +11,7 @@ from django.db.models import Prefetch, prefetch_related_objects
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.audit.services import record
+from apps.audit.services import record, require_reason
 from apps.core.db import lock
 from apps.imaging.models import Patient
 from apps.machines.limits import LimitBook
@@ -53,11 +53,6 @@ def checked_time(moment: datetime, zone: tzinfo) -> datetime:
     return moment.astimezone(UTC)  # PostgreSQL knows fewer offsets than Python
 
 
-def check_reason(reason: str) -> None:
-    if not reason.strip():
-        raise InputError("Give the reason.")
-
-
 def build(result: Result, zone: tzinfo, **origin: Any) -> Measurement:
     """An unsaved row, not yet linked or judged. ``zone`` is the clinic's."""
     row = Measurement(**vars(result), patient_key=Patient.key_for(result.patient_identifier), **origin)
@@ -76,7 +71,7 @@ def announce(rows: Sequence[Measurement]) -> None:
 
 def record_result(user: User | None, verb: str, row: Measurement, **details: Any) -> None:
     summary = f"{verb.capitalize()} {row}: {row.rate_text} at {row.criteria_text}"
-    patient = row.patient_identifier or (row.plan.patient_identifier if row.plan else "")
+    patient = row.audited_patient
     record(user, f"measurement.{verb}", summary, subject=row, patient=patient, plan=row.plan_id, **details)
 
 
@@ -191,7 +186,7 @@ def successors(
     withdrawn: bool = False,
 ) -> list[Measurement]:
     """Unsaved and unlinked rows that a person puts in these rows' place. A comparison's rates stay its own."""
-    check_reason(reason)
+    require_reason(reason)
     zone, comparison = clinic().zone, selectors.history(rows[0])[0].comparison
     origin = {
         "source": Measurement.Source.PORTAL if comparison else Measurement.Source.ENTERED,

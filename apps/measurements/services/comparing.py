@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from apps.accounts.models import User
-from apps.audit.services import digest, record
+from apps.audit.services import digest, record, require_reason
 from apps.core.db import lock
 from apps.core.records import this_release
 from apps.files import services as files
@@ -119,7 +119,7 @@ def request_comparison(
 @transaction.atomic
 def move(user: User | None, comparison: Comparison, beam: Beam, reason: str) -> Comparison:
     """Count all of a comparison's rates for this beam, even if they were withdrawn. The old ones are kept."""
-    services.check_reason(reason)
+    require_reason(reason)
     lock(LINKING)
     comparison.refresh_from_db()
     plan, rows = beam.plan, latest_rates(comparison)

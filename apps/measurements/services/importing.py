@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.audit.services import record, save_and_record
+from apps.audit.services import record, require_reason, save_and_record
 from apps.core.db import lock
 from apps.files import services as files
 from apps.machines.selectors import clinic
@@ -52,7 +52,7 @@ class ConflictChoice:
         if self.replace_because and self.keep_both:
             raise InputError("Either replace the stored results or keep both.")
         if self.replace_because:
-            services.check_reason(self.replace_because)
+            require_reason(self.replace_because)
 
 
 UNDECIDED = ConflictChoice()

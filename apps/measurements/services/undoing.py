@@ -4,7 +4,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.audit.services import record
+from apps.audit.services import record, require_reason
 from apps.core.db import lock
 from apps.machines.selectors import clinic
 from apps.measurements import services
@@ -35,7 +35,7 @@ def reversals(sheet: Sheet) -> list[tuple[Measurement, Measurement | None]]:
 @transaction.atomic
 def undo(user: User | None, sheet: Sheet, reason: str) -> list[Measurement]:
     """Gives the rows that it adds. The sheet can then be imported again."""
-    services.check_reason(reason)
+    require_reason(reason)
     lock(LINKING)
     sheet.refresh_from_db()
     if not sheet.stored_at or sheet.undone_at:

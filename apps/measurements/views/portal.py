@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from apps.audit.services import record_opened
 from apps.core.access import Can, Request, requires
-from apps.core.forms import form_page, posted, showing_errors
+from apps.core.forms import form_page, posted, reason_page, showing_errors
 from apps.core.lists import list_page
 from apps.files import services as files
 from apps.measurements import forms, selectors
@@ -100,10 +100,9 @@ def comparison_move(request: Request, pk: int) -> HttpResponse:
 @requires(Can.PHYSICS)
 def comparison_withdraw(request: Request, pk: int) -> HttpResponse:
     comparison, rows = _opened(request, pk)
-    return form_page(
+    return reason_page(
         request,
-        forms.ReasonForm(**posted(request)),
-        lambda form: comparing.withdraw(request.user, comparison, **form.cleaned_data),
+        lambda reason: comparing.withdraw(request.user, comparison, reason),
         title=f"Withdraw {comparison}",
         lead="All four rates stay on record, and count for nothing.",
         submit="Withdraw",

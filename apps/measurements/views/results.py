@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from apps.audit.services import record_opened
 from apps.core.access import Can, Request, requires
-from apps.core.forms import form_page, posted, showing_errors
+from apps.core.forms import form_page, posted, reason_page, showing_errors
 from apps.core.lists import PAGE_ROWS, list_page
 from apps.machines.limits import LimitBook
 from apps.measurements import forms, relinking, selectors, services
@@ -68,7 +68,7 @@ def link_ticked(request: Request) -> HttpResponse:
 
 def _opened(request: Request, pk: int) -> Measurement:
     row = get_object_or_404(Measurement, pk=pk)
-    record_opened(request, row, row.patient_identifier or (row.plan.patient_identifier if row.plan else ""))
+    record_opened(request, row, row.audited_patient)
     return row
 
 
@@ -142,10 +142,9 @@ def measurement_correct(request: Request, pk: int) -> HttpResponse:
 @requires(Can.PHYSICS)
 def measurement_withdraw(request: Request, pk: int) -> HttpResponse:
     row = _opened(request, pk)
-    return form_page(
+    return reason_page(
         request,
-        forms.ReasonForm(**posted(request)),
-        lambda form: services.withdraw(request.user, row, **form.cleaned_data),
+        lambda reason: services.withdraw(request.user, row, reason),
         title=f"Withdraw {row}",
         lead=f"{_about(row)}. It stays on record, and counts for nothing.{_scope(row)}",
         submit="Withdraw",

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 from apps.audit.services import record_opened
 from apps.core.access import Can, Request, requires
 from apps.core.exports import download
-from apps.core.forms import form_page, posted, showing_errors
+from apps.core.forms import form_page, posted, reason_page, showing_errors
 from apps.core.lists import PAGE_ROWS, list_page
 from apps.core.stamps import refuse_if_changed
 from apps.files import services as files
@@ -90,9 +90,8 @@ def sheet_store(request: Request, pk: int) -> HttpResponse:
         report = importing.store(
             request.user, sheet, form.layout(), choice, remember="remember" in request.POST
         )
-        refuse_if_changed(
-            request, report.concerned
-        )  # known only now, under the lock; it rolls the import back
+        # The results concerned are known only now, under the lock. A refusal rolls the import back.
+        refuse_if_changed(request, report.concerned)
         messages.add_message(
             request, messages.WARNING if report.counts["refused"] else messages.INFO, str(report)
         )
@@ -108,15 +107,10 @@ def sheet_undo(request: Request, pk: int) -> HttpResponse:
     record_opened(request, sheet, "")
     reversals = [] if sheet.undone_at else undoing.reversals(sheet)
     restored = sum(earlier is not None for _, earlier in reversals)
-
-    def save(form: forms.ReasonForm) -> Sheet:
-        undoing.undo(request.user, sheet, **form.cleaned_data)
-        return sheet
-
-    return form_page(
+    return reason_page(
         request,
-        forms.ReasonForm(**posted(request)),
-        save,
+        lambda reason: undoing.undo(request.user, sheet, reason),
+        then=sheet,
         title=f"Undo the import of {sheet.name}",
         lead=f"Results to withdraw: {len(reversals) - restored}. Results to put back as they were before it: "
         f"{restored}. All stay on record, and the sheet can be imported again.",

@@ -1,11 +1,11 @@
 """Detectors and their models."""
 
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.urls import reverse
 
 from apps.core.access import Can, Request, requires
-from apps.core.forms import form_page, posted
+from apps.core.forms import form_page, posted, row_to_edit
 from apps.core.lists import export_if_asked, page_of
 from apps.registry import selectors as registry
 from apps.registry.models import Task
@@ -48,9 +48,7 @@ def detector_edit(request: Request, pk: int | None = None) -> HttpResponse:
         services.save_detector(request.user, form.instance)
         return form.instance
 
-    form = forms.DetectorForm(
-        **posted(request), instance=None if pk is None else get_object_or_404(Detector, pk=pk)
-    )
+    form = forms.DetectorForm(**posted(request), instance=row_to_edit(Detector, pk))
     lead = "One with the name of a built-in detector takes its place."
     return form_page(request, form, save, title="Change a detector" if pk else "Add a detector", lead=lead)
 

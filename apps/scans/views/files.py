@@ -1,4 +1,6 @@
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -8,7 +10,7 @@ from django.views.decorators.http import require_POST
 from apps.accounts.models import User
 from apps.core.access import Can, Request, requires
 from apps.core.exports import download
-from apps.core.forms import form_page, posted, showing_errors
+from apps.core.forms import form_page, posted, reason_page, row_to_edit, showing_errors
 from apps.files.services import read
 from apps.scans import forms, services
 from apps.scans.models import Description, ScanFile, ScanSet
@@ -19,7 +21,7 @@ from ml_engine.formats.scans import MAX_SCAN_FILE_BYTES
 @requires(Can.OPERATE)
 def upload(request: Request, pk: int | None = None) -> HttpResponse:
     """Into a new set, or into set ``pk``. A bad file is reported, and the others are still taken."""
-    existing = get_object_or_404(ScanSet, pk=pk) if pk is not None else None
+    existing = row_to_edit(ScanSet, pk)
 
     def save(form: forms.AddFilesForm) -> ScanSet:
         said = form.cleaned_data
@@ -92,30 +94,25 @@ def file_move(request: Request, pk: int) -> HttpResponse:
 def file_withdraw(request: Request, pk: int) -> HttpResponse:
     file = get_object_or_404(ScanFile, pk=pk)
     lead = f"All its scans leave “{file.scan_set}”, its comparisons and the trends. The original is kept."
-    return _with_reason(request, file, services.withdraw_file, f"Withdraw {file}", "Withdraw", lead)
+    return _with_reason(
+        request, file, services.withdraw_file, title=f"Withdraw {file}", submit="Withdraw", lead=lead
+    )
 
 
 @requires(Can.PHYSICS)
 def file_restore(request: Request, pk: int) -> HttpResponse:
     file = get_object_or_404(ScanFile, pk=pk)
     lead = f"Its scans are read again into “{file.scan_set}”."
-    return _with_reason(request, file, services.restore_file, f"Put {file} back", "Put back", lead)
+    return _with_reason(
+        request, file, services.restore_file, title=f"Put {file} back", submit="Put back", lead=lead
+    )
 
 
 def _with_reason(
-    request: Request,
-    file: ScanFile,
-    change: Callable[[User, ScanFile, str], None],
-    title: str,
-    submit: str,
-    lead: str,
+    request: Request, file: ScanFile, change: Callable[[User, ScanFile, str], None], **page: Any
 ) -> HttpResponse:
-    def save(form: forms.ReasonForm) -> ScanFile:
-        change(request.user, file, form.cleaned_data["reason"])
-        return file
-
-    form, stamp = forms.ReasonForm(**posted(request)), (file.scan_set_id, file.withdrawal)
-    return form_page(request, form, save, title=title, submit=submit, lead=lead, stamp=stamp)
+    stamp = (file.scan_set_id, file.withdrawal)
+    return reason_page(request, partial(change, request.user, file), then=file, stamp=stamp, **page)
 
 
 @requires(Can.PHYSICS)

@@ -135,7 +135,7 @@ class Command(BaseCommand):
             self.stdout.write(warning)
         for number in table.unread_sheets:
             self.stdout.write(f"Sheet {number} has other columns and was not read.")
-        self.stdout.write(f"{'Nothing was stored. ' * dry_run}{report}")
+        self.stdout.write(f"Nothing was stored. {report}" if dry_run else str(report))
         if report.missing:
             self.stdout.write(
                 f"Not stated: {', '.join(report.missing)}. Such a result cannot pass a plan or train a model. "
