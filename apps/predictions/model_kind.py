@@ -79,6 +79,7 @@ class PassingRateKind(ModelKind, task=Task.GPR):
 
 class ClinicModelKind(PassingRateKind):
     template = "predictions/evidence.html"
+    runs_in_shadow = True
 
     def __init__(self, version: ModelVersion) -> None:
         super().__init__(version)

@@ -8,6 +8,7 @@ from apps.jobs.selectors import PAUSED, is_paused
 from apps.receiver.models import Listener, Pulse, Sender
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=30)
+NO_SENDER = "No sender is listed."
 
 
 def listener() -> Listener:
@@ -26,7 +27,7 @@ def why_off() -> str:
         return "It is switched off."
     if is_paused():
         return PAUSED
-    return "" if allowed_senders().exists() else "No sender is listed."
+    return "" if allowed_senders().exists() else NO_SENDER
 
 
 def problem() -> str:

@@ -23,6 +23,7 @@ def _settings_form(request: Request, form: ListenerForm | SenderForm, title: str
 
 @requires(Can.CONFIGURE)
 def overview(request: Request) -> HttpResponse:
+    why_off = selectors.why_off()
     return list_page(
         request,
         Sender.objects.all(),
@@ -32,7 +33,8 @@ def overview(request: Request) -> HttpResponse:
         lead="Takes plans, CT, structure sets, dose and portal images, from the listed senders alone.",
         add=("Add a sender", reverse("receiver:sender_add")),
         listener=selectors.listener(),
-        why_off=selectors.why_off(),
+        why_off=why_off,
+        awaits_sender=why_off == selectors.NO_SENDER,
         problem=selectors.problem(),
         pulse=Pulse.objects.first(),
     )

@@ -50,6 +50,7 @@ class ModelKind:
     title: ClassVar[str]  # "a dose model"
     signing_allows: ClassVar[str]
     template: ClassVar[str] = ""  # for evidence that tables cannot show; it is given ``kind``
+    runs_in_shadow: ClassVar[bool] = False  # whether it can predict on trial, with nothing relying on it
 
     def __init_subclass__(cls, task: str = "") -> None:
         if task:

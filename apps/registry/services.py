@@ -29,6 +29,8 @@ def next_statuses(version: ModelVersion) -> set[ModelStatus]:
     """A retired model can be brought back, without its signature and with any doubt."""
     if version.status == ModelStatus.RETIRED:
         return {ModelStatus.SUSPENDED if version.doubt_id else ModelStatus.TRAINED}
+    if not kind_of(version).runs_in_shadow:
+        return NEXT[version.status] - {ModelStatus.SHADOW}
     return NEXT[version.status]
 
 

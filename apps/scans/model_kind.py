@@ -17,6 +17,10 @@ from apps.scans.rereading import changes
 _METHODS = {"measured": "As measured", "network": "This model", "simulated model": "The simulated model"}
 
 
+def _range_text(low: float, high: float, unit: str) -> str:
+    return f"{low:g} {unit}" if low == high else f"{low:g} to {high:g} {unit}"
+
+
 class DeconvolutionOptions(RunOptions):
     detector: str
     pairs: list[tuple[int, int]]  # the ids of a chamber's scan and of its reference
@@ -118,9 +122,9 @@ class DeconvolutionKind(ModelKind, task=Task.DECONVOLUTION):
         response, design = config["response"], config["design"]
         found = [
             ("Chamber", config["detector"]),
-            ("Field sizes", "{:g} to {:g} mm".format(*ranges["field_mm"])),
-            ("Depths", "{:g} to {:g} mm".format(*ranges["depth_mm"])),
-            ("Energies", "{:g} to {:g} MV".format(*ranges["energy"])),
+            ("Field sizes", _range_text(*ranges["field_mm"], "mm")),
+            ("Depths", _range_text(*ranges["depth_mm"], "mm")),
+            ("Energies", _range_text(*ranges["energy"], "MV")),
             ("Longest step that it was trained on", f"{ranges['max_step_mm']:g} mm"),
             (
                 "Network",
