@@ -10,5 +10,5 @@ def with_role(*roles: Role) -> QuerySet[User]:
 
 
 def people() -> QuerySet[User]:
-    """Everyone, with ``is_locked_out``."""
+    """All users, each annotated with ``is_locked_out``."""
     return User.objects.annotate(is_locked_out=Case(When(pk__in=locked_out_ids(), then=True), default=False))

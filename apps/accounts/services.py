@@ -66,6 +66,7 @@ def change_own_password(user: User, password: str) -> None:
 
 @transaction.atomic
 def unlock(actor: User, user: User) -> None:
+    """Lift a person's lock-out, and record it if there was one."""
     if lockout.lift(user.username):
         record(actor, "login.unlocked", f"Lifted the lock-out of {user}", subject=user)
 

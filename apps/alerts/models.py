@@ -76,7 +76,7 @@ class Mail(models.Model):
         DROPPED = "dropped", "Not sent"
 
     kind = models.CharField(max_length=10, choices=Kind)
-    day = models.DateField(null=True, unique=True)  # a digest's
+    day = models.DateField(null=True, unique=True)  # the day of a digest
     subject = models.TextField()
     body = models.TextField()
     # It is the same at each attempt, so that mail clients drop a repeat.
@@ -109,7 +109,7 @@ class Mail(models.Model):
 
 
 class Alert(models.Model):
-    """Something that people must hear of at once, and only once."""
+    """An event that is mailed at once. Its key keeps it from being mailed twice."""
 
     class Kind(models.TextChoices):
         MEASUREMENT = "measurement"

@@ -31,6 +31,7 @@ def alert_on_warning(version: ModelVersion, text: str, **_: Any) -> None:
 
 
 def unsent_mail(**_: Any) -> list[Notice]:
+    """Today's notice about mail that has not gone out, if there is any."""
     page = reverse("alerts:list")
     if problem := selectors.problem():
         return [Notice(problem, page, is_gap=False)]

@@ -23,15 +23,17 @@ DROPPED_SHOWN_FOR = timedelta(days=3)
 
 
 def server() -> MailServer | None:
-    """The server to send through. Without one, no mail is attempted."""
+    """The mail server to send through, or None if mail is off."""
     return None if settings.DEMO else MailServer.objects.filter(enabled=True).first()
 
 
 def why_off() -> str:
+    """Why no mail is sent, for use when ``server`` gives None."""
     return "The demo sends no mail." if settings.DEMO else "No mail server is in use."
 
 
 def recipients(server: MailServer) -> list[str]:
+    """The addresses of all physicists and administrators, and the server's extra ones, each once."""
     people = with_role(Role.PHYSICIST, Role.ADMINISTRATOR).exclude(email="").values_list("email", flat=True)
     return sorted({address.lower(): address for address in [*people, *server.also_to]}.values())
 
@@ -41,7 +43,7 @@ def waiting() -> QuerySet[Mail]:
 
 
 def due() -> QuerySet[Mail]:
-    """What to offer to the server now."""
+    """The waiting mail whose next attempt is due."""
     return Mail.objects.none() if is_paused() else waiting().filter(clock.is_due("due_at", RETRIES[-1]))
 
 
@@ -52,12 +54,14 @@ def held() -> QuerySet[Alert]:
 
 @dataclass(frozen=True)
 class Hold:
+    """Why new alerts are not mailed yet, and until when."""
+
     reason: str
     until: datetime | None = None  # at the latest
 
 
 def hold_on(oldest: Alert) -> Hold | None:
-    """Why the alerts from this one on wait. The first goes at once; in a flood, each waits longer."""
+    """Why the alerts from this one on are held back, or None. In a flood, each mail waits longer."""
     if is_paused():
         return Hold("until this restored copy is resumed")
     holds = []
@@ -71,7 +75,7 @@ def hold_on(oldest: Alert) -> Hold | None:
 
 
 def problem() -> str:
-    """Says so if mail that should have gone has not."""
+    """A sentence about mail that should have been sent and has not, or ""."""
     if settings.DEMO or is_paused():
         return ""
     # Late without an attempt means that nothing is running to make one.
@@ -83,7 +87,7 @@ def problem() -> str:
 
 
 def caution() -> str:
-    """Says so if someone has missed mail that will not be tried again."""
+    """A sentence about mail that someone missed and that will not be tried again, or ""."""
     if settings.DEMO:
         return ""
     if not server():

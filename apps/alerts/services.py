@@ -42,7 +42,10 @@ def gather_alerts() -> Mail | None:
 
 @transaction.atomic
 def write_digest_if_due() -> Mail | None:
-    """One a day, quiet days too, so that its absence means something. After downtime, only the latest."""
+    """Write the day's digest, on quiet days too, so that a missing one is a sign of trouble.
+
+    After downtime only the latest day gets one.
+    """
     if is_paused() or not (selectors.server() or settings.DEMO):
         return None
     lock("alerts")
@@ -83,6 +86,7 @@ def _attempt(server: MailServer, mail: Mail) -> bool:
 
 
 def send_due() -> None:
+    """Try each mail that is due, until none is left or the server fails."""
     while server := selectors.server():
         with transaction.atomic():
             due = selectors.due()
@@ -107,7 +111,7 @@ def _server_in_use() -> MailServer:
 
 
 def send_test(user: User) -> Mail:
-    """Tried once, while the person waits."""
+    """Send a test mail at once, while the person waits. It is not tried again."""
     server = _server_in_use()
     subject, body = writing.test()
     mail = Mail(kind=Mail.Kind.TEST, subject=subject, body=body, state=Mail.State.DROPPED)
@@ -118,6 +122,7 @@ def send_test(user: User) -> Mail:
 
 @transaction.atomic
 def retry_now() -> None:
+    """Make all waiting mail due at once."""
     _server_in_use()
     selectors.waiting().update(due_at=timezone.now())
     queue_sending()
@@ -125,6 +130,7 @@ def retry_now() -> None:
 
 @transaction.atomic
 def give_up(user: User, mail: Mail) -> None:
+    """Stop trying to send a waiting mail."""
     if (
         not selectors.waiting()
         .filter(pk=mail.pk)

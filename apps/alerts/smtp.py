@@ -33,7 +33,10 @@ def _connect(server: MailServer) -> smtplib.SMTP:
 
 
 def send(server: MailServer, mail: Mail, addresses: list[str]) -> Refused:
-    """Raises OSError, of which smtplib's errors are a kind, or ValueError for text that SMTP cannot carry."""
+    """Send the mail, and return the addresses that the server refused.
+
+    Raises OSError, which includes smtplib's errors, or ValueError for text that SMTP cannot carry.
+    """
     with closing(_connect(server)) as session:
         if server.security == MailServer.Security.STARTTLS:
             session.starttls(context=tls.client_context(authority_pem=server.authority))
@@ -50,10 +53,12 @@ def send(server: MailServer, mail: Mail, addresses: list[str]) -> Refused:
 
 
 def answer(code: int, text: bytes | str) -> str:
+    """The server's reply as text, such as "550 No such user"."""
     return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"
 
 
 def explain(server: MailServer, error: Exception) -> str:
+    """A sentence for people about why sending failed."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"The certificate of {server} is not trusted: {error.verify_message}."
     if isinstance(error, smtplib.SMTPAuthenticationError):

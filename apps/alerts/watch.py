@@ -60,14 +60,17 @@ def _of_results(standing: Standing) -> Iterator[Alert]:
 
 
 def alert_on_unlinked_failures() -> None:
-    """A failure whose plan is not known bears on no review, so nothing else announces it."""
+    """Raise an alert for each recent failed result without a plan, since no review shows it."""
     results = unlinked().filter(plan=None, verdict=ResultVerdict.ACTION)
     recent = results.filter(recorded_at__gt=timezone.now() - UNLINKED_IS_NEWS_FOR)
     _raise(*(_of_result(result, None) for result in recent.order_by("pk")))
 
 
 def alert_on_failures(standings: list[Standing]) -> None:
-    """The plans' open failures, so that a beam which was interrupted and then completed raises nothing."""
+    """Raise alerts for the plans' open failures, and drop unsent ones whose field no longer fails.
+
+    So a beam that was interrupted and then completed raises nothing.
+    """
     field_ids = {pk for one in standings for pk in _failed_fields(one, one.open_points)}
     # By key, since a result without a plan bears on every plan of its patient.
     of_results = {alert.key: alert for one in standings for alert in _of_results(one)}
@@ -97,7 +100,7 @@ def alert_on_failed_run(run: Run) -> None:
 
 
 def alert_on_stuck_runs_and_silent_linacs() -> None:
-    """For what announces itself only by not happening: a run's end, and a linac's next log."""
+    """These two faults send no signal, so the scheduler looks for them at each tick."""
     running = list(Run.objects.filter(finished_at=None))
     stuck = [run for run in running if clock.age(run.started_at) > RUN_TOO_LONG]
     _raise(*(_run_alert(run, "stuck", "has still not finished") for run in stuck))

@@ -38,6 +38,7 @@ def _letter(subject: str, *paragraphs: Sequence[str]) -> tuple[str, str]:
 
 
 def alert(alerts: Sequence[Alert]) -> tuple[str, str]:
+    """The subject and body of a mail that lists these alerts by kind."""
     site, headings, paragraphs = _site(), [], []
     for kind in Alert.Kind:
         if not (own := [one for one in alerts if one.kind == kind]):
@@ -51,6 +52,7 @@ def alert(alerts: Sequence[Alert]) -> tuple[str, str]:
 
 
 def digest(day: date) -> tuple[str, str]:
+    """The subject and body of the morning digest."""
     completeness, site = Completeness(), _site()
     believable = (
         "Complete: every folder was read, and no file is waiting or rejected."
@@ -83,4 +85,5 @@ def digest(day: date) -> tuple[str, str]:
 
 
 def test() -> tuple[str, str]:
+    """The subject and body of a test mail."""
     return _letter("test mail", ["The morning digest and the alerts will reach this address."])

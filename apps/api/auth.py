@@ -9,7 +9,7 @@ from ml_engine.errors import InputError
 
 
 class Needs(HttpBearer):
-    """An operation's need, as ``requires`` is a page's. One that states none is closed.
+    """The ability that an API operation requires. An operation that states none is closed.
 
     A login is enough to read. Writing takes a token, which no other site can make a browser send.
     """

@@ -55,13 +55,13 @@ def _parameter(name: str, field: forms.Field) -> dict[str, Any]:
 
 
 def documented(filters: Filters) -> dict[str, Any]:
-    """For ``openapi_extra``: the filters and paging, as query parameters."""
+    """The ``openapi_extra`` that documents a list's filters and paging as query parameters."""
     fields = {name: one.field for name, one in filters.base_filters.items()} | Paging.base_fields
     return {"parameters": [_parameter(name, field) for name, field in fields.items()]}
 
 
 def refuse(where: str, problems: dict[str, Any]) -> ValidationError:
-    """Messages by name, in the shape that every other mistake in a request has."""
+    """A validation error with these messages by parameter name, shaped like the API's other ones."""
     return ValidationError(
         [{"loc": [where, name], "msg": " ".join(said), "type": "invalid"} for name, said in problems.items()]
     )
@@ -84,7 +84,10 @@ def page(
     *,
     audited: bool = True,
 ) -> dict[str, Any]:
-    """``order`` must end in a unique column. A list that names patients is audited, as an export is."""
+    """One page of the filtered rows, with the address of the next.
+
+    ``order`` must end in a unique column. A list that names patients is audited, as an export is.
+    """
     filterset, paging = filters(request.GET, rows, request=request), Paging(request.GET)
     # A misspelt filter must not pass for a filter that everything matches.
     problems = {

@@ -4,7 +4,7 @@ from django.utils import timezone
 
 
 class Token(models.Model):
-    """A script's key, with its owner's roles. Only its hash is kept."""
+    """An API token, with which a script acts in its owner's name and roles. Only its hash is stored."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
     name = models.CharField(max_length=100, help_text="What will use it.")

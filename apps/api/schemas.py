@@ -9,11 +9,13 @@ Id = Annotated[int, Field(ge=1, le=2**63 - 1)]
 
 
 class Out(BaseModel):
+    """The base of every response schema. It reads a row's attributes."""
+
     model_config = ConfigDict(from_attributes=True, json_schema_serialization_defaults_required=True)
 
 
 class In(BaseModel):
-    """A misspelt key is refused, not dropped."""
+    """The base of every request schema. A misspelt key is refused, not dropped."""
 
     model_config = ConfigDict(
         extra="forbid", str_strip_whitespace=True, str_max_length=4000, allow_inf_nan=False
@@ -26,7 +28,7 @@ def at(path: str, **options: Any) -> Any:
 
 
 def one_of(choices: type[TextChoices]) -> Any:
-    """Spelt out in place, since two apps' choices of one name would overwrite each other in the document."""
+    """A field that lists these choices inline, so that the API's schema names do not depend on Python's."""
     return Field(json_schema_extra={"enum": list(choices.values)})
 
 
@@ -37,6 +39,7 @@ class Problem(BaseModel):
 
 
 def answers(schema: Any, status: int = 200) -> dict[Any, Any]:
+    """An operation's responses: its schema on success, and ``Problem`` for every error."""
     return {status: schema, frozenset({400, 401, 403, 404, 413, 422, 429}): Problem}
 
 

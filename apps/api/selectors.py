@@ -7,7 +7,7 @@ from apps.core.access import Can
 
 
 def tokens_for(user: User) -> QuerySet[Token]:
-    """One's own; for an administrator, everyone's."""
+    """The tokens that a person may see: their own, or everyone's for an administrator."""
     is_held = Case(When(user__in=locked_out_ids(), then=True), default=False)
     tokens = Token.objects.select_related("user").annotate(is_held=is_held)
     return tokens if Can.CONFIGURE in user.abilities else tokens.filter(user=user)

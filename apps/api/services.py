@@ -25,7 +25,7 @@ def _hash(secret: str) -> str:
 def create_token(
     user: User, name: str, *, days: int = 90, may_write: bool = False, key: str | None = None
 ) -> str:
-    """Returns the secret, which is not stored. The same unguessable ``key`` gives the same token again."""
+    """Make a token and return its secret, which is not stored. The same unguessable ``key`` gives it again."""
     secret, expires_at = TOKEN_PREFIX + (key or secrets.token_hex(32)), timezone.now() + timedelta(days=days)
     if made := Token.objects.filter(sha256=_hash(secret)).first():
         if made.user != user or made.state != "Valid":

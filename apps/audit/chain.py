@@ -20,6 +20,8 @@ SIGNED_FIELDS = ("name", "meaning", "evidence_sha256", "subject", "signed_at")
 
 @dataclass(frozen=True)
 class ChainCheck:
+    """The result of verifying the audit chain. ``problem`` is empty if it is intact."""
+
     links: int  # found sound
     head: str  # "sequence:digest" of the last of them
     broken_link: int | None = None

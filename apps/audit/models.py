@@ -11,7 +11,7 @@ from apps.core.records import FreeFormField
 
 
 class Entry(models.Model):
-    """Something that happened. Everything about it is in this row, which the chain covers."""
+    """One event on the audit trail. All its facts are in this row, so the hash chain covers them."""
 
     at = models.DateTimeField("time", default=timezone.now, db_index=True)
     actor = models.TextField()  # a user name, kept as text so that nothing outside the row can change it
@@ -52,7 +52,7 @@ class Link(models.Model):
 
 
 class Signature(models.Model):
-    """Who signed what, when and meaning what. Its entry holds the same facts inside the chain."""
+    """An electronic signature: who signed what, when and with what meaning. Its entry repeats these facts."""
 
     entry = models.OneToOneField(Entry, models.PROTECT)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT)

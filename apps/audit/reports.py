@@ -1,4 +1,4 @@
-"""The end that every PDF report shares."""
+"""The signatures and provenance that end every PDF report."""
 
 from collections.abc import Iterable
 

@@ -18,6 +18,7 @@ EVIDENCE_CHANGED = "The evidence has changed since this page was shown. Read it 
 
 
 def subject_key(subject: Model) -> str:
+    """How the trail names a row, such as "plans.plan:17"."""
     return f"{subject._meta.label_lower}:{subject.pk}"
 
 
@@ -50,7 +51,7 @@ def require_reason(reason: str) -> None:
 
 
 def record_opened(request: Request, subject: Model, patient: str) -> None:
-    """Call from every page and download that shows one patient's record."""
+    """Record that someone opened a patient's record. Every page or download that shows one calls this."""
     request.patient = patient  # for the entry that a download adds
     record(request.user, "record.opened", f"Opened {subject}", subject=subject, patient=patient)
 

@@ -1,1 +1,1 @@
-"""What every page shares: access rules, lists, forms, charts and PDFs. It has no tables."""
+"""What every page shares: access rules, lists, forms, typed records, charts and PDFs."""

@@ -14,6 +14,8 @@ View = TypeVar("View", bound=Callable[..., Any])
 
 
 class Can(StrEnum):
+    """The abilities that a view can require. ``ABILITIES`` says which roles have each."""
+
     OWN_ACCOUNT = "own_account"
     VIEW = "view"  # read clinical records
     PHYSICS = "physics"  # measure, train, set limits, decide and sign
@@ -45,6 +47,8 @@ class Request(HttpRequest):
 
 
 def requires(ability: Can) -> Callable[[View], View]:
+    """Decorate a view with the ability that it needs. ``AccessMiddleware`` enforces it."""
+
     def mark(view: View) -> View:
         view.needs = ability  # type: ignore[attr-defined]
         return view
@@ -53,9 +57,10 @@ def requires(ability: Can) -> Callable[[View], View]:
 
 
 def needed_for(view: Callable[..., Any]) -> Can | None:
+    """The ability that a view requires, or None if it states none."""
     return getattr(view, "needs", None)
 
 
 def is_public(view: Callable[..., Any]) -> bool:
-    """Marked with Django's ``login_not_required``."""
+    """Whether the view is marked with Django's ``login_not_required``."""
     return not getattr(view, "login_required", True)

@@ -11,7 +11,7 @@ Figure = dict[str, Any]
 
 
 def label(text: object) -> str:
-    """People's text in a chart. Plotly would read tags in it, links included."""
+    """Escape people's text for a chart, since Plotly would read tags in it, links included."""
     return html.escape(str(text), quote=False)
 
 
@@ -33,7 +33,7 @@ def _encoded(value: Any) -> Any:
 
 
 def figure(traces: Sequence[dict[str, Any]], x_title: str = "", y_title: str = "", **layout: Any) -> Figure:
-    """For ``{% chart figure "What it shows" %}``. NumPy arrays travel as float32.
+    """Build a figure for ``{% chart figure "What it shows" %}``. NumPy arrays travel as float32.
 
     A trace's ``meta={"links": [url, …]}`` makes each point lead to a page.
     """

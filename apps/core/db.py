@@ -1,4 +1,4 @@
-"""Rules that PostgreSQL holds for us."""
+"""Triggers and locks, for the rules that PostgreSQL enforces."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -54,6 +54,6 @@ def holding(name: str, *, wait: bool = True) -> Iterator[bool]:
 
 
 def same_clock_time(column: str, old: ZoneInfo, new: ZoneInfo) -> Func:
-    """The moment at which clocks in the new zone show what those in the old one showed at this column's."""
+    """An expression that moves a stored time so that it reads in the new zone as it did in the old."""
     on_clock = Func(Value(old.key), F(column), function="timezone", output_field=DateTimeField())
     return Func(Value(new.key), on_clock, function="timezone", output_field=DateTimeField())

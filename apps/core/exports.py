@@ -59,7 +59,7 @@ def _xlsx(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def spreadsheet(rows: Iterable[Sequence[Any]], stem: str, kind: str) -> HttpResponse:
-    """``kind`` is "csv" or "xlsx"; the first row is the header."""
+    """The rows as a download. ``kind`` is "csv" or "xlsx", and the first row is the header."""
     cells = ([_plain(value) for value in row] for row in rows)
     if kind == "xlsx":
         return download(_xlsx(cells), f"{stem}.xlsx", XLSX)

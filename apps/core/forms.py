@@ -47,7 +47,7 @@ class _FilesInput(forms.FileInput):
 
 
 class FilesField(forms.FileField):
-    """Several files at once; cleans to a list."""
+    """A field that takes several files at once, and cleans to a list of them."""
 
     widget = _FilesInput
 
@@ -107,7 +107,7 @@ def row_to_edit(model: type[Row], pk: int | None) -> Row | None:
 
 @contextmanager
 def showing_errors(request: HttpRequest) -> Iterator[None]:
-    """For a button with no form: an InputError becomes a message on the next page."""
+    """Turn an InputError into a message on the next page. It suits a button that has no form."""
     try:
         yield
     except InputError as error:

@@ -128,6 +128,7 @@ def list_page(
     template: str = "core/list.html",
     **context: Any,
 ) -> HttpResponse:
+    """Show the rows as a filtered, sorted and paged table, or export them if the address asks."""
     filterset = filterset_class(request.GET, rows, request=request) if filterset_class else None
     if filterset:
         rows = filterset.qs if filterset.is_valid() else rows.none()

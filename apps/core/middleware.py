@@ -46,6 +46,8 @@ def _page_above(path: str) -> str:
 
 
 class AccessMiddleware(MiddlewareMixin):
+    """Sends visitors to the login page, and refuses users who lack the ability that a view requires."""
+
     def process_view(self, request: HttpRequest, view: Callable[..., Any], *_: Any) -> HttpResponse | None:
         if is_public(view):
             return None
@@ -63,7 +65,7 @@ class AccessMiddleware(MiddlewareMixin):
         return None
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
-        """A login, a bookmark or the history can lead to an address that only takes forms."""
+        """Send a GET of a POST-only address to the page above it. A login or a bookmark can lead there."""
         is_page = request.resolver_match and needed_for(request.resolver_match.func)
         if is_page and request.method == "GET" and response.status_code == 405:
             return redirect(_page_above(request.path))

@@ -40,11 +40,12 @@ def _paragraph(text: object, style: ParagraphStyle) -> Paragraph:
 
 
 def when(moment: Any) -> str:
+    """A time as reports print it, in the active zone and with the zone's name."""
     return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"
 
 
 class Report:
-    """Add parts in order, then ``render``. All text is taken as plain text."""
+    """A PDF report. Add its parts in order, then call ``render``. All text is taken as plain text."""
 
     def __init__(self, title: str, subject: str) -> None:
         self.title, self.subject = title, subject
@@ -59,15 +60,17 @@ class Report:
         self.parts.append(_paragraph(text, BODY))
 
     def notice(self, text: str) -> None:
+        """Add a highlighted warning."""
         self.parts.append(_paragraph(text, NOTICE))
 
     def facts(self, pairs: Iterable[tuple[str, object]]) -> None:
+        """Add a table of names and values."""
         self._grid([[_paragraph(name, STRONG), _paragraph(value, CELL)] for name, value in pairs], [1, 3], 0)
 
     def table(
         self, header: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[float] = ()
     ) -> None:
-        """``widths`` are shares of the page's width."""
+        """Add a table, or "None." if it has no rows. ``widths`` are shares of the page's width."""
         cells = [[_paragraph(cell, CELL) for cell in row] for row in rows]
         if not cells:
             self.text("None.")

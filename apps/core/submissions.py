@@ -21,7 +21,7 @@ REMEMBERED_FOR = timedelta(hours=1)
 
 
 def submission_key(request: HttpRequest, purpose: str = "answer") -> str | None:
-    """A secret that is the same whenever one page sends the same values. None for what no page sent.
+    """A secret that is the same whenever one page sends the same values, or None if no page sent them.
 
     Django masks the CSRF token afresh for each page that it shows, so the token tells pages apart.
     """

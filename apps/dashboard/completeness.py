@@ -29,7 +29,7 @@ from apps.upgrades.selectors import is_catching_up, open_rereadings
 
 @dataclass(frozen=True)
 class Notice:
-    """It names no patient, since it is also mailed."""
+    """A warning at the top of Today. It names no patient, since it is also mailed."""
 
     text: str
     page: str = ""
@@ -39,6 +39,8 @@ class Notice:
 
 @dataclass(frozen=True)
 class Linac:
+    """A machine in service, and whether its logs are arriving."""
+
     machine: Machine
     newest_log_at: datetime | None
     expected_day: date | None  # the latest working day whose logs should be in by now
@@ -50,6 +52,8 @@ def _counted(count: int, noun: str) -> str:
 
 
 class Completeness:
+    """Everything that could make the worklist incomplete, as a list of notices."""
+
     def __init__(self) -> None:
         self.clinic = clinic()
         self.due_at = intake.latest_occurrence(self.clinic.nightly_at, self.clinic.zone)
@@ -179,6 +183,7 @@ class Completeness:
 
     @cached_property
     def notices(self) -> list[Notice]:
+        """All notices, with those that may hide something from the worklist first."""
         own = [
             *self._of_folders(),
             *self._of_linacs(),

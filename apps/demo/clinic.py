@@ -43,7 +43,7 @@ SECOND_PHYSICIST = "physicist"
 
 
 class Demo:
-    """Every step can be repeated, so a start that was interrupted is finished by the next."""
+    """Builds the simulated clinic. Every step can be repeated, so the next start finishes an interrupted one."""
 
     def __init__(self, wait: Callable[[str], None], progress: Progress) -> None:
         if not settings.DEMO:

@@ -21,7 +21,7 @@ DRIFT_FROM_DAY, DRIFT_MM_A_DAY = -20, 0.019
 
 @dataclass(frozen=True)
 class Appointment:
-    """A daily appointment, which one patient's course follows another's in."""
+    """A daily slot on a linac, filled by one patient's course after another."""
 
     linac: str
     hour: int
@@ -67,6 +67,7 @@ def plan_of(seed: int, linac: str, technique: str, beams: int, complexity: float
 
 
 def course_on(day: int, number: int) -> RTPlan:
+    """The plan under treatment on this day in the appointment with this number."""
     appointment = APPOINTMENTS[number]
     seed = 1000 * (number + 1) + (day + appointment.days_ahead) // COURSE_DAYS + 10
     return plan_of(
@@ -95,6 +96,7 @@ def new_plans() -> dict[str, RTPlan]:
 
 
 def logs_of(day_zero: date, day: int, linac: str) -> dict[str, bytes]:
+    """The log files that a linac writes on this day, by name."""
     drift_mm = DRIFT_MM_A_DAY * (min(day, 0) - DRIFT_FROM_DAY)
     usual = Faults(leaf_offsets_mm={DRIFT_LEAF: drift_mm} if linac == DRIFT_LINAC and drift_mm > 0 else {})
     files: dict[str, bytes] = {}

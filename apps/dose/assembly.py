@@ -25,6 +25,7 @@ from ml_engine.voltron.plan_geometry import PlanGeometry
 
 @transaction.atomic
 def update(case_id: int) -> None:
+    """Read the case's planned doses, suggest its roles, and queue the predictions of its plans."""
     case = geometries.locked(case_id)
     if not case.structure_set.anatomy_id or case.structure_set.is_replaced:
         return

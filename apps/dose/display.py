@@ -1,4 +1,4 @@
-"""Doses arranged for pages: sides, the table of their metrics, histograms and the viewer's settings."""
+"""Doses arranged for pages: tables of their metrics, histograms and the viewer's settings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ ORGAN_METRICS = {
 
 @dataclass(frozen=True)
 class ShownDose:
-    """One dose among those shown together."""
+    """One predicted or planned dose among those that a page shows side by side."""
 
     name: str
     detail: str
@@ -65,6 +65,7 @@ def volume_url(case_id: int, kind: str, number: int) -> str:
 
 
 def colours(choices: Sequence[RoiChoice]) -> dict[str, str]:
+    """A colour for each structure by name, from its role's palette."""
     palettes = {
         RoiRole.TARGET: cycle(TARGET_COLOURS),
         RoiRole.OAR: cycle(ORGAN_COLOURS),
@@ -90,7 +91,7 @@ def structures(setup: Setup) -> list[dict[str, Any]]:
 
 
 def metric_groups(setup: Setup, sides: list[ShownDose]) -> list[dict[str, Any]]:
-    """For each structure, rows of (label, digits, a value per side)."""
+    """For the whole dose and then each structure, rows of (label, digits, a value for each dose)."""
     histograms, summaries = [side.histograms for side in sides], [side.summary for side in sides]
     whole = {"cost": ("Goal cost", 0), "conformity": ("Conformity index", 2), "max_gy": ("Maximum (Gy)", 1)}
     groups = [
@@ -115,6 +116,7 @@ def metric_groups(setup: Setup, sides: list[ShownDose]) -> list[dict[str, Any]]:
 
 
 def ranking(setup: Setup, predictions: list[DosePrediction]) -> list[dict[str, Any]]:
+    """A row of the ranking table for each prediction. They must be given best first."""
     plans, target = selectors.plans_of(setup.case), setup.targets[0].name
     best = predictions[0].summary.cost if predictions and predictions[0].summary else 0
     rows = []
@@ -136,7 +138,7 @@ def ranking(setup: Setup, predictions: list[DosePrediction]) -> list[dict[str, A
 
 
 def plan_rows(case: Case) -> list[dict[str, Any]]:
-    """Each of its plans, with its angles and with what a prediction of it leaves out."""
+    """A row for each of the case's plans, with its angles and what a prediction of it leaves out."""
     stored, rows = selectors.stored_plans(case), []
     for plan in stored or selectors.plans_of(case):
         cautions = [plan.caution] if plan.caution else []
@@ -181,6 +183,7 @@ def dvh_figure(setup: Setup, sides: list[ShownDose]) -> charts.Figure:
 def viewer(
     case: Case, choices: Sequence[RoiChoice], isocentre_mm: Vector | None = None, **doses: Any
 ) -> dict[str, Any]:
+    """The settings that the slice viewer's script reads."""
     colour = colours(choices)
     return {
         "anatomy": reverse("dose:anatomy", args=[case.pk]),

@@ -68,7 +68,7 @@ class DoseKind(ModelKind, task=Task.DOSE):
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """The latest of each planned dose, of patients that it has not learned from."""
+        """This model's latest comparison with each planned dose, of patients that it has not learned from."""
         seen = set(self.version.card.data.get("trained_on", []))
         latest = {
             each.reference_id: each

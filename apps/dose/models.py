@@ -31,7 +31,7 @@ def angles_text(gantry_deg: Iterable[float]) -> str:
 
 
 class Case(models.Model):
-    """A structure set with its CT, as something to try beam arrangements on."""
+    """A structure set with its CT, on which beam arrangements are tried."""
 
     TONES = {
         "Refused": "bad",
@@ -83,7 +83,7 @@ class Case(models.Model):
 
     @property
     def unfinished_job(self) -> Job | None:
-        """The reading of its files that is under way or went wrong."""
+        """The job that is still reading its files, or that failed to, if there is one."""
         return next(
             (job for job in (self.structure_set.job, self.job) if job and job.state != Job.State.DONE), None
         )
@@ -126,7 +126,7 @@ class Reference(models.Model):
 
 
 class Setup(models.Model):
-    """Roles, goals and a model. Geometries are ranked within one, so changing any of them makes another."""
+    """A case's roles, goals and model. Geometries are ranked within one set-up, so any change makes another."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="setups")
     choices = RecordField(tuple[RoiChoice, ...])
@@ -211,7 +211,7 @@ class DosePrediction(models.Model):
 
 
 class Comparison(models.Model):
-    """A prediction against a planning system's dose."""
+    """A predicted dose compared with a planning system's, by gamma and by mean error."""
 
     prediction = models.ForeignKey(DosePrediction, models.PROTECT, related_name="comparisons")
     reference = models.ForeignKey(Reference, models.PROTECT, related_name="comparisons")

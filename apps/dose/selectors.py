@@ -34,6 +34,7 @@ def cases_of_plan(plan: Plan) -> QuerySet[Case]:
 
 
 def geometry(plan: Plan, case: Case) -> PlanGeometry:
+    """A plan's beam angles and isocentre in this case. If it cannot be read, ``refusal`` says why."""
     try:
         outline = outline_of(plan.original_id or "")
         doses = outline.doses if plan.prescriptions is None else plan.prescriptions
@@ -78,6 +79,7 @@ def default_version(site: str = "") -> ModelVersion | None:
 
 
 def signed_sites() -> list[str]:
+    """The treatment sites that any dose model, unless retired, was last commissioned for."""
     return sorted({site for version in versions(Task.DOSE).defer("card") for site in version.scope.sites})
 
 
@@ -100,7 +102,7 @@ def geometries(setup: Setup) -> list[DosePrediction]:
 
 
 def ranked(setup: Setup) -> list[DosePrediction]:
-    """Best first by the goals, then those without a dose yet."""
+    """The set-up's predictions, best first by the goals, and then those without a dose yet."""
     return sorted(
         geometries(setup), key=lambda each: (not each.summary, each.summary and each.summary.cost, each.pk)
     )
@@ -122,7 +124,7 @@ def activity(case: Case) -> tuple[bool, str]:
 
 
 def own_comparisons() -> list[Comparison]:
-    """Each planned dose against the prediction of its own beams, unless its case has been read again."""
+    """The comparisons of each planned dose with the prediction of its own beams, but for replaced cases."""
     rows = Comparison.objects.exclude(gamma_map=None).filter(
         reference__case__structure_set__replacement=None,
         prediction__gantry_deg=F("reference__plan__gantry_deg"),

@@ -4,7 +4,7 @@ from apps.core.db import append_only
 
 
 class StoredFile(models.Model):
-    """Bytes kept once, under their hash. A name belongs to whatever refers to them."""
+    """A file's bytes, stored once under their hash. Its name is kept by the row that refers to it."""
 
     sha256 = models.CharField(max_length=64, primary_key=True)
     size_bytes = models.BigIntegerField()

@@ -21,7 +21,7 @@ def storage_name(sha256: str) -> str:
 
 
 def require_store() -> None:
-    """A store outside the data folder is made for its first file, and never again."""
+    """Raise OSError if a store outside the data folder has vanished, as an unmounted share does."""
     location = settings.STORAGES["default"]["OPTIONS"]["location"]
     is_elsewhere = isinstance(location, Path) and not location.is_relative_to(settings.DATA_DIR)
     if is_elsewhere and StoredFile.objects.exists():
@@ -60,11 +60,12 @@ def _packed(sha256: str, storage: Storage) -> bytes:
 
 
 def read(sha256: str) -> bytes:
+    """A stored file's bytes. Raises InputError if it is missing or damaged."""
     return unpack(_packed(sha256, default_storage), sha256)
 
 
 def intact_copy(sha256: str, storage: Storage = default_storage) -> bytes | None:
-    """The file as it is kept, compressed, unless it is missing or damaged."""
+    """The compressed file as it is stored, or None if it is missing or damaged."""
     try:
         unpack(packed := _packed(sha256, storage), sha256)
     except InputError:
@@ -77,11 +78,12 @@ def intact_copy(sha256: str, storage: Storage = default_storage) -> bytes | None
 
 
 def put(sha256: str, packed: bytes, storage: Storage = default_storage) -> None:
+    """Write a compressed file to the storage, without adding a row."""
     storage.save(storage_name(sha256), ContentFile(packed))
 
 
 def store_all(files: Mapping[str, bytes]) -> dict[str, str]:
-    """Hashes by name, to keep in a JSON column."""
+    """Store each file, and return their hashes by name."""
     return {name: store(data).sha256 for name, data in files.items()}
 
 

@@ -12,18 +12,22 @@ RESERVE_BYTES = 128 * 2**20
 
 
 def require_free_space(folder: Path, size_bytes: int) -> None:
-    """Stop short of a full disk. PostgreSQL may share it, and must be able to record that we stopped."""
+    """Raise OSError before the disk is full. PostgreSQL may share it, and must be able to record that."""
     if shutil.disk_usage(folder).free - size_bytes < RESERVE_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def require_folder(folder: Path) -> None:
-    """For one that has been in use. Made anew beneath a share, its files would vanish when that is mounted."""
+    """Raise OSError if a folder that was in use is gone.
+
+    It is not made again: if it lay on a share, its new files would vanish when that is mounted.
+    """
     if not folder.is_dir():
         raise OSError(errno.ENODEV, "The folder is gone; see that it is mounted, or create it", str(folder))
 
 
 def sync_folder(folder: Path) -> None:
+    """Flush a folder's entries to disk, so that a new or renamed file survives a power cut."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(handle)

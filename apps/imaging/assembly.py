@@ -22,7 +22,7 @@ VOLUME_TOLERANCE = 0.03
 
 @transaction.atomic
 def assemble(pk: int) -> None:
-    """It may be repeated. A frozen anatomy stays as it is."""
+    """Read a structure set and its CT into an anatomy, unless that is frozen. It can be repeated."""
     row = services.locked(pk)
     before, row.waiting, row.refusal = row.anatomy_id, "", ""
     try:

@@ -29,7 +29,7 @@ class Patient(models.Model):
 
     @staticmethod
     def key_for(identifier: str) -> str:
-        """Systems differ in the letter case and spacing of one and the same ID."""
+        """A patient ID in the form in which it is compared, since systems differ in letter case and spacing."""
         return name_key(identifier)
 
 
@@ -128,7 +128,7 @@ class StructureSet(models.Model):
 
     @property
     def known(self) -> AnatomyFacts:
-        """Its facts, once it has been read."""
+        """Its ``facts``, for callers that know that it has been read."""
         assert self.facts
         return self.facts
 

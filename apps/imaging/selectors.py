@@ -32,7 +32,7 @@ def doses_of(patient: Patient | None, **facts: Any) -> list[PlannedDose]:
 
 
 def files_without_structure_set() -> list[dict[str, Any]]:
-    """Recent files whose structure set has not arrived, by patient and frame of reference."""
+    """Recent files whose structure set has not arrived, counted by patient and frame of reference."""
     claimed = DicomFile.objects.filter(modality="RTSTRUCT").values("frame_uid")
     recent = DicomFile.objects.filter(received_at__gt=timezone.now() - UNCLAIMED_SHOWN_FOR)
     files = recent.exclude(modality="RTPLAN").exclude(frame_uid__in=claimed).values("frame_uid", "patient_id")

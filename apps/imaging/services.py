@@ -54,11 +54,13 @@ def freeze(structure_set: StructureSet) -> None:
 
 @transaction.atomic
 def request_reading(structure_set: StructureSet, by: User | None = None) -> None:
+    """Queue the job that reads a structure set with its CT."""
     job = enqueue_unless_queued("imaging.read", by=by, structure_set=structure_set.pk)
     StructureSet.objects.filter(pk=structure_set.pk).update(job=job, due_at=None)
 
 
 def read_settled() -> None:
+    """Queue the reading of each structure set whose slices have stopped arriving."""
     for structure_set in StructureSet.objects.filter(clock.is_due("due_at", SETTLE)).defer("facts"):
         request_reading(structure_set)
 
@@ -120,6 +122,7 @@ def _read_if_complete(structure_set: StructureSet, by: User | None) -> None:
 
 @transaction.atomic
 def receive_archive(data: bytes, label: str, by: User | None = None) -> StructureSet:
+    """Store a case archive as a structure set, and queue its reading."""
     archive = store(data)
     lock(f"archive:{archive.pk}")
     structure_set = StructureSet.objects.filter(archive=archive).first()

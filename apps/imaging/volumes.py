@@ -69,6 +69,7 @@ def _packed(header: dict[str, Any], *arrays: np.ndarray) -> bytes:
 
 
 def anatomy_for_viewer(structure_set: StructureSet) -> bytes:
+    """The CT and the structures' masks, cropped and packed for the browser."""
     anatomy, shown = anatomy_of(structure_set), _shown(structure_set)
     hu, regions, masks = anatomy.hu[shown].astype("<i2"), [], []
     for region in anatomy.regions:
@@ -91,5 +92,6 @@ def anatomy_for_viewer(structure_set: StructureSet) -> bytes:
 
 
 def volume_for_viewer(structure_set: StructureSet, sha256: str) -> bytes:
+    """A dose or gamma map, cropped like the CT and packed for the browser."""
     levels, step = _levels(sha256)
     return _packed({"step": step, "unknown": UNKNOWN}, levels[_shown(structure_set)])

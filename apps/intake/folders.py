@@ -33,7 +33,7 @@ def _if_unchanged(listed: Mapping[str, Listed]) -> dict[str, bytes] | None:
 
 
 class FolderReader:
-    """One reading of one folder."""
+    """Reads one folder once, for one run."""
 
     def __init__(self, run: Run, folder: Folder, progress: Progress) -> None:
         self.run, self.folder, self.progress = run, folder, progress
@@ -47,14 +47,14 @@ class FolderReader:
         )
 
     def _contents(self, names: tuple[str, ...]) -> dict[str, bytes] | None:
-        """None while a file is still changing."""
+        """The files' contents by name, or None while one is still changing."""
         listed = {name: self.files[name] for name in names}
         if any(one.touched_s > time.time() - SETTLE_S for one in listed.values()):
             time.sleep(max(0.0, self.listed_s + SETTLE_S - time.monotonic()))
         return self._ask(lambda: _if_unchanged(listed))
 
     def _take(self, names: tuple[str, ...]) -> tuple[Arrival, bool]:
-        """Its arrival, and whether it can be left alone while it stays as it is."""
+        """Store these files. Return their arrival, and whether to skip them until they change."""
         name, first = names[0], self.files[names[0]]
         modified = datetime.fromtimestamp(min(max(first.stamp[1] / 1e9, 0), time.time()), UTC)
         arrival = Arrival(
@@ -151,7 +151,7 @@ class FolderReader:
         return len(self.files.keys() - changed - taken_earlier)
 
     def read(self) -> dict[str, int]:
-        """Raises InputError if any of the folder could not be read."""
+        """Take the new and changed files, and count the rest. Raises InputError if any part was unreadable."""
         try:
             unchanged_files = self._read()
         except shares.NoAnswer as error:

@@ -17,6 +17,8 @@ Stamp = tuple[int, int]  # size and modification time
 
 @dataclass(frozen=True, slots=True)
 class Listed:
+    """A file as the folder's listing found it."""
+
     path: str
     stamp: Stamp = (0, 0)
     touched_s: float = 0  # copying tools put back the modification time, but cannot put back this
@@ -28,7 +30,7 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def folders_above(name: str) -> Iterator[str]:
-    """From the top down: "a/b/c.bin" lies in "", "a/" and "a/b/"."""
+    """The folders that hold a file, from the top down: "a/b/c.bin" lies in "", "a/" and "a/b/"."""
     end = 0
     yield ""
     while end := name.find("/", end) + 1:
@@ -36,7 +38,7 @@ def folders_above(name: str) -> Iterator[str]:
 
 
 class Listing:
-    """Names are relative to the folder. Call ``advance`` until it is false."""
+    """The files under a folder, by relative name. Call ``advance`` until it returns False."""
 
     def __init__(self, path: str) -> None:
         self.files: dict[str, Listed] = {}

@@ -52,7 +52,7 @@ class Folder(models.Model):
 
 
 class SeenFile(models.Model):
-    """A file as it was when taken. While it stays so, it is not read again."""
+    """A file's size and time when it was taken. It is not read again while they stay the same."""
 
     folder = models.ForeignKey(Folder, models.CASCADE, related_name="+", db_index=False)
     name = models.TextField()
@@ -83,6 +83,8 @@ CountName: Any = Literal[tuple(COUNT_LABELS)]
 
 
 class Run(models.Model):
+    """One batch of intake: a reading of the folders, an upload, a DICOM export or a retry."""
+
     class Trigger(models.TextChoices):
         NIGHTLY = "nightly"
         MANUAL = "manual", "Run now"

@@ -60,6 +60,7 @@ def _unpack(archive: Arrival) -> None:
 
 
 def process(arrival_ids: Sequence[int]) -> None:
+    """Sort the arrivals that are still unprocessed by kind, and hand each kind to its importer."""
     pending = Arrival.objects.filter(pk__in=arrival_ids, state=State.RECEIVED)
     by_kind: dict[str, list[Arrival]] = {}
     for arrival in pending.select_related("machine", "folder", "run__by").order_by("pk"):

@@ -39,6 +39,7 @@ def latest_occurrence(time_of_day: time, zone: ZoneInfo) -> datetime:
 
 
 def last_due_at() -> datetime:
+    """When the nightly run was last due."""
     settings = clinic()
     return latest_occurrence(settings.nightly_at, settings.zone)
 
@@ -56,7 +57,7 @@ def overlong_runs() -> QuerySet[Run]:
 
 
 def is_behind() -> bool:
-    """For health checks: a run does not end, or the nightly run has not read a folder."""
+    """Whether a run has gone on too long, or the nightly run has missed a folder."""
     return overlong_runs().exists() or overdue_folders(grace=RUN_TOO_LONG).exists()
 
 
@@ -71,22 +72,24 @@ def open_runs_of(folder: Folder) -> QuerySet[Run]:
 
 
 def logs_from(folder: Folder) -> QuerySet[Log]:
-    """Those that were first stored from this folder."""
+    """The logs that were first stored from this folder."""
     brought = Arrival.objects.filter(folder=folder, state__in=[Arrival.State.STORED, Arrival.State.IMAGING])
     return Log.objects.filter(pk__in=brought.values("log"))
 
 
 def logs_by_machine(folder: Folder) -> dict[Machine, int]:
+    """How many of the folder's logs are stored under each machine."""
     found = dict(logs_from(folder).order_by().values_list("machine").annotate(Count("pk")))
     return {machine: found[machine.pk] for machine in Machine.objects.filter(pk__in=found)}
 
 
 def stuck() -> QuerySet[Arrival]:
+    """The files that are waiting or were rejected."""
     return Arrival.objects.filter(state__in=Arrival.STUCK)
 
 
 def counts(run: Run) -> dict[str, int]:
-    """A log with its sidecar or partner counts once, and an archive as the files in it."""
+    """A run's counts. A log with its sidecar or partner counts once, and an archive as the files in it."""
     grouped = run.arrivals.order_by().values_list("kind", "state").annotate(Count("pk"))
     states: Counter[str] = Counter()
     for _, state, count in grouped:

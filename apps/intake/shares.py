@@ -1,4 +1,4 @@
-"""Asks a file system that may never answer, as a network share does when its server is gone."""
+"""Calls a file system that may never answer, as a network share does when its server is gone."""
 
 import threading
 import time

@@ -14,7 +14,7 @@ HIDDEN = "its name starts with a dot"
 
 
 def group_files(names: Iterable[str]) -> list[tuple[str, ...]]:
-    """Every name once, alone or with those that it belongs to, compressed or not.
+    """Group the names that belong together, compressed or not. Every name appears once.
 
     Lone files come first, so that a plan is usually there when its logs are read.
     """
@@ -28,11 +28,12 @@ def group_files(names: Iterable[str]) -> list[tuple[str, ...]]:
 
 
 def is_hidden(name: str) -> bool:
-    """Such as the "._" twins that macOS leaves, and the drafts of copying tools."""
+    """Whether the name starts with a dot, as macOS's "._" twins and the drafts of copying tools do."""
     return name.rstrip("/").rpartition("/")[2].startswith(".")
 
 
 def kind_of(candidate: Candidate) -> str:
+    """The kind of the first importer that takes the file, or else packed or unknown."""
     if any(map(is_packed, candidate.names)):
         return Arrival.PACKED
     asked = [] if is_hidden(candidate.names[0]) else IMPORTERS
@@ -40,6 +41,7 @@ def kind_of(candidate: Candidate) -> str:
 
 
 def why_unknown(name: str) -> str:
+    """Why no importer takes a file of this name."""
     *others, last = (importer.description for importer in IMPORTERS)
     return HIDDEN if is_hidden(name) else f"it is not {', '.join(others)} or {last}"
 
@@ -55,7 +57,7 @@ def storable(name: str) -> str:
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
-    """An upload or an archive can hold a name twice. The second goes into a subfolder, and keeps its ending."""
+    """A name that is not taken. A name that comes twice gets a numbered subfolder, and keeps its ending."""
     folder, slash, base = name.rpartition("/")
     number = len(taken)
     while name in taken:

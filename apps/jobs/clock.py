@@ -23,15 +23,15 @@ def age(stored: datetime) -> timedelta:
 
 
 def since(moment: datetime) -> tuple[datetime, datetime]:
-    """For a ``__range`` lookup: from that moment until now."""
+    """The bounds of a ``__range`` lookup from that moment until now."""
     return moment, horizon()
 
 
 def within(span: timedelta) -> tuple[datetime, datetime]:
-    """For a ``__range`` lookup: no older than this."""
+    """The bounds of a ``__range`` lookup for times no older than this."""
     return since(timezone.now() - span)
 
 
 def is_due(column: str, longest_wait: timedelta) -> Q:
-    """Rows whose time has come, or lies further ahead than anything is ever put off."""
+    """A filter for rows whose time has come, or lies further ahead than anything is ever put off."""
     return Q(**{f"{column}__lte": timezone.now()}) | Q(**{f"{column}__gt": horizon() + longest_wait})

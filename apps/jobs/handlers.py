@@ -27,7 +27,7 @@ class Pause(Exception):
 
 
 class Context:
-    """A handler's first argument."""
+    """What a job's handler is given, to report progress and to learn whether it should pause."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -35,7 +35,7 @@ class Context:
         self._reported_s = 0.0
 
     def report(self, fraction: float, message: str) -> None:
-        """An engine ``Progress``, which raises when the job is cancelled. Call it outside transactions."""
+        """Save the job's progress, and raise Cancelled if it was cancelled. Call it outside transactions."""
         if time.monotonic() - self._reported_s < REPORT_EVERY_S:
             return
         self._reported_s = time.monotonic()
@@ -80,6 +80,6 @@ def job(kind: str, queue: Queue, title: str, *, optional: bool = False) -> Calla
 
 
 def periodic(function: Function) -> Function:
-    """Call this at each tick of the scheduler, four times a minute. It only looks, and queues what is due."""
+    """Have the scheduler call this function four times a minute. It should only look, and queue what is due."""
     PERIODIC.append(function)
     return function

@@ -52,6 +52,7 @@ def _attempt(job: Job) -> dict[str, Any]:
 
 
 def run(job_id: int) -> None:
+    """Run a job and store its outcome, unless it has ended or another worker holds it."""
     with holding(f"job:{job_id}", wait=False) as held:
         row = Job.objects.filter(pk=job_id)
         started = {
@@ -96,6 +97,7 @@ def sweep() -> None:
 
 
 def tick() -> None:
+    """Sweep the jobs and call every periodic function. A failure in one does not stop the others."""
     with holding("tick", wait=False) as held:
         for function in [sweep, *PERIODIC] if held else []:
             try:

@@ -15,6 +15,7 @@ PAUSED = "This restored copy is paused. An administrator can resume it under Sta
 
 
 def is_paused() -> bool:
+    """Whether this is a restored copy that no administrator has resumed yet."""
     return Standby.objects.exists()
 
 
@@ -29,6 +30,7 @@ def live_workers() -> QuerySet[Worker]:
 
 
 def served_queues() -> set[str]:
+    """The queues that have a live worker."""
     return {queue for queues in live_workers().values_list("queues", flat=True) for queue in queues}
 
 
@@ -37,7 +39,7 @@ def unfinished(group: str) -> QuerySet[Job]:
 
 
 def failed() -> QuerySet[Job]:
-    """Those that wait for a person. Intake's failures show in their run, and the next run makes them good."""
+    """The failed jobs that need a person. Intake's show in their run instead, and the next run repeats them."""
     return Job.objects.filter(state=Job.State.FAILED).exclude(kind__startswith="intake.")
 
 
@@ -50,6 +52,7 @@ def silent_for(span: timedelta) -> QuerySet[Job]:
 
 
 def hung() -> QuerySet[Job]:
+    """The running jobs that have reported no progress for an hour."""
     return silent_for(HUNG_AFTER)
 
 
@@ -58,7 +61,7 @@ def _required() -> QuerySet[Job]:
 
 
 def given_up() -> QuerySet[Job]:
-    """Cancelled, although the platform's results are not right until their work is done."""
+    """The required jobs that were cancelled. The platform's results are not right until they are done."""
     return _required().filter(state=Job.State.CANCELLED)
 
 
@@ -68,7 +71,7 @@ def owed() -> QuerySet[Job]:
 
 
 def late() -> QuerySet[Job]:
-    """Required work that has been on its way for longer than a page should hide."""
+    """The required jobs that are still unfinished after ten minutes."""
     return _required().filter(~Q(created_at__range=clock.within(LATE_AFTER)), state__in=Job.UNFINISHED)
 
 

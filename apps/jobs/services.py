@@ -68,7 +68,10 @@ def enqueue_once(kind: str, /, **arguments: Any) -> Job:
 
 
 def enqueue_unless_queued(kind: str, /, *, by: User | None = None, **arguments: Any) -> Job:
-    """The job will see all that this transaction did: holding a queued one's row keeps it from starting."""
+    """Like ``enqueue``, unless the same job is queued and has not started.
+
+    Either way the job sees all that this transaction did, since the lock on its row keeps it from starting.
+    """
     queued = Job.objects.filter(kind=kind, state=Job.State.QUEUED, arguments=arguments)
     return queued.select_for_update().first() or enqueue(kind, by=by, **arguments)
 
@@ -81,7 +84,7 @@ def _end_as_cancelled(job: Job) -> None:
 
 @transaction.atomic
 def end_unresponsive() -> None:
-    """A job that was asked to stop and does not answer must not hold up its run, or the next of its kind."""
+    """Cancel the jobs that were asked to stop and do not answer, so that they hold up nothing else."""
     for job in selectors.silent_for(STOP_WAIT).filter(cancel_asked=True).select_for_update():
         _end_as_cancelled(job)
 
@@ -121,9 +124,10 @@ def _retry_all(user: User | None, jobs: QuerySet[Job]) -> int:
 
 
 def retry_failed(user: User) -> int:
-    """For when one cause, such as a full disk, failed many jobs and has been put right."""
+    """Retry every job that failed or was given up, as after a full disk. Returns how many."""
     return _retry_all(user, selectors.to_retry())
 
 
 def retry_owed() -> int:
+    """Retry the required jobs that failed or were given up. Returns how many."""
     return _retry_all(None, selectors.owed())

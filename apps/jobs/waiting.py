@@ -1,4 +1,4 @@
-"""For commands that queue jobs and wait, whether or not the platform is up."""
+"""Lets a command queue jobs and wait for them, whether or not the platform is up."""
 
 import time
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ class Workers:
         self._started: set[str] = set()
 
     def provide(self, *queues: str) -> None:
+        """Start a worker for each of these queues that has none."""
         unserved = set(queues) - selectors.served_queues()
         if Queue.ML in unserved and "ML worker" not in self.supervisor:
             self.supervisor.start("ML worker", processes.ml_worker())
@@ -70,7 +71,7 @@ class Workers:
 
 @contextmanager
 def workers(*queues: str) -> Iterator[Workers]:
-    """Name the queues that will be needed, so that their workers start while the caller prepares."""
+    """Provide workers for these queues while the block runs. They start while the caller prepares."""
     with processes.Supervisor() as supervisor:
         provided = Workers(supervisor)
         provided.provide(*queues)

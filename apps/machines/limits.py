@@ -31,10 +31,11 @@ class LimitBook:
         }
 
     def own_values(self, machine_id: int | None, technique: str) -> dict[str, Any]:
+        """The limits that were set for this machine, with the technique's over those for all techniques."""
         return self.own.get((machine_id, ""), {}) | self.own.get((machine_id, technique), {})
 
     def applied(self, defaults: AnyLimits, machine_id: int | None, technique: str) -> AnyLimits:
-        """An action level is always the one that was set, or the default. A tolerance stops at it."""
+        """The defaults with the machine's own values put in. A tolerance never lies beyond its action level."""
         own = self.own_values(machine_id, technique)
         values = {name: own.get(name, default) for name, default in vars(defaults).items()}
         for tolerance, action in ACTION_OF.items():
@@ -43,12 +44,15 @@ class LimitBook:
         return type(defaults)(**values)
 
     def rates(self, machine_id: int | None, technique: str = "") -> RateLimits:
+        """The limits for passing rates."""
         return self.applied(RateLimits(), machine_id, technique)
 
     def delivery(self, machine_id: int | None, technique: str, log_format: str) -> Limits:
+        """The limits for a delivery's errors, whose defaults depend on the log's format."""
         return self.applied(default_limits(technique, log_format), machine_id, technique)
 
     def every_value(self, machine_id: int, technique: str, log_format: str) -> dict[str, Any]:
+        """All limits in force, of rates and of deliveries, by name."""
         return asdict(self.rates(machine_id, technique)) | asdict(
             self.delivery(machine_id, technique, log_format)
         )

@@ -7,6 +7,8 @@ from apps.machines.selectors import clinic
 
 
 class ClinicTimeMiddleware:
+    """Makes the clinic's time zone the active one for each request."""
+
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
 

@@ -7,16 +7,17 @@ from apps.machines.models import Clinic, Machine, ServiceEvent
 
 
 def clinic() -> Clinic:
+    """The clinic's settings, or unsaved defaults before the first start."""
     return Clinic.objects.first() or Clinic()
 
 
 def today() -> date:
-    """In the clinic's time zone, also outside a request."""
+    """Today's date in the clinic's time zone, also outside a request."""
     return timezone.localdate(timezone=clinic().zone)
 
 
 def service_events() -> QuerySet[ServiceEvent]:
-    """Those that count: neither corrected since nor withdrawn. Some may be booked for a later day."""
+    """The service events that were neither corrected nor withdrawn. Some may be booked for a later day."""
     return ServiceEvent.objects.filter(superseded_by=None, is_withdrawal=False)
 
 

@@ -18,7 +18,7 @@ MAX_DAYS_AHEAD = 90  # for a service that is booked
 
 @transaction.atomic
 def save_clinic(user: User | None, clinic: Clinic, reason: str = "") -> None:
-    """A new time zone puts the old one right: clinics do not move, so their clocks were in it all along."""
+    """Save the clinic's settings. A new time zone is taken as a correction, which applies to the past too."""
     lock("clinic")
     old = selectors.clinic().zone
     save_and_record(user, clinic, reason=reason)
@@ -97,7 +97,7 @@ def correct_service(
 
 @transaction.atomic
 def withdraw_service(user: User, event: ServiceEvent, reason: str) -> ServiceEvent:
-    """The entry stays visible, and no longer counts."""
+    """Withdraw a service event. It stays visible, and no longer counts."""
     withdrawal = _supersede(user, event, reason, is_withdrawal=True)
     record(user, "service.withdrawn", f"Withdrew {event}", subject=event, reason=reason)
     signals.service_withdrawn.send(ServiceEvent, event=event)

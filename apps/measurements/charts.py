@@ -11,7 +11,7 @@ GAMMA_COLOURS = [[0, "#f4f8fc"], [0.5, "#5b94cc"], [0.5001, "#f59e42"], [1, "#96
 
 
 def portal_figures(maps: PortalMaps, index: int) -> dict[str, Figure]:
-    """By title. ``index`` picks the criteria."""
+    """The gamma, difference, predicted and measured maps, by title. ``index`` picks the criteria."""
     step = math.ceil(max(maps.predicted.shape) / MAX_SIDE)
 
     def blocks(values: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ NOT_STATED = [("", "Not stated")]
 
 @contextmanager
 def whole_sentences(kind: type[Exception] = InputError) -> Iterator[None]:
-    """The engine's errors are clauses, made to follow a file's name. On a page each stands alone."""
+    """Raise an InputError again as a sentence, since the engine's are clauses made to follow a file's name."""
     try:
         yield
     except InputError as error:
@@ -199,7 +199,7 @@ class LayoutForm(CriteriaForm):
 
 
 class ChoiceForm(forms.Form):
-    """Asked when a sheet differs from results that are stored."""
+    """Asks whether to replace stored results that a sheet differs from, or to keep both."""
 
     changed = forms.ChoiceField(
         label="This sheet differs from stored results",

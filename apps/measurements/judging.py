@@ -5,7 +5,10 @@ from ml_engine.criteria import STANDARD, Criteria
 
 
 def verdict(row: Measurement) -> ResultVerdict:
-    """A failure at looser criteria is a failure at the limit's, and a pass at stricter ones is a pass."""
+    """Judge a result against its limits, allowing for other criteria than the limits' own.
+
+    A failure at looser criteria is a failure at the limit's, and a pass at stricter ones is a pass.
+    """
     limit = Criteria.from_label(row.limit_criteria)
     looser = row.dose_percent >= limit.dose_percent and row.distance_mm >= limit.distance_mm
     stricter = row.dose_percent <= limit.dose_percent and row.distance_mm <= limit.distance_mm

@@ -218,12 +218,12 @@ class Measurement(models.Model):
 
     @property
     def is_whole_plan(self) -> bool:
-        """Not the same as having no beam: a field's name may match none of the plan's beams."""
+        """Whether it names no field. A field's result can lack a beam too, if its name matches none."""
         return not self.field_name
 
     @property
     def criteria(self) -> Criteria | None:
-        """None unless the source gave them in full."""
+        """Its gamma criteria, or None unless the source gave them in full."""
         if self.cutoff_percent is None or not self.normalisation:
             return None
         local = self.normalisation == Normalisation.LOCAL
@@ -243,12 +243,12 @@ class Measurement(models.Model):
 
     @property
     def course_in_doubt(self) -> bool:
-        """Such a result can fail its plan, but passes nothing and trains nothing until the link is confirmed."""
+        """Whether it may be of an earlier course. Until confirmed, it can fail a plan, but not pass or train."""
         return self.link_evidence == BY_NAME_UNDATED
 
     @property
     def rate_text(self) -> str:
-        """One decimal, or as many as it takes not to round a failing rate up to its limit."""
+        """The rate to one decimal, or to more where rounding would lift a failing rate to its limit."""
         rounded = round(self.pass_rate, 1)
         crosses = any(
             self.pass_rate < limit <= rounded for limit in (self.tolerance_percent, self.action_percent)
@@ -257,7 +257,7 @@ class Measurement(models.Model):
 
     @property
     def missing(self) -> list[str]:
-        """What it lacks. Such a result can fail a plan, but never passes one or trains a model."""
+        """The facts that it lacks. Such a result can fail a plan, but never passes one or trains a model."""
         lacks = {
             "global or local": not self.normalisation,
             "cut-off": self.cutoff_percent is None,

@@ -38,11 +38,11 @@ class RowOutcome:
 
     @property
     def is_held(self) -> bool:
-        """Refused only until a person says whether it replaces a stored result."""
+        """Whether it is refused only until a person says if it replaces a stored result."""
         return self.status == RowStatus.REFUSED and self.measurement is not None
 
     def to_json(self) -> dict[str, Any]:
-        """Whatever is unknown is null, and times are in the active zone."""
+        """The row as JSON. Whatever is unknown is null, and times are in the active zone."""
         values: dict[str, Any] = {"place": self.place, "status": self.status.value, "note": self.note}
         if row := self.measurement:
             values |= {name: getattr(row, name) for name in (*RESULT_FIELDS, "plan_id", "beam_id", "verdict")}
@@ -52,6 +52,8 @@ class RowOutcome:
 
 @dataclass(frozen=True)
 class ImportReport:
+    """What an import did, or would do, with a whole sheet."""
+
     outcomes: list[RowOutcome]
     # Stored from this very file, which no longer gives them.
     dropped: list[Measurement] = field(default_factory=list)
@@ -99,7 +101,7 @@ class ImportReport:
 
     @property
     def warnings(self) -> list[str]:
-        """Of stored results that the file does not bear out, and that still count."""
+        """Sentences about stored results that the file does not bear out, and that still count."""
         kinds = {
             "stored from this file earlier, and it no longer gives them": []
             if self.withdrawals

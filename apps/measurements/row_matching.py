@@ -1,4 +1,4 @@
-"""Which stored result each row of a sheet is, even after a cell was mended. Nothing here writes.
+"""Which stored result each row of a sheet is, even after a cell was corrected. Nothing here writes.
 
 A row that has not changed is known by its key. A changed one is paired, as in a diff, with a stored row
 that the file no longer holds.
@@ -45,7 +45,7 @@ Pairs = dict[int, StoredRow]  # by the row's index among those read
 
 
 class _Relation(IntEnum):
-    """Of an earlier import to this one. The closer one's rows are paired first."""
+    """How close an earlier import is to this one. The closer one's rows are paired first."""
 
     SAME_FILE = 1
     VERSION = 2  # this file holds at least half of its rows unchanged
@@ -62,6 +62,8 @@ _FALLBACK_KEYS = {
 
 @dataclass
 class Matches:
+    """The stored rows that a sheet's rows were paired with, and those that were left over."""
+
     by_key: Pairs = field(default_factory=dict)
     by_likeness: Pairs = field(default_factory=dict)
     # Stored from this very file, which no longer gives them.
@@ -89,7 +91,7 @@ def _compared(row: Measurement, name: str) -> Any:
 
 
 def changes(old: Measurement, new: Measurement) -> dict[str, Any]:
-    """What the new row says otherwise, by field of ``Result``."""
+    """The new row's values that differ from the old one's, by field of ``Result``."""
     found = {}
     for name in COMPARED:
         value = getattr(new, name)
@@ -109,7 +111,10 @@ def only_adds(old: Measurement, name: str, value: Any) -> bool:
 
 
 def match(rows: Sequence[Measurement], sheet: Sheet) -> Matches:
-    """``rows`` are unsaved and have distinct keys. Of ``sheet`` only the name and file are used."""
+    """Pair a sheet's rows with stored ones. ``rows`` are unsaved and have distinct keys.
+
+    Of ``sheet``, only the name and the file are used.
+    """
     stored = stored_rows(_earlier_imports(rows, sheet))
     known = {key: one for one in stored for key in one.keys}
     found = Matches({index: known[row.key] for index, row in enumerate(rows) if row.key in known})
@@ -157,7 +162,7 @@ def match(rows: Sequence[Measurement], sheet: Sheet) -> Matches:
 
 
 def _earlier_imports(rows: Sequence[Measurement], sheet: Sheet) -> set[int | None]:
-    """Those that could hold one of these rows. One mended cell leaves a row its patient or its time."""
+    """The imports that could hold one of these rows. After one correction, a row keeps its patient or time."""
     standing = Sheet.objects.filter(stored_at__isnull=False, undone_at=None)
     alike = Measurement.objects.filter(
         Q(key__in=[row.key for row in rows])
@@ -226,7 +231,7 @@ def _settings_differ(old: Measurement, new: Measurement) -> bool:
 
 
 def _is_same_attempt(old: Measurement, new: Measurement) -> bool:
-    """In whatever sheet: one patient's field at the same criteria, with the same time or the same rate."""
+    """Whether both are of one patient's field at the same criteria, with the same time or the same rate."""
     changed = changes(old, new)
     if not old.patient_key or _settings_differ(old, new) or changed.keys() & LENIENCIES:
         return False

@@ -65,7 +65,7 @@ def _unpadded(column: str) -> Func:
 
 
 def plans_of_patients(patient_keys: Iterable[str]) -> QuerySet[Plan]:
-    """Whatever the IDs' leading zeros."""
+    """These patients' plans, ignoring leading zeros in their IDs."""
     wanted = {unpadded(key) for key in patient_keys if key}
     patients = Patient.objects.alias(bare=_unpadded("key")).filter(bare__in=wanted)
     return Plan.objects.filter(patient__in=patients, merged_into=None)
@@ -90,6 +90,7 @@ def superseded_failures() -> QuerySet[Measurement]:
 
 
 def superseded_failures_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
+    """These patients' failed results without a plan that were corrected or withdrawn."""
     return _naming_no_plan(superseded_failures(), patient_keys)
 
 
@@ -103,7 +104,7 @@ def unpaired_images() -> QuerySet[Image]:
 
 
 def history(measurement: Measurement) -> list[Measurement]:
-    """Its corrections and what it corrects, oldest first."""
+    """Every version of a result, through all its corrections, oldest first."""
     while measurement.supersedes:
         measurement = measurement.supersedes
     versions = [measurement]
@@ -113,7 +114,7 @@ def history(measurement: Measurement) -> list[Measurement]:
 
 
 def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:
-    """For a person to choose from."""
+    """By result id, the plans of its patient, which a person may link it to."""
     wanted = {row.pk: row.patient_key for row in measurements}
     plans = defaultdict(list)
     for plan in plans_of_patients(wanted.values()).select_related("patient", "machine"):

@@ -35,11 +35,12 @@ def histories(rows: QuerySet[Measurement]) -> list[list[Measurement]]:
 
 
 def latest_rates(comparison: Comparison) -> list[Measurement]:
-    """What each of its rates has become, withdrawn or not, in the order of the standard criteria."""
+    """The latest version of each of a comparison's rates, withdrawn or not, in the standard criteria's order."""
     return [versions[-1] for versions in histories(comparison.measurements.all())]
 
 
 def is_undone(row: Measurement) -> bool:
+    """Whether the row came from an import that was undone."""
     return bool(row.sheet and row.sheet.undone_at)
 
 

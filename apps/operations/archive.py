@@ -38,6 +38,8 @@ NOT_A_BACKUP = "it is not a backup of this platform, or it was cut short"
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a backup holds and what made it, as ``backup.json`` states it."""
+
     release: str
     made_at: str
     postgres_major: int
@@ -82,7 +84,7 @@ def _forget_members(tar: Any) -> None:
 
 @contextmanager
 def writing(path: Path, manifest: Manifest, key: PublicKey | None = None) -> Iterator[Writer]:
-    """The file appears whole and on disk, for its owner alone, or not at all."""
+    """Write a backup. The file appears whole, on disk and readable by its owner alone, or not at all."""
     with draft_in(path.parent) as draft:
         with encryption.encrypting(draft.file, key) if key else nullcontext(draft.file) as file:
             hashing: Any = _Hashing(file)
@@ -131,7 +133,7 @@ def _members(path: Path, key: PrivateKey | None) -> Generator[tuple[tarfile.TarI
 
 
 def read_manifest(path: Path, progress: Progress = silent, key: PrivateKey | None = None) -> Manifest:
-    """Reads the whole file, so that a damaged backup is refused before anything is written."""
+    """Check the whole file and return its manifest, so that damage is found before anything is restored."""
     _check_seal(path, progress, key)
     try:
         with closing(_members(path, key)) as members:
@@ -149,7 +151,7 @@ def read_manifest(path: Path, progress: Progress = silent, key: PrivateKey | Non
 
 
 def contents(path: Path, key: PrivateKey | None = None) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each member after the manifest. A name is one of ours, so it leads nowhere outside."""
+    """Yield each member after the manifest. Only known names are allowed, so none leads out of its folder."""
     for member, file in _members(path, key):
         if MEMBER.fullmatch(member.name):
             yield member.name, file

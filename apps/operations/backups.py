@@ -36,7 +36,7 @@ class WrittenBackup:
 
 
 def public_key() -> PublicKey | None:
-    """What new backups are encrypted to."""
+    """The key that new backups are encrypted to, or None."""
     return None if (text := settings.BACKUP_PUBLIC_KEY) in ("", "off") else PublicKey.from_str(text)
 
 
@@ -45,6 +45,7 @@ def is_on_data_disk() -> bool:
 
 
 def holds_clear_backups() -> bool:
+    """Whether the backup folder holds anything that is not encrypted."""
     return any(settings.BACKUP_DIR.glob("*Z.tar")) or pool_in(settings.BACKUP_DIR).folder.exists()
 
 
@@ -65,7 +66,7 @@ def _refuse_forgotten_key(database: dumps.Snapshot) -> None:
 
 
 def make(path: Path, progress: Progress = silent, *, beside: bool = False) -> WrittenBackup:
-    """With ``beside``, originals go in a folder that backups share, so each is copied once."""
+    """Write a backup. With ``beside``, originals go in a folder that backups share, so each is copied once."""
     files.require_store()
     pool = pool_in(path.parent, key := public_key())
     scratch = home.private_dir() if key else path.parent  # the dump is in the clear
@@ -119,6 +120,7 @@ def _need_backup_folder() -> None:
 
 
 def make_in_folder(prefix: str, progress: Progress = silent) -> WrittenBackup:
+    """Write a backup, named by its time, to the backup folder."""
     _need_backup_folder()
     for pattern in (".draft-*", f"{archive.ORIGINALS}*/??/.draft-*"):  # of a process that was killed
         for draft in settings.BACKUP_DIR.glob(pattern):
@@ -129,7 +131,7 @@ def make_in_folder(prefix: str, progress: Progress = silent) -> WrittenBackup:
 
 
 def remove_old(newest: Path) -> None:
-    """Keep the last of each day. By days, so that pressing the button often cannot push out last week's.
+    """Keep only the last backup of each recent day, so that many in one day cannot push out last week's.
 
     Only this installation's own: after a loss, an empty one must not push out those that hold the data. They
     count in the order in which they were made, since a name can come from a clock that was wrong.

@@ -33,9 +33,10 @@ def _hashes() -> Iterator[str]:
 
 
 def check_store(progress: Progress, private_key: PrivateKey | None = None) -> StoreReport:
-    """A name is a hash, so a sound copy on either side can safely replace a damaged one on the other.
+    """Re-hash every original, and repair the store and the backups' copies from each other.
 
-    An encrypted copy can mend the store only with the private key.
+    A name is a hash, so an intact copy can safely replace a damaged one. An encrypted copy can repair the store
+    only with the private key.
     """
     files.require_store()
     pool = pool_in(settings.BACKUP_DIR, backups.public_key(), private_key)
@@ -57,6 +58,7 @@ def check_store(progress: Progress, private_key: PrivateKey | None = None) -> St
 
 
 def holds_kept_head() -> bool:
+    """Whether the audit chain still contains the head that is kept outside the database."""
     if not (kept := home.kept_audit_head()):
         return True
     sequence, _, digest = kept.partition(":")
@@ -64,7 +66,7 @@ def holds_kept_head() -> bool:
 
 
 def keep_head() -> None:
-    """Move the kept head forward, but never past a rewrite: then it is the evidence."""
+    """Move the kept head forward, unless the chain has lost it: then it is the evidence of a rewrite."""
     head = chain.head()
     if head != home.kept_audit_head() and holds_kept_head():
         home.keep_audit_head(head)

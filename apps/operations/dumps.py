@@ -79,6 +79,7 @@ class Snapshot:
 
 @contextmanager
 def snapshot() -> Iterator[Snapshot]:
+    """Open a read-only view of the database at this instant."""
     with home.connect_as_owner() as connection:
         connection.isolation_level, connection.read_only = psycopg.IsolationLevel.REPEATABLE_READ, True
         yield Snapshot(connection)
@@ -118,7 +119,7 @@ def _reader_of(dump: IO[bytes], major: int) -> Path:
 
 
 def load(dump: IO[bytes], major: int) -> None:
-    """Into an empty database, whole or not at all, with clients of the server's version or any later one."""
+    """Load a dump into an empty database, whole or not at all, with clients of the server's version or later."""
     reader = _reader_of(dump, major)
     loading = ["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", f"--output={os.devnull}"]
     with (

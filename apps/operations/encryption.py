@@ -39,7 +39,7 @@ def encrypt(content: bytes, key: PublicKey) -> bytes:
 
 
 def decrypt(content: bytes, key: PrivateKey) -> bytes | None:
-    """None if it is damaged, or was encrypted to another key."""
+    """The clear bytes, or None if they are damaged or were encrypted to another key."""
     try:
         return pyrage.decrypt(content, [key])
     except pyrage.DecryptError:

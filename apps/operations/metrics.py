@@ -14,6 +14,7 @@ def _seconds(moment: datetime | None) -> float:
 
 
 def exposition(status: SystemStatus) -> bytes:
+    """The metrics in Prometheus's text format."""
     registry, now = CollectorRegistry(), timezone.now()
 
     def gauge(name: str, meaning: str, values: float | dict[str, float], label: str = "") -> None:

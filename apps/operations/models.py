@@ -8,7 +8,7 @@ from apps.core.records import RecordField
 
 
 class Details(TypedDict, total=False):
-    """A chore has only the keys that apply to it. The audit trail and ``verify --json`` repeat them."""
+    """What a backup or check found, with only the keys that apply. The trail and ``verify --json`` repeat it."""
 
     # A backup's
     path: str
@@ -48,7 +48,7 @@ class Chore(models.Model):
 
     @property
     def result(self) -> str:
-        """What it came to. For a backup, also what restoring it will need."""
+        """Its outcome in sentences. For a backup, they also say what restoring it will need."""
         sentences = [self.problem or self.summary]
         if path := self.details.get("path"):
             if "disk" in self.details:  # only a backup to the backup folder has this

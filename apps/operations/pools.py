@@ -29,7 +29,7 @@ class Pool:
         files.put(sha256, packed, self._storage)
 
     def intact_copy(self, sha256: str) -> bytes | None:
-        """None if it is missing or damaged, or cannot be decrypted here."""
+        """The compressed original, or None if it is missing or damaged, or cannot be decrypted here."""
         return files.intact_copy(sha256, self._storage)
 
     def is_sound(self, sha256: str) -> bool:
@@ -76,7 +76,7 @@ class EncryptedPool(Pool):
 
 
 def pool_in(folder: Path, public_key: PublicKey | None = None, private_key: PrivateKey | None = None) -> Pool:
-    """Each key has a pool of its own, so that no backup ever needs two."""
+    """The pool of originals in a backup folder. Each key has its own, so that no backup ever needs two."""
     public_key = private_key.to_public() if private_key else public_key
     if public_key is None:
         return Pool(folder / ORIGINALS)

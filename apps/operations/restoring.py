@@ -40,7 +40,7 @@ class Backup:
 
 
 def check_beside(backup: Backup, progress: Progress) -> None:
-    """The file's checksum does not cover the originals that are kept beside it."""
+    """Check the originals that are kept beside a backup, which its checksum does not cover."""
     lost = 0
     for done, sha256 in enumerate(backup.manifest.beside):
         progress(done / len(backup.manifest.beside), "Checking originals")
@@ -107,7 +107,7 @@ def _take_over(manifest: archive.Manifest) -> None:
 
 
 def restore(backup: Backup, progress: Progress) -> Chore:
-    """Returns the check of what was written. The installation is left paused."""
+    """Restore a backup, and return the check of what was written. The installation is left paused."""
     with postgres.running(backup.manifest.postgres_major), installation.changing():
         mark = restore_mark.read()
         with dumps.snapshot() as database:

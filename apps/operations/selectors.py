@@ -51,7 +51,7 @@ def installed_at() -> datetime:
 
 
 def last_due_at(kind: Kind) -> datetime | None:
-    """Backups are nightly and checks follow on Saturdays. None if it has never been due."""
+    """When a backup (nightly) or a check (on Saturdays) was last due, or None if it never was."""
     if not settings.BACKUP_AT:
         return None
     zone = clinic().zone
@@ -74,7 +74,7 @@ class Disk:
 
 @dataclass(frozen=True)
 class QueueLoad:
-    """One queue."""
+    """The workers and jobs of one queue."""
 
     queue: Queue
     workers: int
@@ -85,7 +85,7 @@ class QueueLoad:
 
 
 class SystemStatus:
-    """What the status page, /healthz and the metrics all show."""
+    """The platform's health, as the status page, /healthz and the metrics show it."""
 
     @cached_property
     def workers(self) -> list[Worker]:
@@ -123,10 +123,12 @@ class SystemStatus:
 
     @cached_property
     def last(self) -> dict[str, Chore | None]:
+        """The latest backup and check, by kind."""
         return {kind: Chore.objects.filter(kind=kind).first() for kind in Kind}
 
     @cached_property
     def last_good(self) -> dict[str, Chore | None]:
+        """The latest backup and check that succeeded, by kind."""
         good = Chore.objects.filter(problem="")
         return {
             kind: good.filter(kind=kind).first() if chore and chore.problem else chore
@@ -159,7 +161,7 @@ class SystemStatus:
         return is_paused()
 
     def own_problems(self) -> Iterator[Problem]:
-        """Those that Today learns of from here."""
+        """The problems that only this app knows of. Today shows them too."""
         if self.is_paused:
             yield (
                 "paused",
@@ -186,7 +188,7 @@ class SystemStatus:
             yield "audit", "The audit trail no longer holds its kept head: it was cut short or rebuilt."
 
     def _problems_of_other_apps(self) -> Iterator[Problem]:
-        """Today has their own notices for these."""
+        """The problems for which Today already has notices from other apps."""
         if idle := [line.queue.label for line in self.lines if not line.workers]:
             yield "workers", f"These queues have no worker: {', '.join(idle)}."
         if not self.tick_at:
@@ -238,7 +240,7 @@ class SystemStatus:
                 yield "The application's database role owns the audit trail, and so could alter it."
 
     def public(self) -> dict[str, Any]:
-        """Counts and times alone: no person, host or path."""
+        """The status for /healthz. It holds only counts and times, and names no person, host or path."""
         backup, check = self.last_good[Kind.BACKUP], self.last_good[Kind.CHECK]
         return {
             "status": "degraded" if self.troubled else "ok",

@@ -57,7 +57,7 @@ def _back_up_to_folder(progress: Progress) -> backups.WrittenBackup:
 
 
 def back_up(progress: Progress, path: Path | None = None) -> Chore:
-    """To one file that holds everything, or without a path to the backup folder."""
+    """Back up to one file that holds everything, or without a path to the backup folder."""
     if not path:
         # A drill's copy may see the real installation's backup folder, and would push out its backups.
         refuse_if_paused()
@@ -81,6 +81,7 @@ def back_up(progress: Progress, path: Path | None = None) -> Chore:
 
 
 def check(progress: Progress, private_key: PrivateKey | None = None) -> Chore:
+    """Verify the audit chain and every stored file, and record the outcome."""
     with _chore(Kind.CHECK) as chore:
         trail = chain.verify(home.kept_audit_head())
         store = checker.check_store(progress, private_key)
@@ -99,13 +100,14 @@ def check(progress: Progress, private_key: PrivateKey | None = None) -> Chore:
 
 @transaction.atomic
 def accept_head(reason: str) -> None:
-    """After the database was knowingly put back to an earlier time. The trail keeps that this was done."""
+    """Replace the kept audit head, after the database was knowingly put back in time. This is recorded."""
     record(None, "audit.head_replaced", "Gave up the kept head", reason=reason, head=home.kept_audit_head())
     transaction.on_commit(lambda: home.keep_audit_head(chain.head()))
 
 
 @transaction.atomic
 def start(kind: Kind, by: User | None = None) -> Job:
+    """Queue a backup or a check, unless one is under way."""
     if kind == Kind.BACKUP:
         refuse_if_paused()
     lock("chores")
@@ -114,7 +116,7 @@ def start(kind: Kind, by: User | None = None) -> Job:
 
 
 def start_if_due() -> None:
-    """One at a time, so that a worker is always left for other work."""
+    """Queue the backup or check that is due, one at a time, so that a worker is always left for other work."""
     if is_paused():
         return
     for kind in Kind:

@@ -1,1 +1,1 @@
-"""Patients, plans and beams."""
+"""Plans and their beams."""

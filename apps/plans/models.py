@@ -82,6 +82,8 @@ class Plan(models.Model):
 
 
 class Beam(models.Model):
+    """One treatment beam of a stored RT Plan. Its control points stay in the file: see ``selectors.planned``."""
+
     plan = models.ForeignKey(Plan, models.PROTECT, related_name="beams")
     number = models.IntegerField()
     name = models.TextField(blank=True)

@@ -114,7 +114,7 @@ def _create(read: model.RTPlan | PlanOutline, by: User | None, **columns: Any) -
 
 
 def link_imaging(plan: Plan) -> None:
-    """Point a plan at its structure set and at the dose of its whole course, of each the latest to arrive."""
+    """Link a plan to its structure set and to the dose of its whole course, taking the latest of each."""
     found = structure_sets_of(plan)
     # Of several in its frame of reference, a plan that names none could be on any.
     plan.structure_set = found[-1] if found and (plan.structure_set_uid or len(found) == 1) else None
@@ -146,7 +146,7 @@ def update_from_export(plan: Plan, read: model.RTPlan | PlanOutline, by: User | 
 
 
 def receive_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
-    """As ``import_plan``, but a plan that only has directions is kept too, with its ``not_checkable``."""
+    """Like ``import_plan``, but also keep a plan that cannot be checked and only gives beam directions."""
     from ml_engine.formats.rtplan import parse_outline
 
     try:
@@ -218,7 +218,7 @@ def _verified_by(copy: Plan) -> Plan | None:
 
 
 def link_verifications(plan: Plan) -> set[int]:
-    """Tie the verification plans that this plan bears on, and return the plans that changed. Hold LINKING."""
+    """Link the verification plans that this plan bears on, and return the ids that changed. Hold LINKING."""
     related = Q(pk=plan.pk) | Q(verified_uids__contains=[plan.uid])
     if plan.patient:
         related |= Q(patient=plan.patient)
@@ -242,5 +242,5 @@ def stand_in(machine: Machine, patient_id: str, patient_name: str, uid: str, lab
 
 
 def anonymous_stand_in(machine: Machine, label: str) -> Plan:
-    """A new one, for logs that say only a label, which any number of patients may share."""
+    """Make a new stand-in for logs that give only a label, which any number of patients may share."""
     return Plan.objects.create(key=uuid4().hex, label=label, machine=machine)

@@ -12,7 +12,7 @@ from ml_engine.gpr.sensitivity import AUDIT_ONE_IN
 
 
 def is_drawn(plan: Plan) -> bool:
-    """By the hash of the plan, so that no reload, re-export or new model draws again."""
+    """Whether a plan is in the sample. Its hash decides, so that no re-export or new model draws again."""
     return int(plan.key, 16) % AUDIT_ONE_IN == 0
 
 
@@ -28,7 +28,7 @@ def above_cutoff(version: ModelVersion, plans: Sequence[int] | None = None) -> l
 
 
 def sampling_weights(plans: Sequence[Plan]) -> dict[int, int]:
-    """The plans that were measured as the tenth of their kind, for the next model's calibration."""
+    """By id, the weight of each plan that was measured as part of the sample, for the next calibration."""
     weights: dict[int, int] = {}
     changes = (
         Transition.objects.filter(version__task=Task.GPR).select_related("version").defer("version__card")

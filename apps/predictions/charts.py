@@ -51,7 +51,7 @@ def ranges(rows: Sequence[PredictedField], cutoff_percent: float | None) -> Figu
 
 
 def scatter(points: dict[str, Any], cutoff: Cutoff) -> Figure:
-    """``points`` has lists of plans, predicted and measured."""
+    """Predicted against measured rates. ``points`` has the lists "plans", "predicted" and "measured"."""
     predicted, measured = np.array(points["predicted"]), np.array(points["measured"])
     ends = np.array([min(predicted.min(), measured.min(), cutoff.limit_percent) - 1, 100.5])
     guides = [
@@ -94,12 +94,14 @@ def scatter(points: dict[str, Any], cutoff: Cutoff) -> Figure:
 
 
 def errors(points: dict[str, Any]) -> Figure:
+    """A histogram of predicted less measured rates."""
     error = np.subtract(points["predicted"], points["measured"])
     bars = {"type": "histogram", "x": error, "nbinsx": 30}
     return figure([bars], "Predicted − measured (points); above 0 is too optimistic", "Results", bargap=0.05)
 
 
 def losses(curves: list[list[list[float]]]) -> Figure:
+    """The training and validation loss of each fold, by epoch."""
     traces = [
         {
             "x": list(range(1, len(curve) + 1)),

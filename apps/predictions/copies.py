@@ -39,7 +39,7 @@ def doubts(plans: Iterable[Plan]) -> dict[int, str]:
 
 
 def announce(measured_plan_ids: list[int]) -> None:
-    """A result bears on the copies of its plan too."""
+    """Send ``evidence_changed`` for these patients' other plans, which may be copies of the measured ones."""
     others = live_plans().filter(patient__plans__in=measured_plan_ids).exclude(pk__in=measured_plan_ids)
     if plan_ids := sorted(set(others.values_list("pk", flat=True))):
         with transaction.atomic():

@@ -19,7 +19,7 @@ from apps.predictions.audit_sample import sampling_weights
 from ml_engine.criteria import STANDARD, Criteria
 from ml_engine.gpr.examples import Example, ExampleField
 
-MAX_FIELDS = 10_000  # the latest; beyond them a machine is no longer the same machine
+MAX_FIELDS = 10_000  # only the latest are used, since a machine changes over the years
 SAME_SESSION = timedelta(hours=24)
 
 
@@ -28,7 +28,7 @@ def at_criteria(criteria: Criteria) -> Q:
 
 
 def ever_usable() -> QuerySet[Measurement]:
-    """Complete results of a known plan, at criteria that the network predicts, with those corrected since."""
+    """Complete results of a known plan, at criteria that the network predicts, even if corrected since."""
     standard = Q(*map(at_criteria, STANDARD), _connector=Q.OR)
     rows = Measurement.objects.filter(
         standard, ABSOLUTE, normalisation=Normalisation.GLOBAL, cutoff_percent=10
@@ -37,10 +37,12 @@ def ever_usable() -> QuerySet[Measurement]:
 
 
 def usable() -> QuerySet[Measurement]:
+    """The current results that a model can learn from."""
     return ever_usable() & measurements.current()
 
 
 def patients(device: str, label: str) -> int:
+    """How many patients have a usable result on this device at these criteria."""
     rows = usable().filter(at_criteria(Criteria.from_label(label)), device__iexact=device)
     return rows.aggregate(count=Count("plan__patient", distinct=True))["count"]
 
@@ -63,7 +65,7 @@ def available() -> list[dict[str, Any]]:
 
 
 def examples(device: str, until: datetime) -> list[Example]:
-    """Oldest first. Of several attempts the worst counts: a plan that once failed is not one to skip."""
+    """The training examples, oldest first. Of several attempts the worst counts, so no failure is lost."""
     attempts: dict[tuple[int, int | str], list[Measurement]] = defaultdict(list)
     latest = usable().filter(device__iexact=device, recorded_at__lte=until).order_by("-measured_at", "-id")
     for row in latest[: 8 * MAX_FIELDS]:

@@ -33,6 +33,8 @@ SIMILARITY_METRICS = (
 
 @dataclass(frozen=True)
 class Unusual:
+    """A complexity metric in which a field lies beyond nearly all of the clinic's others."""
+
     label: str
     value: float
     typical: float
@@ -47,6 +49,8 @@ class Unusual:
 
 
 class Explanation:
+    """Compares one predicted field with the clinic's other fields of its technique."""
+
     def __init__(self, row: PredictedField) -> None:
         self.row, beam, field = row, row.prediction.beam, row.prediction.field
         subject = beam or field
@@ -115,7 +119,7 @@ class Explanation:
 
     @property
     def lines(self) -> list[str]:
-        """For a report that goes in one patient's chart, so it names no other plan."""
+        """The explanation in sentences. They go in one patient's chart, so they name no other plan."""
         beside = f"{self.row.name}, beside {len(self.others)} other fields of its technique"
         lines = [f"{beside}. {one}." for one in self.unusual]
         if self.similar:

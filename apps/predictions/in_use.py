@@ -16,6 +16,8 @@ from ml_engine.gpr.sensitivity import SensitivityClaim, intervals
 
 @dataclass(frozen=True)
 class CardFacts:
+    """The parts of a passing-rate model's card that scoring and triage need."""
+
     labels: list[str]
     intervals: dict[str, Interval]
     claim: SensitivityClaim | None
@@ -26,7 +28,7 @@ class CardFacts:
 
 @lru_cache(maxsize=32)
 def _facts(sha256: str) -> CardFacts:
-    """A card never changes, and is too large to read for every plan."""
+    """Cached, since a card never changes and is too large to read for every plan."""
     card = ModelVersion.objects.get(sha256=sha256).card
     config = card.config
     training, test = (card.data.get(part, {}) for part in ("training", "test"))
@@ -46,7 +48,7 @@ def facts(version: ModelVersion) -> CardFacts:
 
 
 def scoring() -> list[ModelVersion]:
-    """Those that predict: the clinic's, newest first, and then the starter."""
+    """The models that score new plans: the clinic's, newest first, and then the starter."""
     wanted = Q(shipped=True) | Q(
         status__in=[ModelStatus.SHADOW, ModelStatus.COMMISSIONED, ModelStatus.SUSPENDED]
     )
@@ -55,4 +57,5 @@ def scoring() -> list[ModelVersion]:
 
 
 def use_of(field: ExampleField) -> Use:
+    """The machine, technique and energy of a field, to look up in a model's scope."""
     return Use(int(field.machine) if field.machine else None, field.technique, field.energy)

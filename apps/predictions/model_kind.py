@@ -48,7 +48,7 @@ def _plans(count: int) -> str:
 
 
 class PassingRateKind(ModelKind, task=Task.GPR):
-    """As such, one that was never calibrated on measured failures: the starter."""
+    """A passing-rate model that was never calibrated on measured failures, which is the starter."""
 
     options = PassingRateOptions
     title = "a passing-rate model"
@@ -78,6 +78,8 @@ class PassingRateKind(ModelKind, task=Task.GPR):
 
 
 class ClinicModelKind(PassingRateKind):
+    """A passing-rate model that was trained and calibrated on the clinic's own results."""
+
     template = "predictions/evidence.html"
     runs_in_shadow = True
 
@@ -192,7 +194,10 @@ class ClinicModelKind(PassingRateKind):
         ]
 
     def changing_evidence(self) -> dict[str, Any]:
-        """Results that passed as predicted are left out, or a busy day would let nobody sign."""
+        """Its misses, outliers, revised results and services.
+
+        Results that passed as predicted are left out, or on a busy day nobody could sign.
+        """
         return {
             "missed": [one.plan_id for one in self.record.missed],
             "outliers": {one.machine.pk: one.outliers for one in self.record.drifts if one.outliers},
@@ -230,6 +235,7 @@ class ClinicModelKind(PassingRateKind):
 
     @property
     def caught_since(self) -> dict[str, Any]:
+        """The share of failures that it has caught since it was trained."""
         from ml_engine.gpr.evaluate import proportion
 
         return asdict(proportion(self.record.failures - len(self.record.missed), self.record.failures))

@@ -16,7 +16,7 @@ RATE_COLUMNS = dict(zip(LABELS, ("rate_3_3", "rate_3_2", "rate_2_3", "rate_2_2")
 
 
 def floored(rate: float) -> str:
-    """Rounding must not lift a rate to the limit that it is under."""
+    """The rate rounded down to one decimal, so that it never seems to reach a limit that it is under."""
     return f"{math.floor(rate * 10 + 1e-9) / 10:.1f}"
 
 
@@ -64,8 +64,10 @@ class Prediction(models.Model):
 
     @property
     def with_ranges(self) -> list[tuple[str, str, tuple[float, float]]]:
+        """For each criteria that the model predicts, the label, the rate as shown and its interval."""
         return [(label, self.shown_rates[label], self.range(label)) for label in facts(self.version).labels]
 
 
 def recipe_choices() -> dict[str, str]:
+    """The training recipes' titles by key. A released migration imports this by name."""
     return {key: recipe.title for key, recipe in RECIPES.items()}

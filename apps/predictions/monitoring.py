@@ -23,7 +23,7 @@ MAX_RESULTS = 20_000  # the latest
 
 
 def is_failure() -> Q:
-    """A low rate at other criteria counts too, unless the same measurement passed at the limit's own."""
+    """A filter for failed results. A low rate at other criteria counts, unless it passed at the limit's own."""
     same = {name: OuterRef(name) for name in ("plan", "field_name", "measured_at", "device")}
     passed = measurements.current().filter(**same, verdict=ResultVerdict.PASSED)
     return Q(verdict__in=(ResultVerdict.ACTION, ResultVerdict.TOLERANCE)) | Q(
@@ -46,6 +46,8 @@ class ComparedPlan:
 
 @dataclass(frozen=True)
 class Drift:
+    """How many of a machine's latest plans measured far under their predictions."""
+
     machine: Machine
     plans: int
     outliers: int
@@ -65,7 +67,7 @@ class TrackRecord:
 
     @cached_property
     def plans(self) -> list[ComparedPlan]:
-        """The latest first. Results on any device count: a new name for one must not blind the watch."""
+        """The plans measured since, latest first. Any device counts, so that renaming one hides nothing."""
         made = Prediction.objects.filter(version=self.version, beam__isnull=False)
         latest = measurements.current().filter(plan__in=made.values("beam__plan")).order_by("-id")
         results: dict[int | None, list[Measurement]] = defaultdict(list)
@@ -112,6 +114,7 @@ class TrackRecord:
 
     @property
     def missed(self) -> list[ComparedPlan]:
+        """The plans that it called low risk and that then failed."""
         return [one for one in self.plans if one.failure_known_at and one.low_risk]
 
     @property
@@ -120,7 +123,7 @@ class TrackRecord:
 
     @cached_property
     def low_risk(self) -> int:
-        """Measured or not. As in ``plans``, those on which the model abstains are left out."""
+        """How many plans it called low risk, measured or not. Those on which it abstains are left out."""
         plan_ids = above_cutoff(self.version)
         beams = Beam.objects.filter(plan__in=plan_ids).annotate(machine_id=F("plan__machine"))
         abstained = {
@@ -136,7 +139,7 @@ class TrackRecord:
 
     @cached_property
     def drifts(self) -> list[Drift]:
-        """Since each machine's latest MLC service, so that earlier plans cannot outvote those after it."""
+        """Each machine's drift since its latest MLC service, so that earlier plans cannot outvote later ones."""
         found = []
         for machine in Machine.objects.filter(pk__in={one.machine_id or 0 for one in self.plans}):
             done = [service.done_by for service in self.services if service.event.machine_id == machine.pk]

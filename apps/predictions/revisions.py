@@ -26,6 +26,8 @@ class Revised:
 
 
 class Revisions:
+    """The plans whose results have changed across the limit since a model was trained or tested on them."""
+
     def __init__(self, version: ModelVersion) -> None:
         self.version, self.facts = version, in_use.facts(version)
         assert self.facts.claim

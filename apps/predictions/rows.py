@@ -16,6 +16,8 @@ from apps.registry.models import ModelVersion
 
 @dataclass(frozen=True)
 class PredictedField:
+    """One beam's or delivered field's prediction, with the limits that it is held to."""
+
     slot: Slot
     name: str
     prediction: Prediction
@@ -36,6 +38,7 @@ class PredictedField:
 
     @property
     def words(self) -> str:
+        """The prediction and its limit, as a sentence."""
         model = "The simulated starter model" if self.prediction.version.simulated else "The model"
         limit = f"tolerance {self.limits.rate_tolerance_percent:g}%"
         return f"{model} predicts {floored(self.rate)}% at {self.limits.rate_criteria} ({limit})."
@@ -50,7 +53,7 @@ def worst_of_each(rows: Iterable[PredictedField]) -> list[PredictedField]:
 
 
 class PredictionBatch:
-    """What triage reads, by plan id. Each part takes the same few queries for any number of plans."""
+    """The data that triage reads, by plan id. Each part takes a few queries for any number of plans."""
 
     def __init__(self, plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> None:
         self.plans, self._book = {plan.pk: plan for plan in plans}, book

@@ -14,16 +14,18 @@ AWAITING_TREATMENT = timedelta(days=180)
 
 
 def starter() -> ModelVersion | None:
+    """The shipped passing-rate model, which was trained on simulated data."""
     return versions(Task.GPR).filter(shipped=True).defer("card").first()
 
 
 def _out_of_shadow() -> QuerySet[Prediction]:
-    """By the starter, or by a model that has been commissioned, and so has a scope."""
+    """Predictions by the starter, or by a model that has been commissioned and so has a scope."""
     shown = ModelVersion.objects.filter(Q(shipped=True) | ~Q(scope={}), task=Task.GPR)
     return Prediction.objects.filter(version__in=shown.values("pk"))
 
 
 def of_beams() -> QuerySet[Prediction]:
+    """Predictions of planned beams, but for those of models that have only run in shadow."""
     return _out_of_shadow().filter(beam__isnull=False)
 
 
@@ -33,6 +35,7 @@ def of_fields() -> QuerySet[Prediction]:
 
 
 def of_field(field: Field) -> QuerySet[Prediction]:
+    """A delivered field's predictions, with those of the clinic's models first."""
     found = of_fields().filter(field=field).select_related("version").defer("version__card")
     return found.order_by("version__shipped", "-id")
 

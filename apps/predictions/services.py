@@ -17,7 +17,7 @@ LOWEST_SENSITIVITY_PERCENT = 80
 
 
 def start_training(user: User | None, device: str, **options: Any) -> Run:
-    """``options`` are recipe, use_mu, criteria, limit_percent and sensitivity_percent."""
+    """Start a training run. ``options`` are recipe, use_mu, criteria, limit_percent and sensitivity_percent."""
     asked = PassingRateOptions(device=device, **options)
     if not LOWEST_SENSITIVITY_PERCENT <= asked.sensitivity_percent < 100:
         raise InputError(
@@ -30,7 +30,7 @@ def start_training(user: User | None, device: str, **options: Any) -> Run:
 
 
 def follow_status(version: ModelVersion) -> None:
-    """Plans that a model cleared reopen with its suspension, and a model newly in use scores current plans."""
+    """Reopen the plans that a model has scored when its status changes, and score current ones if in use."""
     live = selectors.live_plans().filter(original__isnull=False)
     scored = Prediction.objects.filter(version=version, beam__plan__in=live).values_list(
         "beam__plan", flat=True

@@ -17,6 +17,8 @@ PLANS_AFTER_SERVICE = 4  # the fewest in which drift can show
 
 @dataclass(frozen=True)
 class MlcService:
+    """An MLC service on one of a model's machines, and how many plans have been measured since."""
+
     event: ServiceEvent
     known_at: datetime  # from when a signer could see that it had been done
     done_by: datetime  # what was measured from then on shows the serviced MLC
@@ -37,7 +39,7 @@ class MlcService:
 
 
 def since_training(version: ModelVersion) -> QuerySet[ServiceEvent]:
-    """What was done to its machines during or after the period that it learned from, the latest first."""
+    """The services of a model's machines during or after the period that it learned from, latest first."""
     facts = in_use.facts(version)
     assert facts.claim
     machines = {group["machine"] for group in facts.claim.ranges.groups} - {""}
@@ -56,7 +58,7 @@ def _first_recorded_at(event: ServiceEvent) -> datetime:
 
 
 def mlc_services(version: ModelVersion, compared_plans: list[int]) -> list[MlcService]:
-    """``compared_plans`` were measured after it predicted them. Its test plans count as well."""
+    """The MLC services that bear on a model. ``compared_plans`` and its test plans count as checks since."""
     found, zone = [], clinic().zone
     unseen = [*compared_plans, *in_use.facts(version).test_plans]
     results = measurements.current().filter(ABSOLUTE, ~COURSE_IN_DOUBT, plan__in=unseen)

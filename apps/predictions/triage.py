@@ -31,6 +31,8 @@ TONES = {"predicted_fail": "warn", "measure": "info", "not_assessed": "unknown",
 
 @dataclass(frozen=True)
 class Triage:
+    """Whether a plan must be measured, with the reason and the predictions behind it."""
+
     outcome: Outcome
     reason: str
     version: ModelVersion | None = None
@@ -49,7 +51,7 @@ class Triage:
 
     @cached_property
     def explanation(self) -> Explanation | None:
-        """Of the worst field. It reads the clinic's other plans, so only pages and reports ask for it."""
+        """Why the worst field may be risky. It reads other plans, so only pages and reports ask for it."""
         return Explanation(self.rows[0]) if self.rows else None
 
     @property
@@ -58,7 +60,7 @@ class Triage:
 
 
 def triage_all(plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> dict[int, Triage]:
-    """By plan id, given each plan's beams."""
+    """Triage these plans, given each one's beams, and return the results by plan id."""
     batch, in_play = PredictionBatch(plans, beams, book), in_use.scoring()
     starter = next((version for version in in_play if version.shipped), None)
     signatures = Signatures(ModelVersion.objects.filter(task=Task.GPR))
@@ -152,6 +154,7 @@ def _abstain(found: Triage, reason: str) -> Triage:
 
 
 def _by_starter(plan: Plan, batch: PredictionBatch, version: ModelVersion | None) -> Triage:
+    """Triage by the shipped model, which can flag a plan and never clears one."""
     if not version:
         return Triage(Outcome.NOT_ASSESSED, "No passing-rate model has scored it.")
     rows = worst_of_each(batch.rows(version)[plan.pk])

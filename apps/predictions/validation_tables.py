@@ -22,10 +22,12 @@ _FIGURES = {
 
 
 def period(part: dict[str, Any]) -> str:
+    """The number of plans and the dates of one part of a model's data."""
     return f"{len(part['plans'])} plans, {part['from'][:10]} to {part['to'][:10]}"
 
 
 def share_text(share: dict[str, Any]) -> str:
+    """A share with its confidence interval, such as "9 of 10: 90% (95% CI 60–98)"."""
     if not share["total"]:
         return "None to count"
     interval = f"95% CI {share['low']:.0f}–{share['high']:.0f}"
@@ -75,6 +77,7 @@ def accuracy(card: Card) -> Table:
 
 
 def candidates(card: Card) -> Table:
+    """The table of the chosen method beside the others that were tried."""
     label, metrics = card.config["criteria"], card.metrics
     return Table(
         f"Beside the baselines, at {label}",
@@ -93,6 +96,7 @@ def candidates(card: Card) -> Table:
 
 
 def learned_from(card: Card, claim: SensitivityClaim) -> Table:
+    """The table of training plans by machine, technique and energy."""
     machines = {str(pk): name for pk, name in Machine.objects.values_list("pk", "name")}
     training = card.data["training"]
     return Table(

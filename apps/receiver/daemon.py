@@ -38,6 +38,7 @@ class Daemon:
             self.close()
 
     def step(self) -> None:
+        """Start or stop listening as the settings say, record a heartbeat, and queue finished exports."""
         if selectors.why_off():
             self.close()
             return
@@ -51,7 +52,7 @@ class Daemon:
         self._scp = None
 
     def _listen(self) -> str:
-        """Returns why it cannot."""
+        """Listen with the present settings. Returns why that failed, or ""."""
         from apps.receiver.scp import Scp
 
         listener = selectors.listener()

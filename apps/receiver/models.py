@@ -68,7 +68,7 @@ class Sender(models.Model):
 
 
 class Pulse(models.Model):
-    """What the receiver's process last said of itself."""
+    """The heartbeat of the receiver's process, with its latest problem and refusal."""
 
     id = models.SmallIntegerField(primary_key=True, default=1)
     at = models.DateTimeField()

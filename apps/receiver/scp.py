@@ -1,4 +1,4 @@
-"""The storage SCP: what is said on the wire. Only the receiver's own process imports it."""
+"""The DICOM storage SCP, which speaks to the senders. Only the receiver's own process imports it."""
 
 import logging
 import re

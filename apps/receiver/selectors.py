@@ -20,7 +20,7 @@ def allowed_senders() -> QuerySet[Sender]:
 
 
 def why_off() -> str:
-    """Empty when the receiver should be listening."""
+    """Why the receiver is not meant to be listening, or "" if it is."""
     if settings.DEMO:
         return "The demo holds only simulated data, so it receives nothing."
     if not listener().enabled:

@@ -29,7 +29,7 @@ def switch(user: User, *, on: bool) -> None:
 
 
 def store_incoming(ae_title: str, address: str, name: str, data: bytes) -> bool:
-    """True once the file is on disk, has been read back, and is certain to reach intake."""
+    """Store a file from a listed sender. True means that it is on disk, read back and certain to reach intake."""
     sender = selectors.allowed_senders().filter(ae_title=ae_title, address=address).first()
     if not sender:
         return False

@@ -4,5 +4,5 @@ from apps.receiver import services
 
 @periodic
 def queue_received_files() -> None:
-    """The receiver does this itself, unless it died or was switched off after it had confirmed a file."""
+    """Queue files that were left behind when the receiver died or was switched off after confirming them."""
     services.queue_received_files()

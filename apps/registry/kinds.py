@@ -17,7 +17,7 @@ Facts = list[tuple[str, Any]]
 
 
 class PatientLink(NamedTuple):
-    """A cell that leads to a patient's record. A PDF is filed, so it prints ``anonymous`` instead."""
+    """A table cell that leads to a patient's record. A PDF is filed, so it prints ``anonymous`` instead."""
 
     text: str
     url: str
@@ -58,12 +58,14 @@ class ModelKind:
 
     @classmethod
     def of(cls, version: "ModelVersion") -> "ModelKind":
+        """The object for one version. A kind may override this to choose a subclass."""
         return cls(version)
 
     def __init__(self, version: "ModelVersion") -> None:
         self.version = version
 
     def retiring_means(self) -> str:
+        """What retiring this model would do, in sentences for whoever confirms it."""
         raise NotImplementedError
 
     def uses_by_status(self) -> dict[str, str]:
@@ -103,9 +105,11 @@ class ModelKind:
         return {}
 
     def facts(self) -> Facts:
+        """The names and values that head its page and PDF."""
         return []
 
     def tables(self) -> list[Table]:
+        """Its validation tables, for its page and PDF."""
         return []
 
     def write(self, report: "Report") -> None:
@@ -113,7 +117,7 @@ class ModelKind:
 
     @staticmethod
     def loss_chart(curves: Any) -> Figure | None:
-        """Of what a run has saved as its ``curves``."""
+        """A chart of the ``curves`` that a training run has saved, if this kind has one."""
         return None
 
 

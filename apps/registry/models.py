@@ -90,6 +90,8 @@ class ModelVersion(models.Model):
 
 
 class Transition(models.Model):
+    """One change of a model's status, with its reason and any signature."""
+
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="transitions")
     status = models.CharField(max_length=20, choices=ModelStatus)
     reason = models.TextField()

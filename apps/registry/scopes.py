@@ -10,7 +10,7 @@ from apps.machines.models import Machine, technique_choices
 
 
 class Use(NamedTuple):
-    """One occasion to use a model. What is not known stays None, which no scope lists."""
+    """The circumstances in which a model would be used. What is not known stays None, which no scope lists."""
 
     machine: int | None = None
     technique: str | None = None
@@ -19,7 +19,7 @@ class Use(NamedTuple):
 
 
 class Scope(BaseModel):
-    """A kind of model is signed along some of these dimensions, and leaves the others empty."""
+    """What a model is commissioned for. Each kind uses some of these dimensions, and leaves the others empty."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -49,9 +49,10 @@ class Scope(BaseModel):
         )
 
     def uses(self) -> Iterator[Use]:
+        """Every combination of the scope's values."""
         return map(Use._make, product(*(values or [None] for _, values in self)))
 
     @model_serializer
     def _without_empty_dimensions(self) -> dict[str, list[Any]]:
-        """So that a model which was never signed has the scope ``{}``, which queries look for."""
+        """Leave empty dimensions out, so that an unsigned model has the scope ``{}``, which queries look for."""
         return {name: list(values) for name, values in self if values}

@@ -19,7 +19,7 @@ TO_END_A_DOUBT = (
 
 
 def versions(task: str, *statuses: str) -> QuerySet[ModelVersion]:
-    """Newest first: those in the given statuses, or all that are not retired."""
+    """A task's models, newest first: those in the given statuses, or else all that are not retired."""
     rows = ModelVersion.objects.filter(task=task)
     return rows.filter(status__in=statuses) if statuses else rows.exclude(status=ModelStatus.RETIRED)
 
@@ -38,6 +38,8 @@ def runs(task: str) -> QuerySet[Run]:
 
 
 class Signed(NamedTuple):
+    """One commissioning of a model. It is doubted if the model was suspended under it."""
+
     version: ModelVersion
     scope: Scope
     is_doubted: bool
@@ -61,10 +63,11 @@ class Signatures:
             followed_by[change.version_id] = change.status
 
     def covering(self, *uses: Use) -> Iterator[Signed]:
+        """The signatures whose scope covers all of these uses, latest first."""
         return (one for one in self.latest_first if all(map(one.scope.covers, uses)))
 
     def in_force(self, use: Use) -> list[ModelVersion]:
-        """The one that decides first, then those signed earlier, back to the first doubt."""
+        """The models in force for a use: the latest signed, then earlier ones, back to the first doubt."""
         return [one.version for one in takewhile(lambda one: not one.is_doubted, self.covering(use))]
 
     def doubted(self, uses: Iterable[Use]) -> list[ModelVersion]:
@@ -100,11 +103,12 @@ def fingerprint(kind: ModelKind) -> str:
 
 
 def evidence_of(version: ModelVersion) -> str:
+    """The ``fingerprint`` of a version's evidence as it is now."""
     return fingerprint(kind_of(version))
 
 
 def why_doubted(version: ModelVersion) -> str:
-    """What is true today, in words that name no patient. A person's own reason might, so it is left out."""
+    """Why a model is suspended, naming no patient. A person's own reason might name one, so it is left out."""
     assert version.doubt
     if version.doubt.user_id:
         return " ".join(["A physicist suspended it.", *version.concerns])

@@ -26,7 +26,7 @@ NEXT: dict[str, set[ModelStatus]] = {
 
 
 def next_statuses(version: ModelVersion) -> set[ModelStatus]:
-    """A retired model can be brought back, without its signature and with any doubt."""
+    """The statuses that a model can move to. A retired one comes back unsigned, and with any doubt."""
     if version.status == ModelStatus.RETIRED:
         return {ModelStatus.SUSPENDED if version.doubt_id else ModelStatus.TRAINED}
     if not kind_of(version).runs_in_shadow:
@@ -60,7 +60,7 @@ def register_shipped() -> None:
 
 
 def lock_task(task: str) -> None:
-    """One change at a time for a kind, so that none is commissioned past a doubt that is being raised."""
+    """Allow one change at a time to a task's models, so that none is commissioned while a doubt is raised."""
     lock(f"models:{task}")
 
 
@@ -114,7 +114,7 @@ def _check_scope(kind: ModelKind, scope: Scope) -> None:
 
 @transaction.atomic
 def commission(user: User, version: ModelVersion, scope: Scope, reason: str, *, seen: str) -> None:
-    """``seen`` is the ``evidence_of`` the version when its page was shown."""
+    """Sign a model for a scope. ``seen`` is the ``evidence_of`` the version when its page was shown."""
     _lock_for(version, ModelStatus.COMMISSIONED)
     kind = kind_of(version)
     if obstacles := kind.obstacles():
@@ -166,5 +166,5 @@ def _recheck(version: ModelVersion) -> None:
 
 
 def is_recheck_due(task: str) -> bool:
-    """Some doubts come with the calendar, such as a service that was booked for today."""
+    """Whether a signed model has not been checked today. A booked service can raise a doubt on its day."""
     return signed_models(task).exclude(watched_on=today()).exists()

@@ -26,7 +26,7 @@ def checkpoints_of(run_id: int) -> Path:
 
 @dataclass(frozen=True)
 class TrainingAttempt:
-    """What a kind's trainer is given."""
+    """What a trainer is given for one attempt at a run."""
 
     run: Run
     context: Context
@@ -38,6 +38,7 @@ class TrainingAttempt:
             raise Pause
 
     def show_curves(self, curves: Any) -> None:
+        """Save the losses so far, for the run's page."""
         Run.objects.filter(pk=self.run.pk).update(curves=curves)
 
 
@@ -60,6 +61,7 @@ def trainer(task: str, job_kind: str, title: str) -> Callable[[Trainer], Trainer
 
 @transaction.atomic
 def start_run(user: User | None, task: str, options: RunOptions) -> Run:
+    """Store a training run, and queue the job of its task's trainer."""
     run = Run.objects.create(task=task, stored_options=options.model_dump(mode="json"), requested_by=user)
     with in_group(f"training:{run.pk}"):
         run.job = enqueue(_JOB_KINDS[task], by=user, run_id=run.pk)

@@ -12,7 +12,7 @@ def status_text(kind: ModelKind) -> str:
 
 
 def notices(kind: ModelKind) -> list[tuple[str, str]]:
-    """Each with its tone, the gravest first. They are worked out now, so none outlives its cause."""
+    """A model's warnings as (tone, text), gravest first. They are worked out now, so none outlives its cause."""
     version = kind.version
     in_use = version.status == ModelStatus.COMMISSIONED
     doubts = kind.doubts() if version.doubt or in_use else []

@@ -88,7 +88,7 @@ def model_report(request: Request, pk: int) -> HttpResponse:
 
 
 def run_list(request: Request, task: str, **page: Any) -> HttpResponse:
-    """A kind's runs, for its app to show on a page of its own."""
+    """The list of one task's training runs, for its app to show on a page of its own."""
     return list_page(request, selectors.runs(task), RunTable, **page)
 
 

@@ -35,7 +35,7 @@ def _centre_mm(row: Scan) -> float:
 
 
 def curves(line: "ReviewedScan") -> Curves:
-    """In percent of each one's central value. The reference is moved onto the scan's centre, as for gamma."""
+    """A scan's curves by name, in percent of the central value. The reference is moved onto its centre."""
     found = {"Measured": _percent(line.scan, False)}
     if line.scan.is_corrected:
         found["Corrected"] = _percent(line.scan, True)
@@ -70,6 +70,7 @@ def _traces(found: Curves, **more: Any) -> list[dict[str, Any]]:
 
 
 def overlay(line: "ReviewedScan") -> Figure:
+    """A chart of a scan with its correction and comparisons, above their gamma."""
     traces, gammas = _traces(curves(line)), _traces(gamma_traces(line), yaxis="y2", showlegend=False)
     layout: dict[str, Any] = {"height": 380, "showlegend": True}
     if gammas:
@@ -85,6 +86,7 @@ def overlay(line: "ReviewedScan") -> Figure:
 
 
 def penumbrae(line: "ReviewedScan") -> list[Figure]:
+    """A close-up chart of each edge of a profile."""
     traces = _traces(curves(line), showlegend=False)
     return [
         figure(
@@ -99,7 +101,7 @@ def penumbrae(line: "ReviewedScan") -> list[Figure]:
 
 
 def overview(rows: list[Scan]) -> Figure:
-    """Scans of one kind, corrected where they are."""
+    """A chart of scans of one kind, each with its correction if it has one."""
     traces = []
     for row in rows[:MAX_CURVES]:
         x_mm, percent = _percent(row, True)
@@ -116,7 +118,7 @@ def overview(rows: list[Scan]) -> Figure:
 
 
 def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
-    """One line for each set-up and detector, longest first, and how many lines there are in all."""
+    """A chart with a line for each set-up and detector, longest first, and the number of lines in all."""
     series = defaultdict(list)
     for row in rows:
         ssd = f", SSD {row.facts.ssd_mm:.0f} mm" if row.facts.ssd_mm else ""

@@ -28,7 +28,7 @@ OUT_OF_USE = (ModelStatus.SUSPENDED, ModelStatus.RETIRED)
 
 
 class NoModelYet(Exception):
-    """A chamber needs its model built, which takes torch."""
+    """Raised when a chamber's model must first be built, which takes torch and so the ML queue."""
 
 
 def _is_same(one: Response, other: Response) -> bool:
@@ -36,7 +36,7 @@ def _is_same(one: Response, other: Response) -> bool:
 
 
 def simulated_version(detector: DetectorSpec, progress: Progress | None) -> ModelVersion:
-    """The model for these dimensions, best one first. With ``progress``, it is built if there is none."""
+    """The simulated model for this chamber's dimensions. With ``progress``, it is built if there is none."""
     wanted = Response.of(detector)
     fitting = [
         version
@@ -54,7 +54,7 @@ def simulated_version(detector: DetectorSpec, progress: Progress | None) -> Mode
 
 
 def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, build: bool = False) -> int:
-    """Returns how many scans have a new result."""
+    """Deconvolve a set's new scans, or all of them ``again``. Returns how many have a new result."""
     catalogue = selectors.catalogue()
     detector_called = cache(lambda name: find_detector(name, catalogue))
 
@@ -105,7 +105,7 @@ def _row(row: Scan, outcome: Deconvolved, version: ModelVersion | None) -> Corre
 
 @transaction.atomic
 def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None, DetectorSpec | None]) -> int:
-    """Only results that differ from the standing ones, so that running twice reopens nothing."""
+    """Store the results that differ from the present ones, so that running twice reopens nothing."""
     now, catalogue = locked(scan_set), selectors.catalogue()
     if (now.source, now.machine_id) != (scan_set.source, scan_set.machine_id) or any(
         selectors.blur_of(find_detector(name, catalogue)) != selectors.blur_of(used)
@@ -133,6 +133,7 @@ def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None,
 
 
 def train_from_pairs(name: str, pair_ids: list[tuple[int, int]], progress: Progress) -> Bundle:
+    """Train a chamber's model on pairs of its scans and a reference detector's."""
     from ml_engine.deconvolution.clinic import train_clinic
 
     if (detector := find_detector(name, selectors.catalogue())) is None:

@@ -28,7 +28,7 @@ def between(low: float, high: float) -> list[Any]:
 
 
 def pack(scan: engine.BeamScan) -> bytes:
-    """Positions, then readings, as little-endian float64."""
+    """A scan's points as bytes: positions, then readings, as little-endian float64."""
     return np.concatenate([scan.position_mm, scan.signal]).astype("<f8").tobytes()
 
 
@@ -79,6 +79,7 @@ class Detector(models.Model):
         return reverse("scans:detectors")
 
     def entry(self) -> detectors.DetectorSpec:
+        """This row as an entry of the engine's catalogue."""
         aliases = tuple(filter(None, map(str.strip, self.aliases.split(","))))
         return detectors.DetectorSpec(
             self.name, self.kind, self.diameter_mm, self.length_mm, self.sigma_mm, aliases
@@ -134,7 +135,7 @@ class ScanSet(models.Model):
 
     @property
     def evidence(self) -> str:
-        """What an acceptance is bound to."""
+        """The fingerprint that an acceptance signs. It changes with the scans, comparisons and tolerances."""
         sets = [one and (one.pk, one.revision) for one in (self, self.reference, self.baseline)]
         return digest([sets, self.machine_id, self.high_dose_percent, self.penumbra_mm, self.tail_percent])
 
@@ -260,6 +261,7 @@ class Scan(models.Model):
 
     @property
     def final(self) -> engine.BeamScan:
+        """The corrected curve if there is one, and otherwise the measured one."""
         return self.corrected or self.measured
 
     @property

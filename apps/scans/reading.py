@@ -1,4 +1,4 @@
-"""From a file's bytes, and what people have said about it, to rows."""
+"""Turns a file's bytes, and what people have said about it, into scan rows."""
 
 from dataclasses import fields, replace
 from datetime import datetime, time
@@ -15,7 +15,7 @@ SCAN_FACTS = [field.name for field in fields(engine.ScanFacts)]
 
 
 def read(data: bytes, answers: Description, catalogue: list[DetectorSpec]) -> tuple[list[Scan], list[str]]:
-    """Unsaved rows; or none, and the answers that are needed first."""
+    """Return the file's unsaved scans; or no scans, and the names of the answers that are needed first."""
     from ml_engine.profiles.metrics import measure
 
     try:
@@ -41,7 +41,7 @@ def read(data: bytes, answers: Description, catalogue: list[DetectorSpec]) -> tu
 
 
 def _completed(scan: engine.BeamScan, answers: Description, catalogue: list[DetectorSpec]) -> engine.BeamScan:
-    """Answers fill gaps. Only the detector can be overruled, since scanners remember the last one used."""
+    """Fill a scan's gaps from the answers. Only the detector can be overruled: scanners keep the last one used."""
     said = {name: getattr(answers, name) for name in ("radiation", "energy", "fff", "ssd_mm")}
     said["wedge_direction"] = answers.wedge_direction if scan.wedged else None
     said["depth_mm"] = answers.depth_mm if scan.kind == engine.PROFILE else None

@@ -73,7 +73,7 @@ def _is_sound(row: Scan) -> bool:
 
 
 def matcher(candidates: list[Scan]) -> Callable[[Scan], Scan | None]:
-    """Finds a scan's counterpart: of several, the last with metrics."""
+    """A function that finds a scan's counterpart among these. Of several, it takes the last with metrics."""
     by_setup = defaultdict(list)
     for candidate in sorted(candidates, key=lambda row: row.metrics is not None):
         by_setup[_setup(candidate)].append(candidate)
@@ -107,10 +107,12 @@ class ReviewedScan:
 
     @cached_property
     def before(self) -> compare.ProfileAgreement | None:
+        """The measured curve's agreement with the reference detector's."""
         return self._agreement(self.scan.measured)
 
     @cached_property
     def after(self) -> compare.ProfileAgreement | None:
+        """The corrected curve's agreement with the reference detector's."""
         return self._agreement(self.scan.corrected) if self.scan.corrected else None
 
     @cached_property
@@ -128,7 +130,7 @@ class ReviewedScan:
 
     @property
     def verdict(self) -> tuple[str, str]:
-        """Words and their tone."""
+        """The result of the comparison with the baseline, as words and their tone."""
         if not self.deviations or not self.tolerances:
             return "Not compared", "unknown"
         regions = self.deviations.exceeded(self.tolerances)
@@ -136,7 +138,7 @@ class ReviewedScan:
 
     @property
     def curves(self) -> str:
-        """A corrected curve against an uncorrected one differs by the blur, so say which are corrected."""
+        """Which of the two compared curves are corrected, since the blur alone makes them differ."""
         if not self.baseline or not (self.scan.final.corrected or self.baseline.final.corrected):
             return ""
         if self.scan.final.corrected and self.baseline.final.corrected:
@@ -149,6 +151,7 @@ class ReviewedScan:
 
     @property
     def state(self) -> tuple[str, str]:
+        """Whether the scan was corrected, as words and their tone."""
         if self.scan.current and self.scan.file.differences:
             return "File read differently", "bad"
         if not self.scan.correction:
@@ -173,6 +176,8 @@ def _penumbra_mm(metrics: Metrics | None) -> float | None:
 
 
 class SetReview:
+    """A scan set with its comparisons, its open questions and whatever blocks its acceptance."""
+
     def __init__(self, scan_set: ScanSet) -> None:
         self.scan_set, self.scans = scan_set, selectors.scans_of(scan_set)
         self.tolerances = compare.Tolerances(
@@ -306,6 +311,7 @@ class SetReview:
         ]
 
     def export(self, export: str, content: str, beam: str) -> bytes:
+        """Write the chosen scans in an export format. Raises InputError if the set has a blocker."""
         if self.blockers:
             raise InputError(self.blockers[0])
         wanted: dict[str, Callable[[engine.BeamScan], bool]] = {

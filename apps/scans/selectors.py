@@ -6,6 +6,7 @@ from ml_engine.profiles import detectors
 
 
 def catalogue() -> list[detectors.DetectorSpec]:
+    """The built-in detectors with the clinic's additions."""
     return detectors.extended_catalogue(row.entry() for row in Detector.objects.all())
 
 
@@ -19,6 +20,7 @@ def scan_sets() -> QuerySet[ScanSet]:
 
 
 def counted_sets() -> QuerySet[ScanSet]:
+    """The scan sets, annotated with ``scan_count`` and ``corrected_count``."""
     current = Q(files__scans__current=True)
     return (
         scan_sets()
@@ -52,7 +54,7 @@ def dated_scans() -> QuerySet[Scan]:
 
 
 def files_in_doubt() -> QuerySet[ScanFile]:
-    """Those that today's reader reads differently, or has yet to read."""
+    """The files that today's reader reads differently, or has yet to read."""
     return ScanFile.objects.filter(Q(differences__isnull=True) | ~Q(differences=[]), withdrawal="")
 
 
@@ -61,4 +63,5 @@ def models_of(detector: str) -> QuerySet[ModelVersion]:
 
 
 def is_from_pairs(version: ModelVersion) -> bool:
+    """Whether a model was trained on the clinic's measured pairs, and not only on simulated scans."""
     return "pairs" in version.card.data

@@ -1,4 +1,4 @@
-"""Files into sets, and what people do with a set."""
+"""Imports scan files into sets, and carries out what people do with a set."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -229,7 +229,7 @@ def restore_file(user: User, file: ScanFile, reason: str) -> None:
 
 
 def move_file(user: User, file: ScanFile, target: ScanSet, reason: str) -> None:
-    """Both sets reopen, and the scans are corrected as the target's are. An unsaved target is saved."""
+    """Move a file to another set, saving that if it is new. Both reopen, and its scans are corrected again."""
     require_reason(reason)
     with _changing(file):
         _refuse_if_withdrawn(file)
@@ -263,6 +263,7 @@ def change_set(user: User, scan_set: ScanSet, changes: dict[str, Any]) -> None:
 
 @transaction.atomic
 def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
+    """Sign a set's acceptance. ``seen`` is its ``evidence`` when the page was shown."""
     from apps.scans.review import SetReview
 
     review = SetReview(locked(scan_set))
@@ -291,7 +292,7 @@ def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
 
 @transaction.atomic
 def save_detector(user: User, detector: Detector) -> None:
-    """Every set with a scan whose detector is now another, or of other dimensions, reopens and is corrected again."""
+    """Save a detector, then reopen and correct again every set whose scans it changes the blur of."""
     from ml_engine.profiles.detectors import find_detector
 
     lock("scans:import")
@@ -318,6 +319,7 @@ def save_detector(user: User, detector: Detector) -> None:
 
 
 def start_training(user: User, detector: str, scan_sets: Iterable[ScanSet]) -> Run:
+    """Start training a chamber's model on the pairs in these sets."""
     from apps.scans.review import SetReview
 
     pairs = [

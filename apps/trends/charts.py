@@ -28,7 +28,7 @@ Events = list[tuple[str, str]]
 
 
 def service_marks(events: Iterable[ServiceEvent]) -> Events:
-    """Each one's day and words, made once for all of a page's charts."""
+    """Each service's day and words, made once for all of a page's charts."""
     return [(str(event.day), label(f"{event}: {event.description[:80]}")) for event in events]
 
 
@@ -134,6 +134,7 @@ def control(
     events: Events,
     tolerance: float | None,
 ) -> Figure:
+    """A control chart of single results, with the baseline's process limits."""
     # Reversing a URL for each point would take longer than drawing the chart.
     before, after = reverse(metric.page, args=[0]).rsplit("0", 1)
     zone = timezone.get_current_timezone()
@@ -172,7 +173,7 @@ def control(
 
 
 def leaf_maps(found: LeafMap, is_signed: bool, limit_mm: float, events: Events) -> dict[str, Figure]:
-    """By title. The colour is full at the tolerance, so a healthy machine looks pale."""
+    """A heat map of each bank, by title. The colour is full at the tolerance, so a healthy machine looks pale."""
     scale = {
         "colorscale": DIFFERENCE_SCALE if is_signed else RMS_SCALE,
         "zmin": -limit_mm if is_signed else 0,
@@ -212,7 +213,7 @@ def one_leaf(
     events: Events,
     link: Callable[[date], str],
 ) -> Figure:
-    """``where`` is the statistic, bank and pair."""
+    """A chart of one leaf's daily errors. ``where`` is the statistic, bank and pair."""
     traces, values_mm = [], [0.0]
     for history in found:
         own_mm = history.summaries_mm[:, *where]

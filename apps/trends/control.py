@@ -16,6 +16,8 @@ MOST_IN_BASELINE = 10_000
 
 @dataclass(frozen=True)
 class Baseline:
+    """The period from which a control chart's process limits are calculated, with those limits."""
+
     metric: Metric
     since: date
     until: date
@@ -23,7 +25,7 @@ class Baseline:
 
     @property
     def limits(self) -> dict[str, float]:
-        """By name. Only those on a side where a result can be bad."""
+        """The process limits by name, on the sides where a result can be bad."""
         if self.metric.is_rate:
             return {"Process tolerance": self.process.lower, "Process action": self.process.action_percent}
         both = {"Lower process limit": self.process.lower, "Upper process limit": self.process.upper}
@@ -47,7 +49,7 @@ def newest(selection: Selection, metric: Metric) -> list[tuple[datetime, float, 
 
 
 def baseline(selection: Selection, metric: Metric, since: date | None, until: date | None) -> Baseline:
-    """Unless chosen, the first days of the period that hold 20 results. It may lie outside the period."""
+    """The baseline of these dates. By default it is the first days of the period that hold 20 results."""
     if since and until and since > until:
         raise InputError("The baseline ends before it begins.")
     chosen = replace(selection, since=since or selection.since, until=until or selection.until)

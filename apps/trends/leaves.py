@@ -31,7 +31,7 @@ def mlc_services(machine: Machine) -> list[date]:
 
 
 def leaf_limits(book: LimitBook, machine: Machine, motion: str) -> Limits:
-    """Of the motion's techniques, the one with the tightest."""
+    """The limits of the technique that has the tightest leaf offset, among those with this motion."""
     each = (
         book.delivery(machine.pk, key, machine.log_format) for key in TECHNIQUES if motion_of(key) == motion
     )
@@ -48,6 +48,7 @@ def _daily_limits(machine: Machine, motion: str, days: Iterable[date]) -> list[L
 
 
 def histories(machine: Machine, first: date, last: date) -> list[History]:
+    """A machine's daily leaf errors in this period, with one history for each motion and size of MLC."""
     last = min(last, today() + timedelta(days=1))  # a log from a wrong clock must not pass for the newest
     days = LeafDay.objects.filter(machine=machine, day__range=(first, last)).order_by("day")
     found: dict[tuple[str, int], dict[date, bytes]] = defaultdict(dict)

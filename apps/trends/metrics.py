@@ -56,12 +56,12 @@ Points = QuerySet[Any]
 
 
 def scored() -> QuerySet[Prediction]:
-    """Every model's, whatever its status, so that summaries stay true when that changes."""
+    """The current predictions of delivered fields by every model, so that a change of status alters no summary."""
     return Prediction.objects.filter(revision=F("field__revision"), field__cut_short=False)
 
 
 def field_points(column: str) -> Points:
-    """For one of ``SUMMARISED``. ``its_version`` is a prediction's model."""
+    """The single values of a column in ``SUMMARISED``. ``its_version`` is a prediction's model."""
     is_predicted = column in RATE_COLUMNS.values()
     rows: Points = scored() if is_predicted else fields()
     via = "field__" if is_predicted else ""
@@ -77,7 +77,7 @@ def field_points(column: str) -> Points:
 
 
 def measured_points() -> Points:
-    """A whole plan's result takes the technique and energy of its beam with the most MU."""
+    """The single measured rates. A whole plan's takes the technique and energy of its beam with the most MU."""
     beams = Beam.objects.filter(plan=OuterRef("plan_id")).order_by("-mu", "number")
     of_beam = {
         f"its_{name}": Coalesce(f"beam__{name}", Subquery(beams.values(name)[:1]), output_field=TextField())
@@ -89,6 +89,6 @@ def measured_points() -> Points:
 
 
 def during(column: str, first: date, last: date, zone: tzinfo) -> Q:
-    """Both days included, as a range that an index can serve."""
+    """A filter for times on these days, both included, as a range that an index can serve."""
     start, end = (datetime.combine(day, time(), zone) for day in (first, last + timedelta(days=1)))
     return Q(**{f"{column}__gte": start, f"{column}__lt": end})

@@ -1,4 +1,4 @@
-"""Apart from signed months, all of this is worked out from stored fields and predictions, and can be again."""
+"""Apart from signed months, these tables are derived from stored fields and predictions, and can be rebuilt."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -55,6 +55,8 @@ class Summary(models.Model):
 
 
 class LeafDay(models.Model):
+    """A summary of each leaf's errors over one day, for one kind of motion."""
+
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="+", db_index=False)
     day = models.DateField()
     motion = models.CharField(max_length=20, choices=MOTIONS)
@@ -196,6 +198,8 @@ def _marking_stale(
 
 
 class WatchedField(Field):
+    """Carries the triggers that mark summaries as stale when a field changes."""
+
     class Meta:
         proxy = True
         triggers = [
@@ -206,6 +210,8 @@ class WatchedField(Field):
 
 
 class WatchedPrediction(Prediction):
+    """Carries the trigger that marks summaries as stale when a field is scored."""
+
     class Meta:
         proxy = True
         triggers = [

@@ -174,6 +174,7 @@ class Month:
 
     @cached_property
     def evidence(self) -> str:
+        """The fingerprint of the current tables, which a signature is bound to."""
         return digest([self.machine.pk, self.name, [(one.heading, one.rows) for one in self.current]])
 
     @cached_property

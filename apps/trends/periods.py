@@ -7,7 +7,7 @@ from apps.trends.models import Span
 
 
 def period_of(day: date, span: str) -> tuple[date, date]:
-    """Its first and last days."""
+    """The first and last days of the day, week or month that holds this day."""
     if span == Span.MONTH:
         return day.replace(day=1), day.replace(day=monthrange(day.year, day.month)[1])
     if span == Span.WEEK:
@@ -16,6 +16,6 @@ def period_of(day: date, span: str) -> tuple[date, date]:
 
 
 def span_for(first: date, last: date) -> Span:
-    """The finest that gives a chart about a hundred points at most."""
+    """The finest span that gives a chart of this period about a hundred points at most."""
     days = (last - first).days
     return Span.DAY if days <= 125 else Span.WEEK if days <= 560 else Span.MONTH

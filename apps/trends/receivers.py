@@ -22,7 +22,7 @@ def rebuild_summaries(**_: Any) -> None:
 
 
 def drifting_leaves(**_: Any) -> list[Notice]:
-    """One for each machine, about the leaf that is nearest its tolerance."""
+    """A notice for each machine with a drifting leaf, about the one that is nearest its tolerance."""
     found: dict[int, list[DriftWarning]] = {}
     for warning in sorted(
         leaves.open_warnings(), key=lambda one: abs(one.level_mm) - one.limit_mm, reverse=True

@@ -32,6 +32,7 @@ def _insert(machine_id: int, span: Span, rows: QuerySet[Any]) -> None:
 
 
 def summarise(machine_id: int, first: date, last: date, zone: tzinfo) -> None:
+    """Rebuild the summaries of these days, and of the weeks and months that they lie in."""
     own = Summary.objects.filter(machine=machine_id)
     own.filter(span=Span.DAY, start__range=(first, last)).delete()
     for column in SUMMARISED:

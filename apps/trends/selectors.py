@@ -77,6 +77,7 @@ class Selection:
 
     @property
     def narrowed(self) -> dict[str, Any]:
+        """The filters on machine, technique and energy that are set."""
         given = {
             "machine": self.machine and self.machine.pk,
             "technique": self.technique,
@@ -85,7 +86,7 @@ class Selection:
         return {name: value for name, value in given.items() if value}
 
     def about(self, metric: Metric) -> str:
-        """What must go with a passing rate wherever it is shown."""
+        """The criteria and source that must be shown beside a passing rate, or "" for other metrics."""
         if metric is PREDICTED:
             if not self.model:
                 return "No model"
@@ -98,6 +99,7 @@ class Selection:
         return points.filter(period, **{f"its_{name}": value for name, value in self.narrowed.items()})
 
     def points(self, metric: Metric) -> Points:
+        """The selected single results of a metric."""
         if metric is MEASURED:
             points = measured_points().filter(self.results.condition if self.results else Q(pk=None))
         elif metric is PREDICTED:
@@ -120,7 +122,7 @@ class PeriodSummary:
 
 
 def cells(selection: Selection, span: Span, by: str) -> Iterator[PeriodSummary]:
-    """In time order for each metric. ``by`` is "machine", "technique" or "energy"."""
+    """Each metric's summaries in time order. ``by`` is "machine", "technique" or "energy"."""
     rate = RATE_COLUMNS[selection.criteria.label]
     summaries = Summary.objects.filter(
         Q(version=None) | Q(version=selection.model),
@@ -148,7 +150,7 @@ def cells(selection: Selection, span: Span, by: str) -> Iterator[PeriodSummary]:
 
 
 def trimmed_to_data(selection: Selection, metric: Metric) -> Selection:
-    """Without the empty months at either end, which a search for the first or last results would crawl through."""
+    """The selection without its empty first and last months, which a search would crawl through."""
     if metric is MEASURED:
         return selection
     is_predicted = metric is PREDICTED
@@ -169,6 +171,7 @@ def trimmed_to_data(selection: Selection, metric: Metric) -> Selection:
 
 
 def worst_row(selection: Selection, metric: Metric) -> int | None:
+    """The id of the field or measurement with the worst selected value."""
     order = {"low": F("value").asc(), "high": F("value").desc(), "either": Abs("value").desc()}[metric.worst]
     return selection.points(metric).order_by(order).values_list("row", flat=True).first()
 
@@ -197,7 +200,7 @@ def series_counts(selection: Selection) -> tuple[dict[Series, int], int]:
 
 
 def models_by_relevance(selection: Selection) -> list[ModelVersion]:
-    """First those that scored the selected fields; of them, the commissioned, then the shipped, then the newest."""
+    """The passing-rate models: first those that scored the selection, then commissioned, shipped and newest."""
     scored = Summary.objects.filter(
         span=Span.MONTH,
         metric=RATE_COLUMNS[selection.criteria.label],
@@ -235,7 +238,7 @@ def services_in(selection: Selection) -> QuerySet[ServiceEvent]:
 
 
 def warnings_in(selection: Selection) -> QuerySet[DriftWarning]:
-    """Those that stood on any day of the period."""
+    """The drift warnings that stood on any day of the period."""
     return DriftWarning.objects.filter(
         Q(ended_on__gte=selection.since) | Q(state=DriftWarning.State.OPEN),
         machine=selection.machine,
@@ -244,6 +247,7 @@ def warnings_in(selection: Selection) -> QuerySet[DriftWarning]:
 
 
 def is_behind(machine: Machine | None) -> bool:
+    """Whether some of this machine's fields, or any machine's, are still to be summarised."""
     return Stale.objects.filter(Q(machine_id=machine.pk) if machine else Q()).exists()
 
 
@@ -252,7 +256,7 @@ def limits_at_end(selection: Selection) -> LimitBook:
 
 
 def tolerances(selection: Selection) -> dict[Metric, float]:
-    """Those at the period's end, where every selected machine and technique has the same and it applies."""
+    """Each metric's tolerance at the period's end, if one applies to every selected machine and technique."""
     book = limits_at_end(selection)
     found: dict[Metric, set[float | None]] = {metric: set() for metric in METRICS.values()}
     # Machines without limits of their own differ only by their logs' format.

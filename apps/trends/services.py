@@ -55,7 +55,7 @@ def _stretches(spans: Iterable[tuple[date, date]]) -> Iterator[tuple[date, date]
 
 @transaction.atomic
 def rebuild_next_quarter() -> bool:
-    """Rebuild up to a quarter of one machine's stale days. False when there were none."""
+    """Rebuild up to three months of one machine's stale days. Returns False if there were none."""
     lock(LOCK)
     if not (oldest := Stale.objects.order_by("machine_id", "first_at").first()):
         return False

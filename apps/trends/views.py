@@ -105,7 +105,7 @@ def overview(request: Request) -> HttpResponse:
 
 @requires(Can.VIEW)
 def worst(request: Request) -> HttpResponse:
-    """Where a period's worst point leads."""
+    """Redirect to the page of a period's worst result."""
     form = forms.MetricForm(request.GET)
     if not form.is_valid() or not (row := selectors.worst_row(form.selection, form.chosen)):
         raise Http404
@@ -196,7 +196,7 @@ def leaf_history(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.VIEW)
 def month(request: Request, pk: int) -> HttpResponse:
-    """Last month, unless the URL names another."""
+    """Show, export or sign a machine's month. It is last month, unless the URL names another."""
     machine = get_object_or_404(Machine, pk=pk)
     last_month = timezone.localdate().replace(day=1) - timedelta(days=1)
     form = forms.MonthForm({"month": request.GET.get("month") or f"{last_month:%Y-%m}"})

@@ -1,4 +1,4 @@
-"""Who hears each signal, in the order in which they are called."""
+"""Each signal's receivers, in the order in which they are called."""
 
 from collections.abc import Callable
 from typing import Any

@@ -112,6 +112,7 @@ def find(config: Config, username: str) -> Person | None:
 
 
 def accepts(config: Config, person: Person, password: str) -> bool:
+    """Whether the directory accepts this password for the person."""
     if not password:
         return False  # that is an anonymous bind, which many directories let succeed
     with _connected(config, person.dn, password) as connection:

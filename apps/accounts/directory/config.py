@@ -46,6 +46,7 @@ class Config:
 
 
 def configured() -> Config | None:
+    """The directory's settings, or None if there are none. Raises InputError if they are not valid."""
     given: dict[str, Any] = {
         name.removeprefix(PREFIX).lower(): value for name, value in settings.LDAP.items()
     }

@@ -28,7 +28,7 @@ def _link_of(user: User) -> Link | None:
 
 
 def is_local(user: User) -> bool:
-    """An account with a password of its own, or one that has been used as such. The directory never gets it."""
+    """Whether the account has, or has been used with, a password of its own. The directory never gets it."""
     return user.has_usable_password() or bool(user.last_login and not _link_of(user))
 
 

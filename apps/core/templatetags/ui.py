@@ -18,6 +18,7 @@ MARKS = {"bad": "✕", "warn": "▲", "unknown": "?", "info": "●", "good": "�
 
 @register.simple_tag
 def badge(text: object, tone: str = "neutral") -> str:
+    """A status in words, with its tone's colour and mark."""
     return format_html(
         '<span class="qa-badge qa-{}"><span aria-hidden="true">{}</span> {}</span>', tone, MARKS[tone], text
     )
@@ -35,6 +36,7 @@ def chart(figure: dict[str, Any], description: str) -> str:
 
 @register.filter
 def number(value: float | None, digits: int = 1) -> str:
+    """The value to this many decimals, or a dash if there is none."""
     return f"{value:z.{digits}f}" if isinstance(value, int | float) else "—"
 
 

@@ -38,12 +38,13 @@ def add_case(by: User | None, structure_set: StructureSet) -> None:
 
 @transaction.atomic
 def request_updates(cases: Iterable[Case], by: User | None = None) -> None:
-    """Have them brought up to date with everything that this transaction can see."""
+    """Queue a job for each case, which will see everything that this transaction has stored."""
     for case in cases:
         Case.objects.filter(pk=case.pk).update(job=enqueue_unless_queued("dose.update", by=by, case=case.pk))
 
 
 def follow_anatomy(case: Case, changed: bool) -> None:
+    """Update a case whose structure set has been read. If that changed, its doses are read again."""
     if changed:
         case.references.update(dose=None, refusal="")
         Case.objects.filter(pk=case.pk).update(suggestions=())
@@ -52,6 +53,8 @@ def follow_anatomy(case: Case, changed: bool) -> None:
 
 @dataclass
 class Upload:
+    """What became of the files of one upload."""
+
     cases: dict[int, Case] = field(default_factory=dict)
     stored: int = 0
     passed_over: int = 0
@@ -59,6 +62,7 @@ class Upload:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
+        """Count a file that is of no use to a case, or note its error, and go on to the next."""
         from ml_engine.formats.dicom_headers import NotOfACase
 
         try:
@@ -70,7 +74,7 @@ class Upload:
 
 
 def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
-    """DICOM files, case archives with their ``NAME_C<k>.npz`` plans, and zips of either.
+    """Store DICOM files, case archives with their ``NAME_C<k>.npz`` plans, and zips of either.
 
     A bad file is reported and the others are kept.
     """
@@ -131,6 +135,7 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
 def start_training(
     user: User, name: str, base: ModelVersion, examples: Sequence[Comparison], steps: int, *, simulated: bool
 ) -> Run:
+    """Start fine-tuning ``base`` on these planned doses, if they are fit for that and of enough patients."""
     if reason := next(filter(None, map(selectors.why_not_trainable, examples)), ""):
         raise InputError(f"A plan cannot be learned from: {reason}.")
     if (count := len({each.reference.case.person for each in examples})) < MIN_TRAINING_PATIENTS:

@@ -78,7 +78,7 @@ def set_up(
 def confirm(
     user: User, case: Case, choices: Sequence[RoiChoice], version: ModelVersion | None = None, site: str = ""
 ) -> Setup:
-    """Without a ``version``, the one in force for the ``site`` is used."""
+    """Confirm a case's roles and goals. Without a ``version``, the model in force for the ``site`` is used."""
     seen, case = case.structure_set.anatomy_id, locked(case.pk)
     if not seen or case.structure_set.anatomy_id != seen:
         raise InputError("More of the CT has arrived. Look at the case again.")
@@ -158,6 +158,7 @@ def follow_plans(case: Case) -> None:
 
 @transaction.atomic
 def add_comparison(user: User | None, prediction: DosePrediction, reference: Reference) -> Comparison:
+    """Queue the comparison of a predicted dose with a planned one, unless it exists already."""
     if not (prediction.dose_id and reference.dose_id and reference.case_id == prediction.setup.case_id):
         raise InputError("Only finished doses of one case can be compared.")
     comparison, is_new = Comparison.objects.get_or_create(prediction=prediction, reference=reference)

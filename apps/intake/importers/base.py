@@ -19,7 +19,7 @@ OUTCOME = ["kind", "state", "cause", "log", "page", "files"]  # the columns that
 
 @dataclass
 class Candidate:
-    """A file, or files that belong together, as importers are asked about it."""
+    """A file, or files that belong together, for importers to recognise."""
 
     names: tuple[str, ...]
     read_start: Callable[[], bytes]
@@ -34,6 +34,8 @@ class Candidate:
 
 
 class Importer(ABC):
+    """Recognises and stores one kind of file."""
+
     kind: str  # kept on each arrival, so it never changes
     label: str  # as lists show it
     description: str  # as it reads after "it is not"
@@ -44,7 +46,7 @@ class Importer(ABC):
 
     @abstractmethod
     def takes(self, candidate: Candidate) -> bool:
-        """Also true of a damaged file of this kind, which must be rejected and not skipped."""
+        """Whether the file is of this kind. A damaged one counts too, so that it is rejected and not skipped."""
 
     @abstractmethod
     def process(self, arrivals: Sequence[Arrival]) -> None:
@@ -52,11 +54,11 @@ class Importer(ABC):
 
 
 class FileImporter(Importer):
-    """For a kind that is stored one file at a time."""
+    """An importer for a kind that is stored one file at a time."""
 
     @abstractmethod
     def store(self, arrival: Arrival, data: bytes) -> tuple[str, bool]:
-        """The page of what the file became, and whether it was new. InputError rejects it."""
+        """Store the file. Return the page of what it became, and whether it was new. InputError rejects it."""
 
     def process(self, arrivals: Sequence[Arrival]) -> None:
         for arrival in arrivals:
@@ -69,7 +71,7 @@ class FileImporter(Importer):
 
 @contextmanager
 def rejecting(arrival: Arrival) -> Iterator[None]:
-    """A bad file is rejected with its cause and stops nothing."""
+    """Mark the arrival as rejected, with the cause, if its file raises an error. Other files carry on."""
     try:
         yield
     except InputError as error:

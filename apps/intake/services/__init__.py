@@ -24,7 +24,7 @@ BATCH = 25
 
 
 def queue_arrivals(arrivals: Sequence[Arrival]) -> None:
-    """Save them, and queue those that are ready. Call it inside the run's group."""
+    """Save the arrivals, and queue jobs for those that are ready. Call it inside the run's job group."""
     Arrival.objects.bulk_create(arrivals)
     ready = [arrival.pk for arrival in arrivals if arrival.state == Arrival.State.RECEIVED]
     for start in range(0, len(ready), BATCH):
@@ -40,7 +40,7 @@ def arrivals_of(hashes: Mapping[str, str], **origin: Any) -> list[Arrival]:
 
 
 def supersede(folder: Folder, names: Sequence[str]) -> None:
-    """These files are being taken again, so what went wrong with them before no longer stands."""
+    """Mark these files' earlier rejections, waits and skips as replaced, since they are being taken again."""
     earlier = Arrival.objects.filter(folder=folder, name__in=names)
     earlier.filter(state__in=[*Arrival.STUCK, Arrival.State.SKIPPED]).update(state=Arrival.State.REPLACED)
 
@@ -61,6 +61,7 @@ def _queue_reading(run: Run, folder: Folder) -> None:
 
 @transaction.atomic
 def read_folders(trigger: Run.Trigger, folders: Iterable[Folder], by: User | None = None) -> Run:
+    """Start a run, with a job for each of these folders."""
     refuse_if_paused()
     if not (folders := list(folders)):
         raise InputError("No folder is watched yet. An administrator adds them under Folders.")
@@ -107,7 +108,7 @@ def run_now(by: User) -> Run:
 
 @transaction.atomic
 def start_if_due() -> Run | None:
-    """The nightly run, if none has begun since it was last due. After downtime, one run catches up on all."""
+    """Start the nightly run if none has begun since it was last due. After downtime, one run catches up."""
     lock("runs")
     last = Run.objects.filter(trigger=Run.Trigger.NIGHTLY).first()
     has_run = last and selectors.last_due_at() <= last.started_at <= clock.horizon()

@@ -87,7 +87,7 @@ def folder_at(path: Path, machine: Machine) -> Folder:
 
 @transaction.atomic
 def withdraw(user: User, folder: Folder, reason: str) -> None:
-    """It is never read again. It stays listed, and what it brought stays as it is."""
+    """Stop reading a folder for good. It stays listed, and what it brought stays as it is."""
     folder = _locked(folder)
     folder.watched, folder.withdrawn_at, folder.withdrawn_reason = False, timezone.now(), reason
     folder.problem, folder.missing = "", []
@@ -97,7 +97,7 @@ def withdraw(user: User, folder: Folder, reason: str) -> None:
 
 @transaction.atomic
 def forget_missing(user: User | None, folder: Folder, reason: str) -> None:
-    """Someone vouches that the files which have vanished were taken away on purpose."""
+    """Record that a folder's vanished files were taken away on purpose, and stop reporting them."""
     folder = _locked(folder)
     if not (missing := set(folder.missing)):
         raise InputError(NOTHING_MISSING)

@@ -61,7 +61,7 @@ def build(result: Result, zone: tzinfo, **origin: Any) -> Measurement:
 
 
 def announce(rows: Sequence[Measurement]) -> None:
-    """A result without a plan bears on every plan of its patient."""
+    """Send ``evidence_changed`` for these results' plans. One without a plan bears on all of its patient's."""
     plan_ids = {row.plan_id for row in rows if row.plan_id}
     if keys := {row.patient_key for row in rows if not row.plan_id}:
         plan_ids.update(selectors.plans_of_patients(keys).values_list("pk", flat=True))
@@ -70,12 +70,14 @@ def announce(rows: Sequence[Measurement]) -> None:
 
 
 def record_result(user: User | None, verb: str, row: Measurement, **details: Any) -> None:
+    """Put a change to a result on the audit trail."""
     summary = f"{verb.capitalize()} {row}: {row.rate_text} at {row.criteria_text}"
     patient = row.audited_patient
     record(user, f"measurement.{verb}", summary, subject=row, patient=patient, plan=row.plan_id, **details)
 
 
 def check_link(row: Measurement, plan: Plan, beam: Beam | None) -> None:
+    """Raise InputError unless the result can belong to this plan and beam."""
     if not linking.same_patient(row, plan):
         raise InputError("That plan is another patient's.")
     if beam and (beam.plan_id != plan.pk or row.is_whole_plan):
@@ -121,6 +123,7 @@ def add(
 
 
 def locked_current(measurement: Measurement) -> Measurement:
+    """Take the linking lock and read the result again. Raises InputError if it has been superseded."""
     lock(LINKING)
     if not (row := selectors.current().filter(pk=measurement.pk).first()):
         raise InputError("That result has already been corrected or withdrawn.")
@@ -235,5 +238,5 @@ def correct(user: User | None, measurement: Measurement, reason: str, **changes:
 
 @transaction.atomic
 def withdraw(user: User | None, measurement: Measurement, reason: str) -> Measurement:
-    """For a result that should never have been stored. It stays visible, and counts for nothing."""
+    """Withdraw a result that should never have been stored. It stays visible, and counts for nothing."""
     return _supersede(user, locked_current(measurement), reason, {}, withdrawn=True)

@@ -40,7 +40,7 @@ _LABELS = {
 
 @dataclass(frozen=True)
 class ConflictChoice:
-    """A person's word on rows that look like stored results with a cell changed. Without it, they are refused.
+    """What to do with rows that look like stored results with a cell changed. By default they are refused.
 
     A typo put right and a second attempt can look exactly alike, and the second must not replace a failure.
     """
@@ -64,6 +64,7 @@ def remembered_layout(table: ResultSheet) -> Layout | None:
 
 
 def layout_for(table: ResultSheet) -> Layout:
+    """The layout that was remembered for this header, or else the one that is recognised."""
     return remembered_layout(table) or recognise(table.header)
 
 

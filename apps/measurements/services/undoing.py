@@ -34,7 +34,7 @@ def reversals(sheet: Sheet) -> list[tuple[Measurement, Measurement | None]]:
 
 @transaction.atomic
 def undo(user: User | None, sheet: Sheet, reason: str) -> list[Measurement]:
-    """Gives the rows that it adds. The sheet can then be imported again."""
+    """Undo a sheet's import, and return the rows that this adds. The sheet can then be imported again."""
     require_reason(reason)
     lock(LINKING)
     sheet.refresh_from_db()

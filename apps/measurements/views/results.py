@@ -51,7 +51,7 @@ def unlinked_list(request: Request) -> HttpResponse:
 @requires(Can.PHYSICS)
 @require_POST
 def link_ticked(request: Request) -> HttpResponse:
-    """Each box names its plan, so that what is linked is what the page showed."""
+    """Link the ticked results. Each box names its plan, so that what is linked is what the page showed."""
     with showing_errors(request), transaction.atomic():
         ticked = [box.split("-") for box in request.POST.getlist("link")[:PAGE_ROWS]]
         if not ticked or not all(
@@ -83,7 +83,7 @@ def _scope(row: Measurement) -> str:
 
 
 def _link(row: Measurement) -> tuple[int | None, int | None]:
-    """All of a result that can change under an open form. The services refuse one that is superseded."""
+    """The stamp of a result's forms. Only its link can change, and the services refuse a superseded result."""
     return row.plan_id, row.beam_id
 
 

@@ -51,7 +51,7 @@ def scan_detail(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.VIEW)
 def trends(request: Request) -> HttpResponse:
-    """Always of one machine and one metric."""
+    """Show one metric of one machine's scans over time."""
     dated, asked = selectors.dated_scans(), request.GET.copy()
     machines = dated.filter(file__scan_set__machine__isnull=False).values_list(
         "file__scan_set__machine", flat=True
