@@ -10,7 +10,7 @@ from django.db.models import DateTimeField, F, Func, Value
 
 
 def append_only() -> list[pgtrigger.Trigger]:
-    """For ``Meta.triggers``: rows can be added, but never changed or removed."""
+    """The ``Meta.triggers`` of a table whose rows can be added, but never changed or removed."""
     return [
         pgtrigger.Trigger(
             name="append_only",
@@ -23,7 +23,7 @@ def append_only() -> list[pgtrigger.Trigger]:
 
 
 def frozen(*columns: str) -> pgtrigger.Trigger:
-    """For ``Meta.triggers``: these columns keep the values they were given."""
+    """A trigger that keeps these columns at the values that they were first given."""
     return pgtrigger.ReadOnly(name="frozen", fields=list(columns))
 
 

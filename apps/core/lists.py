@@ -25,7 +25,7 @@ WIDE_ONLY = {"cell": {"class": "qa-wide-only"}}  # a column's attrs: a tablet do
 
 
 class DayFilter(django_filters.DateFilter):
-    """From (``gte``) or through (``lte``) a day in the clinic's zone, as a range that an index can serve."""
+    """Filters from (``gte``) or through (``lte``) a day in the clinic's zone, in a way that an index can serve."""
 
     def __init__(self, field_name: str, lookup_expr: str, **kwargs: Any) -> None:
         kwargs.setdefault("label", "From" if lookup_expr == "gte" else "To")

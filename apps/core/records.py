@@ -115,7 +115,7 @@ class RecordField(_Column[Written, Read]):
         return self.to_json(value)
 
     def value_from_object(self, obj: models.Model) -> Any:
-        """As JSON, for the audit trail's record of a change."""
+        """The value as JSON, for the audit trail's record of a change."""
         return self.to_json(super().value_from_object(obj))
 
     def validate(self, value: Any, model_instance: models.Model | None) -> None:

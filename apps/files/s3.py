@@ -45,7 +45,7 @@ class BucketStorage(S3Storage):
         super().__init__(client_config=CLIENT, session_profile=None, **options)
 
     def _create_session(self) -> boto3.Session:
-        """With our keys alone. The base class adds the machine's session token and profile."""
+        """Make a session with our keys alone. The base class would add the machine's token and profile."""
         session = botocore.session.Session(WITHOUT_AWS_FILES)
         session.set_credentials(self.access_key, self.secret_key)
         return boto3.Session(botocore_session=session)

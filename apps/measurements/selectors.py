@@ -29,7 +29,7 @@ def current() -> QuerySet[Measurement]:
 
 
 def _in_time_order(rows: QuerySet[Measurement]) -> QuerySet[Measurement]:
-    """Where the order is unknown, the worse result goes last, so the last row never hides a failure."""
+    """Sort oldest first. Where the order is unknown the worse goes last, so the last row hides no failure."""
     harmless = Q(measured_at=None, verdict=ResultVerdict.NOT_JUDGED)
     return rows.order_by(Case(When(harmless, then=0), default=1), "measured_at", "-pass_rate", "id")
 

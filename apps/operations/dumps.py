@@ -104,14 +104,14 @@ def _connected(program: Path, options: list[str], **pipes: Any) -> AbstractConte
 
 
 def _rewound(file: IO[bytes]) -> IO[bytes]:
-    """For a child process, which sees the handle's position and not Python's."""
+    """Rewind the file for a child process, which sees the handle's position and not Python's."""
     file.flush()
     os.lseek(file.fileno(), 0, os.SEEK_SET)
     return file
 
 
 def _reader_of(dump: IO[bytes], major: int) -> Path:
-    """A newer pg_dump than the server writes a file that the server's own pg_restore cannot read."""
+    """Find a pg_restore that can read this dump. The server's own cannot, if a newer pg_dump wrote it."""
     for program in binaries.clients("pg_restore", major):
         if subprocess.run([program, "--list"], stdin=_rewound(dump), capture_output=True).returncode == 0:
             return program

@@ -19,7 +19,7 @@ MAX_KEY_FILE_BYTES = 2**16
 
 
 def read_private_key(path: Path) -> PrivateKey:
-    """From a file as ``age-keygen`` writes it: one key, and comments."""
+    """Read the key from a file as ``age-keygen`` writes it, with one key and any comments."""
     with path.open(errors="replace") as file:
         lines = [line.strip() for line in file.read(MAX_KEY_FILE_BYTES).splitlines()]
     try:

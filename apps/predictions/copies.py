@@ -17,7 +17,7 @@ from apps.predictions.selectors import live_plans
 
 
 def doubts(plans: Iterable[Plan]) -> dict[int, str]:
-    """By plan id, why it must be measured on account of another plan."""
+    """For each plan that must be measured because it shares a beam with another, the reason, by plan id."""
     failed = current().filter(is_failure(), plan=OuterRef("plan"))
     beams = (
         Beam.objects.filter(plan__patient__in={plan.patient_id for plan in plans}, model_input__isnull=False)

@@ -139,7 +139,7 @@ def _logs(plan_ids: list[int], until: datetime) -> dict[int, dict[int | str, lis
 
 
 def _as_planned(field: ExampleField) -> ExampleField:
-    """A log also says what was asked for, which is all that is known of a plan with no RT Plan file."""
+    """A delivered field without its delivery errors, to stand for a plan that has no RT Plan file."""
     before = replace(maps := field.input(), error=np.zeros_like(maps.error))
     metrics = {key: value for key, value in field.metrics.items() if key not in inputs.DELIVERY_METRICS}
     return replace(field, stored=before.to_bytes(), metrics=metrics)

@@ -113,7 +113,7 @@ class ClinicModelKind(PassingRateKind):
 
     @property
     def _all_plans(self) -> dict[str, Any]:
-        """Its test, allowing for the plans that an earlier model spared. Older cards do not say."""
+        """The test's figures, weighted for the plans that an earlier model spared. Older cards lack them."""
         return self.version.card.metrics.get("all_plans", {"measured_share": 1})
 
     def _services(self, scope: Scope | None) -> list[servicing.MlcService]:

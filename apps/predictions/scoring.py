@@ -39,7 +39,7 @@ def _predicted(version: ModelVersion, subjects: Sequence[Subject]) -> list[Predi
 
 
 def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
-    """A model is not asked about the plans it learned from: it would only remember them."""
+    """The beams that a model has yet to score, leaving out plans that it learned from and would only recall."""
     beams = Beam.objects.filter(
         plan__in=plan_ids - in_use.facts(version).own_plans, model_input__isnull=False
     )

@@ -40,7 +40,7 @@ class _Server(ThreadedAssociationServer):
     admits: Callable[[str], bool]
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        """From an address that is not listed, not one byte is read."""
+        """Refuse a connection from an address that is not listed, before one byte is read."""
         request.settimeout(IDLE_S)
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self.admits(client_address[0])

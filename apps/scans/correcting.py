@@ -60,7 +60,7 @@ def correct_set(scan_set: ScanSet, again: bool, progress: Progress = silent, bui
 
     @cache
     def models_for(detector: DetectorSpec, previous_id: int | None) -> list[tuple[ModelVersion, Model]]:
-        """In the order in which they are tried."""
+        """The models for a detector, in the order in which they are tried."""
         own, use = selectors.models_of(detector.name), Use(machine=scan_set.machine_id)
         previous = own.filter(pk=previous_id) if previous_id else ()
         today = [*Signatures(own).in_force(use), simulated_version(detector, progress if build else None)]

@@ -33,7 +33,7 @@ def scan_file(linac: SimulatedLinac, at: datetime, seed: int, diamond: bool = Fa
 
 
 def populate(machines: Sequence[Machine], user: User) -> None:
-    """For two machines: commissioning with a chamber and a diamond, then a set a year. The first one's beam tilts."""
+    """Give two machines commissioning scans by chamber and diamond, then annual sets. The first one's beam tilts."""
     start = timezone.make_naive(timezone.now()).replace(microsecond=0) - timedelta(
         days=365 * ANNUAL_SETS + 20
     )

@@ -17,7 +17,8 @@ from apps.scans.rereading import changes
 _METHODS = {"measured": "As measured", "network": "This model", "simulated model": "The simulated model"}
 
 
-def _range_text(low: float, high: float, unit: str) -> str:
+def _range_text(ends: Sequence[float], unit: str) -> str:
+    low, high = ends
     return f"{low:g} {unit}" if low == high else f"{low:g} to {high:g} {unit}"
 
 
@@ -84,7 +85,7 @@ class DeconvolutionKind(ModelKind, task=Task.DECONVOLUTION):
 
     @cached_property
     def _changed_scans(self) -> list[int]:
-        """Those that it learned from and that have since been withdrawn, or described as something else."""
+        """The ids of scans that it learned from and that have since been withdrawn or described differently."""
         ids = {pk for run in self.version.runs.all() for pair in run.options.pairs for pk in pair}
         learned = Scan.objects.filter(pk__in=ids, current=False)
         current = Scan.objects.filter(file__in=learned.values("file"), current=True)
@@ -122,9 +123,9 @@ class DeconvolutionKind(ModelKind, task=Task.DECONVOLUTION):
         response, design = config["response"], config["design"]
         found = [
             ("Chamber", config["detector"]),
-            ("Field sizes", _range_text(*ranges["field_mm"], "mm")),
-            ("Depths", _range_text(*ranges["depth_mm"], "mm")),
-            ("Energies", _range_text(*ranges["energy"], "MV")),
+            ("Field sizes", _range_text(ranges["field_mm"], "mm")),
+            ("Depths", _range_text(ranges["depth_mm"], "mm")),
+            ("Energies", _range_text(ranges["energy"], "MV")),
             ("Longest step that it was trained on", f"{ranges['max_step_mm']:g} mm"),
             (
                 "Network",

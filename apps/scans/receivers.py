@@ -8,7 +8,7 @@ from apps.scans.services import reopen
 
 
 def reopen_sets(version: ModelVersion, **kwargs: Any) -> None:
-    """A suspended model is new evidence about everything that it corrected."""
+    """Reopen every set that a model corrected, when that model is suspended."""
     if version.status == ModelStatus.SUSPENDED:
         corrected = Scan.objects.filter(current=True, correction__model=version)
         reopen(ScanSet.objects.filter(pk__in=corrected.values("file__scan_set")))

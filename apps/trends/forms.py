@@ -39,7 +39,7 @@ class PeriodForm(forms.Form):
         self.machine = machine
 
     def period(self) -> Selection:
-        """By default the last three months, or the last with any fields."""
+        """The chosen period. By default it is the last three months, or the last three with any fields."""
         machine = self.cleaned_data.get("machine") or self.machine
         since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
         if not until:
@@ -65,7 +65,7 @@ class PeriodForm(forms.Form):
 
 
 def _depending(label: str) -> forms.CharField:
-    """Its options are set by ``choose``."""
+    """A drop-down whose options depend on the other filters. ``choose`` sets them."""
     return forms.CharField(label=label, required=False, strip=False, widget=forms.Select)
 
 

@@ -96,5 +96,5 @@ def list_files(request: Request) -> Any:
 
 @router.get("/files/{id}/{sha256}", auth=VIEW, **file_answer("application/octet-stream"))
 def download_original(request: Request, id: Id, sha256: str) -> HttpResponse:
-    """Byte for byte as it came."""
+    """Download an original file, byte for byte as it came."""
     return views.arrival_original(request, id, sha256)

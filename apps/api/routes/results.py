@@ -199,5 +199,5 @@ def get_result(request: Request, id: Id) -> Measurement:
 
 @router.post("/results/{id}/withdraw", auth=PHYSICS, response=answers(ResultOut))
 def withdraw_result(request: Request, id: Id, withdrawal: Withdrawal) -> Measurement:
-    """For a result that should never have been stored. It stays visible, and counts for nothing."""
+    """Withdraw a result that should never have been stored. It stays visible, and counts for nothing."""
     return services.withdraw(request.user, get_object_or_404(Measurement, pk=id), withdrawal.reason)

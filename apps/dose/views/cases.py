@@ -58,7 +58,7 @@ def case_list(request: Request) -> HttpResponse:
         CaseFilter,
         title="Dose prediction",
         template="dose/list.html",
-        strays=files_without_structure_set(),
+        unclaimed_files=files_without_structure_set(),
     )
 
 

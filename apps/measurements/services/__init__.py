@@ -45,7 +45,7 @@ def result_of(row: Measurement) -> Result:
 
 
 def checked_time(moment: datetime, zone: tzinfo) -> datetime:
-    """A time at which something can have been measured. Without a zone it is in ``zone``, the clinic's."""
+    """The moment in UTC, or InputError if it is implausible. One without a zone is taken to be in ``zone``."""
     check_year(moment)
     moment = moment.replace(tzinfo=moment.tzinfo or zone)
     if moment > timezone.now() + timedelta(days=1):

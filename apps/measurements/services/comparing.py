@@ -38,7 +38,7 @@ Names = tuple[str, str, int | None]
 
 
 def _read(data: bytes) -> PortalImage:
-    """With its time checked and given a zone. A prediction's time is of no use, and often made up."""
+    """Parse an image, and check its time. A prediction's time is dropped, since it is often made up."""
     image = parse_rt_image(data)
     if not image.taken_at or image.kind == "predicted":
         return replace(image, taken_at=None)

@@ -20,7 +20,7 @@ from ml_engine.formats.scans import MAX_SCAN_FILE_BYTES
 
 @requires(Can.OPERATE)
 def upload(request: Request, pk: int | None = None) -> HttpResponse:
-    """Into a new set, or into set ``pk``. A bad file is reported, and the others are still taken."""
+    """Upload scans into a new set, or into set ``pk``. A bad file is reported, and the others are still taken."""
     existing = row_to_edit(ScanSet, pk)
 
     def save(form: forms.AddFilesForm) -> ScanSet:

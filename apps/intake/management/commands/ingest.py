@@ -21,7 +21,7 @@ from qaplatform.console import progress_printer
 
 
 def _read(folder: Folder) -> list[Run]:
-    """Its own run, then any other that held files of the folder. All have finished."""
+    """Read the folder and wait. Returns this command's run, then any other that held files of the folder."""
     with holding(f"ingest:{folder.pk}", wait=False) as is_alone, workers(*Queue) as running:
         # With no other `ingest` of this folder alive, an open run of one was cut short.
         own = (is_alone and services.resume_command(folder)) or services.read_folders(
