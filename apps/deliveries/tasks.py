@@ -1,5 +1,6 @@
 from apps.accounts.models import User
-from apps.deliveries import corrections, linking, relinking
+from apps.deliveries import linking
+from apps.deliveries.services import corrections, relinking
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.machines.models import Machine

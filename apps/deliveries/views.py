@@ -8,10 +8,11 @@ from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted
 from apps.core.lists import list_page
-from apps.deliveries import corrections, relinking, selectors
+from apps.deliveries import selectors
 from apps.deliveries.filtersets import FieldFilter
 from apps.deliveries.forms import MoveForm, SettleForm
 from apps.deliveries.models import Field
+from apps.deliveries.services import corrections, relinking
 from apps.deliveries.tables import DoubtfulTable, FieldTable
 from apps.files.services import read
 from apps.jobs.models import Job

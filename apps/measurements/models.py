@@ -243,7 +243,7 @@ class Measurement(models.Model):
 
     @property
     def course_in_doubt(self) -> bool:
-        """Whether it may be of an earlier course. Until confirmed, it can fail a plan, but not pass or train."""
+        """Whether it may be of an earlier course. Until confirmed, it can fail a plan, but not pass one."""
         return self.link_evidence == BY_NAME_UNDATED
 
     @property

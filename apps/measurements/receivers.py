@@ -1,6 +1,6 @@
 from typing import Any
 
-from apps.measurements import relinking
+from apps.measurements.services import relinking
 
 
 def relink_results(plan_ids: list[int], **_: Any) -> None:

@@ -50,7 +50,7 @@ def comparable_results(criteria: Iterable[Criteria]) -> QuerySet[Measurement]:
             normalisation=Normalisation.LOCAL if one.local else Normalisation.GLOBAL,
         )
     linked = Q(beam__isnull=False) | Q(field_name="", plan__isnull=False)
-    return _in_time_order(current().filter(wanted, linked, ABSOLUTE).exclude(INCOMPLETE | COURSE_IN_DOUBT))
+    return _in_time_order(current().filter(wanted, linked, ABSOLUTE).exclude(INCOMPLETE))
 
 
 def unlinked() -> QuerySet[Measurement]:

@@ -12,7 +12,7 @@ from django.db.models.functions import Lower
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Field as Delivered
 from apps.measurements import selectors as measurements
-from apps.measurements.models import ABSOLUTE, COURSE_IN_DOUBT, Measurement, Normalisation
+from apps.measurements.models import ABSOLUTE, Measurement, Normalisation
 from apps.plans.models import Beam, Plan
 from apps.predictions import inputs
 from apps.predictions.audit_sample import sampling_weights
@@ -33,7 +33,7 @@ def ever_usable() -> QuerySet[Measurement]:
     rows = Measurement.objects.filter(
         standard, ABSOLUTE, normalisation=Normalisation.GLOBAL, cutoff_percent=10
     )
-    return rows.filter(plan__isnull=False, withdrawn=False).exclude(measurements.INCOMPLETE | COURSE_IN_DOUBT)
+    return rows.filter(plan__isnull=False, withdrawn=False).exclude(measurements.INCOMPLETE)
 
 
 def usable() -> QuerySet[Measurement]:

@@ -152,7 +152,7 @@ def plan_original(request: Request, pk: int) -> HttpResponse:
 
 @requires(Can.VIEW)
 def plan_report(request: Request, pk: int) -> HttpResponse:
-    from apps.review.report import plan_pdf
+    from apps.review.reports import plan_pdf
 
     return plan_pdf(request, Standing(Evidence(_opened_plan(request, pk))))
 

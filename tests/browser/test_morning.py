@@ -65,7 +65,7 @@ def test_a_morning_from_today_to_a_report_signed_by_two(page, log_in, look, phys
     expect(page.locator("#standing")).to_contain_text("A second physicist must sign")
 
     log_in(make_user("second", "physicist"))
-    expect(page.locator("#worklist tbody tr")).to_contain_text("Signature due")
+    expect(page.locator("#worklist tbody tr")).to_contain_text("A second physicist must sign")
     page.get_by_role("link", name=plan.label).click()
     sign(page, "Countersign the acceptance")
     look("plan-signed")

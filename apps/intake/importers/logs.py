@@ -64,7 +64,7 @@ class LogImporter(Importer):
         return not is_scan_file(candidate.start)
 
     def process(self, arrivals: Sequence[Arrival]) -> None:
-        from apps.deliveries.storing import Batch, Prepared
+        from apps.deliveries.services.storing import Batch, Prepared
 
         batch = Batch()
         prepared: dict[Arrival, Prepared] = {}

@@ -11,9 +11,10 @@ from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted, reason_page, showing_errors
 from apps.core.lists import PAGE_ROWS, list_page
 from apps.machines.limits import LimitBook
-from apps.measurements import forms, relinking, selectors, services
+from apps.measurements import forms, selectors, services
 from apps.measurements.filtersets import MeasurementFilter
 from apps.measurements.models import Measurement
+from apps.measurements.services import relinking
 from apps.measurements.tables import MeasurementTable, UnlinkedTable
 from apps.plans.models import Plan
 from ml_engine.errors import InputError

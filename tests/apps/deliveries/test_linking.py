@@ -6,7 +6,7 @@ import pytest
 from apps.audit.models import Entry
 from apps.deliveries.linking import fields_that_may_deliver
 from apps.deliveries.models import Field
-from apps.deliveries.storing import Batch
+from apps.deliveries.services.storing import Batch
 from apps.files.services import store_all
 from apps.intake.selectors import stuck
 from apps.machines.services import set_limits

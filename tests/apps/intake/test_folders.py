@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.deliveries.models import Field, Log
 from apps.deliveries.selectors import fields
-from apps.deliveries.storing import Batch
+from apps.deliveries.services.storing import Batch
 from apps.dose.models import Case
 from apps.files.services import read
 from apps.intake import folders, processing, selectors, services

@@ -8,9 +8,9 @@ from django.utils import timezone
 from apps.audit.models import Entry
 from apps.intake.services import upload
 from apps.machines.models import Clinic, LimitSet
-from apps.measurements import relinking, selectors, services
+from apps.measurements import selectors, services
 from apps.measurements.models import Measurement
-from apps.measurements.services import comparing
+from apps.measurements.services import comparing, relinking
 from apps.plans.models import Plan
 from apps.plans.signals import identity_changed
 from ml_engine.criteria import STANDARD

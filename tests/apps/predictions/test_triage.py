@@ -168,7 +168,8 @@ def test_a_later_failure_reaches_the_copy_on_the_worklist(model, machine, run_jo
     announce([result])
     run_jobs()
     copy.refresh_from_db()
-    assert "shares a beam" in copy.review.reason
+    assert verdict(copy).outcome == Outcome.MEASURE
+    assert "which has the same beams" in copy.review.reason
 
 
 def test_the_cutoff_is_drawn_only_at_its_own_criteria(model, physicist, machine, run_jobs):

@@ -10,13 +10,12 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.audit.models import Entry
-from apps.deliveries import relinking
 from apps.deliveries.models import Field
-from apps.deliveries.services import announce
+from apps.deliveries.services import announce, relinking
 from apps.measurements import services as measurements
 from apps.measurements.models import Measurement
-from apps.measurements.relinking import link
 from apps.measurements.selectors import comparable_results
+from apps.measurements.services.relinking import link
 from apps.plans.models import Plan
 from apps.predictions.dataset import usable
 from apps.review import selectors, services
@@ -231,7 +230,7 @@ def test_an_earlier_courses_result_does_not_pass_an_undated_plan(send, physicist
     send(plan_file(plan))
     row = Measurement.objects.get()
     assert (row.plan, row.verdict, status(stored(plan))) == (stored(plan), "not_judged", Status.MEASURE)
-    assert not (comparable_results([row.criteria]) or usable())
+    assert list(comparable_results([row.criteria])) == list(usable()) == [row]
     assert link(physicist, row, row.plan).verdict == "passed"
 
 

@@ -80,7 +80,7 @@ def test_evidence_that_was_left_behind_reaches_its_plan(upgrade, send, physicist
     decide(physicist, logs, Kind.REPLAN)
     with (
         patch("apps.deliveries.stand_ins.follow", return_value=set()),
-        patch("apps.measurements.relinking.follow_plans"),
+        patch("apps.measurements.services.relinking.follow_plans"),
     ):
         send({} if route == "trf" else fraction_of(plan), plan_file(plan))
     assert (Move.objects.count(), status(stored(plan)) > Status.FAILED_MEASUREMENT) == (0, True)

@@ -10,11 +10,11 @@ from django.db.models import Max, Q
 
 from apps.audit.services import digest
 from apps.core.db import lock
-from apps.deliveries import analysis, corrections, machines
+from apps.deliveries import analysis, machines
 from apps.deliveries.analysis import Rows
 from apps.deliveries.linking import Matcher, beam_of
 from apps.deliveries.models import Candidate, Field, FieldDetail, Log, ReadSettings
-from apps.deliveries.services import announce, mark_cut_short
+from apps.deliveries.services import announce, corrections, mark_cut_short
 from apps.deliveries.stand_ins import Gatherer, Identity
 from apps.files.services import read, read_all
 from apps.jobs.services import enqueue

@@ -12,7 +12,8 @@ from apps.deliveries import analysis
 from apps.deliveries.analysis import Rows
 from apps.deliveries.linking import Matcher
 from apps.deliveries.models import Candidate, Field, Link
-from apps.deliveries.reanalysis import (
+from apps.deliveries.services import announce
+from apps.deliveries.services.reanalysis import (
     Overtaken,
     Reanalysed,
     analyse_again,
@@ -21,7 +22,6 @@ from apps.deliveries.reanalysis import (
     save_candidates,
     with_rows,
 )
-from apps.deliveries.services import announce
 from apps.plans.models import Beam
 from apps.plans.services import LINKING
 from ml_engine.delivery.matching import Fit, Match

@@ -10,7 +10,7 @@ from apps.core.db import lock
 from apps.deliveries import analysis, machines
 from apps.deliveries.linking import Matcher
 from apps.deliveries.models import Log, ReadSettings
-from apps.deliveries.reanalysis import (
+from apps.deliveries.services.reanalysis import (
     Reanalysed,
     analyse_again,
     link_again,
