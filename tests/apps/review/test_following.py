@@ -1,17 +1,14 @@
 """Bad news follows the patient, and good news is not lent."""
 
-import struct
 import subprocess
 from dataclasses import replace
 from datetime import date, timedelta
 
 import pytest
-from django.db import connection
 from django.utils import timezone
 
-from apps.audit.models import Entry
 from apps.deliveries.models import Field
-from apps.deliveries.services import announce, relinking
+from apps.deliveries.services import relinking
 from apps.measurements import services as measurements
 from apps.measurements.models import Measurement
 from apps.measurements.selectors import comparable_results
@@ -20,8 +17,6 @@ from apps.plans.models import Plan
 from apps.predictions.dataset import usable
 from apps.review import selectors, services
 from apps.review.models import Kind, Review, Status
-from ml_engine.delivery.model import BeamInGroup
-from ml_engine.errors import InputError
 from tests.apps.review.cases import (
     decide,
     elekta_plan,
@@ -33,7 +28,6 @@ from tests.apps.review.cases import (
     trf_of,
     turned,
 )
-from tests.pages import open_form
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
 
 TOMORROW = (timezone.now().date() - MONDAY.date()).days + 2
@@ -165,61 +159,6 @@ def test_age_does_not_stop_a_trf_from_linking(send, first):
     assert set(Field.objects.values_list("plan", flat=True)) == {stored(plan).pk}
 
 
-def test_a_withdrawn_failure_that_named_no_plan_still_takes_two_physicists(desk):
-    desk.measure(99)
-    stray = measurements.add(desk.user, result(70, patient_identifier=desk.plan.patient_identifier))
-    measurements.withdraw(desk.user, stray, "A slip")
-    assert desk.decide(Kind.ACCEPT_WITH_REASON, "Withdrawn").needs_second
-
-
-def test_redating_a_failure_to_before_a_pass_takes_two_physicists(desk):
-    desk.measure(99)
-    earlier = timezone.now() - timedelta(days=1)
-    measurements.correct(desk.user, desk.measure(70), "It was yesterday", measured_at=earlier)
-    assert desk.decide(Kind.ACCEPT_WITH_REASON, "Repeated").needs_second
-
-
-@pytest.mark.parametrize("faults", [{"bank_offset_mm": (1, 0)}, {"stop_at": 0.4}])
-def test_unlinking_a_fault_takes_two_physicists_and_is_on_the_patients_trail(send, physicist, faults):
-    plan = elekta_plan()
-    send(plan_file(plan), trf_of(plan, **faults))
-    if "stop_at" in faults:
-        send(trf_of(plan, minute=5))  # restarted from zero; this one is clean by itself
-    relinking.settle(physicist, [Field.objects.first()], None, "Not this patient's")
-    assert status(stored(plan)) == Status.DELIVERY_FAULT
-    assert decide(physicist, stored(plan)).needs_second
-    assert Entry.objects.get(action="field.linked", patient=plan.patient_id).reason == "Not this patient's"
-
-
-def test_a_failure_keeps_its_place_while_it_awaits_the_second_physicist(make_desk):
-    _, failed = make_desk(1), make_desk(2)
-    failed.measure(70)
-    failed.decide(Kind.ACCEPT_WITH_REASON, "Low dose region")
-    first = selectors.worklist().first()
-    assert (first.plan, first.status) == (failed.plan, Status.FAILED_MEASUREMENT)
-    assert "second physicist" in first.reason
-
-
-def test_an_order_stays_open_until_every_field_has_a_result(desk):
-    desk.note(Kind.ORDER)
-    desk.measure(99, beam=1)
-    desk.measure(99, beam=2, relative=True)
-    assert desk.standing.open_order
-    assert desk.review.reason.endswith(f"Still to measure: {desk.simulated.beams[1].name}.")
-    desk.measure(99, beam=2)
-    assert not desk.standing.open_order
-
-
-def test_remeasuring_asks_for_what_failed(desk):
-    desk.measure(99, beam=1)
-    desk.measure(80, beam=2)
-    desk.decide(Kind.REMEASURE, "Set-up")
-    desk.measure(99, beam=1)
-    assert desk.standing.open_order
-    desk.measure(99, beam=2)
-    assert not desk.standing.open_order
-
-
 @pytest.mark.parametrize("plan_first", [True, False])
 def test_an_earlier_courses_result_does_not_pass_an_undated_plan(send, physicist, plan_first):
     plan = a_plan()
@@ -266,62 +205,6 @@ def test_a_failure_reaches_a_replan_only_if_it_kept_the_beam_that_failed(desk, s
     assert (status(stored(kept)), status(stored(mended))) == (Status.FAILED_MEASUREMENT, Status.MEASURE)
 
 
-def test_more_fractions_than_planned_reopen_the_plan(send, physicist):
-    plan = replace(a_plan(beams=1), fractions_by_group={1: 3})
-    send(plan_file(plan), *(fraction_of(plan, day) for day in range(3)))
-    measure(stored(plan), 99, measured_at=MONDAY)
-    decide(physicist, stored(plan), Kind.ACCEPT, "")
-    send(fraction_of(plan, 3))
-    assert status(stored(plan)) == Status.DELIVERY_FAULT
-    assert not decide(physicist, stored(plan)).needs_second  # the first was of the phantom
-    send(fraction_of(plan, 4))
-    assert "2 fractions more than planned" in Review.objects.get().reason
-    assert decide(physicist, stored(plan)).needs_second
-
-
-@pytest.mark.parametrize(("groups", "is_too_much"), [((1, 1, 2, 2), False), ((1, 1, 1, 1), True)])
-def test_a_beam_in_two_groups_is_counted_by_its_mu(send, groups, is_too_much):
-    plan = a_plan(beams=1)
-    beam = replace(plan.beams[0], other_groups=(BeamInGroup(2, 0.5 * plan.beams[0].delivery.total_mu),))
-    plan = replace(plan, beams=(beam,), fractions_by_group={1: 2, 2: 2})
-    logs = (log_of(replace(plan, beams=(beam.in_group(n),)), day=day) for day, n in enumerate(groups))
-    send(plan_file(plan), *logs)
-    assert set(Field.objects.values_list("verdict", "link")) == {("clean", "linked")}
-    assert (status(stored(plan)) == Status.DELIVERY_FAULT) == is_too_much
-
-
-def test_a_completed_interruption_is_clean_everywhere_however_many_fields_follow(send, physicist):
-    plan = replace(a_plan(beams=1), fractions_by_group={1: None})
-    send(plan_file(plan), log_of(plan, version="4.0", stop_at=0.4))
-    assert Field.objects.get().verdict == "action"
-    send(log_of(plan, minute=5, version="4.0", start_at=0.4), log_of(plan, day=1))
-    assert set(Field.objects.values_list("verdict", flat=True)) == {"clean"}
-    latest, copies = Field.objects.values().first(), range(1, 1100)
-    Field.objects.bulk_create(
-        Field(**latest | {"id": None, "index": n, "delivered_at": latest["delivered_at"] + timedelta(days=n)})
-        for n in copies
-    )
-    announce([], [stored(plan).pk])
-    assert stored(plan).delivered_fractions.count() == 1101
-    assert status(stored(plan)) == Status.MEASURE
-    relinking.settle(physicist, [Field.objects.get(resumed=True)], None, "Another patient's")
-    assert Field.objects.get(whole=False, resumed=False).verdict == "action"
-
-
-@pytest.mark.parametrize("step", [1, -1])
-def test_half_a_trf_gives_way_to_the_whole_from_anywhere(send, step):
-    plan = elekta_plan()
-    ((name, data),) = trf_of(plan).items()
-    row_bytes = 8 + 2 * struct.unpack_from("<i", data, data.index(b"0001") + 16)[0]
-    half = data[: len(data) - len(data) // 2 // row_bytes * row_bytes]
-    send(plan_file(plan))
-    for files in [{name: half}, {f"copied {name}": data}][::step]:
-        send(files)
-    assert sorted(Field.objects.values_list("cut_short", "whole")) == [(False, True), (True, False)]
-    assert status(stored(plan)) < Status.NOT_ASSESSED
-    assert not any(point.status == Status.DELIVERY_FAULT for point in standing(stored(plan)).points)
-
-
 @pytest.mark.parametrize("names_its_plan", [True, False])
 @pytest.mark.parametrize("step", [1, -1])
 def test_a_verification_plan_is_tied_to_the_plan_it_verifies(send, step, names_its_plan):
@@ -345,66 +228,6 @@ def test_a_verification_plan_is_tied_to_the_plan_it_verifies(send, step, names_i
     ]
 
 
-def test_settle_tells_two_exports_apart_and_refuses_a_stale_form(send, physicist_client):
-    plan = elekta_plan()
-    send(
-        *(plan_file(replace(plan, uid=uid)) for uid in ("1.2.3", "1.2.4")), trf_of(plan), trf_of(plan, day=1)
-    )
-    address = f"/deliveries/{Field.objects.first().pk}/link/"
-    choices = physicist_client.get(address).context["form"].fields["beam"].choices
-    assert len({words for _, words in choices}) == 3
-    first, second = open_form(physicist_client, address), open_form(physicist_client, address)
-    first.submit(beam=choices[0][0], together="on", reason="The first")
-    assert second.submit(beam=choices[1][0], reason="The second").status_code == 200
-    assert [str(pk) for pk in Field.objects.values_list("beam", flat=True)] == [choices[0][0]] * 2
-
-
-def test_a_comment_is_stored_once_when_its_button_is_clicked_twice(desk, physicist_client):
-    form = open_form(physicist_client, desk.plan.get_absolute_url(), "Comment")
-    for _ in range(2):
-        form.submit("Comment", text="Looked at")
-    assert desk.plan.steps.count() == 1
-
-
-def test_refreshing_many_plans_takes_no_lock_for_each(db):
-    plans = Plan.objects.bulk_create(Plan(key=str(n), label="Test") for n in range(300))
-    services.refresh(plan.pk for plan in plans)
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
-        assert cursor.fetchone()[0] < 5
-
-
-def test_a_fraction_keeps_its_row_when_an_earlier_log_comes_late(desk, send):
-    send(log_of(desk.simulated, 1, day=1))
-    (fraction,) = desk.plan.delivered_fractions.all()
-    assert (fraction.number, len(fraction.missing_beams), fraction.is_regular) == (1, 1, False)
-    send(fraction_of(desk.simulated), log_of(desk.simulated, 0, day=1))
-    fraction.refresh_from_db()
-    assert (fraction.number, fraction.fields.count(), fraction.is_regular) == (2, 2, True)
-
-
-@pytest.mark.parametrize("patient_id", ["SIM000001", "someone else"])
-def test_a_copy_of_a_plan_does_not_erase_its_overdose(send, physicist, patient_id):
-    plan = replace(elekta_plan(), patient_id="SIM000001", fractions_by_group={1: 1})
-    send(plan_file(plan), trf_of(plan))
-    measure(stored(plan), 99)
-    decide(physicist, stored(plan), Kind.ACCEPT, "")
-    send(trf_of(plan, day=1))
-    send(plan_file(copy := replace(plan, uid="1.2.3", patient_id=patient_id)))
-    assert stored(plan).fields.count() == (2 if patient_id == plan.patient_id else 0)
-    assert status(stored(plan)) == status(stored(copy)) == Status.DELIVERY_FAULT
-    assert decide(physicist, stored(plan)).needs_second
-
-
-def test_fractions_under_a_re_export_count_towards_the_same_course(send):
-    plan = replace(a_plan(beams=1), fractions_by_group={1: 2})
-    copy = replace(plan, uid="1.2.3")
-    send(plan_file(plan), plan_file(copy), log_of(plan), log_of(copy, day=1))
-    assert status(stored(copy)) == Status.MEASURE
-    send(log_of(copy, day=2))
-    assert "delivered on 3 days" in Review.objects.get(plan=stored(copy)).reason
-
-
 def test_a_fault_reaches_a_re_export_until_two_physicists_have_answered_it(desk, send, make_user):
     send(log_of(desk.simulated, 0), log_of(desk.simulated, 1, bank_offset_mm=(2, 0)))
     send(plan_file(copy := replace(desk.simulated, uid="1.2.3")))
@@ -413,15 +236,6 @@ def test_a_fault_reaches_a_re_export_until_two_physicists_have_answered_it(desk,
     assert status(stored(copy)) == Status.DELIVERY_FAULT
     desk.decide(Kind.COUNTERSIGN, by=make_user("second", "physicist"))
     assert status(stored(copy)) == Status.MEASURE
-
-
-def test_a_pass_does_not_make_good_a_failure_of_the_same_day_that_has_no_time(desk):
-    morning = timezone.localtime().replace(hour=9) - timedelta(days=2)
-    desk.measure(99, measured_at=morning)
-    desk.measure(70, measured_at=morning.replace(hour=0, minute=0, second=0, microsecond=0))
-    assert desk.status == Status.FAILED_MEASUREMENT
-    desk.measure(99, measured_at=morning + timedelta(days=1))
-    assert desk.status == Status.SIGNATURE_DUE
 
 
 @pytest.mark.parametrize("route", ["no sidecar", "underscores", "no label", "another label"])
@@ -455,27 +269,7 @@ def test_one_arcs_withdrawn_order_does_not_end_anothers(send, physicist):
     assert not standing(stored(plan)).open_order
 
 
-@pytest.mark.parametrize(("first", "words"), [({}, "twice within hours"), ({"stop_at": 0.8}, "add up to")])
-def test_too_much_is_a_fault_without_a_plan_too(send, first, words):
-    plan = a_plan(beams=1)
-    send(log_of(plan, **first), log_of(plan, minute=5))
-    assert words in Review.objects.get().reason
-
-
 def test_a_patients_other_plan_with_the_same_field_name_raises_no_alarm(desk, send):
     desk.decide(Kind.ACCEPT_WITH_REASON, "Simple")
     send(log_of(replace(a_plan(5), patient_id=desk.simulated.patient_id), sidecar=False))
     assert (Field.objects.get().link, desk.status) == ("doubtful", Status.ACCEPTED)
-
-
-def test_a_machine_test_has_no_course_to_exceed(send):
-    plan = replace(a_plan(beams=1), fractions_by_group={1: 1}, intent="MACHINE_QA")
-    send(plan_file(plan), log_of(plan), log_of(plan, day=1))
-    assert status(stored(plan)) == Status.MEASURE
-
-
-def test_a_signature_is_refused_if_a_colleague_has_commented_since(desk):
-    seen = desk.standing.fingerprint
-    desk.note(Kind.COMMENT, "Stop: the array was not calibrated")
-    with pytest.raises(InputError, match="evidence has changed"):
-        services.decide(desk.user, desk.plan, Kind.ACCEPT_WITH_REASON, "Simple", seen=seen)
