@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.review import views
+from apps.review import field_views, views
 
 app_name = "review"
 urlpatterns = [
@@ -12,6 +12,6 @@ urlpatterns = [
     path("<int:pk>/fractions/", views.fractions_export, name="fractions"),
     path("<int:pk>/original/", views.plan_original, name="original"),
     path("<int:pk>/report/", views.plan_report, name="report"),
-    path("fields/<int:pk>/", views.field_page, name="field"),
-    path("fields/<int:pk>/maps/", views.field_maps, name="maps"),
+    path("fields/<int:pk>/", field_views.field_page, name="field"),
+    path("fields/<int:pk>/maps/", field_views.field_maps, name="maps"),
 ]

@@ -11,13 +11,9 @@ from apps.core.exports import download, spreadsheet
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.core.stamps import refuse_if_changed
-from apps.deliveries import charts
-from apps.deliveries.analysis import recomputed
-from apps.deliveries.models import Field
 from apps.dose.selectors import cases_of_plan
 from apps.files.services import read
 from apps.plans.models import Plan
-from apps.predictions import selectors as predictions
 from apps.review import layout, selectors, services
 from apps.review.evidence import Evidence
 from apps.review.filtersets import ReviewFilter
@@ -25,7 +21,6 @@ from apps.review.forms import DecisionForm, NoteForm, TogetherForm
 from apps.review.models import Kind
 from apps.review.standing import Standing, standings
 from apps.review.tables import PlanTable
-from ml_engine.delivery.complexity import COMPLEXITY_METRICS
 from ml_engine.errors import InputError
 
 MAX_TOGETHER = 25
@@ -155,43 +150,3 @@ def plan_report(request: Request, pk: int) -> HttpResponse:
     from apps.review.reports import plan_pdf
 
     return plan_pdf(request, Standing(Evidence(_opened_plan(request, pk))))
-
-
-def _opened_field(request: Request, pk: int) -> Field:
-    related = ("log__machine", "detail", "machine", "plan__patient", "beam__plan")
-    field = get_object_or_404(Field.objects.select_related(*related), pk=pk)
-    record_opened(request, field, field.plan.patient_identifier)
-    return field
-
-
-@requires(Can.VIEW)
-def field_page(request: Request, pk: int) -> HttpResponse:
-    field = _opened_field(request, pk)
-    summary = field.detail.summary
-    context = {
-        "title": "Field",
-        "field": field,
-        "summary": summary,
-        "predictions": predictions.of_field(field),
-        "complexity": [
-            (COMPLEXITY_METRICS[key], summary.complexity[key])
-            for key in COMPLEXITY_METRICS
-            if key in summary.complexity
-        ],
-    }
-    return render(request, "review/field.html", context)
-
-
-@requires(Can.VIEW)
-def field_maps(request: Request, pk: int) -> HttpResponse:
-    """Fetched by the field's and the plan's page, so that neither waits for the log to be read again."""
-    field = _opened_field(request, pk)
-    try:
-        maps, problem = charts.map_figures(recomputed(field)), field.detail.summary.not_assessed
-    except InputError as error:
-        maps, problem = {}, str(error)
-    return render(
-        request,
-        "review/maps.html",
-        {"maps": maps, "problem": problem, "leaves": charts.leaf_figures(field.detail)},
-    )
