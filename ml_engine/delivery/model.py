@@ -35,6 +35,8 @@ class Delivery:
     gantry_deg: np.ndarray  # (samples,)
     collimator_deg: np.ndarray  # (samples,)
     couch_deg: np.ndarray | None = None  # (samples,); None where the file does not state it
+    # (samples,), bool: whether a wedge is in the beam from each sample to the next; None where nothing says
+    wedge_in: np.ndarray | None = None
 
     @property
     def total_mu(self) -> float:
@@ -63,7 +65,8 @@ class Delivery:
         layers = tuple(LeafLayer(one.boundaries_mm, mix(one.x1_mm), mix(one.x2_mm)) for one in self.layers)
         angles_deg = turn(self.gantry_deg), turn(self.collimator_deg)
         couch_deg = None if self.couch_deg is None else turn(self.couch_deg)
-        return Delivery(mix(self.mu), layers, mix(self.jaws_mm), *angles_deg, couch_deg)
+        wedge_in = None if self.wedge_in is None else self.wedge_in[low]
+        return Delivery(mix(self.mu), layers, mix(self.jaws_mm), *angles_deg, couch_deg, wedge_in)
 
     def scaled_to(self, total_mu: float) -> "Delivery":
         """The same motion with another total of MU."""
@@ -107,6 +110,16 @@ class BeamInGroup:
 
 
 @dataclass(frozen=True)
+class Wedge:
+    """A wedge of metal. A motorised one is in the beam for only part of its MU: see ``Delivery.wedge_in``."""
+
+    kind: Literal["physical", "motorised"]
+    name: str = ""  # its ID
+    angle_deg: float | None = None
+    orientation_deg: float | None = None  # IEC 61217: at 0 its thin edge points along the collimator's +y
+
+
+@dataclass(frozen=True)
 class DynamicWedge:
     angle_deg: float | None = None
     orientation_deg: float | None = None  # IEC 61217: at 0 its thin edge points along the collimator's +y
@@ -130,6 +143,9 @@ class PlanBeam:
     dynamic_wedge: DynamicWedge | None = None
     patient_position: str = ""  # "HFS", "FFP", …
     other_settings: str = ""  # a hash of the rest that the plan sets, such as accessories and the dose rate
+    wedge: Wedge | None = None
+    dose_point_mm: tuple[float, ...] | None = None  # where `dose_gy` is stated, in DICOM patient coordinates
+    boluses: tuple[int, ...] = ()  # the numbers of their structures; 0 for a bolus that names none
 
     @property
     def groups(self) -> tuple[BeamInGroup, ...]:
