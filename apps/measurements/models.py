@@ -29,6 +29,12 @@ class ResultVerdict(models.TextChoices):
     PASSED = "passed", "Passed"
 
 
+class PointVerdict(models.TextChoices):
+    ACTION = "action", "Over the action limit"
+    TOLERANCE = "tolerance", "Over tolerance"
+    PASSED = "passed", "Passed"
+
+
 BY_NAME_UNDATED = "patient ID and plan name; the plan has no date, so this may be of an earlier course"
 COURSE_IN_DOUBT = Q(link_evidence=BY_NAME_UNDATED)
 # The only results that may train or validate a model, or join a trend. See Measurement.leniencies.
@@ -269,3 +275,142 @@ class Measurement(models.Model):
     @property
     def tone(self) -> str:
         return self.TONES[self.verdict]
+
+
+class PointDose(models.Model):
+    """One reading of an ion chamber, against the dose that the planning system expects there.
+
+    It has a table of its own so that no passing-rate model, chart or average can ever meet one.
+    A correction is a new row, and so is a withdrawal.
+    """
+
+    plan = models.ForeignKey(Plan, models.PROTECT, related_name="point_doses")  # that it was entered on
+    beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="+")  # none: the whole plan
+    measured_gy = models.FloatField("measured (Gy)")
+    expected_gy = models.FloatField("expected (Gy)")
+    device = models.TextField("chamber")
+    place = models.TextField("phantom and point", blank=True)
+    # In the DICOM coordinates of the plan that it was entered on.
+    x_mm = models.FloatField(null=True)
+    y_mm = models.FloatField(null=True)
+    z_mm = models.FloatField(null=True)
+    measured_at = models.DateTimeField("measured", db_index=True)
+    comment = models.TextField(blank=True)
+
+    # The limits in force when it was first entered.
+    tolerance_percent = models.FloatField()
+    action_percent = models.FloatField()
+    verdict = models.CharField(max_length=10, choices=PointVerdict)
+
+    key = models.UUIDField(null=True, unique=True)  # the sender's, so that a repeat adds nothing
+    recorded_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    recorded_at = models.DateTimeField(default=timezone.now)
+    supersedes = models.OneToOneField("self", models.PROTECT, null=True, related_name="superseded_by")
+    withdrawn = models.BooleanField(default=False)  # it supersedes a row and puts nothing in its place
+    reason = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        triggers = append_only()
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(measured_gy__gte=0, expected_gy__gt=0), name="point_dose_is_a_dose"
+            ),
+            models.CheckConstraint(
+                condition=Q(supersedes=None, withdrawn=False) | (Q(supersedes__isnull=False) & ~Q(reason="")),
+                name="point_dose_superseded_with_reason",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"chamber dose {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("measurements:point_dose", args=[self.pk])
+
+    @property
+    def audited_patient(self) -> str:
+        return self.plan.patient_identifier
+
+    @property
+    def counts_for_id(self) -> int:
+        """The plan whose evidence it is: the one that it was entered on, or the one which that stands for."""
+        plan = self.plan.merged_into or self.plan
+        return plan.verifies_id or plan.pk
+
+    @property
+    def field_name(self) -> str:
+        """Empty for the whole plan."""
+        return (self.beam.name or str(self.beam)) if self.beam else ""
+
+    @property
+    def point_mm(self) -> tuple[float, float, float] | None:
+        if self.x_mm is None or self.y_mm is None or self.z_mm is None:
+            return None
+        return self.x_mm, self.y_mm, self.z_mm
+
+    @property
+    def difference_percent(self) -> float:
+        # Rounded, or 2.04 Gy against 2 Gy would lie a hair over a limit of 2%.
+        return round(100 * (self.measured_gy / self.expected_gy - 1), 6)
+
+    @property
+    def difference_text(self) -> str:
+        """The difference to one decimal, or to more where rounding would bring it within a limit."""
+        size, rounded = abs(self.difference_percent), abs(round(self.difference_percent, 1))
+        crosses = any(rounded <= limit < size for limit in (self.tolerance_percent, self.action_percent))
+        return f"{self.difference_percent:+.4g}%" if crosses else f"{self.difference_percent:+z.1f}%"
+
+    @property
+    def summary(self) -> str:
+        doses = f"{self.measured_gy:.3f} Gy measured, {self.expected_gy:.3f} Gy expected"
+        return f"{doses} ({self.difference_text})"
+
+    @property
+    def is_failure(self) -> bool:
+        return self.verdict != PointVerdict.PASSED
+
+    @property
+    def tone(self) -> str:
+        return Measurement.TONES[self.verdict]
+
+
+class Attachment(models.Model):
+    """A file kept with a result, such as the device's own report. It stays through the result's corrections."""
+
+    measurement = models.ForeignKey(Measurement, models.PROTECT, null=True, related_name="+")
+    point_dose = models.ForeignKey(PointDose, models.PROTECT, null=True, related_name="+")
+    original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
+    name = models.TextField()
+    attached_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    attached_at = models.DateTimeField(default=timezone.now)
+    withdrawn_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    withdrawn_at = models.DateTimeField(null=True)
+    reason = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = [
+            frozen("measurement", "point_dose", "original", "name", "attached_by", "attached_at"),
+            pgtrigger.Protect(name="kept", operation=pgtrigger.Delete),
+        ]
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(measurement=None) ^ Q(point_dose=None), name="attached_to_one_result"
+            ),
+            models.CheckConstraint(
+                condition=Q(withdrawn_at=None) | ~Q(reason=""), name="attachment_withdrawn_with_reason"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"attachment {self.pk}"  # its name may be a patient's
+
+    def get_absolute_url(self) -> str:
+        return self.result.get_absolute_url()
+
+    @property
+    def result(self) -> Measurement | PointDose:
+        result = self.measurement or self.point_dose
+        assert result
+        return result

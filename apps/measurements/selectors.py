@@ -1,5 +1,6 @@
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from django.db.models import Case, Exists, Func, OuterRef, Q, QuerySet, TextField, Value, When
 
@@ -7,15 +8,19 @@ from apps.imaging.models import Patient
 from apps.measurements.models import (
     ABSOLUTE,
     COURSE_IN_DOUBT,
+    Attachment,
     Comparison,
     Image,
     Measurement,
     Normalisation,
+    PointDose,
     ResultVerdict,
 )
 from apps.plans.models import Plan
 from ml_engine.criteria import Criteria
 from ml_engine.identifiers import unpadded
+
+AnyResult = TypeVar("AnyResult", Measurement, PointDose)
 
 INCOMPLETE = Q(normalisation="") | Q(cutoff_percent=None) | Q(device="") | Q(measured_at=None)
 FAILING_VERDICTS = (ResultVerdict.ACTION, ResultVerdict.TOLERANCE, ResultVerdict.LOW)
@@ -103,14 +108,36 @@ def unpaired_images() -> QuerySet[Image]:
     )
 
 
-def history(measurement: Measurement) -> list[Measurement]:
+def history(result: AnyResult) -> list[AnyResult]:
     """Every version of a result, through all its corrections, oldest first."""
-    while measurement.supersedes:
-        measurement = measurement.supersedes
-    versions = [measurement]
+    while result.supersedes:
+        result = result.supersedes
+    versions = [result]
     while hasattr(versions[-1], "superseded_by"):
         versions.append(versions[-1].superseded_by)
     return versions
+
+
+def attachments(versions: Sequence[AnyResult]) -> QuerySet[Attachment]:
+    """The files attached to any of these versions of one result, withdrawn ones included."""
+    column = "point_dose" if isinstance(versions[0], PointDose) else "measurement"
+    found = Attachment.objects.filter(**{f"{column}__in": versions})
+    return found.select_related("original", "attached_by", "withdrawn_by")
+
+
+def point_doses() -> QuerySet[PointDose]:
+    """Every chamber dose that has not been corrected or withdrawn, oldest first."""
+    corrected = PointDose.objects.filter(supersedes=OuterRef("pk"))
+    return PointDose.objects.filter(~Exists(corrected), withdrawn=False).order_by("measured_at", "pk")
+
+
+def about_plans(rows: QuerySet[PointDose], plan_ids: Sequence[int]) -> QuerySet[PointDose]:
+    """Those entered on these plans, on their verification plans, or on the stand-ins of either."""
+    first, *others = (
+        Plan.objects.filter(**{f"{path}__in": plan_ids}).order_by().values("pk")
+        for path in ("pk", "merged_into", "verifies", "merged_into__verifies")
+    )
+    return rows.filter(plan__in=first.union(*others)).select_related("beam", "plan__merged_into")
 
 
 def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:

@@ -1,4 +1,4 @@
-"""Enter, correct and withdraw results. Sheets are in ``importing``, and portal images in ``comparing``."""
+"""Enter, correct and withdraw passing rates. The modules here hold sheets, portal images and the rest."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
