@@ -1,0 +1,1 @@
+"""A linac's photon beam of one energy: its spectrum, source, leaves and calibration."""
