@@ -38,5 +38,12 @@ class DepthDoseMetrics:
     r50_mm: float | None  # where the signal falls to half; for electrons
     stray_readings: int = 0  # left out
 
+    @property
+    def pdd_20_10(self) -> float | None:
+        """The dose at 200 mm over that at 100 mm, a measure of a photon beam's quality."""
+        if not self.pdd_100_percent or self.pdd_200_percent is None:
+            return None
+        return self.pdd_200_percent / self.pdd_100_percent
+
 
 Metrics = ProfileMetrics | DepthDoseMetrics
