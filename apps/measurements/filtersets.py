@@ -4,7 +4,7 @@ from django.db.models import Q, QuerySet
 
 from apps.core.lists import DayFilter
 from apps.imaging.models import Patient
-from apps.measurements.models import Measurement, ResultVerdict
+from apps.measurements.models import Measurement, PointDose, PointVerdict, ResultVerdict
 from apps.measurements.selectors import INCOMPLETE
 
 
@@ -25,3 +25,15 @@ class MeasurementFilter(django_filters.FilterSet):
 
     def only_incomplete(self, rows: QuerySet[Measurement], name: str, wanted: bool) -> QuerySet[Measurement]:
         return rows.filter(INCOMPLETE) if wanted else rows
+
+
+class PointDoseFilter(django_filters.FilterSet):
+    search = django_filters.CharFilter(method="by_name", label="Patient ID or plan", max_length=200)
+    verdict = django_filters.ChoiceFilter(choices=PointVerdict.choices, label="Verdict")
+    since = DayFilter("measured_at", "gte")
+    until = DayFilter("measured_at", "lte")
+    plan = django_filters.NumberFilter("plan_id", widget=forms.HiddenInput, decimal_places=0, max_digits=18)
+
+    def by_name(self, rows: QuerySet[PointDose], name: str, text: str) -> QuerySet[PointDose]:
+        by_patient = Q(plan__patient__key__contains=Patient.key_for(text))
+        return rows.filter(by_patient | Q(plan__label__icontains=text))

@@ -8,9 +8,10 @@ from django import forms
 from django.core.files.uploadedfile import UploadedFile
 from django.utils import timezone
 
-from apps.core.forms import ProseField, ReasonForm
+from apps.core.forms import FilesField, ProseField, ReasonForm
 from apps.measurements import services
-from apps.measurements.models import Image, Measurement, Normalisation
+from apps.measurements.models import Image, Measurement, Normalisation, PointDose
+from apps.measurements.services import attaching
 from apps.measurements.services.importing import ConflictChoice
 from apps.plans.models import Beam, Plan
 from ml_engine.errors import InputError
@@ -66,7 +67,7 @@ class CriteriaForm(forms.Form):
     with_uncertainty = forms.BooleanField(label="Measurement uncertainty on", required=False)
 
 
-class AttemptForm(CriteriaForm):
+class OccasionForm(forms.Form):
     measured_at = forms.DateTimeField(
         label="Measured at", widget=forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
     )
@@ -76,6 +77,23 @@ class AttemptForm(CriteriaForm):
         with whole_sentences(forms.ValidationError):
             moment = self.cleaned_data["measured_at"]
             return moment and services.checked_time(moment, timezone.get_current_timezone())
+
+
+class AttemptForm(OccasionForm, CriteriaForm):
+    pass
+
+
+class CorrectingForm(ReasonForm):
+    """Starts from a stored result, and gives what the person changed."""
+
+    def __init__(self, result: Measurement | PointDose, **kwargs: Any) -> None:
+        super().__init__(initial=dict(vars(result)), **kwargs)
+        if at := result.measured_at:  # the input has no seconds, and they are not to be corrected away
+            self.initial["measured_at"] = at.replace(second=0, microsecond=0)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data if name != "reason"}
 
 
 class EntryForm(AttemptForm):
@@ -102,7 +120,7 @@ class EntryForm(AttemptForm):
         return self.cleaned_data
 
 
-class CorrectionForm(ReasonForm, AttemptForm):
+class CorrectionForm(CorrectingForm, AttemptForm):
     pass_rate = _rate("Passing (%)")
     patient_identifier = _name("Patient ID")
     plan_name = _name("Plan name")
@@ -111,18 +129,48 @@ class CorrectionForm(ReasonForm, AttemptForm):
     field_order = ["reason", "pass_rate"]
 
     def __init__(self, measurement: Measurement, **kwargs: Any) -> None:
-        super().__init__(initial=vars(measurement), **kwargs)
+        super().__init__(measurement, **kwargs)
         for name, field in self.fields.items():
             field.required = name in ("reason", "pass_rate", "dose_percent", "distance_mm")
         if measurement.source == Measurement.Source.PORTAL:
             for name in services.COMPUTED:
                 del self.fields[name]
-        if at := measurement.measured_at:  # the input has no seconds, and they are not to be corrected away
-            self.initial["measured_at"] = at.replace(second=0, microsecond=0)
 
-    @property
-    def changes(self) -> dict[str, Any]:
-        return {name: self.cleaned_data[name] for name in self.changed_data if name != "reason"}
+
+def _coordinate(axis: str, **kwargs: Any) -> forms.FloatField:
+    return forms.FloatField(label=f"Point's {axis} (mm)", required=False, **kwargs)
+
+
+class PointDoseForm(OccasionForm):
+    measured_gy = forms.FloatField(label="Measured dose (Gy)")
+    expected_gy = forms.FloatField(
+        label="Expected dose (Gy)",
+        help_text="The planning system's dose to the chamber in the phantom, for one fraction of the same beams.",
+    )
+    device = _name("Chamber")
+    place = _name("Phantom and point", required=False)
+    x_mm, y_mm = _coordinate("x"), _coordinate("y")
+    z_mm = _coordinate("z", help_text="Optional. Give all three in this plan's DICOM coordinates, or none.")
+
+    def __init__(self, plan: Plan, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fields["measured_at"].initial = timezone.now
+        self.fields["beam"] = forms.ModelChoiceField(
+            plan.beams.all(), label="Delivered", required=False, empty_label="The whole plan"
+        )
+        self.order_fields(
+            ["reason", "beam", "measured_gy", "expected_gy", "device", "measured_at", "place", "x_mm", "y_mm", "z_mm"]
+        )
+
+
+class PointDoseCorrectionForm(CorrectingForm, PointDoseForm):
+    def __init__(self, row: PointDose, **kwargs: Any) -> None:
+        super().__init__(row, plan=row.plan, **kwargs)
+        self.initial["beam"] = row.beam_id
+
+
+class AttachmentForm(forms.Form):
+    files = FilesField(label="Files to attach", help_text=attaching.LIMITS)
 
 
 def _describe(plan: Plan, beam: Beam | None) -> str:

@@ -407,7 +407,11 @@ class Attachment(models.Model):
         return f"attachment {self.pk}"  # its name may be a patient's
 
     def get_absolute_url(self) -> str:
-        return self.result.get_absolute_url()
+        """Its result's page, as that result now stands."""
+        result = self.result
+        while hasattr(result, "superseded_by"):
+            result = result.superseded_by
+        return result.get_absolute_url()
 
     @property
     def result(self) -> Measurement | PointDose:

@@ -140,6 +140,11 @@ def about_plans(rows: QuerySet[PointDose], plan_ids: Sequence[int]) -> QuerySet[
     return rows.filter(plan__in=first.union(*others)).select_related("beam", "plan__merged_into")
 
 
+def plan_point_doses(plan_id: int) -> QuerySet[PointDose]:
+    """The chamber doses that a plan's page and its report list."""
+    return about_plans(point_doses(), [plan_id])
+
+
 def candidate_plans(measurements: Iterable[Measurement]) -> dict[int, list[Plan]]:
     """By result id, the plans of its patient, which a person may link it to."""
     wanted = {row.pk: row.patient_key for row in measurements}

@@ -3,8 +3,8 @@ from functools import cached_property
 import django_tables2 as tables
 from django.template.loader import render_to_string
 
-from apps.core.lists import BadgeColumn
-from apps.measurements.models import Measurement
+from apps.core.lists import BadgeColumn, NumberColumn
+from apps.measurements.models import Measurement, PointDose
 from apps.measurements.selectors import candidate_plans
 from apps.plans.models import Plan
 
@@ -77,3 +77,23 @@ class ImageTable(tables.Table):
 
     class Meta:
         empty_text = "Every portal image has been compared."
+
+
+class PointDoseTable(tables.Table):
+    measured_at = tables.DateTimeColumn(verbose_name="Measured", linkify=True)
+    patient = tables.Column("Patient ID", "plan__patient__identifier")
+    plan = tables.Column("Plan", "plan__label")
+    field_name = tables.Column("Field", default="Whole plan", orderable=False)
+    measured_gy = NumberColumn("Measured (Gy)", digits=3)
+    expected_gy = NumberColumn("Expected (Gy)", digits=3)
+    difference_percent = NumberColumn("Difference (%)", orderable=False)
+    device = tables.Column("Chamber")
+    verdict = BadgeColumn()
+
+    class Meta:
+        model = PointDose
+        fields = ()
+        empty_text = "No chamber doses. Enter one on a plan's page."
+
+    def render_difference_percent(self, record: PointDose) -> str:
+        return record.difference_text.removesuffix("%")

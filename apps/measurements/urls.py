@@ -1,6 +1,7 @@
 from django.urls import path
 
-from apps.measurements.views import portal, results, sheets
+from apps.measurements.models import Measurement, PointDose
+from apps.measurements.views import attachments, point_doses, portal, results, sheets
 
 app_name = "measurements"
 urlpatterns = [
@@ -12,6 +13,15 @@ urlpatterns = [
     path("<int:pk>/withdraw/", results.measurement_withdraw, name="withdraw"),
     path("<int:pk>/link/", results.measurement_link, name="link"),
     path("plan/<int:pk>/add/", results.measurement_add, name="add"),
+    path("<int:pk>/attach/", attachments.attach, {"model": Measurement}, name="attach"),
+    path("attachments/<int:pk>/", attachments.attachment_download, name="attachment"),
+    path("attachments/<int:pk>/withdraw/", attachments.attachment_withdraw, name="withdraw_attachment"),
+    path("chamber/", point_doses.point_dose_list, name="point_doses"),
+    path("plan/<int:pk>/chamber/", point_doses.point_dose_add, name="add_point_dose"),
+    path("chamber/<int:pk>/", point_doses.point_dose_detail, name="point_dose"),
+    path("chamber/<int:pk>/correct/", point_doses.point_dose_correct, name="correct_point_dose"),
+    path("chamber/<int:pk>/withdraw/", point_doses.point_dose_withdraw, name="withdraw_point_dose"),
+    path("chamber/<int:pk>/attach/", attachments.attach, {"model": PointDose}, name="attach_to_point_dose"),
     path("imports/", sheets.sheet_list, name="imports"),
     path("import/", sheets.sheet_upload, name="import"),
     path("import/<int:pk>/", sheets.sheet_preview, name="sheet"),

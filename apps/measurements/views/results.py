@@ -98,6 +98,7 @@ def measurement_detail(request: Request, pk: int) -> HttpResponse:
         "history": history,
         "latest": history[-1],
         "is_current": row == history[-1] and not row.withdrawn,
+        "attachments": selectors.attachments(history),
         "needs_link": selectors.unlinked().filter(pk=pk).exists(),
     }
     return render(request, "measurements/detail.html", context)
