@@ -159,7 +159,18 @@ class PointDoseForm(OccasionForm):
             plan.beams.all(), label="Delivered", required=False, empty_label="The whole plan"
         )
         self.order_fields(
-            ["reason", "beam", "measured_gy", "expected_gy", "device", "measured_at", "place", "x_mm", "y_mm", "z_mm"]
+            [
+                "reason",
+                "beam",
+                "measured_gy",
+                "expected_gy",
+                "device",
+                "measured_at",
+                "place",
+                "x_mm",
+                "y_mm",
+                "z_mm",
+            ]
         )
 
 

@@ -49,7 +49,9 @@ class PointDoseIn(ReadingIn):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
     plan_id: Id
-    key: UUID | None = Field(None, description="Any UUID. Sending the same dose with it again stores nothing.")
+    key: UUID | None = Field(
+        None, description="Any UUID. Sending the same dose with it again stores nothing."
+    )
 
 
 class PointDoseCorrection(ReadingIn):
@@ -117,7 +119,9 @@ def get_point_dose(request: Request, id: Id) -> PointDose:
 def correct_point_dose(request: Request, id: Id, correction: PointDoseCorrection) -> PointDose:
     """Put right a reading that was recorded wrongly. Send the whole reading; the old one is kept."""
     row = get_object_or_404(PointDose, pk=id)
-    return point_doses.correct(request.user, row, correction.reason, beam=_beam(correction), **correction.stated())
+    return point_doses.correct(
+        request.user, row, correction.reason, beam=_beam(correction), **correction.stated()
+    )
 
 
 @router.post("/point-doses/{id}/withdraw", auth=PHYSICS, response=answers(PointDoseOut))

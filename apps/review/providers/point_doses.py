@@ -18,7 +18,11 @@ class _Counted(NamedTuple):
 
 
 def _versions(plan_ids: list[int]) -> list[_Counted]:
-    rows = PointDose.objects.filter(withdrawn=False).select_related("superseded_by").order_by("measured_at", "pk")
+    rows = (
+        PointDose.objects.filter(withdrawn=False)
+        .select_related("superseded_by")
+        .order_by("measured_at", "pk")
+    )
     return [_Counted(row.counts_for_id, row) for row in about_plans(rows, plan_ids)]
 
 
@@ -41,7 +45,9 @@ def _repeats(one: PointDose, other: PointDose) -> bool:
 def _failure(key: str, words: str, row: PointDose) -> Point:
     """Its urgency is on the scale of passing rates, with which it shares a status."""
     urgency, page = 100 - abs(row.difference_percent), row.get_absolute_url()
-    return Point(key, Status.FAILED_MEASUREMENT, words, row.field_name, page, urgency, is_failure=True, subject=row)
+    return Point(
+        key, Status.FAILED_MEASUREMENT, words, row.field_name, page, urgency, is_failure=True, subject=row
+    )
 
 
 def readings(evidence: Evidence) -> Iterator[Point]:
@@ -53,7 +59,9 @@ def readings(evidence: Evidence) -> Iterator[Point]:
         settled = replace(failure, status=Status.SIGNATURE_DUE, is_failure=False)
         if not row.is_failure:
             yield replace(settled, urgency=0, wants_reason=False)
-        elif any(not one.is_failure and one.measured_at > row.measured_at and _repeats(one, row) for one in rows):
+        elif any(
+            not one.is_failure and one.measured_at > row.measured_at and _repeats(one, row) for one in rows
+        ):
             yield replace(settled, words=f"{words} A later attempt passed.", urgency=FIRST)
         else:
             yield failure

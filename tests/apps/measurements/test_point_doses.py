@@ -32,7 +32,10 @@ def failures(plan):
 
 def test_a_reading_is_judged_on_both_sides_and_never_rounded_into_its_limit(arrive):
     plan = arrive()
-    judged = [(row.verdict, row.difference_text) for row in (enter(plan, gy) for gy in (2.04, 2.0406, 1.94, 1.93, 0))]
+    judged = [
+        (row.verdict, row.difference_text)
+        for row in (enter(plan, gy) for gy in (2.04, 2.0406, 1.94, 1.93, 0))
+    ]
     assert judged == [
         ("passed", "+2.0%"),
         ("tolerance", "+2.03%"),
@@ -64,7 +67,10 @@ def test_a_correction_keeps_the_limits_of_its_time(arrive, physicist, machine):
     tight = {"point_dose_tolerance_percent": 1.0}
     LimitSet.objects.create(machine=machine, technique="vmat", values=tight, reason="SRS", set_by=physicist)
     corrected, new = point_doses.correct(physicist, old, "Typo", measured_gy=2.03), enter(plan, 2.03)
-    assert [(row.tolerance_percent, row.verdict) for row in (corrected, new)] == [(2, "passed"), (1, "tolerance")]
+    assert [(row.tolerance_percent, row.verdict) for row in (corrected, new)] == [
+        (2, "passed"),
+        (1, "tolerance"),
+    ]
     assert set(selectors.point_doses()) == {corrected, new}
     with pytest.raises(InputError, match="already been corrected"):
         point_doses.withdraw(physicist, old, "A colleague was quicker")
@@ -140,6 +146,10 @@ def test_a_failure_follows_the_patient(arrive):
     Plan.objects.filter(pk=stand_in.pk).update(merged_into=phantom)
     enter(phantom, 2.3)
     enter(untied, 2.4)
-    assert sorted(words.split(" Gy measured")[0][-5:] for words in failures(plan)) == ["2.200", "2.300", "2.400"]
+    assert sorted(words.split(" Gy measured")[0][-5:] for words in failures(plan)) == [
+        "2.200",
+        "2.300",
+        "2.400",
+    ]
     assert status(plan) == Status.FAILED_MEASUREMENT
     assert [row.measured_gy for row in selectors.plan_point_doses(plan.pk)] == [2.2, 2.3]

@@ -124,7 +124,9 @@ def enter_correct_and_withdraw_a_point_dose(site):
     form = site.open("measurements:correct_point_dose", PointDose.objects.first().pk)
     site.submit(form, measured_gy=2.01, reason="Digits swapped")
     assert doses_gy() == [2.01]
-    site.submit(site.open("measurements:withdraw_point_dose", PointDose.objects.first().pk), reason="Wrong plan")
+    site.submit(
+        site.open("measurements:withdraw_point_dose", PointDose.objects.first().pk), reason="Wrong plan"
+    )
     assert doses_gy() == []
 
 
