@@ -36,7 +36,7 @@ def _record(user: User, verb: str, attachment: Attachment, **details: Any) -> No
 @transaction.atomic
 def attach(user: User, result: AnyResult, files: Sequence[UploadedFile]) -> list[Attachment]:
     """Keep all of these files with the result, or none. One that it already has is not added again."""
-    versions = selectors.history(result)
+    versions = selectors.history(type(result).objects.get(pk=result.pk))
     lock(f"attachments of {versions[0]}")
     if versions[-1].withdrawn:
         raise InputError("That result has been withdrawn, so nothing can be attached to it.")
