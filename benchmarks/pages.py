@@ -55,7 +55,7 @@ def addresses() -> dict[str, list[str]]:
 
     from apps.deliveries.models import Field
     from apps.plans.models import Plan
-    from qaplatform.navigation import _entries
+    from qaplatform.navigation import every_entry
 
     every = Plan.objects.select_related("patient").order_by("pk")
     plans = [every[index] for index in np.linspace(1, every.count() - 1, 20, dtype=int).tolist()]
@@ -71,7 +71,7 @@ def addresses() -> dict[str, list[str]]:
     def page(name: str, query: str = "", *args: Any) -> list[str]:
         return [f"{reverse(name, args=args)}?{query}"]
 
-    found = {label: [url] for _, label, url, _ in _entries()}
+    found = {entry.label: [entry.url] for entry in every_entry()}
     found["Plan page"] = [plan.get_absolute_url() for plan in plans]
     found["Field page"] = [reverse("review:field", args=[pk]) for pk in fields]
     found["Run page"] = page("intake:run", "", 1500)

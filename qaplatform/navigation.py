@@ -1,5 +1,6 @@
 """The menu. A person sees the entries whose pages they may open."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -9,28 +10,34 @@ from django.urls import resolve, reverse
 
 from apps.core.access import Can, needed_for
 
+# The bar shows the sections, and the row under it the pages of the current one.
 MENU = {
-    "Plan QA": {
-        "Today": "dashboard:today",
-        "Plans": "review:list",
+    "Today": {"Today": "dashboard:today"},
+    "Plans": {
+        "All plans": "review:list",
+        "Patients": "review:patients",
         "Delivered fields": "deliveries:list",
         "Doubtful links": "deliveries:doubtful",
-        "Measurements": "measurements:list",
-        "Trends": "trends:overview",
-    },
-    "Physics": {
-        "Scans": "scans:list",
         "Dose prediction": "dose:list",
-        "Models": "registry:list",
-        "Training": "predictions:training_list",
-        "Machines": "machines:list",
     },
-    "Data": {
+    "Measurements": {"Passing rates": "measurements:list"},
+    "Machines": {
+        "Linacs": "machines:list",
+        "Water-tank scans": "scans:list",
+    },
+    "Reports": {
+        "Trends": "trends:overview",
+        "Audit trail": "audit:list",
+    },
+    "Models": {
+        "All models": "registry:list",
+        "Training": "predictions:training_list",
+    },
+    "Files": {
+        "Received": "intake:arrivals",
         "Upload": "intake:upload",
         "Runs": "intake:runs",
-        "Files": "intake:arrivals",
         "Jobs": "jobs:list",
-        "Audit trail": "audit:list",
     },
     "Settings": {
         "Clinic": "machines:clinic",
@@ -40,34 +47,57 @@ MENU = {
         "Mail": "alerts:list",
         "API tokens": "api_pages:tokens",
         "Status": "operations:status",
+        "Change password": "accounts:password",
     },
 }
 
 
+@dataclass(frozen=True)
+class Entry:
+    section: str
+    label: str
+    route: str
+    url: str
+    needs: Can | None
+
+
 @cache
-def _entries() -> list[tuple[str, str, str, Can | None]]:
-    entries = []
-    for section, pages in MENU.items():
-        for label, name in pages.items():
-            url = reverse(name)
-            entries.append((section, label, url, needed_for(resolve(url).func)))
-    return entries
+def every_entry() -> list[Entry]:
+    return [
+        Entry(section, label, route, url := reverse(route), needed_for(resolve(url).func))
+        for section, pages in MENU.items()
+        for label, route in pages.items()
+    ]
+
+
+def entries_for(user: Any) -> list[Entry]:
+    if not (user and user.is_authenticated):
+        return []
+    return [
+        entry
+        for entry in every_entry()
+        if entry.needs in user.abilities
+        and (entry.route != "accounts:password" or user.has_usable_password())
+    ]
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
     """The template variables of every page: the menu, its current entry, and what the user may do."""
     user = getattr(request, "user", None)
-    can = user.abilities if user and user.is_authenticated else frozenset()
-    entries = [entry[:3] for entry in _entries() if entry[3] in can]
+    entries = entries_for(user)
     above = [
-        url for _, _, url in entries if request.path == url or (url != "/" and request.path.startswith(url))
+        one
+        for one in entries
+        if request.path == one.url or (one.url != "/" and request.path.startswith(one.url))
     ]
-    menu: dict[str, list[tuple[str, str]]] = {}
-    for section, label, url in entries:
-        menu.setdefault(section, []).append((label, url))
+    current = max(above, key=lambda entry: len(entry.url), default=None)
+    sections: dict[str, list[Entry]] = {}
+    for entry in entries:
+        sections.setdefault(entry.section, []).append(entry)
     return {
-        "menu": menu,
-        "menu_current": max(above, key=len, default=""),
-        "can": {ability.value: True for ability in can},
+        "menu": sections,
+        "menu_current": current,
+        "menu_pages": sections[current.section] if current else [],
+        "can": {ability.value: True for ability in user.abilities} if user and user.is_authenticated else {},
         "demo": settings.DEMO,
     }

@@ -40,6 +40,7 @@ INSTALLED_APPS = [
     "pgtrigger",
     "apps.core",
     "apps.audit",
+    "apps.manual",
     "apps.accounts",
     "apps.accounts.directory",
     "apps.files",

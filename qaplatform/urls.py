@@ -13,6 +13,7 @@ urlpatterns = [
     path("intake/", include("apps.intake.urls")),
     path("jobs/", include("apps.jobs.urls")),
     path("machines/", include("apps.machines.urls")),
+    path("manual/", include("apps.manual.urls")),
     path("measurements/", include("apps.measurements.urls")),
     path("models/", include("apps.registry.urls")),
     path("plans/", include("apps.review.urls")),

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 Figure = dict[str, Any]
+LABEL_PX = 11
+CHARACTER_PX = 6.4  # at that size, generously
 
 
 def label(text: object) -> str:
@@ -32,6 +34,38 @@ def _encoded(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _beside(line: dict[str, Any]) -> dict[str, Any]:
+    """A limit line's label, outside the plot: to the right of a level line, and above an upright one."""
+    if line["xref"] == "paper":
+        place = {"xref": "paper", "x": 1, "xanchor": "left", "yref": line.get("yref", "y"), "y": line["y0"]}
+    else:
+        place = {"xref": line["xref"], "x": line["x0"], "yref": "paper", "y": 1, "yanchor": "bottom"}
+    font = {"size": LABEL_PX, "color": line["line"]["color"]}
+    # app.js knows them by this name, and moves those apart that would overlap.
+    return {"name": "limit", "text": line["label"]["text"], "font": font, "showarrow": False, **place}
+
+
+def _with_labels_outside(layout: dict[str, Any]) -> dict[str, Any]:
+    """Inside the plot, a limit's label would cover the points nearest to the limit, which matter most."""
+    shapes = layout.get("shapes", [])
+    labels = [_beside(one) for one in shapes if one["type"] == "line" and "label" in one]
+    if not labels:
+        return layout
+    margin = dict(layout.get("margin", {}))
+    if lengths := [len(one["text"]) for one in labels if one["xref"] == "paper"]:
+        margin["r"] = max(margin.get("r", 0), round(CHARACTER_PX * max(lengths)) + 8)
+    if len(lengths) < len(labels):
+        margin |= {"t": max(margin.get("t", 0), 2 * LABEL_PX), "r": max(margin.get("r", 0), 48)}
+    return layout | {
+        "shapes": [
+            {key: value for key, value in one.items() if key != "label" or one["type"] != "line"}
+            for one in shapes
+        ],
+        "annotations": [*layout.get("annotations", []), *labels],
+        "margin": margin,
+    }
+
+
 def figure(traces: Sequence[dict[str, Any]], x_title: str = "", y_title: str = "", **layout: Any) -> Figure:
     """Build a figure for ``{% chart figure "What it shows" %}``. NumPy arrays travel as float32.
 
@@ -39,18 +73,22 @@ def figure(traces: Sequence[dict[str, Any]], x_title: str = "", y_title: str = "
     """
     for axis, title in (("xaxis", x_title), ("yaxis", y_title)):
         layout[axis] = {"title": {"text": title}, **layout.get(axis, {})}
-    return {"data": _encoded(traces), "layout": _encoded({"height": 320, **layout})}
+    return {"data": _encoded(traces), "layout": _encoded({"height": 320, **_with_labels_outside(layout)})}
 
 
-def limit_line(value: float, name: str, colour: str = "#b3261e", dash: str = "dash") -> dict[str, Any]:
-    """A labelled horizontal line, for ``shapes=[…]``."""
+def limit_line(
+    value: float, name: str, colour: str = "#b3261e", dash: str = "dash", *, upright: bool = False
+) -> dict[str, Any]:
+    """A labelled line across the plot, for ``figure(shapes=[…])``. It is level unless ``upright``."""
+    along, across = ("y", "x") if upright else ("x", "y")
     return {
         "type": "line",
-        "xref": "paper",
-        "x0": 0,
-        "x1": 1,
-        "y0": value,
-        "y1": value,
+        f"{along}ref": "paper",
+        f"{along}0": 0,
+        f"{along}1": 1,
+        f"{across}ref": across,
+        f"{across}0": value,
+        f"{across}1": value,
         "line": {"color": colour, "width": 1, "dash": dash},
-        "label": {"text": name, "textposition": "end", "font": {"size": 11, "color": colour}},
+        "label": {"text": name},
     }

@@ -118,6 +118,13 @@ def page_of(request: HttpRequest, table: tables.Table) -> tables.Table:
     return table
 
 
+def unpaged(table: tables.Table) -> tables.Table:
+    """A short table, shown whole and in its given order, without exports."""
+    table.orderable, table.is_unpaged = False, True
+    table.shown_rows = list(table.rows)
+    return table
+
+
 def list_page(
     request: HttpRequest,
     rows: QuerySet[Any],

@@ -1,12 +1,14 @@
 from django.db import transaction
 from django.http import HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 
+from apps.audit.services import record
 from apps.core.access import Can, Request, requires
 from apps.core.forms import form_page, posted
-from apps.core.lists import list_page
+from apps.core.lists import list_page, unpaged
 from apps.dashboard.completeness import Completeness
 from apps.dashboard.forms import FirstClinicForm, FirstFolderForm, FirstMachineForm
+from apps.dashboard.search import MAX_SHOWN, Search
 from apps.intake import selectors as intake
 from apps.intake.models import Folder, Run
 from apps.intake.services import run_now
@@ -16,7 +18,7 @@ from apps.machines.selectors import clinic
 from apps.machines.services import save_clinic, save_machine
 from apps.review import selectors as review
 from apps.review.filtersets import ReviewFilter
-from apps.review.tables import WorklistTable
+from apps.review.tables import PatientTable, PlanTable, WorklistTable
 
 
 @requires(Can.VIEW)
@@ -38,6 +40,34 @@ def today(request: Request) -> HttpResponse:
         waiting=review.worklist_counts(),
         needs_set_up=can_set_up and not intake.watched().exists(),
     )
+
+
+@requires(Can.VIEW)
+def search(request: Request) -> HttpResponse:
+    found = Search(request.GET.get("find", ""), request.user)
+    lists = [
+        {
+            "title": title,
+            "route": route,
+            "table": unpaged(table(rows[:MAX_SHOWN])),
+            "has_more": len(rows) > MAX_SHOWN,
+        }
+        for title, route, table, rows in (
+            ("Patients", "review:patients", PatientTable, found.patients),
+            ("Plans", "review:list", PlanTable, found.reviews),
+        )
+    ]
+    if count := len(found.patients[:MAX_SHOWN]) + len(found.reviews[:MAX_SHOWN]):
+        record(request.user, "data.listed", f"Read {count} row(s) of a search for {found.text}")
+    context = {
+        "title": "Search",
+        "sought": found.text,
+        "lists": lists,
+        "machines": found.machines,
+        "places": found.places,
+        "is_any_found": count or found.machines or found.places,
+    }
+    return render(request, "dashboard/search.html", context)
 
 
 @requires(Can.CONFIGURE)

@@ -1,9 +1,12 @@
+from typing import Any
+
 import django_tables2 as tables
 from django.utils.html import format_html
 
 from apps.core.lists import WIDE_ONLY, BadgeColumn
+from apps.core.templatetags.ui import badge
 from apps.predictions.models import floored
-from apps.review.models import Review
+from apps.review.models import Review, Status
 
 
 class WorklistTable(tables.Table):
@@ -39,3 +42,30 @@ class PlanTable(WorklistTable):
 
     class Meta:
         empty_text = "No plans."
+
+
+class OwnPlanTable(PlanTable):
+    """One patient's plans."""
+
+    class Meta:
+        exclude = ["patient"]
+        empty_text = "No plan of this patient is being checked."
+
+
+class PatientTable(tables.Table):
+    identifier = tables.Column(linkify=("review:patient", [tables.A("pk")]), order_by="key")
+    name = tables.Column()
+    plan_count = tables.Column("Plans", default="None", orderable=False)
+    status = tables.Column("Most pressing", orderable=False)
+
+    class Meta:
+        empty_text = "No patients."
+
+    def render_name(self, value: str) -> str:
+        return ", ".join(filter(None, value.split("^")))
+
+    def render_status(self, value: int) -> str:
+        return badge(Status(value).label, Status(value).tone)
+
+    def value_status(self, record: Any) -> str:
+        return Status(record.status).label if record.status else ""

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.review import field_views, views
+from apps.review import field_views, patient_views, views
 
 app_name = "review"
 urlpatterns = [
@@ -12,6 +12,8 @@ urlpatterns = [
     path("<int:pk>/fractions/", views.fractions_export, name="fractions"),
     path("<int:pk>/original/", views.plan_original, name="original"),
     path("<int:pk>/report/", views.plan_report, name="report"),
+    path("patients/", patient_views.patient_list, name="patients"),
+    path("patients/<int:pk>/", patient_views.patient_page, name="patient"),
     path("fields/<int:pk>/", field_views.field_page, name="field"),
     path("fields/<int:pk>/maps/", field_views.field_maps, name="maps"),
 ]

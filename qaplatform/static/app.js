@@ -23,10 +23,31 @@ function loadPlotly() {
   return plotlyLoaded;
 }
 
+// Limits can lie close together. Their labels then move apart: down the margin, or leftwards above the plot.
+function spreadLimitLabels(element) {
+  const shifts = {};
+  const labels = [...element.querySelectorAll(".annotation")]
+    .map((node) => ({ index: node.dataset.index, box: node.getBoundingClientRect(), ...element.layout.annotations[node.dataset.index] }))
+    .filter((label) => label.name === "limit" && label.box.width);
+  for (const [shift, isBeside, start, size] of [["yshift", true, "top", "height"], ["xshift", false, "right", "width"]]) {
+    const sign = isBeside ? 1 : -1;
+    const unshifted = (label) => sign * label.box[start] + (label[shift] ?? 0);
+    let free = -Infinity;
+    for (const label of labels.filter((one) => (one.xref === "paper") === isBeside).sort((a, b) => unshifted(a) - unshifted(b))) {
+      const by = Math.round(Math.max(free - unshifted(label), 0));
+      if (Math.abs(by + (label[shift] ?? 0)) > 1) shifts[`annotations[${label.index}].${shift}`] = -by;
+      free = unshifted(label) + by + label.box[size];
+    }
+  }
+  if (Object.keys(shifts).length) Plotly.relayout(element, shifts);
+}
+
 async function drawChart(element, figure) {
   await loadPlotly();
   await Plotly.react(element, figure.data, { template: TEMPLATE, ...figure.layout }, CONFIG);
-  element.removeAllListeners("plotly_click");
+  for (const event of ["plotly_click", "plotly_relayout"]) element.removeAllListeners(event);
+  element.on("plotly_relayout", () => spreadLimitLabels(element));
+  spreadLimitLabels(element);
   element.on("plotly_click", ({ points: [point] }) => {
     const link = point.data.meta?.links?.[point.pointIndex];
     if (link) location.assign(link);
@@ -43,6 +64,10 @@ function drawCharts() {
 
 document.addEventListener("DOMContentLoaded", drawCharts);
 document.addEventListener("htmx:afterSettle", drawCharts);
+// A chart that was drawn while it was folded away had no width to go by.
+document.addEventListener("toggle", ({ target }) => {
+  if (target.open) for (const chart of target.querySelectorAll(".js-plotly-plot")) Plotly.Plots.resize(chart);
+}, true);
 // The server does a repeat once anyway; this spares sending it.
 document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("form[method=post] button:not([type=button])")) event.preventDefault();

@@ -48,6 +48,17 @@ def log_in(page):
 
 
 @pytest.fixture
+def menu(page):
+    """Goes to a page by way of its section in the menu."""
+
+    def menu(section, label):
+        page.get_by_role("navigation", name="Main").get_by_role("link", name=section).click()
+        page.get_by_role("navigation", name="In this section").get_by_role("link", name=label).click()
+
+    return menu
+
+
+@pytest.fixture
 def look(page):
     """Waits for the page's charts. With SCREENSHOTS naming a folder, saves it at laptop and tablet width."""
 

@@ -26,7 +26,7 @@ def sheet(plans, portal):
     return {"name": "results.csv", "mimeType": "text/csv", "buffer": "\n".join(lines).encode()}
 
 
-def test_import_train_commission_clear_and_suspend(page, log_in, look, physicist, machine, run_jobs):
+def test_import_train_commission_clear_and_suspend(page, menu, log_in, look, physicist, machine, run_jobs):
     def arc(seed, complexity):
         return arrive(machine, technique="vmat", complexity=complexity, seed=seed)
 
@@ -42,7 +42,7 @@ def test_import_train_commission_clear_and_suspend(page, log_in, look, physicist
     log_in(physicist)
     import_results([arc(40_000_000 + number, number * 0.618 % 1) for number in range(72)], clinic)
 
-    page.get_by_role("link", name="Training").click()
+    menu("Models", "Training")
     page.get_by_role("link", name="Train a model").click()
     look("training-form")
     page.get_by_role("button", name="Start training").click()
@@ -87,7 +87,7 @@ def test_import_train_commission_clear_and_suspend(page, log_in, look, physicist
     with page.expect_download() as download:
         page.get_by_role("link", name="PDF report").click()
     assert download.value.path().read_bytes().startswith(b"%PDF")
-    page.get_by_role("link", name="Training").click()
+    menu("Models", "Training")
     look("training-list")
 
 

@@ -8,9 +8,9 @@ from apps.receiver.daemon import Daemon
 from tests.servers import free_port
 
 
-def test_a_token_is_made_and_used_in_the_api_reference(page, log_in, look, physicist):
+def test_a_token_is_made_and_used_in_the_api_reference(page, menu, log_in, look, physicist):
     log_in(physicist)
-    page.get_by_role("link", name="API tokens").click()
+    menu("Settings", "API tokens")
     page.get_by_role("link", name="Make a token").click()
     page.get_by_label("Name").fill("Nightly export")
     page.get_by_role("button", name="Make it").click()
@@ -30,9 +30,9 @@ def test_a_token_is_made_and_used_in_the_api_reference(page, log_in, look, physi
     page.get_by_text("Revoked").wait_for()
 
 
-def test_an_administrator_sets_up_the_receiver_and_the_mail(page, log_in, look, make_user, machine):
+def test_an_administrator_sets_up_the_receiver_and_the_mail(page, menu, log_in, look, make_user, machine):
     log_in(make_user("admin", "administrator"))
-    page.get_by_role("link", name="DICOM receiver").click()
+    menu("Settings", "DICOM receiver")
     look("receiver-off")
     page.get_by_role("link", name="Add a sender").click()
     for label, value in {"Name": "Planning", "AE title": "TPS", "IP address": "127.0.0.1"}.items():
@@ -51,7 +51,7 @@ def test_an_administrator_sets_up_the_receiver_and_the_mail(page, log_in, look, 
     expect(page.locator(".qa-badge")).to_have_text("✓ Listening")
     look("receiver")
 
-    page.get_by_role("link", name="Mail", exact=True).click()
+    menu("Settings", "Mail")
     look("mail-off")
     page.get_by_role("link", name="Mail server").click()
     for label, value in {

@@ -6,10 +6,10 @@ from ml_engine.simulation.case_files import CaseExport, zipped
 from ml_engine.simulation.phantoms import small_phantom
 
 
-def test_from_upload_to_two_compared_geometries(page, log_in, look, physicist, run_jobs, tmp_path):
+def test_from_upload_to_two_compared_geometries(page, menu, log_in, look, physicist, run_jobs, tmp_path):
     (tmp_path / "case.zip").write_bytes(zipped(CaseExport(small_phantom()).files(())))
     log_in(physicist)
-    page.get_by_role("link", name="Dose prediction").click()
+    menu("Plans", "Dose prediction")
     page.get_by_role("link", name="Upload a case").click()
     page.get_by_label("Files", exact=True).set_input_files(tmp_path / "case.zip")
     page.get_by_role("button", name="Upload").click()
@@ -74,7 +74,7 @@ def test_from_upload_to_two_compared_geometries(page, log_in, look, physicist, r
         page.get_by_role("link", name="Export RT Dose").click()
     assert download.value.suggested_filename.endswith("not-for-treatment.dcm")
 
-    page.get_by_role("link", name="Dose prediction").click()
+    menu("Plans", "Dose prediction")
     page.locator("tbody a").first.click()
     page.get_by_role("link", name="Correct or withdraw 0°, 270°").click()
     page.get_by_label("The right gantry angles").fill("0, 90")
@@ -84,7 +84,7 @@ def test_from_upload_to_two_compared_geometries(page, log_in, look, physicist, r
     expect(page.locator("#dose-withdrawn")).to_contain_text("0°, 270°, corrected to 0°, 90°")
     expect(page.locator("#dose-ranking")).not_to_contain_text("270°")
     look("dose-corrected")
-    page.get_by_role("link", name="Dose prediction").click()
+    menu("Plans", "Dose prediction")
     page.get_by_role("link", name="Dose models").click()
     look("dose-models")
     page.locator("tbody a").first.click()

@@ -43,7 +43,7 @@ def test_double_clicks_and_a_session_that_ended(page, log_in, look, physicist, s
 
 
 def test_a_colleagues_change_a_lock_out_a_token_and_a_password(
-    page, log_in, look, make_user, physicist, client
+    page, menu, log_in, look, make_user, physicist, client
 ):
     log_in(make_user("chief", "administrator"))
     for _ in range(5):
@@ -71,7 +71,7 @@ def test_a_colleagues_change_a_lock_out_a_token_and_a_password(
     expect(page.locator("#secret")).to_have_value(secret)
     assert Token.objects.count() == 1
 
-    page.get_by_role("link", name="Change password").click()
+    menu("Settings", "Change password")
     page.get_by_label("Old password").fill(PASSWORD)
     for box in page.get_by_label("New password").all():
         box.fill("another long password")

@@ -15,7 +15,7 @@ from tests.simulated import a_plan, log_of
 
 
 def test_a_folder_is_corrected_loses_a_share_and_is_withdrawn(
-    page, log_in, look, make_user, machine, run_jobs, tmp_path, monkeypatch
+    page, menu, log_in, look, make_user, machine, run_jobs, tmp_path, monkeypatch
 ):
     def finish_run():
         expect(page.locator("main")).to_contain_text("Running")
@@ -30,7 +30,7 @@ def test_a_folder_is_corrected_loses_a_share_and_is_withdrawn(
         page.get_by_role("link", name="Today").click()
 
     def open_folder():
-        page.get_by_role("link", name="Folders").click()
+        menu("Settings", "Folders")
         page.get_by_role("link", name=str(tmp_path)).click()
 
     monkeypatch.setattr(folders, "SETTLE_S", 0)

@@ -3,6 +3,7 @@ from apps.machines.models import Clinic
 from tests.routes.site import opens, submits
 
 opens("dashboard:today", shows="P-17")
+opens("dashboard:search", query={"find": "p-1"}, shows="P-17")
 
 
 @submits("dashboard:first_start")

@@ -1,6 +1,7 @@
+from apps.imaging.models import Patient
 from apps.review.models import Review, Status
 from tests.pages import form_in
-from tests.routes.site import opens, submits
+from tests.routes.site import PAGES, opens, submits
 from tests.support import PASSWORD
 
 opens("review:list", shows="P-17")
@@ -10,6 +11,15 @@ opens("review:maps", "field", shows="qa-chart")
 opens("review:fractions", "plan", shows="2026-03-02")
 opens("review:original", "plan", shows="DICM")
 opens("review:report", "plan", shows="%PDF")
+opens("review:patients", shows="P-17")
+
+
+def patient(site):
+    page = site.open("review:patient", Patient.objects.get(identifier="P-17").pk)
+    assert all(shown in page.text for shown in ("98.7", "96.4", "Plan not known", "2026-03-02"))
+
+
+PAGES.append(("review:patient", patient))
 
 
 @submits("review:note")

@@ -1,0 +1,1 @@
+"""The manual, served in the site from the Markdown files in docs/."""
