@@ -110,6 +110,14 @@ class BeamInGroup:
 
 
 @dataclass(frozen=True)
+class DosePoint:
+    """A point at which the plan states a beam's dose."""
+
+    position_mm: tuple[float, ...]  # DICOM patient coordinates
+    share: float = 1.0  # of the beam's `dose_gy`
+
+
+@dataclass(frozen=True)
 class Wedge:
     """A wedge of metal. A motorised one is in the beam for only part of its MU: see ``Delivery.wedge_in``."""
 
@@ -144,8 +152,11 @@ class PlanBeam:
     patient_position: str = ""  # "HFS", "FFP", …
     other_settings: str = ""  # a hash of the rest that the plan sets, such as accessories and the dose rate
     wedge: Wedge | None = None
-    dose_point_mm: tuple[float, ...] | None = None  # where `dose_gy` is stated, in DICOM patient coordinates
+    dose_point: DosePoint | None = None
     boluses: tuple[int, ...] = ()  # the numbers of their structures; 0 for a bolus that names none
+    states_fluence_mode: bool = True  # if not, `energy` takes the beam to be flattened
+    # What else shapes its dose and has no place here, such as "a tilted couch". No dose may be calculated.
+    unmodelled: tuple[str, ...] = ()
 
     @property
     def groups(self) -> tuple[BeamInGroup, ...]:

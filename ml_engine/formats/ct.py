@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydicom.dataset import Dataset
 from ml_engine.errors import InputError
 from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.formats.pixels import is_lossy, read_frames
-from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM
+from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM, Scanner
 from ml_engine.patient.grid import SAME_MM, Grid, vector
 from ml_engine.patient.positions import signs_of
 
@@ -35,6 +36,22 @@ class CT:
     position: str
     identity: dict[str, str]
     notes: tuple[str, ...]
+    scanner: Scanner
+
+
+def read_scanner(data: bytes) -> Scanner:
+    """The scanner that a CT slice names."""
+    with open_dicom(data, pixels=False) as dataset:
+        return _scanner(dataset)
+
+
+def _scanner(dataset: Dataset) -> Scanner:
+    names = [text(dataset, key) for key in ("Manufacturer", "ManufacturerModelName", "StationName")]
+    kvp = None
+    with suppress(TypeError, ValueError):  # it is optional, and no reason to refuse a CT
+        kvp = float(dataset.get("KVP"))
+    serial = text(dataset, "DeviceSerialNumber")
+    return Scanner(names[0], names[1], names[2], serial, kvp if kvp and 0 < kvp < 10_000 else None)
 
 
 def axial_image(dataset: Dataset, position: str, what: str) -> tuple[np.ndarray, Grid, int]:
@@ -80,6 +97,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
             if not planes:
                 first, position, factor = here, lying, _averaging(here, count)
                 identity = {keyword: text(dataset, keyword) for keyword in IDENTITY_KEYWORDS}
+                scanner = _scanner(dataset)
             shift_mm = np.subtract(here.origin_mm, first.origin_mm)[1:]
             alike = here.shape == first.shape and np.allclose(here.spacing_mm, first.spacing_mm, atol=1e-4)
             if not alike or lying != position or abs(shift_mm).max() > 2 * SAME_MM:
@@ -99,7 +117,7 @@ def read_ct(files: Iterable[bytes], count: int) -> CT:
         notes += (f"The CT's pixels were averaged {factor} × {factor}, to {grid.spacing_mm[2]:.2f} mm.",)
     if lossy:
         notes += ("The CT was compressed with loss, so its Hounsfield units are not exactly the scanner's.",)
-    return CT(hu, grid, scanned, slices_mm, position, identity, notes)
+    return CT(hu, grid, scanned, slices_mm, position, identity, notes, scanner)
 
 
 def _averaging(plane: Grid, count: int) -> int:

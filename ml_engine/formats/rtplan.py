@@ -4,7 +4,7 @@ A plan's outline is what it says before it has leaves or MU. The whole plan is b
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from datetime import date
@@ -16,11 +16,13 @@ from ml_engine.delivery.model import (
     NO_JAW_MM,
     BeamInGroup,
     Delivery,
+    DosePoint,
     DynamicWedge,
     LeafLayer,
     PlanBeam,
     PlanHeader,
     RTPlan,
+    Wedge,
 )
 from ml_engine.delivery.outline import BeamOutline, PlanOutline
 from ml_engine.errors import InputError
@@ -34,6 +36,7 @@ _MAX_GROUPS = 100
 _WEIGHT_ROUNDING = 1e-3  # of the final weight
 _ORGAN_LIMITS = ("OrganAtRiskMaximumDose", "OrganAtRiskLimitDose", "DeliveryMaximumDose")
 _TILTS = ("TableTopPitchAngle", "TableTopRollAngle", "GantryPitchAngle")
+_LEVEL_DEG = 0.5  # within which an axis counts as not turned
 _NOT_TREATING = {"SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"}
 _ADD_ONS = {
     "BlockSequence": "block",
@@ -108,14 +111,16 @@ def plan_from_dataset(dataset: Dataset) -> RTPlan:
         raise InputError("proton and ion plans are not supported")
     if not (items := {int(item.BeamNumber): item for item in dataset.get("BeamSequence") or []}):
         raise InputError("the plan has no external beams")
-    if missing := _references(dataset.get("FractionGroupSequence") or []).keys() - items.keys():
+    references = _references(dataset.get("FractionGroupSequence") or [])
+    if missing := references.keys() - items.keys():
         raise InputError(f"the plan is incomplete: beam {min(missing)} is prescribed but not described")
 
-    beams, unread = [], []
+    beams, unread, points_mm = [], [], _reference_points(dataset)
     for beam in outline.beams:
         if beam.groups:
             with _naming_beam(beam.number):
-                beams.append(_beam(items[beam.number], beam))
+                item, reference = items[beam.number], references[beam.number][beam.groups[0].fraction_group]
+                beams.append(_beam(item, beam, _dose_point(item, reference, points_mm)))
             unread += [f"Beam {beam.number} has no MU in fraction group {n}." for n in beam.groups_without_mu]
         elif not beam.has_zero_mu:
             unread.append(f"Beam {beam.number} has no MU in the plan.")
@@ -235,16 +240,48 @@ def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_positio
     )
 
 
-def _beam(item: Dataset, outline: BeamOutline) -> PlanBeam:
+def _position_mm(dataset: Dataset, keyword: str) -> tuple[float, ...] | None:
+    values = np.ravel(dataset.get(keyword) or ()).astype(float)
+    return tuple(values.tolist()) if len(values) == 3 and (np.abs(values) < 1e5).all() else None
+
+
+def _reference_points(dataset: Dataset) -> dict[int, tuple[float, ...]]:
+    """The dose references that are points, by number."""
+    references = (dataset.get("DoseReferenceSequence") or [])[:MAX_BEAMS_IN_FILE]
+    return {
+        one.get("DoseReferenceNumber"): position_mm
+        for one in references
+        if (position_mm := _position_mm(one, "DoseReferencePointCoordinates"))
+    }
+
+
+def _dose_point(
+    item: Dataset, reference: Dataset, points_mm: dict[int, tuple[float, ...]]
+) -> DosePoint | None:
+    """A dose reference to which the beam states its contribution, or else the point of its beam dose.
+
+    Eclipse's beam dose is often a nominal share of the prescription, and only the first is a real dose.
+    """
+    for one in item.ControlPointSequence[-1].get("ReferencedDoseReferenceSequence") or []:
+        position_mm = points_mm.get(one.get("ReferencedDoseReferenceNumber"))
+        if position_mm and (share := _number(one, "CumulativeDoseReferenceCoefficient") or 0) > 0:
+            return DosePoint(position_mm, share)
+    position_mm = _position_mm(reference, "BeamDoseSpecificationPoint")
+    return DosePoint(position_mm) if position_mm else None
+
+
+def _beam(item: Dataset, outline: BeamOutline, dose_point: DosePoint | None) -> PlanBeam:
     if (item.get("PrimaryDosimeterUnit") or "MU") != "MU":
         raise InputError("its meter counts time, not MU")
     if (count := len(item.ControlPointSequence)) != _point_count(item) or count < 2:
         raise InputError(f"it has {count} control points and should have {max(_point_count(item), 2)}")
     first, *others = outline.groups
+    delivery, frame_deg = _delivery(item, first.mu)
+    boluses = [int(one.get("ReferencedROINumber") or 0) for one in item.get("ReferencedBolusSequence") or []]
     return PlanBeam(
         number=outline.number,
         name=text(item, "BeamName"),
-        delivery=checked(_delivery(item, first.mu)),
+        delivery=checked(delivery),
         energy=outline.energy,
         machine_name=text(item, "TreatmentMachineName"),
         dose_gy=first.dose_gy,
@@ -256,6 +293,11 @@ def _beam(item: Dataset, outline: BeamOutline) -> PlanBeam:
         dynamic_wedge=_dynamic_wedge(item),
         patient_position=outline.patient_position,
         other_settings=_other_settings(item),
+        wedge=_wedge(item, delivery, frame_deg),
+        dose_point=dose_point,
+        boluses=tuple(boluses or [0] * bool(item.get("NumberOfBoli"))),
+        states_fluence_mode=bool(item.get("PrimaryFluenceModeSequence")),
+        unmodelled=_unmodelled(item, outline, frame_deg),
     )
 
 
@@ -286,6 +328,57 @@ def _dynamic_wedge(item: Dataset) -> DynamicWedge | None:
     return None
 
 
+def _metal_wedges(item: Dataset) -> list[Dataset]:
+    return [one for one in item.get("WedgeSequence") or [] if one.get("WedgeType") != "DYNAMIC"]
+
+
+def _wedge(item: Dataset, delivery: Delivery, frame_deg: float) -> Wedge | None:
+    if not (wedges := _metal_wedges(item)):
+        return None
+    wedge, orientation_deg = wedges[0], _number(wedges[0], "WedgeOrientation")
+    moves = delivery.wedge_in is not None and delivery.wedge_in.any() and not delivery.wedge_in[:-1].all()
+    return Wedge(
+        "motorised" if moves or wedge.get("WedgeType") == "MOTORIZED" else "physical",
+        text(wedge, "WedgeID"),
+        _number(wedge, "WedgeAngle"),
+        None if orientation_deg is None else (orientation_deg - frame_deg) % 360,
+    )
+
+
+def _wedge_in(item: Dataset) -> np.ndarray | None:
+    """Whether the wedge is in at each control point. It is in until one says otherwise."""
+    if not (wedges := _metal_wedges(item)):
+        return None
+    number, is_in = wedges[0].get("WedgeNumber"), [True]
+    for point in item.ControlPointSequence:
+        stated = point.get("WedgePositionSequence") or []
+        own = [
+            text(one, "WedgePosition") for one in stated if one.get("ReferencedWedgeNumber") in (number, None)
+        ]
+        is_in.append(own[0].upper() != "OUT" if own and own[0] else is_in[-1])
+    return np.array(is_in[1:])
+
+
+def _unmodelled(item: Dataset, outline: BeamOutline, frame_deg: float) -> tuple[str, ...]:
+    points, wedges = item.ControlPointSequence, item.get("WedgeSequence") or []
+
+    def turned(angles_deg: Iterable[float | None]) -> bool:
+        return any(abs(((angle or 0) + 180) % 360 - 180) > _LEVEL_DEG for angle in angles_deg)
+
+    isocentres_mm = [place for point in points if (place := _position_mm(point, "IsocenterPosition"))]
+    found = {
+        "a tilted couch or gantry": turned(outline.tilts_deg),
+        "a turned table top": turned(_number(point, "TableTopEccentricAngle") for point in points),
+        "a source that is not 1000 mm from the isocentre": abs((outline.source_distance_mm or 1000) - 1000)
+        > 1,
+        "an isocentre that moves": len(isocentres_mm) > 1 and np.ptp(isocentres_mm, axis=0).max() > 0.1,
+        "more than one wedge": len(wedges) > 1,
+        "a wedge that it does not describe": bool(item.get("NumberOfWedges") and not wedges),
+        "a dynamic wedge with leaves that travel along Y": bool(frame_deg and _dynamic_wedge(item)),
+    }
+    return tuple(words for words, is_so in found.items() if is_so)
+
+
 def _other_settings(item: Dataset) -> str:
     """Hash the accessories and settings, the same however numbers are spelt and however often they repeat."""
     settings: list[object] = [_comparable(item, "SourceAxisDistance") or [1000.0]]
@@ -309,7 +402,8 @@ def _comparable(dataset: Dataset, keyword: str) -> list[float | str]:
     return [round(float(one), 2) + 0 if isinstance(one, int | float) else str(one) for one in values]
 
 
-def _delivery(item: Dataset, mu: float) -> Delivery:
+def _delivery(item: Dataset, mu: float) -> tuple[Delivery, float]:
+    """The delivery, and how far its collimator is turned beyond the plan's so that leaves travel along x."""
     points = item.ControlPointSequence
     gantry_deg, collimator_deg = (_angles(points, key) for key in ("GantryAngle", "BeamLimitingDeviceAngle"))
     has_couch = _number(points[0], "PatientSupportAngle") is not None
@@ -334,8 +428,9 @@ def _delivery(item: Dataset, mu: float) -> Delivery:
         ]
         jaws_mm, collimator_deg = jaws_mm[:, [2, 3, 1, 0]] * [1, 1, -1, -1], (collimator_deg + 90) % 360
     layers.sort(key=lambda layer: len(layer.boundaries_mm))
-    delivery = Delivery(_shares(item) * mu, tuple(layers), jaws_mm, gantry_deg, collimator_deg, couch_deg)
-    return _with_long_turns(delivery, points[0].get("GantryRotationDirection"))
+    angles_deg = gantry_deg, collimator_deg, couch_deg
+    delivery = Delivery(_shares(item) * mu, tuple(layers), jaws_mm, *angles_deg, _wedge_in(item))
+    return _with_long_turns(delivery, points[0].get("GantryRotationDirection")), 90.0 * (along == {"Y"})
 
 
 def _shares(item: Dataset) -> np.ndarray:

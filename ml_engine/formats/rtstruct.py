@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
-from ml_engine.formats.ct import CT, read_ct
+from ml_engine.formats.ct import CT, read_ct, read_scanner
 from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.patient.anatomy import Anatomy, Region, unused_name
+from ml_engine.patient.calibration import MAX_DENSITY, electron_density
 from ml_engine.patient.contours import Contours
 from ml_engine.patient.grid import SAME_MM, bounding_box
 from ml_engine.patient.positions import signs_of
@@ -38,7 +40,31 @@ def read_anatomy(
     ct = read_ct(slices, count)
     progress(0.5, "filling the contours")
     regions, notes = read_regions(structure_set, ct)
-    return Anatomy(ct.hu, ct.grid, regions, ct.position, ct.identity, ct.notes + notes), ct
+    return Anatomy(ct.hu, ct.grid, regions, ct.position, ct.identity, ct.notes + notes, ct.scanner), ct
+
+
+def with_densities(anatomy: Anatomy, structure_set: bytes, ct_slice: bytes) -> Anatomy:
+    """An anatomy that was stored without its scanner and density overrides, with both from its own files."""
+    with open_dicom(structure_set, max_bytes=MAX_STRUCTURE_SET_BYTES) as dataset:
+        densities = _densities(dataset)
+    regions = tuple(replace(each, density=densities.get(each.number)) for each in anatomy.regions)
+    return replace(anatomy, regions=regions, scanner=read_scanner(ct_slice))
+
+
+def _densities(dataset: Dataset) -> dict[int | None, float]:
+    """The relative electron density that each overridden structure is given, by its number."""
+    densities: dict[int | None, float] = {}
+    for item in dataset.get("RTROIObservationsSequence") or []:
+        stated = {}
+        for one in item.get("ROIPhysicalPropertiesSequence") or []:
+            with suppress(TypeError, ValueError):  # some systems list a property and leave it empty
+                if 0 <= (value := float(one.get("ROIPhysicalPropertyValue"))) <= 2 * MAX_DENSITY:
+                    stated[text(one, "ROIPhysicalProperty").upper()] = value
+        if "REL_ELEC_DENSITY" in stated:
+            densities[int(item.ReferencedROINumber)] = stated["REL_ELEC_DENSITY"]
+        elif "REL_MASS_DENSITY" in stated:
+            densities[int(item.ReferencedROINumber)] = electron_density(stated["REL_MASS_DENSITY"])
+    return densities
 
 
 def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ...]]:
@@ -53,6 +79,7 @@ def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ..
             raise InputError("two structures have the same number")
         observed = dataset.get("RTROIObservationsSequence") or []
         kinds = {int(item.ReferencedROINumber): text(item, "RTROIInterpretedType") for item in observed}
+        densities = _densities(dataset)
         contours: dict[int, list[Dataset]] = defaultdict(list)
         for item in dataset.get("ROIContourSequence") or []:
             contours[int(item.ReferencedROINumber)] += item.get("ContourSequence") or []
@@ -68,7 +95,8 @@ def read_regions(data: bytes, ct: CT) -> tuple[tuple[Region, ...], tuple[str, ..
             except _LeftOut as cause:
                 notes.append(f"{name} was left out: {cause}.")
                 continue
-            regions.append(replace(region, kind=kinds.get(number, "").upper()[:32], number=number))
+            kind = kinds.get(number, "").upper()[:32]
+            regions.append(replace(region, kind=kind, number=number, density=densities.get(number)))
             if region.cut_off:
                 notes.append(f"{name} reaches past the CT, and is cut off there.")
             if any(_kind(contour).startswith("OPEN") for contour in contours[number]):

@@ -17,6 +17,7 @@ from ml_engine.formats.text import decode
 TRF_INTERVAL_S = 0.04
 STATE_ITEM, DOSE_ITEM, GANTRY_ITEM, COLLIMATOR_ITEM, Y2_JAW, Y1_JAW = 2543, 2238, 2224, 2225, 2060, 2061
 COUCH_ITEM = 2226  # its rotation, in whole degrees where every other position is in tenths
+WEDGE_ITEM, WEDGE_IN, WEDGE_OUT = 2541, 1, 2
 COUCH_TRAVEL, LEAF_GUIDES = (2227, 2228, 2229), (2064, 2065)
 # Elekta's banks Y2 and Y1 are DICOM's X1 and X2, with the leaves numbered from the other end.
 X1_LEAVES, X2_LEAVES = range(2459, 2379, -1), range(2539, 2459, -1)
@@ -76,7 +77,11 @@ def parse_trf(data: bytes) -> MachineLog:
             ACTUAL,
         ) in columns:  # where it stood is what counts, and is too coarse to have an error
             couch_deg = couch_readings(read([COUCH_ITEM], ACTUAL, rows)[:, 0].astype(float))
-        return Delivery(mu, (layer,), jaws_mm, gantry % 360, collimator % 360, couch_deg)
+        wedge_in = None
+        if (WEDGE_ITEM, READING) in columns:  # a row's MU were given since the row before
+            is_in = read([WEDGE_ITEM], READING, rows)[:, 0] == WEDGE_IN
+            wedge_in = np.r_[is_in[1:], is_in[-1]]
+        return Delivery(mu, (layer,), jaws_mm, gantry % 360, collimator % 360, couch_deg, wedge_in)
 
     state, dose = read([STATE_ITEM, DOSE_ITEM], READING).astype(np.int64).T
     if value_type == "<i2":

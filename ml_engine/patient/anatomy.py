@@ -17,7 +17,22 @@ ANATOMY_VERSION = 2  # version 1 has no contours
 MAX_EXTENT_MM = 2500.0
 SPACING_RANGE_MM = (0.2, 10.0)
 SKIN_HU = -400
-_REGION_FACTS = ("name", "corner", "kind", "number", "cut_off")
+_REGION_FACTS = ("name", "corner", "kind", "number", "cut_off", "density")
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """The scanner and tube voltage of a CT, which decide its calibration."""
+
+    manufacturer: str = ""
+    model: str = ""
+    station: str = ""
+    serial: str = ""
+    kvp: float | None = None
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.manufacturer, self.model, self.station, self.serial)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +46,7 @@ class Region:
     number: int | None = None  # by which a plan refers to it
     cut_off: bool = False  # it reaches past the CT
     contours: Contours | None = None  # none when it was only ever a mask
+    density: float | None = None  # the relative electron density that the structure set gives it
 
     @classmethod
     def of(cls, name: str, mask: np.ndarray, **facts: Any) -> "Region":
@@ -55,6 +71,8 @@ class Anatomy:
     position: str = "HFS"
     identity: dict[str, str] = field(default_factory=dict)  # the DICOM elements that an export repeats
     notes: tuple[str, ...] = ()  # what the import changed or left out
+    # None for a case archive, and where an earlier release read neither it nor the regions' densities.
+    scanner: Scanner | None = None
 
     def volume_cc(self, region: Region) -> float:
         """The volume inside its contours, or by counting voxels if it has none."""
@@ -67,6 +85,7 @@ class Anatomy:
             "grid": asdict(self.grid),
             "regions": [{key: getattr(each, key) for key in _REGION_FACTS} for each in self.regions],
             **{key: getattr(self, key) for key in ("position", "identity", "notes")},
+            "scanner": self.scanner and asdict(self.scanner),
         }
         arrays: dict[str, Any] = {"version": ANATOMY_VERSION, "facts": json.dumps(facts), "hu": self.hu}
         for n, each in enumerate(self.regions):
@@ -85,7 +104,7 @@ class Anatomy:
         facts = json.loads(arrays["facts"].item())
         regions = tuple(
             Region(
-                **{key: each[key] for key in _REGION_FACTS},
+                **each,
                 inside=arrays[f"region_{n}"],
                 contours=Contours(arrays[f"slabs_{n}"], arrays[f"edges_{n}"])
                 if f"slabs_{n}" in arrays
@@ -95,7 +114,8 @@ class Anatomy:
         )
         hu = arrays["hu"]
         grid = Grid(hu.shape, vector(facts["grid"]["spacing_mm"]), vector(facts["grid"]["origin_mm"]))
-        return cls(hu, grid, regions, facts["position"], facts["identity"], tuple(facts["notes"]))
+        scanner = Scanner(**facts["scanner"]) if facts.get("scanner") else None
+        return cls(hu, grid, regions, facts["position"], facts["identity"], tuple(facts["notes"]), scanner)
 
 
 def outline_body(hu: np.ndarray) -> np.ndarray:

@@ -59,6 +59,7 @@ def deliver(beam: PlanBeam, rng: np.random.Generator, faults: Faults = NO_FAULTS
         gantry_deg=(planned.gantry_deg + rng.normal(faults.gantry_offset_deg, 0.02, count)) % 360,
         collimator_deg=(planned.collimator_deg + rng.normal(faults.collimator_offset_deg, 0.002)) % 360,
         couch_deg=None if planned.couch_deg is None else (planned.couch_deg + faults.couch_offset_deg) % 360,
+        wedge_in=planned.wedge_in,
     )
     return LogField(
         name=beam.name,

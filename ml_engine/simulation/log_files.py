@@ -167,6 +167,7 @@ def trf_files(
         (trf.DOSE_ITEM, trf.READING),
         *((a, part) for part in (trf.ACTUAL, trf.ERROR) for a in axes),
         (trf.COUCH_ITEM, trf.ACTUAL),
+        (trf.WEDGE_ITEM, trf.READING),
     ]
     parts = []
     for field in fields:
@@ -177,9 +178,10 @@ def trf_files(
         error[:, :2] = 10 * angle_difference(expected[:, :2] / 10, actual[:, :2] / 10)
         state = np.where(field.beam_held[index.astype(int)], 41, trf.RADIATING)
         couch_deg = angle_difference(_couch_deg(delivered), np.zeros(1))
-        parts.append(
-            np.rint(np.column_stack([state, delivered.mu * 10, actual, error, couch_deg])).astype(int)
-        )
+        is_in = np.zeros(len(index), bool) if delivered.wedge_in is None else delivered.wedge_in
+        wedge = np.where(np.r_[is_in[0], is_in[:-1]], trf.WEDGE_IN, trf.WEDGE_OUT)
+        columns = [state, delivered.mu * 10, actual, error, couch_deg, wedge]
+        parts.append(np.rint(np.column_stack(columns)).astype(int))
     table = np.vstack([*parts, parts[-1][-1:]])
     table[-1, 0] = trf.FAULT if fields[-1].interrupted else trf.ENDED_WELL
     value_type, clock_bytes = trf.LAYOUTS[layout]

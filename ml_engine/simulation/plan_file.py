@@ -68,6 +68,9 @@ def _group(plan: RTPlan, number: int) -> Dataset:
             ReferencedBeamNumber=beam.number,
             BeamMeterset=_decimal(group.mu),
             BeamDose=group.dose_gy and _decimal(group.dose_gy),
+            **{"BeamDoseSpecificationPoint": list(map(_decimal, beam.dose_point.position_mm))}
+            if beam.dose_point
+            else {},
         )
         for beam in plan.beams
         for group in beam.groups
@@ -121,6 +124,18 @@ def _beam(beam: PlanBeam) -> Dataset:
         else {"FluenceMode": "STANDARD"}
     )
     wedges = [item(WedgeType="STANDARD")] if "wedge" in beam.modifiers else []
+    if wedge := beam.wedge:
+        kind = "MOTORIZED" if wedge.kind == "motorised" else "STANDARD"
+        facts = {
+            "WedgeID": wedge.name,
+            "WedgeAngle": wedge.angle_deg,
+            "WedgeOrientation": wedge.orientation_deg,
+        }
+        wedges = [item(WedgeNumber=1, WedgeType=kind, **facts)]
+        for point, is_in in zip(points, [] if d.wedge_in is None else d.wedge_in, strict=False):
+            point.WedgePositionSequence = [
+                item(ReferencedWedgeNumber=1, WedgePosition="IN" if is_in else "OUT")
+            ]
     if "dynamic wedge" in beam.modifiers:
         angle_deg, orientation_deg = astuple(beam.dynamic_wedge or DynamicWedge())
         wedges.append(item(WedgeType="DYNAMIC", WedgeAngle=angle_deg, WedgeOrientation=orientation_deg))
@@ -133,7 +148,10 @@ def _beam(beam: PlanBeam) -> Dataset:
         TreatmentDeliveryType="TREATMENT",
         PrimaryDosimeterUnit="MU",
         SourceAxisDistance=1000,
-        PrimaryFluenceModeSequence=[item(**mode)],
+        PrimaryFluenceModeSequence=[item(**mode)] * beam.states_fluence_mode,
+        **{"ReferencedBolusSequence": [item(ReferencedROINumber=n) for n in beam.boluses]}
+        if beam.boluses
+        else {},
         WedgeSequence=wedges,
         BeamLimitingDeviceSequence=devices,
         FinalCumulativeMetersetWeight=1,
