@@ -1,0 +1,125 @@
+"""Dose to water in Gy, from any number of beams with one transport for them all."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from ml_engine.beams.model import SOURCE_AXIS_MM, BeamModel
+from ml_engine.delivery.model import Delivery
+from ml_engine.dose import head
+from ml_engine.dose.electrons import Electrons
+from ml_engine.dose.irradiation import Irradiation
+from ml_engine.dose.medium import Medium, water_tank
+from ml_engine.dose.release import Released
+from ml_engine.dose.scatter import scatter_dose
+from ml_engine.dose.spectrum import physics_of
+from ml_engine.dose.views import sectors_of
+from ml_engine.errors import InputError
+from ml_engine.patient.grid import Box, Grid, Vector, linear
+
+THREADS = 2
+_SCATTER_VOXEL_MM = 7.5
+_PIXELS_PER_VOXEL = 2.5  # with the interpolations that follow, this averages the fluence over a voxel
+_ELECTRON_MARGIN_MM = 30.0  # around a box, from which electrons can reach it
+
+
+def calculate(
+    medium: Medium, irradiations: Iterable[Irradiation], within: Box | None = None, *, threads: int = THREADS
+) -> np.ndarray:
+    """The dose on the medium's grid, or in one box of it. It is linear in the irradiations' weights."""
+    scaled = [replace(each, weight=each.weight * gy_per_unit(each.beam)) for each in irradiations]
+    return relative_dose(medium, scaled, within, threads=threads)
+
+
+def point_dose_gy(medium: Medium, irradiations: Iterable[Irradiation], point_mm: Vector) -> float:
+    point = Grid((1, 1, 1), medium.grid.spacing_mm, point_mm)
+    box = medium.grid.covering(point)
+    if any(part.stop <= part.start for part in box):
+        raise InputError("the point lies outside the patient's CT")
+    return float(linear(calculate(medium, irradiations, box), medium.grid.crop(box), point).item())
+
+
+def relative_dose(
+    medium: Medium, irradiations: Sequence[Irradiation], within: Box | None = None, *, threads: int = THREADS
+) -> np.ndarray:
+    """The dose before the beams' calibrations, in units of the kerma that one MU gives at the isocentre in air."""
+    within = within or _whole(medium)
+    margin = round(_ELECTRON_MARGIN_MM / medium.voxel_mm)
+    box = tuple(
+        slice(max(part.start - margin, 0), min(part.stop + margin, size))
+        for part, size in zip(within, medium.grid.shape, strict=True)
+    )
+    grid = medium.grid.crop(box)
+    wanted = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(within, box, strict=True))
+    dose = np.zeros(grid.shape, np.float32)
+    sectors = sectors_of(irradiations)
+    if not sectors:
+        return dose[wanted]
+    physics = [physics_of(each.beam, each.wedge.model.hardening if each.wedge else 0.0) for each in sectors]
+    along = [each.aim.axes[2] for each in sectors]
+    electrons = Electrons(
+        grid.shape, [(each.electron_moments, way) for each, way in zip(physics, along, strict=True)]
+    )
+    coarse = medium.coarser(max(round(_SCATTER_VOXEL_MM / medium.voxel_mm), 1))
+    scattered = []
+    waiting = iter(range(len(sectors)))
+
+    def release(_: int) -> Released:
+        """Work on sectors until none is left. Returns the smooth part of their dose, which needs no transport."""
+        kerma, smooth_dose = Released(medium, box), Released(medium, within)
+        for n in waiting:
+            sector, tables = sectors[n], physics[n]
+            for aim, parts in sector.views.items():
+                if fluence := head.direct(sector, parts, medium.voxel_mm / _PIXELS_PER_VOXEL):
+                    kerma.add(fluence, aim, tables.radial, tables.kerma)
+            for volume in kerma.upright():
+                electrons.add(n, volume)
+            smooth = head.smooth(sector)
+            smooth_dose.add(smooth.indirect, sector.aim, tables.radial, tables.built_up)
+            smooth_dose.add(smooth.electrons, sector.aim, np.ones_like(tables.radial), tables.contamination)
+            photons = Released(coarse, _whole(coarse))
+            photons.add(smooth.total, sector.aim, tables.radial, tables.scatter)
+            scattered.append((tables.scatter_moments, along[n], *photons.upright()))
+        return smooth_dose
+
+    with ThreadPoolExecutor(threads) as pool:
+        smooth_doses = list(pool.map(release, range(threads)))
+        electrons.add_dose(medium.density[box], medium.voxel_mm, dose, pool)
+        result = dose[wanted] + linear(
+            scatter_dose(coarse, scattered, pool), coarse.grid, medium.grid.crop(within)
+        )
+    for each in smooth_doses:
+        for volume in each.upright():
+            result += volume
+    return result
+
+
+def _whole(medium: Medium) -> Box:
+    return tuple(slice(0, size) for size in medium.grid.shape)
+
+
+def open_field(x_mm: float, y_mm: float) -> Delivery:
+    """One MU through a rectangle of jaws, straight down."""
+    jaws_mm = np.tile(np.array([-x_mm, x_mm, -y_mm, y_mm]) / 2, (2, 1))
+    return Delivery(np.array([0.0, 1.0]), (), jaws_mm, np.zeros(2), np.zeros(2))
+
+
+@lru_cache(maxsize=64)
+def gy_per_unit(beam: BeamModel) -> float:
+    """The factor that makes the beam's reference field give the dose that its calibration states."""
+    reference = beam.calibration
+    half_mm = reference.field_mm * 0.7 + 50
+    tank = water_tank(half_mm, half_mm, (reference.depth_mm or 50) + 100)
+    field = Irradiation(
+        open_field(reference.field_mm, reference.field_mm), beam, (0, SOURCE_AXIS_MM - reference.ssd_mm, 0)
+    )
+    z, layers, x = tank.grid.shape
+    axis = relative_dose(
+        tank, [field], (slice(z // 2, z // 2 + 1), slice(0, layers), slice(x // 2, x // 2 + 1))
+    ).ravel()
+    if reference.depth_mm is None:
+        return reference.gy_per_mu / float(axis.max())
+    return reference.gy_per_mu / float(np.interp(reference.depth_mm, tank.grid.axis_mm(1), axis))

@@ -1,0 +1,117 @@
+"""The fluence that leaves the linac's head, in MU on the isocentre plane. The radial profile comes later."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+from scipy.special import ive
+
+from ml_engine.delivery.maps import Fluence, FluenceGrid, fluence
+from ml_engine.dose.views import Part, Sector
+
+WIDE_SIGMA_MM = 75.0
+_SMOOTH = FluenceGrid.centred(600.0, 5.0)
+_NEGLIGIBLE = 1e-6  # of the MU in a view: what rounding leaves where two fluences cancel
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothFluence:
+    """A sector's fluence in coarse pixels."""
+
+    indirect: Fluence  # through the leaves, and scattered in the head
+    total: Fluence
+    electrons: Fluence  # to which the contaminant electrons are proportional
+
+
+def direct(sector: Sector, parts: list[Part], pixel_mm: float) -> Fluence | None:
+    """What passes through the opening in one view, blurred by the focal spot. None if nothing does."""
+    grid = FluenceGrid.around(*(part.delivery for part in parts), pixel_mm=pixel_mm, margin_mm=0)
+    values = _through_opening(sector, parts, grid)
+    lit = np.abs(values) > _NEGLIGIBLE * sum(abs(weight) * delivery.total_mu for weight, delivery in parts)
+    rows, columns = np.flatnonzero(lit.any(axis=1)), np.flatnonzero(lit.any(axis=0))
+    if not len(rows):
+        return None
+    across, along = (_gaussian(sigma_mm / pixel_mm) for sigma_mm in sector.beam.head.source_sigma_mm)
+    values = _spread(values[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], along, across)
+    left_mm = grid.left_mm + (columns[0] - len(across) // 2) * pixel_mm
+    bottom_mm = grid.bottom_mm + (rows[0] - len(along) // 2) * pixel_mm
+    grid = FluenceGrid(left_mm, bottom_mm, pixel_mm, *values.shape)
+    return Fluence(values * _wedge(sector, grid) if sector.wedge else values, grid)
+
+
+def smooth(sector: Sector) -> SmoothFluence:
+    beam = sector.beam
+    opening = _through_opening(sector, sector.parts, _SMOOTH)
+    leaked = np.zeros_like(opening)
+    passed = beam.leaves.transmission
+    for weight, delivery in sector.parts:
+        # A point behind n layers gets passed ** n. Multiplied out, that is a sum over the layers left open.
+        if count := len(delivery.layers):
+            leaked += weight * passed**count * fluence(replace(delivery, layers=()), grid=_SMOOTH).values
+        for layer in delivery.layers * (count > 1):
+            one_layer = fluence(replace(delivery, layers=(layer,)), grid=_SMOOTH).values
+            leaked += weight * passed * (1 - passed) * one_layer
+    wide_share = beam.head.wide_share
+    if sector.wedge:
+        thinned = _wedge(sector, _SMOOTH)
+        opening, leaked = opening * thinned, leaked * thinned
+        wide_share += sector.wedge.model.scatter_share
+    narrow, wide = (_blurred(opening + leaked, sigma) for sigma in (beam.head.narrow_sigma_mm, WIDE_SIGMA_MM))
+    indirect = leaked + beam.head.narrow_share * narrow + wide_share * wide
+    return SmoothFluence(*(Fluence(values, _SMOOTH) for values in (indirect, opening + indirect, wide)))
+
+
+def _through_opening(sector: Sector, parts: list[Part], grid: FluenceGrid) -> np.ndarray:
+    """The fluence of the opening, less what would pass there if the leaves were shut."""
+    values = np.zeros((grid.rows, grid.columns))
+    for weight, delivery in parts:
+        share = (1 - sector.beam.leaves.transmission) ** len(delivery.layers)
+        values += weight * share * fluence(delivery, grid=grid).values
+    return values.astype(np.float32)
+
+
+def _wedge(sector: Sector, grid: FluenceGrid) -> np.ndarray:
+    assert sector.wedge
+    model, angle = sector.wedge.model, np.radians(sector.wedge.orientation_deg)
+    toward_thin_edge_mm = grid.y_mm[:, None] * np.cos(angle) - grid.x_mm * np.sin(angle)
+    return np.exp(np.interp(toward_thin_edge_mm, model.positions_mm, np.log(model.transmission))).astype(
+        np.float32
+    )
+
+
+def _blurred(values: np.ndarray, sigma_mm: float) -> np.ndarray:
+    taps = _gaussian(sigma_mm / _SMOOTH.pixel_mm)
+    half = len(taps) // 2
+    return _spread(values, taps, taps)[half:-half, half:-half]
+
+
+@lru_cache(maxsize=64)
+def _gaussian(sigma: float) -> np.ndarray:
+    """The discrete Gaussian, whose width is right even when it is under a pixel."""
+    half = int(3.5 * sigma) + 2
+    taps = ive(np.arange(-half, half + 1), sigma**2)
+    return (taps / taps.sum()).astype(np.float32)
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _spread(values: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Convolve along both axes. The result grows to hold all that is spread."""
+    rows, columns = values.shape
+    width = columns + len(across) - 1
+    out = np.zeros((rows + len(down) - 1, width), np.float32)
+    row, spread = np.empty(columns, np.float32), np.empty(width, np.float32)
+    for i in range(rows):
+        row[:] = values[i]
+        if not row.any():
+            continue
+        spread[:] = 0
+        for k in range(len(across)):
+            target = spread[k : k + columns]
+            for j in range(columns):
+                target[j] += across[k] * row[j]
+        for k in range(len(down)):
+            target = out[i + k]
+            for j in range(width):
+                target[j] += down[k] * spread[j]
+    return out
