@@ -13,7 +13,7 @@ from apps.intake.models import Folder, Run
 from apps.intake.selectors import RUN_TOO_LONG
 from apps.jobs import clock
 from apps.machines.selectors import clinic
-from apps.measurements.models import Measurement, ResultVerdict
+from apps.measurements.models import Measurement, PointDose, PointVerdict, ResultVerdict
 from apps.measurements.selectors import unlinked
 from apps.registry.models import ModelVersion
 from apps.review.points import Point
@@ -57,6 +57,15 @@ def _of_results(standing: Standing) -> Iterator[Alert]:
     for result in standing.evidence.results + standing.evidence.stray_failures:
         if result in failed and result.verdict == ResultVerdict.ACTION:
             yield _of_result(result, standing.evidence.plan.pk)
+    for dose in failed:
+        if isinstance(dose, PointDose) and dose.verdict == PointVerdict.ACTION:
+            yield Alert(
+                key=f"chamber:{dose.pk}",
+                kind=Alert.Kind.MEASUREMENT,
+                text=f"A chamber dose differs by {dose.difference_text} (action limit {dose.action_percent:g}%).",
+                page=dose.get_absolute_url(),
+                plan_id=dose.counts_for_id,
+            )
 
 
 def alert_on_unlinked_failures() -> None:

@@ -2,6 +2,7 @@ from typing import Any
 
 import pgtrigger
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django.urls import reverse
@@ -57,12 +58,18 @@ class Sheet(models.Model):
     undone_at = models.DateTimeField(null=True)
     undone_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
     undo_reason = models.TextField(blank=True, db_default="")
+    # The keys of its rows that are not stored until a person says whether they replace stored results.
+    held_keys = ArrayField(models.UUIDField(), default=list)
 
     def __str__(self) -> str:
         return f"results sheet {self.pk}"  # its name may be a patient's
 
     def get_absolute_url(self) -> str:
         return reverse("measurements:sheet", args=[self.pk])
+
+    @property
+    def held_rows(self) -> int:
+        return len(self.held_keys)
 
 
 class ColumnMapping(models.Model):

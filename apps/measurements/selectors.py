@@ -15,6 +15,7 @@ from apps.measurements.models import (
     Normalisation,
     PointDose,
     ResultVerdict,
+    Sheet,
 )
 from apps.plans.models import Plan
 from ml_engine.criteria import Criteria
@@ -97,6 +98,11 @@ def superseded_failures() -> QuerySet[Measurement]:
 def superseded_failures_of_patients(patient_keys: Iterable[str]) -> QuerySet[Measurement]:
     """These patients' failed results without a plan that were corrected or withdrawn."""
     return _naming_no_plan(superseded_failures(), patient_keys)
+
+
+def undecided_sheets() -> QuerySet[Sheet]:
+    """Imports with rows that wait for a person to say whether they replace stored results, oldest first."""
+    return Sheet.objects.filter(undone_at=None).exclude(held_keys=[]).order_by("pk")
 
 
 def unpaired_images() -> QuerySet[Image]:

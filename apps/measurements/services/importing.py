@@ -13,7 +13,7 @@ from apps.audit.services import record, require_reason, save_and_record
 from apps.core.db import lock
 from apps.files import services as files
 from apps.machines.selectors import clinic
-from apps.measurements import linking, row_matching, services
+from apps.measurements import linking, row_matching, selectors, services
 from apps.measurements.models import ColumnMapping, Measurement, Sheet
 from apps.measurements.outcomes import ImportReport, RowOutcome, RowStatus
 from apps.measurements.stored_rows import StoredRow
@@ -196,6 +196,17 @@ def _difference(old: Measurement, changes: dict[str, Any], zone: tzinfo) -> str:
     )
 
 
+def _take_over_held_rows(sheet: Sheet, report: ImportReport) -> None:
+    """A held row waits with the latest import that has it, so that each is asked about once."""
+    rows = [(one.measurement.key, one.is_held) for one in report.outcomes if one.measurement]
+    keys = {key for key, _ in rows}
+    for earlier in selectors.undecided_sheets():
+        is_same_file = earlier.original_id == sheet.original_id
+        earlier.held_keys = [] if is_same_file else [key for key in earlier.held_keys if key not in keys]
+        earlier.save(update_fields=["held_keys"])
+    sheet.held_keys = [key for key, is_held in rows if is_held]
+
+
 @transaction.atomic
 def store(
     user: User | None,
@@ -213,6 +224,7 @@ def store(
         sheet = Sheet.objects.create(original_id=sheet.original_id, name=sheet.name, uploaded_by=user)
     report = _Import(sheet, user, choice).report(table, layout)
     sheet.layout, sheet.stored_at = layout, timezone.now()
+    _take_over_held_rows(sheet, report)
     sheet.save()
     summary = f"Imported {len(report.to_store)} results from {sheet} ({layout.name})"
     details: dict[str, Any] = {"sha256": sheet.original_id, "layout": asdict(layout), **report.counts}

@@ -31,6 +31,7 @@ def measurement_list(request: Request) -> HttpResponse:
         title="Measurements",
         template="measurements/list.html",
         unlinked=selectors.unlinked().count(),
+        undecided=selectors.undecided_sheets(),
         unpaired=selectors.unpaired_images().count(),
     )
 

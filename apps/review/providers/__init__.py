@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 
 from apps.review.evidence import Evidence
 from apps.review.points import Point, worst_first
-from apps.review.providers import decided, delivered, measured, predicted, related, reread
+from apps.review.providers import decided, delivered, measured, point_doses, predicted, related, reread
 
 PROVIDERS: list[Callable[[Evidence], Iterable[Point]]] = [
     measured.results,
     measured.strays,
     measured.undone,
+    point_doses.readings,
+    point_doses.undone,
     delivered.findings,
     delivered.fractions,
     delivered.removals,

@@ -22,6 +22,9 @@ NEEDS = {
     "POST /api/uploads": Can.OPERATE,
     "POST /api/runs": Can.OPERATE,
     "POST /api/results": Can.PHYSICS,
+    "POST /api/point-doses": Can.PHYSICS,
+    "POST /api/point-doses/{id}/correct": Can.PHYSICS,
+    "POST /api/point-doses/{id}/withdraw": Can.PHYSICS,
     "POST /api/result-sheets": Can.PHYSICS,
     "POST /api/results/{id}/withdraw": Can.PHYSICS,
 }

@@ -7,6 +7,7 @@ import schemathesis
 from django.core import signals
 from django.core.wsgi import get_wsgi_application
 from django.db import close_old_connections
+from django.utils import timezone
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
@@ -17,6 +18,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from apps.intake.models import Run
+from apps.measurements.services import point_doses
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", 8))
@@ -42,6 +44,7 @@ def test_schemathesis_finds_no_server_error(application, api, plan, stored):
         "fields": plan.fields.first().pk,
         "runs": Run.objects.get().pk,
         "results": stored["id"],
+        "point-doses": point_doses.add(None, plan, point_doses.Reading(2, 2, timezone.now(), "CC13")).pk,
     }
     headers = {"Authorization": api.defaults["HTTP_AUTHORIZATION"]}
     schema = schemathesis.openapi.from_wsgi("/api/openapi.json", application, headers=headers)
