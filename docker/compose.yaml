@@ -71,6 +71,11 @@ services:
     command: [run, cpu]
     volumes: ["data:/data", "${BACKUP_FOLDER:-backups}:/backups"]
 
+  dose-worker:
+    <<: *platform
+    command: [run, dose]
+    cpu_shares: 128 # of the usual 1024, so that findings and predictions go first
+
   ml-worker:
     <<: *platform
     command: [run, ml]

@@ -87,12 +87,15 @@ def machine(db):
 
 @pytest.fixture
 def run_jobs(db):
-    """Runs queued jobs in this process until none is left. A job that fails fails the test, unless allowed."""
+    """Runs queued jobs in this process until none is left. A job that fails fails the test, unless allowed.
+
+    Dose takes seconds, so it is left to the tests that ask for ``run_dose_jobs``.
+    """
     from apps.jobs import runner
     from apps.jobs.models import Job
 
-    def run(allow_failure=False):
-        while job := Job.objects.filter(state="queued").order_by("id").first():
+    def run(allow_failure=False, queues=("intake", "cpu", "ml")):
+        while job := Job.objects.filter(state="queued", queue__in=queues).order_by("id").first():
             runner.run(job.pk)
             job.refresh_from_db()
             assert allow_failure or job.state != "failed", job.error

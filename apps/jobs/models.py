@@ -10,6 +10,7 @@ class Queue(models.TextChoices):
     INTAKE = "intake", "Intake"  # sees the watched folders
     CPU = "cpu", "CPU"  # forks, so never runs torch or LightGBM
     ML = "ml", "ML"
+    DOSE = "dose", "Dose"  # at a low priority, so that findings and predictions never wait behind it
 
 
 class Job(models.Model):

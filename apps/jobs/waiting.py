@@ -1,7 +1,7 @@
 """Lets a command queue jobs and wait for them, whether or not the platform is up."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from django.db import InterfaceError, OperationalError, connection
@@ -16,6 +16,11 @@ POLL_S = 0.1
 SWEEP_S = 2
 GIVE_UP_S = 120
 IDLE_STOP_S = 0.5
+# The queues that never share a worker with another.
+OWN_WORKERS: dict[str, tuple[str, Callable[[], list[str]]]] = {
+    Queue.ML: ("ML worker", processes.ml_worker),
+    Queue.DOSE: ("dose worker", processes.dose_worker),
+}
 
 
 class Workers:
@@ -28,10 +33,11 @@ class Workers:
     def provide(self, *queues: str) -> None:
         """Start a worker for each of these queues that has none."""
         unserved = set(queues) - selectors.served_queues()
-        if Queue.ML in unserved and "ML worker" not in self.supervisor:
-            self.supervisor.start("ML worker", processes.ml_worker())
+        for queue, (name, command) in OWN_WORKERS.items():
+            if queue in unserved and name not in self.supervisor:
+                self.supervisor.start(name, command())
         # Only those that lack one: this host may not see the folders that an intake worker does.
-        forking = sorted(queue for queue in unserved - {Queue.ML} if queue not in self._started)
+        forking = sorted(queue for queue in unserved - OWN_WORKERS.keys() if queue not in self._started)
         if forking:
             self._started.update(forking)
             self.supervisor.start(f"{' and '.join(forking)} worker", processes.cpu_worker(queues=forking))

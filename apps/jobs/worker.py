@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from celery import shared_task
-from celery.signals import after_task_publish, beat_init, worker_ready, worker_shutting_down
+from celery.signals import after_task_publish, beat_init, celeryd_init, worker_ready, worker_shutting_down
 from django.db import DatabaseError, InterfaceError, close_old_connections, connection
 from django.db.models.functions import Now
 
@@ -19,6 +19,7 @@ from qaplatform import home
 logger = logging.getLogger(__name__)
 HEARTBEAT_S = 5
 FIRST_TICK_EXPIRES_S = 60
+DOSE_NICENESS = 10
 _stopping = threading.Event()
 
 
@@ -60,6 +61,13 @@ def _beat(queues: list[str], device: str) -> None:
         _stopping.wait(HEARTBEAT_S)
     with suppress(DatabaseError, InterfaceError):
         Worker.objects.filter(name=name).delete()
+
+
+@celeryd_init.connect
+def let_others_go_first(options: dict[str, Any], **_: Any) -> None:
+    """Dose gets the processor time that findings, predictions and pages leave."""
+    if options.get("queues") == [Queue.DOSE]:
+        os.nice(DOSE_NICENESS)
 
 
 @worker_ready.connect

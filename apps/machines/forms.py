@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from django import forms
 
 from apps.core.forms import DateInput, ProseField
-from apps.machines.limits import SETTINGS
+from apps.machines.limits import SETTINGS, label_of
 from apps.machines.models import WEEKDAYS, Clinic, Machine, ServiceEvent, monday_to_friday
 from ml_engine.criteria import STANDARD
 
@@ -67,7 +67,8 @@ class MachineForm(forms.ModelForm):
 class ServiceForm(forms.Form):
     kind = forms.ChoiceField(
         choices=ServiceEvent.Kind.choices,
-        help_text="An MLC service suspends the passing-rate models for this linac.",
+        help_text="An MLC service suspends this linac's passing-rate and beam models. A beam change suspends "
+        "its beam models.",
     )
     day = forms.DateField(widget=DateInput)
     description = ProseField()
@@ -87,7 +88,7 @@ class LimitsForm(forms.Form):
     def __init__(self, inherited: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         for name, about in SETTINGS.items():
-            label = f"{about['label']} ({about['unit']})" if about["unit"] else about["label"]
+            label = label_of(name)
             if name == "rate_criteria":
                 choices = [("", f"Default: {inherited[name]}"), *((one.label, str(one)) for one in STANDARD)]
                 self.fields[name] = forms.ChoiceField(label=label, required=False, choices=choices)

@@ -29,6 +29,24 @@ class RateLimits:
         return Criteria.from_label(self.rate_criteria)
 
 
-SETTINGS = {one.name: one.metadata for one in (*fields(RateLimits), *fields(Limits))}
+@dataclass(frozen=True)
+class PointDoseLimits:
+    """What a chamber's dose is held to, against the planning system's."""
+
+    point_dose_tolerance_percent: float = field(
+        default=2.0, metadata={"label": "Chamber dose, tolerance", "unit": "%"}
+    )
+    point_dose_action_percent: float = field(
+        default=3.0, metadata={"label": "Chamber dose, action", "unit": "%"}
+    )
+
+    def __post_init__(self) -> None:
+        if not 0 < self.point_dose_tolerance_percent <= self.point_dose_action_percent <= 100:
+            raise InputError("A chamber dose's limits must lie above 0% and at most at 100%.")
+
+
+# The kinds of limit whose defaults are the same for every technique and log format.
+PLAIN_KINDS: tuple[Any, ...] = (RateLimits, PointDoseLimits)
+SETTINGS = {one.name: one.metadata for kind in (*PLAIN_KINDS, Limits) for one in fields(kind)}
 # Stored values are held to these names, or renaming a limit would quietly put its default back in force.
 SettingName: Any = Literal[tuple(SETTINGS)]

@@ -1,10 +1,10 @@
 """The limits in force: the defaults, then the machine's own, then the machine's for the technique."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
-from apps.machines.limit_settings import SETTINGS, RateLimits
+from apps.machines.limit_settings import PLAIN_KINDS, SETTINGS, RateLimits
 from apps.machines.models import LimitSet
 from ml_engine.criteria import TG218
 from ml_engine.delivery.limits import Limits, default_limits
@@ -14,6 +14,12 @@ AnyLimits = TypeVar("AnyLimits")
 
 # The name of each tolerance's action level, where it has one.
 ACTION_OF = {name.replace("_action", "_tolerance"): name for name in SETTINGS if "_action" in name}
+
+
+def label_of(name: str) -> str:
+    """A limit's name for people, with its unit."""
+    about = SETTINGS[name]
+    return f"{about['label']} ({about['unit']})" if about["unit"] else about["label"]
 
 
 def _stricter(name: str, *values: float) -> float:
@@ -52,13 +58,41 @@ class LimitBook:
         return self.applied(default_limits(technique, log_format), machine_id, technique)
 
     def every_value(self, machine_id: int, technique: str, log_format: str) -> dict[str, Any]:
-        """All limits in force, of rates and of deliveries, by name."""
-        return asdict(self.rates(machine_id, technique)) | asdict(
-            self.delivery(machine_id, technique, log_format)
-        )
+        """All limits in force, of every kind, by name."""
+        kinds = [self.applied(kind(), machine_id, technique) for kind in PLAIN_KINDS]
+        kinds.append(self.delivery(machine_id, technique, log_format))
+        return {name: value for limits in kinds for name, value in asdict(limits).items()}
 
     def rate_criteria(self) -> set[str]:
         """The labels of all criteria that any passing rate is judged at."""
         return {TG218.label} | {
             values["rate_criteria"] for values in self.own.values() if "rate_criteria" in values
         }
+
+
+@dataclass(frozen=True)
+class LimitChange:
+    """One saving of a machine's limits, with a line such as "MU error, action (%): default → 3" for each change."""
+
+    limits: LimitSet
+    lines: list[str]
+
+
+def changes_of(sets: Iterable[LimitSet]) -> list[LimitChange]:
+    """What each set changed, newest first. Give them oldest first, from each machine's first."""
+
+    def shown(value: float | str | None) -> str:
+        return f"{value:g}" if isinstance(value, int | float) else value or "default"
+
+    in_force: dict[tuple[int, str], dict[str, Any]] = {}
+    changes = []
+    for one in sets:
+        before = in_force.get((one.machine_id, one.technique), {})
+        in_force[one.machine_id, one.technique] = one.values
+        lines = [
+            f"{label_of(name)}: {shown(before.get(name))} → {shown(one.values.get(name))}"
+            for name in SETTINGS
+            if before.get(name) != one.values.get(name)
+        ]
+        changes.append(LimitChange(one, lines))
+    return changes[::-1]

@@ -149,6 +149,7 @@ class ServiceEvent(models.Model):
     class Kind(models.TextChoices):
         MLC = "mlc", "MLC service"
         OUTPUT = "output", "Output adjustment"
+        BEAM = "beam", "Beam change (steering, energy, target or filter)"
         SOFTWARE = "software", "Software change"
         OTHER = "other", "Other"
 

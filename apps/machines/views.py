@@ -16,7 +16,7 @@ from apps.machines.forms import (
     ServiceCorrectionForm,
     ServiceForm,
 )
-from apps.machines.limits import SETTINGS, LimitBook
+from apps.machines.limits import SETTINGS, LimitBook, changes_of, label_of
 from apps.machines.models import WEEKDAYS, Machine, ServiceEvent, technique_choices
 from apps.machines.tables import MachineTable, ServiceTable
 from ml_engine.delivery.technique import TECHNIQUES
@@ -39,8 +39,8 @@ def machine_detail(request: Request, pk: int) -> HttpResponse:
     columns = {key: book.every_value(machine.pk, key, machine.log_format) for key in TECHNIQUES}
     own = {key: book.own_values(pk, key) for key in TECHNIQUES}
     limits = [
-        (about, [(values[name], name in own[key]) for key, values in columns.items()])
-        for name, about in SETTINGS.items()
+        (label_of(name), [(values[name], name in own[key]) for key, values in columns.items()])
+        for name in SETTINGS
     ]
     return list_page(
         request,
@@ -52,6 +52,7 @@ def machine_detail(request: Request, pk: int) -> HttpResponse:
         template="machines/detail.html",
         machine=machine,
         limits=limits,
+        history=changes_of(machine.limit_sets.select_related("set_by")),
         techniques=TECHNIQUES,
         working_days=[name for day, name in WEEKDAYS if day in machine.working_days],
     )

@@ -11,9 +11,9 @@ from qaplatform.launcher import processes
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("process", choices=["site", "scheduler", "intake", "cpu", "ml"])
+    parser.add_argument("process", choices=["site", "scheduler", "intake", "cpu", "ml", "dose"])
     parser.add_argument(
-        "--processes", type=int, metavar="N", help="for site, intake and cpu (default: by cores)"
+        "--processes", type=int, metavar="N", help="for site, intake, cpu and dose (default: by cores)"
     )
     parser.add_argument("--bind", default="127.0.0.1:8000", help="for site (default 127.0.0.1:8000)")
 
@@ -33,5 +33,6 @@ def run(args: Namespace) -> int:
             "site": processes.production_site(args.bind, args.processes),
             "scheduler": processes.scheduler(),
             "ml": processes.ml_worker(),
+            "dose": processes.dose_worker(args.processes),
         }.get(args.process) or processes.cpu_worker(args.processes, [args.process])
     os.execve(sys.executable, [sys.executable, "-P", "-m", *command], processes.child_environment())

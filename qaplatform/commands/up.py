@@ -67,6 +67,7 @@ def run(args: Namespace) -> int:
         with opened(), processes.Supervisor() as supervisor:
             supervisor.start("CPU worker", processes.cpu_worker())
             supervisor.start("ML worker", processes.ml_worker())
+            supervisor.start("dose worker", processes.dose_worker())
             supervisor.start("site", processes.site(args.port))
             call_command("check", stdout=sys.stderr)
             login = first_login()

@@ -38,6 +38,11 @@ def ml_worker() -> list[str]:
     return [*WORKER, "--queues=ml", "--pool=solo", "--prefetch-multiplier=1", "--hostname=ml@%h"]
 
 
+def dose_worker(processes: int | None = None) -> list[str]:
+    # Each takes one job at a time, so that a new plan's check never queues behind a night's fractions.
+    return [*cpu_worker(processes or _cores(), ["dose"]), "--prefetch-multiplier=1"]
+
+
 def scheduler() -> list[str]:
     return [*CELERY, "beat", "--scheduler=apps.jobs.scheduler.Scheduler"]
 

@@ -23,7 +23,7 @@ from tests.system.installation import LOGS, ROOT, Installation, get, until
 
 COMPOSE = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())
 SERVICES = COMPOSE["services"]
-LONG_RUNNING = ["site", "scheduler", "intake-worker", "cpu-worker", "ml-worker", "dicom"]
+LONG_RUNNING = ["site", "scheduler", "intake-worker", "cpu-worker", "dose-worker", "ml-worker", "dicom"]
 
 
 def test_every_service_is_confined_and_watched():

@@ -49,7 +49,7 @@ def test_a_missed_night_shows_with_no_scheduler_running(send, morning):
 
 def test_dead_workers_show(send, morning):
     send(log_of(a_plan(), day=4))
-    Worker.objects.update(queues=["cpu", "intake"])
+    Worker.objects.update(queues=["cpu", "dose", "intake"])
     assert morning(7) == "No worker is running for these queues: ML."
 
 

@@ -73,3 +73,16 @@ def test_an_older_page_does_not_undo_a_colleagues_limits(physicist_client, physi
     assert STALE in refused.text and LimitSet.objects.count() == 1
     form_in(refused).submit()
     assert LimitSet.objects.last().values == {"rate_tolerance_percent": 97, "holds_tolerance": 60}
+
+
+def test_the_machines_page_shows_each_change_of_its_limits(physicist_client, physicist, machine):
+    set_limits(physicist, machine, "", {"mu_action_percent": 3}, "An old chamber")
+    set_limits(physicist, machine, "vmat", {"mu_action_percent": 4}, "Arcs")
+    set_limits(physicist, machine, "", {"holds_tolerance": 60}, "Gating, and a new chamber")
+    response = physicist_client.get(machine.get_absolute_url())
+    assert [change.lines for change in response.context["history"]] == [
+        ["MU error, action (%): 3 → default", "Beam holds, tolerance: default → 60"],
+        ["MU error, action (%): default → 4"],
+        ["MU error, action (%): default → 3"],
+    ]
+    assert "An old chamber" in response.text

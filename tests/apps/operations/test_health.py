@@ -30,7 +30,7 @@ def disk(monkeypatch):
 @pytest.fixture
 def well(db, disk):
     now = timezone.now()
-    Worker.objects.create(name="host-a:1", queues=["cpu", "intake"], device="CPU", seen_at=now)
+    Worker.objects.create(name="host-a:1", queues=["cpu", "dose", "intake"], device="CPU", seen_at=now)
     Worker.objects.create(name="host-b:2", queues=["ml"], device="NVIDIA L4", seen_at=now)
     Job.objects.create(kind="any", queue="ml", created_at=now - timedelta(seconds=90))
     Tick.objects.create(at=now)

@@ -22,7 +22,8 @@ from qaplatform.console import progress_printer
 
 def _read(folder: Folder) -> list[Run]:
     """Read the folder and wait. Returns this command's run, then any other that held files of the folder."""
-    with holding(f"ingest:{folder.pk}", wait=False) as is_alone, workers(*Queue) as running:
+    queues = Queue.INTAKE, Queue.CPU, Queue.ML  # dose is no part of a run, and follows it
+    with holding(f"ingest:{folder.pk}", wait=False) as is_alone, workers(*queues) as running:
         # With no other `ingest` of this folder alive, an open run of one was cut short.
         own = (is_alone and services.resume_command(folder)) or services.read_folders(
             Run.Trigger.COMMAND, [folder]
