@@ -49,6 +49,7 @@ INSTALLED_APPS = [
     "apps.registry",
     "apps.imaging",
     "apps.plans",
+    "apps.policy",
     "apps.deliveries",
     "apps.scans",
     "apps.dose",

@@ -9,7 +9,9 @@ from apps.files.models import StoredFile
 from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
 from apps.machines.models import Machine, technique_choices
 from ml_engine.delivery.complexity import Complexity
+from ml_engine.delivery.leaf_speed import LeafSpeed
 from ml_engine.delivery.matching import BeamSignature
+from ml_engine.delivery.treatment_record import RecordedBeam
 from ml_engine.patient.roles import StatedDose
 
 
@@ -47,6 +49,10 @@ class Plan(models.Model):
     intent = models.TextField(blank=True, db_default="")
     structure_set = models.ForeignKey(StructureSet, models.PROTECT, null=True, related_name="plans")
     planned_dose = models.ForeignKey(PlannedDose, models.PROTECT, null=True, related_name="plans")
+    leaf_speed = RecordField(LeafSpeed, null=True)  # of its most demanding beam; none: not worked out
+    # Of its beam with the most MU, for the trends.
+    main_technique = models.CharField(max_length=20, blank=True, db_default="")
+    main_energy = models.TextField(blank=True, db_default="")
 
     # Leaving the others out by default keeps them from every list, link and decision.
     objects = CheckablePlans()
@@ -110,3 +116,29 @@ class Beam(models.Model):
     @property
     def fraction_groups(self) -> list[int]:
         return [self.fraction_group, *self.other_groups]
+
+
+class TreatmentRecord(models.Model):
+    """A DICOM RT Treatment Record. It finds its plan by UID and patient, whichever of them arrives first."""
+
+    key = models.CharField(max_length=64, unique=True)  # a hash of what it says
+    uid = models.TextField("UID")
+    original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
+    patient = models.ForeignKey(Patient, models.PROTECT, null=True, related_name="+")
+    plan_uid = models.TextField("plan UID", db_index=True)
+    machine_name = models.TextField("machine", blank=True)
+    # Its beams' times are the clinic's clock's, unless the record gives a zone. A summary has no beams.
+    beams = RecordField(tuple[RecordedBeam, ...])
+    first_treatment_on = models.DateField(null=True)  # as a summary states it
+    fractions_delivered = models.PositiveIntegerField(null=True)  # likewise
+    received_at = models.DateTimeField("received", default=timezone.now, db_index=True)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return f"treatment record {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("policy:record", args=[self.pk])

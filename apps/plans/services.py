@@ -20,6 +20,7 @@ from apps.plans.selectors import reading_differences, reread, structure_sets_of
 from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
 from ml_engine.delivery import model
 from ml_engine.delivery.complexity import complexity
+from ml_engine.delivery.leaf_speed import fastest_leaves
 from ml_engine.delivery.matching import beam_signature
 from ml_engine.delivery.outline import PlanOutline
 from ml_engine.delivery.technique import technique
@@ -171,6 +172,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     key = _identity(read)
     beams, original = [_beam_row(read, beam) for beam in read.beams], store(data)
     machine_names = {beam.machine_name for beam in read.beams}
+    main, speed = max(beams, key=lambda beam: (beam.mu, -beam.number)), fastest_leaves(read)
     with transaction.atomic():
         lock(LINKING)
         lock_patient(read.patient_id)
@@ -187,6 +189,9 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
             verified_uids=list(read.verifies),
             original=original,
             incomplete="; ".join(read.unread_beams),
+            leaf_speed=speed,
+            main_technique=main.technique,
+            main_energy=main.energy,
         )
         for beam in beams:
             beam.plan = plan

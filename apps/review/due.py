@@ -1,0 +1,15 @@
+"""How far a course has come, and by when something must be done about it, in words."""
+
+from datetime import date
+
+
+def progress_words(given: int, planned: int | None) -> str:
+    if not given:
+        return "not started"
+    return f"fraction {given} of {planned}" if planned else f"fraction {given}"
+
+
+def due_words(due_on: date | None, *, has_started: bool, has_ended: bool = False) -> str:
+    if has_started:
+        return "Now: the course has ended" if has_ended else "Before the next fraction"
+    return f"By {due_on}" if due_on else "Before the first fraction"

@@ -1,0 +1,31 @@
+"""What a record-and-verify system says was given to a patient."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+
+@dataclass(frozen=True)
+class RecordedBeam:
+    """One delivery of a treatment beam. The rest of an interrupted beam is another."""
+
+    at: datetime  # naive unless the record gives its zone
+    number: int | None  # in the plan
+    name: str
+    mu: float | None  # delivered
+    fraction_number: int | None
+    fraction_group: int | None = None
+    has_time: bool = True  # false when only the day is known
+
+
+@dataclass(frozen=True)
+class TreatmentRecord:
+    """One session's beams, or a summary of the course so far."""
+
+    uid: str
+    patient_id: str
+    patient_name: str
+    plan_uid: str
+    machine_name: str = ""
+    beams: tuple[RecordedBeam, ...] = ()
+    first_treatment_on: date | None = None
+    fractions_delivered: int | None = None
