@@ -14,6 +14,7 @@ from apps.core.records import RecordField, as_stored, release_field
 from apps.deliveries.parts import Parts, Slot, slot_of
 from apps.machines.models import LOG_FORMATS, Machine, technique_choices
 from apps.plans.models import Beam, Plan
+from ml_engine.delivery.faults import Fault, faults
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import FieldSignature
 from ml_engine.delivery.results import FieldSummary
@@ -219,6 +220,16 @@ class FieldDetail(models.Model):
     def __str__(self) -> str:
         return f"detail of field {self.pk}"
 
+    @cached_property
+    def faults(self) -> list[Fault]:
+        """The parts of the linac that its findings point to, worst first."""
+        return faults(self.summary, leaves_mm(self.leaf_errors), self.limits) if self.summary.findings else []
+
+    @property
+    def pairs(self) -> int:
+        """Of leaves, in all layers."""
+        return leaves_mm(self.leaf_errors).shape[-1]
+
     @property
     def limits_applied(self) -> dict[str, float]:
         """By name. ``limits`` also gives the defaults of checks that came after this analysis."""
@@ -274,4 +285,5 @@ class Removal(models.Model):
 
 def leaves_mm(leaf_errors: bytes | memoryview) -> np.ndarray:
     """(LEAF_STATISTICS, bank X1 or X2, pair), layer after layer; NaN where the jaws hid a leaf."""
-    return np.frombuffer(leaf_errors, "<f2").astype(float).reshape(len(LEAF_STATISTICS), 2, -1)
+    values_mm = np.frombuffer(leaf_errors, "<f2").astype(float)
+    return values_mm.reshape(len(LEAF_STATISTICS), 2, values_mm.size // (2 * len(LEAF_STATISTICS)))

@@ -5,10 +5,13 @@ from django.db.models import Count, F, Max, Prefetch, Q, QuerySet
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from apps.deliveries.models import Candidate, Field, FieldVerdict, Fraction, Link, Log
+from apps.deliveries.models import Candidate, Field, FieldDetail, FieldVerdict, Fraction, Link, Log
+from apps.machines.models import Machine
 from ml_engine.delivery.matching import Fit
+from ml_engine.delivery.mlc import MLCS
 
 RECENT = timedelta(days=14)
+FAULTY = (FieldVerdict.ACTION, FieldVerdict.TOLERANCE)
 
 
 def fields() -> QuerySet[Field]:
@@ -27,7 +30,7 @@ def doubtful() -> QuerySet[Field]:
 def open_candidates() -> QuerySet[Candidate]:
     """Beams that a field may have delivered. Settling ends that only by linking it, clean, to another."""
     unexplained = Q(field__link=Link.DOUBTFUL) | Q(field__settled=True) & (
-        Q(field__beam=None) | Q(field__verdict__in=[FieldVerdict.ACTION, FieldVerdict.TOLERANCE])
+        Q(field__beam=None) | Q(field__verdict__in=FAULTY)
     )
     others = Candidate.objects.filter(unexplained, field__cut_short=False).exclude(
         beam__plan=F("field__plan")
@@ -43,8 +46,24 @@ def in_like_doubt(field: Field) -> QuerySet[Field]:
 
 
 def fractions() -> QuerySet[Fraction]:
-    """Each with its fields."""
-    return Fraction.objects.prefetch_related(Prefetch("fields", fields().order_by()))
+    """Each with its fields, and those that have a finding with their details."""
+    details = FieldDetail.objects.filter(field__verdict__in=FAULTY).defer("signature", "model_input")
+    return Fraction.objects.prefetch_related(
+        Prefetch("fields", fields().order_by()), Prefetch("fields__detail", details, "fault_detail")
+    )
+
+
+def with_findings() -> QuerySet[Field]:
+    """The deliveries that are at tolerance or action level, each with its detail."""
+    found = fields().filter(verdict__in=FAULTY).select_related("detail")
+    return found.defer("detail__signature", "detail__model_input")
+
+
+def leaf_pairs(machine: Machine) -> int:
+    """How many the linac has, by its latest log or else its settings; 0 if neither says."""
+    latest = fields().filter(machine=machine).order_by("-delivered_at").select_related("detail").first()
+    layers = MLCS[machine.mlc].boundaries_mm if machine.mlc else ()
+    return (latest and latest.detail.pairs) or sum(len(edges) - 1 for edges in layers)
 
 
 def other_serials() -> list[dict[str, Any]]:

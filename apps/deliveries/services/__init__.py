@@ -10,7 +10,7 @@ from apps.core.db import lock
 from apps.deliveries import selectors, stand_ins
 from apps.deliveries.fractions import sort_into_fractions
 from apps.deliveries.models import Field, Log
-from apps.deliveries.signals import fields_analysed
+from apps.deliveries.signals import fields_analysed, fields_set_aside
 from apps.plans.models import Plan
 from apps.plans.services import LINKING, lock_plans
 from apps.plans.signals import evidence_changed, identity_changed
@@ -56,3 +56,4 @@ def mark_cut_short(log: Log, whole: Log | None = None) -> None:
     successors = whole.fields.filter(index__in=starts) if whole else []
     touched = stand_ins.follow(((field, starts[field.index]) for field in successors), on_evidence=True)
     announce([], touched | {plan.pk for plan in starts.values()})
+    fields_set_aside.send(Field, field_ids=list(log.fields.values_list("pk", flat=True)))
