@@ -56,6 +56,8 @@ def beam_cell(parts: Parts) -> tuple[str, str, Field]:
         text = f"{first}; {others[0]}" if len(others) == 1 else first
         more = f"; {len(others)} more findings" if len(others) > 1 else ""
         return text + more, worst.tone if parts.is_complete else "bad", worst
+    if parts.fields[0].is_repeat:
+        return "Given twice within hours", "warn", worst
     if worst.verdict == FieldVerdict.NOT_ASSESSED:
         return "Not assessed", worst.tone, worst
     return amount + (f" in {len(parts.fields)} parts" if len(parts.fields) > 1 else ""), worst.tone, worst

@@ -13,7 +13,7 @@ from apps.core.db import lock
 from apps.deliveries import selectors as deliveries
 from apps.incidents import selectors
 from apps.incidents.dossier import Dossier
-from apps.incidents.models import CLOSING, OPEN_STATES, Entry, Incident, Sighting, State
+from apps.incidents.models import CLOSING, Entry, Incident, Sighting, State
 from apps.incidents.signals import incident_changed
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic, service_events
@@ -201,7 +201,7 @@ def _end(incident: Incident, first: Entry | None) -> datetime | None:
 def _bring_up_to_date(incident: Incident, *, is_new: bool = False) -> None:
     sightings = list(selectors.sightings().filter(incident=incident))
     closings = list(selectors.entries_in_force(incident).filter(kind__in=CLOSING))
-    was_open = incident.state in OPEN_STATES and not is_new
+    was_open, was_action = incident.is_open and not is_new, incident.is_action
     incident.state = _state(incident, sightings, closings[-1] if closings else None)
     incident.ended_at = _end(incident, closings[0] if closings else None)
     if sightings:
@@ -209,11 +209,12 @@ def _bring_up_to_date(incident: Incident, *, is_new: bool = False) -> None:
         incident.error, incident.is_action = worst.error, worst.is_action
         incident.began_at, incident.last_seen_at = sightings[0].seen_at, sightings[-1].seen_at
     incident.save()
-    if incident.is_open == was_open:
+    has_worsened = incident.is_open and incident.is_action and not was_action
+    if incident.is_open == was_open and not has_worsened:
         return
     if incident.is_open:
-        verb = "opened" if is_new else "reopened"
-        record(None, f"incident.{verb}", f"{verb.capitalize()} {incident}: {incident.title}", subject=incident)
+        verb = "opened" if is_new else "worsened" if was_open else "reopened"
+        record(None, f"incident.{verb}", f"The {incident} {verb}: {incident.title}", subject=incident)
     elif incident.state == State.LAPSED:
         record(None, "incident.lapsed", f"No log shows {incident} any more", subject=incident)
     incident_changed.send(Incident, incident=incident)

@@ -1,4 +1,4 @@
 from django.dispatch import Signal
 
-# Sent with ``incident`` inside the transaction that opened, reopened or ended it.
+# Sent with ``incident`` inside the transaction in which it opened, reached action level, reopened or ended.
 incident_changed = Signal()
