@@ -10,6 +10,7 @@ urlpatterns = [
     path("deliveries/", include("apps.deliveries.urls")),
     path("dicom/", include("apps.receiver.urls")),
     path("dose/", include("apps.dose.urls")),
+    path("incidents/", include("apps.incidents.urls")),
     path("intake/", include("apps.intake.urls")),
     path("jobs/", include("apps.jobs.urls")),
     path("machines/", include("apps.machines.urls")),

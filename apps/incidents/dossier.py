@@ -113,7 +113,9 @@ class Dossier:
         if not self.services:
             found.append("No service of this linac has been recorded since the fault began.")
         elif self.services[-1].day < last_day:
-            found.append(f"The fault was seen on {last_day}, after the last service on {self.services[-1].day}.")
+            found.append(
+                f"The fault was seen on {last_day}, after the last service on {self.services[-1].day}."
+            )
         if not self.later_fields:
             found.append("No log has come from this linac since the fault was last seen.")
         return found

@@ -162,7 +162,9 @@ def withdraw(user: User, entry: Entry, reason: str) -> Entry:
         raise InputError("This entry has already been withdrawn.")
     if entry.sighting_id:
         if not selectors.sightings().filter(incident=incident).exclude(pk=entry.sighting_id).exists():
-            raise InputError("The incident rests on this report alone. Close the incident as a mistake instead.")
+            raise InputError(
+                "The incident rests on this report alone. Close the incident as a mistake instead."
+            )
         Sighting.objects.filter(pk=entry.sighting_id).update(is_void=True)
     withdrawal = _enter(user, incident, Entry.Kind.WITHDRAWAL, reason, withdraws=entry)
     _bring_up_to_date(incident)

@@ -20,7 +20,11 @@ from apps.machines.forms import ServiceForm
 from apps.machines.models import Machine, ServiceEvent
 from apps.machines.services import record_service
 
-USUAL_SERVICE = {"leaf": ServiceEvent.Kind.MLC, "bank": ServiceEvent.Kind.MLC, "output": ServiceEvent.Kind.OUTPUT}
+USUAL_SERVICE = {
+    "leaf": ServiceEvent.Kind.MLC,
+    "bank": ServiceEvent.Kind.MLC,
+    "output": ServiceEvent.Kind.OUTPUT,
+}
 
 
 def _incident(pk: int) -> Incident:
@@ -107,7 +111,9 @@ def service(request: Request, pk: int) -> HttpResponse:
 
     kind = USUAL_SERVICE.get(incident.part.partition(":")[0], ServiceEvent.Kind.OTHER)
     form = ServiceForm(**posted(request), initial={"day": timezone.localdate, "kind": lambda: kind})
-    return form_page(request, form, save, title=f"Record a service of {incident.machine}", lead=incident.title)
+    return form_page(
+        request, form, save, title=f"Record a service of {incident.machine}", lead=incident.title
+    )
 
 
 def _closing_page(request: Request, pk: int, kind: Entry.Kind, label: str, **page: Any) -> HttpResponse:

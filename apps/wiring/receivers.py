@@ -13,9 +13,11 @@ from apps.alerts import receivers as alerts
 from apps.api import receivers as api
 from apps.dashboard.signals import notices_wanted
 from apps.deliveries import receivers as deliveries
-from apps.deliveries.signals import fields_analysed
+from apps.deliveries.signals import fields_analysed, fields_set_aside
 from apps.dose import receivers as dose
 from apps.imaging.signals import dose_added, structure_set_added, structure_set_read
+from apps.incidents import receivers as incidents
+from apps.incidents.signals import incident_changed
 from apps.intake import receivers as intake
 from apps.intake.signals import run_finished
 from apps.jobs.handlers import job_finished
@@ -42,7 +44,8 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     # Plans and their evidence. Linking is queued before scoring, so that logs are scored against their beams.
     plan_added: [deliveries.link_earlier_logs, predictions.score_plan],
     identity_changed: [measurements.relink_results],
-    fields_analysed: [predictions.score_fields],
+    fields_set_aside: [incidents.gather_faults],
+    fields_analysed: [incidents.gather_faults, predictions.score_fields],
     evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
     review_changed: [alerts.alert_on_failures],
     # Imaging.
@@ -61,9 +64,23 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     # Machines. Trends are rebuilt once the times that they summarise have moved.
     machine_changed: [deliveries.follow_the_mlc],
     limits_changed: [review.follow_the_limits],
-    service_recorded: [predictions.recheck_models_after_service, trends.restart_histories],
-    service_withdrawn: [predictions.recheck_models_after_service, trends.restart_histories],
-    zone_changed: [deliveries.keep_clock_times, scans.keep_clock_times, trends.rebuild_summaries],
+    service_recorded: [
+        incidents.follow_the_service,
+        predictions.recheck_models_after_service,
+        trends.restart_histories,
+    ],
+    incident_changed: [review.follow_the_limits],
+    service_withdrawn: [
+        incidents.follow_the_service,
+        predictions.recheck_models_after_service,
+        trends.restart_histories,
+    ],
+    zone_changed: [
+        deliveries.keep_clock_times,
+        incidents.keep_clock_times,
+        scans.keep_clock_times,
+        trends.rebuild_summaries,
+    ],
     # Runs, and what Today says of them.
     job_finished: [intake.close_run, trends.catch_up],
     run_finished: [alerts.alert_on_failed_run],

@@ -16,6 +16,7 @@ from apps.audit.models import Entry
 from apps.deliveries.models import Field
 from apps.dose import services as dose
 from apps.dose.services import geometries
+from apps.incidents import services as incidents
 from apps.intake.models import Arrival, Folder
 from apps.intake.services import upload
 from apps.jobs import runner
@@ -32,6 +33,7 @@ from apps.scans import selectors as scans
 from apps.scans.demo import scan_file
 from apps.scans.models import ScanSet
 from apps.scans.services import import_scan_file, start_training
+from ml_engine.delivery.faults import Part
 from ml_engine.formats.results import Result, open_table
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
@@ -147,6 +149,13 @@ def _dose_rows(user):
     }
 
 
+def _incident_rows(user):
+    """On a linac of its own, so that it keeps no model from clearing the others' plans."""
+    machine = Machine.objects.create(name="Old linac")
+    incident = incidents.report(user, machine, Part("couch"), "Couch", timezone.now(), "It jerks")
+    return {"incident": incident, "incident_note": incidents.add_note(user, incident, "Called the engineer")}
+
+
 def make_rows():
     chief = save_user(None, User(username="chief", roles=["physicist", "administrator"]), PASSWORD)
     colleague = save_user(None, User(username="colleague", roles=["physicist"]), PASSWORD)
@@ -166,6 +175,7 @@ def make_rows():
         "sender": Sender.objects.create(name="Planning", ae_title="TPS", address="127.0.0.1"),
         "mail": Mail.objects.create(kind=Mail.Kind.ALERT, subject="A run failed", body="See Today."),
     }
+    rows |= _incident_rows(chief)
     rows |= {f"shipped_{one.task}": one for one in ModelVersion.objects.filter(shipped=True)}
     Job.objects.filter(state="queued").update(state="cancelled")  # so that a case runs its own jobs alone
     return SimpleNamespace(**{name: getattr(row, "pk", row) for name, row in rows.items()})
