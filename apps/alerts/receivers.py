@@ -5,6 +5,7 @@ from django.urls import reverse
 from apps.alerts import selectors, watch
 from apps.audit.services import digest
 from apps.dashboard.completeness import Notice
+from apps.incidents.models import Incident
 from apps.intake.models import Run
 from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.selectors import why_doubted
@@ -13,6 +14,10 @@ from apps.review.standing import Standing
 
 def alert_on_failures(standings: list[Standing], **_: Any) -> None:
     watch.alert_on_failures(standings)
+
+
+def alert_on_incident(incident: Incident, **_: Any) -> None:
+    watch.alert_on_incident(incident)
 
 
 def alert_on_failed_run(run: Run, **_: Any) -> None:

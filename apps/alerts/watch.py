@@ -9,6 +9,8 @@ from django.utils import timezone
 from apps.alerts.models import Alert
 from apps.dashboard.completeness import Completeness
 from apps.deliveries.models import Field
+from apps.incidents.models import Incident, State
+from apps.incidents.selectors import plan_findings
 from apps.intake.models import Folder, Run
 from apps.intake.selectors import RUN_TOO_LONG
 from apps.jobs import clock
@@ -27,7 +29,11 @@ def _raise(*alerts: Alert) -> None:
 
 
 def _failed_fields(standing: Standing, points: list[Point]) -> set[int]:
-    subjects = (point.subject for point in points if point.is_failure)
+    """Without those whose only failures are faults of the linac, for which their incident is the one alert."""
+    evidence = standing.evidence
+    findings = evidence.sources.rows_of(plan_findings)[evidence.plan.pk]
+    told = tuple(f"field:{one.field_id}:" for one in findings if not one.has_other_failure)
+    subjects = (point.subject for point in points if point.is_failure and not point.key.startswith(told))
     return {one.pk for one in subjects if isinstance(one, Field) and one.plan_id == standing.evidence.plan.pk}
 
 
@@ -89,6 +95,20 @@ def alert_on_failures(standings: list[Standing]) -> None:
     still = [f"field:{pk}" for one in standings for pk in _failed_fields(one, one.points)]
     plans = [one.evidence.plan for one in standings]
     Alert.objects.filter(plan__in=plans, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
+
+
+def alert_on_incident(incident: Incident) -> None:
+    """Once, and again only if it reaches action level or is reopened. One that lapses unsent is dropped."""
+    if incident.state == State.LAPSED:
+        Alert.objects.filter(key__startswith=f"incident:{incident.pk}:", mail=None).delete()
+    if not incident.is_open:
+        return
+    signatures = incident.entries.exclude(signature=None).count()
+    text = f"{incident.machine}: {incident.title}."
+    text += " It is at action level." if incident.is_action else ""
+    text += " It has been reopened." if signatures else ""
+    key = f"incident:{incident.pk}:{signatures}:{incident.is_action}"
+    _raise(Alert(key=key, kind=Alert.Kind.INCIDENT, text=text, page=incident.get_absolute_url()))
 
 
 def alert_on_model(version: ModelVersion, key: str, words: str) -> None:

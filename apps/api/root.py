@@ -11,7 +11,17 @@ from ninja.openapi.schema import OpenAPISchema
 from ninja.throttling import AuthRateThrottle
 
 from apps.api.auth import Needs
-from apps.api.routes import clinic, fields, intake, plans, point_doses, predictions, reports, results
+from apps.api.routes import (
+    clinic,
+    fields,
+    incidents,
+    intake,
+    plans,
+    point_doses,
+    predictions,
+    reports,
+    results,
+)
 from apps.core.access import Can
 from ml_engine.errors import InputError
 
@@ -35,7 +45,7 @@ api = Api(
     auth=Needs(None),
     throttle=AuthRateThrottle(f"{REQUESTS_A_MINUTE}/m"),
 )
-for module in (plans, fields, predictions, results, point_doses, intake, reports, clinic):
+for module in (plans, fields, predictions, results, point_doses, incidents, intake, reports, clinic):
     api.add_router("", module.router)
 
 

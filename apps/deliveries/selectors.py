@@ -1,16 +1,19 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, F, Max, Prefetch, Q, QuerySet
+from django.db.models import Count, Exists, F, Max, OuterRef, Prefetch, Q, QuerySet
 from django.db.models.functions import Lower
 from django.utils import timezone
 
 from apps.deliveries.models import Candidate, Field, FieldDetail, FieldVerdict, Fraction, Link, Log
 from apps.machines.models import Machine
+from apps.plans.models import Plan
 from ml_engine.delivery.matching import Fit
 from ml_engine.delivery.mlc import MLCS
 
 RECENT = timedelta(days=14)
+UNDER_TREATMENT = timedelta(days=30)
+AWAITING_TREATMENT = timedelta(days=180)
 FAULTY = (FieldVerdict.ACTION, FieldVerdict.TOLERANCE)
 
 
@@ -57,6 +60,13 @@ def with_findings() -> QuerySet[Field]:
     """The deliveries that are at tolerance or action level, each with its detail."""
     found = fields().filter(verdict__in=FAULTY).select_related("detail")
     return found.defer("detail__signature", "detail__model_input")
+
+
+def live_plans() -> QuerySet[Plan]:
+    """Plans that a patient may still receive, and so that a change of model bears on."""
+    now, delivered = timezone.now(), Field.objects.filter(plan=OuterRef("pk"))
+    waiting = Q(received_at__gte=now - AWAITING_TREATMENT) & ~Exists(delivered)
+    return Plan.objects.filter(waiting | Exists(delivered.filter(delivered_at__gte=now - UNDER_TREATMENT)))
 
 
 def leaf_pairs(machine: Machine) -> int:

@@ -96,6 +96,7 @@ class FieldWords:
     field_id: int
     words: str  # "Leaf A31, 2 mm too open, fractions 3–4."
     incident: Incident | None  # the gravest, if open incidents account for all its findings
+    has_other_failure: bool  # it has a finding at action level that is no fault of a part of the linac
 
 
 def plan_findings(plan_ids: Iterable[int]) -> list[FieldWords]:
@@ -123,8 +124,9 @@ def plan_findings(plan_ids: Iterable[int]) -> list[FieldWords]:
         said = [*(sentences[key] for key in causes), *(one.message for one in others[:1] + unstopped[:1])]
         own = [key[-1] for key in causes]
         is_covered = own and not others and all(one and one.is_open for one in own)
+        fails = any(one.level == "action" for one in others)
         words = " ".join(dict.fromkeys(said))
-        found.append(FieldWords(field.plan_id, field.pk, words, own[0] if is_covered else None))
+        found.append(FieldWords(field.plan_id, field.pk, words, own[0] if is_covered else None, fails))
     return found
 
 

@@ -28,7 +28,7 @@ USUAL_SERVICE = {
 
 
 def _incident(pk: int) -> Incident:
-    return get_object_or_404(Incident.objects.select_related("machine"), pk=pk)
+    return get_object_or_404(selectors.incidents(), pk=pk)
 
 
 def opened(request: Request, pk: int) -> Dossier:

@@ -65,21 +65,21 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     machine_changed: [deliveries.follow_the_mlc],
     limits_changed: [review.follow_the_limits],
     service_recorded: [
-        incidents.follow_the_service,
         predictions.recheck_models_after_service,
         trends.restart_histories,
+        incidents.follow_the_service,
     ],
-    incident_changed: [review.follow_the_limits],
+    incident_changed: [review.follow_the_limits, alerts.alert_on_incident],
     service_withdrawn: [
-        incidents.follow_the_service,
         predictions.recheck_models_after_service,
         trends.restart_histories,
+        incidents.follow_the_service,
     ],
     zone_changed: [
         deliveries.keep_clock_times,
-        incidents.keep_clock_times,
         scans.keep_clock_times,
         trends.rebuild_summaries,
+        incidents.keep_clock_times,
     ],
     # Runs, and what Today says of them.
     job_finished: [intake.close_run, trends.catch_up],

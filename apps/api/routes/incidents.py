@@ -63,7 +63,9 @@ class IncidentInFull(Out):
     entries: list[IncidentEntry]
 
 
-@router.get("/incidents", auth=VIEW, response=answers(Page[IncidentOut]), openapi_extra=documented(IncidentFilter))
+@router.get(
+    "/incidents", auth=VIEW, response=answers(Page[IncidentOut]), openapi_extra=documented(IncidentFilter)
+)
 def list_incidents(request: Request) -> Any:
     """The latest to be opened first."""
     return page(request, selectors.incidents(), IncidentFilter, ("-pk",))

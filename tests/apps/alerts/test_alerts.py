@@ -23,14 +23,14 @@ def text_of(mail):
 
 
 def test_an_action_level_finding_is_mailed_at_once_and_once(send, clock, post_office):
-    send(log_of(PLAN), log_of(PLAN, minute=5, mu_scale=0.9))
+    send(log_of(PLAN), log_of(PLAN, minute=5, stop_at=0.9))
     clock.tick()
     (mail,) = post_office.of("alert")
     assert (mail["Subject"], mail["To"]) == ("QA alert: 1 field at action level", "physicist@clinic.example")
     assert f"https://qa.clinic.example{Field.objects.get(verdict='action').get_absolute_url()}" in text_of(
         mail
     )
-    assert "Linac 1: a field is at action level (MU, log gamma)." in text_of(mail)
+    assert "Linac 1: a field is at action level (interrupted)." in text_of(mail)
     send(plan_file(PLAN))  # which analyses the field again
     clock.tick(hours=2)
     assert len(post_office.of("alert")) == 1
@@ -83,7 +83,7 @@ def test_no_mail_holds_a_name_a_label_or_anyones_words(send, clock, post_office,
     clock.run_jobs(allow_failure=True)
     clock.tick()
     (alert,), (digest,) = post_office.of("alert"), post_office.of("digest")
-    assert alert["Subject"] == "QA alert: 1 field at action level, 1 failed run"
+    assert alert["Subject"] == "QA alert: 1 incident on a linac, 1 failed run"
     assert digest["Subject"] == "QA digest 2026-03-02: INCOMPLETE, 1 plan waiting"
     assert "- Delivery fault: 1" in text_of(digest)
     assert "2 files rejected" in text_of(digest)

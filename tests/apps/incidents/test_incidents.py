@@ -112,7 +112,10 @@ def test_a_late_log_needs_a_signature_of_its_own_which_leaves_the_end_where_it_w
     Alert.objects.all().delete()
     store(log_of(BOB, day=1, **A31))
     dossier = Dossier(Incident.objects.get())
-    assert [(one.plan.patient_identifier, one.is_new) for one in dossier.plans] == [("BOB", True), ("ANN", False)]
+    assert [(one.plan.patient_identifier, one.is_new) for one in dossier.plans] == [
+        ("BOB", True),
+        ("ANN", False),
+    ]
     assert "does not cover 1 field" in dossier.why_reopened
     assert "reopened" in Alert.objects.get().text
     close(incident, day=5)
@@ -198,7 +201,9 @@ def test_the_incident_follows_a_log_to_its_right_linac(store, physicist):
 
 def test_a_drift_and_the_fault_that_it_becomes_are_one_incident(store, close, machine):
     def drift(first_day):
-        services.note_drift(machine, 1, 30, 60, first_day, "0.20 mm further open than its baseline", "/trends/")
+        services.note_drift(
+            machine, 1, 30, 60, first_day, "0.20 mm further open than its baseline", "/trends/"
+        )
 
     drift(date(2026, 2, 20))
     drift(date(2026, 2, 20))

@@ -24,8 +24,14 @@ def causes(field, beam=None):
         ({"stop_at": 0.5}, []),
         ({"leaf_offsets_mm": {(1, 30): 2}}, ["Leaf A31, 2 mm too open"]),
         ({"leaf_offsets_mm": {(0, 29): 20}}, ["Leaf B30, 20 mm too open"]),  # which moves its bank's mean
-        ({"leaf_offsets_mm": {(0, 28): -1.5, (1, 30): 2}}, ["Leaf A31, 2 mm too open", "Leaf B29, 1.5 mm too closed"]),
-        ({"leaf_offsets_mm": {(1, pair): 2 for pair in range(28, 32)}}, ["Leaf bank A, 4 leaves up to 2 mm off (RMS)"]),
+        (
+            {"leaf_offsets_mm": {(0, 28): -1.5, (1, 30): 2}},
+            ["Leaf A31, 2 mm too open", "Leaf B29, 1.5 mm too closed"],
+        ),
+        (
+            {"leaf_offsets_mm": {(1, pair): 2 for pair in range(28, 32)}},
+            ["Leaf bank A, 4 leaves up to 2 mm off (RMS)"],
+        ),
         ({"bank_offset_mm": (0, 1.5)}, ["Leaf bank A, 1.5 mm too open"]),
         (
             {"bank_offset_mm": (0, 1.5), "leaf_offsets_mm": {(1, 30): 3}},
@@ -48,7 +54,11 @@ def test_a_slow_leaf_is_named():
 
 
 def test_each_vendor_has_its_own_names():
-    assert [leaf_name(0, 0, 60), leaf_name(1, 59, 60), leaf_name(1, None, 60)] == ["Leaf B1", "Leaf A60", "Leaf bank A"]
+    assert [leaf_name(0, 0, 60), leaf_name(1, 59, 60), leaf_name(1, None, 60)] == [
+        "Leaf B1",
+        "Leaf A60",
+        "Leaf bank A",
+    ]
     assert [leaf_name(1, 27, 57), leaf_name(1, 28, 57)] == ["Leaf A28 (distal)", "Leaf A1 (proximal)"]
     assert [Part("jaw", 3).name(60), Part("jaw", 3).name(80)] == ["Jaw Y2", "Diaphragm X1"]
     for pairs in (0, 40, 57, 60, 80):
