@@ -1,49 +1,60 @@
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from django.utils import timezone
 
 from apps.core.charts import Figure, figure, label
+from apps.scans.choosing import field_name
 from apps.scans.models import Scan
-from ml_engine.profiles.results import ProfileMetrics
+from ml_engine.formats.scans.model import DEPTH_DOSE, BeamScan
+from ml_engine.profiles.results import Metrics, ProfileMetrics
 
 if TYPE_CHECKING:
     from apps.scans.review import ReviewedScan
 
-MAX_CURVES = 60
+MAX_CURVES = 120
 MAX_SERIES = 8
 # Each has a dash of its own, so that colour alone never tells them apart.
 STYLES = {
     "Measured": ("#5b6472", "dot"),
     "Corrected": ("#1b5fa8", "solid"),
+    "Prepared": ("#7b3fa0", "longdash"),
     "Reference": ("#c2570c", "dash"),
     "Compared with": ("#1f7a3f", "dashdot"),
 }
+PALETTE = (
+    *("#1b5fa8", "#c2570c", "#1f7a3f", "#7b3fa0", "#b3261e", "#0e8a96"),
+    *("#8a6d00", "#c2388a", "#5b6472", "#62a0e0", "#7cab2a", "#111827"),
+)
 Curves = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
-def _percent(row: Scan, corrected: bool) -> tuple[np.ndarray, np.ndarray]:
-    scan, metrics = (row.final, row.final_metrics) if corrected else (row.measured, row.metrics)
+def _percent(scan: BeamScan, metrics: Metrics | None) -> tuple[np.ndarray, np.ndarray]:
     scan, central = scan.oriented(), metrics.central_value if isinstance(metrics, ProfileMetrics) else 0
     return scan.position_mm, 100 * scan.signal / (central or np.abs(scan.signal).max() or 1)
 
 
 def _centre_mm(row: Scan) -> float:
-    return row.final_profile.centre_mm * (-1 if row.facts.mirrored else 1) if row.final_profile else 0.0
+    found = row.unprepared_profile
+    return found.centre_mm * (-1 if row.facts.mirrored else 1) if found else 0.0
 
 
 def curves(line: "ReviewedScan") -> Curves:
     """A scan's curves by name, in percent of the central value. The reference is moved onto its centre."""
-    found = {"Measured": _percent(line.scan, False)}
-    if line.scan.is_corrected:
-        found["Corrected"] = _percent(line.scan, True)
+    row = line.scan
+    found = {"Measured": _percent(row.measured, row.metrics)}
+    if row.is_corrected:
+        found["Corrected"] = _percent(row.unprepared, row.unprepared_metrics)
+    if row.prepared:
+        found["Prepared"] = _percent(row.final, row.final_metrics)
     if line.reference:
-        x_mm, percent = _percent(line.reference, False)
+        x_mm, percent = _percent(line.reference.measured, line.reference.metrics)
         found["Reference"] = x_mm + _centre_mm(line.scan) - _centre_mm(line.reference), percent
     if line.baseline:
-        found["Compared with"] = _percent(line.baseline, True)
+        found["Compared with"] = _percent(line.baseline.judged, line.baseline.judged_metrics)
     return found
 
 
@@ -53,12 +64,12 @@ def gamma_traces(line: "ReviewedScan") -> Curves:
 
 
 def edges_mm(row: Scan) -> list[float]:
-    sense, found = -1 if row.facts.mirrored else 1, row.final_profile
+    sense, found = -1 if row.facts.mirrored else 1, row.unprepared_profile
     return sorted([sense * found.left_mm, sense * found.right_mm]) if found else []
 
 
 def axis_title(row: Scan) -> str:
-    return "Depth (mm)" if row.measured.kind == "depth_dose" else "Position (mm)"
+    return "Depth (mm)" if row.facts.kind == DEPTH_DOSE else "Position (mm)"
 
 
 def _traces(found: Curves, **more: Any) -> list[dict[str, Any]]:
@@ -101,20 +112,42 @@ def penumbrae(line: "ReviewedScan") -> list[Figure]:
 
 
 def overview(rows: list[Scan]) -> Figure:
-    """A chart of scans of one kind, each with its correction if it has one."""
-    traces = []
-    for row in rows[:MAX_CURVES]:
-        x_mm, percent = _percent(row, True)
-        name = label(f"{row.label}, corrected" if row.is_corrected else row.label)
-        line = {
-            "width": 1.2,
-            "dash": "solid" if row.is_corrected or row.measured.kind == "depth_dose" else "dot",
-        }
-        hover = "%{fullData.name}<br>%{x:.1f} mm, %{y:.1f}%<extra></extra>"
+    """A chart of the final curves of scans of one kind. Its legend names each, or each field if they are many."""
+    rows = sorted(rows, key=lambda row: (row.facts.field_mm or (), row.facts.depth_mm or 0))[:MAX_CURVES]
+    names = _legend_names(rows)
+    colours = dict(zip(dict.fromkeys(names), cycle(PALETTE)))
+    traces, listed = [], set()
+    for row, name in zip(rows, names, strict=True):
+        x_mm, percent = _percent(row.final, row.final_metrics)
+        dash = "solid" if row.is_corrected or row.facts.kind == DEPTH_DOSE else "dot"
+        state = ", ".join(filter(None, [row.label, "corrected" * row.is_corrected, row.done]))
         traces.append(
-            {"x": x_mm, "y": percent, "name": name, "mode": "lines", "line": line, "hovertemplate": hover}
+            {
+                "x": x_mm,
+                "y": percent,
+                "name": label(name),
+                "legendgroup": name,
+                "showlegend": name not in listed,
+                "mode": "lines",
+                "line": {"width": 1.3, "dash": dash, "color": colours[name]},
+                "meta": {"scan": label(state)},
+                "hovertemplate": "%{meta.scan}<br>%{x:.1f} mm, %{y:.1f}%<extra></extra>",
+            }
         )
-    return figure(traces, axis_title(rows[0]), "Relative signal (%)", showlegend=False, height=280)
+        listed.add(name)
+    legend = {"orientation": "v", "y": 1, "yanchor": "top", "tracegroupgap": 0}
+    return figure(
+        traces, axis_title(rows[0]), "Relative signal (%)", showlegend=True, legend=legend, height=320
+    )
+
+
+def _legend_names(rows: list[Scan]) -> list[str]:
+    """The words of each scan's name that tell it from the others, or only its beam and field if they are many."""
+    parts = [row.label.split(", ") for row in rows]
+    if len({row.label for row in rows}) > len(PALETTE) and len({row.facts.field_mm for row in rows}) > 1:
+        parts = [[row.measured.beam, field_name(row.facts.field_mm)] for row in rows]
+    shared = set(parts[0]).intersection(*parts)
+    return [", ".join(word for word in own if word and word not in shared) or ", ".join(own) for own in parts]
 
 
 def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
@@ -129,7 +162,7 @@ def trend(rows: Iterable[Scan], metric: str, title: str) -> tuple[Figure, int]:
     traces = [
         {
             "x": [f"{timezone.localtime(row.measured_at):%Y-%m-%d %H:%M}" for row in own],
-            "y": [getattr(row.final_metrics, metric, None) for row in own],
+            "y": [getattr(row.judged_metrics, metric, None) for row in own],
             "name": label(name),
             "mode": "lines+markers",
             "marker": {"symbol": symbols[index % len(symbols)]},

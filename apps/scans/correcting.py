@@ -11,7 +11,7 @@ from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.scopes import Use
 from apps.registry.selectors import Signatures, bundle_of, is_doubted_for
 from apps.registry.services import register
-from apps.scans import selectors
+from apps.scans import replaying, selectors
 from apps.scans.models import Correction, Scan, ScanSet, pack
 from apps.scans.services import locked, reopen
 from ml_engine.bundles import Bundle
@@ -124,6 +124,7 @@ def _keep(scan_set: ScanSet, made: list[Correction], detectors: dict[str | None,
     if new:
         Correction.objects.bulk_create(new, batch_size=200)
         Scan.objects.bulk_update([Scan(pk=one.scan_id, correction=one) for one in new], ["correction"], 500)
+        replaying.replay(scan_set, [one.scan_id for one in new])
         reopen(ScanSet.objects.filter(pk=scan_set.pk))
         skipped = sum(bool(one.skipped) for one in new)
         summary = f"Corrected {len(new) - skipped} scan(s) of {scan_set} and left {skipped} as measured"

@@ -1,11 +1,12 @@
 from typing import Any
 
 import django_filters
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps.core.lists import DayFilter
 from apps.machines.models import Machine
 from apps.scans.models import ScanSet
+from ml_engine.formats.scans.model import DEPTH_DOSE
 
 # By the engine's name for each.
 METRIC_LABELS = {
@@ -17,10 +18,15 @@ METRIC_LABELS = {
     "penumbra_left_mm": "Left penumbra (mm)",
     "penumbra_right_mm": "Right penumbra (mm)",
     "dmax_mm": "Depth of the maximum (mm)",
-    "pdd_100_percent": "Depth dose at 100 mm (%)",
-    "pdd_200_percent": "Depth dose at 200 mm (%)",
+    "pdd_100_percent": "PDD10, at 100 mm (%)",
+    "pdd_200_percent": "PDD20, at 200 mm (%)",
+    "pdd_20_10": "PDD20/10",
     "r50_mm": "R50 (mm)",
 }
+
+
+def metric_digits(metric: str) -> int:
+    return 3 if metric == "pdd_20_10" else 2
 
 
 class SetFilter(django_filters.FilterSet):
@@ -43,4 +49,9 @@ class TrendFilter(django_filters.FilterSet):
     end = DayFilter("measured_at", "lte")
 
     def having(self, rows: QuerySet[Any], name: str, metric: str) -> QuerySet[Any]:
-        return rows.filter(metrics__has_key=metric).exclude(metrics__contains={metric: None})
+        key = "pdd_200_percent" if metric == "pdd_20_10" else metric  # the ratio is not stored
+
+        def holds(column: str) -> Q:
+            return Q(**{f"{column}__has_key": key}) & ~Q(**{f"{column}__contains": {key: None}})
+
+        return rows.filter(holds("metrics") | (Q(facts__kind=DEPTH_DOSE) & holds("prepared__metrics")))

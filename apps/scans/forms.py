@@ -7,8 +7,9 @@ from apps.audit.forms import SignatureForm
 from apps.core.forms import DateInput, FilesField, ProseField, ReasonForm
 from apps.machines.models import Machine
 from apps.scans import selectors
-from apps.scans.models import Description, Detector, ScanSet, between
-from ml_engine.formats.scans import EXPORTS
+from apps.scans.models import Description, Detector, FactorTable, Preparation, ScanSet, between
+from ml_engine.errors import InputError
+from ml_engine.formats.scans import EXPORTS, NeedsAnswer, output_factors
 from ml_engine.formats.scans import model as engine
 
 FROM_FILE = [("", "As the file says")]
@@ -154,6 +155,7 @@ class ExportForm(forms.Form):
         label="Scans",
         choices=[
             ("corrected", "Corrected profiles"),
+            ("profiles", "Profiles, corrected or not"),
             ("depth", "Depth doses"),
             ("whole", "Whole depth doses"),
             ("all", "All, corrected or not"),
@@ -165,6 +167,137 @@ class ExportForm(forms.Form):
         super().__init__(**kwargs)
         field: Any = self.fields["beam"]
         field.choices = [("", "All"), *((beam, beam) for beam in sorted(beams - {""}))]
+
+
+class ReopeningForm(forms.Form):
+    reason = ProseField(
+        required=False, help_text="It is needed if the set is accepted, since this reopens it."
+    )
+
+
+class PrepareForm(ReopeningForm):
+    MEANINGS = {
+        Preparation.Kind.JOIN: "make one depth dose of its shallow and deep parts",
+        Preparation.Kind.SHIFT: "move the curve along its axis",
+        Preparation.Kind.CENTRE: "put a profile's edges either side of zero",
+        Preparation.Kind.SMOOTH: "take out noise, leaving penumbras and the build-up as they are",
+        Preparation.Kind.SYMMETRISE: "average a profile's two sides, or mirror half a profile",
+    }
+
+    kind = forms.ChoiceField(
+        label="What to do",
+        choices=[(kind, f"{kind.label}: {meaning}") for kind, meaning in MEANINGS.items()],
+        widget=forms.RadioSelect,
+    )
+    shift_mm = forms.FloatField(
+        label="Shift by (mm)",
+        required=False,
+        help_text="Positive is deeper, to the right or toward the gun. A chamber's effective point of "
+        "measurement is shallower than its centre, so that shift is negative.",
+    )
+    width_mm = forms.FloatField(label="Smooth over (mm)", required=False, initial=lambda: 10)
+    field_order = ["kind", "shift_mm", "width_mm", "reason"]
+    amount_mm: float | None = None
+
+    def clean(self) -> None:
+        kind = self.cleaned_data.get("kind")
+        name = {Preparation.Kind.SHIFT: "shift_mm", Preparation.Kind.SMOOTH: "width_mm"}.get(kind or "")
+        if name in self.cleaned_data:
+            self.amount_mm = self.cleaned_data[name]
+            if not self.amount_mm:
+                self.add_error(name, "Give the distance in millimetres.")
+        if kind and name != "shift_mm" and self.cleaned_data.get("shift_mm"):
+            self.add_error("shift_mm", "Only a shift takes this. Choose Shift, or leave it empty.")
+
+
+class FactorsForm(ReopeningForm):
+    beam = forms.ChoiceField()
+    kind = forms.ChoiceField(
+        label="What the factors are",
+        choices=FactorTable.Kind.choices,
+        widget=forms.RadioSelect,
+        help_text="Total output factors are measured in water. Phantom scatter factors are those divided by "
+        "the factors in air.",
+    )
+    depth_mm = forms.FloatField(label="Depth (mm)", validators=between(10, 300))
+    ssd_mm = forms.FloatField(label="SSD (mm)", validators=between(500, 1500))
+    file = forms.FileField(required=False, help_text="A list or an X-by-Y matrix, as CSV, text or xlsx.")
+    typed = forms.CharField(
+        label="Or type or paste them",
+        required=False,
+        max_length=100_000,
+        widget=forms.Textarea({"rows": 8}),
+        help_text="One field to a line: its side and its factor, or its X, Y and factor.",
+    )
+    unit = forms.ChoiceField(
+        label="Unit of field sizes",
+        choices=[("", "As the table says"), ("mm", "mm"), ("cm", "cm")],
+        required=False,
+    )
+    rows_are = forms.ChoiceField(
+        label="A matrix’s rows are",
+        choices=[("", "As the table says"), ("x", "X"), ("y", "Y")],
+        required=False,
+    )
+    column = forms.CharField(
+        label="Heading of the factors",
+        required=False,
+        max_length=100,
+        help_text="If a list has several columns.",
+    )
+    field_order = [
+        "beam",
+        "kind",
+        "depth_mm",
+        "ssd_mm",
+        "file",
+        "typed",
+        "unit",
+        "rows_are",
+        "column",
+        "reason",
+    ]
+    original: bytes | None = None
+
+    def __init__(self, beams: set[str], stored: FactorTable | None, beam: str | None, **kwargs: Any) -> None:
+        initial: dict[str, Any] = {"beam": lambda: beam}
+        if stored:
+            initial = {name: getattr(stored, name) for name in ("beam", "kind", "depth_mm", "ssd_mm")}
+            lines = ("{:g}, {:g}, {:.7g}".format(*entry) for entry in stored.entries)
+            initial["typed"] = "\n".join(["X (mm), Y (mm), Factor", *lines])
+            beams = beams | {stored.beam}
+        super().__init__(**kwargs, initial=initial)
+        field: Any = self.fields["beam"]
+        field.choices = [(one, one) for one in sorted(beams)]
+
+    def clean(self) -> None:
+        said = self.cleaned_data
+        file, typed = said.get("file"), said.get("typed", "").replace("\r\n", "\n")
+        if self.has_error("file") or self.has_error("typed"):
+            return
+        if not (file or typed) or (file and typed not in ("", self.initial.get("typed"))):
+            self.add_error("file", "Either choose a file or type the factors.")
+            return
+        self.original = file and file.read(output_factors.MAX_TABLE_BYTES + 1)
+        answers = {name: said.get(name) or None for name in ("unit", "rows_are", "column")}
+        try:
+            said["factors"] = output_factors.parse_output_factors(
+                self.original or typed.encode(), output_factors.TableAnswers(**answers)
+            )
+        except NeedsAnswer as error:
+            again = ", and choose the file again" if file else ""
+            self.add_error(error.facts[0], f"Fill this in{again}, since {error}.")
+        except InputError as error:
+            self.add_error("file" if file else "typed", f"The factors cannot be read: {error}.")
+
+    def table(self, scan_set: ScanSet) -> FactorTable:
+        said = self.cleaned_data
+        return FactorTable(
+            scan_set=scan_set,
+            **{name: said[name] for name in ("beam", "kind", "depth_mm", "ssd_mm")},
+            entries=[(*field_mm, factor) for field_mm, factor in said["factors"].items()],
+            file_name="".join(filter(str.isprintable, said["file"].name)) if said["file"] else "",
+        )
 
 
 class DetectorForm(forms.ModelForm):

@@ -122,6 +122,7 @@ class ScanSet(models.Model):
     accepted_evidence = models.CharField(max_length=64, blank=True)
     job = models.ForeignKey(Job, models.SET_NULL, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField("added", default=timezone.now)
+    exported_revision = models.PositiveIntegerField(null=True, editable=False)  # at its latest export
 
     class Meta:
         ordering = ["-id"]
@@ -144,6 +145,10 @@ class ScanSet(models.Model):
         if not self.accepted_evidence:
             return "Not accepted"
         return "Accepted" if self.accepted_evidence == self.evidence else "Changed since accepted"
+
+    @property
+    def is_changed_since_export(self) -> bool:
+        return self.exported_revision not in (None, self.revision)
 
     @property
     def tone(self) -> str:
@@ -228,6 +233,9 @@ class Scan(models.Model):
     correction = models.OneToOneField("Correction", models.PROTECT, null=True, related_name="+")  # the newest
     # What corrected the reading that this one replaced. It is used again, so that a new date changes no curve.
     previous_model = models.ForeignKey(ModelVersion, models.PROTECT, null=True, related_name="+")
+    # These two follow from the steps that stand.
+    prepared = models.OneToOneField("PreparedCurve", models.PROTECT, null=True, related_name="+")
+    joined_into = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
 
     class Meta:
         ordering = ["file_id", "number"]
@@ -260,17 +268,48 @@ class Scan(models.Model):
         return self.correction is not None and not self.correction.skipped
 
     @property
-    def final(self) -> engine.BeamScan:
+    def unprepared(self) -> engine.BeamScan:
         """The corrected curve if there is one, and otherwise the measured one."""
         return self.corrected or self.measured
 
     @property
-    def final_metrics(self) -> Metrics | None:
+    def unprepared_metrics(self) -> Metrics | None:
         return self.correction.metrics if self.correction and self.is_corrected else self.metrics
 
     @property
-    def final_profile(self) -> ProfileMetrics | None:
-        return self.final_metrics if isinstance(self.final_metrics, ProfileMetrics) else None
+    def final(self) -> engine.BeamScan:
+        """The curve to export or to fit a beam to: corrected if it could be, and then prepared."""
+        if not self.prepared:
+            return self.unprepared
+        processing = (*self.facts.processing, *self.prepared.done)
+        return replace(self.unprepared, **unpack(self.prepared.points), processing=processing)
+
+    @property
+    def final_metrics(self) -> Metrics | None:
+        return self.prepared.metrics if self.prepared else self.unprepared_metrics
+
+    @property
+    def final_message(self) -> str:
+        """Why the final curve has no metrics."""
+        return self.prepared.message if self.prepared else self.message
+
+    @property
+    def judged(self) -> engine.BeamScan:
+        """The curve to compare and trend. A prepared profile could hide an offset or a tilt of the beam."""
+        return self.final if self.facts.kind == engine.DEPTH_DOSE else self.unprepared
+
+    @property
+    def judged_metrics(self) -> Metrics | None:
+        return self.final_metrics if self.facts.kind == engine.DEPTH_DOSE else self.unprepared_metrics
+
+    @property
+    def unprepared_profile(self) -> ProfileMetrics | None:
+        return self.unprepared_metrics if isinstance(self.unprepared_metrics, ProfileMetrics) else None
+
+    @property
+    def done(self) -> str:
+        """How it was prepared, in words; empty if it was not."""
+        return ", ".join(self.prepared.done) if self.prepared else ""
 
 
 class Correction(models.Model):
@@ -297,3 +336,107 @@ class Correction(models.Model):
 
     def __str__(self) -> str:
         return self.skipped or "corrected"
+
+
+class Preparation(models.Model):
+    """What a physicist did to some scans at one time, to get them ready for a beam model."""
+
+    class Kind(models.TextChoices):
+        JOIN = "join", "Join"
+        SHIFT = "shift", "Shift"
+        CENTRE = "centre", "Centre"
+        SMOOTH = "smooth", "Smooth"
+        SYMMETRISE = "symmetrise", "Symmetrise"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    amount_mm = models.FloatField(null=True)  # of a shift, or the width of a smoothing
+    reason = models.TextField(blank=True)
+    made_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    made_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        if self.kind == self.Kind.SHIFT:
+            return f"Shift by {self.amount_mm:+g} mm"
+        if self.kind == self.Kind.SMOOTH:
+            return f"Smooth over {self.amount_mm:g} mm"
+        return self.get_kind_display()
+
+
+class Step(models.Model):
+    """A preparation of one scan. It follows that scan when its file is described, moved or put back."""
+
+    preparation = models.ForeignKey(Preparation, models.PROTECT, related_name="steps")
+    scan = models.ForeignKey(Scan, models.PROTECT, related_name="steps")
+    part = models.ForeignKey(Scan, models.PROTECT, null=True, related_name="+")  # the deeper one of a join
+    problem = models.TextField(blank=True)  # why it cannot be done to the scan as that now is
+    undone_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    undone_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = [frozen("preparation", "scan", "part")]
+
+    def __str__(self) -> str:
+        return str(self.preparation)
+
+
+class PreparedCurve(models.Model):
+    """A scan after its correction and its steps, in the file's axis sense. Earlier ones are kept."""
+
+    scan = models.ForeignKey(Scan, models.PROTECT, related_name="+")
+    done = RecordField(list[str])
+    points = models.BinaryField()
+    metrics = RecordField(Metrics, null=True)
+    message = models.TextField(blank=True)  # why it has no metrics
+    release = release_field()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        triggers = append_only()
+
+    def __str__(self) -> str:
+        return ", ".join(self.done)
+
+
+class FactorTable(models.Model):
+    """One beam's output factors, of one kind. A change makes a new row, and this one stops being current."""
+
+    class Kind(models.TextChoices):
+        TOTAL = "total", "Total output factors (Scp)"
+        PHANTOM = "phantom", "Phantom scatter factors (Sp)"
+
+    scan_set = models.ForeignKey(ScanSet, models.PROTECT, related_name="factor_tables")
+    beam = models.CharField(max_length=30)  # as its scans name it: "6 MV FFF"
+    kind = models.CharField(max_length=10, choices=Kind)
+    depth_mm = models.FloatField()
+    ssd_mm = models.FloatField()
+    entries = RecordField(list[tuple[float, float, float]])  # X and Y in mm, and the factor
+    stored = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")  # None if typed
+    file_name = models.CharField(max_length=255, blank=True)
+    current = models.BooleanField(default=True)
+    added_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    added_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        triggers = [frozen("scan_set", "beam", "kind", "depth_mm", "ssd_mm", "entries", "stored")]
+        constraints = [
+            models.UniqueConstraint(
+                "scan_set", "beam", "kind", condition=models.Q(current=True), name="one_current_factor_table"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()} of {self.beam}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("scans:detail", args=[self.scan_set_id], query={"beam": self.beam})
+
+    @property
+    def factors(self) -> dict[tuple[float, float], float]:
+        """Each factor by its field's X (crossline) and Y (inline) in mm."""
+        return {(x_mm, y_mm): factor for x_mm, y_mm, factor in self.entries}

@@ -1,20 +1,27 @@
 """PDF reports. Import this inside the view."""
 
+from typing import Any
+
 from django.http import HttpResponse
 from django.utils.text import slugify
 
 from apps.audit.reports import finish
 from apps.audit.selectors import signatures_of
 from apps.core.access import Request
-from apps.core.pdf import Report
+from apps.core.pdf import Report, when
 from apps.core.templatetags.ui import number
-from apps.scans import charts
+from apps.scans import charts, selectors
+from apps.scans.choosing import field_name
 from apps.scans.models import ScanSet
 from apps.scans.review import ReviewedScan, SetReview
+from apps.scans.tables import as_scanned_and_prepared
 
+PREPARED_MEANS = (
+    "Exports and beam models use the prepared curves. Profiles are compared as they were before that."
+)
 MAX_PLOTS = 48
 _PER_FIGURE = 6
-_DASHES = {"dot": ":", "solid": "-", "dash": "--", "dashdot": "-."}
+_DASHES: dict[str, Any] = {"dot": ":", "solid": "-", "dash": "--", "dashdot": "-.", "longdash": (0, (8, 2))}
 
 
 def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
@@ -25,6 +32,8 @@ def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
         if any(version.simulated for version in review.models):
             notice += " A model marked simulated was trained on simulated scans."
         report.notice(notice)
+    if review.prepared:
+        report.notice(f"{review.prepared} of {len(review.scans)} scans were prepared. {PREPARED_MEANS}")
     for warning in (*review.blockers, *review.concerns):
         report.notice(warning)
     limits = "High dose {high_dose_percent:g}%, penumbra {penumbra_mm:g} mm, tail {tail_percent:g}%"
@@ -40,6 +49,8 @@ def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:
         ]
     )
     _tables(report, review)
+    _preparations(report, review)
+    _output_factors(report, review)
     report.heading("Curves")
     # Those that need attention first, in case there are too many to draw.
     lines = sorted(enumerate(review.lines, 1), key=lambda item: item[1].verdict[1] != "bad")[:MAX_PLOTS]
@@ -94,7 +105,10 @@ def _tables(report: Report, review: SetReview) -> None:
                 [
                     name,
                     state(line),
-                    *metrics(line, "width_mm", "centre_mm", "flatness_percent", "symmetry_percent"),
+                    *(
+                        as_scanned_and_prepared(line.scan, key)
+                        for key in ("width_mm", "centre_mm", "flatness_percent", "symmetry_percent")
+                    ),
                     f"{number(line.penumbra_before_mm, 2)} → {number(line.penumbra_after_mm, 2)}",
                 ]
                 for name, line in profiles
@@ -104,12 +118,16 @@ def _tables(report: Report, review: SetReview) -> None:
     if depth_doses := [(name, line) for name, line in numbered if line.scan.measured.kind != "profile"]:
         report.heading("Depth doses")
         report.table(
-            ["Scan", "Maximum at (mm)", "At 100 mm (%)", "At 200 mm (%)", "R50 (mm)"],
+            ["Scan", "Maximum at (mm)", "PDD10 (%)", "PDD20 (%)", "R50 (mm)", "PDD20/10"],
             [
-                [name, *metrics(line, "dmax_mm", "pdd_100_percent", "pdd_200_percent", "r50_mm")]
+                [
+                    name,
+                    *metrics(line, "dmax_mm", "pdd_100_percent", "pdd_200_percent", "r50_mm"),
+                    number(getattr(line.scan.final_metrics, "pdd_20_10", None), 3),
+                ]
                 for name, line in depth_doses
             ],
-            [2.5, 1, 1, 1, 1],
+            [2.8, 1, 1, 1, 1, 1],
         )
     if review.scan_set.reference:
         report.heading("Against the reference detector, measured → corrected")
@@ -146,6 +164,28 @@ def _tables(report: Report, review: SetReview) -> None:
         )
 
 
+def _preparations(report: Report, review: SetReview) -> None:
+    if not (history := selectors.preparations_of(review.scan_set).reverse()):
+        return
+    report.heading("Preparation")
+    report.table(
+        ["What", "Scans", "Undone on", "By", "When", "Reason"],
+        [[one, one.standing, one.undone, one.made_by, when(one.made_at), one.reason] for one in history],
+        [2, 0.8, 1, 1.6, 2, 3],
+    )
+    if done := [[f"{n}. {row.label}", row.done] for n, row in enumerate(review.scans, 1) if row.prepared]:
+        report.table(["Scan", "Done to it"], done, [1, 1.2])
+
+
+def _output_factors(report: Report, review: SetReview) -> None:
+    for table in review.factor_tables:
+        report.heading(f"{table}, {table.depth_mm:g} mm deep at an SSD of {table.ssd_mm:g} mm")
+        origin = f"Read from {table.file_name}" if table.stored_id else "Typed"
+        report.text(f"{origin} by {table.added_by}, {when(table.added_at)}.")
+        rows = [[field_name(field_mm), f"{factor:.4f}"] for field_mm, factor in table.factors.items()]
+        report.table(["Field (X×Y)", "Factor"], rows)
+
+
 def _plots(report: Report, lines: list[tuple[int, ReviewedScan]]) -> None:
     """Each scan whole, and beside it its right penumbra."""
     rows = (len(lines) + 1) // 2
@@ -165,6 +205,6 @@ def _plots(report: Report, lines: list[tuple[int, ReviewedScan]]) -> None:
         panels[0].set_title(f"{index}. {line.scan.label}", loc="left", fontsize=7)
         if edges_mm:
             panels[1].set(xlim=(edges_mm[1] - 10, edges_mm[1] + 10), yticks=[])
-    figure.legend(handles.values(), handles, loc="upper right", ncols=4, frameon=False, borderpad=0)
+    figure.legend(handles.values(), handles, loc="upper right", ncols=5, frameon=False, borderpad=0)
     figure.text(0.005, 1 - 3 / height_mm, "Relative signal (%) against position or depth (mm)")
     report.plot(figure)

@@ -10,12 +10,13 @@ from apps.registry.models import ModelVersion
 from apps.registry.scopes import Use
 from apps.registry.selectors import is_doubted_for
 from apps.scans import selectors
-from apps.scans.models import Scan, ScanFile, ScanSet
+from apps.scans.models import FactorTable, Scan, ScanFile, ScanSet
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import model as engine
 from ml_engine.formats.scans import write_scans
 from ml_engine.profiles import compare
 from ml_engine.profiles.detectors import find_detector, names_a_model
+from ml_engine.profiles.preparation import find_parts
 from ml_engine.profiles.results import Metrics, ProfileMetrics
 
 _ASKED = {
@@ -75,7 +76,7 @@ def _is_sound(row: Scan) -> bool:
 def matcher(candidates: list[Scan]) -> Callable[[Scan], Scan | None]:
     """A function that finds a scan's counterpart among these. Of several, it takes the last with metrics."""
     by_setup = defaultdict(list)
-    for candidate in sorted(candidates, key=lambda row: row.metrics is not None):
+    for candidate in sorted(candidates, key=lambda row: row.judged_metrics is not None):
         by_setup[_setup(candidate)].append(candidate)
     by_setup.pop(None, None)
 
@@ -120,7 +121,7 @@ class ReviewedScan:
         if not self.baseline:
             return "no scan has the same set-up" if _setup(self.scan) else "its set-up is not fully known"
         try:
-            return compare.deviations(self.baseline.final, self.scan.final)
+            return compare.deviations(self.baseline.judged, self.scan.judged)
         except InputError as error:
             return str(error)
 
@@ -139,11 +140,11 @@ class ReviewedScan:
     @property
     def curves(self) -> str:
         """Which of the two compared curves are corrected, since the blur alone makes them differ."""
-        if not self.baseline or not (self.scan.final.corrected or self.baseline.final.corrected):
+        if not self.baseline or not (self.scan.unprepared.corrected or self.baseline.unprepared.corrected):
             return ""
-        if self.scan.final.corrected and self.baseline.final.corrected:
+        if self.scan.unprepared.corrected and self.baseline.unprepared.corrected:
             return "Both"
-        return "This one" if self.scan.final.corrected else "The other"
+        return "This one" if self.scan.unprepared.corrected else "The other"
 
     @property
     def why_not_compared(self) -> str:
@@ -168,7 +169,7 @@ class ReviewedScan:
 
     @property
     def penumbra_after_mm(self) -> float | None:
-        return _penumbra_mm(self.scan.final_metrics) if self.scan.is_corrected else None
+        return _penumbra_mm(self.scan.unprepared_metrics) if self.scan.is_corrected else None
 
 
 def _penumbra_mm(metrics: Metrics | None) -> float | None:
@@ -179,7 +180,7 @@ class SetReview:
     """A scan set with its comparisons, its open questions and whatever blocks its acceptance."""
 
     def __init__(self, scan_set: ScanSet) -> None:
-        self.scan_set, self.scans = scan_set, selectors.scans_of(scan_set)
+        self.scan_set, self.scans = scan_set, selectors.prepared_scans(scan_set)
         self.tolerances = compare.Tolerances(
             scan_set.high_dose_percent, scan_set.penumbra_mm, scan_set.tail_percent
         )
@@ -189,7 +190,7 @@ class SetReview:
             row for row in selectors.scans_of(scan_set.reference) if self.kind_of(row) in REFERENCES
         ]
         self._reference_of = matcher([row for row in references if row.measured.kind == engine.PROFILE])
-        self._baseline_of = matcher(selectors.scans_of(scan_set.baseline))
+        self._baseline_of = matcher(selectors.prepared_scans(scan_set.baseline))
 
     def kind_of(self, row: Scan) -> str | None:
         known = self.detector_called(row.measured.detector)
@@ -208,6 +209,19 @@ class SetReview:
     @cached_property
     def files(self) -> list[ScanFile]:
         return list(self.scan_set.files.all())
+
+    @cached_property
+    def factor_tables(self) -> list[FactorTable]:
+        return selectors.output_factors(self.scan_set)
+
+    @property
+    def prepared(self) -> int:
+        return sum(bool(row.prepared_id) for row in self.scans)
+
+    @cached_property
+    def unjoined(self) -> int:
+        """How many depth doses are in parts that could be joined."""
+        return len(find_parts([row.final for row in self.scans if row.facts.kind == engine.DEPTH_DOSE]))
 
     @cached_property
     def models(self) -> list[ModelVersion]:
@@ -289,7 +303,12 @@ class SetReview:
             "with stray readings": sum(
                 bool(row.metrics and row.metrics.stray_readings) for row in self.scans
             ),
-            "without metrics": sum(not row.metrics for row in self.scans),
+            "without metrics": sum(not row.final_metrics for row in self.scans),
+            "with a preparation that can no longer be done": selectors.steps_of(self.scan_set)
+            .exclude(problem="")
+            .values("scan")
+            .distinct()
+            .count(),
         }
         return [f"{count} of {len(self.scans)} scans {what}." for what, count in counts.items() if count]
 
@@ -316,13 +335,13 @@ class SetReview:
             raise InputError(self.blockers[0])
         wanted: dict[str, Callable[[engine.BeamScan], bool]] = {
             "corrected": lambda scan: bool(scan.corrected),
+            "profiles": lambda scan: scan.kind == engine.PROFILE,
             "depth": lambda scan: scan.kind == engine.DEPTH_DOSE,
             "whole": lambda scan: scan.kind == engine.DEPTH_DOSE and scan.passes_maximum,
             "all": lambda scan: True,
         }
-        scans = [
-            row.final for row in self.scans if wanted[content](row.final) and beam in ("", row.final.beam)
-        ]
+        curves = (row.final for row in self.scans)
+        scans = [scan for scan in curves if wanted[content](scan) and beam in ("", scan.beam)]
         status = self.scan_set.status.lower()
         return write_scans(
             [replace(s, corrected=s.corrected and f"{s.corrected}; set {status}") for s in scans], export

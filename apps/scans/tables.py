@@ -4,7 +4,8 @@ import django_tables2 as tables
 from django.utils.html import format_html
 
 from apps.core.lists import BadgeColumn, NumberColumn
-from apps.core.templatetags.ui import badge
+from apps.core.templatetags.ui import badge, number
+from apps.scans.filtersets import metric_digits
 from apps.scans.models import Scan
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 
 _NO_WRAP = {"td": {"class": "text-nowrap"}}
+_NOTE = {"td": {"class": "qa-note"}}
 
 
 class SetTable(tables.Table):
@@ -43,15 +45,33 @@ class _LineTable(tables.Table):
         super().__init__(lines, prefix=prefix, orderable=False)
 
 
+def as_scanned_and_prepared(row: Scan, metric: str) -> str:
+    shown = [number(getattr(found, metric, None)) for found in (row.unprepared_metrics, row.final_metrics)]
+    return " → ".join(dict.fromkeys(shown))
+
+
+class _PreparedMetricColumn(tables.Column):
+    """A metric as scanned, followed by its prepared value if that differs."""
+
+    def __init__(self, title: str, metric: str) -> None:
+        attrs = {"cell": {"class": "text-end"}, "td": {"class": "text-end text-nowrap"}}
+        super().__init__(title, accessor=f"scan__unprepared_metrics__{metric}", empty_values=(), attrs=attrs)
+        self.metric = metric
+
+    def render(self, record: "ReviewedScan") -> str:
+        return as_scanned_and_prepared(record.scan, self.metric)
+
+
 class ProfileTable(_LineTable):
     detector = tables.Column("Detector", accessor="scan__facts__detector", attrs=_NO_WRAP)
     state = tables.Column("Correction", accessor="state__0")
-    width = NumberColumn("Width (mm)", accessor="scan__final_metrics__width_mm")
-    centre = NumberColumn("Centre (mm)", accessor="scan__final_metrics__centre_mm")
+    width = _PreparedMetricColumn("Width (mm)", "width_mm")
+    centre = _PreparedMetricColumn("Centre (mm)", "centre_mm")
     penumbra_before_mm = NumberColumn("Penumbra measured (mm)", digits=2)
     penumbra_after_mm = NumberColumn("Penumbra corrected (mm)", digits=2)
-    flatness = NumberColumn("Flatness (%)", accessor="scan__final_metrics__flatness_percent")
-    symmetry = NumberColumn("Symmetry (%)", accessor="scan__final_metrics__symmetry_percent")
+    flatness = _PreparedMetricColumn("Flatness (%)", "flatness_percent")
+    symmetry = _PreparedMetricColumn("Symmetry (%)", "symmetry_percent")
+    done = tables.Column("Prepared", accessor="scan__done", attrs=_NOTE)
 
     def render_state(self, record: "ReviewedScan") -> str:
         correction = record.scan.correction
@@ -66,11 +86,13 @@ class ProfileTable(_LineTable):
 
 class DepthDoseTable(_LineTable):
     detector = tables.Column("Detector", accessor="scan__facts__detector", attrs=_NO_WRAP)
-    dmax = NumberColumn("Maximum at (mm)", accessor="scan__metrics__dmax_mm")
-    at_100 = NumberColumn("At 100 mm (%)", accessor="scan__metrics__pdd_100_percent")
-    at_200 = NumberColumn("At 200 mm (%)", accessor="scan__metrics__pdd_200_percent")
-    r50 = NumberColumn("R50 (mm)", accessor="scan__metrics__r50_mm")
-    message = tables.Column("Note", accessor="scan__message")
+    dmax = NumberColumn("Maximum at (mm)", accessor="scan__final_metrics__dmax_mm")
+    at_100 = NumberColumn("PDD10 (%)", accessor="scan__final_metrics__pdd_100_percent")
+    at_200 = NumberColumn("PDD20 (%)", accessor="scan__final_metrics__pdd_200_percent")
+    ratio = NumberColumn("PDD20/10", accessor="scan__final_metrics__pdd_20_10", digits=3)
+    r50 = NumberColumn("R50 (mm)", accessor="scan__final_metrics__r50_mm")
+    done = tables.Column("Prepared", accessor="scan__done", attrs=_NOTE)
+    message = tables.Column("Note", accessor="scan__final_message", attrs=_NOTE)
 
 
 class ReferenceTable(_LineTable):
@@ -112,7 +134,9 @@ class TrendTable(tables.Table):
         empty_text = "No dated scans of this machine have this metric."
 
     def __init__(self, rows: Any, metric: str, title: str) -> None:
-        value = NumberColumn(title, accessor=f"final_metrics__{metric}", digits=2, orderable=False)
+        value = NumberColumn(
+            title, accessor=f"judged_metrics__{metric}", digits=metric_digits(metric), orderable=False
+        )
         super().__init__(rows, extra_columns=[("value", value)])
 
     def value_scan_set(self, record: Scan) -> str:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.scans.views import detectors, files, scans, sets
+from apps.scans.views import detectors, factors, files, preparations, scans, sets
 
 app_name = "scans"
 urlpatterns = [
@@ -13,6 +13,13 @@ urlpatterns = [
     path("<int:pk>/accept/", sets.set_accept, name="accept"),
     path("<int:pk>/export/", sets.set_export, name="export"),
     path("<int:pk>/report/", sets.set_report, name="report"),
+    path("<int:pk>/prepare/", preparations.prepare, name="prepare"),
+    path("<int:pk>/undo/<int:preparation_pk>/", preparations.undo_preparation, name="undo"),
+    path("steps/<int:pk>/undo/", preparations.undo_step, name="undo_step"),
+    path("<int:pk>/factors/", factors.add, name="add_factors"),
+    path("factors/<int:pk>/", factors.change, name="change_factors"),
+    path("factors/<int:pk>/withdraw/", factors.withdraw, name="withdraw_factors"),
+    path("factors/<int:pk>/original/", factors.original, name="original_factors"),
     path("files/<int:pk>/", files.file_answer, name="answer"),
     path("files/<int:pk>/move/", files.file_move, name="move"),
     path("files/<int:pk>/withdraw/", files.file_withdraw, name="withdraw"),

@@ -51,6 +51,7 @@ def test_from_upload_to_export(page, log_in, look, physicist, machine, run_jobs,
         "Compared with",
     ]
     page.get_by_role("link", name="Commissioning").click()
+    page.get_by_text("Accept all 7 scans").click()
     page.get_by_label("Your password").fill(PASSWORD)
     page.get_by_role("button", name="Sign and accept").click()
     page.get_by_text("signed by").wait_for()

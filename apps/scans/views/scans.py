@@ -4,7 +4,7 @@ from django.shortcuts import get_object_or_404, render
 from apps.core.access import Can, Request, requires
 from apps.core.lists import export_if_asked, page_of
 from apps.scans import charts, selectors, services
-from apps.scans.filtersets import METRIC_LABELS, TrendFilter
+from apps.scans.filtersets import METRIC_LABELS, TrendFilter, metric_digits
 from apps.scans.tables import TrendTable
 
 MAX_TREND_POINTS = 5000
@@ -24,25 +24,27 @@ def scan_detail(request: Request, pk: int) -> HttpResponse:
     line = review.line(row)
     columns = {
         "Measured": row.metrics,
-        "Corrected": row.final_metrics if row.is_corrected else None,
+        "Corrected": row.unprepared_metrics if row.is_corrected else None,
+        "Prepared": row.prepared and row.prepared.metrics,
         "Reference": line.reference and line.reference.metrics,
-        "Compared with": line.baseline and line.baseline.final_metrics,
+        "Compared with": line.baseline and line.baseline.judged_metrics,
     }
     found = {name: metrics for name, metrics in columns.items() if metrics}
     metrics = [
-        (title, [getattr(one, key, None) for one in found.values()])
+        (title, metric_digits(key), [getattr(one, key, None) for one in found.values()])
         for key, title in (METRIC_LABELS | _MORE).items()
     ]
-    place = review.scans.index(row) if row.current else None
+    place = review.scans.index(row) if row in review.scans else None
     context = {
         "title": row.label,
         "scan": row,
         "scan_set": review.scan_set,
         "line": line,
+        "steps": selectors.steps_on(row) if row.current else (),
         "overlay": charts.overlay(line),
         "penumbrae": charts.penumbrae(line),
         "columns": list(found),
-        "metrics": [(title, values) for title, values in metrics if any(v is not None for v in values)],
+        "metrics": [one for one in metrics if any(value is not None for value in one[-1])],
         "previous": review.scans[place - 1] if place else None,
         "next": review.scans[place + 1] if place is not None and place + 1 < len(review.scans) else None,
     }

@@ -1,6 +1,7 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.http import urlencode
 from django.utils.text import slugify
 from django.views.decorators.http import require_POST
 
@@ -10,6 +11,8 @@ from apps.core.exports import download
 from apps.core.forms import form_page, posted
 from apps.core.lists import export_if_asked, list_page, page_of
 from apps.scans import charts, forms, selectors, services, tables
+from apps.scans.choosing import ScanChoice
+from apps.scans.coverage import coverage
 from apps.scans.filtersets import SetFilter
 from apps.scans.models import ScanSet
 from ml_engine.errors import InputError
@@ -37,10 +40,13 @@ def _page(request: Request, scan_set: ScanSet, accept_form: forms.AcceptForm | N
     from apps.scans.review import SetReview
 
     review = SetReview(scan_set)
-    profiles, depth_doses = (
-        [x for x in review.lines if x.scan.measured.kind == k] for k in (PROFILE, DEPTH_DOSE)
-    )
-    worst_first = sorted(review.lines, key=lambda line: ["bad", "unknown", "good"].index(line.verdict[1]))
+    choice = ScanChoice(review.scans, request.GET)
+    chosen = set(choice.chosen())
+    lines = [line for line in review.lines if line.scan in chosen]
+    profiles, depth_doses = ([x for x in lines if x.scan.facts.kind == k] for k in (PROFILE, DEPTH_DOSE))
+    # No filter hides a scan that is outside the tolerances from someone who is about to sign.
+    compared = [line for line in review.lines if line.scan in chosen or line.verdict[1] == "bad"]
+    worst_first = sorted(compared, key=lambda line: ["bad", "unknown", "good"].index(line.verdict[1]))
     shown = {
         "compared": tables.BaselineTable(worst_first if scan_set.baseline else [], "compared-"),
         "profiles": tables.ProfileTable(profiles, "profiles-"),
@@ -51,17 +57,33 @@ def _page(request: Request, scan_set: ScanSet, accept_form: forms.AcceptForm | N
         if spreadsheet := export_if_asked(request, table, f"{scan_set} {name}"):
             return spreadsheet
     kinds = {"Profiles": [line.scan for line in profiles], "Depth doses": [line.scan for line in depth_doses]}
+    beams = {row.measured.beam for row in review.scans}
+    # Factors whose beam no scan has, after a file was described anew, must stay within reach.
+    factors = [
+        one for one in review.factor_tables if choice.beam_shown in (None, one.beam) or one.beam not in beams
+    ]
+    own_factors = [one for one in factors if one.beam == choice.beam_shown]
     context = {
         "title": scan_set.name,
         "scan_set": scan_set,
         "review": review,
+        "choice": choice,
+        "chosen": len(chosen),
+        "chosen_query": urlencode(choice.query),
+        "coverage": choice.beam_shown and coverage(choice.of_beam(), own_factors),
+        "factor_tables": factors,
+        "preparations": selectors.preparations_of(scan_set),
         "tables": {name: page_of(request, table) for name, table in shown.items() if len(table.data)},
         "overviews": [(title, charts.overview(rows), len(rows)) for title, rows in kinds.items() if rows],
         "max_curves": charts.MAX_CURVES,
         "moves": scan_set.moves.select_related("file", "target", "moved_by"),
         "signatures": signatures_of(scan_set),
         "accept_form": accept_form or forms.AcceptForm(request, scan_set.evidence),
-        "export_form": forms.ExportForm({row.measured.beam for row in review.scans}),
+        "export_form": forms.ExportForm(
+            beams,
+            initial={"content": "corrected" if review.models else "all", "beam": choice.beam_shown},
+            auto_id="export_%s",
+        ),
     }
     return render(request, "scans/set.html", context)
 
@@ -124,6 +146,7 @@ def set_export(request: Request, pk: int) -> HttpResponse:
     except InputError as error:
         messages.error(request, f"Not exported: {str(error).removesuffix('.')}.")
         return redirect(scan_set)
+    services.note_export(scan_set)
     return download(data, slugify(f"{scan_set} {beam} {content}") + EXPORTS[export].suffix)
 
 

@@ -73,7 +73,9 @@ def _scan(lines: list[str]) -> BeamScan:
     }
     noted = notes.read(notes.by_label(comment.split("|")), _NOTED)
     # The scanning software may have processed one of our exports since.
-    noted["processing"] = tuple(dict.fromkeys((*noted.get("processing", ()), *facts["processing"])))
+    said = noted.get("processing", ())
+    since = [word for word in facts["processing"] if not any(one.startswith(word) for one in said)]
+    noted["processing"] = (*said, *since)
     return BeamScan.from_points(
         position_mm=points[:, 0], signal=points[:, 1], **_line(keys, sense), **facts | noted
     )
@@ -136,7 +138,7 @@ def write(scans: Sequence[BeamScan]) -> str:
 
 def _header(scan: BeamScan) -> dict[str, str | float | None]:
     crossline_mm, inline_mm = scan.field_mm or (None, None)
-    done = {*scan.processing, *(["edited"] if scan.corrected else [])}
+    done = {*(words.partition(" ")[0] for words in scan.processing), *(["edited"] if scan.corrected else [])}
     comments = notes.comments(scan, _NOTED) + (
         [f"{text.CORRECTED} {scan.corrected}"] if scan.corrected else []
     )

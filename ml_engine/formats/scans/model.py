@@ -79,7 +79,7 @@ class ScanFacts:
     w2cad_tags: tuple[str, ...] = ()  # tags that only the planning system understands, as read
     detector: str | None = None
     detector_class: str | None = None
-    processing: tuple[str, ...] = ()  # what the scanning software has already done to it
+    processing: tuple[str, ...] = ()  # what the scanning software, or a preparation, has done to it
     corrected: str | None = None  # how it was deconvolved, if it was
 
 
@@ -135,6 +135,10 @@ class BeamScan(ScanFacts):
         return bool(self.wedge_deg or self.wedge_direction) or (self.w2cad_type or "").startswith("W")
 
     @property
+    def wedge_name(self) -> str:
+        return f"{self.wedge_deg:g}° wedge" if self.wedge_deg else "wedge" if self.wedged else ""
+
+    @property
     def angle_deg(self) -> float:
         """A diagonal's angle from the crossline toward the gun, so a falling diagonal's is negative."""
         crossline_mm, inline_mm = self.field_mm or (1.0, 1.0)
@@ -172,7 +176,7 @@ class BeamScan(ScanFacts):
             "" if self.field_shape == RECTANGULAR else self.field_shape,
             "centred at ({:g}, {:g}) mm".format(*self.field_centre_mm) if any(self.field_centre_mm) else "",
             f"collimator {self.collimator_deg:g}°" if self.turned else "",
-            f"{self.wedge_deg:g}° wedge" if self.wedge_deg else "wedge" if self.wedged else "",
+            self.wedge_name,
             *self.accessories,
             line,
             "" if self.depth_mm is None else f"{self.depth_mm:g} mm deep",

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ml_engine.errors import InputError
 from ml_engine.formats import sheets
 from ml_engine.formats.scans import text
@@ -19,8 +21,13 @@ MAX_FIELDS = 2500
 REFERENCE_FIELD_MM = (100.0, 100.0)
 SIDE_RANGE_MM = (2.0, 500.0)
 FACTOR_RANGE = (0.1, 1.5)
+_NOISE = 0.01
 _BLANK = re.compile(r"(?i)[-–—]*|n/?a|nan|#n/a")
-_SIZE = re.compile(r"(?i)([\d.,]+)\s*([mc]m)?\s*[x×*]\s*([\d.,]+)\s*(?:([mc]m)(?:²|\^?2)?)?")
+_SIZE = re.compile(r"(?i)([\d.,]+) ?(?:[mc]m)? *[x×*] *([\d.,]+) ?(?:[mc]m(?:²|\^?2)?)?")
+_COMMENT = re.compile(r"(?m)^[ \t]*#(?:[^,;\t\n].*)?$")  # but not a heading of row numbers
+_SPACE_IN_SIZE = re.compile(
+    r"(?<=[\dm]) ?([x×*]) ?(?=\d)|(?<=\d) (?=[mc]m)"
+)  # a space may also separate cells
 _FACTOR = re.compile(r"(?i)factor|output|(?<![a-z])(?:r?of|s_?c?,?_?p|s_?c|rdf|tsf|psf)(?![a-z])")
 _SIDE = re.compile(r"(?i)field|size|side|square|(?<![a-z])fs(?![a-z])")
 _X = re.compile(r"(?i)(?<![a-z])(?:f|fs|field|jaw)?x(?![a-z])|width|cross.?(?:line|plane)")
@@ -85,7 +92,7 @@ def parse_output_factors(data: bytes, answers: TableAnswers | None = None) -> Fa
 def _sides(cell: str) -> tuple[float, ...]:
     """The one number in a cell, or the two of a field such as ``10 x 15``."""
     size = _SIZE.fullmatch(cell)
-    found = [text.quantity(part) for part in ((size[1], size[3]) if size else (cell,))]
+    found = [text.quantity(part) for part in (size.groups() if size else (cell,))]
     return tuple(one[0] for one in found if one) if all(found) else ()
 
 
@@ -95,7 +102,7 @@ def _table(data: bytes) -> list[_Row]:
         found = sheets.read_sheets(data)
     else:
         content = decode(data).replace("\xa0", " ")
-        found = [sheets.split_rows(_SIZE.sub(lambda size: size[0].replace(" ", ""), _uncommented(content)))]
+        found = [sheets.split_rows(_SPACE_IN_SIZE.sub(r"\1", _COMMENT.sub("", content)))]
     tables = [[_Row(line, cells) for line, cells in enumerate(rows, 1) if any(cells)] for rows in found]
     tables = [rows for rows in tables if any(len(row.numeric) > 1 for row in rows)]
     if len(tables) > 1:
@@ -105,14 +112,12 @@ def _table(data: bytes) -> list[_Row]:
     return tables[0]
 
 
-def _uncommented(content: str) -> str:
-    return re.sub(r"(?m)^[ \t]*#.*", "", content)
-
-
 def _matrix(rows: list[_Row], answers: TableAnswers) -> tuple[list[_Entry], bool] | None:
     """A matrix's entries, and whether its orientation is unknown. None if the table is a list."""
     top = next(index for index, row in enumerate(rows) if len(row.numeric) > 1)
     header, body = rows[top], [row for row in rows[top + 1 :] if row.numeric]
+    if _sides(header.cell(corner := header.numeric[0])) == (0,):  # as programs fill an empty corner
+        header = _Row(header.line, ["" if at == corner else cell for at, cell in enumerate(header.cells)])
     sides = [_sides(header.cell(column)) for column in header.numeric]
     if not body or any(len(side) > 1 for side in sides) or sides not in (sorted(sides), sorted(sides)[::-1]):
         return None
@@ -155,7 +160,8 @@ def _rows_are(above: list[_Row], body: list[_Row], left: int) -> str | None:
 def _upright(rows: list[_Row]) -> list[_Row]:
     """A list that was typed across the page, as a row of sizes and a row of factors, turned into columns."""
     lines = [row for row in rows if len(row.numeric) > 1]
-    if len(lines) != 2 or len(lines[0].numeric) < 4:
+    sides = [_sides(lines[0].cell(column)) for column in lines[0].numeric]
+    if len(lines) != 2 or len(sides) < 3 or sides != sorted(set(sides)):
         return rows
     columns = range(max(len(row.cells) for row in lines))
     return [_Row(lines[1].line, [row.cell(column) for row in lines]) for column in columns]
@@ -272,4 +278,18 @@ def _checked(entries: list[_Entry], mm_per_unit: float) -> Factors:
                 f"line {entry.line} gives a factor of {factors[field_mm]:g}, "
                 "which is not between {:g} and {:g}".format(*FACTOR_RANGE)
             )
+    _check_order(factors, by_field)
     return factors
+
+
+def _check_order(factors: Factors, by_field: dict[tuple[float, float], _Entry]) -> None:
+    """A field gives no less than one that lies within it, so a table that says otherwise has a slip in it."""
+    fields_mm, values = list(factors), np.array(list(factors.values()))
+    x_mm, y_mm = np.array(fields_mm).T
+    within = (x_mm[:, None] <= x_mm) & (y_mm[:, None] <= y_mm)
+    for pair in np.argwhere(within & (values[:, None] > (1 + _NOISE) * values))[:1]:
+        smaller, larger = (
+            "{:g} for {:g} × {:g} mm (line {})".format(values[i], *fields_mm[i], by_field[fields_mm[i]].line)
+            for i in pair
+        )
+        raise InputError(f"a smaller field has the larger factor: {smaller} against {larger}")

@@ -1,9 +1,9 @@
 from apps.jobs.models import Job
 from apps.registry.models import Run
 from apps.scans.demo import scan_file
-from apps.scans.models import Detector, ScanFile, ScanSet
+from apps.scans.models import Detector, FactorTable, Preparation, Scan, ScanFile, ScanSet, Step
 from ml_engine.simulation.scans import SimulatedLinac
-from tests.routes.site import opens, submits, uploads
+from tests.routes.site import PAGES, opens, submits, uploads
 from tests.simulated import MONDAY
 from tests.support import PASSWORD
 
@@ -82,6 +82,44 @@ def accept(site):
         site.open("scans:detail", site.rows.scan_set), "Sign and accept", reason="Good", password=PASSWORD
     )
     assert ScanSet.objects.get(pk=site.rows.scan_set).status == "Accepted"
+
+
+@submits("scans:prepare")
+@submits("scans:undo")
+@submits("scans:undo_step")
+def prepare_and_undo(site):
+    page = site.open("scans:prepare", site.rows.scan_set, query={"kind": "profile"})
+    assert "6 of 7 scans are" in site.submit(page, kind="centre").text
+    assert b"%PDF" in site.open("scans:report", site.rows.scan_set).getvalue()
+    site.submit(site.open("scans:undo_step", Step.objects.first().pk))
+    assert Scan.objects.filter(prepared__isnull=False).count() == 5
+    site.submit(site.open("scans:undo", site.rows.scan_set, Preparation.objects.get().pk))
+    assert not Scan.objects.filter(prepared__isnull=False).exists()
+
+
+def add_factors(site):
+    file = uploads({"factors.csv": b"50,0.9\n100,1"})
+    said = {"beam": "6 MV", "kind": "total", "depth_mm": 100, "ssd_mm": 900}
+    assert "0.9000" in site.submit(site.open("scans:add_factors", site.rows.scan_set), file=file, **said).text
+
+
+def download_factors(site):
+    add_factors(site)
+    assert site.open("scans:original_factors", FactorTable.objects.last().pk).getvalue() == b"50,0.9\n100,1"
+
+
+PAGES.append(("scans:original_factors", download_factors))
+
+
+@submits("scans:add_factors")
+@submits("scans:change_factors")
+@submits("scans:withdraw_factors")
+def output_factors(site):
+    add_factors(site)
+    site.submit(site.open("scans:change_factors", FactorTable.objects.last().pk), kind="phantom")
+    table = FactorTable.objects.last()
+    page = site.submit(site.open("scans:withdraw_factors", table.pk), reason="Another linac's")
+    assert table.kind == "phantom" and "0.9000" not in page.text
 
 
 @submits("scans:detector_add")

@@ -18,9 +18,10 @@ from apps.machines.models import Machine
 from apps.registry import services as registry
 from apps.registry.models import Run, Task
 from apps.registry.training import start_run
-from apps.scans import reading, rereading, selectors
+from apps.scans import reading, replaying, rereading, selectors
 from apps.scans.model_kind import DeconvolutionOptions
 from apps.scans.models import Description, Detector, Move, Scan, ScanFile, ScanSet
+from apps.scans.signals import set_changed
 from ml_engine.errors import InputError
 
 MAX_SCANS_IN_SET = 5000
@@ -101,23 +102,37 @@ def _replace_scans(file: ScanFile, rows: list[Scan], user: User | None) -> None:
     for row in rows:
         row.file, row.previous_model_id = file, models.get(row.number)
     Scan.objects.bulk_create(rows, batch_size=200)
-    _scans_changed(scan_set, user)
+    _scans_changed(scan_set, file, user)
 
 
-def _scans_changed(scan_set: ScanSet, user: User | None) -> None:
-    """Reopen a locked set that has gained or lost scans, and correct the new ones."""
+def _scans_changed(scan_set: ScanSet, file: ScanFile, user: User | None) -> None:
+    """Reopen a locked set that has gained or lost a file's scans, and correct the new ones."""
     current = Scan.objects.filter(file__scan_set=scan_set, current=True)
     if current.count() > MAX_SCANS_IN_SET:
         raise InputError(f"a set holds at most {MAX_SCANS_IN_SET:,} scans")
     first = current.aggregate(first=Min("measured_at"))["first"]
     day = timezone.localdate(first) if first else None
-    ScanSet.objects.filter(pk=scan_set.pk).update(day=day, revision=F("revision") + 1)
+    ScanSet.objects.filter(pk=scan_set.pk).update(day=day)
+    replaying.replay(scan_set, file.scans.values_list("pk", flat=True))
+    reopen(ScanSet.objects.filter(pk=scan_set.pk))
     queue_correction(scan_set, user, again=False)
 
 
 def reopen(scan_sets: QuerySet[ScanSet]) -> None:
     """Mark the sets' evidence as changed, so that any acceptance has to be signed again."""
     scan_sets.update(revision=F("revision") + 1)
+    for scan_set in scan_sets.all():
+        set_changed.send(ScanSet, scan_set=scan_set)
+
+
+def require_reason_to_reopen(scan_set: ScanSet, reason: str) -> None:
+    if scan_set.status == "Accepted" and not reason.strip():
+        raise InputError("This set is accepted, so give a reason for changing it.")
+
+
+def note_export(scan_set: ScanSet) -> None:
+    """Remember the revision that was exported, so that the set's page can say when that is out of date."""
+    ScanSet.objects.filter(pk=scan_set.pk).update(exported_revision=scan_set.revision)
 
 
 def queue_correction(scan_set: ScanSet, user: User | None, *, again: bool) -> None:
@@ -244,7 +259,7 @@ def move_file(user: User, file: ScanFile, target: ScanSet, reason: str) -> None:
         # The machine and the source of a set decide which model applies.
         file.scans.filter(current=True).update(correction=None, previous_model=None)
         for scan_set in (source, target):
-            _scans_changed(scan_set, user)
+            _scans_changed(scan_set, file, user)
             summary = f"{move} from “{source}”"
             record(user, "scans.moved", summary, subject=scan_set, reason=reason, sha256=file.stored_id)
 
@@ -259,6 +274,7 @@ def change_set(user: User, scan_set: ScanSet, changes: dict[str, Any]) -> None:
     save_and_record(user, scan_set)
     if changed & {"source", "machine"}:  # each decides which model applies
         queue_correction(scan_set, user, again=True)
+        set_changed.send(ScanSet, scan_set=scan_set)
 
 
 @transaction.atomic
@@ -286,6 +302,8 @@ def accept(user: User, scan_set: ScanSet, reason: str, *, seen: str) -> None:
         tolerances=vars(review.tolerances),
         files=[file.stored_id for file in review.files if not file.withdrawal],
         models=[version.sha256 for version in review.models],
+        prepared_curves=[row.prepared_id for row in review.scans if row.prepared_id],
+        factor_tables=[table.pk for table in review.factor_tables],
     )
     ScanSet.objects.filter(pk=scan_set.pk).update(accepted_evidence=evidence)
 
