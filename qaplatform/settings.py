@@ -54,6 +54,7 @@ INSTALLED_APPS = [
     "apps.scans",
     "apps.dose",
     "apps.measurements",
+    "apps.beams",
     "apps.incidents",
     "apps.predictions",
     "apps.upgrades",

@@ -7,6 +7,7 @@ urlpatterns = [
     path("alerts/", include("apps.alerts.urls")),
     path("api/", include("apps.api.urls")),
     path("audit/", include("apps.audit.urls")),
+    path("beams/", include("apps.beams.urls")),
     path("deliveries/", include("apps.deliveries.urls")),
     path("dicom/", include("apps.receiver.urls")),
     path("dose/", include("apps.dose.urls")),

@@ -49,7 +49,8 @@ class CommissionForm(SignatureForm):
     reason = ProseField(help_text="Why the evidence above is enough for this scope.")
 
     def __init__(self, request: Request, kind: ModelKind) -> None:
-        super().__init__(request, fingerprint(kind), initial=kind.version.scope.model_dump())
+        scope = kind.version.scope or kind.suggested_scope()
+        super().__init__(request, fingerprint(kind), initial=scope.model_dump())
         offered = kind.choices()
         for dimension, choices in offered.items():
             self.fields[dimension] = (

@@ -24,11 +24,33 @@ class PatientLink(NamedTuple):
     anonymous: str
 
 
+class Link(NamedTuple):
+    """A table cell that leads to another page."""
+
+    text: str
+    url: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Marked(NamedTuple):
+    """A table cell that is shown as a badge."""
+
+    text: str
+    tone: str
+    remark: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.remark})" if self.remark else self.text
+
+
 class Table(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     note: str = ""
+    is_detail: bool = False  # its page shows it folded up
 
 
 class RunOptions(BaseModel):
@@ -51,6 +73,8 @@ class ModelKind:
     signing_allows: ClassVar[str]
     template: ClassVar[str] = ""  # for evidence that tables cannot show; it is given ``kind``
     runs_in_shadow: ClassVar[bool] = False  # whether it can predict on trial, with nothing relying on it
+    made: ClassVar[str] = "Trained"  # how one comes to be, which is also its first status
+    run_name: ClassVar[str] = "training run"
 
     def __init_subclass__(cls, task: str = "") -> None:
         if task:
@@ -75,6 +99,10 @@ class ModelKind:
     def choices(self) -> dict[str, dict[Any, str] | None]:
         """The dimensions of its scope, each with the values on offer and their labels, or None for any text."""
         return {}
+
+    def suggested_scope(self) -> Scope:
+        """What the signature form starts with, if the model was never signed."""
+        return Scope()
 
     def competes_with(self, other: "ModelVersion") -> bool:
         """Whether the two would be asked the same questions, if their scopes overlap."""
@@ -106,6 +134,10 @@ class ModelKind:
 
     def facts(self) -> Facts:
         """The names and values that head its page and PDF."""
+        return []
+
+    def actions(self) -> list[tuple[str, str]]:
+        """What a physicist can do with it besides the lifecycle's steps, as labels and addresses."""
         return []
 
     def tables(self) -> list[Table]:

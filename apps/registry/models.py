@@ -20,6 +20,7 @@ class Task(models.TextChoices):
     GPR = "gpr", "Passing rate"
     DECONVOLUTION = "deconvolution", "Deconvolution"
     DOSE = "dose", "Dose"
+    BEAM = "beam", "Beam"
 
 
 class ModelStatus(models.TextChoices):
@@ -72,6 +73,9 @@ class ModelVersion(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("registry:detail", args=[self.pk])
+
+    def get_status_display(self) -> str:
+        return KINDS[self.task].made if self.status == ModelStatus.TRAINED else ModelStatus(self.status).label
 
     @property
     def signed_at(self) -> datetime | None:
@@ -130,7 +134,7 @@ class Run(models.Model):
         triggers = [frozen("task", "stored_options")]
 
     def __str__(self) -> str:
-        return f"training run {self.pk}"
+        return f"{KINDS[self.task].run_name} {self.pk}"
 
     def get_absolute_url(self) -> str:
         return reverse("registry:run", args=[self.pk])

@@ -23,7 +23,7 @@ def _widths(header: Sequence[str], rows: list[list[object]]) -> list[float]:
     ]
 
 
-def _write(report: Report, table: Table) -> None:
+def write_table(report: Report, table: Table) -> None:
     rows = [[cell.anonymous if isinstance(cell, PatientLink) else cell for cell in row] for row in table.rows]
     report.heading(table.title)
     report.table(table.header, rows, _widths(table.header, rows))
@@ -41,5 +41,5 @@ def validation_report(request: Request, kind: ModelKind) -> HttpResponse:
     report.facts([("Status", status), *validation.facts(kind), ("SHA-256", version.sha256)])
     kind.write(report)
     for table in [*kind.tables(), validation.history(kind)]:
-        _write(report, table)
+        write_table(report, table)
     return finish(request, report, signatures_of(version), f"{version.task}-model-{version.sha256[:8]}")

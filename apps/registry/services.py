@@ -13,7 +13,7 @@ from apps.registry.kinds import ModelKind, kind_of
 from apps.registry.models import ModelStatus, ModelVersion, Transition
 from apps.registry.scopes import Scope
 from apps.registry.selectors import fingerprint, versions
-from apps.registry.signals import status_changed, warning_raised
+from apps.registry.signals import model_added, status_changed, warning_raised
 from ml_engine.bundles import Bundle, shipped_folders
 from ml_engine.errors import InputError
 
@@ -51,6 +51,7 @@ def register(bundle: Bundle, by: User | None = None, *, shipped: bool = False) -
                 shipped=shipped,
             )
             record(by, "model.added", f"Added model {version}", subject=version, sha256=sha256)
+            model_added.send(ModelVersion, version=version)
     return version
 
 

@@ -9,7 +9,7 @@ class VersionTable(tables.Table):
     sha256 = tables.Column("Version", orderable=False)
     task = tables.Column()
     status = BadgeColumn()
-    simulated = tables.BooleanColumn(yesno="Simulated data,Clinical data", verbose_name="Trained on")
+    simulated = tables.BooleanColumn(yesno="Simulated data,Clinical data", verbose_name="Made from")
     created_at = tables.DateTimeColumn()
 
     def render_sha256(self, value: str) -> str:
@@ -20,7 +20,7 @@ class RunTable(tables.Table):
     id = tables.Column("Run", linkify=True, attrs={"td": {"class": "text-nowrap"}})
     created_at = tables.DateTimeColumn()
     options = tables.Column("Asked for")
-    state = BadgeColumn("Training", accessor="job__state", tone="job__tone")
+    state = BadgeColumn("Progress", accessor="job__state", tone="job__tone")
     version = tables.Column("Model", linkify=True)
     status = BadgeColumn("Status", accessor="version__status", tone="version__tone")
 

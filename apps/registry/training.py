@@ -46,14 +46,12 @@ Trainer = Callable[[TrainingAttempt], Bundle]
 _JOB_KINDS: dict[str, str] = {}
 
 
-def trainer(task: str, job_kind: str, title: str) -> Callable[[Trainer], Trainer]:
-    """Declare, in an app's ``tasks.py``, the function that trains its kind of model on the ML queue."""
+def trainer(task: str, job_kind: str, title: str, queue: Queue = Queue.ML) -> Callable[[Trainer], Trainer]:
+    """Declare, in an app's ``tasks.py``, the function that trains its kind of model."""
 
     def declare(train: Trainer) -> Trainer:
         _JOB_KINDS[task] = job_kind
-        job(job_kind, Queue.ML, title, optional=True)(
-            lambda context, run_id: _carry_out(train, context, run_id)
-        )
+        job(job_kind, queue, title, optional=True)(lambda context, run_id: _carry_out(train, context, run_id))
         return train
 
     return declare

@@ -50,7 +50,7 @@ def facts(kind: ModelKind) -> Facts:
     return [
         *kind.facts(),
         ("Last signed for", str(version.scope) or "Never commissioned"),
-        ("Origin", "Shipped with the platform" if version.shipped else "Trained here"),
+        ("Origin", "Shipped with the platform" if version.shipped else f"{kind.made} here"),
         ("Added", f"{timezone.localtime(version.created_at):%Y-%m-%d %H:%M}"),
     ]
 

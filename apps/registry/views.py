@@ -2,6 +2,7 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
+from django.utils.text import capfirst
 from django.views.decorators.http import require_safe
 
 from apps.audit.selectors import signatures_of
@@ -95,7 +96,7 @@ def run_list(request: Request, task: str, **page: Any) -> HttpResponse:
 @requires(Can.VIEW)
 def run_detail(request: Request, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.objects.select_related("job"), pk=pk)
-    context = {"title": f"Training run {pk}", "run": run, "losses": KINDS[run.task].loss_chart(run.curves)}
+    context = {"title": capfirst(str(run)), "run": run, "losses": KINDS[run.task].loss_chart(run.curves)}
     return render(
         request, "registry/losses.html" if "HX-Request" in request.headers else "registry/run.html", context
     )

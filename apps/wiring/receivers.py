@@ -11,6 +11,7 @@ from apps.accounts import receivers as accounts
 from apps.accounts.signals import access_ended
 from apps.alerts import receivers as alerts
 from apps.api import receivers as api
+from apps.beams import receivers as beams
 from apps.dashboard.signals import notices_wanted
 from apps.deliveries import receivers as deliveries
 from apps.deliveries.signals import fields_analysed, fields_set_aside
@@ -34,10 +35,11 @@ from apps.plans import receivers as plans
 from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
 from apps.predictions import receivers as predictions
 from apps.receiver import receivers as dicom_receiver
-from apps.registry.signals import status_changed, warning_raised
+from apps.registry.signals import model_added, status_changed, warning_raised
 from apps.review import receivers as review
 from apps.review.signals import review_changed
 from apps.scans import receivers as scans
+from apps.scans.signals import set_changed
 from apps.trends import receivers as trends
 
 RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
@@ -54,24 +56,30 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     dose_added: [plans.link_plan_to_dose, dose.update_cases_of_dose],
     plan_stored: [dose.update_cases_of_plan],
     # Models.
+    model_added: [beams.compare_with_scans],
+    set_changed: [beams.follow_the_scans],
     status_changed: [
         scans.reopen_sets,
+        beams.compare_with_scans,
+        beams.announce_beam_in_force,
         predictions.rescore_after_status_change,
         review.follow_the_model,
         alerts.alert_on_suspension,
     ],
     warning_raised: [alerts.alert_on_warning],
     # Machines. Trends are rebuilt once the times that they summarise have moved.
-    machine_changed: [deliveries.follow_the_mlc],
+    machine_changed: [deliveries.follow_the_mlc, beams.follow_the_mlc],
     limits_changed: [review.follow_the_limits],
     service_recorded: [
         predictions.recheck_models_after_service,
+        beams.follow_the_service,
         trends.restart_histories,
         incidents.follow_the_service,
     ],
     incident_changed: [review.follow_the_limits, alerts.alert_on_incident],
     service_withdrawn: [
         predictions.recheck_models_after_service,
+        beams.follow_the_service,
         trends.restart_histories,
         incidents.follow_the_service,
     ],

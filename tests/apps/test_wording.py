@@ -38,7 +38,7 @@ def test_a_range_of_one_energy_is_shown_as_that_energy(physicist_client, shipped
     assert ">15 to 100 mm<" in page
 
 
-@pytest.mark.parametrize("task", Task.values)
+@pytest.mark.parametrize("task", [Task.GPR, Task.DECONVOLUTION, Task.DOSE])
 def test_only_a_clinics_passing_rate_model_runs_in_shadow(physicist, physicist_client, shipped, task):
     version = shipped.filter(task=task).first()
     page = physicist_client.get(reverse("registry:move", args=[version.pk])).text

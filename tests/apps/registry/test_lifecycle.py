@@ -5,13 +5,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from apps.jobs.handlers import HANDLERS
 from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.registry import selectors, services, tasks
 from apps.registry.kinds import KINDS, ModelKind, RunOptions, Table
 from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Scope, Use
-from apps.registry.signals import warning_raised
+from apps.registry.signals import model_added, status_changed, warning_raised
 from apps.registry.training import checkpoints_of, start_run, trainer
 from ml_engine.bundles import Bundle, Card
 from ml_engine.errors import InputError
@@ -31,8 +32,12 @@ def beam_bundle(name):
 
 
 @pytest.fixture
-def beams(db):
-    """All that a new kind of model has to write."""
+def beams(db, monkeypatch):
+    """All that a new kind of model has to write. It takes the real beam kind's place, and nobody hears of it."""
+    for table, key in ((KINDS, "beam"), (HANDLERS, "beams.fit")):
+        monkeypatch.setitem(table, key, table[key])
+    for signal in (model_added, status_changed):
+        monkeypatch.setattr(signal, "receivers", [])
 
     class BeamModel(ModelKind, task="beam"):
         options, title, signing_allows = BeamOptions, "a beam model", "It may verify plans."
@@ -54,8 +59,7 @@ def beams(db):
         (work.checkpoints / "half").write_text("done")
         return beam_bundle(work.run.options.energy)
 
-    yield BeamModel
-    del KINDS["beam"]
+    return BeamModel
 
 
 @pytest.fixture
@@ -153,7 +157,6 @@ def test_a_warning_is_announced_once_and_a_doubt_outlives_its_cause(sign, beams,
 
 
 def test_signed_models_are_watched_once_a_day(sign, machine, run_jobs, monkeypatch):
-    monkeypatch.setattr(tasks, "Task", type("Task", (), {"values": [*Task.values, "beam"]}))
     sign("One", machine)
     for _ in range(2):
         tasks.watch_daily()
@@ -168,7 +171,7 @@ def test_signed_models_are_watched_once_a_day(sign, machine, run_jobs, monkeypat
 
 def test_every_shipped_model_has_its_page_and_its_pdf(physicist_client):
     by_task = {version.task: version for version in ModelVersion.objects.all()}
-    assert set(by_task) == set(Task.values)
+    assert set(by_task) == set(Task.values) - {Task.BEAM}
     for version in by_task.values():
         page = physicist_client.get(url := version.get_absolute_url()).text
         assert "trained on simulated data" in page and "Sign and commission" not in page

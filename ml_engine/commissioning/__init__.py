@@ -1,0 +1,1 @@
+"""From a clinic's water-tank scans to a validated beam model."""
