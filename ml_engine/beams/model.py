@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from ml_engine.errors import InputError
@@ -36,6 +37,7 @@ class Kernel(_Part):
     """Corrections to the published point kernels, which assume a parallel beam in endless water."""
 
     electron_range: float = Field(1.0, ge=0.4, le=2, description="A factor on the electrons' range.")
+    electron_spread: float = Field(1.0, ge=0.1, le=2.5, description="A factor on the square of their angle.")
     far_scatter: float = Field(1.0, ge=0.4, le=2, description="A factor on the scattered photons' energy.")
     near_scatter: float = Field(0.0, ge=-0.1, le=0.1, description="A share added to the short-range scatter.")
     forwardness: float = Field(0.0, ge=-0.3, le=0.15, description="Added to the scatter's mean cosine.")
@@ -55,6 +57,11 @@ class Head(_Part):
         description="Electrons' dose at the skin in an endless field, over the kerma."
     )
     contamination_range_mm: float = Field(ge=1, le=40)
+    contamination_sigma_mm: float = Field(60.0, ge=10, le=120)
+
+    def monitor_factor(self, y_jaws_mm: np.ndarray) -> np.ndarray:
+        """What an MU is worth with the Y jaws so far apart."""
+        return 1 + self.backscatter * y_jaws_mm / 400
 
 
 class Leaves(_Part):

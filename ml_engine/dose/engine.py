@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from ml_engine.beams.model import SOURCE_AXIS_MM, BeamModel
+from ml_engine.delivery.maps import Fluence
 from ml_engine.delivery.model import Delivery
 from ml_engine.dose import head
 from ml_engine.dose.electrons import Electrons
@@ -74,7 +75,7 @@ def relative_dose(
             sector, tables = sectors[n], physics[n]
             for aim, parts in sector.views.items():
                 if fluence := head.direct(sector, parts, medium.voxel_mm / _PIXELS_PER_VOXEL):
-                    kerma.add(fluence, aim, tables.radial, tables.kerma)
+                    kerma.add(_widened(fluence, tables.forward_mm), aim, tables.radial, tables.kerma)
             for volume in kerma.upright():
                 electrons.add(n, volume)
             smooth = head.smooth(sector)
@@ -82,7 +83,7 @@ def relative_dose(
             smooth_dose.add(smooth.electrons, sector.aim, np.ones_like(tables.radial), tables.contamination)
             photons = Released(coarse, _whole(coarse))
             photons.add(smooth.total, sector.aim, tables.radial, tables.scatter)
-            scattered.append((tables.scatter_moments, along[n], *photons.upright()))
+            scattered.append((tables.scatter_moments, sector.aim, *photons.upright()))
         return smooth_dose
 
     with ThreadPoolExecutor(threads) as pool:
@@ -95,6 +96,15 @@ def relative_dose(
         for volume in each.upright():
             result += volume
     return result
+
+
+def _widened(fluence: Fluence, forward_mm: float) -> Fluence:
+    """Electrons are carried parallel to the beam's axis, so their source takes the divergence that they would."""
+    grid, times = fluence.grid, 1 + forward_mm / SOURCE_AXIS_MM
+    grid = replace(
+        grid, left_mm=grid.left_mm * times, bottom_mm=grid.bottom_mm * times, pixel_mm=grid.pixel_mm * times
+    )
+    return Fluence(fluence.values / times**2, grid)
 
 
 def _whole(medium: Medium) -> Box:

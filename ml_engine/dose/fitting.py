@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from ml_engine.beams.model import RADII_MM, BeamModel, WedgeModel
-from ml_engine.dose.misfit import MeasuredCurve, Misfit, OutputFactors
+from ml_engine.dose.misfit import HeadFactors, MeasuredCurve, Misfit, OutputFactors
 from ml_engine.dose.water import WaterCurve, relative_doses
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress, silent
@@ -40,17 +40,17 @@ _KNOBS = (
     _Knob(("kernel", "forwardness"), 0.06, -0.25, 0.12),
     _Knob(("head", "contamination"), 0.2, 0, 1.5),
     _Knob(("head", "contamination_range_mm"), 4.0, 1.5, 30),
-)
-_KNOBS_FOR_PROFILES = (
-    _Knob(("spectrum", "softening"), 0.4, -0.3, 1.4),
-    _Knob(("head", "source_sigma_mm", 0), 0.7, 0.3, 4),
-    _Knob(("head", "source_sigma_mm", 1), 0.7, 0.3, 4),
-)
-_KNOBS_FOR_FACTORS = (
+    _Knob(("head", "contamination_sigma_mm"), 20.0, 15, 110),
     _Knob(("head", "narrow_share"), 0.03, 0, 0.2),
     _Knob(("head", "narrow_sigma_mm"), 6.0, 4, 50),
     _Knob(("head", "wide_share"), 0.03, 0, 0.2),
     _Knob(("head", "backscatter"), 0.01, -0.01, 0.06),
+)
+_KNOBS_FOR_PROFILES = (
+    _Knob(("kernel", "electron_spread"), 0.15, 0.5, 1.5),
+    _Knob(("spectrum", "softening"), 0.4, -0.3, 1.4),
+    _Knob(("head", "source_sigma_mm", 0), 0.7, 0.3, 4),
+    _Knob(("head", "source_sigma_mm", 1), 0.7, 0.3, 4),
 )
 
 
@@ -82,7 +82,9 @@ def fit(
     curves = [each for each in curves if not each.curve.wedge]
     if not any(each.kind == "depth_dose" for each in curves):
         raise InputError("a fit needs at least one depth dose of an open field")
-    fields = {field for kind in ("depth_dose", "profile") for field in _spread(_fields(curves, kind), _MOST_FIELDS)}
+    fields = {
+        field for kind in ("depth_dose", "profile") for field in _spread(_fields(curves, kind), _MOST_FIELDS)
+    }
     curves = [each for each in curves if tuple(each.curve.field_mm) in fields]
     knobs: tuple[_Knob, ...] = _KNOBS
     if any(each.kind == "profile" for each in curves):
@@ -90,9 +92,11 @@ def fit(
     if factors and len(factors.factors) > 1:
         kept = _spread(factors.factors, _MOST_FACTORS)
         factors = replace(factors, factors={field: factors.factors[field] for field in kept})
-        knobs += () if factors.phantom_only else _KNOBS_FOR_FACTORS
     else:
         factors = None
+    tables: list[OutputFactors | HeadFactors] = [factors] if factors else []
+    if not factors or factors.phantom_only:
+        tables.append(HeadFactors(start))
     # Near the primary collimator's edge the fluence may change quickly; inside it, slowly.
     spreads = np.where(np.array(RADII_MM[1:]) > 220, 0.3, 0.02)
     radial = _Table(
@@ -102,7 +106,7 @@ def fit(
         0,
         np.diff(np.eye(len(RADII_MM)), axis=0) / spreads[:, None],
     )
-    return _solve(start, Misfit(curves, factors), knobs, radial, progress or silent)
+    return _solve(start, Misfit(curves, tables), knobs, radial, progress or silent)
 
 
 def fit_wedge(
@@ -135,8 +139,12 @@ def fit_wedge(
     place = ("wedges", len(others))
     knobs = _Knob((*place, "hardening"), 0.4, -0.3, 1.8), _Knob((*place, "scatter_share"), 0.03, 0, 0.3)
     bends = np.diff(np.eye(len(knots_mm)), 2, axis=0) / 0.02
-    table = _Table((*place, "transmission"), knots_mm, lambda m: m.at_isocentre_mm[:, 0], len(knots_mm) // 2, bends)
-    beam = _solve(beam.model_copy(update={"wedges": (*others, first)}), Misfit(curves, None), knobs, table, silent)
+    table = _Table(
+        (*place, "transmission"), knots_mm, lambda m: m.at_isocentre_mm[:, 0], len(knots_mm) // 2, bends
+    )
+    beam = _solve(
+        beam.model_copy(update={"wedges": (*others, first)}), Misfit(curves, []), knobs, table, silent
+    )
     wedged, plain = relative_doses(beam, [replace(factor_curve, wedge=name), replace(factor_curve, wedge="")])
     transmission = np.array(beam.wedges[-1].transmission) * wedge_factor * plain.mean() / wedged.mean()
     return _changed(beam, [(table.path, _rounded(transmission.clip(max=1)))])
@@ -149,10 +157,15 @@ def _fields(curves: Iterable[MeasuredCurve], kind: str) -> set[tuple[float, floa
 def _spread(fields: Iterable[tuple[float, float]], most: int) -> list[tuple[float, float]]:
     """Some of the fields, evenly spread from the smallest to the largest."""
     ordered = sorted(fields, key=lambda field: (field[0] * field[1], field))
-    return [ordered[n] for n in np.unique(np.linspace(0, len(ordered) - 1, min(most, len(ordered))).round().astype(int))]
+    return [
+        ordered[n]
+        for n in np.unique(np.linspace(0, len(ordered) - 1, min(most, len(ordered))).round().astype(int))
+    ]
 
 
-def _solve(start: BeamModel, misfit: Misfit, knobs: Sequence[_Knob], table: _Table, progress: Progress) -> BeamModel:
+def _solve(
+    start: BeamModel, misfit: Misfit, knobs: Sequence[_Knob], table: _Table, progress: Progress
+) -> BeamModel:
     """Gauss-Newton steps in which each knob counts in spreads, and each knot in the logarithm of its change."""
     first = np.array([_read(start, knob.path) for knob in knobs])
     spread, low, high = np.array([knob[1:] for knob in knobs]).T
@@ -172,7 +185,9 @@ def _solve(start: BeamModel, misfit: Misfit, knobs: Sequence[_Knob], table: _Tab
         return _changed(start, [*changes, (table.path, _rounded(values(x)))])
 
     def cost(x: np.ndarray, off: np.ndarray) -> float:
-        huber = np.where(np.abs(off) < _OUTLIER_SIGMAS, off**2, _OUTLIER_SIGMAS * (2 * np.abs(off) - _OUTLIER_SIGMAS))
+        huber = np.where(
+            np.abs(off) < _OUTLIER_SIGMAS, off**2, _OUTLIER_SIGMAS * (2 * np.abs(off) - _OUTLIER_SIGMAS)
+        )
         return float(misfit.weights @ huber + np.sum((prior @ x) ** 2))
 
     x = np.zeros(count + knots)
@@ -187,7 +202,9 @@ def _solve(start: BeamModel, misfit: Misfit, knobs: Sequence[_Knob], table: _Tab
                 trial = model(x + nudge * np.eye(len(x))[n])
                 columns.append((misfit.of(misfit.doses(trial, rough=True)) - rough) / nudge)
             of_knobs = np.column_stack(columns)
-        slopes = np.c_[of_knobs, misfit.slopes(doses, [table.shares(each, values(x)) for each in misfit.curves])]
+        slopes = np.c_[
+            of_knobs, misfit.slopes(doses, [table.shares(each, values(x)) for each in misfit.curves])
+        ]
         root = np.sqrt(misfit.weights / np.maximum(np.abs(off) / _OUTLIER_SIGMAS, 1))
         system = np.r_[slopes * root[:, None], prior], np.r_[(slopes @ x - off) * root, np.zeros(len(prior))]
         tried = x + stride * (lsq_linear(*system, bounds, "bvls").x - x)

@@ -5,8 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 from numba import njit
-from scipy.special import ive
+from scipy.special import erf, ive
 
+from ml_engine.beams.model import Head
 from ml_engine.delivery.maps import Fluence, FluenceGrid, fluence
 from ml_engine.dose.views import Part, Sector
 
@@ -57,9 +58,16 @@ def smooth(sector: Sector) -> SmoothFluence:
         thinned = _wedge(sector, _SMOOTH)
         opening, leaked = opening * thinned, leaked * thinned
         wide_share += sector.wedge.model.scatter_share
-    narrow, wide = (_blurred(opening + leaked, sigma) for sigma in (beam.head.narrow_sigma_mm, WIDE_SIGMA_MM))
+    sigmas_mm = beam.head.narrow_sigma_mm, WIDE_SIGMA_MM, beam.head.contamination_sigma_mm
+    narrow, wide, electrons = (_blurred(opening + leaked, sigma_mm) for sigma_mm in sigmas_mm)
     indirect = leaked + beam.head.narrow_share * narrow + wide_share * wide
-    return SmoothFluence(*(Fluence(values, _SMOOTH) for values in (indirect, opening + indirect, wide)))
+    return SmoothFluence(*(Fluence(values, _SMOOTH) for values in (indirect, opening + indirect, electrons)))
+
+
+def output_in_air(head: Head, sides_mm: np.ndarray) -> np.ndarray:
+    """The fluence for each MU on the axis of square fields."""
+    narrow, wide = (erf(sides_mm / sigma / 8**0.5) ** 2 for sigma in (head.narrow_sigma_mm, WIDE_SIGMA_MM))
+    return (1 + head.narrow_share * narrow + head.wide_share * wide) * head.monitor_factor(sides_mm)
 
 
 def _through_opening(sector: Sector, parts: list[Part], grid: FluenceGrid) -> np.ndarray:

@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 
 from ml_engine.beams.model import SOURCE_AXIS_MM, BeamModel
+from ml_engine.dose.head import output_in_air
 from ml_engine.dose.medium import VOXEL_MM
 from ml_engine.dose.water import WaterCurve, relative_doses
 
 _SHALLOWEST_MM = 4.0  # nearer the surface a chamber's reading is not the dose
 _ROUGH_FROM_MM = 100.0  # wider fields take coarse voxels where only a slope is wanted
+_AIR_SIDES_MM = np.array([30.0, 50.0, 100.0, 200.0, 400.0])
 _SMALL_FIELD_MM = 25.0  # under this, readings depend on the detector and on the jaws' calibration
 
 
@@ -53,14 +55,34 @@ class OutputFactors:
             bare = beam.head.model_copy(update={"narrow_share": 0.0, "wide_share": 0.0, "backscatter": 0.0})
             beam = beam.model_copy(update={"head": bare})
         point_mm = np.array([[self.depth_mm, 0.0, 0.0]])
-        curves = [WaterCurve(field, self.ssd_mm, point_mm, by_leaves=self.by_leaves) for field in self.factors]
+        curves = [
+            WaterCurve(field, self.ssd_mm, point_mm, by_leaves=self.by_leaves) for field in self.factors
+        ]
         return np.concatenate(_doses(beam, curves, rough))
+
+
+@dataclass(frozen=True, eq=False)
+class HeadFactors:
+    """One beam's output in air by field size, which a fit keeps when nobody measured output factors."""
+
+    beam: BeamModel
+
+    @property
+    def factors(self) -> dict[tuple[float, float], float]:
+        return {
+            (side, side): each for side, each in zip(_AIR_SIDES_MM, self.calculated(self.beam), strict=True)
+        }
+
+    def calculated(self, beam: BeamModel, rough: bool = False) -> np.ndarray:
+        return output_in_air(beam.head, _AIR_SIDES_MM)
 
 
 def _doses(beam: BeamModel, curves: Sequence[WaterCurve], rough: bool) -> list[np.ndarray]:
     coarse = [rough and min(curve.field_mm) > _ROUGH_FROM_MM for curve in curves]
     doses = {
-        kind: iter(relative_doses(beam, [c for c, its in zip(curves, coarse, strict=True) if its == kind], voxel_mm))
+        kind: iter(
+            relative_doses(beam, [c for c, its in zip(curves, coarse, strict=True) if its == kind], voxel_mm)
+        )
         for kind, voxel_mm in ((False, VOXEL_MM), (True, 2 * VOXEL_MM))
     }
     return [next(doses[kind]) for kind in coarse]
@@ -69,7 +91,9 @@ def _doses(beam: BeamModel, curves: Sequence[WaterCurve], rough: bool) -> list[n
 class _Series:
     """Readings on one unknown scale. Whatever ``excused`` can explain does not count as a misfit."""
 
-    def __init__(self, readings: np.ndarray, sigma: np.ndarray, weight: np.ndarray, excused: np.ndarray) -> None:
+    def __init__(
+        self, readings: np.ndarray, sigma: np.ndarray, weight: np.ndarray, excused: np.ndarray
+    ) -> None:
         self.readings, self.sigma, self.weight = readings, sigma, weight / (weight.sum() or 1)
         self._free = np.column_stack([readings, excused]) / sigma[:, None]
         root = np.sqrt(self.weight)
@@ -107,28 +131,35 @@ def _series_of(measured: MeasuredCurve) -> _Series:
 class Misfit:
     """All of a fit's measurements as one vector. Depth doses, profiles and factors count about equally."""
 
-    def __init__(self, curves: Sequence[MeasuredCurve], factors: OutputFactors | None) -> None:
-        self.curves, self._factors = curves, factors
+    def __init__(
+        self, curves: Sequence[MeasuredCurve], tables: Sequence[OutputFactors | HeadFactors]
+    ) -> None:
+        self.curves, self._tables = curves, tables
         self._series = [_series_of(each) for each in curves]
         kinds = [each.kind for each in curves]
         counts = [kinds.count(kind) for kind in kinds]
-        if factors:
+        for factors in tables:
             readings = np.array(list(factors.factors.values()))
             is_small = np.array([min(field) < _SMALL_FIELD_MM for field in factors.factors])
             sigma = readings * np.where(is_small, 0.015, 0.002)
-            self._series.append(_Series(readings, sigma, np.ones(len(readings)), np.empty((len(readings), 0))))
+            self._series.append(
+                _Series(readings, sigma, np.ones(len(readings)), np.empty((len(readings), 0)))
+            )
             counts.append(1)
-        self.weights = np.concatenate([each.weight / count for each, count in zip(self._series, counts, strict=True)])
+        self.weights = np.concatenate(
+            [each.weight / count for each, count in zip(self._series, counts, strict=True)]
+        )
 
     def doses(self, beam: BeamModel, rough: bool = False) -> list[np.ndarray]:
         """Each series as the beam model gives it, on the readings' scale."""
         doses = _doses(beam, [each.curve for each in self.curves], rough)
-        if self._factors:
-            doses.append(self._factors.calculated(beam, rough))
+        doses += [each.calculated(beam, rough) for each in self._tables]
         return [series.scaled(each) for series, each in zip(self._series, doses, strict=True)]
 
     def of(self, doses: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([series.unexplained(each) for series, each in zip(self._series, doses, strict=True)])
+        return np.concatenate(
+            [series.unexplained(each) for series, each in zip(self._series, doses, strict=True)]
+        )
 
     def slopes(self, doses: Sequence[np.ndarray], shares: Sequence[np.ndarray]) -> np.ndarray:
         """The misfit's slopes for parameters that each scale a share, given as (points, parameters), of the curves."""

@@ -55,6 +55,11 @@ class Physics:
     electron_moments: np.ndarray  # (rate, order)
     scatter_moments: np.ndarray  # (rate, order)
 
+    @property
+    def forward_mm(self) -> float:
+        """How far along the beam the electrons carry their energy in water, on average."""
+        return float(self.electron_moments[:, 1] @ (1 / ELECTRON_RATES))
+
 
 @lru_cache(maxsize=64)
 def physics_of(beam: BeamModel, hardening: float = 0.0) -> Physics:
@@ -77,7 +82,9 @@ def physics_of(beam: BeamModel, hardening: float = 0.0) -> Physics:
     kerma, scatter = (released * share) @ left, (released * far) @ left
 
     mix = released[0] * np.exp(-attenuation * _KERNEL_DEPTH_MM)
-    electrons = _electron_moments(mix * share, range_mm * kernel.electron_range, cosine)
+    electrons = _electron_moments(
+        mix * share, range_mm * kernel.electron_range, cosine**kernel.electron_spread
+    )
     orders = np.arange(SCATTER_ORDER + 1)
     far_moments = mix * far @ (far_cosine[:, None] + kernel.forwardness) ** orders * kernel.far_scatter
     near_moments = mix * (near + kernel.near_scatter) @ near_cosine[:, None] ** orders

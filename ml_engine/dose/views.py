@@ -18,7 +18,6 @@ from ml_engine.patient.grid import Vector
 
 SECTOR_DEG = 30.0
 VIEW_DEG = SECTOR_DEG / 7
-_OPEN_JAWS_MM = 400.0
 
 
 class Aim(NamedTuple):
@@ -68,7 +67,7 @@ def sectors_of(irradiations: Iterable[Irradiation]) -> list[Sector]:
         )
         step_mu = np.diff(delivery.mu).clip(0)
         jaws_mm = delivery.jaws_mm[:, 3] - delivery.jaws_mm[:, 2]
-        step_mu *= 1 + each.beam.head.backscatter * (jaws_mm[1:] + jaws_mm[:-1]) / 2 / _OPEN_JAWS_MM
+        step_mu *= each.beam.head.monitor_factor((jaws_mm[1:] + jaws_mm[:-1]) / 2)
         lit = np.flatnonzero(step_mu > 0)
         wedged = np.full(len(lit), each.wedge is not None)
         if delivery.wedge_in is not None:
