@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
 from typing import Any
 
 from django.urls import reverse
@@ -10,6 +9,7 @@ from django.urls import reverse
 from apps.core import charts
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison, DosePrediction, Reference, Setup, angles_text
+from apps.imaging.colours import structure_colours
 from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning import goals as defaults
@@ -23,9 +23,6 @@ DEFAULTS = {
     "stated": defaults.STATED_LIMIT_PENALTY,
     "other": defaults.DEFAULT_PENALTY,
 }
-TARGET_COLOURS = ("#e5202a", "#f0599c", "#f27a1a", "#b5446e")
-ORGAN_COLOURS = ("#1fa84f", "#2b8cf0", "#c99a00", "#a25df0", "#00a9b5", "#8a9a1a", "#b0703c", "#6f7bd9")
-BODY_COLOUR = "#8d97a5"
 TARGET_METRICS = {"d98_gy": "D98% (Gy)", "d95_gy": "D95% (Gy)", "mean_gy": "Mean (Gy)", "d2_gy": "D2% (Gy)"}
 TARGET_METRICS |= {"v95_percent": "V95% (%)", "homogeneity": "Homogeneity index"}
 ORGAN_METRICS = {
@@ -66,12 +63,7 @@ def volume_url(case_id: int, kind: str, number: int) -> str:
 
 def colours(choices: Sequence[RoiChoice]) -> dict[str, str]:
     """A colour for each structure by name, from its role's palette."""
-    palettes = {
-        RoiRole.TARGET: cycle(TARGET_COLOURS),
-        RoiRole.OAR: cycle(ORGAN_COLOURS),
-        None: cycle(ORGAN_COLOURS[::-1]),
-    }
-    return {c.name: BODY_COLOUR if c.role == RoiRole.BODY else next(palettes[c.role]) for c in choices}
+    return structure_colours({choice.name: choice.role for choice in choices})
 
 
 def structures(setup: Setup) -> list[dict[str, Any]]:

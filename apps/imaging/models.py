@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import append_only
@@ -26,6 +27,9 @@ class Patient(models.Model):
     def __str__(self) -> str:
         name = ", ".join(filter(None, self.name.split("^")))  # DICOM's family^given
         return f"{name} ({self.identifier})" if name else self.identifier
+
+    def get_absolute_url(self) -> str:
+        return reverse("review:patient", args=[self.pk])
 
     @staticmethod
     def key_for(identifier: str) -> str:
@@ -92,6 +96,7 @@ class AnatomyFacts:
     ct_sha256: str
     slices: list[int]  # the DicomFiles of its CT
     has_contours: bool = False  # release 0.1.0 kept only masks, and an archive has nothing else
+    scanner: str | None = None  # the name of its CT's scanner; none where an earlier release read it
 
 
 class StructureSet(models.Model):

@@ -6,13 +6,52 @@ from django.utils import timezone
 
 from apps.files.services import read
 from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
+from ml_engine.delivery.model import RTPlan
 from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.dose import Dose
 
 UNCLAIMED_SHOWN_FOR = timedelta(days=7)
+RECENT_CTS = 500
 
 
 def anatomy_of(structure_set: StructureSet) -> Anatomy:
     return Anatomy.from_bytes(read(structure_set.anatomy_id or ""))
+
+
+def anatomy_with_densities(structure_set: StructureSet) -> Anatomy:
+    """Its anatomy as a dose calculation needs it. Earlier releases stored no scanner and no density overrides."""
+    from ml_engine.formats.rtstruct import with_densities
+
+    anatomy = anatomy_of(structure_set)
+    if anatomy.scanner or not structure_set.file:
+        return anatomy
+    return with_densities(anatomy, read(structure_set.file.original_id), _a_slice(structure_set))
+
+
+def scanner_of(structure_set: StructureSet) -> str:
+    """The name of its CT's scanner, or "" if the CT names none."""
+    from ml_engine.formats.ct import read_scanner
+
+    stated = structure_set.known.scanner
+    return read_scanner(_a_slice(structure_set)).name if stated is None else stated
+
+
+def _a_slice(structure_set: StructureSet) -> bytes:
+    return read(DicomFile.objects.get(pk=structure_set.known.slices[0]).original_id)
+
+
+def recent_scanners() -> list[str]:
+    """The names of the scanners that the latest CTs came from."""
+    names = StructureSet.objects.order_by("-pk").values_list("facts__scanner", flat=True)[:RECENT_CTS]
+    return sorted(set(filter(None, names)))
+
+
+def planned_course(patient: Patient | None, plan: RTPlan, position: str) -> tuple[Dose, tuple[str, ...]]:
+    """A plan's whole planned dose with notes on it, from however many files. InputError names what lacks."""
+    from ml_engine.formats.planned_dose import read_planned_dose
+
+    files = doses_of(patient, refers_to=plan.uid) if plan.uid else []
+    return read_planned_dose([read(file.original_id) for file in files], plan, position)
 
 
 def possible_slices(structures: DicomFile) -> QuerySet[DicomFile]:

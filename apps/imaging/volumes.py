@@ -7,14 +7,15 @@ import math
 from typing import Any
 
 import numpy as np
+from django.http import HttpResponse
 
 from apps.files.models import StoredFile
 from apps.files.services import read, store
-from apps.imaging.models import StructureSet
-from apps.imaging.selectors import anatomy_of
+from apps.imaging.models import AnatomyFacts
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import Anatomy
-from ml_engine.patient.grid import Box
+from ml_engine.patient.dose import Dose
+from ml_engine.patient.grid import Box, Grid, nearest, vector
 from ml_engine.patient.positions import signs_of
 
 FORMAT_VERSION = 1
@@ -57,8 +58,8 @@ def shown_part(anatomy: Anatomy) -> list[list[int]]:
     return [[*ends[0], 1], [*ends[1], step], [*ends[2], step]]
 
 
-def _shown(structure_set: StructureSet) -> Box:
-    return tuple(slice(*part) for part in structure_set.known.shown)
+def _shown(facts: AnatomyFacts) -> Box:
+    return tuple(slice(*part) for part in facts.shown)
 
 
 def _packed(header: dict[str, Any], *arrays: np.ndarray) -> bytes:
@@ -68,9 +69,9 @@ def _packed(header: dict[str, Any], *arrays: np.ndarray) -> bytes:
     return gzip.compress(b"".join([len(text).to_bytes(4, "little"), text, *(a.tobytes() for a in arrays)]), 1)
 
 
-def anatomy_for_viewer(structure_set: StructureSet) -> bytes:
-    """The CT and the structures' masks, cropped and packed for the browser."""
-    anatomy, shown = anatomy_of(structure_set), _shown(structure_set)
+def anatomy_for_viewer(facts: AnatomyFacts, sha256: str | None) -> bytes:
+    """A stored anatomy's CT and masks, cropped and packed for the browser."""
+    anatomy, shown = Anatomy.from_bytes(read(sha256 or "")), _shown(facts)
     hu, regions, masks = anatomy.hu[shown].astype("<i2"), [], []
     for region in anatomy.regions:
         starts = [
@@ -91,7 +92,25 @@ def anatomy_for_viewer(structure_set: StructureSet) -> bytes:
     return _packed(header, hu, *masks)
 
 
-def volume_for_viewer(structure_set: StructureSet, sha256: str) -> bytes:
-    """A dose or gamma map, cropped like the CT and packed for the browser."""
+def volume_for_viewer(facts: AnatomyFacts, sha256: str, grid: Grid | None = None, *, smooth: bool = True) -> bytes:
+    """A dose or gamma map, cropped like the CT and packed for the browser.
+
+    One that has a ``grid`` of its own is resampled: by the nearest voxel, unless it is ``smooth``.
+    """
     levels, step = _levels(sha256)
-    return _packed({"step": step, "unknown": UNKNOWN}, levels[_shown(structure_set)])
+    if not grid:
+        return _packed({"step": step, "unknown": UNKNOWN}, levels[_shown(facts)])
+    shape = tuple(len(range(*part)) for part in facts.shown)
+    spacing_mm = vector(np.multiply(facts.grid.spacing_mm, [part[2] for part in facts.shown]))
+    shown = Grid(shape, spacing_mm, facts.grid.crop(_shown(facts)).origin_mm)
+    if smooth:
+        values = Dose(np.where(levels == UNKNOWN, np.float32("nan"), levels), grid).on(shown)
+        levels = np.nan_to_num(np.rint(values), nan=UNKNOWN).astype("<u2")
+    else:  # the border holds for everything outside
+        wider = Grid(tuple(size + 2 for size in grid.shape), grid.spacing_mm, vector(np.subtract(grid.origin_mm, grid.spacing_mm)))
+        levels = nearest(np.pad(levels, 1, constant_values=UNKNOWN), wider, shown)
+    return _packed({"step": step, "unknown": UNKNOWN}, levels)
+
+
+def for_browser(packed: bytes) -> HttpResponse:
+    return HttpResponse(packed, content_type="application/octet-stream", headers={"Content-Encoding": "gzip"})

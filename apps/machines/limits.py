@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
-from apps.machines.limit_settings import PLAIN_KINDS, SETTINGS, RateLimits
+from apps.machines.limit_settings import PLAIN_KINDS, SETTINGS, DoseLimits, RateLimits, stricter
 from apps.machines.models import LimitSet
 from ml_engine.criteria import TG218
 from ml_engine.delivery.limits import Limits, default_limits
@@ -20,11 +20,6 @@ def label_of(name: str) -> str:
     """A limit's name for people, with its unit."""
     about = SETTINGS[name]
     return f"{about['label']} ({about['unit']})" if about["unit"] else about["label"]
-
-
-def _stricter(name: str, *values: float) -> float:
-    """Passing rates are held above their limits, and errors under theirs."""
-    return max(values) if name.startswith(("rate", "gamma")) else min(values)
 
 
 class LimitBook:
@@ -46,7 +41,7 @@ class LimitBook:
         values = {name: own.get(name, default) for name, default in vars(defaults).items()}
         for tolerance, action in ACTION_OF.items():
             if tolerance in values:
-                values[tolerance] = _stricter(tolerance, values[tolerance], values[action])
+                values[tolerance] = stricter(tolerance, values[tolerance], values[action])
         return type(defaults)(**values)
 
     def rates(self, machine_id: int | None, technique: str = "") -> RateLimits:
@@ -56,6 +51,10 @@ class LimitBook:
     def delivery(self, machine_id: int | None, technique: str, log_format: str) -> Limits:
         """The limits for a delivery's errors, whose defaults depend on the log's format."""
         return self.applied(default_limits(technique, log_format), machine_id, technique)
+
+    def dose(self, machine_id: int | None, techniques: Iterable[str]) -> DoseLimits:
+        """The limits for a plan's dose: the strictest of those for its beams' techniques."""
+        return DoseLimits.strictest([self.applied(DoseLimits(), machine_id, one) for one in techniques])
 
     def every_value(self, machine_id: int, technique: str, log_format: str) -> dict[str, Any]:
         """All limits in force, of every kind, by name."""

@@ -191,15 +191,10 @@ def prediction_withdraw(request: Request, pk: int) -> HttpResponse:
     )
 
 
-def _binary(gzipped: bytes) -> HttpResponse:
-    return HttpResponse(
-        gzipped, content_type="application/octet-stream", headers={"Content-Encoding": "gzip"}
-    )
-
-
 @requires(Can.VIEW)
 def case_anatomy(request: Request, pk: int) -> HttpResponse:
-    return _binary(volumes.anatomy_for_viewer(_read_case(pk).structure_set))
+    case = _read_case(pk)
+    return volumes.for_browser(volumes.anatomy_for_viewer(case.facts, case.structure_set.anatomy_id))
 
 
 @requires(Can.VIEW)
@@ -216,7 +211,7 @@ def case_volume(request: Request, pk: int, kind: str, number: int) -> HttpRespon
     }
     if kind not in stored or not (sha256 := stored[kind].first()):
         raise Http404
-    return _binary(volumes.volume_for_viewer(case.structure_set, sha256))
+    return volumes.for_browser(volumes.volume_for_viewer(case.facts, sha256))
 
 
 @requires(Can.VIEW)

@@ -113,7 +113,7 @@ def test_pages_and_the_export_say_what_the_dose_is(
 def test_a_large_case_is_thinned_for_the_viewer_without_moving_its_contours(export, upload, monkeypatch):
     monkeypatch.setattr(volumes, "MAX_SHOWN_VOXELS", 4000)
     (case,) = upload(export.files(())).cases.values()
-    data = gzip.decompress(volumes.anatomy_for_viewer(case.structure_set))
+    data = gzip.decompress(volumes.anatomy_for_viewer(case.facts, case.structure_set.anatomy_id))
     start = 4 + int.from_bytes(data[:4], "little")
     header, shown = json.loads(data[4:start]), tuple(slice(*part) for part in case.facts.shown)
     assert header["spacing"] == [4, 12, 12]

@@ -32,13 +32,13 @@ export function doseLayer(dose, volume, shape, prescription) {
   return layer(facts, low, high, (share) => blend(DOSE, share), (value) => (value >= low - 1e-6 ? 1 : 0));
 }
 
-export function differenceLayer(first, second) {
+export function differenceLayer(first, second, name) {
   const reach = 0.1 * first.prescription;
   function cut(axis, index) {
     const [plane, other] = [first.cut(axis, index), second.cut(axis, index)];
     return { ...plane, data: plane.data.map((value, at) => value - other.data[at]) };
   }
-  const facts = { name: "Difference, first less second", unit: " Gy", cut };
+  const facts = { name, unit: " Gy", cut };
   const strength = (value) => Math.min((4 * Math.abs(value)) / reach, 2);
   return layer(facts, -reach, reach, (share) => blend(DIFFERENCE, share), strength);
 }

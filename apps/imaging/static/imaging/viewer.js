@@ -178,7 +178,8 @@ async function start(root) {
     ...settings.doses.map(({ url }) => fetchVolume(url)),
   ]);
   const layers = doses.map((volume, n) => doseLayer(settings.doses[n], volume, anatomy.shape, settings.prescription));
-  if (layers.length === 2) layers.push(differenceLayer(...layers));
+  if (settings.difference) layers.push(differenceLayer(layers[1], layers[0], settings.difference));
+  else if (layers.length === 2) layers.push(differenceLayer(...layers, "Difference, first less second"));
   if (gamma) layers.push(gammaLayer(gamma, anatomy.shape));
   new Viewer(root, settings, anatomy, layers.length ? layers : [{ name: "CT and contours" }]);
 }

@@ -1,0 +1,24 @@
+from django import forms
+
+from apps.core.forms import ProseField
+from ml_engine.dose_check.goals import MAX_GOAL_LENGTH, MAX_GOALS, DoseGoal, parse_goals
+from ml_engine.errors import InputError
+
+EXAMPLES = "PTV*: D95% >= 95%\nSpinal cord: D0.03cc < 45 Gy\nLung*: V20Gy < 30%\nParotid*: Dmean < 26 Gy"
+
+
+class GoalsForm(forms.Form):
+    goals = forms.CharField(
+        required=False,
+        max_length=MAX_GOALS * MAX_GOAL_LENGTH,
+        widget=forms.Textarea({"rows": 14, "placeholder": EXAMPLES, "spellcheck": "false"}),
+        help_text="Write one goal a line: the structure's name, a colon, and the goal for the whole course. "
+        "In a name, * stands for anything. A dose in % is a share of the prescription.",
+    )
+    reason = ProseField(label="Reason for the change")
+
+    def clean_goals(self) -> tuple[DoseGoal, ...]:
+        try:
+            return parse_goals(self.cleaned_data["goals"])
+        except InputError as error:
+            raise forms.ValidationError(str(error)) from None

@@ -1,0 +1,60 @@
+from typing import Any
+
+from django.db.models import Count, Exists, OuterRef, Q
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+
+from apps.deliveries.models import Field
+from apps.deliveries.selectors import live_plans
+from apps.dose_checks import backlog, selectors, services
+from apps.dose_checks.models import PlanDose
+from apps.dose_checks.status import lacking_pieces
+from apps.imaging.models import DicomFile, StructureSet
+from apps.jobs.models import Job, Queue
+from apps.jobs.services import enqueue_unless_queued, in_group
+from apps.plans.models import Plan
+from apps.plans.selectors import plans_on
+
+
+def check_plan(plan: Plan, **_: Any) -> None:
+    """An upgrade stores every old plan again, so only those that a patient may still receive are checked."""
+    if not (plan.structure_set_id and live_plans().filter(pk=plan.pk).exists()):
+        return
+    check = selectors.current_checks().filter(plan=plan).first()
+    if check and plan.structure_set and check.inputs.anatomy == plan.structure_set.anatomy_id:
+        backlog.ask_for_rechecks([plan.pk])  # a new export, which may state another prescription
+    elif PlanDose.objects.filter(pk=plan.pk).exists():
+        services.follow_pieces([plan])
+    elif not lacking_pieces([plan]):
+        backlog.ask_for_checks([plan.pk])
+
+
+def check_plans_on_structures(structure_set: StructureSet, changed: bool = True, **_: Any) -> None:
+    if changed or not structure_set.anatomy_id or structure_set.is_outdated:
+        services.follow_pieces([plan for plan in plans_on(structure_set) if not plan.not_checkable])
+
+
+def check_plans_of_dose(dose: DicomFile, **_: Any) -> None:
+    plans = Plan.objects.filter(uid=dose.refers_to).exclude(Q(uid="") | Q(original=None))
+    services.follow_pieces(list(plans.select_related("patient")))
+
+
+def calculate_fields(field_ids: list[int], **_: Any) -> None:
+    linked = Field.objects.filter(pk__in=field_ids, beam__isnull=False)
+    backlog.ask_for_fractions(set(linked.values_list("plan_id", flat=True)))
+
+
+def calculate_regrouped(plan_ids: list[int], **_: Any) -> None:
+    """Fields may have left these plans."""
+    calculated = Exists(selectors.current_doses().filter(plan=OuterRef("pk")))
+    backlog.ask_for_fractions(Plan.objects.filter(calculated, pk__in=plan_ids).values_list("pk", flat=True))
+
+
+def recheck_plans(machine_ids: list[int], scanner: str | None, **_: Any) -> None:
+    enqueue_unless_queued("dose_checks.recheck", machine_ids=sorted(machine_ids) if scanner is None else None)
+
+
+def keep_working(job: Job, **_: Any) -> None:
+    if job.queue == Queue.DOSE:
+        with in_group(job.group):
+            backlog.dispatch()

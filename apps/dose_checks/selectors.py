@@ -1,0 +1,97 @@
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+from django.template.defaultfilters import pluralize
+
+from apps.deliveries.models import Field
+from apps.dose_checks.models import IS_DUE, DeliveredDose, DoseCheck, GoalSet, PlanDose
+from apps.plans.models import Plan
+from ml_engine.dose_check.results import CourseBasis, CourseDose, Effect
+
+
+def goals_in_force() -> GoalSet | None:
+    return GoalSet.objects.first()
+
+
+def checks() -> QuerySet[DoseCheck]:
+    """Every check ever made, without its large columns."""
+    return DoseCheck.objects.defer("result", "volumes")
+
+
+def current_checks() -> QuerySet[DoseCheck]:
+    """The check in force of each plan that has one."""
+    return checks().filter(current_for__isnull=False)
+
+
+def checks_of(plan: Plan) -> QuerySet[DoseCheck]:
+    """Newest first."""
+    return checks().filter(plan=plan)
+
+
+def delivered_doses() -> QuerySet[DeliveredDose]:
+    """Every fraction ever calculated, without its large columns."""
+    return DeliveredDose.objects.defer("record", "volumes")
+
+
+def current_doses() -> QuerySet[DeliveredDose]:
+    """The dose of each fraction as the logs now give it."""
+    return delivered_doses().filter(state=DeliveredDose.State.CURRENT)
+
+
+def main_beam(plan: Plan) -> dict[str, Any]:
+    """The ``technique`` and ``energy`` of its beam with the most MU."""
+    return dict(plan.beams.order_by("-mu", "number").values("technique", "energy")[0])
+
+
+def due() -> QuerySet[PlanDose]:
+    """The plans that have something still to be calculated."""
+    return PlanDose.objects.filter(IS_DUE)
+
+
+def fractions_up_to(fraction: DeliveredDose) -> list[DeliveredDose]:
+    """The course as far as this fraction, with its records; or none if the fraction is not part of a course."""
+    if not (fraction.is_current and PlanDose.objects.filter(plan=fraction.plan_id, course__isnull=False).exists()):
+        return []
+    return list(current_doses().defer(None).filter(plan=fraction.plan_id, number__lte=fraction.number))
+
+
+def course_after(basis: CourseBasis, fractions: Sequence[DeliveredDose]) -> CourseDose | None:
+    """The course up to the last of these fractions. Load them with their records."""
+    from ml_engine.dose_check.course import course_dose
+
+    if not (records := [one.record for one in fractions if one.record]):
+        return None
+    course = course_dose(basis, records, fractions[-1].limits)
+    if unknown := [str(one.number) for one in fractions if not one.record]:
+        words = f"This leaves out fraction{pluralize(unknown)} {', '.join(unknown)}, whose dose is not known."
+        return course.model_copy(update={"sentence": f"{course.sentence} {words}"})
+    return course
+
+
+def courses(plan_ids: Iterable[int]) -> dict[int, CourseDose]:
+    """By plan, its course after the latest fraction. A plan whose newest logs are still waiting is left out."""
+    rows = PlanDose.objects.filter(plan__in=list(plan_ids), course__isnull=False, fractions_asked_at=None)
+    return {pk: course for pk, course in rows.values_list("pk", "course") if course}
+
+
+def course_of(plan: Plan) -> CourseDose | None:
+    return courses([plan.pk]).get(plan.pk)
+
+
+def course_sentences(plan_ids: Iterable[int]) -> dict[int, str]:
+    return {pk: course.sentence for pk, course in courses(plan_ids).items()}
+
+
+def doses_of_fields(fields: Sequence[Field]) -> dict[int, DeliveredDose]:
+    """By field id, the fraction that was calculated with that field as it is now analysed."""
+    found: dict[tuple[int, int], DeliveredDose] = {}
+    for row in current_doses().filter(plan__in={field.plan_id for field in fields}):
+        found |= dict.fromkeys(zip(row.field_ids, row.revisions, strict=True), row)
+    return {field.pk: found[field.pk, field.revision] for field in fields if (field.pk, field.revision) in found}
+
+
+def field_effects(fields: Sequence[Field]) -> dict[int, Effect]:
+    """By field id, what its beam alone did to its fraction's dose. Only a field with a finding has one."""
+    rows = doses_of_fields(fields)
+    return {pk: row.field_effects[pk] for pk, row in rows.items() if pk in row.field_effects}
