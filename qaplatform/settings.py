@@ -55,6 +55,7 @@ INSTALLED_APPS = [
     "apps.dose",
     "apps.measurements",
     "apps.beams",
+    "apps.dose_checks",
     "apps.incidents",
     "apps.predictions",
     "apps.upgrades",

@@ -23,7 +23,9 @@ def colours(structures: Iterable[Any]) -> dict[str, str]:
     return structure_colours({one.name: ROLES[one.role] for one in structures})
 
 
-def _histograms(structures: Sequence[Any], pairs: Sequence[tuple[Curve | None, ...]], other: str) -> charts.Figure:
+def _histograms(
+    structures: Sequence[Any], pairs: Sequence[tuple[Curve | None, ...]], other: str
+) -> charts.Figure:
     """The planned curve of each structure solid, and the other dashed."""
     colour, traces = colours(structures), []
     for place, (structure, pair) in enumerate(zip(structures, pairs, strict=True)):
@@ -51,7 +53,9 @@ def _histograms(structures: Sequence[Any], pairs: Sequence[tuple[Curve | None, .
 
 def check_histograms(result: PlanCheck) -> charts.Figure:
     pairs = [
-        tuple((dose.curve_gy, dose.curve_percent) if dose else None for dose in (one.planned, one.recalculated))
+        tuple(
+            (dose.curve_gy, dose.curve_percent) if dose else None for dose in (one.planned, one.recalculated)
+        )
         for one in result.structures
     ]
     return _histograms(result.structures, pairs, "Recalculated")

@@ -3,6 +3,11 @@
 import hashlib
 from dataclasses import dataclass, replace
 
+from ml_engine.dose_check.beam_choice import BeamChoice, choose_beams, energy_of, mlc_of
+from ml_engine.dose_check.plan_check import check_plan, gamma_of
+from ml_engine.dose_check.prepared import prepare
+from ml_engine.dose_check.recalculation import Recalculation, recalculate
+
 from apps.audit.services import digest, record
 from apps.beams.selectors import BeamsInForce, ct_calibration_in_force
 from apps.dose_checks import selectors
@@ -15,10 +20,6 @@ from apps.machines.limits import LimitBook
 from apps.plans.models import Plan
 from apps.plans.selectors import reread
 from ml_engine.delivery.model import RTPlan
-from ml_engine.dose_check.beam_choice import BeamChoice, choose_beams, energy_of, mlc_of
-from ml_engine.dose_check.plan_check import check_plan, gamma_of
-from ml_engine.dose_check.prepared import prepare
-from ml_engine.dose_check.recalculation import Recalculation, recalculate
 from ml_engine.dose_check.results import PlanLimits
 from ml_engine.errors import InputError
 from ml_engine.formats.dicom_headers import Incomplete
@@ -32,7 +33,9 @@ CHANGES = {
     "beams": "the beam model",
     "calibration": "the CT calibration",
 }
-INCOMPLETE_CT = "more CT slices arrived after its dose case was set up; read the case again under Dose prediction"
+INCOMPLETE_CT = (
+    "more CT slices arrived after its dose case was set up; read the case again under Dose prediction"
+)
 
 
 def rt_plan_of(plan: Plan) -> RTPlan:
@@ -51,7 +54,9 @@ def beams_for(plan: Plan, rt_plan: RTPlan) -> tuple[BeamChoice, tuple[BeamUsed, 
         BeamUsed(energy, beam.name, beam.version.pk if beam.version else None, beam.verifies): None
         for energy, beam in found
     }
-    return replace(choice, is_commissioned=choice.is_commissioned and all(one.verifies for one in used)), tuple(used)
+    return replace(
+        choice, is_commissioned=choice.is_commissioned and all(one.verifies for one in used)
+    ), tuple(used)
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,9 @@ class Checker:
     def _refuse(self, cause: Cause, error: InputError | str) -> None:
         """The first obstacle is the check's, and the last is that of the fractions."""
         why = str(error).rstrip(".")
-        self.no_basis = f"Its dose cannot be calculated: {why[:1].lower() if why[1:2].islower() else why[:1]}{why[1:]}."
+        self.no_basis = (
+            f"Its dose cannot be calculated: {why[:1].lower() if why[1:2].islower() else why[:1]}{why[1:]}."
+        )
         if not self.obstacle:
             self.cause = cause
             self.obstacle = self.no_basis.replace("calculated", "checked", 1)
@@ -121,9 +128,12 @@ class Checker:
         if LATE_SLICES in structure_set.known.notes:
             self._refuse(Cause.NO_CT, INCOMPLETE_CT)
             return Patient()
-        patient = Patient(structure_set, ct_calibration_in_force(imaging.scanner_of(structure_set)).curve)
+        scanner = imaging.scanner_of(structure_set)
+        patient = Patient(structure_set, ct_calibration_in_force(scanner.name, scanner.kvp).curve)
         try:
-            planned, notes = imaging.planned_course(self.plan.patient, self.rt_plan, structure_set.known.position)
+            planned, notes = imaging.planned_course(
+                self.plan.patient, self.rt_plan, structure_set.known.position
+            )
         except InputError as error:
             self._refuse(Cause.NO_DOSE if isinstance(error, Incomplete) else Cause.REFUSED, error)
             return patient
@@ -179,7 +189,9 @@ class Checker:
     def _why(self, inputs: Inputs) -> str:
         if not (earlier := self.earlier):
             return ""
-        changed = [words for name, words in CHANGES.items() if getattr(inputs, name) != getattr(earlier.inputs, name)]
+        changed = [
+            words for name, words in CHANGES.items() if getattr(inputs, name) != getattr(earlier.inputs, name)
+        ]
         changed += [CHANGES["beams"]] if earlier.beams != self.used else []
         changed += ["the linac"] if earlier.machine_id != self.plan.machine_id else []
         listed = " and ".join(dict.fromkeys(changed + self._rule_changes(earlier)))
@@ -198,7 +210,8 @@ class Checker:
         return DoseCheck(
             plan=self.plan,
             machine_id=self.plan.machine_id,
-            **selectors.main_beam(self.plan),
+            technique=self.plan.main_technique,
+            energy=self.plan.main_energy,
             basis=basis,
             inputs=basis.inputs,
             beams=self.used,
@@ -208,7 +221,9 @@ class Checker:
             sentence=result.sentence,
             is_commissioned=result.is_commissioned,
             target_difference_percent=max(
-                (one for one in differences if one is not None), key=abs, default=result.target_difference_percent
+                (one for one in differences if one is not None),
+                key=abs,
+                default=result.target_difference_percent,
             ),
             gamma_pass_rate=result.gamma_pass_rate,
             gamma_criteria=str(limits.gamma),

@@ -26,7 +26,9 @@ def with_tones(result: PlanCheck) -> dict[str, Any]:
     """Its structures, beams, goals and gamma, each with the tone of its finding, if it has one."""
     tones = {(one.code, one.subject): TONES[one.level] for one in reversed(result.findings)}
     colours = charts.colours(result.structures)
-    structures = [(one, colours[one.name], tones.get(("target_mean", one.name), "")) for one in result.structures]
+    structures = [
+        (one, colours[one.name], tones.get(("target_mean", one.name), "")) for one in result.structures
+    ]
     return {
         "targets": [row for row in structures if row[0].is_treated],
         "others": [row for row in structures if not row[0].is_treated],
@@ -75,7 +77,9 @@ def viewer(row: DoseCheck | DeliveredDose, basis: Basis, names: dict[str, str]) 
         structures = basis.sampled.structures
         prescription_gy = sum(basis.sampled.prescription_gy[group] for group in groups)
     colours = charts.colours(structures)
-    roles = {one.name: one.role for one in structures if getattr(one, "is_treated", True) or one.role == "organ"}
+    roles = {
+        one.name: one.role for one in structures if getattr(one, "is_treated", True) or one.role == "organ"
+    }
     first, second = names.values()
     return {
         "anatomy": reverse(route, args=[row.pk, "anatomy"]),

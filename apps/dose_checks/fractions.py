@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
+from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
+from ml_engine.dose_check.prepared import Prepared
 
 from apps.deliveries import analysis
 from apps.deliveries.models import Field
@@ -14,8 +16,6 @@ from apps.files.services import read
 from apps.imaging.volumes import store_volume
 from apps.machines.limits import LimitBook
 from apps.plans.models import Plan
-from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
-from ml_engine.dose_check.prepared import Prepared
 from ml_engine.dose_check.results import CourseDose, Effect, FractionDose
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
@@ -36,7 +36,9 @@ def _logged(visit: Visit) -> list[LoggedField]:
     ]
 
 
-def calculate(plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Progress) -> list[DeliveredDose]:
+def calculate(
+    plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Progress
+) -> list[DeliveredDose]:
     """A row for each visit: the stored one where nothing has changed, or else a new one, not yet saved."""
     if not (state.basis_id and visits):
         return []
@@ -52,17 +54,19 @@ def calculate(plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Pr
         if not prepared:
             prepared_id = Basis.objects.values_list("prepared", flat=True).get(pk=state.basis_id)
             prepared, rt_plan = Prepared.from_bytes(read(prepared_id)), rt_plan_of(plan)
-            book, main_beam = LimitBook(), selectors.main_beam(plan)
+            book, is_of_a_course = LimitBook(), has_a_course(plan)
             techniques = set(plan.beams.values_list("technique", flat=True))
         machine_id = visit.fields[0].machine_id
         row = DeliveredDose(
             plan=plan,
             machine_id=machine_id,
-            **main_beam,
+            technique=plan.main_technique,
+            energy=plan.main_energy,
             basis_id=state.basis_id,
             key=visit.key,
             field_ids=[field.pk for field in visit.fields],
             revisions=[field.revision for field in visit.fields],
+            is_of_a_course=is_of_a_course,
             is_irregular=visit.is_irregular,
             is_from_before=all(field.pk <= state.newest_earlier_field for field in visit.fields),
             is_commissioned=prepared.basis.is_commissioned,
@@ -71,9 +75,15 @@ def calculate(plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Pr
             limits=earlier.limits if earlier else book.dose(machine_id, techniques).of_delivery,
         )
         try:
-            _fill(row, fraction_dose(prepared, rt_plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits))
+            _fill(
+                row,
+                fraction_dose(prepared, rt_plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits),
+            )
         except InputError as error:
-            row.verdict, row.sentence = DeliveredVerdict.NOT_ASSESSED, f"Its dose cannot be calculated: {error}"
+            row.verdict, row.sentence = (
+                DeliveredVerdict.NOT_ASSESSED,
+                f"Its dose cannot be calculated: {error}",
+            )
             row.sentence = row.sentence.rstrip(".") + "."
         rows.append(earlier if earlier and is_same and earlier.sentence == row.sentence else row)
     return rows
@@ -97,7 +107,9 @@ def save(plan: Plan, state: PlanDose, visits: Sequence[Visit], rows: Sequence[De
         if row.pk and place != (row.number, row.at):
             moved.append(row)
         row.number, row.at = place
-    replaced = list(selectors.current_doses().filter(plan=plan).exclude(pk__in=[row.pk for row in rows if row.pk]))
+    replaced = list(
+        selectors.current_doses().filter(plan=plan).exclude(pk__in=[row.pk for row in rows if row.pk])
+    )
     for old in replaced:
         old.state = State.TAKEN_AWAY if old.is_failure and not _is_answered(old, rows) else State.OUTDATED
     DeliveredDose.objects.bulk_update(replaced, ["state"])
@@ -117,7 +129,9 @@ def _is_answered(old: DeliveredDose, rows: Sequence[DeliveredDose]) -> bool:
         return True
     if any(row.key == old.key for row in rows):
         return False
-    calculated = {pair for row in rows if row.effect for pair in zip(row.field_ids, row.revisions, strict=True)}
+    calculated = {
+        pair for row in rows if row.effect for pair in zip(row.field_ids, row.revisions, strict=True)
+    }
     cut_short = set(Field.objects.filter(pk__in=old.field_ids, cut_short=True).values_list("pk", flat=True))
     pairs = zip(old.field_ids, old.revisions, strict=True)
     return all(pair in calculated or pair[0] in cut_short for pair in pairs)
@@ -125,7 +139,9 @@ def _is_answered(old: DeliveredDose, rows: Sequence[DeliveredDose]) -> bool:
 
 def _course(state: PlanDose, rows: Sequence[DeliveredDose]) -> CourseDose | None:
     basis = Basis.objects.only("sampled").get(pk=state.basis_id or 0)
-    return selectors.course_after(basis.sampled, list(DeliveredDose.objects.filter(pk__in=[row.pk for row in rows])))
+    return selectors.course_after(
+        basis.sampled, list(DeliveredDose.objects.filter(pk__in=[row.pk for row in rows]))
+    )
 
 
 def store_volumes(fraction_id: int) -> None:

@@ -181,6 +181,7 @@ class DeliveredDose(models.Model):
     number = models.PositiveIntegerField("fraction")
     at = models.DateTimeField("delivered")
     state = models.CharField(max_length=10, choices=State, default=State.CURRENT)
+    is_of_a_course = models.BooleanField()  # a patient receives its plan, and not a phantom
     is_irregular = models.BooleanField()  # a beam was missed or repeated
     is_from_before = models.BooleanField()  # its logs were stored, and judged, before dose was calculated
 

@@ -1,8 +1,6 @@
 from typing import Any
 
-from django.db.models import Count, Exists, OuterRef, Q
-from django.template.defaultfilters import pluralize
-from django.urls import reverse
+from django.db.models import Exists, OuterRef, Q
 
 from apps.deliveries.models import Field
 from apps.deliveries.selectors import live_plans
@@ -10,6 +8,7 @@ from apps.dose_checks import backlog, selectors, services
 from apps.dose_checks.models import PlanDose
 from apps.dose_checks.status import lacking_pieces
 from apps.imaging.models import DicomFile, StructureSet
+from apps.imaging.selectors import recent_scanners
 from apps.jobs.models import Job, Queue
 from apps.jobs.services import enqueue_unless_queued, in_group
 from apps.plans.models import Plan
@@ -52,6 +51,10 @@ def calculate_regrouped(plan_ids: list[int], **_: Any) -> None:
 
 def recheck_plans(machine_ids: list[int], scanner: str | None, **_: Any) -> None:
     enqueue_unless_queued("dose_checks.recheck", machine_ids=sorted(machine_ids) if scanner is None else None)
+
+
+def scanners_met(**_: Any) -> list[str]:
+    return recent_scanners()
 
 
 def keep_working(job: Job, **_: Any) -> None:

@@ -1,5 +1,4 @@
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from django.db.models import QuerySet
 from django.template.defaultfilters import pluralize
@@ -39,11 +38,6 @@ def current_doses() -> QuerySet[DeliveredDose]:
     return delivered_doses().filter(state=DeliveredDose.State.CURRENT)
 
 
-def main_beam(plan: Plan) -> dict[str, Any]:
-    """The ``technique`` and ``energy`` of its beam with the most MU."""
-    return dict(plan.beams.order_by("-mu", "number").values("technique", "energy")[0])
-
-
 def due() -> QuerySet[PlanDose]:
     """The plans that have something still to be calculated."""
     return PlanDose.objects.filter(IS_DUE)
@@ -51,7 +45,9 @@ def due() -> QuerySet[PlanDose]:
 
 def fractions_up_to(fraction: DeliveredDose) -> list[DeliveredDose]:
     """The course as far as this fraction, with its records; or none if the fraction is not part of a course."""
-    if not (fraction.is_current and PlanDose.objects.filter(plan=fraction.plan_id, course__isnull=False).exists()):
+    if not (
+        fraction.is_current and PlanDose.objects.filter(plan=fraction.plan_id, course__isnull=False).exists()
+    ):
         return []
     return list(current_doses().defer(None).filter(plan=fraction.plan_id, number__lte=fraction.number))
 
@@ -88,7 +84,9 @@ def doses_of_fields(fields: Sequence[Field]) -> dict[int, DeliveredDose]:
     found: dict[tuple[int, int], DeliveredDose] = {}
     for row in current_doses().filter(plan__in={field.plan_id for field in fields}):
         found |= dict.fromkeys(zip(row.field_ids, row.revisions, strict=True), row)
-    return {field.pk: found[field.pk, field.revision] for field in fields if (field.pk, field.revision) in found}
+    return {
+        field.pk: found[field.pk, field.revision] for field in fields if (field.pk, field.revision) in found
+    }
 
 
 def field_effects(fields: Sequence[Field]) -> dict[int, Effect]:

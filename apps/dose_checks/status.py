@@ -48,17 +48,23 @@ def lacking_pieces(plans: Sequence[Plan]) -> dict[int, CheckStatus]:
     """By plan id, for those that lack a file that a check needs."""
     sets = StructureSet.objects.filter(pk__in=[plan.structure_set_id for plan in plans])
     sets_by_id = sets.only("anatomy_id", "refusal").in_bulk()
-    doses = DicomFile.objects.filter(modality="RTDOSE", refers_to__in=[plan.uid for plan in plans if plan.uid])
+    doses = DicomFile.objects.filter(
+        modality="RTDOSE", refers_to__in=[plan.uid for plan in plans if plan.uid]
+    )
     dosed = {(uid, Patient.key_for(patient)) for uid, patient in doses.values_list("refers_to", "patient_id")}
     found = {}
     for plan in plans:
         structures = sets_by_id.get(plan.structure_set_id or 0)
-        pieces = [] if structures and structures.anatomy_id else ["CT"] if structures else ["CT", "structure set"]
+        pieces = (
+            [] if structures and structures.anatomy_id else ["CT"] if structures else ["CT", "structure set"]
+        )
         cause = Cause.NO_CT if pieces else Cause.NO_DOSE
         if (plan.uid, Patient.key_for(plan.patient_identifier)) not in dosed:
             pieces.append("planned dose")
         if plan.is_stand_in:
-            found[plan.pk] = _impossible(Cause.NO_PLAN, "A dose check needs the RT Plan, which has not arrived.")
+            found[plan.pk] = _impossible(
+                Cause.NO_PLAN, "A dose check needs the RT Plan, which has not arrived."
+            )
         elif structures and structures.refusal:
             found[plan.pk] = _impossible(Cause.REFUSED, f"Its CT cannot be used: {structures.refusal}.")
         elif pieces:
@@ -98,12 +104,18 @@ def _status(plan: Plan, row: PlanDose) -> CheckStatus:
     if check and not row.check_asked_at and check.machine_id == plan.machine_id:
         if check.verdict == CheckVerdict.UNVERIFIED:
             return CheckStatus(CheckState.UNVERIFIED, check.sentence, Cause.NO_BEAM, check)
-        states = {"action": CheckState.FAILED, "tolerance": CheckState.TOLERANCE, "passed": CheckState.VERIFIED}
+        states = {
+            "action": CheckState.FAILED,
+            "tolerance": CheckState.TOLERANCE,
+            "passed": CheckState.VERIFIED,
+        }
         return CheckStatus(states[check.verdict], check.sentence, check=check)
     if row.obstacle and not row.check_asked_at:
         return _impossible(row.cause, row.obstacle)
     if not (row.check_asked_at or row.fractions_asked_at or row.recheck_asked_at):
-        words = "on the linac that it now belongs to" if check else "since it arrived before dose checks began"
+        words = (
+            "on the linac that it now belongs to" if check else "since it arrived before dose checks began"
+        )
         return _impossible(Cause.NOT_RUN, f"Its dose has not been checked {words}.")
     if row.job and row.job.state in (Job.State.FAILED, Job.State.CANCELLED):
         return _impossible(Cause.CRASHED, "The job that recalculates its dose failed or was cancelled.")

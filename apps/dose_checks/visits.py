@@ -15,7 +15,7 @@ from apps.policy.selectors import machine_tests
 
 @dataclass
 class Visit:
-    """A fraction, with any beams that were given again before the patient left. Those form a ``Fraction`` of their own."""
+    """A fraction, with any beams given again before the patient left, which form a ``Fraction`` of their own."""
 
     number: int  # of its first fraction
     fields: list[Field]

@@ -60,7 +60,7 @@ def _keep(row: StructureSet, anatomy: Anatomy, slices: list[DicomFile]) -> None:
         ct_sha256=hashlib.sha256(anatomy.hu.data).hexdigest(),
         slices=[file.pk for file in slices],
         has_contours=any(region.contours for region in anatomy.regions),
-        scanner=anatomy.scanner.name if anatomy.scanner else None,
+        scanner=anatomy.scanner,
     )
 
 

@@ -11,6 +11,7 @@ from apps.files.models import StoredFile
 from apps.files.services import read
 from apps.jobs.models import Job
 from ml_engine.identifiers import name_key
+from ml_engine.patient.anatomy import Scanner
 from ml_engine.patient.grid import Grid
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class AnatomyFacts:
     ct_sha256: str
     slices: list[int]  # the DicomFiles of its CT
     has_contours: bool = False  # release 0.1.0 kept only masks, and an archive has nothing else
-    scanner: str | None = None  # the name of its CT's scanner; none where an earlier release read it
+    scanner: Scanner | None = None  # none for an archive, and where an earlier release read it
 
 
 class StructureSet(models.Model):

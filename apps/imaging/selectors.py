@@ -7,7 +7,7 @@ from django.utils import timezone
 from apps.files.services import read
 from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
 from ml_engine.delivery.model import RTPlan
-from ml_engine.patient.anatomy import Anatomy
+from ml_engine.patient.anatomy import Anatomy, Scanner
 from ml_engine.patient.dose import Dose
 
 UNCLAIMED_SHOWN_FOR = timedelta(days=7)
@@ -28,12 +28,10 @@ def anatomy_with_densities(structure_set: StructureSet) -> Anatomy:
     return with_densities(anatomy, read(structure_set.file.original_id), _a_slice(structure_set))
 
 
-def scanner_of(structure_set: StructureSet) -> str:
-    """The name of its CT's scanner, or "" if the CT names none."""
+def scanner_of(structure_set: StructureSet) -> Scanner:
     from ml_engine.formats.ct import read_scanner
 
-    stated = structure_set.known.scanner
-    return read_scanner(_a_slice(structure_set)).name if stated is None else stated
+    return structure_set.known.scanner or read_scanner(_a_slice(structure_set))
 
 
 def _a_slice(structure_set: StructureSet) -> bytes:
@@ -42,8 +40,8 @@ def _a_slice(structure_set: StructureSet) -> bytes:
 
 def recent_scanners() -> list[str]:
     """The names of the scanners that the latest CTs came from."""
-    names = StructureSet.objects.order_by("-pk").values_list("facts__scanner", flat=True)[:RECENT_CTS]
-    return sorted(set(filter(None, names)))
+    scanners = StructureSet.objects.order_by("-pk").values_list("facts__scanner", flat=True)[:RECENT_CTS]
+    return sorted({Scanner(**one).name for one in scanners if one} - {""})
 
 
 def planned_course(patient: Patient | None, plan: RTPlan, position: str) -> tuple[Dose, tuple[str, ...]]:

@@ -92,7 +92,9 @@ def anatomy_for_viewer(facts: AnatomyFacts, sha256: str | None) -> bytes:
     return _packed(header, hu, *masks)
 
 
-def volume_for_viewer(facts: AnatomyFacts, sha256: str, grid: Grid | None = None, *, smooth: bool = True) -> bytes:
+def volume_for_viewer(
+    facts: AnatomyFacts, sha256: str, grid: Grid | None = None, *, smooth: bool = True
+) -> bytes:
     """A dose or gamma map, cropped like the CT and packed for the browser.
 
     One that has a ``grid`` of its own is resampled: by the nearest voxel, unless it is ``smooth``.
@@ -107,7 +109,11 @@ def volume_for_viewer(facts: AnatomyFacts, sha256: str, grid: Grid | None = None
         values = Dose(np.where(levels == UNKNOWN, np.float32("nan"), levels), grid).on(shown)
         levels = np.nan_to_num(np.rint(values), nan=UNKNOWN).astype("<u2")
     else:  # the border holds for everything outside
-        wider = Grid(tuple(size + 2 for size in grid.shape), grid.spacing_mm, vector(np.subtract(grid.origin_mm, grid.spacing_mm)))
+        wider = Grid(
+            tuple(size + 2 for size in grid.shape),
+            grid.spacing_mm,
+            vector(np.subtract(grid.origin_mm, grid.spacing_mm)),
+        )
         levels = nearest(np.pad(levels, 1, constant_values=UNKNOWN), wider, shown)
     return _packed({"step": step, "unknown": UNKNOWN}, levels)
 

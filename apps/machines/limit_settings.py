@@ -102,7 +102,9 @@ class DoseLimits:
             target_in_lung_percent=self.dose_target_in_lung_percent,
             point_percent=self.dose_point_percent,
             point_in_lung_percent=self.dose_point_in_lung_percent,
-            gamma=GammaOptions(dose_percent=self.dose_gamma_dose_percent, distance_mm=self.dose_gamma_distance_mm),
+            gamma=GammaOptions(
+                dose_percent=self.dose_gamma_dose_percent, distance_mm=self.dose_gamma_distance_mm
+            ),
             gamma_tolerance=self.dose_gamma_tolerance_percent,
             gamma_action=self.dose_gamma_action_percent,
         )

@@ -12,10 +12,12 @@ from apps.accounts.signals import access_ended
 from apps.alerts import receivers as alerts
 from apps.api import receivers as api
 from apps.beams import receivers as beams
+from apps.beams.signals import dose_basis_changed, scanners_wanted
 from apps.dashboard.signals import notices_wanted
 from apps.deliveries import receivers as deliveries
 from apps.deliveries.signals import fields_analysed, fields_set_aside
 from apps.dose import receivers as dose
+from apps.dose_checks import receivers as dose_checks
 from apps.imaging.signals import dose_added, structure_set_added, structure_set_read
 from apps.incidents import receivers as incidents
 from apps.incidents.signals import incident_changed
@@ -45,16 +47,20 @@ from apps.trends import receivers as trends
 RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     # Plans and their evidence. Linking is queued before scoring, so that logs are scored against their beams.
     plan_added: [deliveries.link_earlier_logs, predictions.score_plan],
-    identity_changed: [measurements.relink_results],
+    identity_changed: [measurements.relink_results, dose_checks.calculate_regrouped],
     fields_set_aside: [incidents.gather_faults],
-    fields_analysed: [incidents.gather_faults, predictions.score_fields],
+    fields_analysed: [incidents.gather_faults, predictions.score_fields, dose_checks.calculate_fields],
     evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
     review_changed: [alerts.alert_on_failures],
     # Imaging.
-    structure_set_added: [plans.link_plans_to_structure_set, dose.add_case],
-    structure_set_read: [dose.update_case_anatomy],
-    dose_added: [plans.link_plan_to_dose, dose.update_cases_of_dose],
-    plan_stored: [dose.update_cases_of_plan],
+    structure_set_added: [
+        plans.link_plans_to_structure_set,
+        dose.add_case,
+        dose_checks.check_plans_on_structures,
+    ],
+    structure_set_read: [dose.update_case_anatomy, dose_checks.check_plans_on_structures],
+    dose_added: [plans.link_plan_to_dose, dose.update_cases_of_dose, dose_checks.check_plans_of_dose],
+    plan_stored: [dose.update_cases_of_plan, dose_checks.check_plan],
     # Models.
     model_added: [beams.compare_with_scans],
     set_changed: [beams.follow_the_scans],
@@ -67,6 +73,8 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         alerts.alert_on_suspension,
     ],
     warning_raised: [alerts.alert_on_warning],
+    dose_basis_changed: [dose_checks.recheck_plans],
+    scanners_wanted: [dose_checks.scanners_met],
     # Machines. Trends are rebuilt once the times that they summarise have moved.
     machine_changed: [deliveries.follow_the_mlc, beams.follow_the_mlc],
     limits_changed: [review.follow_the_limits],
@@ -90,7 +98,7 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         incidents.keep_clock_times,
     ],
     # Runs, and what Today says of them.
-    job_finished: [intake.close_run, trends.catch_up],
+    job_finished: [intake.close_run, trends.catch_up, dose_checks.keep_working],
     run_finished: [alerts.alert_on_failed_run],
     notices_wanted: [
         trends.drifting_leaves,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from apps.deliveries.wording import fraction_numbers
 from apps.dose_checks import selectors
 from apps.dose_checks.models import CheckVerdict, DeliveredDose, DeliveredVerdict, DoseCheck, PlanDose
 from apps.review.evidence import Evidence
@@ -19,7 +20,9 @@ LATER = "A later calculation does not take this away."
 
 def _bad_checks(plan_ids: list[int]) -> QuerySet[DoseCheck]:
     """Every failure ever, and a current check that is out of tolerance."""
-    rows = selectors.checks().annotate(is_current=Exists(PlanDose.objects.filter(current_check=OuterRef("pk"))))
+    rows = selectors.checks().annotate(
+        is_current=Exists(PlanDose.objects.filter(current_check=OuterRef("pk")))
+    )
     is_bad = Q(verdict=CheckVerdict.ACTION) | Q(verdict=CheckVerdict.TOLERANCE, is_current=True)
     return rows.filter(is_bad, plan__in=plan_ids)
 
@@ -53,7 +56,7 @@ def _words(alike: Sequence[DeliveredDose]) -> str:
     limit = "the action limit" if worst.is_failure else "tolerance"
     where = " in the water cylinder" if worst.in_water else ""
     most = "at worst, " if len(alike) > 1 else ""
-    which = fraction_words(row.number for row in alike)
+    which = fraction_numbers(row.number for row in alike)
     words = f"The delivered dose{where} was beyond {limit} in {which} ({most}{worst.effect.words})."
     return words if worst.is_current else f"{words} {LATER}"
 
@@ -101,4 +104,6 @@ def of_relative(relative: Relative, other: Evidence) -> Iterator[Point]:
 
 def _failed_beams(check: object) -> set[str]:
     assert isinstance(check, DoseCheck)
-    return {one.subject for one in check.result.findings if one.code == "beam_point" and one.level == "action"}
+    return {
+        one.subject for one in check.result.findings if one.code == "beam_point" and one.level == "action"
+    }
