@@ -8,7 +8,7 @@ from ml_engine.criteria import Criteria
 
 Level = Literal["within", "tolerance", "action"]
 Verdict = Literal["passed", "tolerance", "action", "unverified", "not_compared"]
-Role = Literal["target", "organ", "body"]
+Role = Literal["target", "organ", "body", "other"]
 
 
 class Record(BaseModel):
@@ -138,7 +138,7 @@ class StructureCheck(Record):
     name: str
     """As in the structure set."""
     role: Role
-    """What its name, its type and the plan make it."""
+    """What its name, its type and the plan make it. A planning aid, or a CTV inside a PTV, is "other"."""
     volume_cc: float
     """Its volume."""
     planned: DoseFigures | None
@@ -346,6 +346,8 @@ class SampledStructure(Record):
     """The volume that each point stands for."""
     planned_gy: dict[int, tuple[float, ...]]
     """The dose at each point in one fraction, by fraction group."""
+    recalculated_gy: dict[int, tuple[float, ...]] = {}
+    """The same by the engine, of which a beam that was missed or made up is a part."""
 
 
 class CourseBasis(Record):
@@ -384,6 +386,8 @@ class CourseDose(Record):
     """The whole course, if every remaining fraction of its group is like the latest."""
     if_put_right: DoseChange
     """The whole course, if every remaining fraction goes as planned."""
+    is_make_up: bool = False
+    """Whether the latest fraction only gave what an earlier one lacked. Then ``fraction`` is of both together."""
     sentence: str
     """All of this in words."""
 

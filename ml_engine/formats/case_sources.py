@@ -46,7 +46,7 @@ class ImportedCase:
         plans = []
         for header, name in self.related.items():
             if header.modality == "RTPLAN":
-                with _naming(name):
+                with naming(name):
                     plans.append(parse_outline(self.readers[name]()))
         return plans
 
@@ -90,7 +90,7 @@ def zip_readers(stream: IO[bytes] | Path) -> Readers:
     return {clean_text(name, 1000): read for name, read in members}
 
 
-def _folder_readers(folder: Path) -> Readers:
+def folder_readers(folder: Path) -> Readers:
     def read(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(min(path.stat().st_size, MAX_DICOM_BYTES + 1))
@@ -105,7 +105,8 @@ def _folder_readers(folder: Path) -> Readers:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
+    """Put the file's name before any error. A file of another kind is passed over."""
     try:
         yield
     except NotOfACase:
@@ -114,12 +115,18 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{Path(name).name}: {error}") from None
 
 
-def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
-    """Read a structure set and its CT. ``structure_set`` is a label or file name, to choose among several."""
+def headers_of(readers: Readers) -> dict[DicomHeader, str]:
+    """What each file of a case is, with its name."""
     names: dict[DicomHeader, str] = {}
     for name in sorted(readers):
-        with _naming(name):
+        with naming(name):
             names[identify(readers[name]())] = name
+    return names
+
+
+def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
+    """Read a structure set and its CT. ``structure_set`` is a label or file name, to choose among several."""
+    names = headers_of(readers)
     sets = [header for header in names if header.modality == "RTSTRUCT"]
     chosen = [header for header in sets if structure_set in ("", header.label, Path(names[header]).name)]
     if not sets:
@@ -137,7 +144,7 @@ def read_dicom_case(readers: Readers, structure_set: str = "", progress: Progres
 def load_case(path: Path, structure_set: str = "", progress: Progress = silent) -> ImportedCase:
     """Read a case from a DICOM folder, a zip of one, or a case archive."""
     if path.is_dir():
-        return read_dicom_case(_folder_readers(path), structure_set, progress)
+        return read_dicom_case(folder_readers(path), structure_set, progress)
     with path.open("rb") as stream:
         if not is_zip(stream.read(132)):
             raise InputError("not a DICOM folder, a zip of one or a case archive")

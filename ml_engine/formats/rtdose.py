@@ -17,6 +17,7 @@ from ml_engine.patient.grid import SAME_MM, Grid, vector
 from ml_engine.patient.positions import signs_of, turned
 
 MARK = "PREDICTION - NOT FOR TREATMENT"
+RECALCULATED_MARK = "RECALCULATED FOR QA - NOT FOR TREATMENT"
 GREY_16_BIT = {
     "SamplesPerPixel": 1,
     "PhotometricInterpretation": "MONOCHROME2",
@@ -28,7 +29,11 @@ GREY_16_BIT = {
 
 
 def is_prediction(dataset: Dataset) -> bool:
-    return any(MARK in text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription"))
+    return _is_marked(dataset, MARK)
+
+
+def _is_marked(dataset: Dataset, mark: str) -> bool:
+    return any(mark in text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription"))
 
 
 def read_dose(data: bytes, position: str, fraction_groups: int | None = None) -> Dose:
@@ -39,24 +44,30 @@ def read_dose(data: bytes, position: str, fraction_groups: int | None = None) ->
     with open_dicom(data) as dataset:
         _check_kind(dataset)
         _check_whole_course(dataset, fraction_groups)
-        frames, own, onward = axial_image(dataset, position, "dose grid")
-        offsets_mm = np.array(dataset.GridFrameOffsetVector, float).ravel()
-        scaling = float(dataset.DoseGridScaling)
-        if len(frames) < 2 or len(offsets_mm) != len(frames):
-            raise InputError("the dose is not a volume with a position for each of its planes")
-        # Offsets count from the first plane, unless they start at its z and so are coordinates.
-        if abs(offsets_mm[0]) > SAME_MM:
-            if not abs(offsets_mm[0] - float(dataset.ImagePositionPatient[2])) <= SAME_MM:
-                raise InputError("the dose's planes start neither at 0 nor at its first plane's position")
-            planes_mm = offsets_mm * signs_of(position)[0]
-        else:
-            planes_mm = own.origin_mm[0] + onward * offsets_mm
-        if planes_mm[0] > planes_mm[-1]:
-            frames, planes_mm = frames[::-1], planes_mm[::-1]
-        if not ((np.diff(planes_mm) > 0).all() and (abs(planes_mm) < 1e5).all()):
-            raise InputError("the dose's planes are out of order")
-        if not (scaling > 0 and frames.min() >= 0 and 0 < float(frames.max()) * scaling <= 1.5 * MAX_DOSE_GY):
-            raise InputError(f"the dose is empty, negative or above {1.5 * MAX_DOSE_GY:g} Gy")
+        return dose_volume(dataset, position)
+
+
+def dose_volume(dataset: Dataset, position: str) -> Dose:
+    """A planning system's dose, whatever it is summed over. Call it inside ``open_dicom``."""
+    _check_kind(dataset)
+    frames, own, onward = axial_image(dataset, position, "dose grid")
+    offsets_mm = np.array(dataset.GridFrameOffsetVector, float).ravel()
+    scaling = float(dataset.DoseGridScaling)
+    if len(frames) < 2 or len(offsets_mm) != len(frames):
+        raise InputError("the dose is not a volume with a position for each of its planes")
+    # Offsets count from the first plane, unless they start at its z and so are coordinates.
+    if abs(offsets_mm[0]) > SAME_MM:
+        if not abs(offsets_mm[0] - float(dataset.ImagePositionPatient[2])) <= SAME_MM:
+            raise InputError("the dose's planes start neither at 0 nor at its first plane's position")
+        planes_mm = offsets_mm * signs_of(position)[0]
+    else:
+        planes_mm = own.origin_mm[0] + onward * offsets_mm
+    if planes_mm[0] > planes_mm[-1]:
+        frames, planes_mm = frames[::-1], planes_mm[::-1]
+    if not ((np.diff(planes_mm) > 0).all() and (abs(planes_mm) < 1e5).all()):
+        raise InputError("the dose's planes are out of order")
+    if not (scaling > 0 and frames.min() >= 0 and 0 < float(frames.max()) * scaling <= 1.5 * MAX_DOSE_GY):
+        raise InputError(f"the dose is empty, negative or above {1.5 * MAX_DOSE_GY:g} Gy")
 
     dose_gy, step_mm = evenly_spaced(
         [(frame * scaling).astype(np.float32) for frame in frames], planes_mm, "dose grid"
@@ -70,6 +81,8 @@ def read_dose(data: bytes, position: str, fraction_groups: int | None = None) ->
 def _check_kind(dataset: Dataset) -> None:
     if is_prediction(dataset):
         raise InputError("it is a predicted dose, not a planning system's")
+    if _is_marked(dataset, RECALCULATED_MARK):
+        raise InputError("it is this platform's recalculated dose, not a planning system's")
     if (units := text(dataset, "DoseUnits").upper()[:16]) != "GY":
         raise InputError(f"the dose's unit is {units or 'missing'}, not Gy")
     if (kind := text(dataset, "DoseType").upper()[:16]) != "PHYSICAL":
@@ -164,12 +177,22 @@ def write_prediction(
     model: str,
 ) -> bytes:
     """An RT Dose in the CT's study and frame of reference, marked wherever a viewer may look."""
+    angles = ", ".join(f"{angle:g}" for angle in gantry_deg)
     dataset = dose_dataset(dose_gy, grid, position, identity)
+    return _marked(dataset, MARK, "PREDICTION", "Dose prediction", f"Gantry angles {angles}. Model: {model}.")
+
+
+def write_recalculation(dose: Dose, position: str, identity: Mapping[str, str], comment: str) -> bytes:
+    """An RT Dose of a recalculated course, marked so that it cannot pass for the planning system's."""
+    dataset = dose_dataset(dose.gy, dose.grid, position, identity)
+    return _marked(dataset, RECALCULATED_MARK, "RECALCULATION", "Dose check", comment)
+
+
+def _marked(dataset: Dataset, mark: str, image_type: str, maker: str, comment: str) -> bytes:
     now = datetime.now(UTC).astimezone()
     dataset.ContentDate, dataset.ContentTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
-    dataset.ImageType = ["DERIVED", "SECONDARY", "PREDICTION"]
-    dataset.DoseComment = dataset.SeriesDescription = MARK
-    dataset.ManufacturerModelName = "Dose prediction"
-    angles = ", ".join(f"{angle:g}" for angle in gantry_deg)
-    dataset.ImageComments = f"{MARK}. Gantry angles {angles}. Model: {model}."
+    dataset.ImageType = ["DERIVED", "SECONDARY", image_type]
+    dataset.DoseComment = dataset.SeriesDescription = mark
+    dataset.ManufacturerModelName = maker
+    dataset.ImageComments = f"{mark}. {comment}"[:10_000]
     return file_bytes(dataset)

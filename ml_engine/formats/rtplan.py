@@ -111,7 +111,7 @@ def plan_from_dataset(dataset: Dataset) -> RTPlan:
         raise InputError("proton and ion plans are not supported")
     if not (items := {int(item.BeamNumber): item for item in dataset.get("BeamSequence") or []}):
         raise InputError("the plan has no external beams")
-    references = _references(dataset.get("FractionGroupSequence") or [])
+    references = _references(groups := dataset.get("FractionGroupSequence") or [])
     if missing := references.keys() - items.keys():
         raise InputError(f"the plan is incomplete: beam {min(missing)} is prescribed but not described")
 
@@ -134,6 +134,7 @@ def plan_from_dataset(dataset: Dataset) -> RTPlan:
         unread_beams=tuple(unread),
         planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
         verifies=_verified_uids(dataset),
+        group_numbers={n: int(one.get("FractionGroupNumber") or n) for n, one in enumerate(groups, 1)},
     )
 
 

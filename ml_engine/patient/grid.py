@@ -76,3 +76,20 @@ def linear(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
             result += (values.take(below + 1, axis - 3, mode="clip") - result) * share
         values = result
     return values
+
+
+def overlaps(ends_mm: np.ndarray, grid: Grid, axis: int) -> np.ndarray:
+    """(voxels, stretches): the share of each voxel's length along an axis that each (start, end) covers."""
+    centres_mm, step_mm = grid.axis_mm(axis)[:, None], grid.spacing_mm[axis]
+    starts_mm = np.maximum(centres_mm - step_mm / 2, ends_mm[:, 0])
+    shares = (np.minimum(centres_mm + step_mm / 2, ends_mm[:, 1]) - starts_mm) / step_mm
+    return np.where(shares > 1e-4, shares, 0).astype(np.float32)
+
+
+def averaged(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """Resample a volume so that its integral is kept. Past the source's edge there is nothing."""
+    values = values.astype(np.float32, copy=False)
+    for axis in range(3):
+        ends_mm = source.axis_mm(axis)[:, None] + np.array([-0.5, 0.5]) * source.spacing_mm[axis]
+        values = np.tensordot(values, overlaps(ends_mm, target, axis), (0, 1))  # puts that axis last
+    return values
