@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ml_engine.delivery.analysis import analyse
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.maps import FluenceGrid, fluence
-from ml_engine.delivery.matching import BeamSignature, FieldSignature, beam_signature, field_signature, match
+from ml_engine.delivery.matching import BeamSignature, FieldSignature, beam_signature, field_signature
 from ml_engine.delivery.model import Delivery, MachineLog, PlanBeam, RTPlan
+from ml_engine.delivery.named_plan import match_in_plan
 from ml_engine.delivery.results import Finding
 from ml_engine.delivery.technique import technique
 from ml_engine.errors import InputError
@@ -82,11 +83,7 @@ def plan_report(plan: RTPlan) -> Report:
 
 
 def _link(signature: FieldSignature, beams: dict[PlanBeam, BeamSignature]) -> tuple[PlanBeam | None, Report]:
-    """Find the field's beam in a plan that a person named. A lone doubtful beam will do, whatever its patient."""
-    found = match(signature, beams)
-    if not found.candidates:
-        found = match(replace(signature, patient_id="", patient_and_plan=""), beams)
-    beam = found.candidates[0][0] if len(found.candidates) == 1 else None
+    beam, found = match_in_plan(signature, beams)
     return beam, {"status": found.status, "evidence": found.evidence, "beam": beam and beam.number}
 
 

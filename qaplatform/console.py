@@ -32,6 +32,13 @@ def cause(error: InputError | OSError) -> str:
     return (error.strerror if isinstance(error, OSError) else None) or str(error)
 
 
+def print_table(rows: list[list[str]]) -> None:
+    """Print rows with their names on the left and every other column aligned to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")
+
+
 def add_file_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--json", action="store_true", help="print JSON and nothing else")

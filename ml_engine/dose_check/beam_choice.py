@@ -49,13 +49,17 @@ def choose_beams(plan: RTPlan, commissioned: Iterable[BeamModel] = ()) -> BeamCh
     for stated in plan.beams:
         beam, mlc = as_calculated(stated), mlc_of(stated) or plan_mlc
         if beam.radiation != "PHOTON":
-            raise InputError(f"beam {beam.number} is of {beam.radiation.lower()}s, and only photons are modelled")
+            raise InputError(
+                f"beam {beam.number} is of {beam.radiation.lower()}s, and only photons are modelled"
+            )
         if beam.energy != stated.energy:
             notes.append(
                 f"The plan does not say whether its beams are flattened. Its machine's name has FFF in it, "
                 f"so they were calculated as {beam.energy}."
             )
-        model = next((one for one in commissioned if one.energy == beam.energy and mlc in ("", one.mlc)), None)
+        model = next(
+            (one for one in commissioned if one.energy == beam.energy and mlc in ("", one.mlc)), None
+        )
         if not model:
             model, is_commissioned = _shipped(beam, mlc), False
             notes.append(

@@ -20,7 +20,10 @@ def figures_gy(is_target: bool, doses_gy: np.ndarray, volumes_cc: np.ndarray | f
         order = np.argsort(-doses_gy)
         hotter_cc = np.cumsum(volumes_cc[order]) - volumes_cc[order] / 2
         at_cc = 0.95 * volumes_cc.sum() if is_target else NEAR_MAXIMUM_CC
-        mean_gy, at_gy = np.average(doses_gy, weights=volumes_cc), np.interp(at_cc, hotter_cc, doses_gy[order])
+        mean_gy, at_gy = (
+            np.average(doses_gy, weights=volumes_cc),
+            np.interp(at_cc, hotter_cc, doses_gy[order]),
+        )
     return np.array([mean_gy, at_gy] if is_target else [at_gy], float)
 
 
@@ -29,7 +32,9 @@ def bases_gy(planned_gy: np.ndarray, prescription_gy: float) -> np.ndarray:
 
     A target that these fractions barely reach, as in another phase, would show any change as huge.
     """
-    return np.maximum(planned_gy, prescription_gy / 5) if len(planned_gy) == 2 else np.array([prescription_gy])
+    return (
+        np.maximum(planned_gy, prescription_gy / 5) if len(planned_gy) == 2 else np.array([prescription_gy])
+    )
 
 
 def structure_change(name: str, percents: np.ndarray) -> StructureChange:

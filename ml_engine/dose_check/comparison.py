@@ -16,7 +16,9 @@ SCALED_ABOVE = 0.7  # of the maximum
 
 def under_skin(medium: Medium, box: Box) -> np.ndarray:
     """Which voxels of a box lie more than 5 mm inside the body."""
-    radius = UNDER_SKIN_MM / medium.voxel_mm + 0.5  # the skin is half a voxel short of the first voxel outside
+    radius = (
+        UNDER_SKIN_MM / medium.voxel_mm + 0.5
+    )  # the skin is half a voxel short of the first voxel outside
     reach = int(radius)
     ball = np.linalg.norm(np.indices((2 * reach + 1,) * 3) - reach, axis=0) < radius
     # Where the medium ends inside the body, the patient goes on.
@@ -48,7 +50,9 @@ class Comparison:
     def figure(self, options: GammaOptions) -> GammaFigure:
         factor = self.factor if options.scaled else 1.0
         doses_gy = self.planned_gy, self.recalculated_gy * factor
-        rate = pass_rate(*doses_gy, self.grid.spacing_mm, options.criteria, normalisation=self.max_gy, mask=self.judged)
+        rate = pass_rate(
+            *doses_gy, self.grid.spacing_mm, options.criteria, normalisation=self.max_gy, mask=self.judged
+        )
         return GammaFigure(options=options, pass_rate=rate, points=int(self.judged.sum()), factor=factor)
 
     def gamma_map(self, options: GammaOptions) -> tuple[GammaFigure, np.ndarray]:
@@ -65,4 +69,6 @@ class Comparison:
         )
         values = np.full(self.grid.shape, np.nan, np.float32)
         values[self.box] = result.map
-        return GammaFigure(options=options, pass_rate=result.pass_rate, points=result.points, factor=factor), values
+        return GammaFigure(
+            options=options, pass_rate=result.pass_rate, points=result.points, factor=factor
+        ), values

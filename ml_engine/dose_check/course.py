@@ -56,7 +56,9 @@ class _Samples:
         self.basis, structures = basis, basis.structures
         self.volumes_cc = [np.array(each.volumes_cc) for each in structures]
         self.starts = np.cumsum([len(each) for each in self.volumes_cc])[:-1]
-        self.planned_gy = {n: np.concatenate([each.planned_gy[n] for each in structures]) for n in basis.fractions}
+        self.planned_gy = {
+            n: np.concatenate([each.planned_gy[n] for each in structures]) for n in basis.fractions
+        }
         self.recalculated_gy = {
             n: np.concatenate([(each.recalculated_gy or each.planned_gy)[n] for each in structures])
             for n in basis.fractions
@@ -112,7 +114,9 @@ class _Samples:
         change_gy = np.sum([each.change_gy for each in entries], axis=0)
         # Corrections add up as far as the changes do, and vanish where those cancel.
         alike = np.linalg.norm(change_gy) / (sum(np.linalg.norm(each.change_gy) for each in entries) or 1)
-        corrections_gy = (alike * sum(own) for own in zip(*(each.corrections_gy for each in entries), strict=True))
+        corrections_gy = (
+            alike * sum(own) for own in zip(*(each.corrections_gy for each in entries), strict=True)
+        )
         parts = zip(self.basis.structures, self.moved(groups, change_gy), corrections_gy, strict=True)
         changes = [
             structure_change(each.name, 100 * (moved_gy + correction_gy) / base_gy)
@@ -157,7 +161,11 @@ def _sentence(
     course: CourseDose, basis: CourseBasis, records: Sequence[FractionDose], is_surplus: bool, remaining: int
 ) -> str:
     fraction, so_far, stays = course.fraction, course.so_far, course.if_it_stays
-    outcomes = {"within": "within tolerance", "tolerance": "beyond tolerance", "action": "beyond the action limit"}
+    outcomes = {
+        "within": "within tolerance",
+        "tolerance": "beyond tolerance",
+        "action": "beyond the action limit",
+    }
     if course.is_make_up:
         first = "This delivery made up what an earlier fraction lacked. Together, their change in dose is"
     elif is_surplus:
@@ -192,10 +200,17 @@ def curves(basis: CourseBasis, records: Sequence[FractionDose]) -> list[Delivere
     due_gy = samples.due_gy([group for entry in entries for group in entry.due])
     given_gy = (due_gy + np.sum([each.change_gy for each in entries], axis=0)).clip(min=0)
     found = []
-    parts = basis.structures, samples.volumes_cc, np.split(due_gy, samples.starts), np.split(given_gy, samples.starts)
+    parts = (
+        basis.structures,
+        samples.volumes_cc,
+        np.split(due_gy, samples.starts),
+        np.split(given_gy, samples.starts),
+    )
     for each, volumes_cc, *doses_gy in zip(*parts, strict=True):
         at_gy = np.r_[0, np.linspace(np.min(doses_gy), np.max(doses_gy) + 0.001, CURVE_POINTS)]
-        planned, delivered = ((100 * (own >= at_gy[:, None]) @ volumes_cc / volumes_cc.sum()).round(2) for own in doses_gy)
+        planned, delivered = (
+            (100 * (own >= at_gy[:, None]) @ volumes_cc / volumes_cc.sum()).round(2) for own in doses_gy
+        )
         found.append(
             DeliveredCurve(
                 name=each.name,

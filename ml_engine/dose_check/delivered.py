@@ -10,7 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ml_engine.delivery.model import RTPlan
-from ml_engine.dose_check.changes import DEFAULT_LIMITS, bases_gy, dose_change, effect_of, figures_gy, structure_change
+from ml_engine.dose_check.changes import (
+    DEFAULT_LIMITS,
+    bases_gy,
+    dose_change,
+    effect_of,
+    figures_gy,
+    structure_change,
+)
 from ml_engine.dose_check.course import packed
 from ml_engine.dose_check.logged import BeamDifference, LoggedField, difference, groups_of
 from ml_engine.dose_check.prepared import Prepared
@@ -42,7 +49,12 @@ class _Beam:
 
 class _Fraction:
     def __init__(
-        self, prepared: Prepared, plan: RTPlan, fields: Sequence[LoggedField], unlogged: Collection[int], extra: bool
+        self,
+        prepared: Prepared,
+        plan: RTPlan,
+        fields: Sequence[LoggedField],
+        unlogged: Collection[int],
+        extra: bool,
     ) -> None:
         if not fields:
             raise InputError("the fraction has no logged field")
@@ -93,7 +105,10 @@ def fraction_dose(
     grid, structures = fraction.grid, prepared.structures
     targets = [each.lattice for each in structures if each.is_target]
     planned_gy = [each.lattice.values(fraction.reference_gy, grid) for each in structures]
-    before_gy = [figures_gy(each.is_target, gy, each.lattice.point_cc) for each, gy in zip(structures, planned_gy, strict=True)]
+    before_gy = [
+        figures_gy(each.is_target, gy, each.lattice.point_cc)
+        for each, gy in zip(structures, planned_gy, strict=True)
+    ]
 
     def changes(change_gy: np.ndarray) -> tuple[list[StructureChange], np.ndarray]:
         found, samples_gy = [], []
@@ -110,7 +125,14 @@ def fraction_dose(
     alone = alone[:MAX_FIELDS_ALONE]
     rest = [each for each in fraction.beams if each not in alone]
     total_gy, effects, missed_gy = np.zeros(grid.shape, np.float32), {}, 0.0
-    for beams in filter(None, ([each for each in rest if each.fields], [each for each in rest if not each.fields], *([each] for each in alone))):
+    for beams in filter(
+        None,
+        (
+            [each for each in rest if each.fields],
+            [each for each in rest if not each.fields],
+            *([each] for each in alone),
+        ),
+    ):
         change_gy = fraction.change_gy(beams)
         total_gy += change_gy
         if beams[0] in alone:
@@ -120,8 +142,12 @@ def fraction_dose(
 
     found, samples_gy = changes(total_gy)
     step_gy, samples = packed(samples_gy)
-    planned_shots = [shot_of(beam, prepared.beams, prepared.patient.position) for beam in fraction.taken_as_planned]
-    unlogged_gy = mean_of(targets, dose_of(prepared.patient, planned_shots, threads=1), grid) if planned_shots else 0
+    planned_shots = [
+        shot_of(beam, prepared.beams, prepared.patient.position) for beam in fraction.taken_as_planned
+    ]
+    unlogged_gy = (
+        mean_of(targets, dose_of(prepared.patient, planned_shots, threads=1), grid) if planned_shots else 0
+    )
     due_gy = sum(prepared.target_gy[group] for group in fraction.groups)
     differences = [each.difference for each in fraction.beams]
     return FractionDose(
@@ -139,7 +165,11 @@ def fraction_dose(
         ),
         sample_step_gy=step_gy,
         samples=samples,
-        unassessed=tuple(dict.fromkeys((*fraction.unassessed, *(words for each in differences for words in each.unassessed)))),
+        unassessed=tuple(
+            dict.fromkeys(
+                (*fraction.unassessed, *(words for each in differences for words in each.unassessed))
+            )
+        ),
         notes=tuple(dict.fromkeys(words for each in differences for words in each.notes)),
     )
 
@@ -155,4 +185,6 @@ def fraction_volume(
     """The fraction's change in dose throughout the patient, and its planned dose with that change."""
     fraction = _Fraction(prepared, plan, fields, unlogged, extra)
     change_gy = fraction.change_gy(fraction.beams, everywhere=True) * prepared.patient.medium.body
-    return Dose(change_gy, fraction.grid), Dose((fraction.reference_gy + change_gy).clip(min=0), fraction.grid)
+    return Dose(change_gy, fraction.grid), Dose(
+        (fraction.reference_gy + change_gy).clip(min=0), fraction.grid
+    )

@@ -52,7 +52,9 @@ def groups_of(plan: RTPlan, fields: Sequence[LoggedField]) -> tuple[dict[int, li
         found[best] = served[best]
         for each in served[best]:
             if len({group.mu for group in possible.pop(each) if group.fraction_group in (best, *equals)}) > 1:
-                doubts.append(f"The logs cannot tell which fraction group's MU were given; those of group {best} are taken.")
+                doubts.append(
+                    f"The logs cannot tell which fraction group's MU were given; those of group {best} are taken."
+                )
     return found, list(dict.fromkeys(doubts))
 
 
@@ -64,7 +66,9 @@ def difference(
     fields = [with_plan(each, beam) for each in fields]
     if any(each.meter != "mu" for each in fields):
         shots = [] if is_due else [(beam.boluses, replace(planned, weight=1.0))]
-        return BeamDifference(shots, 1.0, [f"The log of beam {beam.number} does not give the MU of the plan's arc."])
+        return BeamDifference(
+            shots, 1.0, [f"The log of beam {beam.number} does not give the MU of the plan's arc."]
+        )
     # An Agility head has no X jaws and a Halcyon none at all, whatever their plans say.
     if fields and (absent := (abs(fields[0].planned.jaws_mm) == NO_JAW_MM).all(axis=0))[:2].all():
         jaws_mm = np.where(absent, fields[0].planned.jaws_mm[0], planned.delivery.jaws_mm)
@@ -75,9 +79,13 @@ def difference(
         irradiations.append(_delivered(each, beam, planned, result))
         if each.truncated:  # the beam went on unrecorded, to its end or to where another log resumes it
             seen_mu = each.start_mu + each.planned.total_mu
-            until_mu = min((other.start_mu for other in fields if other.start_mu > each.start_mu), default=plan_mu)
+            until_mu = min(
+                (other.start_mu for other in fields if other.start_mu > each.start_mu), default=plan_mu
+            )
             if until_mu > seen_mu:
-                irradiations.append(replace(planned, delivery=planned.delivery.between(seen_mu, until_mu), weight=1.0))
+                irradiations.append(
+                    replace(planned, delivery=planned.delivery.between(seen_mu, until_mu), weight=1.0)
+                )
             result.unassessed.append(f"The log of beam {beam.number} ends before the beam does.")
     result.shots = [(beam.boluses, each) for each in irradiations]
     result.given = sum(each.delivery.total_mu for each in irradiations if each.weight > 0) / plan_mu
@@ -90,7 +98,9 @@ def _delivered(logged: LogField, beam: PlanBeam, planned: Irradiation, result: B
     scale = logged.planned.total_mu / delivery.total_mu if delivery.total_mu > 0 else 1.0
     as_planned = planned.delivery.at(planned.delivery.index_at(logged.start_mu + delivery.mu * (scale or 1)))
     if delivery.wedge_in is not None and delivery.wedge_in.any() and not planned.wedge:
-        raise InputError(f"beam {beam.number} was given through a wedge that its plan lacks, which is not modelled")
+        raise InputError(
+            f"beam {beam.number} was given through a wedge that its plan lacks, which is not modelled"
+        )
     wedge_in = as_planned.wedge_in if delivery.wedge_in is None else delivery.wedge_in
     delivery = replace(delivery, couch_deg=_couch_deg(logged, as_planned), wedge_in=wedge_in)
     if beam.dynamic_wedge and not np.ptp(beam.delivery.jaws_mm, axis=0).any():
@@ -112,7 +122,9 @@ def _couch_deg(logged: LogField, as_planned: Delivery) -> np.ndarray | None:
     return as_planned.couch_deg if min(apart_deg) <= SET_UP_DEG else senses[int(np.argmin(apart_deg))]
 
 
-def _swept_jaws_mm(logged: LogField, beam: PlanBeam, as_planned: Delivery, result: BeamDifference) -> np.ndarray:
+def _swept_jaws_mm(
+    logged: LogField, beam: PlanBeam, as_planned: Delivery, result: BeamDifference
+) -> np.ndarray:
     """The jaws of a dynamic wedge, whose planned sweep is only a model of the linac's own table.
 
     If the linac meant to make the planned wedge, the model's small error must not count as the linac's.
@@ -120,7 +132,9 @@ def _swept_jaws_mm(logged: LogField, beam: PlanBeam, as_planned: Delivery, resul
     assert beam.dynamic_wedge
     jaws_mm, jaw = logged.delivered.jaws_mm.copy(), sweeping_jaw(beam.dynamic_wedge)
     if logged.log_format != "trajectory":
-        result.unassessed.append(f"The log of beam {beam.number} does not follow the jaw of its dynamic wedge.")
+        result.unassessed.append(
+            f"The log of beam {beam.number} does not follow the jaw of its dynamic wedge."
+        )
         jaws_mm[:, jaw] = as_planned.jaws_mm[:, jaw]
     elif (meant := swept_wedge(logged, beam.energy)) and not logged.is_partial:
         planned_deg = beam.dynamic_wedge.angle_deg or 0
@@ -128,6 +142,8 @@ def _swept_jaws_mm(logged: LogField, beam: PlanBeam, as_planned: Delivery, resul
         start_mm = logged.planned.at_even_mu(100).jaws_mm[0, jaw]
         if same_angle and meant.orientation_deg == beam.dynamic_wedge.orientation_deg:
             # An error in where the sweep starts is kept.
-            off_mm = (start_mm - as_planned.jaws_mm[0, jaw]) * (as_planned.jaws_mm[:, jaw] == as_planned.jaws_mm[0, jaw])
+            off_mm = (start_mm - as_planned.jaws_mm[0, jaw]) * (
+                as_planned.jaws_mm[:, jaw] == as_planned.jaws_mm[0, jaw]
+            )
             jaws_mm[:, jaw] += as_planned.jaws_mm[:, jaw] + off_mm - logged.planned.jaws_mm[:, jaw]
     return jaws_mm

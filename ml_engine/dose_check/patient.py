@@ -38,7 +38,9 @@ class Patient:
     position: str
     boluses: Mapping[int, Bolus] = field(default_factory=dict)  # by structure number
     notes: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()  # why the dose may be wrong in both this calculation and the planning system's
+    doubts: tuple[
+        str, ...
+    ] = ()  # why the dose may be wrong in both this calculation and the planning system's
 
     def under(self, boluses: Iterable[int]) -> Medium:
         """The medium with these boluses laid on."""
@@ -54,11 +56,16 @@ def water_cylinder(centre_mm: Vector, position: str) -> Patient:
     """The stand-in for a patient without a CT. It lies along the couch, with a voxel at its centre."""
     halves_mm = np.array([CYLINDER_LONG_MM, CYLINDER_ACROSS_MM, CYLINDER_ACROSS_MM]) / 2
     halves = np.ceil((halves_mm + _AIR_MM) / VOXEL_MM).astype(int)
-    grid = Grid(tuple((2 * halves + 1).tolist()), vector([VOXEL_MM] * 3), vector(centre_mm - halves * VOXEL_MM))
+    grid = Grid(
+        tuple((2 * halves + 1).tolist()), vector([VOXEL_MM] * 3), vector(centre_mm - halves * VOXEL_MM)
+    )
     z_mm, y_mm, x_mm = (grid.axis_mm(axis) - centre_mm[axis] for axis in range(3))
     along, across = (
         ((half_mm - from_centre_mm) / VOXEL_MM + 0.5).clip(0, 1)
-        for half_mm, from_centre_mm in ((halves_mm[0], abs(z_mm)), (halves_mm[1], np.hypot(y_mm[:, None], x_mm)))
+        for half_mm, from_centre_mm in (
+            (halves_mm[0], abs(z_mm)),
+            (halves_mm[1], np.hypot(y_mm[:, None], x_mm)),
+        )
     )
     density = (along[:, None, None] * across).astype(np.float32)
     note = (
@@ -90,7 +97,9 @@ def patient_of(
     unlaid = [each for each in anatomy.regions if each.kind == "BOLUS" and each not in laid]
     others = [each for each in anatomy.regions if each not in laid and each not in unlaid]
     supports = [each for each in others if is_support(each) and each is not body]
-    overrides = sorted((each for each in others if each.density is not None), key=anatomy.volume_cc, reverse=True)
+    overrides = sorted(
+        (each for each in others if each.density is not None), key=anatomy.volume_cc, reverse=True
+    )
     grid = _grid(anatomy, body, [body, *supports, *overrides, *laid], beams)
 
     seen = [body, *(each for each in supports if each.density is None)]
@@ -100,19 +109,31 @@ def patient_of(
         box, share = _filled(region, anatomy, grid)
         if region in supports:
             share = np.minimum(share, 1 - inside[box])
-        density[box] += ((region.density or 0) * (inside[box] if region is body else 1) - density[box]) * share
-        notes.append(f"{region.name} has the structure set's relative electron density of {region.density:.3g}.")
+        density[box] += (
+            (region.density or 0) * (inside[box] if region is body else 1) - density[box]
+        ) * share
+        notes.append(
+            f"{region.name} has the structure set's relative electron density of {region.density:.3g}."
+        )
     notes += [f"{each.name} is in the beam with the densities that the CT shows." for each in seen[1:]]
     if left_out_cc > _LEAST_LEFT_OUT_CC and not supports:
-        notes.append("The CT shows matter outside the body, such as a couch. It has no structure, so it is left out.")
+        notes.append(
+            "The CT shows matter outside the body, such as a couch. It has no structure, so it is left out."
+        )
 
     layers = {}
     for region in laid:
         box, share = _filled(region, anatomy, grid)
         bolus_density = 1.0 if region.density is None else region.density
-        layers[region.number or 0] = Bolus(box, np.minimum(share, 1 - inside[box]) * np.float32(bolus_density))
+        layers[region.number or 0] = Bolus(
+            box, np.minimum(share, 1 - inside[box]) * np.float32(bolus_density)
+        )
         numbers = ", ".join(str(number) for number, named in boluses.items() if region.number in named)
-        stated = "of water, since it states no density" if region.density is None else f"of density {bolus_density:.3g}"
+        stated = (
+            "of water, since it states no density"
+            if region.density is None
+            else f"of density {bolus_density:.3g}"
+        )
         notes.append(f"{region.name} is a bolus {stated}, for these beams only: {numbers}.")
     notes += [f"No beam names the bolus {each.name}, so it is left out." for each in unlaid]
     doubts, cut_notes = _cuts(anatomy, body, beams)
@@ -124,8 +145,12 @@ def _boluses(anatomy: Anatomy, boluses: Mapping[int, Sequence[int]]) -> list[Reg
     regions = {each.number: each for each in anatomy.regions if each.number}
     for beam, numbers in boluses.items():
         if not set(numbers) <= regions.keys():
-            raise InputError(f"beam {beam} has a bolus that is not drawn in the structure set, so it cannot be modelled")
-    return [regions[number] for number in sorted({number for numbers in boluses.values() for number in numbers})]
+            raise InputError(
+                f"beam {beam} has a bolus that is not drawn in the structure set, so it cannot be modelled"
+            )
+    return [
+        regions[number] for number in sorted({number for numbers in boluses.values() for number in numbers})
+    ]
 
 
 def _grid(anatomy: Anatomy, body: Region, matter: Sequence[Region], beams: Mapping[int, Irradiation]) -> Grid:
@@ -152,7 +177,9 @@ def _grid(anatomy: Anatomy, body: Region, matter: Sequence[Region], beams: Mappi
     first, last = np.floor((low_mm - anchor_mm) / VOXEL_MM), np.ceil((high_mm - anchor_mm) / VOXEL_MM)
     shape = tuple((last - first + 1).astype(int).tolist())
     if math.prod(shape) > MAX_VOXELS:
-        raise InputError("the irradiated part of the patient, with its couch and boluses, is too large to calculate")
+        raise InputError(
+            "the irradiated part of the patient, with its couch and boluses, is too large to calculate"
+        )
     return Grid(shape, vector([VOXEL_MM] * 3), vector(anchor_mm + first * VOXEL_MM))
 
 
@@ -174,7 +201,9 @@ def _filled(region: Region, anatomy: Anatomy, grid: Grid) -> tuple[Box, np.ndarr
     return box, occupancy(region, anatomy.grid, grid.crop(box), fineness=5)
 
 
-def _cuts(anatomy: Anatomy, body: Region, beams: Mapping[int, Irradiation]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _cuts(
+    anatomy: Anatomy, body: Region, beams: Mapping[int, Irradiation]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Doubts about beams that enter where the CT cuts the body off, and a note on those that only touch a cut."""
     entering, touching = set(), set()
     for points_mm, outward in _cut_faces(anatomy.grid, body):
@@ -196,7 +225,10 @@ def _cut_faces(grid: Grid, body: Region) -> Iterator[tuple[np.ndarray, np.ndarra
     """Points of the body on each edge of what was scanned, with the outward direction there."""
     own = grid.crop(body.box)
     for axis, outward in enumerate(np.eye(3)):
-        for end, sign, touches in ((0, -1, body.corner[axis] == 0), (-1, 1, body.box[axis].stop == grid.shape[axis])):
+        for end, sign, touches in (
+            (0, -1, body.corner[axis] == 0),
+            (-1, 1, body.box[axis].stop == grid.shape[axis]),
+        ):
             if touches:
                 at = np.insert(np.argwhere(body.inside.take(end, axis)), axis, end % own.shape[axis], axis=1)
                 yield at * own.spacing_mm + own.origin_mm, sign * outward

@@ -33,7 +33,9 @@ OTHER_GAMMAS = (GammaOptions(dose_percent=2), GammaOptions(local=True), GammaOpt
 _UNCOVERED_SHARE = 0.02  # of the volume above half the maximum
 
 
-def check_plan(course: Recalculation, limits: PlanLimits = DEFAULT_LIMITS, goals: Sequence[DoseGoal] = ()) -> PlanCheck:
+def check_plan(
+    course: Recalculation, limits: PlanLimits = DEFAULT_LIMITS, goals: Sequence[DoseGoal] = ()
+) -> PlanCheck:
     """Compare both doses. Without a planned dose, the result holds the recalculated figures alone."""
     whole = _along_whole_ct(course)
     structures, goal_checks, findings = [], [], list(_doubts(course))
@@ -44,7 +46,9 @@ def check_plan(course: Recalculation, limits: PlanLimits = DEFAULT_LIMITS, goals
             goal_checks.append(_goal(goal, each.name, planned, recalculated, course.prescription_gy))
             if course.beams.is_commissioned and goal_checks[-1].planned_met and recalculated:
                 margin_percent = structures[-1].limit_percent or limits.target_percent
-                findings += _missed(goal, goal_checks[-1], recalculated, course.prescription_gy, margin_percent)
+                findings += _missed(
+                    goal, goal_checks[-1], recalculated, course.prescription_gy, margin_percent
+                )
     gammas: tuple[GammaFigure, ...] = ()
     if course.planned:
         gammas = tuple(map(Comparison(course).figure, dict.fromkeys((limits.gamma, *OTHER_GAMMAS))))
@@ -93,7 +97,11 @@ def gap_sensitivity_percent(course: Recalculation) -> float | None:
     lattices = course.targets.values()
     box = box_of(lattices, course.grid)
     change_gy = dose_of(course.patient, shots, box, threads=course.threads)
-    return 100 * mean_of(lattices, change_gy, course.grid.crop(box)) / (mean_of(lattices, course.dose.gy, course.grid) or np.inf)
+    return (
+        100
+        * mean_of(lattices, change_gy, course.grid.crop(box))
+        / (mean_of(lattices, course.dose.gy, course.grid) or np.inf)
+    )
 
 
 def _along_whole_ct(course: Recalculation) -> Dose:
@@ -101,7 +109,9 @@ def _along_whole_ct(course: Recalculation) -> Dose:
     grid = course.grid
     if not course.anatomy:
         return course.dose
-    first_mm, last_mm = course.anatomy.grid.axis_mm(0)[[0, -1]] + np.array([-1, 1]) * course.anatomy.grid.spacing_mm[0]
+    first_mm, last_mm = (
+        course.anatomy.grid.axis_mm(0)[[0, -1]] + np.array([-1, 1]) * course.anatomy.grid.spacing_mm[0]
+    )
     beyond_mm = grid.axis_mm(0)[0] - first_mm, last_mm - grid.axis_mm(0)[-1]
     before, after = (max(int(np.ceil(mm / grid.spacing_mm[0])), 0) for mm in beyond_mm)
     dose_gy = np.pad(course.dose.gy, [(before, after), (0, 0), (0, 0)])
@@ -130,7 +140,11 @@ def _figures(dvh: Dvh | None) -> DoseFigures | None:
 
 
 def _structure(
-    course: Recalculation, structure: Structure, planned: Dvh | None, recalculated: Dvh | None, limits: PlanLimits
+    course: Recalculation,
+    structure: Structure,
+    planned: Dvh | None,
+    recalculated: Dvh | None,
+    limits: PlanLimits,
 ) -> StructureCheck:
     difference, limit, lattice = None, None, course.targets.get(structure)
     in_lung = bool(lattice and is_in_lung(lattice, course.patient.medium))
@@ -162,7 +176,9 @@ def _target_difference_percent(structures: Sequence[StructureCheck]) -> float | 
     return float(100 * (recalculated / planned - 1)) if planned else None
 
 
-def _goal(goal: DoseGoal, name: str, planned: Dvh | None, recalculated: Dvh | None, prescription_gy: float) -> GoalCheck:
+def _goal(
+    goal: DoseGoal, name: str, planned: Dvh | None, recalculated: Dvh | None, prescription_gy: float
+) -> GoalCheck:
     values = [goal.value(dvh, prescription_gy) if dvh else None for dvh in (planned, recalculated)]
     met = [None if value is None else goal.is_met(value) for value in values]
     return GoalCheck(
@@ -187,7 +203,9 @@ def _missed(
             f"{check.structure} meets {goal.text} as planned, with {check.planned:.1f}{unit}, "
             f"and misses it when recalculated, with {check.recalculated:.1f}{unit}."
         )
-        yield DoseFinding(code="goal", subject=f"{check.structure}: {goal.text}", level="tolerance", message=message)
+        yield DoseFinding(
+            code="goal", subject=f"{check.structure}: {goal.text}", level="tolerance", message=message
+        )
 
 
 def _doubts(course: Recalculation) -> Iterator[DoseFinding]:
@@ -196,12 +214,16 @@ def _doubts(course: Recalculation) -> Iterator[DoseFinding]:
     if course.planned_gy is not None:
         dose_gy = np.where(course.patient.medium.body, course.dose.gy, 0)
         if (share := np.isnan(course.planned_gy[dose_gy >= dose_gy.max() / 2]).mean()) > _UNCOVERED_SHARE:
-            message = f"The planned dose's grid leaves out {share:.0%} of the high dose, which is not compared."
+            message = (
+                f"The planned dose's grid leaves out {share:.0%} of the high dose, which is not compared."
+            )
             yield DoseFinding(code="coverage", subject="", level="tolerance", message=message)
 
 
 def _notes(course: Recalculation, check: PlanCheck, is_cropped: bool) -> Iterator[str]:
-    if (difference := check.target_difference_percent) is not None and abs(difference) > check.limits.generic_percent:
+    if (difference := check.target_difference_percent) is not None and abs(
+        difference
+    ) > check.limits.generic_percent:
         # This explains a failure and never excuses one: the number of fractions may be what is wrong.
         held = check.fractions / (1 + difference / 100 or np.inf)
         if round(held) not in (0, check.fractions) and abs(held / round(held) - 1) < 0.04:

@@ -39,10 +39,14 @@ def _check(course: Recalculation, beam: PlanBeam, limits: PlanLimits) -> BeamChe
     centre = Lattice(Grid((1, 1, 1), medium.grid.spacing_mm, point_mm), np.ones((1, 1, 1), bool))
     at = np.rint((np.array(point_mm) - medium.grid.origin_mm) / medium.voxel_mm).astype(int)
     if not ((at >= 0).all() and (at < medium.grid.shape).all() and medium.body[tuple(at)]):
-        return check.model_copy(update={"planned_gy": planned_gy, "not_judged": "The point is outside the body."})
+        return check.model_copy(
+            update={"planned_gy": planned_gy, "not_judged": "The point is outside the body."}
+        )
 
     box = medium.grid.covering(around)
-    near_gy = linear(dose_of(course.patient, [shot], box, threads=course.threads), medium.grid.crop(box), around)
+    near_gy = linear(
+        dose_of(course.patient, [shot], box, threads=course.threads), medium.grid.crop(box), around
+    )
     here_gy, in_lung = float(near_gy[1, 1, 1]), is_in_lung(centre, medium)
     check = check.model_copy(update={"recalculated_gy": here_gy, "in_lung": in_lung})
     if not planned_gy:
@@ -62,7 +66,9 @@ def _check(course: Recalculation, beam: PlanBeam, limits: PlanLimits) -> BeamChe
     else:
         reason = _nominal(course, beam, centre)
     figures = {"planned_gy": planned_gy, "difference_percent": difference}
-    return check.model_copy(update=figures | {"not_judged": reason, "limit_percent": None if reason else limit})
+    return check.model_copy(
+        update=figures | {"not_judged": reason, "limit_percent": None if reason else limit}
+    )
 
 
 def _nominal(course: Recalculation, beam: PlanBeam, centre: Lattice) -> str:
@@ -97,5 +103,9 @@ def _shares_point(one: PlanBeam, other: PlanBeam) -> bool:
 
 def _split_by_rule(beams: Sequence[PlanBeam]) -> bool:
     """Whether beams that differ state exactly the same dose for each MU, which no calculation would give."""
-    per_mu = [(beam.dose_gy or 0) * beam.dose_point.share / beam.delivery.total_mu for beam in beams if beam.dose_point]
+    per_mu = [
+        (beam.dose_gy or 0) * beam.dose_point.share / beam.delivery.total_mu
+        for beam in beams
+        if beam.dose_point
+    ]
     return len(beams) > 1 and np.ptp(per_mu) < 1e-5 * max(per_mu)

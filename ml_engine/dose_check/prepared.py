@@ -78,7 +78,10 @@ class Prepared:
         arrays = np.load(io.BytesIO(data))
         if arrays["version"] > PREPARED_VERSION:
             raise InputError("the prepared patient needs a later release of the platform")
-        facts, basis = json.loads(arrays["facts"].item()), CourseBasis.model_validate_json(arrays["basis"].item())
+        facts, basis = (
+            json.loads(arrays["facts"].item()),
+            CourseBasis.model_validate_json(arrays["basis"].item()),
+        )
 
         def mask(key: str, grid: Grid) -> np.ndarray:
             return np.unpackbits(arrays[key], count=np.prod(grid.shape)).view(bool).reshape(grid.shape)
@@ -92,7 +95,12 @@ class Prepared:
             Patient(medium, facts["position"], boluses),
             BeamChoice(models, basis.is_commissioned),
             [
-                Followed(each.name, each.role == "target", Lattice(own, mask(f"inside_{n}", own)), arrays[f"picks_{n}"])
+                Followed(
+                    each.name,
+                    each.role == "target",
+                    Lattice(own, mask(f"inside_{n}", own)),
+                    arrays[f"picks_{n}"],
+                )
                 for n, (each, own) in enumerate(zip(basis.structures, grids, strict=True))
             ],
             {group: arrays[f"reference_{group}"].astype(np.float32) for group in basis.fractions},
@@ -118,16 +126,22 @@ def prepare(course: Recalculation) -> Prepared:
     grid, targets = course.grid, course.targets.values()
     # Where the engine has no dose to go by, the groups share alike.
     weights = {group: dose_gy + 1e-6 for group, dose_gy in course.fraction_gy.items()}
-    per_weight = course.reference_gy / sum(weights[group] * count for group, count in course.fractions.items())
+    per_weight = course.reference_gy / sum(
+        weights[group] * count for group, count in course.fractions.items()
+    )
     # Rounded now as they will be stored, so that a stored patient gives the very same figures.
-    reference_gy = {group: (per_weight * each).astype(np.float16).astype(np.float32) for group, each in weights.items()}
+    reference_gy = {
+        group: (per_weight * each).astype(np.float16).astype(np.float32) for group, each in weights.items()
+    }
     chosen, notes = _chosen(course)
     per_organ = MAX_SAMPLES / sum(4 if role == "target" else 1 for _, role, _ in chosen)
     followed, sampled = [], []
     for name, role, lattice in chosen:
         is_target = role == "target"
         count = min(int(per_organ * (4 if is_target else 1)), _MOST_SAMPLES[is_target])
-        picks, volumes_cc = _strata(lattice.values(course.reference_gy, grid), lattice.point_cc, count, is_target)
+        picks, volumes_cc = _strata(
+            lattice.values(course.reference_gy, grid), lattice.point_cc, count, is_target
+        )
         followed.append(Followed(name, is_target, lattice, picks))
         planned_gy, recalculated_gy = (
             {group: _listed(lattice.values(each, grid)[picks]) for group, each in doses_gy.items()}
@@ -145,7 +159,9 @@ def prepare(course: Recalculation) -> Prepared:
     target_gy = {group: mean_of(targets, each, grid) for group, each in course.fraction_gy.items()}
     # The hottest point is in each phase's own target, so it tells a boost's share better than the targets' mean.
     peaks_gy = {group: float(each.max()) for group, each in course.fraction_gy.items()}
-    per_peak = course.prescription_gy / sum(peaks_gy[group] * count for group, count in course.fractions.items())
+    per_peak = course.prescription_gy / sum(
+        peaks_gy[group] * count for group, count in course.fractions.items()
+    )
     basis = CourseBasis(
         key="",
         fractions=dict(course.fractions),
@@ -156,7 +172,9 @@ def prepare(course: Recalculation) -> Prepared:
         is_commissioned=course.beams.is_commissioned,
         notes=(*course.notes, *notes),
     )
-    basis = basis.model_copy(update={"key": hashlib.sha256(basis.model_dump_json().encode()).hexdigest()[:16]})
+    basis = basis.model_copy(
+        update={"key": hashlib.sha256(basis.model_dump_json().encode()).hexdigest()[:16]}
+    )
     notable = course.dose.gy >= _NOTABLE * course.dose.gy.max()
     notable[box_of(targets, grid)] = True
     box = grown(bounding_box(notable), 10, grid)
@@ -165,7 +183,9 @@ def prepare(course: Recalculation) -> Prepared:
 
 def _chosen(course: Recalculation) -> tuple[list[tuple[str, Role, Lattice]], list[str]]:
     """The treated targets, the body and then the organs, of which the hottest are kept if there are too many."""
-    chosen: list[tuple[str, Role, Lattice]] = [(each.name, "target", own) for each, own in course.targets.items()]
+    chosen: list[tuple[str, Role, Lattice]] = [
+        (each.name, "target", own) for each, own in course.targets.items()
+    ]
     others = [
         (each.name, each.role, lattice)
         for each in course.structures
@@ -178,7 +198,9 @@ def _chosen(course: Recalculation) -> tuple[list[tuple[str, Role, Lattice]], lis
     return chosen + others[:room], [f"The delivered dose of the coolest organs is not followed: {left_out}."]
 
 
-def _strata(doses_gy: np.ndarray, point_cc: float, count: int, is_target: bool) -> tuple[np.ndarray, np.ndarray]:
+def _strata(
+    doses_gy: np.ndarray, point_cc: float, count: int, is_target: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The middle point and the volume of each band of dose. Bands are narrow at a target's D95 and an organ's peak."""
     points = len(doses_gy)
     if is_target:

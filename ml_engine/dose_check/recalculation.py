@@ -57,7 +57,9 @@ class Recalculation:
     @cached_property
     def prescription_gy(self) -> float:
         """The plan's highest prescription, if it fits the dose, or else the highest mean dose of a target."""
-        mean_gy = max(float(each.values(self.reference_gy, self.grid).mean()) for each in self.targets.values())
+        mean_gy = max(
+            float(each.values(self.reference_gy, self.grid).mean()) for each in self.targets.values()
+        )
         low_gy, high_gy = (share * mean_gy for share in _PRESCRIPTION_SHARES)
         stated_gy = (each.dose_gy for each in self.plan.doses if each.is_target)
         return max((gy for gy in stated_gy if low_gy <= gy <= high_gy), default=round(mean_gy, 2))
@@ -87,7 +89,9 @@ def recalculate(
     fractions = {group.fraction_group: 1 for beam in plan.beams for group in beam.groups}
     for group in fractions:
         if not (stated := plan.fractions_by_group.get(group)):
-            notes.append(f"The plan does not say how many fractions group {group} has, so one was calculated.")
+            notes.append(
+                f"The plan does not say how many fractions group {group} has, so one was calculated."
+            )
         fractions[group] = stated or 1
 
     fraction_gy = {}
@@ -121,19 +125,27 @@ def recalculate(
 
 def beams_in_group(plan: RTPlan, group: int) -> list[PlanBeam]:
     """The beams of one fraction group, with the MU that they have there."""
-    return [beam.in_group(group) for beam in plan.beams if any(one.fraction_group == group for one in beam.groups)]
+    return [
+        beam.in_group(group) for beam in plan.beams if any(one.fraction_group == group for one in beam.groups)
+    ]
 
 
 def shot_of(beam: PlanBeam, beams: BeamChoice, position: str, weight: float = 1.0) -> Shot:
     """A beam as it is planned."""
     try:
-        return beam.boluses, irradiation_of(as_calculated(beam), beams.models[beam.number], position, weight=weight)
+        return beam.boluses, irradiation_of(
+            as_calculated(beam), beams.models[beam.number], position, weight=weight
+        )
     except InputError as error:
         named = str(error).startswith("beam ")
-        raise InputError(str(error) if named else f"beam {beam.number} cannot be calculated: {error}") from None
+        raise InputError(
+            str(error) if named else f"beam {beam.number} cannot be calculated: {error}"
+        ) from None
 
 
-def dose_of(patient: Patient, shots: Iterable[Shot], within: Box | None = None, *, threads: int) -> np.ndarray:
+def dose_of(
+    patient: Patient, shots: Iterable[Shot], within: Box | None = None, *, threads: int
+) -> np.ndarray:
     """One calculation for each set of boluses. The water cylinder has none."""
     by_boluses: dict[frozenset[int], list[Irradiation]] = defaultdict(list)
     for boluses, irradiation in shots:
@@ -167,7 +179,8 @@ def _in_water(plan: RTPlan, beams: BeamChoice) -> Patient:
     remarks = {
         "The plan has several isocentres, and the cylinder is centred between them.": len(isocentres_mm) > 1,
         "The plan's bolus is not part of the cylinder.": any(beam.boluses for beam in plan.beams),
-        f"The plan's position is {stated}, and the cylinder lies head first supine.": stated not in ("", position),
+        f"The plan's position is {stated}, and the cylinder lies head first supine.": stated
+        not in ("", position),
     }
     return replace(patient, notes=(*patient.notes, *(words for words, is_so in remarks.items() if is_so)))
 
@@ -176,7 +189,9 @@ def _on(planned: Dose, patient: Patient) -> np.ndarray:
     try:
         planned_gy = planned.on(patient.medium.grid)
     except InputError:
-        raise InputError("the planned dose lies outside the part of the patient that the beams reach") from None
+        raise InputError(
+            "the planned dose lies outside the part of the patient that the beams reach"
+        ) from None
     if not (planned_gy[patient.medium.body] > 0).any():
         raise InputError("the planned dose is zero wherever the beams reach the patient")
     return planned_gy

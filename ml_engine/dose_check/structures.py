@@ -83,7 +83,9 @@ class Structure:
         voxels = 1000 * self.volume_cc / math.prod(grid.spacing_mm)
         # Scattered specks have a large box and no volume.
         room = (1e6 / math.prod(coarse.shape)) ** (1 / 3)
-        parts = max(int(min(math.ceil((_LEAST_POINTS / max(voxels, 1)) ** (1 / 3)), _MOST_DIVISIONS, room)), 1)
+        parts = max(
+            int(min(math.ceil((_LEAST_POINTS / max(voxels, 1)) ** (1 / 3)), _MOST_DIVISIONS, room)), 1
+        )
         step_mm = np.array(grid.spacing_mm) / parts
         shape = tuple(size * parts for size in coarse.shape)
         fine = Grid(shape, vector(step_mm), vector(coarse.origin_mm - step_mm * (parts - 1) / 2))
@@ -115,22 +117,32 @@ def structures_of(
             if mean_gy >= max(nearby_gy / 2, _LEAST_TREATED * max_gy):
                 found[n], hottest_gy = replace(each, is_treated=True), max(hottest_gy, mean_gy)
     if untreated := [each.name for each in found if each.role == "target" and not each.is_treated]:
-        notes.append(f"The plan does not cover these targets, so their means are not judged: {', '.join(untreated)}.")
+        notes.append(
+            f"The plan does not cover these targets, so their means are not judged: {', '.join(untreated)}."
+        )
     if hottest_gy < max_gy / 2:
-        found.insert(0, Structure(HIGH_DOSE, "target", Region.of("", dose_gy > max_gy / 2), grid, is_treated=True))
-        notes.append("No target structure holds the high dose, so the volume above half the maximum stands for one.")
+        found.insert(
+            0, Structure(HIGH_DOSE, "target", Region.of("", dose_gy > max_gy / 2), grid, is_treated=True)
+        )
+        notes.append(
+            "No target structure holds the high dose, so the volume above half the maximum stands for one."
+        )
     order = ("target", "organ", "body", "other")
     return sorted(found, key=lambda each: (not each.is_treated, order.index(each.role))), notes
 
 
 def box_of(lattices: Iterable[Lattice], grid: Grid) -> Box:
     by_axis = zip(*(grid.covering(each.grid) for each in lattices), strict=True)
-    return tuple(slice(min(part.start for part in parts), max(part.stop for part in parts)) for parts in by_axis)
+    return tuple(
+        slice(min(part.start for part in parts), max(part.stop for part in parts)) for parts in by_axis
+    )
 
 
 def mean_of(lattices: Iterable[Lattice], volume: np.ndarray, grid: Grid) -> float:
     """The mean over several structures together."""
-    means, volumes_cc = zip(*((each.values(volume, grid).mean(), each.volume_cc) for each in lattices), strict=True)
+    means, volumes_cc = zip(
+        *((each.values(volume, grid).mean(), each.volume_cc) for each in lattices), strict=True
+    )
     return float(np.average(means, weights=volumes_cc))
 
 
@@ -151,4 +163,6 @@ def is_in_lung(lattice: Lattice, medium: Medium) -> bool:
     near[tuple(at.clip(0, np.subtract(grid.shape, 1)).T)] = True
     near = ndimage.maximum_filter(near, 2 * round(_LUNG_MARGIN_MM / medium.voxel_mm) + 1)
     tissue = density[near & ndimage.minimum_filter(medium.body[box], 3)]  # voxels at the skin are part air
-    return bool(tissue.size and np.mean((LUNG_DENSITIES[0] < tissue) & (tissue < LUNG_DENSITIES[1])) >= _LUNG_SHARE)
+    return bool(
+        tissue.size and np.mean((LUNG_DENSITIES[0] < tissue) & (tissue < LUNG_DENSITIES[1])) >= _LUNG_SHARE
+    )

@@ -15,11 +15,21 @@ def findings_of(check: PlanCheck) -> Iterator[DoseFinding]:
             message = f"The two doses do not both cover {_named(target.name)}, so its mean is not compared."
             yield DoseFinding(code="coverage", subject=target.name, level="tolerance", message=message)
     limits = check.limits
-    if check.is_commissioned and check.gammas and (rate := check.gammas[0].pass_rate) < limits.gamma_tolerance:
+    if (
+        check.is_commissioned
+        and check.gammas
+        and (rate := check.gammas[0].pass_rate) < limits.gamma_tolerance
+    ):
         is_action = rate < limits.gamma_action
-        limit = f"action limit of {limits.gamma_action:g}%" if is_action else f"tolerance of {limits.gamma_tolerance:g}%"
+        limit = (
+            f"action limit of {limits.gamma_action:g}%"
+            if is_action
+            else f"tolerance of {limits.gamma_tolerance:g}%"
+        )
         message = f"Only {_floored(rate)} of points pass gamma ({limits.gamma}), under the {limit}."
-        yield DoseFinding(code="gamma", subject="", level="action" if is_action else "tolerance", message=message)
+        yield DoseFinding(
+            code="gamma", subject="", level="action" if is_action else "tolerance", message=message
+        )
     for beam in check.beams:
         if words := _beyond(beam.difference_percent, beam.limit_percent):
             message = f"The recalculated point dose of beam {beam.number} is {words}."
@@ -30,11 +40,16 @@ def verdict_of(check: PlanCheck) -> tuple[Verdict, str]:
     """The verdict and its sentence, for a check whose findings are in order."""
     if check.findings and (check.gammas or check.findings[0].level == "action"):
         first, more = check.findings[0], len(check.findings) - 1
-        rest = "" if not more else f" There {'is 1 more finding' if more == 1 else f'are {more} more findings'}."
+        rest = (
+            "" if not more else f" There {'is 1 more finding' if more == 1 else f'are {more} more findings'}."
+        )
         return first.level, first.message + rest
     if not check.gammas:
         where = "in a water cylinder" if check.in_water else "on the patient's CT"
-        return "not_compared", f"The dose was calculated {where}, and there is no planned dose to compare it with."
+        return (
+            "not_compared",
+            f"The dose was calculated {where}, and there is no planned dose to compare it with.",
+        )
     figures = (
         f"the target's mean dose differs by {signed(check.target_difference_percent or 0)}, "
         f"and {_floored(check.gammas[0].pass_rate)} of points pass gamma ({check.limits.gamma})"

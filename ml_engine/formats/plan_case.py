@@ -47,23 +47,31 @@ def read_plan_case(readers: Readers, plan_name: str = "", progress: Progress = s
     if not plans:
         raise InputError("there is no RT Plan")
     if len(chosen) != 1:
-        raise InputError(f"choose one of the plans: {', '.join(Path(names[header]).name for header in plans)}")
+        raise InputError(
+            f"choose one of the plans: {', '.join(Path(names[header]).name for header in plans)}"
+        )
     header, data = chosen[0], readers[names[chosen[0]]]()
     with naming(names[header]):
         plan = parse_plan(data)
     doses = [one for one in names if one.modality == "RTDOSE" and RECALCULATED_MARK not in one.label]
     if not (anatomy := _anatomy(header, names, readers, progress)):
-        return PlanCase(plan, _identity(data), notes=("Without its CT, the planned dose is not compared.",) * bool(doses))
+        return PlanCase(
+            plan, _identity(data), notes=("Without its CT, the planned dose is not compared.",) * bool(doses)
+        )
 
     frame_uid = anatomy.identity["FrameOfReferenceUID"]
     here = [one for one in doses if one.frame_uid == frame_uid and same_patient(one, header)]
     own = [one for one in here if one.refers_to == header.uid]
     notes, planned = [], None
     if not own and len(plans) == 1 and (own := [one for one in here if one.summation != "MULTI_PLAN"]):
-        notes.append("The RT Dose does not name this plan. It is compared all the same, since no other plan is here.")
+        notes.append(
+            "The RT Dose does not name this plan. It is compared all the same, since no other plan is here."
+        )
     if own:
         try:
-            planned, on_dose = read_planned_dose((readers[names[one]]() for one in own), plan, anatomy.position)
+            planned, on_dose = read_planned_dose(
+                (readers[names[one]]() for one in own), plan, anatomy.position
+            )
             notes += on_dose
         except InputError as error:
             notes.append(f"The planned dose is not compared: {error}.")
@@ -82,7 +90,9 @@ def _anatomy(plan: DicomHeader, names: Names, readers: Readers, progress: Progre
     sets, scans = ([header for header in names if header.modality == kind] for kind in ("RTSTRUCT", "CT"))
     if sets:
         if len(own := [header for header in sets if belongs(plan, header)]) != 1:
-            raise InputError("several structure sets fit the plan" if own else "the plan was made on another structure set")
+            raise InputError(
+                "several structure sets fit the plan" if own else "the plan was made on another structure set"
+            )
         slices = slices_for(own[0], names)
         files = (readers[names[header]]() for header in slices)
         return read_anatomy(readers[names[own[0]]](), files, len(slices), progress)[0]
@@ -90,7 +100,9 @@ def _anatomy(plan: DicomHeader, names: Names, readers: Readers, progress: Progre
         return None
     slices = [header for header in scans if header.frame_uid == plan.frame_uid and same_patient(header, plan)]
     if len({header.series_uid for header in slices}) != 1:
-        raise Incomplete("the plan's structure set is missing, and no one CT series is in its frame of reference")
+        raise Incomplete(
+            "the plan's structure set is missing, and no one CT series is in its frame of reference"
+        )
     progress(0, "reading the CT")
     ct = read_ct((readers[names[header]]() for header in slices), len(slices))
     return Anatomy(ct.hu, ct.grid, (), ct.position, ct.identity, ct.notes, ct.scanner)

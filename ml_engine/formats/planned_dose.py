@@ -32,7 +32,9 @@ def read_planned_dose(files: Iterable[bytes], plan: RTPlan, position: str) -> tu
                 if summed == "PLAN":
                     wholes.append(data)
                 elif summed not in _PARTIAL:
-                    raise InputError(f"the dose is summed by {summed or 'nothing'}; export the plan's own dose")
+                    raise InputError(
+                        f"the dose is summed by {summed or 'nothing'}; export the plan's own dose"
+                    )
                 elif parts := _parts(dataset, summed, plan, due):  # a set-up beam's dose has none
                     partial.append((data, summed, parts))
         except InputError as error:
@@ -69,28 +71,38 @@ def _parts(dataset: Dataset, summed: str, plan: RTPlan, due: set[Part]) -> set[P
             groups = {place for place, its_number in plan.group_numbers.items() if its_number == number}
         if summed.startswith("BEAM") and not beams:
             raise InputError("the dose is that of one beam, and does not say which")
-        parts |= {part for part in due if part[0] in groups and (summed.startswith("FRACTION") or part[1] in beams)}
+        parts |= {
+            part for part in due if part[0] in groups and (summed.startswith("FRACTION") or part[1] in beams)
+        }
     return parts
 
 
-def _added(partial: list[tuple[bytes, str, set[Part]]], plan: RTPlan, position: str) -> tuple[Dose, tuple[str, ...]]:
+def _added(
+    partial: list[tuple[bytes, str, set[Part]]], plan: RTPlan, position: str
+) -> tuple[Dose, tuple[str, ...]]:
     total, notes = None, []
     for data, summed, parts in partial:
         dose, fractions = _volume(data, position), 1
         if summed.endswith("SESSION"):
             counts = {plan.fractions_by_group.get(group) for group, _ in parts}
             if len(counts) > 1 or not (fractions := counts.pop() or 0):
-                raise InputError("the dose is that of one session, and the plan does not say how many there are")
+                raise InputError(
+                    "the dose is that of one session, and the plan does not say how many there are"
+                )
             notes.append(
                 "The planned dose is that of one session, and was multiplied by the plan's fractions. "
                 "So their number is not checked."
             )
         elif summed == "FRACTION":
-            notes.append("The planned dose is summed by FRACTION, which in DICOM means all of a group's fractions.")
+            notes.append(
+                "The planned dose is summed by FRACTION, which in DICOM means all of a group's fractions."
+            )
         if total is None:
             total = Dose(np.zeros_like(dose.gy), dose.grid)
         total.gy[...] += fractions * (dose.gy if dose.grid == total.grid else dose.on(total.grid))
     assert total
     if len(partial) > 1:
-        notes.append(f"The planned dose is the sum of {len(partial)} files, each for a beam or a fraction group.")
+        notes.append(
+            f"The planned dose is the sum of {len(partial)} files, each for a beam or a fraction group."
+        )
     return total, tuple(dict.fromkeys(notes))

@@ -32,6 +32,10 @@ def is_prediction(dataset: Dataset) -> bool:
     return _is_marked(dataset, MARK)
 
 
+def is_recalculation(dataset: Dataset) -> bool:
+    return _is_marked(dataset, RECALCULATED_MARK)
+
+
 def _is_marked(dataset: Dataset, mark: str) -> bool:
     return any(mark in text(dataset, keyword) for keyword in ("DoseComment", "SeriesDescription"))
 
@@ -81,7 +85,7 @@ def dose_volume(dataset: Dataset, position: str) -> Dose:
 def _check_kind(dataset: Dataset) -> None:
     if is_prediction(dataset):
         raise InputError("it is a predicted dose, not a planning system's")
-    if _is_marked(dataset, RECALCULATED_MARK):
+    if is_recalculation(dataset):
         raise InputError("it is this platform's recalculated dose, not a planning system's")
     if (units := text(dataset, "DoseUnits").upper()[:16]) != "GY":
         raise InputError(f"the dose's unit is {units or 'missing'}, not Gy")

@@ -19,7 +19,9 @@ def extent_mm(region: Region, own: Grid) -> np.ndarray:
 def box_around(ends_mm: np.ndarray, grid: Grid) -> Box:
     """The voxels that reach into an extent. The box is empty if none does."""
     first, last = (ends_mm - grid.origin_mm) / grid.spacing_mm
-    starts, stops = (np.clip(at, 0, grid.shape).astype(int) for at in (np.floor(first + 0.5), np.ceil(last + 0.5)))
+    starts, stops = (
+        np.clip(at, 0, grid.shape).astype(int) for at in (np.floor(first + 0.5), np.ceil(last + 0.5))
+    )
     return tuple(map(slice, starts.tolist(), stops.tolist()))
 
 

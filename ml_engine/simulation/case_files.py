@@ -11,6 +11,7 @@ import pydicom
 from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, RTPlanStorage, RTStructureSetStorage, generate_uid
 
+from ml_engine.delivery.model import RTPlan
 from ml_engine.formats.rtdose import GREY_16_BIT, decimals, dose_dataset, file_bytes, item
 from ml_engine.patient.positions import signs_of, turned
 from ml_engine.patient.roles import RoiRole
@@ -146,9 +147,12 @@ class CaseExport:
             )
             for beam, angle in zip(plan.beams, gantry_deg, strict=True)
         )
-        plan = replace(
-            plan, uid=self.uid("plan", label), label=label, patient_name=self.patient_name, beams=beams
-        )
+        return self.plan_file(replace(plan, label=label, beams=beams))
+
+    def plan_file(self, plan: RTPlan) -> bytes:
+        """Any plan as one made on this case, with the case's prescriptions and organ limits."""
+        case = self.case
+        plan = replace(plan, uid=self.uid("plan", plan.label), patient_name=self.patient_name)
         data = plan_bytes(plan, frame_of_reference_uid=self.uid("frame"), study_uid=self.uid("study"))
         dataset = pydicom.dcmread(io.BytesIO(data))
         dataset.RTPlanGeometry = "PATIENT"

@@ -26,10 +26,30 @@ _WHEN_BAD: Report = {
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("case", type=Path, metavar="CASE", help="a DICOM folder, a zip of one, or an RT Plan alone")
-    add("--beam", type=Path, action="append", default=[], metavar="DIR", help="a beam model; give one for each energy")
-    add("--log", type=Path, action="extend", nargs="+", default=[], metavar="FILE", help="delivery logs of the plan")
+    add(
+        "--beam",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a beam model; give one for each energy",
+    )
+    add(
+        "--log",
+        type=Path,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="delivery logs of the plan",
+    )
     add("--out", type=Path, metavar="FILE", help="write the recalculated course as an RT Dose")
-    add("--ct-calibration", type=Path, metavar="FILE", help="rows of Hounsfield units and relative electron density")
+    add(
+        "--ct-calibration",
+        type=Path,
+        metavar="FILE",
+        help="rows of Hounsfield units and relative electron density",
+    )
     add("--goals", type=Path, metavar="FILE", help='DVH goals, one a line, such as "PTV: D95%% >= 50 Gy"')
     add("--plan", default="", metavar="FILE", help="one of several RT Plans in the case")
     add("--json", action="store_true", help="print JSON and nothing else")
@@ -104,7 +124,9 @@ def _check(args: Namespace) -> tuple["Recalculation", "PlanCheck", dict[str, str
     for folder in args.beam:
         with _naming(folder):
             model = BeamModel.load(folder)
-            if any((one.energy, one.mlc) == (model.energy, model.mlc) and one != model for one in models.values()):
+            if any(
+                (one.energy, one.mlc) == (model.energy, model.mlc) and one != model for one in models.values()
+            ):
                 raise InputError(f"another beam model is given for {model.energy} on the same MLC")
             models[folder] = model
     with _naming(args.case):
@@ -119,7 +141,9 @@ def _check(args: Namespace) -> tuple["Recalculation", "PlanCheck", dict[str, str
             raise InputError(unused[0][0].lower() + unused[0][1:-1])
         progress(0.5, "calculating the dose")
         notes = (*unused, *case.notes)
-        course = recalculate(case.plan, case.anatomy, beams, planned=case.planned, calibration=calibration, notes=notes)
+        course = recalculate(
+            case.plan, case.anatomy, beams, planned=case.planned, calibration=calibration, notes=notes
+        )
         progress(0.7, "comparing the doses")
         return course, check_plan(course, goals=goals), case.identity
 
@@ -133,7 +157,9 @@ def _write(path: Path, course: "Recalculation", check: "PlanCheck", identity: di
             if not is_recalculation(dataset):
                 raise InputError("it is a DICOM file that this command did not write, so it is not replaced")
     models = ", ".join(dict.fromkeys(beam.model for beam in check.beams))
-    comment = f"All {check.fractions} fractions of plan {course.plan.uid}, with {models}. {' '.join(check.notes)}"
+    comment = (
+        f"All {check.fractions} fractions of plan {course.plan.uid}, with {models}. {' '.join(check.notes)}"
+    )
     path.write_bytes(write_recalculation(course.dose, course.patient.position, identity, comment))
 
 
@@ -143,7 +169,9 @@ def _report(check: "PlanCheck") -> Report:
 
 def _structure(structure: "StructureCheck") -> Report:
     """With its recalculated doses under the keys that ``inspect_dose`` has."""
-    return structure.model_dump(mode="json") | {key: getattr(structure.recalculated, key, None) for key in DOSES}
+    return structure.model_dump(mode="json") | {
+        key: getattr(structure.recalculated, key, None) for key in DOSES
+    }
 
 
 def _delivered(paths: list[Path], course: "Recalculation", errors: list[str]) -> Report | None:
@@ -167,7 +195,10 @@ def _delivered(paths: list[Path], course: "Recalculation", errors: list[str]) ->
         if not errors:
             errors.append(f"{paths[0].name}: the logs hold no treatment field")
         return None
-    planned_gy, change_gy = sum(one.logged_gy for one in records), sum(one.logged_change_gy for one in records)
+    planned_gy, change_gy = (
+        sum(one.logged_gy for one in records),
+        sum(one.logged_change_gy for one in records),
+    )
     return {
         "target_change_percent": 100 * change_gy / planned_gy if planned_gy > 0 else None,
         **course_dose(prepared.basis, records).model_dump(mode="json"),
@@ -182,7 +213,9 @@ def _print(check: "PlanCheck", report: Report) -> None:
         factor = f" by {each.factor:.3f}" if each.options.scaled else ""
         print(f"Gamma at {each.options}{factor}: {each.pass_rate:.1f}% of {each.points:,} points")
     if check.gap_sensitivity_percent is not None:
-        print(f"A leaf gap 0.5 mm wider changes the target's mean dose by {check.gap_sensitivity_percent:+.1f}%.")
+        print(
+            f"A leaf gap 0.5 mm wider changes the target's mean dose by {check.gap_sensitivity_percent:+.1f}%."
+        )
     for table in filter(None, (_structure_rows(check), _beam_rows(check), _goal_rows(check))):
         print()
         print_table(table)
@@ -203,7 +236,15 @@ def _cell(value: float | None, form: str = ".2f") -> str:
 
 
 def _structure_rows(check: "PlanCheck") -> list[list[str]]:
-    heads = ["Structure (doses in Gy)", "Volume (cm³)", "Planned mean", "Mean", "Difference (%)", "D95%", "D0.03cc"]
+    heads = [
+        "Structure (doses in Gy)",
+        "Volume (cm³)",
+        "Planned mean",
+        "Mean",
+        "Difference (%)",
+        "D95%",
+        "D0.03cc",
+    ]
     rows = [
         [
             f"{each.name}{' (target)' * each.is_treated}",
@@ -252,6 +293,7 @@ def _delivered_lines(delivered: Report) -> Iterator[str]:
     for number, fraction in enumerate(delivered["fractions"], 1):
         yield f"Fraction {number} ({fraction['at'] or 'time unknown'}): {DoseChange(**fraction['change']).sentence}"
         for field in (field for field in fraction["fields"] if field["effect"]):
-            yield f"  Beam {field['beam']}, {field['key'] or 'which has no log and counts as missed'}: {Effect(**field['effect']).words}"
+            which = field["key"] or "which has no log and counts as missed"
+            yield f"  Beam {field['beam']}, {which}: {Effect(**field['effect']).words}"
         yield from (f"  {words}" for words in (*fraction["unassessed"], *fraction["notes"]))
     yield delivered["sentence"]

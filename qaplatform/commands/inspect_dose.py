@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ml_engine.errors import InputError
-from qaplatform.console import Report, cause, progress_printer
+from qaplatform.console import Report, cause, print_table, progress_printer
 
 DOSES = {"mean_gy": "Mean", "d98_gy": "D98%", "d95_gy": "D95%", "d2_gy": "D2%", "d0_03cc_gy": "D0.03cc"}
 
@@ -61,8 +61,6 @@ def _print_table(report: Report) -> None:
     for each in report["structures"]:
         doses = ("-" if each[key] is None else f"{each[key]:.2f}" for key in DOSES)
         rows.append([each["name"], f"{each['volume_cc']:.3f}", *doses])
-    width = max(len(row[0]) for row in rows)
-    for name, *cells in rows:
-        print(name.ljust(width), *(cell.rjust(13) for cell in cells))
+    print_table(rows)
     for note in report["notes"]:
         print(note)
