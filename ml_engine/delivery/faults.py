@@ -115,12 +115,14 @@ def faults(figures: FieldFigures, leaves_mm: np.ndarray, limits: Limits) -> list
     found = list(_axes(figures, limits, leaves_mm.shape[-1]))
     if levels.keys() & LEAF_CODES:
         found += _mlc(leaves_mm, limits)
-    is_gamma_action = "action" in map(levels.get, GAMMA_CODES)
     worst: dict[Part, Fault] = {}
+    answered: set[str] = set()
     for fault in sorted(found, key=lambda one: (one.level != "action", -one.size)):
         codes = tuple(code for code in (*fault.codes, *GAMMA_CODES) if code in levels)
-        level = "action" if is_gamma_action else fault.level
-        worst.setdefault(fault.part, replace(fault, codes=codes, level=level))
+        # The worst fault that explains a finding at action level answers for that level.
+        is_action = fault.level == "action" or any(levels[code] == "action" for code in set(codes) - answered)
+        worst.setdefault(fault.part, replace(fault, codes=codes, level="action" if is_action else "tolerance"))
+        answered.update(codes)
     return list(worst.values())
 
 

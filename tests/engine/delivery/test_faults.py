@@ -46,6 +46,7 @@ def test_findings_are_traced_to_their_parts(wrong, said):
     assert [fault.words for fault in found] == said
     explained = {code for fault in found for code in fault.codes}
     assert {one.code for one in result.findings} - explained <= {"interrupted"}
+    assert not found or found[0].level == result.findings[0].level
 
 
 def test_a_slow_leaf_is_named():
