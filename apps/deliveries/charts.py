@@ -1,12 +1,14 @@
 """Figures of a field: fluence, gamma and leaf errors."""
 
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from apps.core.charts import Figure, figure, limit_line
 from apps.deliveries.models import FieldDetail, leaves_mm
-from ml_engine.delivery.results import BANKS
+from ml_engine.delivery.faults import bank_names, layer_slices, leaf_name, leaf_numbers
 
 if TYPE_CHECKING:
     from ml_engine.delivery.analysis import FieldAnalysis
@@ -14,17 +16,21 @@ if TYPE_CHECKING:
 
 # Blues pass and reds fail, with a step at 1.
 GAMMA_SCALE = [[0, "#f4f8fc"], [0.5, "#5b9bd5"], [0.5, "#f6a15b"], [1, "#8f1510"]]
-DIFFERENCE_SCALE = [[0, "#14487f"], [0.5, "#ffffff"], [1, "#961b15"]]
+# Too little fluence is a fault too, so it is not in the blue that passes on the gamma map beside it.
+DIFFERENCE_SCALE = [[0, "#5b1a8f"], [0.5, "#ffffff"], [1, "#961b15"]]
 LEAST_DIFFERENCE_PERCENT = 3
+SMALL_MAP_PX, LARGE_MAP_PX = 260, 440
 
 
-def heat_map(values: np.ndarray, grid: "FluenceGrid", unit: str, **trace: Any) -> Figure:
+def heat_map(
+    values: np.ndarray, grid: "FluenceGrid", unit: str, height: int = SMALL_MAP_PX, **trace: Any
+) -> Figure:
     placed = {"x0": grid.x_mm[0], "y0": grid.y_mm[0], "dx": grid.pixel_mm, "dy": grid.pixel_mm}
     hover = f"x %{{x}} mm, y %{{y}} mm: %{{z:.2f}} {unit}<extra></extra>"
     bar = {"title": {"text": unit}, "thickness": 10}
     return figure(
         [{"type": "heatmap", "z": values, "colorbar": bar, "hovertemplate": hover, **placed, **trace}],
-        height=260,
+        height=height,
         margin={"t": 4},
         xaxis={"constrain": "domain", "showgrid": False, "title": {"text": "x (mm)", "standoff": 4}},
         yaxis={
@@ -36,34 +42,75 @@ def heat_map(values: np.ndarray, grid: "FluenceGrid", unit: str, **trace: Any) -
     )
 
 
+@dataclass(frozen=True, eq=False)
+class Maps:
+    """The fluence of the part of its beam that a log covers. Against the whole beam, the rest would hide any fault."""
+
+    expected: np.ndarray
+    delivered: np.ndarray
+    gamma: np.ndarray | None
+    grid: "FluenceGrid"
+    unit: str
+    criteria: str
+    is_whole: bool
+
+    @classmethod
+    def of(cls, result: "FieldAnalysis") -> "Maps | None":
+        if not result.part_maps:
+            return None
+        expected, delivered = (one.fluence for one in result.part_maps)
+        unit = "MU" if result.delivered_mu is not None else "per MU"
+        gamma, label = result.part_gamma_map(), result.criteria.label
+        return cls(expected.values, delivered.values, gamma, expected.grid, unit, label, result.whole)
+
+    @cached_property
+    def difference_percent(self) -> np.ndarray:
+        """Of the planned peak."""
+        return 100 * (self.delivered - self.expected) / (self.expected.max() or self.delivered.max() or 1)
+
+    @cached_property
+    def worst(self) -> dict[str, float]:
+        """The pixel that differs most."""
+        row, column = np.unravel_index(np.abs(self.difference_percent).argmax(), self.expected.shape)
+        place = {"x_mm": self.grid.x_mm[column], "y_mm": self.grid.y_mm[row]}
+        return {**place, "percent": self.difference_percent[row, column]}
+
+    def figures(self, height: int = SMALL_MAP_PX) -> dict[str, Figure]:
+        """By title."""
+        draw = partial(heat_map, grid=self.grid, height=height)
+        scale = {
+            "colorscale": "Viridis",
+            "zmin": 0,
+            "zmax": max(self.expected.max(), self.delivered.max(), 1e-9),
+        }
+        reach = max(abs(self.worst["percent"]), LEAST_DIFFERENCE_PERCENT)
+        figures = {
+            f"Planned fluence{'' if self.is_whole else ' of this part'}": draw(
+                self.expected, unit=self.unit, **scale
+            ),
+            "Delivered fluence": draw(self.delivered, unit=self.unit, **scale),
+            "Delivered − planned": draw(
+                self.difference_percent, unit="%", colorscale=DIFFERENCE_SCALE, zmin=-reach, zmax=reach
+            ),
+        }
+        if self.gamma is not None:
+            title = f"Gamma at {self.criteria}, global"
+            figures[title] = draw(self.gamma, unit="γ", colorscale=GAMMA_SCALE, zmin=0, zmax=2)
+        return figures
+
+
 def map_figures(result: "FieldAnalysis") -> dict[str, Figure]:
     """By title. Empty when the log gives no fluence."""
-    if not (result.planned and result.delivered):
-        return {}
-    planned, delivered, grid = result.planned.values, result.delivered.values, result.planned.grid
-    peak = max(planned.max(), delivered.max(), 1e-9)
-    unit = "MU" if result.delivered_mu is not None else "per MU"
-    difference = 100 * (delivered - planned) / peak
-    reach = max(np.abs(difference).max(), LEAST_DIFFERENCE_PERCENT)
-    figures = {
-        "Planned fluence": heat_map(planned, grid, unit, colorscale="Viridis", zmin=0, zmax=peak),
-        "Delivered fluence": heat_map(delivered, grid, unit, colorscale="Viridis", zmin=0, zmax=peak),
-        "Delivered − planned": heat_map(
-            difference, grid, "%", colorscale=DIFFERENCE_SCALE, zmin=-reach, zmax=reach
-        ),
-    }
-    if (gamma := result.gamma_map()) is not None:
-        figures[f"Gamma at {result.criteria.label}, global"] = heat_map(
-            gamma, grid, "γ", colorscale=GAMMA_SCALE, zmin=0, zmax=2
-        )
-    return figures
+    return maps.figures() if (maps := Maps.of(result)) else {}
 
 
 def leaf_figures(detail: FieldDetail) -> dict[str, Figure]:
     if not detail.leaf_errors:
         return {}
     rms_mm, p95_mm, _ = leaves_mm(detail.leaf_errors)
-    figures = {}
+    pairs, figures = detail.pairs, {}
+    # Two layers share their numbers, so there the axis counts on through both.
+    numbers = leaf_numbers(pairs) if len(layer_slices(pairs)) == 1 else list(range(1, pairs + 1))
     for title, banks, name in (
         ("Leaf RMS error", rms_mm, "leaf_rms"),
         ("Leaf 95th percentile error", p95_mm, "leaf_p95"),
@@ -71,8 +118,15 @@ def leaf_figures(detail: FieldDetail) -> dict[str, Figure]:
         tolerance_mm = getattr(detail.limits, f"{name}_tolerance_mm")
         figures[title] = figure(
             [
-                {"type": "bar", "name": f"Bank {bank}", "x0": 1, "y": y}
-                for bank, y in zip(BANKS, banks, strict=True)
+                {
+                    "type": "bar",
+                    "name": f"Bank {bank_names(pairs)[bank]}",
+                    "x": numbers,
+                    "y": banks[bank],
+                    "hovertext": [leaf_name(bank, pair, pairs) for pair in range(pairs)],
+                    "hovertemplate": "%{hovertext}: %{y:.3f} mm<extra></extra>",
+                }
+                for bank in (0, 1)
             ],
             "Leaf pair",
             "mm",

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import reduce
+from operator import or_
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, TextField
 from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from apps.deliveries.models import Field, FieldVerdict, Link, Shape
+from apps.deliveries.models import Field, FieldVerdict, Footprint, Link, Shape
 from apps.imaging.models import Patient
 from apps.plans.models import Beam, Plan
+from ml_engine.delivery.footprint import footprint, probes
 from ml_engine.delivery.matching import BeamSignature, FieldSignature, Match, match, mu_slack
 
 # A log that names no patient or plan could be anyone's. It is compared with the plans received or delivered
 # this lately, and with older ones only if they have its MU.
 CURRENT = timedelta(days=180)
+FOOTPRINTS_AT_ONCE = 200
 
 
 def beam_of(found: Match[int]) -> Beam | None:
@@ -32,6 +35,7 @@ class Matcher:
 
     def __init__(self) -> None:
         self._named: dict[tuple[str, ...], dict[int, BeamSignature]] = {}
+        self._has_footprints = False
 
     @staticmethod
     def _signatures(beams: QuerySet[Beam]) -> dict[int, BeamSignature]:
@@ -42,12 +46,15 @@ class Matcher:
         }
         return dict(newest.values())
 
-    @cached_property
-    def _current(self) -> dict[int, BeamSignature]:
-        since = timezone.now() - CURRENT
-        delivered = Field.objects.filter(plan=OuterRef("pk"), delivered_at__gte=since)
-        plans = Plan.objects.exclude(original=None).filter(Q(received_at__gte=since) | Exists(delivered))
-        return self._signatures(Beam.objects.filter(plan__in=plans))
+    def _near(self, field: FieldSignature) -> QuerySet[Beam]:
+        """The beams that a field which names nobody could fit, or nearly fit."""
+        if not self._has_footprints:
+            _add_footprints()
+            self._has_footprints = True
+        holds_a_probe = reduce(or_, (Q(cells__contains=cells) for cells in probes(field)))
+        return Beam.objects.filter(
+            pk__in=list(Footprint.objects.filter(holds_a_probe).values_list("pk", flat=True))
+        )
 
     def _of_named(self, uid: str, patients: list[str]) -> dict[int, BeamSignature]:
         if (key := (uid, *patients)) not in self._named:
@@ -66,15 +73,33 @@ class Matcher:
         patients = sorted({Patient.key_for(identifier) for identifier in possible} - {""})
         if uid or patients:
             return _among(field, delivered_at, self._of_named(uid, patients))
-        beams = self._current
+        near = self._near(field)
+        beams = self._signatures(_current(near))
         if linked_beam and linked_beam not in beams:
             beams = beams | self._signatures(Beam.objects.filter(pk=linked_beam))
         found = _among(field, delivered_at, beams)
         if found.key is None and field.shaped and (mu := field.mu):
-            same_mu = Beam.objects.filter(mu__range=(mu - mu_slack(mu), mu + mu_slack(mu)))
+            same_mu = near.filter(mu__range=(mu - mu_slack(mu), mu + mu_slack(mu)))
             if older := {pk: one for pk, one in self._signatures(same_mu).items() if pk not in beams}:
                 return _among(field, delivered_at, beams | older)
         return found
+
+
+def _add_footprints() -> None:
+    """They are made when first needed, so a clinic whose logs all name their plans keeps none."""
+    lacking = list(Beam.objects.filter(footprint=None).order_by("pk").values_list("pk", flat=True))
+    for start in range(0, len(lacking), FOOTPRINTS_AT_ONCE):
+        some = Beam.objects.filter(pk__in=lacking[start : start + FOOTPRINTS_AT_ONCE]).order_by("pk")
+        Footprint.objects.bulk_create(
+            (Footprint(beam_id=pk, cells=footprint(one)) for pk, one in some.values_list("pk", "signature")),
+            ignore_conflicts=True,  # another worker may be at it too
+        )
+
+
+def _current(beams: QuerySet[Beam]) -> QuerySet[Beam]:
+    since = timezone.now() - CURRENT
+    delivered = Field.objects.filter(plan=OuterRef("plan"), delivered_at__gte=since)
+    return beams.filter(Q(plan__received_at__gte=since) | Exists(delivered))
 
 
 def _among(field: FieldSignature, delivered_at: datetime, beams: dict[int, BeamSignature]) -> Match[int]:

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -249,6 +250,19 @@ class Candidate(models.Model):
 
     def __str__(self) -> str:
         return f"candidate {self.pk}"
+
+
+class Footprint(models.Model):
+    """Where a beam's leaves, jaws and angles go, indexed so that a log which names nobody finds it at once."""
+
+    beam = models.OneToOneField(Beam, models.CASCADE, primary_key=True, related_name="footprint")
+    cells = ArrayField(models.IntegerField())  # see ml_engine.delivery.footprint
+
+    class Meta:
+        indexes = [GinIndex(fields=["cells"], name="footprint_cells", fastupdate=False)]
+
+    def __str__(self) -> str:
+        return f"footprint of beam {self.pk}"
 
 
 class Move(models.Model):

@@ -1,6 +1,7 @@
 import django_tables2 as tables
 
 from apps.core.lists import WIDE_ONLY, BadgeColumn, NumberColumn
+from apps.deliveries.models import Field
 
 
 class _WhoseField(tables.Table):
@@ -27,6 +28,10 @@ class FieldTable(_WhoseField):
     class Meta:
         orderable = False  # only time has an index, and there can be millions
         empty_text = "No delivered fields."
+
+    def render_log_gamma(self, value: float, record: Field) -> str:
+        """A part's is against the whole beam, so it would be low however well the part was given."""
+        return f"{value:.1f}" if record.whole else "Part of a beam"
 
 
 class DoubtfulTable(_WhoseField):

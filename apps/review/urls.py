@@ -15,5 +15,6 @@ urlpatterns = [
     path("patients/", patient_views.patient_list, name="patients"),
     path("patients/<int:pk>/", patient_views.patient_page, name="patient"),
     path("fields/<int:pk>/", field_views.field_page, name="field"),
+    path("fields/<int:pk>/explorer/", field_views.field_explorer, name="explorer"),
     path("fields/<int:pk>/maps/", field_views.field_maps, name="maps"),
 ]

@@ -40,7 +40,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
     kind = technique(expected)
     limits = limits or default_limits(kind, field.log_format)
 
-    maps = log_gamma = part_gamma = comparison = None
+    maps = part_maps = log_gamma = part_gamma = comparison = None
     metrics = {}
     if not (reason := _missing(field, beam)):
         metrics = complexity(expected, beam.dose_gy if beam and not field.is_partial else None)
@@ -49,6 +49,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
         actual = planned.of(delivered)
         log_gamma = part_gamma = fluence_pass_rate(planned, actual, limits.criteria)
         comparison = _compare(field, beam, planned, actual, limits.criteria) if beam else None
+        part_maps = planned, actual
         if whole_mu and (field.interrupted or field.start_mu):
             # Without the plan, the rest of the beam is taken to be shaped like the part that was seen.
             has_shape = beam and "dynamic wedge" not in beam.modifiers
@@ -81,6 +82,7 @@ def analyse(field: LogField, beam: PlanBeam | None = None, limits: Limits | None
         mu_from_plan=mu_known and not logged_mu,
         mu_error_percent=100 * (delivered.total_mu / expected.total_mu - 1) if has_mu_error else None,
         maps=maps,
+        part_maps=part_maps,
         log_gamma=log_gamma,
         part_gamma=part_gamma,
         leaves=tracking.leaf_errors(weighed, kind),

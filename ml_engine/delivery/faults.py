@@ -121,7 +121,9 @@ def faults(figures: FieldFigures, leaves_mm: np.ndarray, limits: Limits) -> list
         codes = tuple(code for code in (*fault.codes, *GAMMA_CODES) if code in levels)
         # The worst fault that explains a finding at action level answers for that level.
         is_action = fault.level == "action" or any(levels[code] == "action" for code in set(codes) - answered)
-        worst.setdefault(fault.part, replace(fault, codes=codes, level="action" if is_action else "tolerance"))
+        worst.setdefault(
+            fault.part, replace(fault, codes=codes, level="action" if is_action else "tolerance")
+        )
         answered.update(codes)
     return list(worst.values())
 

@@ -18,6 +18,8 @@ class FieldAnalysis(FieldFigures):
     limits: Limits
     # The whole beam as planned, and as delivered; None when no fluence can be made.
     maps: tuple[SampledFluence, SampledFluence] | None
+    # The same for only the part of the beam that the log covers, which is what shows its faults.
+    part_maps: tuple[SampledFluence, SampledFluence] | None
     leaves: tuple[LeafErrors, ...]
 
     @property
@@ -51,6 +53,12 @@ class FieldAnalysis(FieldFigures):
     def gamma_map(self) -> np.ndarray | None:
         """Gamma on the fluences' grid; NaN where both are under the cut-off."""
         return gamma_map(*self.maps, self.criteria) if self.maps and self.log_gamma is not None else None
+
+    def part_gamma_map(self) -> np.ndarray | None:
+        """The same against only the part of the beam that the log covers."""
+        if not self.part_maps or self.part_gamma is None:
+            return None
+        return gamma_map(*self.part_maps, self.criteria)
 
     def summary(self) -> FieldSummary:
         return FieldSummary(

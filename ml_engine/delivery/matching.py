@@ -21,6 +21,7 @@ Key = TypeVar("Key")
 
 MATCH_MM = 1.0
 NEAR_MM = 10.0
+OTHER_MU_MM = 3.0  # a shaped field this close to a beam may be that beam, whatever their MU
 _MEASURES = 16
 _APERTURE, _COLLIMATOR = slice(12), [13, 15]  # of the measures
 _UNKNOWN = -32768
@@ -165,7 +166,8 @@ def _pack(measures: np.ndarray) -> str:
     return base64.b64encode(tenths.astype("<i2").tobytes()).decode()
 
 
-def _unpack(text: str) -> np.ndarray:
+def unpack(text: str) -> np.ndarray:
+    """A signature's ``path`` or ``mean`` as (points, measures), with NaN for what is unknown."""
     tenths = np.frombuffer(base64.b64decode(text), "<i2").reshape(-1, _MEASURES)
     return np.where(tenths == _UNKNOWN, np.nan, tenths / 10)
 
@@ -195,10 +197,10 @@ def same_geometry(one: FieldSignature, other: FieldSignature, *, both_whole: boo
     """
     if one.mu and other.mu and abs(one.mu - other.mu) > mu_slack(one.mu):
         return False
-    first, second = _unpack(one.path), _unpack(other.path)
+    first, second = unpack(one.path), unpack(other.path)
     if not both_whole:
         return _distance_mm(first[:1, _COLLIMATOR], second[:, _COLLIMATOR]) <= MATCH_MM
-    if one.mean and other.mean and _distance_mm(_unpack(one.mean), _unpack(other.mean)) > MATCH_MM:
+    if one.mean and other.mean and _distance_mm(unpack(one.mean), unpack(other.mean)) > MATCH_MM:
         return False
     # Both paths are coarse, so a point that a meter's lag moved along one lies a little off the other.
     return max(_distance_mm(first, second), _distance_mm(second, first)) <= 3 * MATCH_MM
@@ -243,13 +245,13 @@ def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _E
     named = field.number == beam.number if by_number else name_key(beam.name) in names
     beam_mu = min([beam.mu, *beam.other_mu], key=lambda one: abs(one - (field.mu or 0)))
     mu = abs(field.mu - beam_mu) <= mu_slack(beam_mu) if field.mu else None
-    path = _unpack(beam.path)
+    path = unpack(beam.path)
     distance_mm = _distance_mm(points, path)
     if field.leaves_in_field and np.isnan(path[0, 0]):  # and the plan has no MLC
         distance_mm = max(distance_mm, NEAR_MM)
     # A path can hold another beam's, as a field in field holds its open field. The means tell them apart.
     if mu is not False and field.mean and distance_mm <= MATCH_MM:
-        distance_mm = max(distance_mm, _distance_mm(_unpack(field.mean), _unpack(beam.mean)) / 2)
+        distance_mm = max(distance_mm, _distance_mm(unpack(field.mean), unpack(beam.mean)) / 2)
     turned = bool(
         mu
         and field.shaped
@@ -282,9 +284,9 @@ def _weigh(field: FieldSignature, points: np.ndarray, beam: BeamSignature) -> _E
 def match(field: FieldSignature, beams: Mapping[Key, BeamSignature]) -> Match[Key]:
     """Find which of the beams the field delivered, and how certain that is.
 
-    Give the beams of the same plan UID or patient, or the machine's when the log names neither.
+    Give the beams of the same plan UID or patient, or when the log names neither, those that ``footprint`` finds.
     """
-    points = _unpack(field.path)
+    points = unpack(field.path)
     has_leaves, shaped = not np.isnan(points[0, 0]), field.shaped
     weighed = [(key, _weigh(field, points, beam)) for key, beam in beams.items()]
     weighed.sort(
@@ -325,7 +327,7 @@ def match(field: FieldSignature, beams: Mapping[Key, BeamSignature]) -> Match[Ke
             return e.distance_mm <= NEAR_MM or (e.uid is None and (e.named or bool(e.mu)))
         if e.patient is False:  # a verification copy, or the wrong patient
             return shaped and has_leaves and e.same_beam
-        return e.distance_mm <= (NEAR_MM if e.mu else 3 * MATCH_MM if shaped else MATCH_MM)
+        return e.distance_mm <= (NEAR_MM if e.mu else OTHER_MU_MM if shaped else MATCH_MM)
 
     if near := [(key, e) for key, e in weighed if plausible(e)]:
         return verdict(

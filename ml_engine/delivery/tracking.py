@@ -19,21 +19,36 @@ class Holds:
     seconds: float
 
 
-def leaf_errors(field: LogField, technique: str) -> tuple[LeafErrors, ...]:
-    """The leaf errors of each layer. A Dynalog's positions are compared with the previous row's expected ones."""
-    lag = int(field.log_format == "dynalog")
+def lag_rows(field: LogField) -> int:
+    """A Dynalog's positions are compared with the previous row's expected ones."""
+    return int(field.log_format == "dynalog")
+
+
+def weighing_mu(field: LogField, technique: str) -> np.ndarray:
+    """The cumulative MU by which leaf errors are weighted."""
     mu = np.ascontiguousarray(field.delivered.mu, float)
-    if lag and technique == "step_and_shoot":
+    if lag_rows(field) and technique == "step_and_shoot":
         # While the beam is held, a Dynalog expects the leaves at the next segment already.
         steps = np.diff(mu, prepend=0) * ~field.beam_held
         mu = np.cumsum(steps) if steps.any() else mu
-    p95_rows = np.searchsorted(mu, (np.arange(_P95_SAMPLES) + 0.5) / _P95_SAMPLES * mu[-1])
+    return mu
+
+
+def exposed_pairs(field: LogField, edges_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each sample, the first of a layer's pairs that the Y jaws expose, and the one after the last."""
     bottom_mm = np.minimum(field.planned.jaws_mm[:, 2], field.delivered.jaws_mm[:, 2]) + _EXPOSED_MM
     top_mm = np.maximum(field.planned.jaws_mm[:, 3], field.delivered.jaws_mm[:, 3]) - _EXPOSED_MM
+    return np.searchsorted(edges_mm[1:], bottom_mm), np.searchsorted(edges_mm[:-1], top_mm)
+
+
+def leaf_errors(field: LogField, technique: str) -> tuple[LeafErrors, ...]:
+    """The leaf errors of each layer."""
+    lag, mu = lag_rows(field), weighing_mu(field, technique)
+    p95_rows = np.searchsorted(mu, (np.arange(_P95_SAMPLES) + 0.5) / _P95_SAMPLES * mu[-1])
     found = []
     for planned, delivered in zip(field.planned.layers, field.delivered.layers, strict=True):
-        edges_mm, pairs = planned.boundaries_mm, len(planned.boundaries_mm) - 1
-        first, end = np.searchsorted(edges_mm[1:], bottom_mm), np.searchsorted(edges_mm[:-1], top_mm)
+        pairs = len(planned.boundaries_mm) - 1
+        first, end = exposed_pairs(field, planned.boundaries_mm)
         sums, sampled_mm = np.zeros((2, 4, pairs)), np.full((2, pairs, _P95_SAMPLES), np.inf, np.float32)
         for bank, positions in enumerate(
             ((planned.x1_mm, delivered.x1_mm), (planned.x2_mm, delivered.x2_mm))

@@ -4,6 +4,7 @@ from tests.routes.site import opens, submits
 
 opens("deliveries:list", shows="P-17")
 opens("deliveries:doubtful", shows="Linac 1")
+opens("review:explorer", "field", shows="The largest difference")
 opens("deliveries:original", "field", "log_sha256", shows="VOSTL")
 
 
