@@ -42,7 +42,7 @@ def commission(
     factors, about_factors = factors_to_fit(
         inputs.factors, start, _usual_ssd_mm(open_curves), inputs.by_leaves
     )
-    held_out = _held_out(inputs.held_out_mm, open_curves, factors.factors if factors else ())
+    held_out = _held_out(inputs.held_out_mm, open_curves, set(factors.factors if factors else ()))
     fitted = [one for one in open_curves if one.field_mm not in held_out]
     if not fitted:
         raise InputError("every field size is held out, which leaves nothing to fit to")
@@ -106,34 +106,40 @@ def _usual_ssd_mm(curves: Iterable[TankCurve]) -> float:
     return Counter(one.measured.curve.ssd_mm for one in curves).most_common(1)[0][0]
 
 
-def spaced_sizes(fields_mm: Iterable[FieldSize]) -> list[FieldSize]:
-    """Every third square field, to hold out. The smallest, the largest and the reference field are always fitted."""
+def _spaced(fields_mm: Iterable[FieldSize]) -> set[FieldSize]:
+    """Every third square field, apart from the smallest, the largest and the reference field."""
     squares = sorted({one for one in fields_mm if one[0] == one[1]})
     between = [one for one in squares[1:-1] if one != REFERENCE_MM]
-    return between[(len(between) - 1) % 3 // 2 :: 3]
+    return set(between[(len(between) - 1) % 3 // 2 :: 3])
+
+
+def held_out_sizes(
+    depth_doses: set[FieldSize], profiles: set[FieldSize], with_factors: set[FieldSize]
+) -> set[FieldSize]:
+    """Field sizes that test each kind of measurement, and that the fit can spare: never a kind's first or last."""
+    kinds = (depth_doses, profiles, with_factors)
+    ends = {end for own in kinds if len(own) > 2 for end in (min(own), max(own))}
+    chosen = _spaced(depth_doses & profiles) - ends  # these test the most
+    for own in kinds:
+        if not chosen & own:
+            chosen |= _spaced(own) - ends
+    return chosen | (_spaced(with_factors) - depth_doses - profiles)
 
 
 def _held_out(
-    sides_mm: Collection[float] | None, curves: Sequence[TankCurve], with_factors: Collection[FieldSize]
+    sides_mm: Collection[float] | None, curves: Sequence[TankCurve], with_factors: set[FieldSize]
 ) -> set[FieldSize]:
-    scanned = {one.field_mm for one in curves}
-    if sides_mm is not None:
-        sizes = {(side_mm, side_mm) for side_mm in sides_mm}
-        if unknown := sorted(sizes - scanned - set(with_factors)):
-            raise InputError(f"nothing was measured in a field of {field_text(unknown[0])}, to hold out")
-        if REFERENCE_MM in sizes and with_factors:
-            raise InputError(
-                "the 100 × 100 mm field cannot be held out, since the factors are relative to it"
-            )
-        return sizes
-    # Sizes that have both kinds of curve test the most, so they are chosen first.
-    by_kind = [{one.field_mm for one in curves if one.scan.kind == kind} for kind in (DEPTH_DOSE, PROFILE)]
-    ends = {end for own in (*by_kind, with_factors) if own for end in (min(own), max(own))}
-    chosen = set(spaced_sizes(by_kind[0] & by_kind[1])) - ends
-    for own in (*by_kind, set(with_factors)):
-        if not chosen & own:
-            chosen |= set(spaced_sizes(own)) - ends
-    return chosen | (set(spaced_sizes(with_factors)) - scanned)
+    depth_doses, profiles = (
+        {one.field_mm for one in curves if one.scan.kind == kind} for kind in (DEPTH_DOSE, PROFILE)
+    )
+    if sides_mm is None:
+        return held_out_sizes(depth_doses, profiles, with_factors)
+    sizes = {(side_mm, side_mm) for side_mm in sides_mm}
+    if unknown := sorted(sizes - depth_doses - profiles - with_factors):
+        raise InputError(f"nothing was measured in a field of {field_text(unknown[0])}, to hold out")
+    if REFERENCE_MM in sizes and with_factors:
+        raise InputError("the 100 × 100 mm field cannot be held out, since the factors are relative to it")
+    return sizes
 
 
 def _with_wedges(

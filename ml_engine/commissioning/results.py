@@ -12,6 +12,7 @@ FieldSize = tuple[float, float]  # crossline and inline, in mm at the isocentre
 Figure = Literal[
     "depth_dose_percent",
     "in_field_percent",
+    "shoulder_percent",
     "penumbra_position_mm",
     "penumbra_width_mm",
     "tail_percent",
@@ -25,10 +26,12 @@ class Criterion(NamedTuple):
     tolerance: float
 
 
-# MPPG 5.b's tolerances. It gives none for the penumbra's width, which is held to that of its position.
+# MPPG 5.b's tolerances. It gives none for the penumbra's width, which is held to that of its position, nor for
+# the shoulder, between the field's flat part and its steep edge.
 CRITERIA: dict[Figure, Criterion] = {
     "depth_dose_percent": Criterion("Depth dose beyond the maximum", "%", 2.0),
     "in_field_percent": Criterion("Profile in the field", "%", 2.0),
+    "shoulder_percent": Criterion("Shoulder", "%", 5.0),
     "penumbra_position_mm": Criterion("Penumbra position", "mm", 2.0),
     "penumbra_width_mm": Criterion("Penumbra width", "mm", 2.0),
     "tail_percent": Criterion("Tail", "%", 3.0),

@@ -69,7 +69,7 @@ def scans_of_beam(files: Files, energy: str) -> Chosen:
         own = [scan for scan in scans if scan.radiation != ELECTRONS and scan.energy in (None, megavolts)]
         candidates += zip((FiledScan(file, scan) for scan in own), _are_unflattened(own, wanted), strict=True)
     kinds = {kind for _, kind in candidates} - {None}
-    if any(one.scan.fff for one, _ in candidates):
+    if any(scan.fff for scan in everything):
         unstated: bool | None = False  # whoever marked some scans as FFF would have marked these
     else:
         unstated = None if len(kinds) > 1 else next(iter(kinds), wanted)

@@ -14,7 +14,7 @@ from ml_engine.profiles.compare import deviations
 from ml_engine.profiles.metrics import NotMeasurable, curve, profile_metrics
 
 _CGY_PER_100_MU = 1e4  # in a gray per MU
-_MIDDLE = 0.8  # the share of a field that is judged when its edges cannot be
+_SHOULDER_MM = 10.0  # inside a field's edge
 
 
 def compare_curves(
@@ -42,31 +42,33 @@ def curve_errors(measured: BeamScan, calculated: BeamScan) -> dict[Figure, float
     """The worst difference in each region of a curve. Each of the two may be on its own scale."""
     if measured.kind == DEPTH_DOSE:
         return {"depth_dose_percent": deviations(measured, calculated).high_dose_percent}
+    in_field: dict[Figure, float] = {"in_field_percent": _in_field_percent(measured, calculated)}
     if measured.axis == DIAGONAL:
-        return _middle_errors(measured, calculated)
+        return in_field
     try:
         wanted, found = profile_metrics(measured), deviations(measured, calculated)
         got = profile_metrics(calculated, wanted.shape)
     except NotMeasurable:
-        return _middle_errors(measured, calculated)
+        return in_field
     widths_mm = (
         (wanted.penumbra_left_mm, got.penumbra_left_mm),
         (wanted.penumbra_right_mm, got.penumbra_right_mm),
     )
     errors: dict[Figure, float | None] = {
-        "in_field_percent": found.high_dose_percent,
+        "shoulder_percent": found.high_dose_percent,
         "penumbra_position_mm": found.penumbra_mm,
         "penumbra_width_mm": max((abs(a - b) for a, b in widths_mm if a and b), default=None),
         "tail_percent": found.tail_percent,
     }
-    return {figure: error for figure, error in errors.items() if error is not None}
+    return in_field | {figure: error for figure, error in errors.items() if error is not None}
 
 
-def _middle_errors(measured: BeamScan, calculated: BeamScan) -> dict[Figure, float]:
-    overlay = _overlay(measured, calculated)
-    inside = np.abs(overlay.position_mm) <= _MIDDLE * open_reach_mm(measured)
+def _in_field_percent(measured: BeamScan, calculated: BeamScan) -> float:
+    """The worst local difference inside the shoulders; in a narrow field, in its middle half."""
+    overlay, reach_mm = _overlay(measured, calculated), open_reach_mm(measured)
+    inside = np.abs(overlay.position_mm) <= max(reach_mm - _SHOULDER_MM, reach_mm / 2)
     ratios = overlay.calculated[inside] / np.maximum(overlay.measured[inside], 0.01 * overlay.measured.max())
-    return {"in_field_percent": float(100 * np.abs(ratios - 1).max(initial=0))}
+    return float(100 * np.abs(ratios - 1).max(initial=0))
 
 
 def _overlay(measured: BeamScan, calculated: BeamScan) -> Overlay:
