@@ -1,10 +1,12 @@
 from collections.abc import Iterable, Sequence
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.template.defaultfilters import pluralize
+from django.utils import timezone
 
 from apps.deliveries.models import Field
 from apps.dose_checks.models import IS_DUE, DeliveredDose, DoseCheck, GoalSet, PlanDose
+from apps.jobs.selectors import LATE_AFTER
 from apps.plans.models import Plan
 from ml_engine.dose_check.results import CourseBasis, CourseDose, Effect
 
@@ -41,6 +43,12 @@ def current_doses() -> QuerySet[DeliveredDose]:
 def due() -> QuerySet[PlanDose]:
     """The plans that have something still to be calculated."""
     return PlanDose.objects.filter(IS_DUE)
+
+
+def is_behind() -> bool:
+    """Whether the dose of a new plan or of new logs has waited so long that the worklist may lack a failure."""
+    late = timezone.now() - LATE_AFTER
+    return due().filter(Q(check_asked_at__lt=late) | Q(fractions_asked_at__lt=late)).exists()
 
 
 def fractions_up_to(fraction: DeliveredDose) -> list[DeliveredDose]:
