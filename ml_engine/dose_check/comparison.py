@@ -8,10 +8,12 @@ from ml_engine.dose_check.recalculation import Recalculation
 from ml_engine.dose_check.results import GammaFigure, GammaOptions
 from ml_engine.errors import InputError
 from ml_engine.gamma import gamma, pass_rate
-from ml_engine.patient.grid import Box, bounding_box
+from ml_engine.patient.grid import Box, Vector, bounding_box, vector
 
 UNDER_SKIN_MM = 5.0
 SCALED_ABOVE = 0.7  # of the maximum
+_MOST_SHIFT_POINTS, _SHIFT_STEPS = 20_000, 6
+_SHIFT_LEAVES = 0.6  # of the squared difference, at most
 
 
 def under_skin(medium: Medium, box: Box) -> np.ndarray:
@@ -46,6 +48,28 @@ class Comparison:
         """What makes the recalculated dose match the planned one where that is high."""
         high = self.judged & (self.planned_gy >= SCALED_ABOVE * self.planned_gy[self.judged].max())
         return float(self.planned_gy[high].mean() / (self.recalculated_gy[high].mean() or np.inf)) or 1.0
+
+    def shift_mm(self) -> Vector | None:
+        """How far the recalculated dose lies from the planned one, if a shift explains most of their difference.
+
+        Gamma forgives a shift a little over its distance criterion, above all in a large field.
+        """
+        stride = max(int(self.judged.sum()) // _MOST_SHIFT_POINTS, 1)
+        at, planned_gy = np.argwhere(self.judged)[::stride].T, self.planned_gy[self.judged][::stride]
+        volumes = self.recalculated_gy, *np.gradient(self.recalculated_gy)
+        shift, unexplained = np.zeros(3), []
+        for _ in range(_SHIFT_STEPS):  # Gauss-Newton, with a free scale for the output
+            moved = at + shift[:, None]
+            terms = np.array(
+                [ndimage.map_coordinates(each, moved, order=1, mode="nearest") for each in volumes], float
+            ).T
+            scale = terms[:, 0] @ planned_gy / (terms[:, 0] @ terms[:, 0] or np.inf)
+            unexplained.append(np.sum((planned_gy - scale * terms[:, 0]) ** 2))
+            factor, *steps = np.linalg.lstsq(terms, planned_gy, rcond=None)[0]
+            shift += np.clip(np.array(steps) / (factor or np.inf), -2, 2)
+        return (
+            vector(shift * self.grid.spacing_mm) if unexplained[-1] < _SHIFT_LEAVES * unexplained[0] else None
+        )
 
     def figure(self, options: GammaOptions) -> GammaFigure:
         factor = self.factor if options.scaled else 1.0

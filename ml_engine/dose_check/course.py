@@ -19,6 +19,7 @@ from ml_engine.dose_check.changes import (
     structure_change,
 )
 from ml_engine.dose_check.results import (
+    OUTCOMES,
     CourseBasis,
     CourseDose,
     DeliveredCurve,
@@ -161,23 +162,18 @@ def _sentence(
     course: CourseDose, basis: CourseBasis, records: Sequence[FractionDose], is_surplus: bool, remaining: int
 ) -> str:
     fraction, so_far, stays = course.fraction, course.so_far, course.if_it_stays
-    outcomes = {
-        "within": "within tolerance",
-        "tolerance": "beyond tolerance",
-        "action": "beyond the action limit",
-    }
     if course.is_make_up:
         first = "This delivery made up what an earlier fraction lacked. Together, their change in dose is"
     elif is_surplus:
         first = "This delivery was not due, so all of its dose is surplus. Its change against one fraction is"
     else:
         first = "This fraction’s change in dose is"
-    words = [f"{first} {outcomes[fraction.level]} ({fraction.words})."]
+    words = [f"{first} {OUTCOMES[fraction.level]} ({fraction.words})."]
     if is_surplus and not records[-1].is_extra:
         words = ["This fraction is beyond the planned course, so all of its dose is surplus."]
     words.append(
         f"After {course.fractions_given} of {course.fractions_planned} fractions, the course is "
-        f"{outcomes[so_far.level]}: its largest change is {signed(so_far.worst_percent)}."
+        f"{OUTCOMES[so_far.level]}: its largest change is {signed(so_far.worst_percent)}."
     )
     if remaining and fraction.level != "within":
         words.append(

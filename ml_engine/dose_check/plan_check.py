@@ -25,6 +25,7 @@ from ml_engine.dose_check.verdict import findings_of, verdict_of
 from ml_engine.patient.dose import Dose
 from ml_engine.patient.dvh import Dvh
 from ml_engine.patient.grid import Grid, vector
+from ml_engine.patient.positions import signs_of
 
 GAP_ERROR_MM = 0.5
 CURVE_POINTS = 100
@@ -50,8 +51,12 @@ def check_plan(
                     goal, goal_checks[-1], recalculated, course.prescription_gy, margin_percent
                 )
     gammas: tuple[GammaFigure, ...] = ()
+    shift_mm = None
     if course.planned:
-        gammas = tuple(map(Comparison(course).figure, dict.fromkeys((limits.gamma, *OTHER_GAMMAS))))
+        comparison = Comparison(course)
+        gammas = tuple(map(comparison.figure, dict.fromkeys((limits.gamma, *OTHER_GAMMAS))))
+        if on_couch_mm := comparison.shift_mm():
+            shift_mm = vector((on_couch_mm * signs_of(course.patient.position))[::-1].round(1) + 0)
     check = PlanCheck(
         verdict="not_compared",
         sentence="",
@@ -63,6 +68,7 @@ def check_plan(
         gamma_pass_rate=gammas[0].pass_rate if gammas else None,
         target_difference_percent=_target_difference_percent(structures),
         gammas=gammas,
+        shift_mm=shift_mm,
         gap_sensitivity_percent=gap_sensitivity_percent(course),
         beams=tuple(beam_checks(course, limits)),
         structures=tuple(structures),
@@ -221,12 +227,12 @@ def _doubts(course: Recalculation) -> Iterator[DoseFinding]:
 
 
 def _notes(course: Recalculation, check: PlanCheck, is_cropped: bool) -> Iterator[str]:
-    if (difference := check.target_difference_percent) is not None and abs(
-        difference
-    ) > check.limits.generic_percent:
+    # A generic beam's own error can be as large as one fraction in ten.
+    least_percent = check.limits.target_percent if check.is_commissioned else 2 * check.limits.generic_percent
+    if abs(difference := check.target_difference_percent or 0) > least_percent:
         # This explains a failure and never excuses one: the number of fractions may be what is wrong.
         held = check.fractions / (1 + difference / 100 or np.inf)
-        if round(held) not in (0, check.fractions) and abs(held / round(held) - 1) < 0.04:
+        if round(held) not in (0, check.fractions) and abs(held - round(held)) < 0.1:
             yield (
                 f"The plan has {check.fractions} fractions, and the planned dose is about that of {round(held)}. "
                 "Check the number of fractions, and that the dose was exported for the whole course."

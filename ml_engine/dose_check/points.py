@@ -64,7 +64,7 @@ def _check(course: Recalculation, beam: PlanBeam, limits: PlanLimits) -> BeamChe
     elif abs(difference) > limit >= abs(nearest) and np.ptp(near_gy) > 2 * limit / 100 * here_gy:
         reason = f"The point is in a steep gradient of this beam, which agrees within {_NEAR_MM:g} mm of it."
     else:
-        reason = _nominal(course, beam, centre)
+        reason = _nominal(course, beam, centre) if abs(difference) > limit else ""
     figures = {"planned_gy": planned_gy, "difference_percent": difference}
     return check.model_copy(
         update=figures | {"not_judged": reason, "limit_percent": None if reason else limit}

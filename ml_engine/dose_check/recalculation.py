@@ -11,6 +11,7 @@ from scipy import ndimage
 from ml_engine.delivery.model import PlanBeam, RTPlan
 from ml_engine.dose.engine import THREADS, calculate
 from ml_engine.dose.irradiation import Irradiation, irradiation_of
+from ml_engine.dose.medium import VOXEL_MM
 from ml_engine.dose_check.beam_choice import BeamChoice, as_calculated
 from ml_engine.dose_check.patient import Patient, patient_of, water_cylinder
 from ml_engine.dose_check.structures import Lattice, Structure, structures_of
@@ -176,8 +177,9 @@ def _in_water(plan: RTPlan, beams: BeamChoice) -> Patient:
     position = stated if stated in SIGNS else "HFS"
     isocentres_mm = np.unique([shot_of(beam, beams, position)[1].isocentre_mm for beam in plan.beams], axis=0)
     patient = water_cylinder(vector(isocentres_mm.mean(axis=0)), position)
+    spread_mm = float(np.ptp(isocentres_mm, axis=0).max())
     remarks = {
-        "The plan has several isocentres, and the cylinder is centred between them.": len(isocentres_mm) > 1,
+        "The plan has several isocentres, and the cylinder is centred between them.": spread_mm > VOXEL_MM,
         "The plan's bolus is not part of the cylinder.": any(beam.boluses for beam in plan.beams),
         f"The plan's position is {stated}, and the cylinder lies head first supine.": stated
         not in ("", position),

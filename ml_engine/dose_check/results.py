@@ -9,6 +9,11 @@ from ml_engine.criteria import Criteria
 Level = Literal["within", "tolerance", "action"]
 Verdict = Literal["passed", "tolerance", "action", "unverified", "not_compared"]
 Role = Literal["target", "organ", "body", "other"]
+OUTCOMES = {
+    "within": "within tolerance",
+    "tolerance": "beyond tolerance",
+    "action": "beyond the action limit",
+}
 
 
 class Record(BaseModel):
@@ -56,6 +61,8 @@ class PlanLimits(Record):
     """The passing rate under which a plan is out of tolerance."""
     gamma_action: float = 90.0
     """The passing rate under which a plan fails."""
+    shift_mm: float = 2.0
+    """How far the recalculated dose may lie from the planned one."""
     generic_percent: float = 7.0
     """The least difference that a beam which is not commissioned reports."""
 
@@ -76,7 +83,7 @@ class GammaFigure(Record):
 class DoseFinding(Record):
     """One thing that is beyond a limit."""
 
-    code: Literal["target_mean", "beam_point", "gamma", "goal", "coverage", "patient"]
+    code: Literal["target_mean", "beam_point", "gamma", "shift", "goal", "coverage", "patient"]
     """What it is about."""
     subject: str
     """The structure's name, the beam's number or the goal; empty for the whole plan."""
@@ -199,6 +206,8 @@ class PlanCheck(Record):
     """The mean dose of all treated targets together, recalculated less planned, as a share of planned."""
     gammas: tuple[GammaFigure, ...] = ()
     """The judged passing rate first, then 2%/2 mm, local and scaled ones."""
+    shift_mm: tuple[float, float, float] | None = None
+    """How far the recalculated dose lies from the planned one, in DICOM's x, y and z; null if no shift shows."""
     gap_sensitivity_percent: float | None = None
     """The change in the targets' mean dose if the leaf gap is 0.5 mm wider; null without an MLC."""
     beams: tuple[BeamCheck, ...] = ()
@@ -280,12 +289,7 @@ class Effect(Record):
 
     @property
     def sentence(self) -> str:
-        outcome = {
-            "within": "within tolerance",
-            "tolerance": "beyond tolerance",
-            "action": "beyond the action limit",
-        }
-        return f"The change in dose is {outcome[self.level]} ({self.words})."
+        return f"The change in dose is {OUTCOMES[self.level]} ({self.words})."
 
 
 class DoseChange(Effect):

@@ -1,5 +1,6 @@
 """Which of a plan check's figures are beyond their limits, and the verdict in words."""
 
+import math
 from collections.abc import Iterator
 
 from ml_engine.dose_check.results import DoseFinding, PlanCheck, Verdict, signed
@@ -15,6 +16,17 @@ def findings_of(check: PlanCheck) -> Iterator[DoseFinding]:
             message = f"The two doses do not both cover {_named(target.name)}, so its mean is not compared."
             yield DoseFinding(code="coverage", subject=target.name, level="tolerance", message=message)
     limits = check.limits
+    if (
+        check.is_commissioned
+        and check.shift_mm
+        and (apart_mm := math.hypot(*check.shift_mm)) > limits.shift_mm
+    ):
+        x_mm, y_mm, z_mm = check.shift_mm
+        message = (
+            f"The recalculated dose lies {apart_mm:.1f} mm from the planned one (x {x_mm:+.1f}, y {y_mm:+.1f}, "
+            f"z {z_mm:+.1f}), beyond the limit of {limits.shift_mm:g} mm. Check the isocentre."
+        )
+        yield DoseFinding(code="shift", subject="", level="action", message=message)
     if (
         check.is_commissioned
         and check.gammas

@@ -181,9 +181,11 @@ def _delivered(paths: list[Path], course: "Recalculation", errors: list[str]) ->
     from ml_engine.formats import read_log
 
     logs, records, fractions = {}, [], []
+    # A Dynalog cannot tell the two MLCs of 120 leaves apart.
+    mlc = "hd120" if any(model.mlc == "hd120" for model in course.beams.models.values()) else None
     for path in paths:
         with _noting(path, errors):
-            log = read_log(path)
+            log = read_log(path, mlc=mlc)
             logs[log] = linked_fields(path.name, log, course.plan)
     visits, prepared = visits_of({log: logs[log] for log in distinct_logs(logs)}), prepare(course)
     for visit in visits:
