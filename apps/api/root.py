@@ -12,6 +12,7 @@ from ninja.throttling import AuthRateThrottle
 
 from apps.api.auth import Needs
 from apps.api.routes import (
+    beams,
     clinic,
     fields,
     incidents,
@@ -45,7 +46,7 @@ api = Api(
     auth=Needs(None),
     throttle=AuthRateThrottle(f"{REQUESTS_A_MINUTE}/m"),
 )
-for module in (plans, fields, predictions, results, point_doses, incidents, intake, reports, clinic):
+for module in (plans, fields, predictions, results, point_doses, incidents, intake, reports, beams, clinic):
     api.add_router("", module.router)
 
 

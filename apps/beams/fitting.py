@@ -22,17 +22,13 @@ from ml_engine.progress import Progress
 
 
 def fit_beam(request: FitRequest, progress: Progress) -> Bundle:
-    scan_sets = measured_sets().filter(pk__in=dict(request.sets)).order_by("pk")
-    rows = sources.scans_of(scan_sets)
-    # Read after the scans, so that a change made while they were being read shows too.
-    days = {(pk, revision): day for pk, revision, day in scan_sets.values_list("pk", "revision", "dated")}
-    if days.keys() != set(request.sets):
-        raise InputError("The scans have changed since this fit was asked for. Start a new fit.")
+    rows = sources.scans_as_they_were(request.sets)
+    days = measured_sets().filter(pk__in=dict(request.sets)).values_list("dated", flat=True)
     result = commission(sources.files_of(rows), request.inputs, catalogue(), progress)
     energies = (None, nominal_mv(request.inputs.energy))
     origin = Origin(
         request.machine,
-        min(days.values()),
+        min(days),
         request.sets,
         tuple(row.pk for row in rows if row.facts.energy in energies),
         request.factor_table if result.validation.factors else None,

@@ -132,6 +132,10 @@ class BeamKind(ModelKind, task=Task.BEAM):
             found.append(
                 "No total output factors test it, so its dose in small and large fields is not validated."
             )
+        if (tuning := self.evidence.origin.tuning) and not tuning.measured_gy:
+            found.append(
+                "Its leaf gap was tuned on planned doses, so it cannot find an error in the planning system's."
+            )
         return found if self.version.scope else found + self._changes(self._machines(None), {})
 
     def changing_evidence(self) -> dict[str, Any]:

@@ -55,7 +55,9 @@ def start_fit(
         if blockers := SetReview(one).blockers:
             raise InputError(f"“{one}” is not ready. {blockers[0]}")
     table = sources.factor_table(scan_sets, inputs.energy)
-    inputs = inputs.model_copy(update={"factors": sources.given_factors(table, insist=insist)})
+    # A shipped wedge would be signed with the beam, and then verify plans, without one scan behind it.
+    factors = sources.given_factors(table, insist=insist)
+    inputs = inputs.model_copy(update={"factors": factors, "keeps_shipped_wedges": False})
     _try_the_scans(scan_sets, inputs)
     request = FitRequest(
         machine=machine.pk,
@@ -69,9 +71,13 @@ def start_fit(
 def _try_the_scans(scan_sets: Sequence[ScanSet], inputs: FitInputs) -> None:
     """Refuse now, while the form can be put right, what the job would refuse later."""
     from ml_engine.commissioning.curves import NeedsSsd, curves_to_fit
+    from ml_engine.commissioning.holding_out import to_hold_out
 
     try:
-        curves_to_fit(sources.files_of(sources.scans_of(scan_sets)), inputs, catalogue())
+        curves = curves_to_fit(sources.files_of(sources.scans_of(scan_sets)), inputs, catalogue())
+        to_hold_out(
+            inputs.held_out_mm, curves.used, set(dict(inputs.factors.values) if inputs.factors else ())
+        )
     except NeedsSsd as error:
         raise InputError(f"Nothing was fitted, because {error}. Give it on the scan set's page.") from error
     except InputError as error:

@@ -6,11 +6,22 @@ from apps.scans import selectors
 from apps.scans.models import FactorTable, Scan, ScanSet
 from ml_engine.beams.model import nominal_mv
 from ml_engine.commissioning.inputs import GivenFactors
+from ml_engine.errors import InputError
 from ml_engine.formats.scans.model import BeamScan
 
 
 def scans_of(scan_sets: Iterable[ScanSet]) -> list[Scan]:
     return [row for one in scan_sets for row in selectors.prepared_scans(one)]
+
+
+def scans_as_they_were(revisions: Sequence[tuple[int, int]]) -> list[Scan]:
+    """The scans of sets given by id and revision. Raises InputError if any has changed since."""
+    scan_sets = ScanSet.objects.filter(pk__in=dict(revisions)).order_by("pk")
+    rows = scans_of(scan_sets)
+    # Asked after the scans were read, so that a change made meanwhile shows too.
+    if set(scan_sets.values_list("pk", "revision")) != set(revisions):
+        raise InputError("The scans have changed since the fit was asked for. Start a new fit.")
+    return rows
 
 
 def files_of(rows: Iterable[Scan]) -> dict[str, list[BeamScan]]:

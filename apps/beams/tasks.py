@@ -10,8 +10,10 @@ from ml_engine.bundles import Bundle
 @trainer(Task.BEAM, "beams.fit", "Fit a beam model", Queue.CPU)
 def fit(work: TrainingAttempt) -> Bundle:
     from apps.beams.fitting import fit_beam
+    from apps.beams.tuning import tune_beam
 
-    return fit_beam(work.run.options.fit, work.context.report)
+    options, progress = work.run.options, work.context.report
+    return fit_beam(options.fit, progress) if options.fit else tune_beam(options.tuning, progress)
 
 
 @job("beams.compare", Queue.CPU, "Hold beam models against new scans")

@@ -123,10 +123,5 @@ def _tuning(tuning: TunedOn) -> Table:
         f"The leaf gap, tuned from {result.before_mm:g} to {result.after_mm:g} mm",
         ["Plan", "Dose", "Change with the gap (%/mm)", "Before (%)", "After (%)", "Tuned on the others (%)"],
         rows,
-        "Each difference is the calculation less the plan's dose. The last column is the fairer test."
-        + (
-            ""
-            if tuning.measured_gy
-            else " A gap tuned on planned doses shares any error in the planning system's."
-        ),
+        "Each difference is the calculation less the plan's dose. The last column is the fairer test.",
     )

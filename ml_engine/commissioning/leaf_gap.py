@@ -1,7 +1,6 @@
 """Tuning a beam's leaf gap until its calculation of modulated plans meets doses that are known."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +15,11 @@ GAP_RANGE_MM = (-2.0, 4.0)
 MIN_PERCENT_PER_MM = 0.7
 _PROBE_MM = 0.5
 
-
-class KnownDose(NamedTuple):
-    dose_gy: float
-    calculate: Callable[[BeamModel], float]  # the same dose, as a beam gives it
+Ratio = Callable[[BeamModel], float]  # a dose as a beam calculates it, over the known dose
 
 
 def tune_gap(
-    beam: BeamModel, doses: Sequence[KnownDose], progress: Progress = silent
+    beam: BeamModel, doses: Sequence[Ratio], progress: Progress = silent
 ) -> tuple[BeamModel, GapTuning]:
     """The beam with the gap that best meets these doses, by least squares on their relative differences.
 
@@ -32,9 +28,9 @@ def tune_gap(
 
     def differences_percent(gap_mm: float, stage: int) -> np.ndarray:
         found = []
-        for number, dose in enumerate(doses):
+        for number, ratio in enumerate(doses):
             progress((stage + number / len(doses)) / 3, f"Calculating with a leaf gap of {gap_mm:.2f} mm")
-            found.append(100 * (dose.calculate(beam.with_leaves(gap_mm=gap_mm)) / dose.dose_gy - 1))
+            found.append(100 * (ratio(beam.with_leaves(gap_mm=gap_mm)) - 1))
         return np.array(found)
 
     start_mm = beam.leaves.gap_mm

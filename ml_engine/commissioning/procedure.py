@@ -1,7 +1,7 @@
 """The whole of a beam's commissioning: choose and prepare the scans, hold some out, fit, and validate."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,16 +16,18 @@ from ml_engine.commissioning.factors import (
     only,
     table_of,
 )
+from ml_engine.commissioning.holding_out import to_hold_out
 from ml_engine.commissioning.inputs import FitInputs, GivenFactors
-from ml_engine.commissioning.results import Commissioning, FieldSize, Validation, calibration_text, field_text
+from ml_engine.commissioning.results import Commissioning, Validation, calibration_text
 from ml_engine.commissioning.selection import Files
 from ml_engine.commissioning.validation import compare_curves
 from ml_engine.dose.fitting import fit, fit_wedge
 from ml_engine.dose.water import WaterCurve
-from ml_engine.errors import InputError
 from ml_engine.formats.scans.model import DEPTH_DOSE, PROFILE
 from ml_engine.profiles.detectors import CATALOGUE, DetectorSpec
 from ml_engine.progress import Progress, silent, within
+
+SHIPPED_GAP = "The leaf gap is the shipped"
 
 
 def commission(
@@ -42,10 +44,8 @@ def commission(
     factors, about_factors = factors_to_fit(
         inputs.factors, start, _usual_ssd_mm(open_curves), inputs.by_leaves
     )
-    held_out = _held_out(inputs.held_out_mm, open_curves, set(factors.factors if factors else ()))
+    held_out = to_hold_out(inputs.held_out_mm, open_curves, set(factors.factors if factors else ()))
     fitted = [one for one in open_curves if one.field_mm not in held_out]
-    if not fitted:
-        raise InputError("every field size is held out, which leaves nothing to fit to")
 
     seen_factors = factors and only(factors, [one for one in factors.factors if one not in held_out])
     beam = fit(start, [one.measured for one in fitted], seen_factors, progress=within(progress, 0.05, 0.8))
@@ -60,6 +60,10 @@ def commission(
     return Commissioning(beam, validation, overlays, tuple(curves.left_out), tuple(notes))
 
 
+def wedge_names(beam: BeamModel) -> dict[float, str]:
+    return {wedge.angle_deg: wedge.name for wedge in beam.wedges}
+
+
 def validate(
     beam: BeamModel,
     files: Files,
@@ -68,9 +72,8 @@ def validate(
     catalogue: Sequence[DetectorSpec] = CATALOGUE,
 ) -> Validation:
     """Hold a beam against other measurements, such as a year's later or another linac's. None may be of this beam."""
-    wedges = {wedge.angle_deg: wedge.name for wedge in beam.wedges}
     curves = curves_of(
-        files, beam.energy, beam.mlc, wedges=wedges, by_leaves=by_leaves, catalogue=catalogue
+        files, beam.energy, beam.mlc, wedges=wedge_names(beam), by_leaves=by_leaves, catalogue=catalogue
     ).used
     factors = given and table_of(given, SOURCE_AXIS_MM, by_leaves)
     return Validation(
@@ -91,7 +94,7 @@ def _starting_beam(inputs: FitInputs) -> tuple[BeamModel, list[str]]:
     if inputs.transmission is None:
         notes.append(f"The leaves' transmission is the shipped {100 * beam.leaves.transmission:g}%.")
     if inputs.gap_mm is None:
-        notes.append(f"The leaf gap is the shipped {beam.leaves.gap_mm:g} mm.")
+        notes.append(f"{SHIPPED_GAP} {beam.leaves.gap_mm:g} mm.")
     given = {"transmission": inputs.transmission, "gap_mm": inputs.gap_mm}
     beam = beam.with_leaves(**{name: value for name, value in given.items() if value is not None})
     fitted = {wedge.name.casefold() for wedge in inputs.wedges}
@@ -104,42 +107,6 @@ def _starting_beam(inputs: FitInputs) -> tuple[BeamModel, list[str]]:
 
 def _usual_ssd_mm(curves: Iterable[TankCurve]) -> float:
     return Counter(one.measured.curve.ssd_mm for one in curves).most_common(1)[0][0]
-
-
-def _spaced(fields_mm: Iterable[FieldSize]) -> set[FieldSize]:
-    """Every third square field, apart from the smallest, the largest and the reference field."""
-    squares = sorted({one for one in fields_mm if one[0] == one[1]})
-    between = [one for one in squares[1:-1] if one != REFERENCE_MM]
-    return set(between[(len(between) - 1) % 3 // 2 :: 3])
-
-
-def held_out_sizes(
-    depth_doses: set[FieldSize], profiles: set[FieldSize], with_factors: set[FieldSize]
-) -> set[FieldSize]:
-    """Field sizes that test each kind of measurement, and that the fit can spare: never a kind's first or last."""
-    kinds = (depth_doses, profiles, with_factors)
-    ends = {end for own in kinds if len(own) > 2 for end in (min(own), max(own))}
-    chosen = _spaced(depth_doses & profiles) - ends  # these test the most
-    for own in kinds:
-        if not chosen & own:
-            chosen |= _spaced(own) - ends
-    return chosen | (_spaced(with_factors) - depth_doses - profiles)
-
-
-def _held_out(
-    sides_mm: Collection[float] | None, curves: Sequence[TankCurve], with_factors: set[FieldSize]
-) -> set[FieldSize]:
-    depth_doses, profiles = (
-        {one.field_mm for one in curves if one.scan.kind == kind} for kind in (DEPTH_DOSE, PROFILE)
-    )
-    if sides_mm is None:
-        return held_out_sizes(depth_doses, profiles, with_factors)
-    sizes = {(side_mm, side_mm) for side_mm in sides_mm}
-    if unknown := sorted(sizes - depth_doses - profiles - with_factors):
-        raise InputError(f"nothing was measured in a field of {field_text(unknown[0])}, to hold out")
-    if REFERENCE_MM in sizes and with_factors:
-        raise InputError("the 100 × 100 mm field cannot be held out, since the factors are relative to it")
-    return sizes
 
 
 def _with_wedges(

@@ -8,9 +8,10 @@ import pytest
 
 from ml_engine.beams.model import BeamModel
 from ml_engine.commissioning import factors as factor_checks
+from ml_engine.commissioning.holding_out import held_out_sizes
 from ml_engine.commissioning.inputs import FitInputs, GivenFactors
-from ml_engine.commissioning.leaf_gap import KnownDose, tune_gap
-from ml_engine.commissioning.procedure import commission, held_out_sizes
+from ml_engine.commissioning.leaf_gap import tune_gap
+from ml_engine.commissioning.procedure import commission
 from ml_engine.commissioning.validation import curve_errors
 from ml_engine.dose.fitting import OutputFactors
 from ml_engine.errors import InputError
@@ -142,7 +143,7 @@ def test_a_large_table_is_thinned_and_one_without_its_reference_is_refused():
 
 
 def known(percent_per_mm, gap_mm):
-    return KnownDose(2.0, lambda beam: 2.0 * (1 + percent_per_mm / 100 * (beam.leaves.gap_mm - gap_mm)))
+    return lambda beam: 1 + percent_per_mm / 100 * (beam.leaves.gap_mm - gap_mm)
 
 
 def test_the_gap_is_tuned_on_the_doses_that_depend_on_it():
