@@ -71,11 +71,14 @@ class ProfileTable(_LineTable):
     penumbra_after_mm = NumberColumn("Penumbra corrected (mm)", digits=2)
     flatness = _PreparedMetricColumn("Flatness (%)", "flatness_percent")
     symmetry = _PreparedMetricColumn("Symmetry (%)", "symmetry_percent")
-    done = tables.Column("Prepared", accessor="scan__done", attrs=_NOTE)
+    done = tables.Column("Prepared", accessor="scan__done", visible=False)  # a page shows it with the state
 
     def render_state(self, record: "ReviewedScan") -> str:
-        correction = record.scan.correction
-        return _with_note(record.state, record.scan.message or (correction.skipped if correction else ""))
+        row = record.scan
+        cause = row.message or (row.correction.skipped if row.correction else "")
+        return _with_note(
+            record.state, "; ".join(filter(None, [cause, row.done and f"prepared: {row.done}"]))
+        )
 
     def value_state(self, record: "ReviewedScan") -> str:
         correction = record.scan.correction

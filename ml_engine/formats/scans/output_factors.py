@@ -124,7 +124,7 @@ def _matrix(rows: list[_Row], answers: TableAnswers) -> tuple[list[_Entry], bool
     left = body[0].numeric[0]
     # With spaces between cells, an empty corner leaves the header one cell short.
     indent = int(
-        header.numeric[0] == left == 0 and len(header.filled) == max(len(r.filled) for r in body) - 1
+        header.numeric[0] == left == 0 and len(header.cells) == max(len(row.cells) for row in body) - 1
     )
     if header.numeric[0] + indent <= left:
         return None
@@ -193,8 +193,10 @@ def _named_columns(header: _Row, body: list[_Row], answers: TableAnswers) -> lis
     if not sizes:
         return None
     choices = {header.cell(c): c for c in factors or [c for c in numeric if c not in sizes]}
-    if len(factors) > len(choices) or not choices:
-        return None
+    if not choices:
+        raise InputError("the table has field sizes, but no column of factors")
+    if len(factors) > len(choices):
+        raise InputError("two columns of factors have the same heading")
     chosen = [c for name, c in choices.items() if name.lower() == (answers.column or "").strip().lower()]
     if len(choices) > 1 and not chosen:
         names = ", ".join(f"“{name[:30]}”" for name in list(choices)[:10])
