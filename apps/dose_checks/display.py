@@ -7,7 +7,7 @@ from typing import Any
 from django.urls import reverse
 
 from apps.dose_checks import charts
-from apps.dose_checks.models import Basis, DeliveredDose, DoseCheck
+from apps.dose_checks.models import Basis, DeliveredDose, DeliveredVerdict, DoseCheck
 from ml_engine.dose_check.results import CourseDose, DeliveredLimits, DoseChange, PlanCheck
 
 TONES = {"action": "bad", "tolerance": "warn"}
@@ -53,10 +53,19 @@ def change_rows(changes: Sequence[DoseChange], limits: DeliveredLimits) -> list[
     return rows
 
 
+def headline(fraction: DeliveredDose, course: CourseDose | None) -> dict[str, str]:
+    """Its verdict, tone and sentence. A sound fraction is not green while the course is off, as one too many is."""
+    if not (course and fraction.effect):
+        return {"label": fraction.get_verdict_display(), "tone": fraction.tone, "words": fraction.sentence}
+    verdict = DeliveredVerdict(min(fraction.verdict, course.so_far.level, key=DeliveredVerdict.values.index))
+    label = verdict.label if verdict == fraction.verdict else f"Course: {verdict.label.lower()}"
+    return {"label": label, "tone": DeliveredDose.TONES[verdict], "words": course.sentence}
+
+
 def change_table(fraction: DeliveredDose, course: CourseDose | None) -> dict[str, Any]:
     """Its changes, beside those of the course if it has one. Load it with its record."""
     assert fraction.record
-    columns = {f"Fraction {fraction.number}": fraction.record.change}
+    columns = {f"Fraction {fraction.number}": course.fraction if course else fraction.record.change}
     if course:
         columns[f"Course so far ({course.fractions_given} of {course.fractions_planned})"] = course.so_far
         if course.fractions_given < course.fractions_planned:

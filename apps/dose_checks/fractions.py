@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
+from ml_engine.dose_check.course import course_dose
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
 from ml_engine.dose_check.prepared import Prepared
 
@@ -21,6 +22,7 @@ from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 
 State = DeliveredDose.State
+MADE_UP = "It made up what an earlier fraction lacked, so the two are judged together."
 
 
 def _logged(visit: Visit) -> list[LoggedField]:
@@ -36,67 +38,75 @@ def _logged(visit: Visit) -> list[LoggedField]:
     ]
 
 
-def calculate(
-    plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Progress
-) -> list[DeliveredDose]:
+class _Calculator:
+    """One plan's patient and rules, loaded once for all its fractions."""
+
+    def __init__(self, plan: Plan, state: PlanDose) -> None:
+        self.plan, self.state, self.rt_plan = plan, state, rt_plan_of(plan)
+        prepared_id = Basis.objects.values_list("prepared", flat=True).get(pk=state.basis_id or 0)
+        self.prepared = Prepared.from_bytes(read(prepared_id))
+        self.book, self.is_of_a_course = LimitBook(), has_a_course(plan)
+        self.techniques = set(plan.beams.values_list("technique", flat=True))
+
+    def row(self, visit: Visit, earlier: DeliveredDose | None, before: Sequence[DeliveredDose]) -> DeliveredDose:
+        """``earlier`` is a result of the same logs, whose limits hold, and ``before`` are the fractions until now."""
+        basis, machine_id = self.prepared.basis, visit.fields[0].machine_id
+        row = DeliveredDose(
+            plan=self.plan,
+            machine_id=machine_id,
+            technique=self.plan.main_technique,
+            energy=self.plan.main_energy,
+            basis_id=self.state.basis_id,
+            key=visit.key,
+            field_ids=[field.pk for field in visit.fields],
+            revisions=[field.revision for field in visit.fields],
+            is_of_a_course=self.is_of_a_course,
+            is_irregular=visit.is_irregular,
+            is_from_before=all(field.pk <= self.state.newest_earlier_field for field in visit.fields),
+            is_commissioned=basis.is_commissioned,
+            in_water=basis.in_water,
+            limits=earlier.limits if earlier else self.book.dose(machine_id, self.techniques).of_delivery,
+        )
+        try:
+            record = fraction_dose(
+                self.prepared, self.rt_plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits
+            )
+        except InputError as error:
+            row.verdict = DeliveredVerdict.NOT_ASSESSED
+            row.sentence = f"Its dose cannot be calculated: {str(error).rstrip('.')}."
+            return row
+        change, lead = record.change, []
+        if visit.after and self.is_of_a_course:
+            course = course_dose(basis, [*(one.record for one in before if one.record), record], row.limits)
+            if course.is_make_up:
+                change, lead = course.fraction, [MADE_UP]
+        row.record, row.effect = record, Effect(**change.model_dump(exclude={"structures"}))
+        row.field_effects = {int(one.key): one.effect for one in record.fields if one.key and one.effect}
+        row.target_percent, row.worst_percent = change.mean_percent, change.worst_percent
+        row.verdict, row.sentence = change.level, " ".join([*lead, change.sentence, *record.unassessed])
+        if record.unassessed and row.verdict == DeliveredVerdict.WITHIN:
+            row.verdict = DeliveredVerdict.NOT_ASSESSED
+            row.sentence = " ".join([*lead, *record.unassessed, f"The rest is within tolerance ({change.words})."])
+        return row
+
+
+def calculate(plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Progress) -> list[DeliveredDose]:
     """A row for each visit: the stored one where nothing has changed, or else a new one, not yet saved."""
     if not (state.basis_id and visits):
         return []
     stored = {row.key: row for row in selectors.current_doses().filter(plan=plan)}
-    prepared, rows = None, []
+    calculator = None
+    rows: list[DeliveredDose] = []
     for visit in visits:
-        earlier = stored.get(visit.key)
-        is_same = earlier and earlier.basis_id == state.basis_id
-        if earlier and is_same and earlier.effect:
-            rows.append(earlier)
-            continue
-        progress(len(rows) / len(visits), f"Fraction {visit.number}")
-        if not prepared:
-            prepared_id = Basis.objects.values_list("prepared", flat=True).get(pk=state.basis_id)
-            prepared, rt_plan = Prepared.from_bytes(read(prepared_id)), rt_plan_of(plan)
-            book, is_of_a_course = LimitBook(), has_a_course(plan)
-            techniques = set(plan.beams.values_list("technique", flat=True))
-        machine_id = visit.fields[0].machine_id
-        row = DeliveredDose(
-            plan=plan,
-            machine_id=machine_id,
-            technique=plan.main_technique,
-            energy=plan.main_energy,
-            basis_id=state.basis_id,
-            key=visit.key,
-            field_ids=[field.pk for field in visit.fields],
-            revisions=[field.revision for field in visit.fields],
-            is_of_a_course=is_of_a_course,
-            is_irregular=visit.is_irregular,
-            is_from_before=all(field.pk <= state.newest_earlier_field for field in visit.fields),
-            is_commissioned=prepared.basis.is_commissioned,
-            in_water=prepared.basis.in_water,
-            # The same logs keep the limits that they were first judged by.
-            limits=earlier.limits if earlier else book.dose(machine_id, techniques).of_delivery,
-        )
-        try:
-            _fill(
-                row,
-                fraction_dose(prepared, rt_plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits),
-            )
-        except InputError as error:
-            row.verdict, row.sentence = (
-                DeliveredVerdict.NOT_ASSESSED,
-                f"Its dose cannot be calculated: {error}",
-            )
-            row.sentence = row.sentence.rstrip(".") + "."
-        rows.append(earlier if earlier and is_same and earlier.sentence == row.sentence else row)
+        row = stored.get(visit.key)
+        is_same = row is not None and row.basis_id == state.basis_id
+        if not (row and is_same and row.effect):
+            progress(len(rows) / len(visits), f"Fraction {visit.number}")
+            calculator = calculator or _Calculator(plan, state)
+            new = calculator.row(visit, row, rows)
+            row = row if row and is_same and row.sentence == new.sentence else new  # refused again
+        rows.append(row)
     return rows
-
-
-def _fill(row: DeliveredDose, record: FractionDose) -> None:
-    row.record, row.effect = record, Effect(**record.change.model_dump(exclude={"structures"}))
-    row.field_effects = {int(one.key): one.effect for one in record.fields if one.key and one.effect}
-    row.target_percent, row.worst_percent = row.effect.mean_percent, row.effect.worst_percent
-    row.verdict, row.sentence = row.effect.level, " ".join([row.effect.sentence, *record.unassessed])
-    if record.unassessed and row.verdict == DeliveredVerdict.WITHIN:
-        row.verdict = DeliveredVerdict.NOT_ASSESSED
-        row.sentence = " ".join([*record.unassessed, f"The rest is within tolerance ({row.effect.words})."])
 
 
 def save(plan: Plan, state: PlanDose, visits: Sequence[Visit], rows: Sequence[DeliveredDose]) -> bool:

@@ -2,12 +2,14 @@ from django.db import transaction
 
 from apps.deliveries.selectors import live_plans
 from apps.dose_checks import backlog
-from apps.jobs.handlers import Context, job
+from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
 from apps.plans.services import lock_plans
 from apps.plans.signals import evidence_changed
 
 PLANS_A_TRANSACTION = 25  # a signature waits for their locks
+
+periodic(backlog.dispatch)
 
 
 @job(backlog.UPDATE_JOB, Queue.DOSE, "Calculate a plan's dose")

@@ -19,7 +19,6 @@ from apps.dose_checks.status import status_of
 from apps.dose_checks.tables import CheckTable
 from apps.imaging import volumes
 from apps.plans.models import Plan
-from apps.plans.selectors import reread
 from ml_engine.patient.dose import Dose
 
 GOAL_SETS_SHOWN = 50
@@ -80,6 +79,7 @@ def fraction_detail(request: Request, pk: int) -> HttpResponse:
         "title": "Delivered dose",
         "fraction": fraction,
         "plan": plan,
+        "headline": display.headline(fraction, None),
         "sampled": sampled,
         "fractions": current,
         "by_fraction": current and charts.by_fraction(current),
@@ -92,6 +92,7 @@ def fraction_detail(request: Request, pk: int) -> HttpResponse:
         course = selectors.course_after(sampled, so_far)
         context |= {
             "course": course,
+            "headline": display.headline(fraction, course),
             "changes": display.change_table(fraction, course),
             "missed": [(one, names.get(one.beam)) for one in record.fields if not one.key],
             "histograms": charts.delivered_histograms(curves(sampled, [record])),
@@ -134,8 +135,7 @@ def _export(request: Request, row: DoseCheck | DeliveredDose, name: str) -> Http
     if not row.volumes:
         raise Http404
     record_opened(request, row, row.plan.patient_identifier)
-    dose = Dose(volumes.read_volume(row.volumes.files[name]), row.volumes.grid)
-    data = rt_dose(row, dose, reread(row.plan))
+    data = rt_dose(row, Dose(volumes.read_volume(row.volumes.files[name]), row.volumes.grid))
     return download(data, f"{name}-{row.pk}-not-for-treatment.dcm", "application/dicom")
 
 

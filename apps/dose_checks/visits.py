@@ -21,10 +21,12 @@ class Visit:
     fields: list[Field]
     missing_beams: set[int]  # ids
     unlogged: tuple[int, ...] = ()  # the numbers of beams that leave no log, and are taken as planned
+    # One that lacks beams may only make up what these lacked, so its result rests on them too.
+    after: tuple[str, ...] = ()
 
     @cached_property
     def key(self) -> str:
-        return digest([[field.pk, field.revision] for field in self.fields])
+        return digest([*self.after, *([field.pk, field.revision] for field in self.fields)])
 
     @property
     def is_irregular(self) -> bool:
@@ -56,7 +58,11 @@ def visits_of(plan: Plan) -> list[Visit]:
         else:
             visits.append(Visit(fraction.number, own, set(fraction.missing_beams)))
     still = set(plan.beams.filter(technique__in=STILL_LEAVES).values_list("number", flat=True))
+    unfinished: tuple[str, ...] = ()
     for visit in visits:
+        visit.after = unfinished if visit.missing_beams else ()
+        if visit.is_irregular or not all(field.whole for field in visit.fields):
+            unfinished = (*unfinished, visit.key)
         if visit.fields[0].log.format == "dynalog":  # a Clinac writes one only when its leaves move
             visit.unlogged = tuple(sorted(still - {field.beam_number for field in visit.fields}))
     if visits and not has_a_course(plan):

@@ -7,6 +7,7 @@ from django.utils import timezone
 from apps.files.services import read
 from apps.imaging.models import DicomFile, Patient, PlannedDose, StructureSet
 from ml_engine.delivery.model import RTPlan
+from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import Anatomy, Scanner
 from ml_engine.patient.dose import Dose
 
@@ -45,11 +46,24 @@ def recent_scanners() -> list[str]:
 
 
 def planned_course(patient: Patient | None, plan: RTPlan, position: str) -> tuple[Dose, tuple[str, ...]]:
-    """A plan's whole planned dose with notes on it, from however many files. InputError names what lacks."""
+    """A plan's whole planned dose with notes on it, from however many files. InputError names what lacks.
+
+    A dose that is sent again replaces the earlier one, so it is made of the newest files that suffice.
+    """
+    from ml_engine.formats.dicom_headers import Incomplete
     from ml_engine.formats.planned_dose import read_planned_dose
 
     files = doses_of(patient, refers_to=plan.uid) if plan.uid else []
-    return read_planned_dose([read(file.original_id) for file in files], plan, position)
+    newest: list[bytes] = []
+    errors: list[InputError] = []
+    for file in reversed(files):
+        newest.insert(0, read(file.original_id))
+        try:
+            return read_planned_dose(newest, plan, position)
+        except InputError as error:
+            errors.append(error)
+    refusals = (error for error in errors if not isinstance(error, Incomplete))
+    raise next(refusals, errors[-1] if errors else Incomplete("the plan's RT Dose is missing"))
 
 
 def possible_slices(structures: DicomFile) -> QuerySet[DicomFile]:

@@ -58,6 +58,7 @@ def delivered_dose_panel(context: template.Context, plan: Plan) -> dict[str, Any
         latest = next((row for row in reversed(fractions) if row.effect), None)
         shown |= {
             "latest": fractions[-1],
+            "headline": display.headline(fractions[-1], state.course),
             "worst": min(reversed(fractions), key=lambda row: DeliveredVerdict.values.index(row.verdict)),
             "by_fraction": charts.by_fraction(fractions),
             "changes": latest and display.change_table(latest, state.course),
