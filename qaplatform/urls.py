@@ -12,6 +12,7 @@ urlpatterns = [
     path("dicom/", include("apps.receiver.urls")),
     path("dose/", include("apps.dose.urls")),
     path("incidents/", include("apps.incidents.urls")),
+    path("dose-checks/", include("apps.dose_checks.urls")),
     path("intake/", include("apps.intake.urls")),
     path("jobs/", include("apps.jobs.urls")),
     path("machines/", include("apps.machines.urls")),

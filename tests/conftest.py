@@ -104,6 +104,20 @@ def run_jobs(db):
 
 
 @pytest.fixture
+def run_dose_jobs(run_jobs):
+    """Calculates all dose that is due, as the scheduler and the dose worker would."""
+    from apps.dose_checks import backlog
+    from apps.jobs.models import Queue
+
+    def run(allow_failure=False):
+        run_jobs(allow_failure)
+        backlog.dispatch()
+        run_jobs(allow_failure, Queue.values)
+
+    return run
+
+
+@pytest.fixture
 def send(machine, run_jobs):
     """Uploads files, given as dicts by name, and runs all that follows."""
     from apps.intake.services import upload

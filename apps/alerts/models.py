@@ -113,6 +113,7 @@ class Alert(models.Model):
 
     class Kind(models.TextChoices):
         MEASUREMENT = "measurement"
+        DOSE = "dose"
         INCIDENT = "incident"
         FIELD = "field"
         RUN = "run"

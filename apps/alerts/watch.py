@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.alerts.models import Alert
 from apps.dashboard.completeness import Completeness
 from apps.deliveries.models import Field
+from apps.dose_checks.models import DeliveredDose, DoseCheck
 from apps.incidents.models import Incident, State
 from apps.incidents.selectors import plan_findings
 from apps.intake.models import Folder, Run
@@ -20,6 +21,7 @@ from apps.measurements.selectors import unlinked
 from apps.registry.models import ModelVersion
 from apps.review.points import Point
 from apps.review.standing import Standing
+from ml_engine.dose_check.results import signed
 
 UNLINKED_IS_NEWS_FOR = timedelta(days=7)
 
@@ -74,6 +76,24 @@ def _of_results(standing: Standing) -> Iterator[Alert]:
             )
 
 
+def _of_doses(standing: Standing, points: list[Point]) -> Iterator[Alert]:
+    """Of the plan's own failed dose checks and fractions. Their sentences hold names of structures."""
+    for point in points:
+        row = point.subject
+        if not (isinstance(row, DoseCheck | DeliveredDose) and point.is_failure):
+            continue
+        if isinstance(row, DoseCheck):
+            figures = f"{signed(row.target_difference_percent or 0)} in a target's mean dose"
+            rate = f"{row.gamma_pass_rate or 0:.1f}% passing at {row.gamma_criteria}"
+            text = f"a plan failed its dose check, with {figures} and {rate}."
+        else:
+            where = " in the water cylinder" if row.in_water else ""
+            text = f"a fraction's delivered dose{where} changed by {signed(row.worst_percent or 0)}."
+        if row.plan_id == standing.evidence.plan.pk:
+            text, page = f"{row.machine or 'Unknown linac'}: {text}", row.get_absolute_url()
+            yield Alert(key=point.key, kind=Alert.Kind.DOSE, text=text, page=page, plan_id=row.plan_id)
+
+
 def alert_on_unlinked_failures() -> None:
     """Raise an alert for each recent failed result without a plan, since no review shows it."""
     results = unlinked().filter(plan=None, verdict=ResultVerdict.ACTION)
@@ -82,19 +102,23 @@ def alert_on_unlinked_failures() -> None:
 
 
 def alert_on_failures(standings: list[Standing]) -> None:
-    """Raise alerts for the plans' open failures, and drop unsent ones whose field no longer fails.
+    """Raise alerts for the plans' open failures, and drop unsent ones whose field or fraction no longer fails.
 
     So a beam that was interrupted and then completed raises nothing.
     """
     field_ids = {pk for one in standings for pk in _failed_fields(one, one.open_points)}
     # By key, since a result without a plan bears on every plan of its patient.
     of_results = {alert.key: alert for one in standings for alert in _of_results(one)}
-    alerts = sorted([*_of_fields(field_ids), *of_results.values()], key=lambda alert: alert.key)
+    of_doses = {alert.key: alert for one in standings for alert in _of_doses(one, one.open_points)}
+    alerts = sorted(
+        [*_of_fields(field_ids), *of_results.values(), *of_doses.values()], key=lambda alert: alert.key
+    )
     # A field keeps its alert when it moves from a stand-in to its plan.
     Alert.objects.bulk_create(alerts, update_conflicts=True, unique_fields=["key"], update_fields=["plan"])
     still = [f"field:{pk}" for one in standings for pk in _failed_fields(one, one.points)]
-    plans = [one.evidence.plan for one in standings]
-    Alert.objects.filter(plan__in=plans, kind=Alert.Kind.FIELD, mail=None).exclude(key__in=still).delete()
+    still += [point.key for one in standings for point in one.points if point.is_failure]
+    plans, kinds = [one.evidence.plan for one in standings], (Alert.Kind.FIELD, Alert.Kind.DOSE)
+    Alert.objects.filter(plan__in=plans, kind__in=kinds, mail=None).exclude(key__in=still).delete()
 
 
 def alert_on_incident(incident: Incident) -> None:

@@ -15,6 +15,7 @@ from apps.review.selectors import worklist_counts
 MAX_LINES_OF_A_KIND = 20
 HEADINGS = {
     Alert.Kind.MEASUREMENT: "measurement{s} under the action limit",
+    Alert.Kind.DOSE: "dose{s} beyond the action limit",
     Alert.Kind.INCIDENT: "incident{s} on a linac",
     Alert.Kind.FIELD: "field{s} at action level",
     Alert.Kind.MODEL: "doubt{s} about a model",

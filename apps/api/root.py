@@ -14,6 +14,7 @@ from apps.api.auth import Needs
 from apps.api.routes import (
     beams,
     clinic,
+    doses,
     fields,
     incidents,
     intake,
@@ -46,7 +47,19 @@ api = Api(
     auth=Needs(None),
     throttle=AuthRateThrottle(f"{REQUESTS_A_MINUTE}/m"),
 )
-for module in (plans, fields, predictions, results, point_doses, incidents, intake, reports, beams, clinic):
+for module in (
+    plans,
+    fields,
+    doses,
+    predictions,
+    results,
+    point_doses,
+    incidents,
+    intake,
+    reports,
+    beams,
+    clinic,
+):
     api.add_router("", module.router)
 
 

@@ -20,7 +20,7 @@ Curve = tuple[Sequence[float], Sequence[float]]  # doses in Gy, and volumes in %
 
 def colours(structures: Iterable[Any]) -> dict[str, str]:
     """By name, for anything with a structure's ``name`` and ``role``."""
-    return structure_colours({one.name: ROLES[one.role] for one in structures})
+    return structure_colours({one.name: ROLES.get(one.role) for one in structures})
 
 
 def _histograms(

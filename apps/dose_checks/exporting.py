@@ -16,6 +16,11 @@ def rt_dose(row: DoseCheck | DeliveredDose, dose: Dose) -> bytes:
         comment = f"Fraction {row.number} alone of plan {plan.uid}, as its logs say that it was delivered."
     if facts := row.basis.facts:
         return write_recalculation(dose, facts.position, facts.identity, comment)
-    identity = {"PatientID": plan.patient_identifier, "PatientName": plan.patient.name if plan.patient else ""}
+    identity = {
+        "PatientID": plan.patient_identifier,
+        "PatientName": plan.patient.name if plan.patient else "",
+    }
     position = plan.patient_position if plan.patient_position in SIGNS else "HFS"
-    return write_recalculation(dose, position, identity, f"{comment} In a water cylinder, and not in the patient.")
+    return write_recalculation(
+        dose, position, identity, f"{comment} In a water cylinder, and not in the patient."
+    )

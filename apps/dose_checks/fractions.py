@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from functools import cache
 
-from ml_engine.dose_check.course import course_dose
-from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
-from ml_engine.dose_check.prepared import Prepared
-
 from apps.deliveries import analysis
 from apps.deliveries.models import Field
 from apps.dose_checks import selectors
@@ -17,7 +13,10 @@ from apps.files.services import read
 from apps.imaging.volumes import store_volume
 from apps.machines.limits import LimitBook
 from apps.plans.models import Plan
-from ml_engine.dose_check.results import CourseDose, Effect, FractionDose
+from ml_engine.dose_check.course import course_dose
+from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
+from ml_engine.dose_check.prepared import Prepared
+from ml_engine.dose_check.results import CourseDose, Effect
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 
@@ -48,7 +47,9 @@ class _Calculator:
         self.book, self.is_of_a_course = LimitBook(), has_a_course(plan)
         self.techniques = set(plan.beams.values_list("technique", flat=True))
 
-    def row(self, visit: Visit, earlier: DeliveredDose | None, before: Sequence[DeliveredDose]) -> DeliveredDose:
+    def row(
+        self, visit: Visit, earlier: DeliveredDose | None, before: Sequence[DeliveredDose]
+    ) -> DeliveredDose:
         """``earlier`` is a result of the same logs, whose limits hold, and ``before`` are the fractions until now."""
         basis, machine_id = self.prepared.basis, visit.fields[0].machine_id
         row = DeliveredDose(
@@ -86,11 +87,15 @@ class _Calculator:
         row.verdict, row.sentence = change.level, " ".join([*lead, change.sentence, *record.unassessed])
         if record.unassessed and row.verdict == DeliveredVerdict.WITHIN:
             row.verdict = DeliveredVerdict.NOT_ASSESSED
-            row.sentence = " ".join([*lead, *record.unassessed, f"The rest is within tolerance ({change.words})."])
+            row.sentence = " ".join(
+                [*lead, *record.unassessed, f"The rest is within tolerance ({change.words})."]
+            )
         return row
 
 
-def calculate(plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Progress) -> list[DeliveredDose]:
+def calculate(
+    plan: Plan, state: PlanDose, visits: Sequence[Visit], progress: Progress
+) -> list[DeliveredDose]:
     """A row for each visit: the stored one where nothing has changed, or else a new one, not yet saved."""
     if not (state.basis_id and visits):
         return []

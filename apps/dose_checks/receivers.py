@@ -28,6 +28,12 @@ def check_plan(plan: Plan, **_: Any) -> None:
         backlog.ask_for_checks([plan.pk])
 
 
+def follow_the_linac(plan: Plan, **_: Any) -> None:
+    """A stored plan is announced again when the linac that it names is added, which may have beams of its own."""
+    checked = PlanDose.objects.filter(pk=plan.pk).filter(~Q(obstacle="") | Q(basis__isnull=False))
+    backlog.ask_for_rechecks(checked.values_list("pk", flat=True))
+
+
 def check_plans_on_structures(structure_set: StructureSet, changed: bool = True, **_: Any) -> None:
     if changed or not structure_set.anatomy_id or structure_set.is_outdated:
         services.follow_pieces([plan for plan in plans_on(structure_set) if not plan.not_checkable])

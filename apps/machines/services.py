@@ -34,16 +34,19 @@ def machine_named(name: str) -> Machine:
         raise InputError("A machine's name has 1 to 100 characters.")
     lock("machines")
     if not (machine := Machine.objects.filter(name__iexact=name).first()):
-        save_and_record(None, machine := Machine(name=name))
+        machine = save_machine(None, Machine(name=name))
     return machine
 
 
 @transaction.atomic
 def save_machine(user: User | None, machine: Machine) -> Machine:
-    """Save its settings, and announce those that changed if it is not new."""
+    """Save its settings, and announce those that changed. Of a new machine, that is its name."""
     before = Machine.objects.select_for_update(no_key=True).filter(pk=machine.pk).values().first()
     save_and_record(user, machine)
-    if changed := {name for name, value in (before or {}).items() if getattr(machine, name) != value}:
+    changed = (
+        {name for name, value in before.items() if getattr(machine, name) != value} if before else {"name"}
+    )
+    if changed:
         signals.machine_changed.send(Machine, machine=machine, changed=changed)
     return machine
 

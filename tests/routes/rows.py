@@ -16,6 +16,7 @@ from apps.audit.models import Entry
 from apps.deliveries.models import Field
 from apps.dose import services as dose
 from apps.dose.services import geometries
+from apps.dose_checks import fractions, updating
 from apps.incidents import services as incidents
 from apps.intake.models import Arrival, Folder
 from apps.intake.services import upload
@@ -40,6 +41,7 @@ from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.portal import portal_images
 from ml_engine.simulation.portal_file import portal_image_bytes
 from ml_engine.simulation.scans import SimulatedLinac
+from tests.apps.dose_checks import ward
 from tests.apps.predictions.clinic import constant_model
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
 from tests.support import PASSWORD
@@ -149,6 +151,20 @@ def _dose_rows(user):
     }
 
 
+def _dose_check_rows(user, machine):
+    upload((ward.case().files | ward.fraction()).items(), machine, user)
+    run_jobs()
+    plan = Plan.objects.get(uid=ward.case().plan.uid)
+    updating.update(plan.pk)
+    fractions.store_volumes((fraction := plan.delivered_doses.get()).pk)
+    return {
+        "dosed_plan": plan,
+        "dose_check": plan.dose_checks.get(),
+        "delivered_dose": fraction,
+        "planned_volume": "planned",
+    }
+
+
 def _incident_rows(user):
     """On a linac of its own, so that it keeps no model from clearing the others' plans."""
     machine = Machine.objects.create(name="Old linac")
@@ -175,6 +191,7 @@ def make_rows():
         "sender": Sender.objects.create(name="Planning", ae_title="TPS", address="127.0.0.1"),
         "mail": Mail.objects.create(kind=Mail.Kind.ALERT, subject="A run failed", body="See Today."),
     }
+    rows |= _dose_check_rows(chief, machine)
     rows |= _incident_rows(chief)
     rows |= {f"shipped_{one.task}": one for one in ModelVersion.objects.filter(shipped=True)}
     Job.objects.filter(state="queued").update(state="cancelled")  # so that a case runs its own jobs alone

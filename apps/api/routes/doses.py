@@ -30,10 +30,14 @@ class DoseCheckOut(Out):
     verdict: str = one_of(CheckVerdict)
     sentence: str
     is_commissioned: bool = Field(description="Whether its beam models were commissioned when it was made.")
-    target_difference_percent: float | None = Field(description="The mean dose of the target that differs most.")
+    target_difference_percent: float | None = Field(
+        description="The mean dose of the target that differs most."
+    )
     gamma_pass_rate: float | None
     gamma_criteria: str
-    gap_sensitivity_percent: float | None = Field(description="The target's mean, with a 0.5 mm wider leaf gap.")
+    gap_sensitivity_percent: float | None = Field(
+        description="The target's mean, with a 0.5 mm wider leaf gap."
+    )
     why: str = Field(description="What had changed since the plan's previous check.")
 
 
@@ -67,7 +71,9 @@ class PlanDoseOut(Out):
     words: str
     checks: list[DoseCheckOut] = Field(description="Newest first. A failure counts even after a later pass.")
     current_check_id: int | None
-    course: CourseDose | None = Field(description="Null before the first log, and while new logs are waiting.")
+    course: CourseDose | None = Field(
+        description="Null before the first log, and while new logs are waiting."
+    )
 
 
 class CheckFilters(CheckFilter):
@@ -97,7 +103,9 @@ def get_plan_dose(request: Request, id: Id) -> dict[str, Any]:
     }
 
 
-@router.get("/dose-checks", auth=VIEW, response=answers(Page[DoseCheckOut]), openapi_extra=documented(CheckFilters))
+@router.get(
+    "/dose-checks", auth=VIEW, response=answers(Page[DoseCheckOut]), openapi_extra=documented(CheckFilters)
+)
 def list_dose_checks(request: Request) -> Any:
     """Each plan's latest check, newest first."""
     return page(request, selectors.current_checks(), CheckFilters)
@@ -111,7 +119,10 @@ def get_dose_check(request: Request, id: Id) -> DoseCheck:
 
 
 @router.get(
-    "/delivered-doses", auth=VIEW, response=answers(Page[DeliveredDoseOut]), openapi_extra=documented(DeliveredFilters)
+    "/delivered-doses",
+    auth=VIEW,
+    response=answers(Page[DeliveredDoseOut]),
+    openapi_extra=documented(DeliveredFilters),
 )
 def list_delivered_doses(request: Request) -> Any:
     """Each fraction's dose as its logs now give it, the latest to be calculated first."""

@@ -52,7 +52,9 @@ def test_a_fault_shows_in_the_fraction_the_course_and_its_field(ward, physicist_
     export = physicist_client.get(reverse("dose_checks:fraction_export", args=[faulty.pk]))
     dose = pydicom.dcmread(io.BytesIO(export.content))
     assert dose.FrameOfReferenceUID == case().plan.frame_of_reference_uid
-    assert dose.pixel_array.max() * dose.DoseGridScaling == pytest.approx(1.04 * case().planned.gy.max() / 5, rel=0.01)
+    assert dose.pixel_array.max() * dose.DoseGridScaling == pytest.approx(
+        1.04 * case().planned.gy.max() / 5, rel=0.01
+    )
 
 
 def test_a_late_log_explains_a_missed_beam_and_an_interrupted_one(ward):

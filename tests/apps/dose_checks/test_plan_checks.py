@@ -1,6 +1,8 @@
+import io
 from dataclasses import replace
 from datetime import timedelta
 
+import pydicom
 import pytest
 from django.utils import timezone
 
@@ -20,20 +22,20 @@ from apps.review.models import Kind, Review, Status
 from ml_engine.dose_check.goals import parse_goals
 from tests.apps.beams.signed import signed_beam
 from tests.apps.dose_checks.ward import case, pieces
-from tests.edited import edited
+from tests.apps.dose.test_dose_intake import edited
 from tests.simulated import a_plan, plan_file
 
 
 def scaled_dose(factor):
     """The plan's RT Dose, sent again with other values."""
-
-    def scale(dose):
-        dose.DoseGridScaling = f"{float(dose.DoseGridScaling) * factor:.6g}"
-
-    return {f"RD{factor}.dcm": edited(case().files["RD.dcm"], scale)}
+    data = case().files["RD.dcm"]
+    scaling = pydicom.dcmread(io.BytesIO(data)).DoseGridScaling * factor
+    return {f"RD{factor}.dcm": edited(data, DoseGridScaling=f"{scaling:.6g}")}
 
 
-@pytest.mark.parametrize(("last", "named"), [("RD", "planned dose."), ("CT", "CT."), ("RS", "CT and structure set."), ("RP", "")])
+@pytest.mark.parametrize(
+    ("last", "named"), [("RD", "planned dose."), ("CT", "CT."), ("RS", "CT and structure set."), ("RP", "")]
+)
 def test_a_plan_is_checked_once_its_last_piece_arrives(ward, last, named):
     files = case().files
     ward.receive({name: data for name, data in files.items() if not name.startswith(last)})
@@ -75,7 +77,10 @@ def test_a_failure_is_mailed_takes_two_physicists_and_outlasts_a_later_pass(ward
     assert alert.page == failed.get_absolute_url() and "P-50" not in alert.text and "PTV" not in alert.text
 
     ward.receive(pieces(case().files, "RD"))
-    assert (ward.status.state, ward.status.check.why) == (CheckState.VERIFIED, "The planned dose had changed.")
+    assert (ward.status.state, ward.status.check.why) == (
+        CheckState.VERIFIED,
+        "The planned dose had changed.",
+    )
     (point,) = ward.points
     assert point.is_failure and point.words.startswith("An earlier dose check failed.")
     assert ward.decide(Kind.ACCEPT_WITH_REASON).needs_second
@@ -88,11 +93,7 @@ def test_a_generic_beam_reports_only_a_gross_error_which_follows_a_re_export(war
     assert (ward.status.state, ward.points) == (CheckState.UNVERIFIED, [])
     ward.receive(scaled_dose(1.1))
     assert ward.status.state == CheckState.FAILED
-
-    def rename(plan):
-        plan.SOPInstanceUID += ".2"
-
-    ward.receive({"copy.dcm": edited(case().files["RP.dcm"], rename)})
+    ward.receive({"copy.dcm": edited(case().files["RP.dcm"], SOPInstanceUID=f"{ward.plan.uid[:60]}.2")})
     copy = Review.objects.exclude(plan=ward.plan).get()
     assert copy.status == Status.FAILED_DOSE_CHECK and "which has the same beams" in copy.reason
 
@@ -115,10 +116,9 @@ def test_a_check_keeps_its_limits_and_goals_until_someone_asks_again(ward):
 
 
 def test_what_cannot_be_calculated_is_named(ward):
-    def electrons(plan):
-        plan.BeamSequence[0].RadiationType = "ELECTRON"
-
-    ward.receive(case().files | {"RP.dcm": edited(case().files["RP.dcm"], electrons)})
+    beams = pydicom.dcmread(io.BytesIO(case().files["RP.dcm"])).BeamSequence
+    beams[0].RadiationType = "ELECTRON"
+    ward.receive(case().files | {"RP.dcm": edited(case().files["RP.dcm"], BeamSequence=beams)})
     assert ward.status.state == CheckState.IMPOSSIBLE and "beam 1 is of electrons" in ward.status.words
 
 

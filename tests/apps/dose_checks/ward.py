@@ -60,4 +60,6 @@ class Ward:
         return selectors.course_of(self.plan)
 
     def decide(self, kind, by=None):
-        return services.decide(by or self.user, self.plan, kind, "Looked into", seen=self.standing.fingerprint)
+        return services.decide(
+            by or self.user, self.plan, kind, "Looked into", seen=self.standing.fingerprint
+        )

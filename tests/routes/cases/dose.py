@@ -21,13 +21,13 @@ opens("dose:training", shows="In use")
 @submits("dose:upload")
 def upload(site):
     site.submit(site.open("dose:upload"), chosen=uploads(case_files("P-41")))
-    assert Case.objects.count() == 2
+    assert Case.objects.latest("pk").patient_identifier == "P-41"
 
 
 @submits("dose:goals")
 def goals(site):
     site.submit(site.open("dose:goals", site.rows.case), **{"dose-0": 50})
-    assert Case.objects.get().setup.targets[0].dose_gy == 50
+    assert Case.objects.get(pk=site.rows.case).setup.targets[0].dose_gy == 50
 
 
 @submits("dose:predict")
@@ -57,8 +57,8 @@ def withdraw(site):
 
 @submits("dose:read_again")
 def read_again(site):
-    structure_set = StructureSet.objects.get()
-    StructureSet.objects.update(facts=replace(structure_set.facts, has_contours=False))
+    structure_set = Case.objects.get(pk=site.rows.case).structure_set
+    StructureSet.objects.filter(pk=structure_set.pk).update(facts=replace(structure_set.facts, has_contours=False))
     site.submit(site.open("dose:case", site.rows.case), "Read again")
     assert StructureSet.objects.latest("pk").replaces == structure_set
 
