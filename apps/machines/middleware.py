@@ -15,5 +15,6 @@ class ClinicTimeMiddleware:
     def __call__(self, request: HttpRequest) -> HttpResponse:
         if request.path == "/healthz":  # it must answer when the database does not
             return self.get_response(request)
-        with timezone.override(clinic().zone):
+        request.clinic = found = clinic()  # type: ignore[attr-defined]  # reports carry its name
+        with timezone.override(found.zone):
             return self.get_response(request)
