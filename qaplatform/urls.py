@@ -20,6 +20,7 @@ urlpatterns = [
     path("measurements/", include("apps.measurements.urls")),
     path("models/", include("apps.registry.urls")),
     path("plans/", include("apps.review.urls")),
+    path("policy/", include("apps.policy.urls")),
     path("predictions/", include("apps.predictions.urls")),
     path("scans/", include("apps.scans.urls")),
     path("trends/", include("apps.trends.urls")),

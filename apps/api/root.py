@@ -20,6 +20,7 @@ from apps.api.routes import (
     intake,
     plans,
     point_doses,
+    policy,
     predictions,
     reports,
     results,
@@ -49,6 +50,7 @@ api = Api(
 )
 for module in (
     plans,
+    policy,
     fields,
     doses,
     predictions,

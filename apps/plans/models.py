@@ -142,3 +142,12 @@ class TreatmentRecord(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("policy:record", args=[self.pk])
+
+    @property
+    def summary(self) -> str:
+        if self.beams:
+            number = self.beams[0].fraction_number
+            return f"{f'Fraction {number}' if number else 'A fraction'}, on {self.beams[0].at.date()}"
+        if self.first_treatment_on:
+            return f"First treated on {self.first_treatment_on}"
+        return "No treatment beam was given"

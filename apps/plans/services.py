@@ -205,6 +205,25 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     return plan, True
 
 
+@transaction.atomic
+def find_machine(plan: Plan) -> None:
+    """Give a plan the machine that it names, which was set up after the plan arrived."""
+    names = set(plan.beams.values_list("machine_name", flat=True))
+    if len(names) == 1 and (machine := machine_called(names.pop())):
+        lock(LINKING)
+        if Plan.objects.filter(pk=plan.pk, machine=None).update(machine=machine):
+            plan.machine = machine
+            record(
+                None,
+                "plan.machine_found",
+                f"{plan} names {machine}",
+                subject=plan,
+                patient=plan.patient_identifier,
+            )
+            plan_added.send(Plan, plan=plan)  # its links and predictions go by the machine
+            evidence_changed.send(Plan, plan_ids=[plan.pk])
+
+
 def _verified_by(copy: Plan) -> Plan | None:
     """The one treatment plan that it names; or, if it names none, its patient's that has all its beams."""
 

@@ -7,6 +7,8 @@ from functools import cached_property
 from apps.policy.models import Policy
 from apps.policy.rules import Needs, PlanClass, matches
 
+MACHINE_TEST = "Machine test"
+
 
 @dataclass(frozen=True)
 class PlanFacts:
@@ -76,7 +78,7 @@ class Classed:
     @property
     def name(self) -> str:
         if self.is_machine_test:
-            return "Machine test"
+            return MACHINE_TEST
         return self._strictest.plan_class.name + (", unless shown otherwise" if self.unknown else "")
 
     @property

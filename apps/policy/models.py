@@ -42,6 +42,7 @@ class Change:
     after: str
     count: int
     plan_ids: tuple[int, ...]  # the first few
+    loses_a_fault: bool = False  # as a machine test loses its surplus fractions
 
 
 @dataclass(frozen=True)

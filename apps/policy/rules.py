@@ -10,6 +10,7 @@ from django.utils.text import get_text_list
 
 from apps.machines.models import Machine, technique_choices
 from ml_engine.criteria import Criteria
+from ml_engine.identifiers import name_key
 
 MODULATED = ("step_and_shoot", "sliding_window", "vmat")
 
@@ -24,8 +25,8 @@ class Measure(models.TextChoices):
 
 def matches(patient_id: str, patterns: Iterable[str]) -> bool:
     """In a pattern, * is any text and ? is one character. fnmatch never backtracks, so none can hang."""
-    wanted = patient_id.strip().casefold()
-    return bool(wanted) and any(fnmatchcase(wanted, one.casefold().replace("[", "[[]")) for one in patterns)
+    wanted = name_key(patient_id)
+    return bool(wanted) and any(fnmatchcase(wanted, name_key(one).replace("[", "[[]")) for one in patterns)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 from collections.abc import Iterable
+from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
-from apps.plans.models import Plan
-from apps.policy.models import Policy
+from apps.machines.selectors import clinic
+from apps.plans.models import Plan, TreatmentRecord
+from apps.policy.models import FirstTreatment, Policy
 
 
 def history() -> QuerySet[Policy]:
@@ -21,3 +23,15 @@ def machine_tests(plan_ids: Iterable[int]) -> set[int]:
         return set()
     patients = Plan.objects.filter(pk__in=list(plan_ids)).values_list("pk", "patient__identifier")
     return {pk for pk, patient_id in patients if policy.rules.is_machine_test(patient_id or "")}
+
+
+def first_treatments(plan: Plan) -> QuerySet[FirstTreatment]:
+    """What people have said of its first treatment, also on the stand-ins that it replaced. Oldest first."""
+    return FirstTreatment.objects.filter(Q(plan=plan) | Q(plan__merged_into=plan)).select_related("user")
+
+
+def delivery_times(plan: Plan) -> list[datetime]:
+    """When each logged fraction and each recorded session began, in order."""
+    zone, records = clinic().zone, TreatmentRecord.objects.filter(plan_uid=plan.uid, patient=plan.patient)
+    recorded = [min(beam.in_zone(zone).at for beam in one.beams) for one in records if one.beams]
+    return sorted([*plan.delivered_fractions.values_list("started_at", flat=True), *recorded])

@@ -11,13 +11,6 @@ from ml_engine.gpr.calibration import Cutoff
 BLUE, ORANGE, GREEN, GREY, RED = "#1b5fa8", "#c2570c", "#1f7a3f", "#5b6472", "#b3261e"
 
 
-def _upright(value: float, name: str, colour: str, place: str = "end") -> dict[str, Any]:
-    line = limit_line(value, name, colour)
-    line["label"] |= {"textangle": 0, "textposition": place, "xanchor": "right"}
-    line["label"]["yanchor"] = "top" if place == "end" else "bottom"
-    return line | {"xref": "x", "x0": value, "x1": value, "yref": "paper", "y0": 0, "y1": 1}
-
-
 def ranges(rows: Sequence[PredictedField], cutoff_percent: float | None) -> Figure:
     """Each field's prediction and its range, against the limits."""
     limits, places = rows[0].limits, list(range(len(rows)))
@@ -31,9 +24,9 @@ def ranges(rows: Sequence[PredictedField], cutoff_percent: float | None) -> Figu
         "hovertemplate": "%{x:.1f}%<extra></extra>",
     }
     lines = [
-        _upright(limits.rate_action_percent, "Action", RED),
-        _upright(limits.rate_tolerance_percent, "Tolerance", ORANGE),
-        *([_upright(cutoff_percent, "Low-risk cut-off", GREEN, "start")] if cutoff_percent else []),
+        limit_line(limits.rate_action_percent, "Action", RED, upright=True),
+        limit_line(limits.rate_tolerance_percent, "Tolerance", ORANGE, upright=True),
+        *([limit_line(cutoff_percent, "Low-risk cut-off", GREEN, upright=True)] if cutoff_percent else []),
     ]
     return figure(
         [trace],
@@ -46,7 +39,6 @@ def ranges(rows: Sequence[PredictedField], cutoff_percent: float | None) -> Figu
         },
         shapes=lines,
         height=110 + 22 * len(rows),
-        margin={"t": 6},
     )
 
 
@@ -77,10 +69,9 @@ def scatter(points: dict[str, Any], cutoff: Cutoff) -> Figure:
         "meta": {"links": [reverse("review:plan", args=[plan]) for plan in points["plans"]]},
         "hovertemplate": "measured %{x:.1f}%, predicted %{y:.1f}%<extra></extra>",
     }
-    lines = [_upright(cutoff.limit_percent, "Limit", RED, "start")]
+    lines = [limit_line(cutoff.limit_percent, "Limit", RED, upright=True)]
     if cutoff.rate_percent:
         lines.append(limit_line(cutoff.rate_percent, "Low-risk cut-off", GREEN))
-        lines[-1]["label"] |= {"textposition": "start", "yanchor": "top"}
     axis = {"range": ends.tolist()}
     return figure(
         [*guides, dots],

@@ -8,12 +8,12 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.db.models.functions import MD5
 
+from apps.deliveries.selectors import live_plans
 from apps.measurements.selectors import current
 from apps.plans.models import Beam, Plan
 from apps.plans.signals import evidence_changed
 from apps.predictions.audit_sample import is_drawn
 from apps.predictions.monitoring import is_failure
-from apps.predictions.selectors import live_plans
 
 
 def doubts(plans: Iterable[Plan]) -> dict[int, str]:

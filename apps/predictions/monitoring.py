@@ -56,6 +56,19 @@ class Drift:
     def is_alarming(self) -> bool:
         return has_drifted(self.outliers, self.plans)
 
+    @property
+    def verdict(self) -> tuple[str, str]:
+        """Its words and tone. Too few plans to prove drift do not show that there is none."""
+        if self.is_alarming:
+            return "Drift", "bad"
+        if self.outliers * 10 > self.plans:  # over twice the usual share
+            return "Possible drift", "warn"
+        return (
+            ("No drift seen", "neutral")
+            if self.plans >= DRIFT_PLANS
+            else ("Too few plans to tell", "unknown")
+        )
+
 
 class TrackRecord:
     """How a clinic's model has done since it was trained."""

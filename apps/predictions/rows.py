@@ -7,6 +7,8 @@ from functools import cache, cached_property
 
 from apps.deliveries.parts import Slot, slot_of
 from apps.deliveries.selectors import fields as deliveries
+from apps.incidents.models import Incident
+from apps.incidents.selectors import open_by_machine
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan
 from apps.predictions import copies, selectors
@@ -33,6 +35,11 @@ class PredictedField:
         return self.prediction.range(self.limits.rate_criteria)
 
     @property
+    def margin(self) -> float:
+        """Above its tolerance."""
+        return self.rate - self.limits.rate_tolerance_percent
+
+    @property
     def fails(self) -> bool:
         return self.rate < self.limits.rate_tolerance_percent
 
@@ -47,7 +54,7 @@ class PredictedField:
 def worst_of_each(rows: Iterable[PredictedField]) -> list[PredictedField]:
     """One row for each beam, worst first."""
     worst: dict[Slot, PredictedField] = {}
-    for row in sorted(rows, key=lambda row: row.rate - row.limits.rate_tolerance_percent):
+    for row in sorted(rows, key=lambda row: row.margin):
         worst.setdefault(row.slot, row)
     return list(worst.values())
 
@@ -94,6 +101,11 @@ class PredictionBatch:
         ).distinct():
             kinds[plan_id].append((machine_id, technique, energy))
         return kinds
+
+    @cached_property
+    def incidents(self) -> dict[int, Incident]:
+        """The open one of each linac that has any."""
+        return open_by_machine()
 
     @cached_property
     def doubts_from_copies(self) -> dict[int, str]:

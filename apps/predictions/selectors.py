@@ -1,16 +1,9 @@
-from datetime import timedelta
-
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
-from django.utils import timezone
+from django.db.models import F, Q, QuerySet
 
 from apps.deliveries.models import Field
-from apps.plans.models import Plan
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion, Task
 from apps.registry.selectors import versions
-
-UNDER_TREATMENT = timedelta(days=30)
-AWAITING_TREATMENT = timedelta(days=180)
 
 
 def starter() -> ModelVersion | None:
@@ -38,10 +31,3 @@ def of_field(field: Field) -> QuerySet[Prediction]:
     """A delivered field's predictions, with those of the clinic's models first."""
     found = of_fields().filter(field=field).select_related("version").defer("version__card")
     return found.order_by("version__shipped", "-id")
-
-
-def live_plans() -> QuerySet[Plan]:
-    """Plans that a patient may still receive, and so that a change of model bears on."""
-    now, delivered = timezone.now(), Field.objects.filter(plan=OuterRef("pk"))
-    waiting = Q(received_at__gte=now - AWAITING_TREATMENT) & ~Exists(delivered)
-    return Plan.objects.filter(waiting | Exists(delivered.filter(delivered_at__gte=now - UNDER_TREATMENT)))

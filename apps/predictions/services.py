@@ -1,10 +1,11 @@
 from typing import Any
 
 from apps.accounts.models import User
+from apps.deliveries.selectors import live_plans
 from apps.jobs.services import enqueue
 from apps.plans.models import Plan
 from apps.plans.signals import evidence_changed
-from apps.predictions import dataset, in_use, selectors
+from apps.predictions import dataset, in_use
 from apps.predictions.model_kind import PassingRateOptions
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelStatus, ModelVersion, Run, Task
@@ -31,7 +32,7 @@ def start_training(user: User | None, device: str, **options: Any) -> Run:
 
 def follow_status(version: ModelVersion) -> None:
     """Reopen the plans that a model has scored when its status changes, and score current ones if in use."""
-    live = selectors.live_plans().filter(original__isnull=False)
+    live = live_plans().filter(original__isnull=False)
     scored = Prediction.objects.filter(version=version, beam__plan__in=live).values_list(
         "beam__plan", flat=True
     )

@@ -37,6 +37,18 @@ class Triage:
     reason: str
     version: ModelVersion | None = None
     rows: list[PredictedField] = field(default_factory=list)  # worst first
+    caveat: str = ""  # why the starter speaks where the clinic has had a model
+
+    @property
+    def is_by_starter(self) -> bool:
+        return not self.version or self.version.shipped
+
+    @property
+    def why_measure(self) -> str:
+        """For a row of the worklist. What the starter predicts is no reason, since it clears nothing."""
+        if self.is_by_starter or self.outcome == Outcome.PREDICTED_FAIL:
+            return f"Not measured. {self.caveat}".strip()
+        return self.reason
 
     @property
     def tone(self) -> str:
@@ -80,8 +92,8 @@ def _triage(
         return _abstain(_by_starter(plan, batch, starter), f"{what} is outside every commissioned scope.")
     version = deciding.version
     if version.status == ModelStatus.RETIRED:
-        found = _by_starter(plan, batch, starter)
-        return replace(found, reason=f"{found.reason} {_doubt(version, None)}")
+        found, caveat = _by_starter(plan, batch, starter), _doubt(version, None)
+        return replace(found, reason=f"{found.reason} {caveat}", caveat=caveat)
     if deciding.is_doubted:
         doubted = [version]
     every_row, claim = batch.rows(version)[plan.pk], in_use.facts(version).claim
@@ -139,6 +151,9 @@ def _why_measure(plan: Plan, batch: PredictionBatch, version: ModelVersion, clai
         return f"It clears nothing until it is trained on {cutoff.more_failures_needed} more failed plans."
     if not cutoff.clears([row.rate for row in rows]).all():
         return f"Failures have been predicted as high as {floored(cutoff.rate_percent)}%."
+    for machine_id in (plan.machine_id, *(kind[0] for kind in batch.delivered_kinds[plan.pk])):
+        if incident := batch.incidents.get(machine_id or 0):
+            return incident.why_not_cleared
     if audit_sample.is_drawn(plan):
         return "That is low risk, but this plan is in the random tenth that is measured to check the model."
     return batch.doubts_from_copies.get(plan.pk, "")
@@ -147,7 +162,7 @@ def _why_measure(plan: Plan, batch: PredictionBatch, version: ModelVersion, clai
 def _abstain(found: Triage, reason: str) -> Triage:
     """The starter may still flag what the clinic's model cannot assess."""
     return (
-        replace(found, outcome=Outcome.NOT_ASSESSED, reason=reason)
+        replace(found, outcome=Outcome.NOT_ASSESSED, reason=reason, caveat=reason)
         if found.outcome == Outcome.MEASURE
         else found
     )

@@ -25,7 +25,15 @@ _config.LOG_HANDLER_LEVEL = "none"
 
 VARIAN_RT_PLAN = "1.2.246.352.70.1.70"  # the private class of Halcyon and Ethos plans
 register_uid(VARIAN_RT_PLAN, "VarianRTPlanStorage", StorageServiceClass)
-STORAGE = ("RTPlanStorage", "CTImageStorage", "RTStructureSetStorage", "RTDoseStorage", "RTImageStorage")
+STORAGE = (
+    "RTPlanStorage",
+    "CTImageStorage",
+    "RTStructureSetStorage",
+    "RTDoseStorage",
+    "RTImageStorage",
+    "RTBeamsTreatmentRecordStorage",
+    "RTTreatmentSummaryRecordStorage",
+)
 # Implicit first: an explicit length cannot hold a long contour.
 SYNTAXES = [ImplicitVRLittleEndian, ExplicitVRLittleEndian]
 

@@ -3,13 +3,13 @@
 from datetime import date
 
 
-def progress_words(given: int, planned: int | None) -> str:
+def progress_words(given: int, planned: int | None, *, has_started: bool) -> str:
     if not given:
-        return "not started"
+        return "started" if has_started else "not started"
     return f"fraction {given} of {planned}" if planned else f"fraction {given}"
 
 
-def due_words(due_on: date | None, *, has_started: bool, has_ended: bool = False) -> str:
+def due_words(due_on: date | None, given: int = 0, planned: int | None = None, *, has_started: bool) -> str:
     if has_started:
-        return "Now: the course has ended" if has_ended else "Before the next fraction"
+        return "Now: the course has ended" if planned and given >= planned else "Before the next fraction"
     return f"By {due_on}" if due_on else "Before the first fraction"

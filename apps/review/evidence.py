@@ -1,8 +1,9 @@
 """Everything known about a plan, and what people have done about it."""
 
 from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 from django.utils import timezone
 
@@ -11,23 +12,23 @@ from apps.deliveries.models import Field, Fraction
 from apps.deliveries.parts import Slot
 from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement, ResultVerdict
-from apps.measurements.selectors import FAILING_VERDICTS, history
+from apps.measurements.selectors import FAILING_VERDICTS
 from apps.plans.models import Plan
+from apps.policy.classifying import Classed, PlanFacts
+from apps.policy.models import Policy
 from apps.predictions.triage import Triage
-from apps.review.models import CLOSING, ORDERING, Kind, Step
+from apps.review import plan_checks
+from apps.review.attempts import as_results_name, first_entered, slot_of
+from apps.review.course import Course
+from apps.review.models import CLOSING, ORDERING, SIGNED, Kind, Step
+from apps.review.needs import Checks
+from apps.review.plan_checks import PlanCheck
 from apps.review.relatives import Relative
 from apps.review.sources import Sources
-from ml_engine.identifiers import name_key, unpadded
+from ml_engine.identifiers import unpadded
 
-
-def first_entered(result: Measurement) -> datetime:
-    """A correction is no new attempt."""
-    return (history(result)[0] if result.supersedes_id else result).recorded_at
-
-
-def slot_of(result: Measurement) -> Slot:
-    """Empty for the whole plan."""
-    return result.beam_id or name_key(result.field_name)
+# A plan that was made this long before go-live, and was never delivered since, is of an earlier course.
+STARTS_WITHIN = timedelta(days=30)
 
 
 class Evidence:
@@ -51,7 +52,7 @@ class Evidence:
         return {moment.astimezone(zone).date() for moment in began}
 
     @property
-    def delivered(self) -> dict[str, int]:
+    def delivered(self) -> dict[str, Any]:
         return self.sources.delivered[self.plan.pk]
 
     @property
@@ -84,11 +85,75 @@ class Evidence:
         covered = {slot_of(result) for result in results}
         if "" in covered:
             return {}
-        return {
-            slot: name
-            for slot, name in self.slots.items()
-            if (name_key(slot) if isinstance(slot, str) else slot) not in covered
-        }
+        return {slot: name for slot, name in self.slots.items() if as_results_name(slot) not in covered}
+
+    @cached_property
+    def unmeasured(self) -> dict[Slot, str]:
+        """The fields without a result that could be judged."""
+        return self.not_covered_by(one for one in self.results if one.verdict != ResultVerdict.NOT_JUDGED)
+
+    @cached_property
+    def course(self) -> Course:
+        plan, sources = self.plan, self.sources
+        records = [one for one in sources.records[plan.uid] if one.patient_id == plan.patient_id]
+        on_this_plan = [one for one in self.results if one.named_plan_id is None or plan.is_stand_in]
+        return Course(
+            plan,
+            self.beams,
+            sources.zone,
+            sources.logged[plan.pk],
+            [one for one in sources.logged_by_uid[plan.uid] if one.plan_id != plan.pk] if records else [],
+            records,
+            next(reversed(sources.first_treatments[plan.pk]), None),
+            [(one.measured_at, first_entered(one)) for one in on_this_plan if one.measured_at],
+        )
+
+    @cached_property
+    def facts(self) -> PlanFacts:
+        plan, delivered = self.plan, self.delivered
+        techniques = {beam.technique for beam in self.beams} or set(delivered["techniques"])
+        if plan.incomplete or (plan.is_stand_in and not delivered["whole"]):
+            techniques.add("")  # the start of a beam may not show that its leaves move
+        return PlanFacts(
+            plan.patient_identifier,
+            frozenset(techniques),
+            frozenset({plan.machine_id, *delivered["machines"]}),
+            () if plan.incomplete else plan_checks.doses_per_fraction_gy(plan, self.beams),
+        )
+
+    def classed_by(self, policy: Policy) -> Classed:
+        go_live_on = policy.rules.go_live_on
+        return Classed(policy, self.facts, is_earlier=bool(go_live_on and self._is_from_before(go_live_on)))
+
+    def _is_from_before(self, go_live_on: date) -> bool:
+        course, planned_on = self.course, self.plan.planned_on
+        if course.first_on:
+            return bool(course.first_treated_at) and course.first_on < go_live_on
+        was_here = course.day(self.plan.received_at) <= go_live_on
+        return bool(was_here and planned_on and planned_on < go_live_on - STARTS_WITHIN)
+
+    @cached_property
+    def classed(self) -> Classed | None:
+        """None until a policy is signed."""
+        return self.classed_by(policy) if (policy := self.sources.policy_for(self.plan.pk)) else None
+
+    @cached_property
+    def checks(self) -> Checks:
+        return Checks(self)
+
+    @cached_property
+    def own_checks(self) -> list[PlanCheck]:
+        return plan_checks.of_the_plan(self.plan, self.beams)
+
+    @cached_property
+    def plan_checks(self) -> list[PlanCheck]:
+        """With those that compare it to other plans."""
+        rules = self.classed.policy.rules if self.classed else None
+        return self.own_checks + plan_checks.beside_the_clinic(self.plan, self.beams, rules)
+
+    @property
+    def has_been_decided(self) -> bool:
+        return bool(self.last_step(*SIGNED))
 
     def delivered_since(self, moment: datetime) -> Field | None:
         return deliveries.fields().filter(plan=self.plan, delivered_at__gt=moment).first()

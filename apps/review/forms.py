@@ -27,7 +27,7 @@ class DecisionForm(SignatureForm):
         offered = [
             (kind.value, label)
             for kind, label in DECISIONS.items()
-            if not standing.refusal(request.user, kind)
+            if not standing.refusal(request.user, kind) and (kind != Kind.REMEASURE or standing.was_measured)
         ]
         self.fields["kind"].choices = offered  # type: ignore[attr-defined]
 

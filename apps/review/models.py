@@ -101,14 +101,18 @@ class Review(models.Model):
 
     @property
     def progress(self) -> str:
-        return due.progress_words(self.fractions_given, self.fractions_planned)
+        return due.progress_words(
+            self.fractions_given, self.fractions_planned, has_started=bool(self.first_treated_at)
+        )
 
     @property
     def due_words(self) -> str:
         if self.status >= Status.ACCEPTED:
             return ""
-        has_ended = bool(self.fractions_planned and self.fractions_given >= self.fractions_planned)
-        return due.due_words(self.due_on, has_started=bool(self.first_treated_at), has_ended=has_ended)
+        has_started = bool(self.first_treated_at)
+        return due.due_words(
+            self.due_on, self.fractions_given, self.fractions_planned, has_started=has_started
+        )
 
     def is_overdue(self, today: date) -> bool:
         return bool(self.due_on and self.due_on < today)

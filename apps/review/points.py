@@ -36,6 +36,12 @@ class Cause:
     page: str = ""  # where to put it right
 
 
+NO_PLAN = Cause(
+    "no_plan", "They are known only from logs, since their RT Plans were not sent.", "Send the RT Plans"
+)
+SIGNATURE = "signature"  # the key of the point that asks for one and for nothing else
+
+
 @dataclass(frozen=True)
 class Point:
     """One thing to weigh. A key that the last decision did not cover reopens the plan."""

@@ -1,4 +1,6 @@
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from datetime import date
 
 from django.db import transaction
 from django.utils import timezone
@@ -8,10 +10,12 @@ from apps.audit.services import EVIDENCE_CHANGED, record, sign
 from apps.core.access import Can
 from apps.plans.models import Plan
 from apps.plans.services import lock_plans
-from apps.review.models import Kind, Review, Step
+from apps.review.models import Kind, Review, Step, Wait
+from apps.review.providers import point_doses
 from apps.review.relatives import relatives_of
 from apps.review.signals import review_changed
 from apps.review.standing import Standing, standings
+from ml_engine.delivery.technique import TECHNIQUES
 from ml_engine.errors import InputError
 
 PLANS_AT_ONCE = 200
@@ -37,11 +41,15 @@ def _locked_for_a_step(plan: Plan) -> Standing:
     return standing
 
 
-def _review(standing: Standing, before: Review | None) -> Review:
-    headline, worst = standing.headline, next(iter(standing.evidence.triage.rows), None)
+def review_of(standing: Standing) -> Review:
+    """Its row for the lists, unsaved."""
+    evidence = standing.evidence
+    before, classed, course = evidence.sources.stored.get(evidence.plan.pk), evidence.classed, evidence.course
+    headline, worst = standing.headline, next(iter(evidence.triage.rows), None)
     simulated = ", simulated" if worst and worst.prediction.version.simulated else ""
+    is_test = bool(classed and classed.is_machine_test)
     return Review(
-        plan=standing.evidence.plan,
+        plan=evidence.plan,
         status=headline.status,
         urgency=headline.urgency,
         reason=headline.words,
@@ -51,7 +59,31 @@ def _review(standing: Standing, before: Review | None) -> Review:
         is_clean=standing.is_clean,
         assignee=standing.assignee,
         since=before.since if before and before.status == headline.status else timezone.now(),
+        policy=classed.policy if classed else None,
+        plan_class=classed.name if classed else "",
+        is_exempt=bool(classed and classed.is_exempt),
+        technique=", ".join(name for key, name in TECHNIQUES.items() if key in evidence.facts.techniques),
+        marks=standing.marks,
+        next_step=standing.next_step,
+        hint=standing.hint,
+        has_own_row=standing.has_own_row,
+        due_on=standing.due_on,
+        sort_on=date.min if headline.status.is_urgent else standing.due_on or date.max,
+        first_treatment_on=course.first_on,
+        first_treated_at=course.first_treated_at,
+        checked_at=standing.checked_at,
+        treated_unchecked=standing.treated_unchecked,
+        fractions_given=course.given,
+        fractions_planned=None if is_test else course.planned,
+        cumulative_mu=course.cumulative_mu,
     )
+
+
+def _waits(standing: Standing) -> list[Wait]:
+    return [
+        Wait(review_id=standing.evidence.plan.pk, status=status, **asdict(cause))
+        for cause, status in standing.waits
+    ]
 
 
 def is_spent(standing: Standing) -> bool:
@@ -63,7 +95,8 @@ def is_spent(standing: Standing) -> bool:
         return not any(point.wants_reason for point in standing.points)
     if not evidence.plan.is_stand_in or evidence.delivered["count"]:
         return False
-    return not (evidence.results or standing.open_order) or evidence.plan.moves_out.exists()
+    is_held = evidence.results or point_doses.counted(evidence) or standing.open_order
+    return not is_held or evidence.plan.moves_out.exists()
 
 
 @transaction.atomic
@@ -72,12 +105,13 @@ def refresh(plan_ids: Iterable[int]) -> None:
     ordered = _with_relatives(list(plan_ids))
     for start in range(0, len(ordered), PLANS_AT_ONCE):
         found = _locked(some := ordered[start : start + PLANS_AT_ONCE])
-        before = Review.objects.only("status", "since").in_bulk(some)
         spent = [one for one in found if is_spent(one)]
+        Wait.objects.filter(review__in=some).delete()
         Review.objects.filter(plan__in=[one.evidence.plan for one in spent]).delete()
         found = [one for one in found if one not in spent]
-        reviews = [_review(one, before.get(one.evidence.plan.pk)) for one in found]
+        reviews = [review_of(one) for one in found]
         Review.objects.bulk_create(reviews, update_conflicts=True, unique_fields=["plan"], update_fields=KEPT)
+        Wait.objects.bulk_create(wait for one in found for wait in _waits(one))
         review_changed.send(Review, standings=found)
 
 
@@ -112,6 +146,7 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         raise InputError(refusal)
     if kind not in (Kind.ACCEPT, Kind.COUNTERSIGN) and not reason.strip():
         raise InputError("This decision takes a reason.")
+    policy = standing.evidence.classed.policy if standing.evidence.classed else None
     signature = sign(
         user,
         f"review.{kind}",
@@ -125,6 +160,7 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
             f"{point.field}: {point.words}" if point.field else point.words for point in standing.unanswered
         ],
         model=str(standing.evidence.triage.version or ""),
+        policy=policy and policy.number,
     )
     step = Step.objects.create(
         plan=plan,
@@ -133,6 +169,7 @@ def decide(user: User, plan: Plan, kind: Kind, reason: str, *, seen: str) -> Ste
         text=reason,
         signature=signature,
         covers=standing.covers,
+        policy=policy,
         needs_second=kind == Kind.ACCEPT_WITH_REASON
         and any(point.is_failure for point in standing.unanswered),
     )

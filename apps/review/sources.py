@@ -5,19 +5,25 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Candidate, Field, FieldVerdict, Fraction, Link, Removal, Shape
+from apps.dose_checks.status import CheckStatus, statuses
 from apps.machines.limits import LimitBook
+from apps.machines.models import Machine
+from apps.machines.selectors import clinic
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement
 from apps.measurements.selectors import FAILING_VERDICTS
-from apps.plans.models import Beam, Plan
-from apps.predictions.selectors import live_plans
+from apps.plans.models import Beam, Plan, TreatmentRecord
+from apps.policy.models import FirstTreatment, Policy
 from apps.predictions.triage import Triage, triage_all
 from apps.registry.models import Task, Transition
+from apps.review.course import Logged, logged_fractions
 from apps.review.models import ACCEPTING, Review, Status, Step
 from apps.review.relatives import Relative, relatives_of
 from ml_engine.identifiers import unpadded
@@ -39,7 +45,9 @@ def _by_plan(rows: Iterable[Row]) -> dict[int, list[Row]]:
 class Sources:
     """Each property is read when it is first needed. Its dicts are keyed by plan id."""
 
-    def __init__(self, plans: Sequence[Plan]) -> None:
+    def __init__(self, plans: Sequence[Plan], policies: Sequence[Policy] | None = None) -> None:
+        """``policies`` stand in for the signed ones, to try a draft."""
+        self._policies = policies
         self.plans, self.ids = plans, [plan.pk for plan in plans]
         self.evidence: dict[int, Any] = {}  # see Evidence.among
         self._selected: dict[object, dict[int, list[Any]]] = {}
@@ -67,10 +75,69 @@ class Sources:
             revisions=Sum("revision"),
             unsorted=Count("pk", filter=Q(fraction=None)),
             elsewhere=Count("pk", filter=~Q(machine=F("plan__machine"))),
+            whole=Count("pk", filter=Q(whole=True)),
+            techniques=ArrayAgg("technique", distinct=True, order_by="technique"),
+            machines=ArrayAgg("machine", distinct=True, order_by="machine"),
         )
-        return defaultdict(
-            lambda: {"count": 0, "unsorted": 0, "elsewhere": 0}, {row["plan_id"]: dict(row) for row in rows}
-        )
+        none = {"count": 0, "unsorted": 0, "elsewhere": 0, "whole": 0, "techniques": [], "machines": []}
+        return defaultdict(lambda: none, {row["plan_id"]: dict(row) for row in rows})
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        return clinic().zone
+
+    @cached_property
+    def machines(self) -> dict[int, Machine]:
+        return Machine.objects.in_bulk()
+
+    @cached_property
+    def stored(self) -> dict[int, Review]:
+        """Where the plans stood when that was last worked out."""
+        return Review.objects.only("status", "since", "policy", "checked_at", "has_own_row").in_bulk(self.ids)
+
+    @cached_property
+    def policies(self) -> Sequence[Policy]:
+        """Oldest first."""
+        return list(Policy.objects.all()) if self._policies is None else self._policies
+
+    def policy_for(self, plan_id: int) -> Policy | None:
+        """The one in force; but a course that passed its checks and has ended stays under the one that it had."""
+        newest, stored = next(reversed(self.policies), None), self.stored.get(plan_id)
+        is_outdated = stored and newest and stored.policy_id not in (None, newest.pk)
+        if stored and is_outdated and stored.status == Status.PASSED and plan_id in self.finished:
+            return next(one for one in self.policies if one.pk == stored.policy_id)
+        return newest
+
+    @cached_property
+    def logged(self) -> dict[int, list[Logged]]:
+        return _by_plan(logged_fractions(self.ids))
+
+    @cached_property
+    def records(self) -> dict[str, list[TreatmentRecord]]:
+        """By plan UID."""
+        uids = {plan.uid for plan in self.plans if plan.uid}
+        return _by(attrgetter("plan_uid"), TreatmentRecord.objects.filter(plan_uid__in=uids))
+
+    @cached_property
+    def logged_by_uid(self) -> dict[str, list[Logged]]:
+        """The fractions of every plan of a UID that has treatment records."""
+        recorded = [uid for uid, records in self.records.items() if records]
+        uids = dict(Plan.objects.filter(uid__in=recorded).values_list("pk", "uid"))
+        return _by(lambda one: uids[one.plan_id], logged_fractions(list(uids)))
+
+    @cached_property
+    def first_treatments(self) -> dict[int, list[FirstTreatment]]:
+        """What was said of a stand-in holds for the plan that it turned out to be."""
+        plan_ids = [*self.ids, *self._replaced]
+        found = defaultdict(list)
+        for row in FirstTreatment.objects.filter(plan__in=plan_ids).select_related("user"):
+            for plan_id in {row.plan_id, self._replaced.get(row.plan_id, row.plan_id)}:
+                found[plan_id].append(row)
+        return found
+
+    @cached_property
+    def dose_statuses(self) -> dict[int, CheckStatus]:
+        return statuses(self.plans)
 
     @cached_property
     def shapes(self) -> dict[int, list[Shape]]:
@@ -102,13 +169,13 @@ class Sources:
     @cached_property
     def of_relatives(self) -> "Sources":
         sources = {one.source for own in self.relatives.values() for one in own}
-        return Sources(list(Plan.objects.filter(pk__in=sources).select_related("patient")))
+        return Sources(list(Plan.objects.filter(pk__in=sources).select_related("patient")), self.policies)
 
     @cached_property
     def unclean(self) -> dict[int, list[Any]]:
         """Fields with a finding, not assessed or in doubt, each with its ``summary``."""
         fields = self._fields().filter(~Q(verdict=FieldVerdict.CLEAN) | Q(link=Link.DOUBTFUL))
-        fields = fields.only("plan_id", "revision", "name", "made_up", "link", "beam_id")
+        fields = fields.only("plan_id", "revision", "name", "made_up", "link", "beam_id", "machine_id")
         return _by_plan(fields.annotate(summary=F("detail__summary")))
 
     @cached_property
@@ -118,6 +185,14 @@ class Sources:
     @cached_property
     def undone_failures(self) -> dict[int, list[Measurement]]:
         return _by_plan(measurements.superseded_failures().filter(plan__in=self.ids))
+
+    @cached_property
+    def superseded_passes(self) -> dict[int, list[Measurement]]:
+        """Results that the machine's limits did not fail, and that were corrected or withdrawn."""
+        rows = Measurement.objects.filter(plan__in=self.ids, withdrawn=False, superseded_by__isnull=False)
+        return _by_plan(
+            rows.exclude(verdict__in=FAILING_VERDICTS).select_related("superseded_by").order_by("pk")
+        )
 
     def _by_patient(
         self, select: Callable[[list[str]], QuerySet[Measurement]]
@@ -144,16 +219,25 @@ class Sources:
     def finished(self) -> set[int]:
         """Plans that left the worklist, and that no patient will receive any more."""
         closed = Review.objects.filter(plan__in=self.ids, status__gte=Status.ACCEPTED)
-        return set(closed.exclude(plan__in=live_plans().filter(pk__in=self.ids)).values_list("pk", flat=True))
+        return set(
+            closed.exclude(plan__in=deliveries.live_plans().filter(pk__in=self.ids)).values_list(
+                "pk", flat=True
+            )
+        )
 
     @cached_property
     def model_changes(self) -> list[Transition]:
         return list(Transition.objects.filter(version__task=Task.GPR))
 
     @cached_property
+    def _replaced(self) -> dict[int, int]:
+        """The plan that each stand-in turned out to be, by the stand-in's id."""
+        return dict(Plan.objects.filter(merged_into__in=self.ids).values_list("pk", "merged_into"))
+
+    @cached_property
     def steps(self) -> dict[int, list[Step]]:
         """With those of the stand-ins that it replaced, except acceptances: those were of other evidence."""
-        replaced = dict(Plan.objects.filter(merged_into__in=self.ids).values_list("pk", "merged_into"))
+        replaced = self._replaced
         steps = Step.objects.filter(plan__in=[*self.ids, *replaced])
         found = defaultdict(list)
         for step in steps.select_related("user", "assignee", "signature__entry"):

@@ -13,6 +13,7 @@ from apps.alerts import receivers as alerts
 from apps.api import receivers as api
 from apps.beams import receivers as beams
 from apps.beams.signals import dose_basis_changed, scanners_wanted
+from apps.dashboard import policy_notices
 from apps.dashboard.signals import notices_wanted
 from apps.deliveries import receivers as deliveries
 from apps.deliveries.signals import fields_analysed, fields_set_aside
@@ -35,6 +36,7 @@ from apps.measurements import receivers as measurements
 from apps.operations import receivers as operations
 from apps.plans import receivers as plans
 from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
+from apps.policy.signals import draft_made, policy_signed
 from apps.predictions import receivers as predictions
 from apps.receiver import receivers as dicom_receiver
 from apps.registry.signals import model_added, status_changed, warning_raised
@@ -52,6 +54,8 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     fields_analysed: [incidents.gather_faults, predictions.score_fields, dose_checks.calculate_fields],
     evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
     review_changed: [alerts.alert_on_failures],
+    draft_made: [review.preview_the_draft],
+    policy_signed: [review.follow_the_policy],
     # Imaging.
     structure_set_added: [
         plans.link_plans_to_structure_set,
@@ -76,7 +80,7 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     dose_basis_changed: [dose_checks.recheck_plans],
     scanners_wanted: [dose_checks.scanners_met],
     # Machines. Trends are rebuilt once the times that they summarise have moved.
-    machine_changed: [deliveries.follow_the_mlc, beams.follow_the_mlc],
+    machine_changed: [plans.find_machines_of_plans, deliveries.follow_the_mlc, beams.follow_the_mlc],
     limits_changed: [review.follow_the_limits],
     service_recorded: [
         predictions.recheck_models_after_service,
@@ -96,15 +100,18 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         scans.keep_clock_times,
         trends.rebuild_summaries,
         incidents.keep_clock_times,
+        review.follow_the_limits,
     ],
     # Runs, and what Today says of them.
     job_finished: [intake.close_run, trends.catch_up, dose_checks.keep_working],
-    run_finished: [alerts.alert_on_failed_run],
+    run_finished: [review.look_for_late_logs, alerts.alert_on_failed_run],
     notices_wanted: [
         trends.drifting_leaves,
         alerts.unsent_mail,
         dicom_receiver.not_listening,
         operations.system_notices,
+        policy_notices.records_without_a_plan,
+        policy_notices.no_policy,
     ],
     # People.
     user_logged_in: [accounts.logged_in],

@@ -1,7 +1,7 @@
 """What a record-and-verify system says was given to a patient."""
 
-from dataclasses import dataclass
-from datetime import date, datetime
+from dataclasses import dataclass, replace
+from datetime import date, datetime, tzinfo
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,10 @@ class RecordedBeam:
     fraction_number: int | None
     fraction_group: int | None = None
     has_time: bool = True  # false when only the day is known
+
+    def in_zone(self, zone: tzinfo) -> "RecordedBeam":
+        """With its time read on the clinic's clock, unless the record gave a zone."""
+        return self if self.at.tzinfo else replace(self, at=self.at.replace(tzinfo=zone))
 
 
 @dataclass(frozen=True)

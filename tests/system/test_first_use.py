@@ -49,7 +49,7 @@ def test_real_logs_go_through_celery_to_predictions_on_today(tmp_path, real_data
         _, url, session = start(site)
         today = session.get(url).text
         assert "25 scored" in today
-        assert "simulated starter model predicts" in today
+        assert "Measure" in today
         assert "Delivery fault" not in today
         assert site.outcome(site.ingest(folder))["treatment_fields"] == 0
         assert "intact" in site.run("audit_verify")

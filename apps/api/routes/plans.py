@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import date, datetime
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,11 +17,19 @@ from apps.predictions.triage import Outcome
 from apps.review import selectors
 from apps.review.evidence import Evidence
 from apps.review.filtersets import ReviewFilter
+from apps.review.marks import Check, State
 from apps.review.models import Review, Status
+from apps.review.services import review_of
 from apps.review.standing import Standing
 
 router = Router(tags=["Worklist and plans"])
 STATUSES = ", ".join(f"{status.value} {status.label}" for status in Status)
+
+
+class MarkOut(Out):
+    check: str = one_of(Check)
+    state: str = one_of(State)
+    words: str
 
 
 class PlanFacts(Out):
@@ -37,6 +45,24 @@ class PlanFacts(Out):
     status_text: str
     reason: str
     assignee: str | None = at("assignee.username", default=None)
+    policy_number: int | None = at(
+        "policy_id", description="The policy that it is held to; null until one is signed."
+    )
+    plan_class: str
+    technique: str
+    marks: list[MarkOut]
+    next_step: str
+    hint: str = Field(description="What the simulated starter model would measure first.")
+    has_own_row: bool = Field(description="If false, Today shows it only in /shared-causes.")
+    due_on: date | None
+    due_words: str
+    first_treatment_on: date | None = Field(description="Given or booked.")
+    first_treated_at: datetime | None
+    checked_at: datetime | None
+    treated_unchecked: bool
+    fractions_given: int
+    fractions_planned: int | None
+    cumulative_mu: float | None
 
 
 class PlanOut(PlanFacts):
@@ -80,6 +106,7 @@ class Step(Out):
     user: str = at("user.username")
     at: datetime
     text: str
+    policy_number: int | None = at("policy_id", description="The policy in force when it was signed.")
     is_signed: bool = Field(validation_alias="signature_id")
 
     @field_validator("is_signed", mode="before")
@@ -95,6 +122,20 @@ class Triage(Out):
     simulated: bool | None = at("version.simulated", default=None)
 
 
+class PlanCheckOut(Out):
+    name: str
+    value: str
+    state: str = one_of(State)
+    words: str
+
+
+class UnloggedFraction(Out):
+    at: datetime
+    fraction_number: int | None
+    beams: list[str]
+    mu: float | None
+
+
 class PlanInFull(PlanFacts):
     merged_into_id: int | None = at(
         "plan.merged_into_id", description="The plan that a stand-in proved to be."
@@ -103,6 +144,8 @@ class PlanInFull(PlanFacts):
     triage: Triage
     open_points: list[Point] = Field(description="What a decision must answer, the worst first.")
     steps: list[Step]
+    plan_checks: list[PlanCheckOut]
+    unlogged_fractions: list[UnloggedFraction] = Field(description="Each has a treatment record but no log.")
 
 
 @router.get("/worklist", auth=VIEW, response=answers(Worklist), openapi_extra=documented(ReviewFilter))
@@ -125,12 +168,15 @@ def get_plan(request: Request, id: Id) -> Any:
     plan = get_object_or_404(Plan.objects.select_related("patient"), pk=id)
     record_opened(request, plan, plan.patient_identifier)
     standing = Standing(evidence := Evidence(plan))
+    row = review_of(standing)
     return SimpleNamespace(
+        **vars(row),
         plan=plan,
-        status=standing.headline.status,
         status_text=standing.headline.status.label,
-        reason=standing.headline.words,
         assignee=standing.assignee,
+        due_words=row.due_words,
+        plan_checks=evidence.plan_checks,
+        unlogged_fractions=evidence.course.unlogged,
         beams=evidence.beams,
         triage=evidence.triage,
         open_points=standing.open_points,

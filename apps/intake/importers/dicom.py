@@ -4,6 +4,7 @@ from apps.intake.importers.base import Candidate, FileImporter
 from apps.intake.models import Arrival
 from apps.measurements.services.comparing import receive_image
 from apps.plans.services import receive_plan
+from apps.plans.treatment_records import receive_record
 from ml_engine.errors import InputError
 
 
@@ -23,6 +24,7 @@ def _store_imaging(data: bytes, user: User | None) -> tuple[str, bool]:
 
 BY_MODALITY = {
     "RTPLAN": _store_plan,
+    "RTRECORD": receive_record,
     "RTIMAGE": receive_image,
     "CT": _store_imaging,
     "RTSTRUCT": _store_imaging,

@@ -4,26 +4,48 @@ from collections.abc import Callable, Iterable
 
 from apps.review.evidence import Evidence
 from apps.review.points import Point, worst_first
-from apps.review.providers import decided, delivered, measured, point_doses, predicted, related, reread
+from apps.review.providers import (
+    decided,
+    delivered,
+    dosed,
+    incidents,
+    measured,
+    needed,
+    point_doses,
+    predicted,
+    recorded,
+    related,
+    reread,
+)
 
 PROVIDERS: list[Callable[[Evidence], Iterable[Point]]] = [
     measured.results,
     measured.strays,
     measured.undone,
+    needed.shortfalls,
     point_doses.readings,
     point_doses.undone,
+    dosed.checks,
     delivered.findings,
+    incidents.delivered_doses,
     delivered.fractions,
     delivered.removals,
     delivered.doubts,
     delivered.course,
     delivered.shapes,
+    recorded.surplus,
     predicted.triage,
+    needed.prediction,
+    needed.measurement,
+    needed.dose_check,
+    needed.plan_itself,
+    recorded.missing_logs,
     predicted.unread_beams,
     reread.differences,
     decided.replanned,
     decided.ordered,
     related.bad_news,
+    needed.signature,
 ]
 
 

@@ -2,15 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from django.template.defaultfilters import pluralize
 
-from apps.deliveries.fractions import STOPPED_BEAM, STOPPED_SEQUENCE
+from apps.audit.services import digest
 from apps.deliveries.models import Field, FieldVerdict, Link
+from apps.incidents.models import Incident
+from apps.incidents.selectors import FieldWords, plan_findings
 from apps.review.evidence import Evidence
+from apps.review.marks import Check
 from apps.review.models import Status
-from apps.review.points import Point, day
+from apps.review.points import NO_PLAN, Cause, Point, day
 from apps.review.relatives import Relation
 from ml_engine.delivery.matching import Fit
 
@@ -31,25 +35,52 @@ def _fault(key: str, words: str, field: Field, urgency: float, *, is_failure: bo
     )
 
 
+def cause_of(incident: Incident) -> Cause:
+    words, next_step = f"{incident.machine}: {incident.title}.", incident.next_step
+    if not incident.is_open:
+        words, next_step = f"{words} The incident has ended.", "Decide on the plans that it touched"
+    return Cause(f"incident:{incident.pk}", words, next_step, incident.get_absolute_url())
+
+
+def said_of_fields(evidence: Evidence) -> dict[int, FieldWords]:
+    return {one.field_id: one for one in evidence.sources.rows_of(plan_findings)[evidence.plan.pk]}
+
+
 def findings(evidence: Evidence) -> Iterator[Point]:
-    for field in evidence.sources.unclean[evidence.plan.pk]:
-        point = partial(Point, status=Status.NOT_ASSESSED, field=field.label, page=field.get_absolute_url())
+    if not (unclean := evidence.sources.unclean[evidence.plan.pk]):
+        return
+    said = said_of_fields(evidence)
+    for field in unclean:
+        point = partial(
+            Point,
+            status=Status.NOT_ASSESSED,
+            field=field.label,
+            page=field.get_absolute_url(),
+            check=Check.LOGS,
+        )
         if left := [one for one in field.summary.findings if one.code not in field.made_up]:
-            is_action = left[0].level == FieldVerdict.ACTION
-            # An interruption comes first, and must not hide what else went wrong.
-            other = next((one for one in left if one.code not in STOPPED_BEAM + STOPPED_SEQUENCE), left[0])
-            words = " ".join(dict.fromkeys([left[0].message, other.message]))
-            key = f"field:{field.pk}:{field.revision}"
-            yield _fault(key, words, field, ACTION if is_action else TOLERANCE, is_failure=is_action)
+            is_action, own = left[0].level == FieldVerdict.ACTION, said.get(field.pk)
+            key, words = f"field:{field.pk}:{field.revision}", (own and own.words) or left[0].message
+            fault = _fault(key, words, field, ACTION if is_action else TOLERANCE, is_failure=is_action)
+            yield replace(fault, cause=cause_of(own.incident) if own and own.incident else None)
         if why := field.summary.not_assessed:
-            yield point(f"unchecked:{field.pk}:{field.revision}", words=f"Not assessed: {why}.")
+            cause = Cause(
+                f"unchecked:{digest(why)}", f"Their logs were not assessed: {why}.", "Review the logs"
+            )
+            yield point(f"unchecked:{field.pk}:{field.revision}", words=f"Not assessed: {why}.", cause=cause)
         if field.link == Link.DOUBTFUL:
-            yield point(f"doubt:{field.pk}", words="Its link to a stored plan is in doubt.")
+            words = "Its link to a stored plan is in doubt."
+            yield point(f"doubt:{field.pk}", words=words, next_step="Settle the link")
 
 
 def fractions(evidence: Evidence) -> Iterator[Point]:
     if evidence.delivered["unsorted"]:  # only while an upgrade is catching up
-        yield Point("unsorted", Status.NOT_ASSESSED, "Its fields are still being sorted into fractions.")
+        yield Point(
+            "unsorted",
+            Status.NOT_ASSESSED,
+            "Its fields are still being sorted into fractions.",
+            check=Check.LOGS,
+        )
     irregular = evidence.sources.irregular_fractions[evidence.plan.pk]
     is_someones = bool(
         evidence.beams or evidence.plan.patient_id
@@ -142,4 +173,11 @@ def shapes(evidence: Evidence) -> Iterator[Point]:
     for shape in own:
         if counts[shape.name] > 1:
             words = f"Fields of {counts[shape.name]} different geometries were delivered under this name."
-            yield Point(f"same_name:{shape.pk}", Status.NOT_ASSESSED, words, shape.name or "unnamed")
+            yield Point(
+                f"same_name:{shape.pk}",
+                Status.NOT_ASSESSED,
+                words,
+                shape.name or "unnamed",
+                check=Check.LOGS,
+                cause=NO_PLAN,
+            )

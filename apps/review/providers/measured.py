@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import time, timedelta
 
 from apps.machines.selectors import clinic
 from apps.measurements.linking import NAME_WAITS
 from apps.measurements.models import Measurement, ResultVerdict
 from apps.measurements.selectors import FAILING_VERDICTS
-from apps.review.evidence import Evidence, first_entered, slot_of
+from apps.review.attempts import measured_by, slot_of
+from apps.review.evidence import Evidence
 from apps.review.models import Status
 from apps.review.points import FIRST, Point
 from ml_engine.identifiers import unpadded
@@ -19,13 +19,10 @@ def _makes_good(later: Measurement, failed: Measurement) -> bool:
     return later.verdict == ResultVerdict.PASSED and slot_of(later) == slot_of(failed)
 
 
-def _is_surely_after(later: Measurement, failed: Measurement) -> bool:
-    """A date without a time is stored as midnight, though it may stand for any hour until it was entered."""
+def is_surely_after(later: Measurement, failed: Measurement) -> bool:
     if not (later.measured_at and failed.measured_at):
         return False
-    began = failed.measured_at.astimezone(clinic().zone)
-    latest = min(began + timedelta(days=1), first_entered(failed)) if began.time() == time.min else began
-    return later.measured_at >= latest
+    return later.measured_at >= measured_by(failed, clinic().zone)
 
 
 def results(evidence: Evidence) -> Iterator[Point]:
@@ -45,7 +42,7 @@ def results(evidence: Evidence) -> Iterator[Point]:
         elif result.verdict not in FAILING_VERDICTS or beside_a_pass:
             words = f"{words} It cannot be judged against the limit."
             point = Point(key, Status.SIGNATURE_DUE, words, name, page, wants_reason=False)
-        elif any(_makes_good(one, result) and _is_surely_after(one, result) for one in attempts[index + 1 :]):
+        elif any(_makes_good(one, result) and is_surely_after(one, result) for one in attempts[index + 1 :]):
             point = Point(key, Status.SIGNATURE_DUE, f"{words} A later attempt passed.", name, page, FIRST)
         else:
             point = Point(

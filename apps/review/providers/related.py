@@ -9,7 +9,7 @@ from apps.measurements.models import Measurement
 from apps.review.evidence import Evidence
 from apps.review.models import Kind, Status
 from apps.review.points import FIRST, Point
-from apps.review.providers import delivered, measured
+from apps.review.providers import delivered, dosed, measured, needed, point_doses
 from apps.review.relatives import Relation, Relative
 
 
@@ -23,11 +23,19 @@ def bad_news(evidence: Evidence) -> Iterator[Point]:
 
 def _of(evidence: Evidence, relative: Relative, other: Evidence) -> Iterator[Point]:
     is_partly = relative.relation == Relation.SHARED_BEAM
-    for point in (*measured.results(other), *measured.undone(other)):
+    providers = (
+        measured.results,
+        measured.undone,
+        needed.shortfalls,
+        point_doses.readings,
+        point_doses.undone,
+    )
+    for point in (point for provider in providers for point in provider(other)):
         result = cast(Measurement, point.subject)
         if point.is_failure and result.plan_id and (not is_partly or result.beam_id in relative.beams):
             # Its own key, since a decision that rested on "result:…" reopens when that is gone.
             yield replace(point, key=f"elsewhere:{point.key}")
+    yield from dosed.of_relative(relative, other)
     if relative.relation in (Relation.COPY, Relation.SHARED_BEAM):
         yield from _unanswered_faults(other, relative.beams if is_partly else None)
     if is_partly:

@@ -124,7 +124,9 @@ def test_it_clears_only_at_the_limit_it_was_calibrated_for(model, physicist, mac
 def test_the_limit_of_every_machine_that_delivers_it_counts(
     physicist, machine, run_jobs, monkeypatch, values
 ):
-    monkeypatch.setattr(selectors, "UNDER_TREATMENT", timedelta(days=36_500))  # simulated logs are old
+    monkeypatch.setattr(
+        "apps.deliveries.selectors.UNDER_TREATMENT", timedelta(days=36_500)
+    )  # simulated logs are old
     twin = Machine.objects.create(name="Linac 2")
     set_limits(physicist, twin, "", values, "Tighter")
     plan = store(simulated := a_plan(7004, beams=1, machine_name=machine.name))

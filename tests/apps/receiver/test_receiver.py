@@ -124,7 +124,13 @@ def test_an_export_is_one_run_even_with_an_association_for_each_slice(daemon, st
 
 @pytest.mark.parametrize(
     ("sop_class", "is_taken"),
-    [(scp.VARIAN_RT_PLAN, True), (pydicom.uid.RTImageStorage, True), (pydicom.uid.MRImageStorage, False)],
+    [
+        (scp.VARIAN_RT_PLAN, True),
+        (pydicom.uid.RTBeamsTreatmentRecordStorage, True),
+        (pydicom.uid.RTTreatmentSummaryRecordStorage, True),
+        (pydicom.uid.RTImageStorage, True),
+        (pydicom.uid.MRImageStorage, False),
+    ],
 )
 def test_only_the_kinds_that_the_platform_uses_are_taken(daemon, listener, tmp_path, sop_class, is_taken):
     (path := tmp_path / "file.dcm").write_bytes(changed(PLAN["plan.dcm"], SOPClassUID=sop_class))

@@ -19,8 +19,11 @@ from tests.support import PASSWORD
 
 def test_the_starter_flags_but_never_clears(desk, send):
     send(fraction_of(desk.simulated), plan_file(a_plan(2, technique="vmat", complexity=1.0)))
-    assert [review.status for review in Review.objects.all()] == [Status.PREDICTED_FAIL, Status.MEASURE]
-    assert all("simulated" in review.reason.lower() for review in Review.objects.all())
+    assert [review.status for review in Review.objects.order_by("status")] == [
+        Status.PREDICTED_FAIL,
+        Status.MEASURE,
+    ]
+    assert all("simulated" in review.predicted_note for review in Review.objects.all())
     with pytest.raises(InputError, match="not clean"):
         desk.decide(Kind.ACCEPT)
     with pytest.raises(InputError, match="takes a reason"):

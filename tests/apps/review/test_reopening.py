@@ -119,7 +119,7 @@ def test_a_sequence_that_stopped_is_no_fault_once_every_beam_is_given(desk, send
 def test_an_interruption_hides_no_other_finding(desk, send):
     send(log_of(desk.simulated, 0), log_of(desk.simulated, 1, stop_at=0.4, bank_offset_mm=(1, 0)))
     assert "interrupted" in desk.review.reason
-    assert "Leaf bank X1" in desk.review.reason
+    assert "Leaf bank B" in desk.review.reason
 
 
 def test_parts_that_add_up_are_still_not_assessed_if_they_could_not_be_checked(desk, send):
