@@ -59,7 +59,7 @@ def plans_to_tune_on(version: ModelVersion, search: str = "") -> list[Plan]:
     machines = {origin_on(version.card).machine, *version.scope.machines}
     recent = Plan.objects.filter(machine__in=machines).values("pk")[:PLANS_SEARCHED]
     beams = Beam.objects.filter(plan=OuterRef("pk"))
-    plans = plans_matching(search.replace("\0", "")).filter(
+    plans = (plans_matching(search) if search else Plan.objects.all()).filter(
         Exists(beams.filter(technique__in=MODULATED)),
         ~Exists(beams.filter(~Q(energy=beam_of(version).energy))),
         pk__in=recent,

@@ -44,7 +44,7 @@ def fit(request: Request) -> HttpResponse:
 @requires(Can.PHYSICS)
 def tune(request: Request, pk: int) -> HttpResponse:
     version = get_object_or_404(selectors.beam_versions(), pk=pk)
-    search = request.GET.get("search", "")[:200]
+    search = request.GET.get("search", "").replace("\0", "").strip()[:200]
     plans = plans_to_tune_on(version, search)
     if plans and request.method == "GET":
         record(
