@@ -13,6 +13,7 @@ from apps.accounts.services import save_user
 from apps.alerts.models import Mail
 from apps.api.services import create_token
 from apps.audit.models import Entry
+from apps.beams.services import set_ct_table
 from apps.deliveries.models import Field
 from apps.dose import services as dose
 from apps.dose.services import geometries
@@ -36,11 +37,13 @@ from apps.scans.models import ScanSet
 from apps.scans.services import import_scan_file, start_training
 from ml_engine.delivery.faults import Part
 from ml_engine.formats.results import Result, open_table
+from ml_engine.patient.calibration import DEFAULT_CALIBRATION
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.portal import portal_images
 from ml_engine.simulation.portal_file import portal_image_bytes
 from ml_engine.simulation.scans import SimulatedLinac
+from tests.apps.beams.signed import fitted_beam
 from tests.apps.dose_checks import ward
 from tests.apps.predictions.clinic import constant_model
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
@@ -189,6 +192,8 @@ def make_rows():
         "training": start_training(chief, "IBA CC13", [rows["scan_set"]]),
         "folder": Folder.objects.create(path="/mnt/linac1", machine=machine),
         "sender": Sender.objects.create(name="Planning", ae_title="TPS", address="127.0.0.1"),
+        "beam_model": fitted_beam(machine),
+        "ct_table": set_ct_table(chief, "Big Bore", None, DEFAULT_CALIBRATION, "As delivered"),
         "mail": Mail.objects.create(kind=Mail.Kind.ALERT, subject="A run failed", body="See Today."),
     }
     rows |= _dose_check_rows(chief, machine)
