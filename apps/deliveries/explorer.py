@@ -54,6 +54,8 @@ def _leaves(result: "FieldAnalysis", detail: FieldDetail) -> dict[str, Any] | No
         limit_line(tolerance_mm, f"{tolerance_mm:g} mm too open"),
         limit_line(-tolerance_mm, f"{tolerance_mm:g} mm too closed"),
     ]
+    reach_mm = 1.15 * max(tolerance_mm, np.nanmax(np.abs(frames.error_mm)))
+    layout = {"height": 280, "shapes": lines, "yaxis": {"range": [-reach_mm, reach_mm]}}
     turned_deg = np.unwrap(frames.gantry_deg, period=360)
     is_arc = np.ptp(turned_deg) > LEAST_ARC_DEG
     turned_deg -= 360 * np.rint(turned_deg.mean() / 360)
@@ -66,9 +68,7 @@ def _leaves(result: "FieldAnalysis", detail: FieldDetail) -> dict[str, Any] | No
         "tolerance_mm": tolerance_mm,
         "mu": result.delivered_mu,
         "frames": figure([{**asdict(frames), "turned_deg": turned_deg}])["data"][0],
-        "by_time": figure([], "Time in the log (s)", "Error (mm)", height=280, shapes=lines),
-        "by_angle": figure([], "Gantry angle", "Error (mm)", height=280, shapes=lines, xaxis=angle_axis)
-        if is_arc
-        else None,
-        "gantry_deg": float(frames.gantry_deg[0]),
+        "by_time": figure([], "Time in the log (s)", "Error (mm)", **layout),
+        "by_angle": figure([], "Gantry angle", "Error (mm)", xaxis=angle_axis, **layout) if is_arc else None,
+        "gantry_deg": round(float(frames.gantry_deg[0]), 1) % 360,
     }

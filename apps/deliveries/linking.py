@@ -10,7 +10,7 @@ from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 from django.utils import timezone
 
-from apps.deliveries.models import Field, FieldVerdict, Footprint, Link, Shape
+from apps.deliveries.models import Field, FieldVerdict, Footprint, Link, Probe, Shape
 from apps.imaging.models import Patient
 from apps.plans.models import Beam, Plan
 from ml_engine.delivery.footprint import footprint, probes
@@ -96,6 +96,15 @@ def _add_footprints() -> None:
         )
 
 
+def _add_probes(shapes: QuerySet[Shape]) -> None:
+    known = Probe.objects.filter(shape=OuterRef("pk"), is_whole=OuterRef("is_whole"))
+    Probe.objects.bulk_create(
+        Probe(shape=shape, is_whole=shape.is_whole, first_cell=cells[0], cells=cells)
+        for shape in shapes.filter(~Exists(known))
+        for cells in probes(shape.signature)
+    )
+
+
 def _current(beams: QuerySet[Beam]) -> QuerySet[Beam]:
     since = timezone.now() - CURRENT
     delivered = Field.objects.filter(plan=OuterRef("plan"), delivered_at__gte=since)
@@ -125,7 +134,15 @@ def _related(plan: Plan, beams: dict[int, BeamSignature]) -> Iterator[int]:
     if plan.uid:
         yield from others.filter(uid=plan.uid)
     anonymous = Shape.objects.filter(plan__patient=None, plan__uid="", plan__merged_into=None)
-    for plan_id, signature in anonymous.values_list("plan_id", "signature").iterator(2000):
+    _add_probes(anonymous)
+    near: set[int] = set()
+    for cells in map(footprint, beams.values()):
+        held = Probe.objects.filter(first_cell__in=cells, cells__contained_by=cells)
+        near.update(held.values_list("shape", flat=True))
+    # A file's name can hold the patient, and then a beam's name or MU alone may be enough.
+    by_name = anonymous.exclude(signature__patient_and_plan="").values_list("pk", flat=True)
+    possible = anonymous.filter(pk__in=near.union(by_name))
+    for plan_id, signature in possible.values_list("plan_id", "signature").iterator(2000):
         if match(signature, beams).status != "none":
             yield plan_id
 

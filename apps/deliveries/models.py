@@ -265,6 +265,18 @@ class Footprint(models.Model):
         return f"footprint of beam {self.pk}"
 
 
+class Probe(models.Model):
+    """Cells that a beam's footprint must hold for it to be an unnamed shape. One of a shape's probes is enough."""
+
+    shape = models.ForeignKey(Shape, models.CASCADE, related_name="probes")
+    is_whole = models.BooleanField()  # as the shape was, since its signature changes once it is whole
+    first_cell = models.IntegerField(db_index=True)
+    cells = ArrayField(models.IntegerField())
+
+    def __str__(self) -> str:
+        return f"probe {self.pk}"
+
+
 class Move(models.Model):
     """A field that a stand-in gathered went on to another plan, which the stand-in's bad news then reaches."""
 

@@ -9,11 +9,13 @@ from django.db.models import F
 from apps.audit.services import digest
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.wording import fraction_numbers
+from apps.dose_checks.selectors import course_sentences
 from apps.incidents import selectors
 from apps.incidents.models import CLOSING, Entry, Incident, Sighting, State
 from apps.machines.models import ServiceEvent
 from apps.machines.selectors import clinic
 from apps.plans.models import Plan
+from apps.policy.selectors import machine_tests
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class TouchedPlan:
     worst: Sighting
     dose_change: str
     is_new: bool  # the last signature did not cover all its fields
+
+
+def _why_no_dose(plan: Plan) -> str:
+    return (
+        "Not assessed: it has no RT Plan."
+        if plan.is_stand_in
+        else "Not calculated. Its plan's page says why."
+    )
 
 
 class Dossier:
@@ -72,13 +82,14 @@ class Dossier:
         by_plan = defaultdict(list)
         for sighting in self.of_logs:
             by_plan[sighting.plan_id].append(sighting)  # type: ignore[attr-defined]
+        doses, tests = course_sentences(by_plan), machine_tests(by_plan)
         found = [
             TouchedPlan(
                 plan,
                 fraction_numbers(one.fraction for one in by_plan[pk] if one.fraction),  # type: ignore[attr-defined]
                 len(by_plan[pk]),
                 max(by_plan[pk], key=lambda one: one.size),
-                "",
+                "A machine test." if pk in tests else doses.get(pk) or _why_no_dose(plan),
                 any(one.pk in self.uncovered for one in by_plan[pk]),
             )
             for pk, plan in Plan.objects.select_related("patient").in_bulk(by_plan).items()

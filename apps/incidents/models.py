@@ -32,6 +32,8 @@ class Incident(models.Model):
     state = models.CharField(max_length=10, choices=State, default=State.OPEN)
     error = models.TextField()  # of its worst sighting
     is_action = models.BooleanField(default=False)
+    patient_count = models.PositiveIntegerField(default=0)  # see selectors.count_patients
+    field_count = models.PositiveIntegerField(default=0)
     began_at = models.DateTimeField("first seen")
     last_seen_at = models.DateTimeField("last seen")
     # What was delivered up to this moment belongs to it, and what came later to the part's next incident.

@@ -27,7 +27,7 @@ def incident_pdf(request: Request, dossier: Dossier) -> HttpResponse:
             ("First seen", when(incident.began_at)),
             ("Last seen", when(incident.last_seen_at)),
             *([("Leaf trend", dossier.drift.error.capitalize())] if dossier.drift else []),
-            ("Patients whose logs show it", len(dossier.patients)),
+            ("Patients touched", incident.patient_count),
         ]
     )
     report.heading("Plans delivered with the fault")

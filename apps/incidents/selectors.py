@@ -3,7 +3,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Count, F, Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from apps.deliveries import selectors as deliveries
 from apps.deliveries import wording
@@ -12,20 +12,20 @@ from apps.deliveries.models import Field
 from apps.incidents.models import OPEN_STATES, Entry, Incident, Sighting
 from apps.machines.models import Machine, ServiceEvent
 from apps.machines.selectors import clinic, service_events, today
+from apps.policy.selectors import machine_tests
 from ml_engine.delivery.faults import Fault, Part
 
 
 def incidents() -> QuerySet[Incident]:
-    """Each with its ``field_count`` and its ``patient_count``, which leaves out logs that name nobody."""
-    counts = Q(sightings__is_void=False)
-    return (
-        Incident.objects.select_related("machine")
-        .annotate(
-            field_count=Count("sightings__field", filter=counts),
-            patient_count=Count("sightings__field__plan__patient", filter=counts, distinct=True),
-        )
-        .order_by("-pk")
-    )
+    return Incident.objects.select_related("machine")
+
+
+def count_patients(incident: Incident) -> int:
+    """Machine tests are nobody. A plan whose logs name no patient is taken to be one more patient's."""
+    touched = sightings().filter(incident=incident).exclude(field=None).order_by()
+    patients = dict(touched.values_list("field__plan", "field__plan__patient").distinct())
+    tests = machine_tests(patients)
+    return len({patient or -plan for plan, patient in patients.items() if plan not in tests})
 
 
 def open_incidents() -> QuerySet[Incident]:
@@ -95,7 +95,7 @@ class FieldWords:
     plan_id: int
     field_id: int
     words: str  # "Leaf A31, 2 mm too open, fractions 3–4."
-    incident: Incident | None  # the gravest, if open incidents account for all its findings
+    incident: Incident | None  # if incidents account for all its findings: the gravest, open ones first
     has_other_failure: bool  # it has a finding at action level that is no fault of a part of the linac
 
 
@@ -122,8 +122,8 @@ def plan_findings(plan_ids: Iterable[int]) -> list[FieldWords]:
         # An interruption comes first, and must not hide what else went wrong.
         unstopped = [one for one in others if one.code not in STOPPED_BEAM + STOPPED_SEQUENCE]
         said = [*(sentences[key] for key in causes), *(one.message for one in others[:1] + unstopped[:1])]
-        own = [key[-1] for key in causes]
-        is_covered = own and not others and all(one and one.is_open for one in own)
+        own = sorted((key[-1] for key in causes), key=lambda one: not (one and one.is_open))
+        is_covered = own and not others and all(own)
         fails = any(one.level == "action" for one in others)
         words = " ".join(dict.fromkeys(said))
         found.append(FieldWords(field.plan_id, field.pk, words, own[0] if is_covered else None, fails))

@@ -210,6 +210,8 @@ def _bring_up_to_date(incident: Incident, *, is_new: bool = False) -> None:
         worst = max(sightings, key=lambda one: (one.is_action, one.size))
         incident.error, incident.is_action = worst.error, worst.is_action
         incident.began_at, incident.last_seen_at = sightings[0].seen_at, sightings[-1].seen_at
+    incident.field_count = sum(one.field_id is not None for one in sightings)
+    incident.patient_count = selectors.count_patients(incident)
     incident.save()
     has_worsened = incident.is_open and incident.is_action and not was_action
     if incident.is_open == was_open and not has_worsened:

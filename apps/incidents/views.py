@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.contrib import messages
+from django.db import transaction
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -31,6 +32,7 @@ def _incident(pk: int) -> Incident:
     return get_object_or_404(selectors.incidents(), pk=pk)
 
 
+@transaction.atomic
 def opened(request: Request, pk: int) -> Dossier:
     """An incident's dossier. Showing it goes on the trail of each patient in it."""
     dossier = Dossier(_incident(pk))

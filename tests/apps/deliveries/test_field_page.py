@@ -60,7 +60,9 @@ def test_a_resumed_beam_shows_its_own_fault_and_not_the_part_that_it_lacks(store
 
 def test_only_the_figure_at_fault_is_marked_and_usual_ranges_leave_faults_out(stored):
     faulty = stored(*(log_of(PLAN, day=day) for day in range(4)), log_of(PLAN, day=9, **A31))
-    assert {one.usual for one in Metrics(faulty).delivery} == {""}
+    assert (
+        Metrics(faulty).delivery[2].usual == "0.008 to 0.061 mm"
+    )  # the reference, while its own are too few
     stored(log_of(PLAN, day=4), log_of(PLAN, day=10, **A31))
     shown = {one.name: one for one in Metrics(faulty).delivery}
     assert [name for name, one in shown.items() if one.tone] == [
@@ -68,6 +70,7 @@ def test_only_the_figure_at_fault_is_marked_and_usual_ranges_leave_faults_out(st
         "Worst leaf, 95th percentile error",
     ]
     assert re.fullmatch(r"0\.0\d\d to 0\.0\d\d mm", shown["Worst leaf, RMS error"].usual)
+    assert shown["Worst leaf, RMS error"].usual != "0.008 to 0.061 mm"
     assert shown["MU error"].note == "Tolerance 1%, action level 2%"
     assert {one.usual for one in Metrics(faulty).complexity} == {""}  # one beam is no range
 

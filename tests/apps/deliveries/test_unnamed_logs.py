@@ -4,11 +4,13 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from apps.deliveries.linking import Matcher
+from apps.deliveries.linking import Matcher, _related
+from apps.deliveries.models import Shape
 from apps.files.services import store
 from apps.plans.models import Beam, Plan
 from ml_engine.delivery import matching
@@ -71,10 +73,29 @@ def test_real_fields_match_as_they_do_against_every_real_beam(real_data):
     assert (seen, certain) == (13, 3)
 
 
-def test_the_work_for_one_field_does_not_grow_with_the_plans(db, monkeypatch):
-    plan, original, weighed = PLANS[2], store(b"a plan"), []
-    field, weigh = unnamed(plan.beams[0]), matching._weigh
-    monkeypatch.setattr(matching, "_weigh", lambda *given: weighed.append(1) or weigh(*given))
+@pytest.fixture
+def weighed(monkeypatch):
+    """Grows by one whenever a field is weighed against a beam."""
+    calls, weigh = [], matching._weigh
+    monkeypatch.setattr(matching, "_weigh", lambda *given: calls.append(1) or weigh(*given))
+    return calls
+
+
+def test_a_new_plan_is_weighed_only_against_the_logs_that_could_be_its_own(db, weighed):
+    (beam,) = (plan := PLANS[1]).beams
+    signatures = [unnamed(changed(beam, shift_mm)) for shift_mm in (0, 20, 30, -25)]
+    stand_ins = [Plan.objects.create(label="1-1", key=str(number)) for number in range(4)]
+    for row, signature in zip(stand_ins, signatures, strict=True):
+        Shape.objects.create(plan=row, signature=signature, is_whole=row != stand_ins[3])
+    new, beams = Plan(), {1: beam_signature(plan, beam)}
+    assert (list(_related(new, beams)), len(weighed)) == ([stand_ins[0].pk], 1)
+    Shape.objects.filter(is_whole=False).update(is_whole=True, signature=signatures[0])
+    assert sorted(_related(new, beams)) == [stand_ins[0].pk, stand_ins[3].pk]
+
+
+def test_the_work_for_one_field_does_not_grow_with_the_plans(db, weighed):
+    plan, original = PLANS[2], store(b"a plan")
+    field = unnamed(plan.beams[0])
 
     def add(number):
         """The first is the field's own. The others are the same arc with its MU, moved aside, or with other MU."""

@@ -270,3 +270,12 @@ def test_a_fractions_cell_names_the_fault_and_gives_mu_only_when_they_are_right_
         (f"{mu:.1f} MU in 2 parts", "good"),
         (f"{mu / 2:.1f} MU of {mu:.1f}", "bad"),
     ]
+
+
+def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store, run_dose_jobs):
+    import_plan(plan_bytes(ANN))
+    store(log_of(ANN, mu_scale=1.05), log_of(BOB, minute=9, mu_scale=1.04))
+    ann, bob = Dossier(Incident.objects.get()).plans
+    assert ann.dose_change.startswith("Not calculated") and bob.dose_change.startswith("Not assessed")
+    run_dose_jobs()
+    assert "+5.0%" in Dossier(Incident.objects.get()).plans[0].dose_change

@@ -3,6 +3,7 @@ import pytest
 
 from ml_engine.delivery import analyse
 from ml_engine.delivery.faults import Part, faults, leaf_name, parts_of
+from ml_engine.delivery.sound_logs import SOUND_LOGS
 from ml_engine.formats import read_log
 from ml_engine.simulation.linac import Faults, deliver
 from tests.simulated import a_plan
@@ -79,3 +80,15 @@ def test_an_elekta_leaf_has_the_name_of_its_column_in_the_file(real_data, tmp_pa
     table[:, clock + items.index([2460 + 37, 220])] -= 50
     (path := tmp_path / "edited.trf").write_bytes(data)
     assert [fault.name for fault in causes(read_log(path).fields[0])[1]] == ["Leaf Y1-38"]
+
+
+def test_the_reference_ranges_are_those_of_the_real_logs(real_data):
+    patterns = {"trajectory": "*.bin", "trf": "*.trf", "dynalog": "A*.dlg"}
+    for log_format, reference in SOUND_LOGS.items():
+        logs = map(read_log, (real_data / "logs").rglob(patterns[log_format]))
+        summaries = [analyse(field).summary() for log in logs for field in log.fields]
+        assert len(summaries) == reference.fields
+        for key, stated in reference.ranges.items():
+            values = [value for one in summaries if (value := getattr(one, key)) is not None]
+            values = [max(value.values()) if isinstance(value, dict) else value for value in values]
+            assert (min(values), max(values)) == pytest.approx(stated, abs=0.001), key

@@ -3,6 +3,7 @@
   const PLANNED = "#1b5fa8", DELIVERED = "#c2570c", FAULT = "#b3261e", OTHERS = "#c3c9d1";
   const FRAME_MS = 40;
   const byId = (id) => document.getElementById(id);
+  const degrees = (angle) => `${(angle.toFixed(1) % 360).toFixed(1)}°`;
   const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
   function decode({ bdata, shape }) {
@@ -40,7 +41,12 @@
       const x = (boxes.x.value = x0 + column * pixel), y = (boxes.y.value = y0 + row * pixel);
       drawProfile("x", x0, (values) => Array.from(values[row]));
       drawProfile("y", y0, (values) => values.map((one) => one[column]));
-      return [line(0, 1, y, y, { xref: "x domain" }), line(x, x, 0, 1, { yref: "y domain" })];
+      // Only marks at the edges, since a line across the map would cover a fault one leaf wide.
+      const mark = { line: { color: "#e0218a", width: 3 } };
+      return [[0, 0.04], [0.96, 1]].flatMap((ends) => [
+        line(...ends, y, y, { xref: "x domain", ...mark }),
+        line(x, x, ...ends, { yref: "y domain", ...mark }),
+      ]);
     }
 
     function moveCross() {
@@ -137,7 +143,7 @@
       drawAperture(canvas, frames, frame, { reach, chosen, tolerance: leaves.tolerance_mm, banks: leaves.banks });
       const given = leaves.mu === null ? `${(100 * frames.share[frame]).toFixed(0)}% given` : `${(leaves.mu * frames.share[frame]).toFixed(1)} MU`;
       const state = Number.isNaN(error) ? "is behind a jaw" : `is ${Math.abs(error).toFixed(2)} mm too ${error > 0 ? "open" : "closed"}`;
-      const angles = `gantry ${frames.gantry_deg[frame].toFixed(1)}°, collimator ${frames.collimator_deg[frame].toFixed(1)}°`;
+      const angles = `gantry ${degrees(frames.gantry_deg[frame])}, collimator ${degrees(frames.collimator_deg[frame])}`;
       const words = `${frames.time_s[frame].toFixed(1)} s, ${given}, ${angles}. ${leaves.names[chosen]} ${state}.`;
       byId("field-moment").textContent = words;
       slider.setAttribute("aria-valuetext", words);
