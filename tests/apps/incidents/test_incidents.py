@@ -14,6 +14,7 @@ from apps.deliveries.services import mark_cut_short
 from apps.deliveries.services.corrections import move_logs
 from apps.deliveries.services.storing import Batch
 from apps.deliveries.wording import beam_cell
+from apps.dose_checks.updating import update
 from apps.files.services import store_all
 from apps.incidents import selectors, services
 from apps.incidents.dossier import Dossier
@@ -272,10 +273,10 @@ def test_a_fractions_cell_names_the_fault_and_gives_mu_only_when_they_are_right_
     ]
 
 
-def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store, run_dose_jobs):
-    import_plan(plan_bytes(ANN))
+def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store):
+    plan, _ = import_plan(plan_bytes(ANN))
     store(log_of(ANN, mu_scale=1.05), log_of(BOB, minute=9, mu_scale=1.04))
     ann, bob = Dossier(Incident.objects.get()).plans
     assert ann.dose_change.startswith("Not calculated") and bob.dose_change.startswith("Not assessed")
-    run_dose_jobs()
+    update(plan.pk)
     assert "+5.0%" in Dossier(Incident.objects.get()).plans[0].dose_change
