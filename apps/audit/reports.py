@@ -13,7 +13,7 @@ from apps.core.pdf import Report, when
 
 
 def finish(request: Request, report: Report, signatures: Iterable[Signature], stem: str) -> HttpResponse:
-    """Add the signatures and the chain's head, and send the file."""
+    """Add the clinic's name, the signatures and the chain's head, and send the file."""
     report.heading("Signatures")
     report.table(
         ["Signed by", "Time", "Meaning", "Reason", "Evidence (SHA-256)"],
@@ -24,4 +24,4 @@ def finish(request: Request, report: Report, signatures: Iterable[Signature], st
     report.facts(
         [("Made", f"{when(timezone.now())} by {request.user}"), ("Audit chain's head", chain.head())]
     )
-    return download(report.render(), f"{stem}.pdf", "application/pdf")
+    return download(report.render(str(request.clinic)), f"{stem}.pdf", "application/pdf")

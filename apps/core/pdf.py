@@ -12,12 +12,15 @@ from reportlab.lib import colors
 from reportlab.lib.pagesizes import A4
 from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import mm
+from reportlab.lib.utils import ImageReader
 from reportlab.platypus import CondPageBreak, Flowable, Image, Paragraph, SimpleDocTemplate, Spacer, Table
 
 from apps.core import fonts
 
 MARGIN_MM = 16
 WIDTH_MM = A4[0] / mm - 2 * MARGIN_MM
+FRAME_POINTS = WIDTH_MM * mm - 12  # within the padding that ReportLab gives a page
+PLOT_DPI = 170
 DISCLAIMER = "Supports a physicist's measurements and decisions. Not a certified medical device."
 
 matplotlib.rcParams.update(
@@ -83,7 +86,7 @@ class Report:
             ("VALIGN", (0, 0), (-1, -1), "TOP"),
             ("LEFTPADDING", (0, 0), (-1, -1), 0),
         ]
-        points = [(WIDTH_MM * mm - 12) * width / sum(widths) for width in widths]
+        points = [FRAME_POINTS * width / sum(widths) for width in widths]
         self.parts += [Table(cells, points, style=style, repeatRows=header_rows, splitInRow=1), Spacer(0, 6)]
 
     @staticmethod
@@ -92,15 +95,22 @@ class Report:
         return Figure(figsize=((WIDTH_MM - 5) / 25.4, height_mm / 25.4), layout="constrained")
 
     def plot(self, figure: Figure) -> None:
+        """Add a figure whole. A layout can push labels over a figure's edge, so its outline is measured."""
         picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=170)
-        width_in, height_in = figure.get_size_inches()
-        self.parts.append(Image(picture, width_in * 72, height_in * 72))
+        figure.savefig(picture, format="png", dpi=PLOT_DPI, bbox_inches="tight", pad_inches=0.03)
+        width, height = ImageReader(picture).getSize()
+        points_a_pixel = min(72 / PLOT_DPI, FRAME_POINTS / width)
+        picture.seek(0)
+        self.parts.append(Image(picture, width * points_a_pixel, height * points_a_pixel))
 
-    def render(self) -> bytes:
+    def render(self, clinic: str) -> bytes:
+        """The PDF, with the clinic's name at the head of every page."""
+        head = _paragraph(" ".join(clinic.split()), STRONG)
         subject = _paragraph(" ".join(self.subject.split())[:130], FOOTER)
 
-        def footer(canvas: Any, document: SimpleDocTemplate) -> None:
+        def frame(canvas: Any, document: SimpleDocTemplate) -> None:
+            head.wrapOn(canvas, FRAME_POINTS, MARGIN_MM * mm)
+            head.drawOn(canvas, MARGIN_MM * mm + 6, A4[1] - (MARGIN_MM - 1) * mm)
             subject.wrapOn(canvas, WIDTH_MM * mm, MARGIN_MM * mm)
             subject.drawOn(canvas, MARGIN_MM * mm, 10.8 * mm)
             canvas.setFont(FOOTER.fontName, FOOTER.fontSize)
@@ -109,7 +119,7 @@ class Report:
 
         data = io.BytesIO()
         margins = {f"{side}Margin": MARGIN_MM * mm for side in ("left", "right", "top", "bottom")}
-        document = SimpleDocTemplate(data, pagesize=A4, title=self.title, **margins)
+        document = SimpleDocTemplate(data, pagesize=A4, title=self.title, author=clinic, **margins)
         with fonts.IN_USE:
-            document.build(self.parts, onFirstPage=footer, onLaterPages=footer)
+            document.build(self.parts, onFirstPage=frame, onLaterPages=frame)
         return data.getvalue()

@@ -1,9 +1,12 @@
+import io
 import shutil
 import subprocess
 import unicodedata
 import warnings
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from apps.core.pdf import Report
 
@@ -22,7 +25,7 @@ NAMES = [
 
 
 def poppler(report, *command):
-    return subprocess.run(command, input=report.render(), capture_output=True, check=True).stdout.decode()
+    return subprocess.run(command, input=report.render("St <b>Anne</b>"), capture_output=True, check=True).stdout.decode()
 
 
 def text_of(report):
@@ -64,3 +67,26 @@ def test_a_chart_has_the_glyphs_too():
     figure.suptitle(" ".join(NAMES))
     with warnings.catch_warnings(action="error"):  # Matplotlib warns of each glyph that it lacks
         Report("Plan", "").plot(figure)
+
+
+def test_every_page_carries_the_clinics_name():
+    report = Report("Plan", "")
+    report.table(["Row"], [[number] for number in range(60)])
+    pages = poppler(report, "pdftotext", "-", "-").split("\f")[:-1]
+    assert ["St <b>Anne</b>" in page for page in pages] == [True, True]
+
+
+@pytest.mark.parametrize("width_mm", [60, 200, 400])
+def test_no_colour_bar_is_cut_off(width_mm, monkeypatch):
+    pictures = []
+    monkeypatch.setattr("apps.core.pdf.Image", lambda picture, *size: pictures.append((picture.read(), size)))
+    figure = Report.figure(52)
+    for axes, title in zip(figure.subplots(1, 3), ("Planned", "Delivered", "Gamma\n100%"), strict=True):
+        top = 2 if "Gamma" in title else 159
+        figure.colorbar(axes.imshow([[0]], vmin=0, vmax=top, extent=(0, width_mm, -75, 75)), shrink=0.8)
+        axes.set(title=title, xlabel="x", ylabel="y")
+    Report("Plan", "").plot(figure)
+    ((data, (width_points, _)),) = pictures
+    ink = np.array(Image.open(io.BytesIO(data)).convert("L")) < 250
+    assert ink.any() and not (ink[[0, -1]].any() or ink[:, [0, -1]].any())
+    assert width_points <= 178 / 25.4 * 72
