@@ -12,16 +12,20 @@ from apps.core.exports import download
 from apps.core.pdf import Report, when
 
 
+def ended(report: Report, clinic: str, maker: object) -> bytes:
+    """The PDF, ended with who made it and the chain's head."""
+    report.heading("Provenance")
+    report.facts([("Made", f"{when(timezone.now())} by {maker}"), ("Audit chain's head", chain.head())])
+    return report.render(clinic)
+
+
 def finish(request: Request, report: Report, signatures: Iterable[Signature], stem: str) -> HttpResponse:
-    """Add the clinic's name, the signatures and the chain's head, and send the file."""
+    """Add the signatures and the provenance, and send the file."""
     report.heading("Signatures")
     report.table(
         ["Signed by", "Time", "Meaning", "Reason", "Evidence (SHA-256)"],
         [[s.name, when(s.signed_at), s.meaning, s.entry.reason, s.evidence_sha256[:16]] for s in signatures],
         [3, 3, 3, 5, 3],
     )
-    report.heading("Provenance")
-    report.facts(
-        [("Made", f"{when(timezone.now())} by {request.user}"), ("Audit chain's head", chain.head())]
-    )
-    return download(report.render(str(request.clinic)), f"{stem}.pdf", "application/pdf")
+    clinic = str(request.clinic)  # type: ignore[attr-defined]  # from ClinicTimeMiddleware
+    return download(ended(report, clinic, request.user), f"{stem}.pdf", "application/pdf")

@@ -1,0 +1,1 @@
+"""The audit pack and the research table."""

@@ -1,0 +1,57 @@
+"""The research table's columns. Only what is listed here is written."""
+
+from apps.predictions.models import RATE_COLUMNS
+from ml_engine.delivery.complexity import COMPLEXITY_METRICS
+
+COLUMNS = {
+    "patient": "The patient's pseudonym. It is empty if the plan names no patient.",
+    "plan": "The plan's pseudonym.",
+    "beam": "The beam's place in its plan, from 1.",
+    "year": "The year of the plan's date, or of its arrival if it has none.",
+    "machine": "The linac's pseudonym.",
+    "mlc": "The linac's type of MLC, if it is known.",
+    "technique": "The beam's technique.",
+    "energy": "The beam's energy, such as 6X or 10FFF.",
+    "fractions_planned": "The number of fractions that the plan states.",
+    "is_machine_test": "1 if the policy in force takes the patient for a machine test, else 0.",
+    **{name: f"{label}, of the planned beam, to three digits." for name, label in COMPLEXITY_METRICS.items()},
+    "log_fields": "How many logged deliveries of the beam are stored.",
+    "log_fields_tolerance": "How many of those are out of tolerance, but not at action level.",
+    "log_fields_action": "How many of those are at action level.",
+    "log_leaf_rms_mean_mm": "The worst leaf's RMS error, averaged over the deliveries.",
+    "log_leaf_rms_max_mm": "The worst leaf's RMS error in the worst delivery.",
+    "log_leaf_p95_max_mm": "The worst leaf's 95th percentile error in the worst delivery.",
+    "log_mu_error_max_percent": "The largest MU error of a delivery, without its sign.",
+    "log_holds_mean": "The mean number of beam holds in a delivery.",
+    "check_verdict": "The verdict of the plan's current dose check.",
+    "check_is_commissioned": "1 if the dose check used commissioned beam models, and 0 if not. Keep the two apart.",
+    "check_target_percent": "The worst target's mean dose, recalculated less planned.",
+    "check_gamma_percent": "The dose check's 3D gamma passing rate.",
+    "check_gamma_criteria": "The criteria of that passing rate.",
+    "check_gap_sensitivity_percent": "The change in target dose if the leaf gap is 0.5 mm wider.",
+    "check_beam_point_percent": "This beam's point dose, recalculated less planned.",
+    "delivered_fractions": "How many of the plan's fractions have a delivered dose.",
+    "delivered_is_commissioned": "1 if all of those used commissioned beam models, else 0.",
+    "delivered_in_water": "1 if any of those was calculated in the water cylinder, for want of a CT, else 0.",
+    "delivered_target_mean_percent": "The change in the target's mean dose, averaged over those fractions.",
+    "delivered_target_max_percent": "The largest such change in one fraction, without its sign.",
+    "prediction_model": "The pseudonym of the model. It is the latest of the clinic's own, or else a simulated one.",
+    "prediction_is_simulated": "1 if that model learnt from simulated data alone, else 0.",
+    **{
+        f"predicted_{column}": f"The predicted passing rate (%) at {label}, global, with a 10% cut-off."
+        for label, column in RATE_COLUMNS.items()
+    },
+    "predicted_before_measured": "1 if the prediction was made before this result was measured, else 0.",
+    "chamber_beam_percent": "The latest chamber dose of this beam alone, measured less expected.",
+    "chamber_plan_percent": "The latest chamber dose of the whole plan, measured less expected.",
+    "measured_of": 'What this row\'s result is of: "beam", or "plan". A plan\'s result is repeated for each beam.',
+    "measured_attempt": "The result's place in time, from 1, among those of the same thing, criteria and device.",
+    "measured_rate_percent": "The measured passing rate.",
+    "measured_dose_percent": "Its dose criterion.",
+    "measured_distance_mm": "Its distance criterion.",
+    "measured_cutoff_percent": "Its low-dose cut-off, if that was stated.",
+    "measured_normalisation": "Global or local, if that was stated.",
+    "measured_is_lenient": "1 for a relative analysis, or one with measurement uncertainty on, else 0.",
+    "measured_device": "The device's pseudonym, if a device was stated.",
+    "measured_verdict": "The result's verdict, by the limits of its time.",
+}
