@@ -1,7 +1,5 @@
 """How a result stands against its limits."""
 
-from dataclasses import dataclass
-
 from apps.measurements.models import Measurement, Normalisation, PointDose, PointVerdict, ResultVerdict
 from ml_engine.criteria import STANDARD, Criteria
 
@@ -23,12 +21,6 @@ def verdict(row: Measurement) -> ResultVerdict:
     if row.source == Measurement.Source.PORTAL and limit in STANDARD:
         return ResultVerdict.NOT_JUDGED  # the same images have a rate at the limit's own criteria
     return ResultVerdict.LOW if row.pass_rate < row.action_percent else ResultVerdict.NOT_JUDGED
-
-
-@dataclass(frozen=True)
-class PointDoseLimits:
-    point_dose_tolerance_percent: float = 2.0
-    point_dose_action_percent: float = 3.0
 
 
 def point_verdict(row: PointDose) -> PointVerdict:

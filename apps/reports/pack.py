@@ -104,11 +104,13 @@ class Pack:
         for month in self._months():
             if not month.signatures:
                 unsigned.append([month.name, month.machine, "Never signed"])
-            elif (last := month.signatures[-1]).evidence_sha256 == month.evidence:
-                signed.append([month.name, month.machine, last.name, when(last.signed_at)])
-            else:
+                continue
+            last = month.signatures[-1]
+            if month.has_changed_since_signed:
                 words = f"Its figures have changed since {last.name} signed it on {when(last.signed_at)}"
                 unsigned.append([month.name, month.machine, words])
+            else:
+                signed.append([month.name, month.machine, last.name, when(last.signed_at)])
         return (
             Section("Unsigned months", ["Month", "Machine", "State"], unsigned, (1, 2, 6)),
             Section("Signed months", ["Month", "Machine", "Signed by", "Time"], signed, (1, 2, 3, 3)),

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -14,7 +15,6 @@ from apps.trends.control import Baseline
 from apps.trends.leaves import LeafMap
 from apps.trends.metrics import Metric
 from apps.trends.selectors import PeriodSummary, Selection
-from ml_engine.delivery.results import BANKS
 from ml_engine.trends.drift import History
 from ml_engine.trends.leaves import MOTIONS
 
@@ -67,7 +67,7 @@ def _over_time(
     }
     lines = [line | {"x0": day, "x1": day} for day in days] if len(days) <= MOST_SERVICE_LINES else []
     margin = timedelta(days=1 + (period[1] - period[0]).days // 80)
-    # A limit above the data needs room for its label. Those of passing rates lie below.
+    # A limit above the data must be in view. Those of passing rates lie below.
     if tops := [shape["y0"] for shape in shapes if "label" in shape and 0 < shape["y0"] < 50]:
         layout["yaxis"] = {"autorangeoptions": {"include": 1.12 * max(tops)}}
     return figure(
@@ -153,18 +153,13 @@ def control(
     if tolerance and not metric.is_rate and tolerance > 2 * max(value for _, value, _ in points):
         tolerance = None  # so far off that it would flatten the results
     shapes = [limit_line(tolerance, f"Tolerance {tolerance:g}", GREY, "dashdot")] if tolerance else []
-    for shape in shapes:
-        shape["label"]["textposition"] = "middle"
     if baseline:
         outside = [point for point in points if baseline.outside(point[1])]
         marker = {"symbol": "x", "size": 8, "color": RED}
         traces.append(trace("Outside the process limits", outside, mode="markers", marker=marker))
         shapes.append(limit_line(baseline.process.mean, "Mean", GREY, "solid"))
-        for (name, value), dash, place in zip(
-            baseline.limits.items(), ("dash", "longdash"), ("end", "start"), strict=False
-        ):
+        for (name, value), dash in zip(baseline.limits.items(), ("dash", "longdash"), strict=False):
             shapes.append(limit_line(value, f"{name} {value:.{metric.digits}f}", dash=dash))
-            shapes[-1]["label"]["textposition"] = place
         band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
         ends = {"x0": str(baseline.since), "x1": str(baseline.until + timedelta(days=1))}
         shapes.append(band | ends | {"fillcolor": "#eef2f7", "name": "Baseline", "showlegend": True})
@@ -190,7 +185,7 @@ def leaf_maps(found: LeafMap, is_signed: bool, limit_mm: float, events: Events) 
         "zmax": limit_mm,
         "hoverongaps": False,
         "colorbar": {"title": {"text": "mm"}, "thickness": 10},
-        "hovertemplate": "%{x|%Y-%m-%d}, pair %{y}: %{z:.3f} mm<extra></extra>",
+        "hovertemplate": "%{x|%Y-%m-%d}, leaf %{y}: %{z:.3f} mm<extra></extra>",
         **scale,
     }
     period = (found.days[0], found.days[-1])
@@ -201,8 +196,8 @@ def leaf_maps(found: LeafMap, is_signed: bool, limit_mm: float, events: Events) 
         "height": 340,
     }
     return {
-        f"Bank {bank}": _over_time([{"z": values_mm, **shared}], "Leaf pair", period, events, **layout)
-        for bank, values_mm in zip(BANKS, errors_mm, strict=True)
+        title: _over_time([{"z": values_mm, **shared}], "Leaf", period, events, **layout)
+        for title, values_mm in replace(found, errors_mm=errors_mm).banks.items()
     }
 
 

@@ -1,5 +1,6 @@
 """The filters. They live in the URL, and whatever it leaves out is filled in and shown."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
@@ -13,7 +14,7 @@ from apps.core.forms import PLAUSIBLE_DAYS, DateInput, ProseField
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, technique_choices
 from apps.trends import selectors
-from apps.trends.metrics import MEASURED, METRICS, PREDICTED, Metric
+from apps.trends.metrics import DOSE_METRICS, EVERY_METRIC, MEASURED, METRICS, PREDICTED, Metric
 from apps.trends.selectors import Selection
 from ml_engine.criteria import STANDARD, Criteria
 from ml_engine.trends.leaves import MOTIONS
@@ -76,13 +77,14 @@ class TrendForm(PeriodForm):
     model = _depending("Predicted by")
     criteria = _depending("Predicted at")
     results = _depending("Measured results")
+    gamma = _depending("Gamma criteria")
     field_order = ["metric", "machine", "technique", "energy", "since", "until"]
 
     selection: Selection
     results_left_out = 0
 
     def shows(self, metric: Metric) -> bool:
-        return True
+        raise NotImplementedError
 
     def clean(self) -> dict[str, Any]:
         energies = {energy: energy for energy in selectors.energies()}
@@ -108,12 +110,22 @@ class TrendForm(PeriodForm):
             found = replace(found, results=series)
         else:
             del self.fields["results"]
+        if any(self.shows(metric) for metric in DOSE_METRICS.values() if metric.is_rate):
+            # Criteria that no selected check has stay on offer, so that changing another filter is no error.
+            used = [*selectors.gamma_criteria(found), *filter(None, [self.cleaned_data.get("gamma")])]
+            found = replace(found, gamma=self.choose("gamma", {one: one for one in used}) or "")
+        else:
+            del self.fields["gamma"]
         self.selection = found
         return self.cleaned_data
 
 
 class OverviewForm(TrendForm):
     by = _one_of("A line for each", {"machine": "Machine", "technique": "Technique", "energy": "Energy"})
+    metrics: Mapping[str, Metric] = METRICS
+
+    def shows(self, metric: Metric) -> bool:
+        return metric.key in self.metrics
 
     def clean(self) -> dict[str, Any]:
         cleaned = super().clean()
@@ -123,12 +135,16 @@ class OverviewForm(TrendForm):
         return cleaned
 
 
+class DoseOverviewForm(OverviewForm):
+    metrics = DOSE_METRICS
+
+
 class MetricForm(TrendForm):
-    metric = _one_of("Show", {key: metric.label for key, metric in METRICS.items()})
+    metric = _one_of("Show", {key: metric.label for key, metric in EVERY_METRIC.items()})
 
     @property
     def chosen(self) -> Metric:
-        return METRICS.get(self.cleaned_data.get("metric", ""), MEASURED)
+        return EVERY_METRIC.get(self.cleaned_data.get("metric", ""), MEASURED)
 
     def shows(self, metric: Metric) -> bool:
         self.shown["metric"] = self.chosen.key

@@ -10,10 +10,12 @@ import numpy as np
 from django.db.models import Count, QuerySet
 from django.utils import timezone
 
+from apps.incidents.models import OPEN_STATES, Incident
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, ServiceEvent
 from apps.machines.selectors import clinic, service_events, today
 from apps.trends.models import DriftWarning, LeafDay, errors_mm
+from ml_engine.delivery.faults import Part, bank_names, leaf_numbers
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.technique import TECHNIQUES
 from ml_engine.trends.drift import LEARNING_DAYS, History, offset_limit_mm
@@ -23,6 +25,14 @@ from ml_engine.trends.leaves import motion_of
 def open_warnings() -> QuerySet[DriftWarning]:
     drifting = DriftWarning.objects.filter(state=DriftWarning.State.OPEN, machine__in_service=True)
     return drifting.select_related("machine")
+
+
+def without_incident() -> list[DriftWarning]:
+    """The open warnings of leaves that have no open incident, such as one that went on drifting after its return to use."""
+    if not (warnings := list(open_warnings())):
+        return []
+    taken_up = set(Incident.objects.filter(state__in=OPEN_STATES).values_list("machine", "part"))
+    return [one for one in warnings if (one.machine_id, Part.of_mlc(one.bank, one.pair).key) not in taken_up]
 
 
 def mlc_services(machine: Machine) -> list[date]:
@@ -78,6 +88,13 @@ def of_usual_mlc(found: list[History]) -> list[History]:
 class LeafMap:
     days: list[date]
     errors_mm: np.ndarray  # (bank, pair, day); NaN where a leaf was not in use
+
+    @property
+    def banks(self) -> dict[str, np.ndarray]:
+        """Each bank's (leaf, day) by its title, with the leaves in the order of the vendor's numbers."""
+        pairs = self.errors_mm.shape[1]
+        step = 1 if leaf_numbers(pairs)[0] == 1 else -1
+        return {f"Bank {name}": mm[::step] for name, mm in zip(bank_names(pairs), self.errors_mm, strict=True)}
 
 
 def leaf_map(found: list[History], statistic: int) -> LeafMap:

@@ -1,4 +1,4 @@
-"""Apart from signed months, these tables are derived from stored fields and predictions, and can be rebuilt."""
+"""Apart from signed months, these tables are derived from stored fields, predictions and doses, and can be rebuilt."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,10 +12,12 @@ from django.urls import reverse
 from apps.audit.models import Signature
 from apps.core.records import RecordField
 from apps.deliveries.models import Field
+from apps.dose_checks.models import DeliveredDose
 from apps.machines.models import Machine
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion
-from ml_engine.trends.leaves import MOTIONS, leaf_name
+from ml_engine.delivery.faults import leaf_name
+from ml_engine.trends.leaves import MOTIONS
 
 
 class Span(models.TextChoices):
@@ -128,7 +130,7 @@ class DriftWarning(models.Model):
 
 @dataclass(frozen=True)
 class Section:
-    """One of a month's tables."""
+    """One of a report's tables."""
 
     heading: str
     header: list[str]
@@ -139,6 +141,11 @@ class Section:
     def topic(self) -> str:
         """The part of its heading that does not depend on its rows."""
         return self.heading.partition(":")[0]
+
+    @property
+    def lines(self) -> list[list[Any]]:
+        """Its rows in a spreadsheet that holds several tables."""
+        return [[self.heading], self.header, *self.rows, []]
 
 
 class SignedMonth(models.Model):
@@ -220,4 +227,20 @@ class WatchedPrediction(Prediction):
                 pgtrigger.Insert,
                 "deliveries_field WHERE id = ANY(ARRAY(SELECT field_id FROM changed))",
             )
+        ]
+
+
+CHANGED_DOSES = "(SELECT machine_id, at AS delivered_at FROM changed) AS doses"
+
+
+class WatchedDose(DeliveredDose):
+    """Carries the triggers that mark summaries as stale when a fraction's dose is calculated or replaced."""
+
+    class Meta:
+        proxy = True
+        triggers = [
+            _marking_stale("stale_when_stored", pgtrigger.Insert, CHANGED_DOSES),
+            _marking_stale("stale_when_changed", pgtrigger.Update, CHANGED_DOSES),
+            _marking_stale("stale_when_left", pgtrigger.Update, CHANGED_DOSES, "old"),
+            _marking_stale("stale_when_deleted", pgtrigger.Delete, CHANGED_DOSES, "old"),
         ]

@@ -1,14 +1,14 @@
-"""A machine's month, as its page shows it and its report prints it. It names no patient."""
+"""A machine's month, as its page shows it and its report prints it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from django.db.models import Avg, Count, F, Max, Min, Q, QuerySet
+from django.db.models import Avg, Count, F, Max, Min, Q, QuerySet, TextChoices
 from django.db.models.functions import Abs
 from django.utils import timezone
 from django.utils.text import get_text_list
@@ -17,17 +17,28 @@ from apps.audit.models import Signature
 from apps.audit.selectors import signatures_of
 from apps.audit.services import digest
 from apps.deliveries.models import Field, FieldVerdict
+from apps.deliveries.wording import causes
+from apps.dose_checks.models import CheckVerdict, DeliveredVerdict
+from apps.dose_checks.selectors import checks, current_doses
+from apps.incidents.selectors import in_period
 from apps.machines.models import Machine, technique_choices
 from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion
-from apps.trends import leaves, selectors
-from apps.trends.metrics import METRICS, during, measured_points, scored
+from apps.trends import leaves, outcomes, selectors
+from apps.trends.metrics import METRICS, during, measured_points, moments, scored
 from apps.trends.models import Section, SignedMonth, Span
 from apps.trends.periods import period_of
 from apps.trends.selectors import Selection
 from ml_engine.criteria import Criteria
+from ml_engine.delivery.faults import leaf_name
+from ml_engine.trends.leaves import dicom_leaf_name
 
 MOST_FINDINGS = 40
+UNSIGNED_COLUMNS = "Columns marked * show how things stand today, and are no part of a signature."
+DOSE_CHECKS, DELIVERED_DOSE = "Dose checks", "Delivered dose"
+FINDINGS, DOSE_FINDINGS, INCIDENTS = "Findings", "Dose findings", "Incidents"
+ADDED_IN_0_3 = {DOSE_CHECKS, DELIVERED_DOSE, DOSE_FINDINGS, INCIDENTS}
+OUTCOMES = {FINDINGS: outcomes.of_fields, DOSE_FINDINGS: outcomes.of_doses, INCIDENTS: outcomes.of_incidents}
 LIMITS = {
     "Leaf RMS (mm)": ("leaf_rms_tolerance_mm", "leaf_rms_action_mm"),
     "Leaf 95th (mm)": ("leaf_p95_tolerance_mm", "leaf_p95_action_mm"),
@@ -41,6 +52,22 @@ def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else round(value, digits)
 
 
+def _minute(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M}"
+
+
+def _beam(is_commissioned: bool) -> str:
+    return "Commissioned" if is_commissioned else "Generic"
+
+
+def _counts(verdicts: type[TextChoices]) -> dict[str, Count]:
+    return {f"n_{verdict}": Count("pk", filter=Q(verdict=verdict)) for verdict in verdicts.values}
+
+
+def _first_of(topic: str, shown: int, count: Callable[[], int]) -> str:
+    return f"{topic}: the first {MOST_FINDINGS} of {count():,}" if shown == MOST_FINDINGS else topic
+
+
 class Month:
     def __init__(self, machine: Machine, day: date) -> None:
         self.machine = machine
@@ -48,12 +75,14 @@ class Month:
         self.name = f"{day:%Y-%m}"
         self.meaning = f"Reviewed the month {self.name}"
         self.fields: QuerySet[Field] = self.selection.points(METRICS["holds"])
+        self.period = moments(self.selection.since, self.selection.until, timezone.get_current_timezone())
+        own = Q(machine=machine, at__gte=self.period[0], at__lt=self.period[1])
+        self.checks, self.doses = checks().filter(own), current_doses().filter(own)
 
     def _deliveries(self) -> Section:
-        verdicts = {verdict.value: Count("pk", filter=Q(verdict=verdict)) for verdict in FieldVerdict}
         figures = self.fields.values_list("technique", "energy").annotate(
             n=Count("pk"),
-            **verdicts,
+            **_counts(FieldVerdict),
             leaf=Avg("leaf_rms_mm"),
             worst_leaf=Max("leaf_rms_mm"),
             most_holds=Max("holds"),
@@ -119,26 +148,81 @@ class Month:
         header = ["Criteria", "Device", "Of", "Mean (%)", "Lowest (%)", "Results", "Tolerance / action (%)"]
         return Section("Measured passing rates", header, rows, (3, 2, 2, 1.5, 1.5, 3, 3))
 
+    def _dose_checks(self) -> Section:
+        figures = self.checks.values_list("technique", "is_commissioned", "gamma_criteria").annotate(
+            **_counts(CheckVerdict),
+            mean=Avg("target_difference_percent"),
+            largest=Max(Abs("target_difference_percent")),
+            lowest=Min("gamma_pass_rate"),
+        )
+        rows = sorted(
+            [technique_choices()[technique], _beam(is_commissioned), criteria, *(_rounded(one, 2) for one in values)]
+            for technique, is_commissioned, criteria, *values in figures.order_by()
+        )
+        header = ["Technique", "Beam model", "Gamma criteria", *CheckVerdict.labels]
+        header += ["Target, mean (%)", "Target, largest (%)", "Gamma, lowest (%)"]
+        return Section(DOSE_CHECKS, header, rows, (3, 3.2, 4, 1.6, 2.3, 2, 1.8, 2, 2, 2))
+
+    def _delivered_dose(self) -> Section:
+        figures = self.doses.values_list("technique", "is_commissioned", "in_water").annotate(
+            **_counts(DeliveredVerdict), mean=Avg("target_percent"), largest=Max(Abs("worst_percent"))
+        )
+        rows = sorted(
+            [
+                technique_choices()[technique],
+                _beam(is_commissioned),
+                "Water cylinder" if in_water else "CT",
+                *(_rounded(one, 2) for one in values),
+            ]
+            for technique, is_commissioned, in_water, *values in figures.order_by()
+        )
+        header = ["Technique", "Beam model", "Calculated in", *DeliveredVerdict.labels]
+        header += ["Target, mean change (%)", "Largest change (%)"]
+        return Section(DELIVERED_DOSE, header, rows, (3, 3.2, 3, 1.8, 2.3, 2.3, 2.3, 2.5, 2.3))
+
+    def _finding_words(self, field: Field) -> str:
+        if self._keeps_dicom_names or not field.detail.faults:
+            return field.reason
+        return f"{'; '.join(causes(field, field.detail))}."
+
     def _findings(self) -> Section:
         found = self.fields.filter(verdict__in=[FieldVerdict.ACTION, FieldVerdict.TOLERANCE])
+        first = found.select_related("detail").defer("detail__model_input", "detail__signature")
         rows = [
-            [
-                f"{timezone.localtime(one.delivered_at):%Y-%m-%d %H:%M}",
-                one.pk,
-                one.get_verdict_display(),
-                one.reason,
-            ]
-            for one in found.order_by("verdict", "delivered_at", "id")[:MOST_FINDINGS]
+            [_minute(one.delivered_at), one.pk, one.get_verdict_display(), self._finding_words(one)]
+            for one in first.order_by("verdict", "delivered_at", "id")[:MOST_FINDINGS]
         ]
-        some = f": the first {MOST_FINDINGS} of {found.count():,}" if len(rows) == MOST_FINDINGS else ""
-        return Section(
-            f"Findings{some}", ["Delivered", "Field no.", "Level", "Finding"], rows, (2.3, 1.3, 2, 8)
+        header = ["Delivered", "Field no.", "Level", "Finding"]
+        return Section(_first_of(FINDINGS, len(rows), found.count), header, rows)
+
+    def _dose_findings(self) -> Section:
+        levels = [CheckVerdict.ACTION, CheckVerdict.TOLERANCE]  # a fraction's are spelt alike
+        kinds: dict[str, Any] = {
+            outcomes.CHECK: self.checks.filter(verdict__in=levels),
+            outcomes.FRACTION: self.doses.filter(verdict__in=levels),
+        }
+        found = sorted(
+            (verdict, _minute(at), kind, pk, sentence)
+            for kind, own in kinds.items()
+            for verdict, at, pk, sentence in own.order_by("verdict", "at", "pk").values_list(
+                "verdict", "at", "pk", "sentence"
+            )[:MOST_FINDINGS]
         )
+        rows = [[at, pk, kind, sentence] for _, at, kind, pk, sentence in found[:MOST_FINDINGS]]
+        heading = _first_of(DOSE_FINDINGS, len(rows), lambda: sum(own.count() for own in kinds.values()))
+        return Section(heading, ["Time", "No.", "Of", "Finding"], rows)
+
+    def _incidents(self) -> Section:
+        # Neither its worst error nor its state, which later days change.
+        found = in_period(*self.period, self.machine).values_list("began_at", "pk", "name")
+        rows = [[_minute(began_at), pk, name] for began_at, pk, name in found]
+        return Section(INCIDENTS, ["First seen", "No.", "Part"], rows)
 
     def _drift(self) -> Section:
         # Nothing that later days change, or a signature would lapse by itself.
         found = selectors.warnings_in(self.selection).order_by("first_day", "bank", "pair")
-        rows = [[one.leaf, str(one.first_day)] for one in found]
+        name = dicom_leaf_name if self._keeps_dicom_names else leaf_name
+        rows = [[name(one.bank, one.pair, one.pairs), str(one.first_day)] for one in found]
         return Section("Drift warnings", ["Leaf", "Drifting since"], rows)
 
     def _services(self) -> Section:
@@ -164,30 +248,58 @@ class Month:
         """The tables from what is stored now, which is what a new signature would cover."""
         parts = (
             self._deliveries,
+            self._incidents,
             self._drift,
             self._services,
+            self._dose_checks,
+            self._delivered_dose,
             self._predicted,
             self._measured,
             self._findings,
+            self._dose_findings,
+            self._limits,
         )
-        return [part() for part in (*parts, self._limits)]
+        return [part() for part in parts]
+
+    def fingerprint(self, sections: list[Section]) -> str:
+        return digest([self.machine.pk, self.name, [(one.heading, one.rows) for one in sections]])
 
     @cached_property
     def evidence(self) -> str:
         """The fingerprint of the current tables, which a signature is bound to."""
-        return digest([self.machine.pk, self.name, [(one.heading, one.rows) for one in self.current]])
+        return self.fingerprint(self.current)
 
     @cached_property
     def signatures(self) -> list[Signature]:
         return list(signatures_of(self.machine).filter(meaning=self.meaning))
 
     @cached_property
+    def _as_signed(self) -> list[dict[str, Section]]:
+        """Each signature's tables by topic. One of release 0.1.0 may have none."""
+        stored = dict(SignedMonth.objects.filter(signature__in=self.signatures).values_list("pk", "sections"))
+        return [{one.topic: one for one in stored.get(signature.pk) or []} for signature in self.signatures]
+
+    @property
+    def _keeps_dicom_names(self) -> bool:
+        """Whether it was first signed when leaves went by DICOM's names. New words must not undo a signature."""
+        return bool(self.signatures) and INCIDENTS not in self._as_signed[0]
+
+    @cached_property
+    def signed_tables_now(self) -> list[Section]:
+        """The current tables, without those that did not exist when it was last signed."""
+        lacking = ADDED_IN_0_3 - self._as_signed[-1].keys() if self.signatures else set()
+        return [one for one in self.current if one.topic not in lacking]
+
+    @property
+    def has_changed_since_signed(self) -> bool:
+        return bool(self.signatures) and self.signatures[-1].evidence_sha256 != self.fingerprint(self.signed_tables_now)
+
+    @cached_property
     def _changed_since_signed(self) -> dict[str, Section]:
         """By topic, the last signed version of each table that now differs from it."""
-        signed = SignedMonth.objects.filter(signature__in=self.signatures[-1:]).first()
         now = {one.topic: (one.heading, one.rows) for one in self.current}
-        then = signed.sections or [] if signed else []
-        return {one.topic: one for one in then if (one.heading, one.rows) != now[one.topic]}
+        then = self._as_signed[-1] if self.signatures else {}
+        return {topic: one for topic, one in then.items() if (one.heading, one.rows) != now[topic]}
 
     @cached_property
     def sections(self) -> list[Section]:
@@ -195,10 +307,11 @@ class Month:
         shown = []
         for now in self.current:
             if signed := self._changed_since_signed.get(now.topic):
-                shown.append(replace(signed, heading=f"{signed.heading} (as signed)"))
-                shown.append(replace(now, heading=f"{now.heading} (now, not signed)"))
+                versions = [(signed, " (as signed)"), (now, " (now, not signed)")]
             else:
-                shown.append(now)
+                versions = [(now, "" if now in self.signed_tables_now else " (not signed)")]
+            with_outcomes = OUTCOMES.get(now.topic, lambda section: section)
+            shown += [replace(with_outcomes(one), heading=one.heading + end) for one, end in versions]
         return shown
 
     @cached_property
@@ -215,6 +328,6 @@ class Month:
             yield "No field is stored for this month, so nothing was checked."
         elif leaves.days_still_to_learn(self.machine, self.selection.until):
             yield "At the month's end the leaves had too little history for drift to be assessed."
-        if self.signatures and self.signatures[-1].evidence_sha256 != self.evidence:
+        if self.has_changed_since_signed:
             topics = get_text_list(list(self._changed_since_signed), "and")
             yield f"The figures have changed since this month was last signed{f', in {topics}' if topics else ''}."

@@ -22,11 +22,12 @@ def rebuild_summaries(**_: Any) -> None:
 
 
 def drifting_leaves(**_: Any) -> list[Notice]:
-    """A notice for each machine with a drifting leaf, about the one that is nearest its tolerance."""
+    """A notice for each machine with a drifting leaf, about the one that is nearest its tolerance.
+
+    A leaf with an open incident is left out, since that has a row of its own.
+    """
     found: dict[int, list[DriftWarning]] = {}
-    for warning in sorted(
-        leaves.open_warnings(), key=lambda one: abs(one.level_mm) - one.limit_mm, reverse=True
-    ):
+    for warning in sorted(leaves.without_incident(), key=lambda one: one.limit_mm - abs(one.level_mm)):
         found.setdefault(warning.machine_id, []).append(warning)
     return [
         Notice(

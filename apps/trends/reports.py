@@ -13,11 +13,10 @@ from reportlab.platypus import KeepTogether
 
 from apps.core.pdf import Report
 from apps.trends import leaves, selectors
-from apps.trends.metrics import METRICS, Metric
-from apps.trends.month import Month
+from apps.trends.metrics import DOSE_METRICS, METRICS, Metric
+from apps.trends.month import UNSIGNED_COLUMNS, Month
 from apps.trends.selectors import Selection
 from ml_engine.criteria import STANDARD, TG218
-from ml_engine.delivery.results import BANKS
 from ml_engine.trends.drift import offset_limit_mm
 from ml_engine.trends.leaves import OFFSET
 
@@ -68,6 +67,18 @@ def _plots(report: Report, month: Month, service_days: list[int]) -> None:
     )
 
 
+def _dose_plots(report: Report, month: Month, service_days: list[int]) -> None:
+    selection = replace(month.selection, gamma=next(iter(selectors.gamma_criteria(month.selection)), ""))
+    if not (metrics := [one for one in DOSE_METRICS.values() if selection.points(one).exists()]):
+        return
+    rows = (len(metrics) + 1) // 2
+    figure = report.figure(35 * rows)
+    for place, metric in enumerate(metrics, 1):
+        _results(axes := figure.add_subplot(rows, 2, place), selection, metric, None)
+        _days_axis(axes, selection, service_days)
+    _add(report, "Dose, by day of the month", figure, "Each point is one dose check, or one fraction.")
+
+
 def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
     since, until = month.selection.since, month.selection.until
     if not (histories := leaves.of_usual_mlc(leaves.histories(month.machine, since, until))):
@@ -80,10 +91,11 @@ def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
     offsets_mm[..., [(day - since) // timedelta(days=1) for day in found.days]] = found.errors_mm
     figure = report.figure(58)
     style = {"cmap": colormaps["RdBu_r"].with_extremes(bad="#d9dce1"), "vmin": -limit_mm, "vmax": limit_mm}
-    for axes, bank, values_mm in zip(figure.subplots(1, 2), BANKS, offsets_mm, strict=True):
+    banks = replace(found, errors_mm=offsets_mm).banks
+    for axes, (title, values_mm) in zip(figure.subplots(1, 2), banks.items(), strict=True):
         extent = (0.5, until.day + 0.5, 0.5, len(values_mm) + 0.5)
         image = axes.imshow(values_mm, origin="lower", aspect="auto", extent=extent, **style)
-        axes.set(title=f"Bank {bank}", xlabel="Day", ylabel="Leaf pair")
+        axes.set(title=title, xlabel="Day", ylabel="Leaf")
         _days_axis(axes, month.selection, service_days)
     figure.colorbar(image, label="mm, positive is further open")
     _add(
@@ -98,11 +110,13 @@ def month_report(month: Month) -> Report:
     report = Report("A machine's month", f"{month.machine}, {month.name}")
     for caution in month.cautions():
         report.notice(caution)
+    report.text(UNSIGNED_COLUMNS)
     for section in month.sections:
         report.heading(section.heading)
         report.table(section.header, section.rows, section.widths)
     service_days = [event.day.day for event in selectors.services_in(month.selection)]
     _plots(report, month, service_days)
+    _dose_plots(report, month, service_days)
     _leaf_map(report, month, service_days)
     report.facts([("Evidence (SHA-256)", month.evidence)])
     return report

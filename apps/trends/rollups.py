@@ -11,7 +11,7 @@ from django.db.models.functions import Trunc, TruncDate
 
 from apps.deliveries.models import LEAF_STATISTICS, leaves_mm
 from apps.deliveries.selectors import fields
-from apps.trends.metrics import SUMMARISED, during, field_points
+from apps.trends.metrics import SUMMARISED, during, summarised_points
 from apps.trends.models import LeafDay, Span, Summary
 from apps.trends.periods import period_of
 from ml_engine.trends.leaves import motion_of, summarise_day
@@ -36,7 +36,7 @@ def summarise(machine_id: int, first: date, last: date, zone: tzinfo) -> None:
     own = Summary.objects.filter(machine=machine_id)
     own.filter(span=Span.DAY, start__range=(first, last)).delete()
     for column in SUMMARISED:
-        points = field_points(column).filter(during("at", first, last, zone), its_machine=machine_id)
+        points = summarised_points(column).filter(during("at", first, last, zone), its_machine=machine_id)
         days = points.annotate(day=TruncDate("at", tzinfo=zone), metric=Value(column)).values(
             "day", "metric", "its_technique", "its_energy", "its_version"
         )

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -7,6 +7,7 @@ from django.db.models import Count, DateField, F, Max, Min, Q, QuerySet, Sum
 from django.db.models.functions import Abs, Trunc
 from django.utils import timezone
 
+from apps.dose_checks.selectors import checks
 from apps.machines.limits import LimitBook
 from apps.machines.models import LimitSet, Machine, ServiceEvent
 from apps.machines.selectors import service_events
@@ -16,12 +17,14 @@ from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.trends.metrics import (
     MEASURED,
     METRICS,
-    OF_FIELDS,
+    OF_CHECKS,
     PREDICTED,
+    DoseMetric,
+    dose_points,
     Metric,
     Points,
     during,
-    field_points,
+    summarised_points,
     measured_points,
 )
 from apps.trends.models import DriftWarning, Span, Stale, Summary
@@ -67,6 +70,7 @@ class Selection:
     model: ModelVersion | None = None
     criteria: Criteria = TG218
     results: Series | None = None
+    gamma: str = ""  # the criteria of dose checks' passing rates
 
     @property
     def span(self) -> Span:
@@ -85,6 +89,12 @@ class Selection:
         }
         return {name: value for name, value in given.items() if value}
 
+    def summary_key(self, metric: Metric) -> str | None:
+        """The metric's name among the summaries, or None if it has so few results that they are read directly."""
+        if metric is MEASURED or metric in OF_CHECKS:
+            return None
+        return RATE_COLUMNS[self.criteria.label] if metric is PREDICTED else metric.key
+
     def about(self, metric: Metric) -> str:
         """The criteria and source that must be shown beside a passing rate, or "" for other metrics."""
         if metric is PREDICTED:
@@ -92,6 +102,8 @@ class Selection:
                 return "No model"
             status = "" if self.model.shipped else f", {self.model.get_status_display().lower()}"
             return f"{self.criteria}; {self.model}{status}"
+        if isinstance(metric, DoseMetric):
+            return self.gamma if metric.is_rate else ""
         return str(self.results or "") if metric is MEASURED else ""
 
     def within(self, points: Points) -> Points:
@@ -103,9 +115,11 @@ class Selection:
         if metric is MEASURED:
             points = measured_points().filter(self.results.condition if self.results else Q(pk=None))
         elif metric is PREDICTED:
-            points = field_points(RATE_COLUMNS[self.criteria.label]).filter(version=self.model)
+            points = summarised_points(RATE_COLUMNS[self.criteria.label]).filter(version=self.model)
+        elif isinstance(metric, DoseMetric):
+            points = dose_points(metric).filter(Q(gamma_criteria=self.gamma) if metric.is_rate else Q())
         else:
-            points = field_points(metric.key)
+            points = summarised_points(metric.key)
         return self.within(points)
 
 
@@ -121,43 +135,41 @@ class PeriodSummary:
     worst: float
 
 
-def cells(selection: Selection, span: Span, by: str) -> Iterator[PeriodSummary]:
+def cells(selection: Selection, span: Span, by: str, metrics: Iterable[Metric]) -> Iterator[PeriodSummary]:
     """Each metric's summaries in time order. ``by`` is "machine", "technique" or "energy"."""
-    rate = RATE_COLUMNS[selection.criteria.label]
+    keys = {metric: selection.summary_key(metric) for metric in metrics}
+    summarised = {key: metric for metric, key in keys.items() if key}
     summaries = Summary.objects.filter(
         Q(version=None) | Q(version=selection.model),
         span=span,
-        metric__in=[rate, *(metric.key for metric in OF_FIELDS)],
+        metric__in=summarised,
         start__range=(selection.since, selection.until),
         **selection.narrowed,
     )
     summed = summaries.values_list("metric", "start", by).annotate(
         Sum("count"), Sum("total"), Min("low"), Max("high")
     )
-    measured = (
-        selection.points(MEASURED)
-        .annotate(start=Trunc("at", span.value, output_field=DateField()))
-        .values_list("start", f"its_{by}")
-        .annotate(n=Count("*"), s=Sum("value"), a=Min("value"), z=Max("value"))
-    )
-    rows: list[Any] = [
-        *summed.order_by("start"),
-        *((MEASURED.key, *row) for row in measured.order_by("start")),
-    ]
-    for key, start, line, count, total, low, high in rows:
-        metric = METRICS.get(key, PREDICTED)
+    rows: list[Any] = [(summarised[key], *row) for key, *row in summed.order_by("start")]
+    for metric in (metric for metric, key in keys.items() if not key):
+        direct = (
+            selection.points(metric)
+            .annotate(start=Trunc("at", span.value, output_field=DateField()))
+            .values_list("start", f"its_{by}")
+            .annotate(n=Count("*"), s=Sum("value"), a=Min("value"), z=Max("value"))
+        )
+        rows += [(metric, *row) for row in direct.order_by("start")]
+    for metric, start, line, count, total, low, high in rows:
         yield PeriodSummary(metric, start, line or "", count, total / count, metric.worst_of(low, high))
 
 
 def trimmed_to_data(selection: Selection, metric: Metric) -> Selection:
     """The selection without its empty first and last months, which a search would crawl through."""
-    if metric is MEASURED:
+    if not (key := selection.summary_key(metric)):
         return selection
-    is_predicted = metric is PREDICTED
     months = Summary.objects.filter(
         span=Span.MONTH,
-        metric=RATE_COLUMNS[selection.criteria.label] if is_predicted else metric.key,
-        version=selection.model if is_predicted else None,
+        metric=key,
+        version=selection.model if metric is PREDICTED else None,
         **selection.narrowed,
     )
     # Stale days first: one that is summarised between the two queries then shows in both, not in neither.
@@ -171,7 +183,7 @@ def trimmed_to_data(selection: Selection, metric: Metric) -> Selection:
 
 
 def worst_row(selection: Selection, metric: Metric) -> int | None:
-    """The id of the field or measurement with the worst selected value."""
+    """The id of the row with the worst selected value."""
     order = {"low": F("value").asc(), "high": F("value").desc(), "either": Abs("value").desc()}[metric.worst]
     return selection.points(metric).order_by(order).values_list("row", flat=True).first()
 
@@ -197,6 +209,14 @@ def series_counts(selection: Selection) -> tuple[dict[Series, int], int]:
         else:
             others += count
     return found, others
+
+
+def gamma_criteria(selection: Selection) -> list[str]:
+    """The criteria of the selected dose checks' passing rates, the commonest first."""
+    period = during("at", selection.since, selection.until, timezone.get_current_timezone())
+    found = checks().filter(period, **selection.narrowed).exclude(gamma_pass_rate=None)
+    counted = found.values_list("gamma_criteria").annotate(n=Count("*")).order_by("-n", "gamma_criteria")
+    return [criteria for criteria, _ in counted]
 
 
 def models_by_relevance(selection: Selection) -> list[ModelVersion]:

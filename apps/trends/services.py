@@ -11,6 +11,7 @@ from apps.accounts.models import User
 from apps.audit.models import Signature
 from apps.audit.services import record, sign
 from apps.core.db import lock
+from apps.incidents.services import note_drift
 from apps.jobs import clock
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
@@ -24,7 +25,7 @@ from ml_engine.trends.drift import drifts
 
 CATCH_UP_JOB = "trends.catch_up"
 LOCK = "trends"
-FEEDING_JOBS = r"^(intake|deliveries|predictions\.score_fields)"
+FEEDING_JOBS = r"^(intake|deliveries|dose_checks|predictions\.score_fields)"
 WAIT_AT_MOST = timedelta(minutes=10)
 AT_ONCE = timedelta(days=92)
 DAY = timedelta(days=1)
@@ -109,8 +110,8 @@ def keep_earlier_signed_months() -> None:
     with timezone.override(clinic().zone):
         for signed in earlier.select_related("signature", "machine"):
             month = Month(signed.machine, signed.month)
-            if month.evidence == signed.signature.evidence_sha256:
-                signed.sections = month.current
+            if month.fingerprint(month.signed_tables_now) == signed.signature.evidence_sha256:
+                signed.sections = month.signed_tables_now
                 signed.save()
             else:
                 signed.delete()
@@ -133,6 +134,8 @@ def review_leaves(machine: Machine) -> None:
         record(None, "drift.raised", summary, subject=machine, since=now[leaf].first_day)
     for leaf in sorted(before.keys() - now.keys()):
         record(None, "drift.ended", f"The drift warning for {before[leaf]} has ended", subject=machine)
+    for one in now.values() if machine.in_service else ():
+        note_drift(machine, one.bank, one.pair, one.pairs, one.first_day, one.what, one.get_absolute_url())
 
 
 @transaction.atomic

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isnan
 from typing import Any
 
@@ -10,26 +10,17 @@ from apps.core.templatetags.ui import badge
 from apps.machines.models import technique_choices
 from apps.trends.control import Baseline
 from apps.trends.leaves import LeafMap
-from apps.trends.metrics import MEASURED, METRICS, Metric, Points
+from apps.trends.metrics import MEASURED, METRICS, DoseMetric, Metric, Points
 from apps.trends.models import Span
 from apps.trends.selectors import PeriodSummary, Selection
-from ml_engine.trends.leaves import leaf_name
-
-SHORT_NAMES = {
-    "predicted": "Predicted",
-    "measured": "Measured",
-    "leaf_rms_mm": "Leaf RMS",
-    "holds": "Holds",
-    "mu_error_percent": "MU error",
-    "mcs": "MCS",
-}
+from ml_engine.delivery.faults import leaf_name
 
 
 def trend_table(
-    cells: Iterable[PeriodSummary], names: dict[Any, str], selection: Selection, span: Span, by: str
+    cells: Iterable[PeriodSummary], names: dict[Any, str], selection: Selection, span: Span, by: str, metrics: Sequence[Metric]
 ) -> tables.Table:
     rows: dict[tuple[Any, Any], dict[str, Any]] = {}
-    about = {f"{key}_about": selection.about(metric) for key, metric in METRICS.items() if metric.is_rate}
+    about = {f"{metric.key}_about": selection.about(metric) for metric in metrics if metric.is_rate}
     for cell in cells:
         key = cell.metric.key
         if not (row := rows.get((cell.start, cell.line))):
@@ -39,19 +30,23 @@ def trend_table(
     columns = {
         "start": tables.Column("Day" if span == Span.DAY else f"{span.label} from", attrs=nowrap),
         "line": tables.Column(by.capitalize(), attrs=nowrap),
-        "holds_count": NumberColumn("Fields", digits=0),
     }
-    for key, metric in METRICS.items():
-        name, unit = SHORT_NAMES[key], f" ({metric.unit})" if metric.unit else ""
+    if METRICS["holds"] in metrics:
+        columns["holds_count"] = NumberColumn("Fields", digits=0)
+    for metric in metrics:
+        key, name, unit = metric.key, metric.short, f" ({metric.unit})" if metric.unit else ""
+        is_dose = isinstance(metric, DoseMetric)
+        name += ":" * is_dose
         if metric.is_rate:
-            columns[f"{key}_about"] = tables.Column(f"{name}: criteria and source", visible=False)
+            columns[f"{key}_about"] = tables.Column(f"{metric.short}: criteria and source", visible=False)
+        if metric.is_rate or is_dose:
             columns[f"{key}_count"] = NumberColumn(f"{name} results", digits=0, visible=metric is MEASURED)
         columns[f"{key}_mean"] = NumberColumn(f"{name} mean{unit}", digits=metric.digits)
         columns[f"{key}_worst"] = NumberColumn(
-            f"{name} worst{unit}", digits=metric.digits, visible=metric.is_rate or key == "leaf_rms_mm"
+            f"{name} worst{unit}", digits=metric.digits, visible=metric.is_rate or is_dose or key == "leaf_rms_mm"
         )
     ordered = sorted(rows.values(), key=lambda row: (-row["start"].toordinal(), row["line"]))
-    return tables.Table(ordered, extra_columns=list(columns.items()), empty_text="No fields in this period.")
+    return tables.Table(ordered, extra_columns=list(columns.items()), empty_text="No results in this period.")
 
 
 class PointTable(tables.Table):
@@ -115,7 +110,7 @@ class WarningTable(tables.Table):
 
     class Meta:
         orderable = False
-        empty_text = "No leaf drifted in this period."
+        empty_text = "No drift warning was raised in this period."
 
 
 def leaf_rows(found: LeafMap, heading: str) -> list[list[Any]]:

@@ -16,15 +16,16 @@ from apps.core.forms import form_page
 from apps.core.lists import export_if_asked, page_of
 from apps.machines.models import Machine, technique_choices
 from apps.trends import charts, control, forms, leaves, selectors, services, tables
-from apps.trends.metrics import METRICS, Metric
-from apps.trends.month import Month
+from apps.trends.metrics import DOSE_METRICS, Metric
+from apps.trends.month import UNSIGNED_COLUMNS, Month
 from apps.trends.periods import period_of
 from ml_engine.errors import InputError
 from ml_engine.trends.control import ADVISED_RESULTS
 from ml_engine.trends.drift import offset_limit_mm
-from ml_engine.trends.leaves import OFFSET, RMS, leaf_name
+from ml_engine.trends.leaves import OFFSET, RMS
+from ml_engine.delivery.faults import leaf_name
 
-FILTERS = ("machine", "technique", "energy", "since", "until", "model", "criteria", "results")
+FILTERS = ("machine", "technique", "energy", "since", "until", "model", "criteria", "results", "gamma")
 PERIODS_DAYS = {"3 months": 91, "1 year": 365, "5 years": 1826}
 
 
@@ -53,17 +54,30 @@ def _machine_names() -> dict[int, str]:
 
 @requires(Can.VIEW)
 def overview(request: Request) -> HttpResponse:
-    form = forms.OverviewForm(request.GET)
+    return _overview(request, forms.OverviewForm(request.GET), "Trends")
+
+
+@requires(Can.VIEW)
+def dose_overview(request: Request) -> HttpResponse:
+    return _overview(request, forms.DoseOverviewForm(request.GET), "Dose trends")
+
+
+def _overview(request: Request, form: forms.OverviewForm, title: str) -> HttpResponse:
     if not form.is_valid():
-        return render(request, "trends/base.html", _frame("Trends", form, None))
+        return render(request, "trends/base.html", _frame(title, form, None))
     span, by = form.selection.span, form.cleaned_data["by"]
     selection = form.selection.in_whole_periods(span)
-    cells = list(selectors.cells(selection, span, by))
+    cells = list(selectors.cells(selection, span, by, form.metrics.values()))
+    of_metric = defaultdict(list)
+    for cell in cells:
+        of_metric[cell.metric.key].append(cell)
+    # A clinic has figures by commissioned beams, by generic ones or by both.
+    metrics = [one for key, one in form.metrics.items() if key in of_metric or key not in DOSE_METRICS]
     known: dict[Any, str] = {"machine": _machine_names, "technique": technique_choices}.get(by, dict)()  # type: ignore[assignment]
     lines = {cell.line: known.get(cell.line, cell.line) or "Not known" for cell in cells}
     names = dict(sorted(lines.items(), key=lambda line: line[1]))
-    table = tables.trend_table(cells, names, selection, span, by)
-    if export := export_if_asked(request, table, "Trends"):
+    table = tables.trend_table(cells, names, selection, span, by, metrics)
+    if export := export_if_asked(request, table, title):
         return export
 
     worst_page = f"{reverse('trends:worst')}?{_filters(form, 'since', 'until', 'results')}"
@@ -76,19 +90,16 @@ def overview(request: Request) -> HttpResponse:
         charts.service_marks(selectors.services_in(selection)),
         selectors.tolerances(selection),
     )
-    of_metric = defaultdict(list)
-    for cell in cells:
-        of_metric[cell.metric.key].append(cell)
     panels = [
         {
             "metric": metric,
             "about": selection.about(metric),
-            "figure": of_metric[key]
+            "figure": of_metric[metric.key]
             and charts.trend(
-                of_metric[key], names, selection, events, tolerances.get(metric), partial(link, metric)
+                of_metric[metric.key], names, selection, events, tolerances.get(metric), partial(link, metric)
             ),
         }
-        for key, metric in METRICS.items()
+        for metric in metrics
     ]
     warnings = leaves.open_warnings()
     context = {
@@ -100,7 +111,7 @@ def overview(request: Request) -> HttpResponse:
         "table": page_of(request, table),
         "warnings": warnings.filter(machine=selection.machine) if selection.machine else warnings,
     }
-    return render(request, "trends/overview.html", _frame("Trends", form, selection.machine) | context)
+    return render(request, "trends/overview.html", _frame(title, form, selection.machine) | context)
 
 
 @requires(Can.VIEW)
@@ -211,8 +222,7 @@ def month(request: Request, pk: int) -> HttpResponse:
 
         return finish(request, month_report(found), found.signatures, stem)
     if kind in ("csv", "xlsx"):
-        rows = [row for one in found.sections for row in ([one.heading], one.header, *one.rows, [])]
-        return spreadsheet(rows, stem, kind)
+        return spreadsheet([line for one in found.sections for line in one.lines], stem, kind)
 
     def save(signed: forms.MonthSignatureForm) -> str:
         services.sign_month(
@@ -222,5 +232,5 @@ def month(request: Request, pk: int) -> HttpResponse:
 
     signature_form = forms.MonthSignatureForm(request, found.evidence)
     return form_page(
-        request, signature_form, save, template="trends/month.html", submit="Sign", month=found, **frame
+        request, signature_form, save, template="trends/month.html", submit="Sign", month=found, unsigned_columns=UNSIGNED_COLUMNS, **frame
     )

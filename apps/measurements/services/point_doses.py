@@ -10,10 +10,11 @@ from django.db import transaction
 from apps.accounts.models import User
 from apps.audit.services import record, require_reason
 from apps.core.db import lock
+from apps.machines.limit_settings import PointDoseLimits
 from apps.machines.limits import LimitBook
 from apps.machines.selectors import clinic
 from apps.measurements import selectors
-from apps.measurements.judging import PointDoseLimits, point_verdict
+from apps.measurements.judging import point_verdict
 from apps.measurements.models import PointDose
 from apps.measurements.services import checked_time
 from apps.plans.models import Beam, Plan
