@@ -16,5 +16,9 @@ def _a_year_earlier() -> date:
 
 
 class PackForm(forms.Form):
-    since = forms.DateField(label="From", initial=_a_year_earlier, widget=DateInput, validators=PLAUSIBLE_DAYS)
-    until = forms.DateField(label="To", initial=_end_of_last_month, widget=DateInput, validators=PLAUSIBLE_DAYS)
+    since = forms.DateField(
+        label="From", initial=_a_year_earlier, widget=DateInput, validators=PLAUSIBLE_DAYS
+    )
+    until = forms.DateField(
+        label="To", initial=_end_of_last_month, widget=DateInput, validators=PLAUSIBLE_DAYS
+    )

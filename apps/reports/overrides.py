@@ -56,7 +56,9 @@ def _undone_failures(period: Period) -> Iterator[Override]:
         assert old
         how = "withdrawn" if rate.withdrawn else f"corrected to {rate.rate_text}"
         what = f"A failed result of {old.rate_text} was {how}"
-        yield Override(rate.recorded_at, old.plan, what, rate.recorded_by, rate.reason, old.patient_identifier)
+        yield Override(
+            rate.recorded_at, old.plan, what, rate.recorded_by, rate.reason, old.patient_identifier
+        )
     doses = PointDose.objects.filter(supersedes__isnull=False, **recorded)
     for dose in doses.exclude(supersedes__verdict=PointVerdict.PASSED).select_related(*related):
         was = dose.supersedes

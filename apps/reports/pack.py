@@ -59,12 +59,16 @@ class Pack:
         counts = self.started.values_list("plan__machine__name").order_by("plan__machine__name")
         rows: list[list[Any]] = [
             [machine or "No machine", started, checked]
-            for machine, started, checked in counts.annotate(n=Count("pk"), k=Count("pk", filter=CHECKED_FIRST))
+            for machine, started, checked in counts.annotate(
+                n=Count("pk"), k=Count("pk", filter=CHECKED_FIRST)
+            )
         ]
         if rows:
             rows.append(["All machines", *(sum(row[column] for row in rows) for column in (1, 2))])
         header = ["Machine", "Plans first treated", "Checked before that", "Share"]
-        return Section("Checked before the first fraction", header, [[*row, _share(row[2], row[1])] for row in rows])
+        return Section(
+            "Checked before the first fraction", header, [[*row, _share(row[2], row[1])] for row in rows]
+        )
 
     def treated_unchecked(self) -> Section:
         late = self.started.exclude(CHECKED_FIRST).order_by("first_treated_at", "pk")
@@ -93,7 +97,9 @@ class Pack:
         """Each machine's months with deliveries that lie at least partly in the period, and are over."""
         day, machines = self.since, list(Machine.objects.all())
         while day <= self.until and (last := period_of(day, Span.MONTH)[1]) < timezone.localdate():
-            self.progress(0.5 * (day - self.since).days / ((self.until - self.since).days + 1), f"Reading {day:%Y-%m}")
+            self.progress(
+                0.5 * (day - self.since).days / ((self.until - self.since).days + 1), f"Reading {day:%Y-%m}"
+            )
             yield from (month for machine in machines if (month := Month(machine, day)).fields.exists())
             day = last + timedelta(days=1)
 
@@ -147,7 +153,9 @@ class Pack:
             ]
             for one in reversed(changes_of(sets))
         ]
-        return Section("History of limits", ["Time", "For", "Change", "By", "Reason"], rows, (2, 2.5, 6, 2, 4))
+        return Section(
+            "History of limits", ["Time", "For", "Change", "By", "Reason"], rows, (2, 2.5, 6, 2, 4)
+        )
 
     def models(self) -> Section:
         changes = Transition.objects.filter(at__lt=self.end).select_related("version", "user")
@@ -155,13 +163,17 @@ class Pack:
             [
                 when(one.at),
                 f"{one.version.get_task_display()}: {one.version}",
-                f"{one.get_status_display()} for {one.scope}" if one.signature_id else one.get_status_display(),
+                f"{one.get_status_display()} for {one.scope}"
+                if one.signature_id
+                else one.get_status_display(),
                 one.user or "The platform",
                 one.reason,
             ]
             for one in changes.defer("version__card", "version__files")
         ]
-        return Section("History of models", ["Time", "Model", "Status", "By", "Reason"], rows, (2, 4, 3.5, 2, 5))
+        return Section(
+            "History of models", ["Time", "Model", "Status", "By", "Reason"], rows, (2, 4, 3.5, 2, 5)
+        )
 
 
 def _summary(checked: Section, *counted: Section) -> str:
@@ -184,7 +196,9 @@ def _pdf(export: Export, summary: str, sections: list[Section], check: chain.Cha
     for section in sections:
         report.heading(section.heading)
         if len(section.rows) > MOST_PRINTED:
-            report.text(f"These are the last {MOST_PRINTED} of {len(section.rows):,}. The spreadsheet holds all.")
+            report.text(
+                f"These are the last {MOST_PRINTED} of {len(section.rows):,}. The spreadsheet holds all."
+            )
         report.table(section.header, section.rows[-MOST_PRINTED:], section.widths)
     return ended(report, str(clinic()), export.requested_by)
 
@@ -201,7 +215,12 @@ def make(export: Export, progress: Progress) -> tuple[str, dict[str, bytes]]:
     sections = [
         *(checked, pack.treated_unchecked(), overridden, unsigned, signed, incidents),
         *(pack.policies(), pack.limits(), pack.models()),
-        Section("Audit trail", ["State", "Entries checked", "Last of them"], [[state, check.links, check.head]], (3, 2, 11)),
+        Section(
+            "Audit trail",
+            ["State", "Entries checked", "Last of them"],
+            [[state, check.links, check.head]],
+            (3, 2, 11),
+        ),
     ]
     summary = _summary(checked, overridden, unsigned, incidents)
     if check.problem:

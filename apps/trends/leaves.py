@@ -94,7 +94,9 @@ class LeafMap:
         """Each bank's (leaf, day) by its title, with the leaves in the order of the vendor's numbers."""
         pairs = self.errors_mm.shape[1]
         step = 1 if leaf_numbers(pairs)[0] == 1 else -1
-        return {f"Bank {name}": mm[::step] for name, mm in zip(bank_names(pairs), self.errors_mm, strict=True)}
+        return {
+            f"Bank {name}": mm[::step] for name, mm in zip(bank_names(pairs), self.errors_mm, strict=True)
+        }
 
 
 def leaf_map(found: list[History], statistic: int) -> LeafMap:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any, Literal
 
-from django.db.models import BigIntegerField, F, OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models import BigIntegerField, F, Q, QuerySet, TextField, Value
 from django.db.models.functions import Cast, Coalesce
 
 from apps.deliveries.selectors import fields
@@ -43,7 +43,15 @@ class DoseMetric(Metric):
 
 def _by_each_beam(key: str, label: str, short: str, **facts: Any) -> list[DoseMetric]:
     return [
-        DoseMetric(f"{key}{end}", f"{label}, {beam}", "%", 2, short=f"{short}, {beam}", is_commissioned=not end, **facts)
+        DoseMetric(
+            f"{key}{end}",
+            f"{label}, {beam}",
+            "%",
+            2,
+            short=f"{short}, {beam}",
+            is_commissioned=not end,
+            **facts,
+        )
         for end, beam in (("", "commissioned beam"), ("_generic", "generic beam"))
     ]
 
@@ -104,7 +112,9 @@ def scored() -> QuerySet[Prediction]:
 def dose_points(metric: DoseMetric) -> Points:
     """Every check counts on the day it was made, as every measurement does. A fraction counts once."""
     rows: Points = current_doses() if metric.is_delivered else checks()
-    return rows.filter(is_commissioned=metric.is_commissioned, **{f"{metric.column}__isnull": False}).annotate(
+    return rows.filter(
+        is_commissioned=metric.is_commissioned, **{f"{metric.column}__isnull": False}
+    ).annotate(
         value=F(metric.column),
         row=F("id"),
         its_machine=F("machine_id"),

@@ -156,7 +156,12 @@ class Month:
             lowest=Min("gamma_pass_rate"),
         )
         rows = sorted(
-            [technique_choices()[technique], _beam(is_commissioned), criteria, *(_rounded(one, 2) for one in values)]
+            [
+                technique_choices()[technique],
+                _beam(is_commissioned),
+                criteria,
+                *(_rounded(one, 2) for one in values),
+            ]
             for technique, is_commissioned, criteria, *values in figures.order_by()
         )
         header = ["Technique", "Beam model", "Gamma criteria", *CheckVerdict.labels]
@@ -292,7 +297,9 @@ class Month:
 
     @property
     def has_changed_since_signed(self) -> bool:
-        return bool(self.signatures) and self.signatures[-1].evidence_sha256 != self.fingerprint(self.signed_tables_now)
+        return bool(self.signatures) and self.signatures[-1].evidence_sha256 != self.fingerprint(
+            self.signed_tables_now
+        )
 
     @cached_property
     def _changed_since_signed(self) -> dict[str, Section]:

@@ -40,7 +40,9 @@ def _with_outcomes(section: Section, points: Sequence[tuple[int, str]]) -> Secti
     plan_ids, steps = {plan_id for plan_id, _ in points}, defaultdict(list)
     for step in Step.objects.filter(plan__in=plan_ids, kind__in=CLOSING).select_related("user"):
         steps[step.plan_id].append(step)
-    found = Plan.objects.filter(pk__in=plan_ids).values_list("pk", "patient__identifier", "label", "review__status")
+    found = Plan.with_uncheckable.filter(pk__in=plan_ids).values_list(
+        "pk", "patient__identifier", "label", "review__status"
+    )
     plans = {pk: rest for pk, *rest in found}
     rows = []
     for row, (plan_id, key) in zip(section.rows, points, strict=True):
@@ -64,7 +66,9 @@ def of_doses(section: Section) -> Section:
     points: dict[tuple[str, Any], tuple[int, str]] = {}
     for pk, plan_id in DoseCheck.objects.filter(pk__in=_numbers(section)).values_list("pk", "plan"):
         points[CHECK, pk] = plan_id, f"dose_check:{pk}"
-    for pk, plan_id, key in DeliveredDose.objects.filter(pk__in=_numbers(section)).values_list("pk", "plan", "key"):
+    for pk, plan_id, key in DeliveredDose.objects.filter(pk__in=_numbers(section)).values_list(
+        "pk", "plan", "key"
+    ):
         points[FRACTION, pk] = plan_id, f"delivered_dose:{key}"
     return _with_outcomes(section, [points[row[KIND], row[NUMBER]] for row in section.rows])
 
@@ -72,4 +76,6 @@ def of_doses(section: Section) -> Section:
 def of_incidents(section: Section) -> Section:
     found = Incident.objects.in_bulk(_numbers(section))
     rows = [[*row, (one := found[row[NUMBER]]).error, one.get_state_display()] for row in section.rows]
-    return replace(section, header=[*section.header, "Fault*", "State*"], rows=rows, widths=(2.5, 1, 2.5, 5, 3))
+    return replace(
+        section, header=[*section.header, "Fault*", "State*"], rows=rows, widths=(2.5, 1, 2.5, 5, 3)
+    )

@@ -20,12 +20,12 @@ from apps.trends.metrics import (
     OF_CHECKS,
     PREDICTED,
     DoseMetric,
-    dose_points,
     Metric,
     Points,
+    dose_points,
     during,
-    summarised_points,
     measured_points,
+    summarised_points,
 )
 from apps.trends.models import DriftWarning, Span, Stale, Summary
 from apps.trends.periods import period_of, span_for

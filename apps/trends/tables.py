@@ -17,7 +17,12 @@ from ml_engine.delivery.faults import leaf_name
 
 
 def trend_table(
-    cells: Iterable[PeriodSummary], names: dict[Any, str], selection: Selection, span: Span, by: str, metrics: Sequence[Metric]
+    cells: Iterable[PeriodSummary],
+    names: dict[Any, str],
+    selection: Selection,
+    span: Span,
+    by: str,
+    metrics: Sequence[Metric],
 ) -> tables.Table:
     rows: dict[tuple[Any, Any], dict[str, Any]] = {}
     about = {f"{metric.key}_about": selection.about(metric) for metric in metrics if metric.is_rate}
@@ -43,7 +48,9 @@ def trend_table(
             columns[f"{key}_count"] = NumberColumn(f"{name} results", digits=0, visible=metric is MEASURED)
         columns[f"{key}_mean"] = NumberColumn(f"{name} mean{unit}", digits=metric.digits)
         columns[f"{key}_worst"] = NumberColumn(
-            f"{name} worst{unit}", digits=metric.digits, visible=metric.is_rate or is_dose or key == "leaf_rms_mm"
+            f"{name} worst{unit}",
+            digits=metric.digits,
+            visible=metric.is_rate or is_dose or key == "leaf_rms_mm",
         )
     ordered = sorted(rows.values(), key=lambda row: (-row["start"].toordinal(), row["line"]))
     return tables.Table(ordered, extra_columns=list(columns.items()), empty_text="No results in this period.")

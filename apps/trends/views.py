@@ -19,11 +19,11 @@ from apps.trends import charts, control, forms, leaves, selectors, services, tab
 from apps.trends.metrics import DOSE_METRICS, Metric
 from apps.trends.month import UNSIGNED_COLUMNS, Month
 from apps.trends.periods import period_of
+from ml_engine.delivery.faults import leaf_name
 from ml_engine.errors import InputError
 from ml_engine.trends.control import ADVISED_RESULTS
 from ml_engine.trends.drift import offset_limit_mm
 from ml_engine.trends.leaves import OFFSET, RMS
-from ml_engine.delivery.faults import leaf_name
 
 FILTERS = ("machine", "technique", "energy", "since", "until", "model", "criteria", "results", "gamma")
 PERIODS_DAYS = {"3 months": 91, "1 year": 365, "5 years": 1826}
@@ -232,5 +232,12 @@ def month(request: Request, pk: int) -> HttpResponse:
 
     signature_form = forms.MonthSignatureForm(request, found.evidence)
     return form_page(
-        request, signature_form, save, template="trends/month.html", submit="Sign", month=found, unsigned_columns=UNSIGNED_COLUMNS, **frame
+        request,
+        signature_form,
+        save,
+        template="trends/month.html",
+        submit="Sign",
+        month=found,
+        unsigned_columns=UNSIGNED_COLUMNS,
+        **frame,
     )

@@ -28,7 +28,7 @@ def test_from_a_drift_warning_to_a_signed_month(page, log_in, look, physicist, m
     services.rebuild_next_quarter()
 
     page.goto("/")
-    page.locator(".qa-banner", has_text="Leaf 30 of bank X2").get_by_role("link").click()
+    page.locator(".qa-banner", has_text="Leaf A30").get_by_role("link").click()
     look("trends-leaves")
     page.get_by_role("main").get_by_role("link", name="Trends").click()
     look("trends-overview")

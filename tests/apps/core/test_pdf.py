@@ -25,7 +25,9 @@ NAMES = [
 
 
 def poppler(report, *command):
-    return subprocess.run(command, input=report.render("St <b>Anne</b>"), capture_output=True, check=True).stdout.decode()
+    return subprocess.run(
+        command, input=report.render("St <b>Anne</b>"), capture_output=True, check=True
+    ).stdout.decode()
 
 
 def text_of(report):

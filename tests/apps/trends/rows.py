@@ -5,8 +5,10 @@ from functools import cache
 from uuid import uuid4
 
 import numpy as np
+from apps.dose_checks.models import Basis, DeliveredDose, DoseCheck, Inputs, Volumes
 
 from apps.deliveries.models import Field, FieldDetail, Log, ReadSettings
+from apps.files.services import store
 from apps.measurements.models import Measurement
 from apps.plans.services import stand_in
 from apps.predictions.models import Prediction
@@ -14,7 +16,9 @@ from apps.registry.models import ModelVersion
 from ml_engine.delivery import analyse
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import field_signature
+from ml_engine.dose_check.results import CourseBasis, DeliveredLimits, PlanCheck
 from ml_engine.formats import parse_log
+from ml_engine.patient.grid import Grid
 from tests.simulated import a_plan, log_of
 
 START = date(2025, 3, 3)  # a Monday
@@ -80,3 +84,34 @@ class Records:
             **{"tolerance_percent": 95, "action_percent": 90, "limit_criteria": "3%/2mm"},
         }
         return Measurement.objects.create(measured_at=at, pass_rate=rate, **usual | columns)
+
+    def _of_dose(self, plan, **columns):
+        sampled = CourseBasis(key="", fractions={}, prescription_gy={}, structures=(), reference="planned")
+        plan = plan or self.plan
+        basis = Basis.objects.create(
+            plan=plan, inputs=Inputs("", ""), prepared=store(b"basis"), sampled=sampled
+        )
+        usual = {"machine": self.machine, "technique": "vmat", "energy": "6X", "is_commissioned": True}
+        return {"plan": plan, "basis": basis, "sentence": "In words."} | usual | columns
+
+    def check(self, at, target_percent, gamma=99.0, plan=None, **columns):
+        usual = {
+            "verdict": "passed",
+            "gamma_criteria": "3%/2 mm, global, 10% cut-off",
+            "inputs": Inputs("", ""),
+            "beams": (),
+            "volumes": Volumes(Grid((1, 1, 1), (1, 1, 1), (0, 0, 0)), {}),
+            "result": PlanCheck(
+                verdict="passed", sentence="", is_commissioned=True, fractions=1, prescription_gy=2
+            ),
+        }
+        figures = {"at": at, "target_difference_percent": target_percent, "gamma_pass_rate": gamma}
+        return DoseCheck.objects.create(**figures, **self._of_dose(plan, **usual | columns))
+
+    def delivered(self, at, target_percent, plan=None, **columns):
+        usual = {"verdict": "within", "key": uuid4().hex, "number": 1, "field_ids": [], "revisions": []}
+        usual |= dict.fromkeys(("is_irregular", "is_from_before", "in_water"), False)
+        figures = {"at": at, "target_percent": target_percent, "worst_percent": target_percent}
+        return DeliveredDose.objects.create(
+            limits=DeliveredLimits(), **figures, **self._of_dose(plan, **usual | columns)
+        )

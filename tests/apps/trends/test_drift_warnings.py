@@ -5,6 +5,8 @@ from apps.audit.models import Entry
 from apps.dashboard.completeness import Completeness
 from apps.deliveries.models import Field
 from apps.deliveries.services import mark_cut_short
+from apps.incidents.models import Incident
+from apps.incidents.selectors import open_incidents
 from apps.machines.models import Machine
 from apps.machines.services import record_service, set_limits
 from apps.trends import services
@@ -24,11 +26,14 @@ def test_today_names_the_leaf_while_it_is_still_within_tolerance(drifting, physi
     warning = open_warnings().get()
     assert (warning.bank, warning.pair, warning.kind, warning.first_day) == (1, 29, "offset", day(18))
     assert max(field.leaf_rms_mm for field in drifting) < warning.limit_mm == 0.35
-    (notice,) = [notice for notice in Completeness().notices if "drifting" in notice.text]
-    assert not notice.is_gap
-    assert (
-        "Leaf 30 of bank X2 of Linac 1 has been drifting since 2025-03-21" in physicist_client.get("/").text
-    )
+    assert open_incidents().get().name == "Leaf A30"
+
+
+def test_a_leaf_that_drifts_on_after_its_return_to_use_stays_on_today(drifting):
+    assert not [notice for notice in Completeness().notices if "drifting since" in notice.text]
+    Incident.objects.update(state="returned", ended_at=timezone.now())
+    (notice,) = [notice for notice in Completeness().notices if "drifting since" in notice.text]
+    assert "Leaf A30 of Linac 1 has been drifting since 2025-03-21" in notice.text and not notice.is_gap
 
 
 def test_a_warning_goes_on_the_trail_once(drifting, records):

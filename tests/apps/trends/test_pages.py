@@ -9,9 +9,11 @@ import pytest
 from django.utils import timezone
 
 from apps.audit.models import Signature
+from apps.audit.services import sign
 from apps.machines.models import Machine
 from apps.machines.services import record_service
 from apps.registry.models import ModelVersion
+from apps.review.models import Step
 from apps.trends import services
 from ml_engine.bundles import Card
 from tests.apps.trends.rows import day, noon
@@ -167,13 +169,13 @@ def test_the_leaf_map_holds_each_leaf_by_day(records, get):
     records.field(noon(24), technique="static")  # in which the leaf looks healthy
     path = f"/trends/{records.machine.pk}/leaves/"
     page = get(path, leaf="1-29", **PERIOD)
-    assert list(traces(page)) == ["Leaf 30 of bank X2", "Bank X1", "Bank X2"]
+    assert list(traces(page)) == ["Leaf A30", "Bank B", "Bank A"]
     assert "not assessed yet" not in page.text
     rows = exported(get(path, map="csv", **PERIOD))
-    assert float(rows[24]["Leaf 30 of bank X2: Mean offset (mm)"]) == pytest.approx(0.24, abs=0.02)
-    assert float(rows[24]["Leaf 30 of bank X1: Mean offset (mm)"]) == pytest.approx(0, abs=0.02)
+    assert float(rows[24]["Leaf A30: Mean offset (mm)"]) == pytest.approx(0.24, abs=0.02)
+    assert float(rows[24]["Leaf B30: Mean offset (mm)"]) == pytest.approx(0, abs=0.02)
     sheet = openpyxl.load_workbook(io.BytesIO(get(path, export="xlsx", **PERIOD).content)).active
-    assert [cell.value for cell in sheet[2]][:2] == ["Leaf 30 of bank X2", "Drifting"]
+    assert [cell.value for cell in sheet[2]][:2] == ["Leaf A30", "Drifting"]
 
 
 def test_too_little_history_is_not_an_all_clear(records, get):
@@ -186,16 +188,16 @@ def test_a_month_is_signed_on_what_was_shown_and_printed(records, get, physicist
     records.measure(noon(3), 99)
     path = f"/trends/{records.machine.pk}/month/?month=2025-03"
 
-    def sign(page):
+    def submit(page):
         evidence = page.context["month"].evidence
         return physicist_client.post(path, {"evidence": evidence, "password": PASSWORD})
 
     page = get(path)
-    for shown in ("Leaf 30 of bank X2", "0.35 / 0.8", "(simulated)", "95 / 90 at 3%/2mm"):
+    for shown in ("Leaf A30", "0.35 / 0.8", "(simulated)", "95 / 90 at 3%/2mm"):
         assert shown in page.text
     records.field(noon(4), verdict="action", reason="Late and bad.")
-    assert "evidence has changed" in sign(page).text
-    assert sign(get(path)).status_code == 302
+    assert "evidence has changed" in submit(page).text
+    assert submit(get(path)).status_code == 302
     assert Signature.objects.get().meaning == "Reviewed the month 2025-03"
     assert get(f"{path}&export=pdf").content.startswith(b"%PDF")
 
@@ -220,12 +222,19 @@ def test_a_month_that_is_not_over_cannot_be_signed(machine, get, physicist_clien
         "since=1990-01-01&until=2200-01-01&metric=holds&sort=measured_mean&page=9",
         "machine=x&technique=x&by=x&metric=x&show=x&motion=x&month=x",
         "energy=x&model=x&criteria=x&results=%00&leaf=7-99&metric=predicted",
+        "gamma=x&metric=check_gamma",
         "motion=still&leaf=0-3&map=csv&export=xlsx&metric=mcs",
     ],
 )
 def test_any_query_gets_a_page(records, get, query):
     for _ in ("empty", "with a field"):
-        for path in ("", "control/", f"{records.machine.pk}/leaves/", f"{records.machine.pk}/month/"):
+        for path in (
+            "",
+            "dose/",
+            "control/",
+            f"{records.machine.pk}/leaves/",
+            f"{records.machine.pk}/month/",
+        ):
             assert get(f"/trends/{path}?{query}").status_code == 200
         assert get(f"/trends/worst/?{query}").status_code in (302, 404)
         records.field(noon(0))
@@ -238,3 +247,64 @@ def test_a_lenient_result_joins_no_trend_but_stays_in_its_month(records, get):
     page = get("/trends/", **PERIOD)
     assert page.context["counts"]["measured"] == 1 and "2 results of another kind" in page.text
     assert "measurement uncertainty on" in get(f"/trends/{records.machine.pk}/month/?month=2025-03").text
+
+
+def test_dose_trends_keep_beam_models_and_criteria_apart(records, get):
+    records.check(noon(0), 1.0, 98)
+    worst = records.check(noon(0), -2.0, 96)
+    records.check(noon(0), 0.4, 50, gamma_criteria="1%/1 mm, local", technique="static")
+    records.check(noon(0), 6.0, 80, is_commissioned=False)
+    records.delivered(noon(0), 0.2)
+    replaced = records.delivered(noon(0), 5.0)
+    records.delivered(noon(0), -1.0, is_commissioned=False)
+
+    def figures(**query):
+        (row,) = exported(get("/trends/dose/", export="csv", **PERIOD | query))
+        return {name.removesuffix(": mean (%)"): float(cell) for name, cell in row.items() if "mean" in name}
+
+    assert figures()["Delivered, commissioned beam"] == 2.6
+    replaced.state = "outdated"
+    replaced.save()
+    assert figures() == pytest.approx(
+        {
+            "Target, commissioned beam": -0.2,
+            "Target, generic beam": 6,
+            "Gamma, commissioned beam": 97,
+            "Gamma, generic beam": 80,
+            "Delivered, commissioned beam": 0.2,
+            "Delivered, generic beam": -1,
+        }
+    )
+    assert figures(technique="static") == {"Target, commissioned beam": 0.4, "Gamma, commissioned beam": 50}
+    assert get("/trends/worst/", metric="check_target", **PERIOD).url == worst.get_absolute_url()
+    assert get("/trends/control/", metric="check_gamma", **PERIOD).context["shown"] == 2
+
+
+def test_a_month_names_each_findings_patient_and_outcome_outside_its_signature(
+    records, machine, physicist, get
+):
+    field = records.field(noon(1), verdict="action", reason="Too many holds.")
+    check = records.check(noon(2), 5.2, verdict="action")
+    records.delivered(noon(3), 2.5, verdict="tolerance")
+
+    def outcomes():
+        month = get(f"/trends/{machine.pk}/month/", month="2025-03").context["month"]
+        found = [row for one in month.sections if one.topic.endswith("indings") for row in one.rows]
+        assert {tuple(row[-3:-1]) for row in found} == {("P1", "Prostate")}
+        return month.evidence, [row[-1] for row in found]
+
+    before, said = outcomes()
+    assert said == ["Not answered yet"] * 3
+    signature = sign(physicist, "review.accept", "Accepted", records.plan, seen="", current="")
+    Step.objects.create(
+        plan=records.plan,
+        kind="accept_with_reason",
+        user=physicist,
+        at=noon(40),
+        text="Measured.",
+        signature=signature,
+        covers=[f"field:{field.pk}:1", f"dose_check:{check.pk}"],
+        needs_second=True,
+    )
+    accepted = "Accepted with a reason by physicist on 2025-04-12, and not yet countersigned. Measured."
+    assert outcomes() == (before, [accepted, accepted, "Not answered yet"])

@@ -1,21 +1,23 @@
+from dataclasses import replace
 from datetime import date
 from importlib import import_module
 
 import pytest
 from django.db import DatabaseError, connection, transaction
 
-from apps.audit.services import sign
+from apps.audit.services import digest, sign
 from apps.machines.models import LimitSet
 from apps.machines.selectors import service_events
 from apps.machines.services import record_service, set_limits, withdraw_service
 from apps.trends import selectors, services
 from apps.trends.metrics import METRICS
 from apps.trends.models import DriftWarning, SignedMonth
-from apps.trends.month import Month
+from apps.trends.month import ADDED_IN_0_3, Month
 from tests.apps.trends.rows import day, noon
 
 MARCH, APRIL, MAY = (date(2025, month, 1) for month in (3, 4, 5))
-WARNING = [["Leaf 30 of bank X2", "2025-03-21"]]
+WARNING = [["Leaf A30", "2025-03-21"]]
+OLD_WARNING = [["Leaf 30 of bank X2", "2025-03-21"]]
 
 
 def shown(machine, month=MARCH):
@@ -61,7 +63,7 @@ def test_a_late_service_is_shown_beside_what_was_signed(records, machine, physic
     assert found["Service events (now, not signed)"][0][:2] == ["2025-03-20", "MLC service"]
     path = f"/trends/{machine.pk}/month/?month=2025-03"
     assert "last signed, in Drift warnings and Service events." in physicist_client.get(path).text
-    assert "Leaf 30 of bank X2" in physicist_client.get(f"{path}&export=csv").getvalue().decode()
+    assert "Leaf A30" in physicist_client.get(f"{path}&export=csv").getvalue().decode()
     assert physicist_client.get(f"{path}&export=pdf").content.startswith(b"%PDF")
 
     sign_month(physicist, machine)
@@ -90,19 +92,46 @@ def test_a_warning_that_was_serviced_on_its_first_day_stays_in_its_month(records
     assert DriftWarning.objects.get().state == "serviced"
 
 
+def sign_as_an_earlier_release(user, machine):
+    """Those had fewer tables, and named leaves as DICOM does."""
+    month, old_rows = Month(machine, MARCH), {"Drift warnings": OLD_WARNING}
+    tables = [
+        replace(one, rows=old_rows.get(one.topic, one.rows))
+        for one in month.current
+        if one.topic not in ADDED_IN_0_3
+    ]
+    evidence = digest([machine.pk, month.name, [(one.heading, one.rows) for one in tables]])
+    return sign(user, "month.reviewed", month.meaning, machine, seen=evidence, current=evidence), tables
+
+
+def test_new_tables_and_names_undo_no_earlier_signature(records, machine, physicist):
+    records.drifting()
+    records.delivered(noon(3), 0.4)
+    shown(machine)
+    signature, tables = sign_as_an_earlier_release(physicist, machine)
+    SignedMonth.objects.create(signature=signature, machine=machine, month=MARCH, sections=tables)
+    assert not list(Month(machine, MARCH).cautions())
+    assert shown(machine)["Drift warnings"] == OLD_WARNING
+    assert len(shown(machine)["Delivered dose (not signed)"]) == 1
+
+    sign_month(physicist, machine)
+    assert not list(Month(machine, MARCH).cautions())
+    records.check(noon(4), 1.0)
+    assert "last signed, in Dose checks." in "".join(Month(machine, MARCH).cautions())
+
+
 @pytest.mark.parametrize("still_as_signed", [True, False])
 def test_a_month_signed_before_figures_were_stored_gains_them_if_they_match(
     records, machine, physicist, still_as_signed
 ):
     records.drifting()
     shown(machine)
-    month = Month(machine, MARCH)
-    sign(physicist, "month.reviewed", month.meaning, machine, seen=month.evidence, current=month.evidence)
+    sign_as_an_earlier_release(physicist, machine)
     with connection.cursor() as cursor:
         cursor.execute(import_module("apps.trends.migrations.0002_signed_months").FILL)
     if not still_as_signed:
         records.measure(noon(3), 80)
     services.keep_earlier_signed_months()
     record_service(physicist, machine, "mlc", day(17), "Late")
-    assert shown(machine).get("Drift warnings (as signed)") == (WARNING if still_as_signed else None)
+    assert shown(machine).get("Drift warnings (as signed)") == (OLD_WARNING if still_as_signed else None)
     assert any("changed since" in caution for caution in Month(machine, MARCH).cautions())

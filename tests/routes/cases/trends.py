@@ -5,6 +5,7 @@ from tests.support import PASSWORD
 MARCH = {"since": "2026-03-01", "until": "2026-03-31"}
 
 opens("trends:overview", shows="Linac 1", query=MARCH)
+opens("trends:dose", shows="Dose trends", query=MARCH)
 opens("trends:worst", shows="P-17", query=MARCH)
 opens("trends:control", shows="Linac 1", query=MARCH)
 opens("trends:leaves", "machine", shows="qa-chart", query=MARCH)
