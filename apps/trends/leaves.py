@@ -28,7 +28,7 @@ def open_warnings() -> QuerySet[DriftWarning]:
 
 
 def without_incident() -> list[DriftWarning]:
-    """The open warnings of leaves that have no open incident, such as one that went on drifting after its return to use."""
+    """The open warnings without an open incident, as when a leaf drifts on after its return to use."""
     if not (warnings := list(open_warnings())):
         return []
     taken_up = set(Incident.objects.filter(state__in=OPEN_STATES).values_list("machine", "part"))
