@@ -62,6 +62,7 @@ INSTALLED_APPS = [
     "apps.review",
     "apps.intake",
     "apps.trends",
+    "apps.reports",
     "apps.alerts",
     "apps.receiver",
     "apps.operations",

@@ -22,6 +22,7 @@ urlpatterns = [
     path("plans/", include("apps.review.urls")),
     path("policy/", include("apps.policy.urls")),
     path("predictions/", include("apps.predictions.urls")),
+    path("reports/", include("apps.reports.urls")),
     path("scans/", include("apps.scans.urls")),
     path("trends/", include("apps.trends.urls")),
     path("upgrade/", include("apps.upgrades.urls")),

@@ -34,8 +34,8 @@ def summarise_day(mean_mm: np.ndarray, rms_mm: np.ndarray) -> np.ndarray:
     return median(np.concatenate([errors_mm, own_mm]), 1)[:, 0]
 
 
-def leaf_name(bank: int, pair: int | None, pairs: int) -> str:
-    """A leaf's name as findings give it. ``pair`` counts from 0 through all layers; None is the whole bank."""
+def dicom_leaf_name(bank: int, pair: int | None, pairs: int) -> str:
+    """A leaf's name in months that were signed before vendors' names were used. None is the whole bank."""
     if pair is None:
         return f"Leaf bank {BANKS[bank]}"
     for mlc in MLCS.values():

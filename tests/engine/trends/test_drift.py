@@ -13,7 +13,7 @@ from ml_engine.delivery.technique import technique
 from ml_engine.delivery.tracking import leaf_errors
 from ml_engine.formats import read_log
 from ml_engine.trends.drift import History, drifts
-from ml_engine.trends.leaves import leaf_name, median, motion_of, summarise_day
+from ml_engine.trends.leaves import dicom_leaf_name, median, motion_of, summarise_day
 
 DAYS = [date(2025, 1, 1) + timedelta(days=number) for number in range(400)]
 
@@ -118,9 +118,9 @@ def test_median_is_numpys(values, axis):
 
 
 def test_leaves_of_two_layers_are_named_as_in_findings():
-    assert leaf_name(0, 27, 57) == "Leaf 28 of bank X1 in layer 1"
-    assert leaf_name(1, 28, 57) == "Leaf 1 of bank X2 in layer 2"
-    assert leaf_name(1, 28, 60) == "Leaf 29 of bank X2"
+    assert dicom_leaf_name(0, 27, 57) == "Leaf 28 of bank X1 in layer 1"
+    assert dicom_leaf_name(1, 28, 57) == "Leaf 1 of bank X2 in layer 2"
+    assert dicom_leaf_name(1, 28, 60) == "Leaf 29 of bank X2"
 
 
 @pytest.mark.parametrize("seed", range(6))
