@@ -20,6 +20,8 @@ NUMBER, KIND = 1, 2  # columns of a table of findings
 
 def _outcome(key: str, status: int | None, steps: list[Step]) -> str:
     """The decision that answered this point of a plan's evidence, or else where the plan stands."""
+    if not key:
+        return "For information"
     answers = [step for step in steps if key in step.covers]
     if not answers:
         return Status(status).label if status and status >= Status.ACCEPTED else "Not answered yet"
@@ -36,7 +38,7 @@ def _outcome(key: str, status: int | None, steps: list[Step]) -> str:
 
 
 def _with_outcomes(section: Section, points: Sequence[tuple[int, str]]) -> Section:
-    """``points`` gives each row's plan id, and the key by which a decision covers it."""
+    """``points`` gives each row's plan id, and the key by which a decision covers it, if one must."""
     plan_ids, steps = {plan_id for plan_id, _ in points}, defaultdict(list)
     for step in Step.objects.filter(plan__in=plan_ids, kind__in=CLOSING).select_related("user"):
         steps[step.plan_id].append(step)
@@ -66,10 +68,10 @@ def of_doses(section: Section) -> Section:
     points: dict[tuple[str, Any], tuple[int, str]] = {}
     for pk, plan_id in DoseCheck.objects.filter(pk__in=_numbers(section)).values_list("pk", "plan"):
         points[CHECK, pk] = plan_id, f"dose_check:{pk}"
-    for pk, plan_id, key in DeliveredDose.objects.filter(pk__in=_numbers(section)).values_list(
-        "pk", "plan", "key"
-    ):
-        points[FRACTION, pk] = plan_id, f"delivered_dose:{key}"
+    fractions = DeliveredDose.objects.filter(pk__in=_numbers(section))
+    for one in fractions.only("plan_id", "key", "is_of_a_course", "is_from_before"):
+        is_evidence = one.is_of_a_course and not one.is_from_before
+        points[FRACTION, one.pk] = one.plan_id, f"delivered_dose:{one.key}" if is_evidence else ""
     return _with_outcomes(section, [points[row[KIND], row[NUMBER]] for row in section.rows])
 
 

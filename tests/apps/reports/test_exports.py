@@ -7,13 +7,13 @@ from datetime import date
 
 import openpyxl
 import pytest
-from apps.dose_checks.models import PlanDose
 from django.db import connection
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.audit import chain
 from apps.audit.models import Entry
+from apps.dose_checks.models import PlanDose
 from apps.files.services import read
 from apps.machines.services import set_limits
 from apps.measurements import services as measurements
@@ -56,7 +56,7 @@ def tables_of(book):
     return {lines[a][0]: list(filter(None, lines[a + 2 : z])) for a, z in zip(starts, ends, strict=True)}
 
 
-def test_a_pack_counts_its_own_period(machine, physicist, make_user, made):
+def test_a_pack_counts_its_own_period(machine, physicist, make_user, made, run_jobs):
     records = Records(machine)
     for month_day in (0, 30, 60):  # March, April and May
         records.field(noon(month_day))
@@ -69,6 +69,7 @@ def test_a_pack_counts_its_own_period(machine, physicist, make_user, made):
     measurements.withdraw(physicist, measure(records.plan, 80), "=Wrong phantom")
     decide(physicist, records.plan, reason="Remeasured elsewhere")
     decide(make_user("second", "physicist"), records.plan, Kind.COUNTERSIGN)
+    run_jobs()
     Review.objects.update(first_treated_at=None)
     # Treated and checked on these days. The last two are from before the period, and a machine test.
     for name, treated, checked in (

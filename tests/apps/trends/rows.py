@@ -5,9 +5,9 @@ from functools import cache
 from uuid import uuid4
 
 import numpy as np
-from apps.dose_checks.models import Basis, DeliveredDose, DoseCheck, Inputs, Volumes
 
 from apps.deliveries.models import Field, FieldDetail, Log, ReadSettings
+from apps.dose_checks.models import Basis, DeliveredDose, DoseCheck, Inputs, Volumes
 from apps.files.services import store
 from apps.measurements.models import Measurement
 from apps.plans.services import stand_in
@@ -109,7 +109,14 @@ class Records:
         return DoseCheck.objects.create(**figures, **self._of_dose(plan, **usual | columns))
 
     def delivered(self, at, target_percent, plan=None, **columns):
-        usual = {"verdict": "within", "key": uuid4().hex, "number": 1, "field_ids": [], "revisions": []}
+        usual = {
+            "verdict": "within",
+            "key": uuid4().hex,
+            "number": 1,
+            "field_ids": [],
+            "is_of_a_course": True,
+            "revisions": [],
+        }
         usual |= dict.fromkeys(("is_irregular", "is_from_before", "in_water"), False)
         figures = {"at": at, "target_percent": target_percent, "worst_percent": target_percent}
         return DeliveredDose.objects.create(
