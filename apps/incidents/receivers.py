@@ -22,3 +22,8 @@ def keep_clock_times(**_: Any) -> None:
     delivered_at = Field.objects.filter(pk=OuterRef("field")).values("delivered_at")
     Sighting.objects.exclude(field=None).update(seen_at=Subquery(delivered_at))
     services.look_again(Incident.objects.all())
+
+
+def count_patients_again(**_: Any) -> None:
+    """The policy says which patients are machine tests."""
+    services.look_again(Incident.objects.all())
