@@ -8,7 +8,7 @@ from apps.deliveries.models import Field
 from apps.dose_checks import selectors
 from apps.dose_checks.checking import rt_plan_of
 from apps.dose_checks.models import Basis, DeliveredDose, DeliveredVerdict, PlanDose, Volumes
-from apps.dose_checks.visits import Visit, has_a_course, has_finding, visits_of
+from apps.dose_checks.visits import Visit, has_finding, visits_of, with_a_course
 from apps.files.services import read
 from apps.imaging.volumes import store_volume
 from apps.machines.limits import LimitBook
@@ -29,11 +29,12 @@ def _logged(visit: Visit) -> list[LoggedField]:
     return [
         LoggedField(
             key=str(field.pk),
-            beam=field.beam_number,
+            beam=field.beam.number,
             field=reread(field.log).fields[field.index],
             alone=has_finding(field),
         )
         for field in visit.fields
+        if field.beam
     ]
 
 
@@ -44,7 +45,7 @@ class _Calculator:
         self.plan, self.state, self.rt_plan = plan, state, rt_plan_of(plan)
         prepared_id = Basis.objects.values_list("prepared", flat=True).get(pk=state.basis_id or 0)
         self.prepared = Prepared.from_bytes(read(prepared_id))
-        self.book, self.is_of_a_course = LimitBook(), has_a_course(plan)
+        self.book = LimitBook()
         self.techniques = set(plan.beams.values_list("technique", flat=True))
 
     def row(
@@ -61,7 +62,7 @@ class _Calculator:
             key=visit.key,
             field_ids=[field.pk for field in visit.fields],
             revisions=[field.revision for field in visit.fields],
-            is_of_a_course=self.is_of_a_course,
+            is_of_a_course=visit.is_of_a_course,
             is_irregular=visit.is_irregular,
             is_from_before=all(field.pk <= self.state.newest_earlier_field for field in visit.fields),
             is_commissioned=basis.is_commissioned,
@@ -77,7 +78,7 @@ class _Calculator:
             row.sentence = f"Its dose cannot be calculated: {str(error).rstrip('.')}."
             return row
         change, lead = record.change, []
-        if visit.after and self.is_of_a_course:
+        if visit.after:
             course = course_dose(basis, [*(one.record for one in before if one.record), record], row.limits)
             if course.is_make_up:
                 change, lead = course.fraction, [MADE_UP]
@@ -126,12 +127,14 @@ def save(plan: Plan, state: PlanDose, visits: Sequence[Visit], rows: Sequence[De
         selectors.current_doses().filter(plan=plan).exclude(pk__in=[row.pk for row in rows if row.pk])
     )
     for old in replaced:
-        old.state = State.TAKEN_AWAY if old.is_failure and not _is_answered(old, rows) else State.OUTDATED
+        # A signed policy may have made the plan a machine test since.
+        is_evidence = old.is_failure and old.is_of_a_course and with_a_course([plan.pk])
+        old.state = State.TAKEN_AWAY if is_evidence and not _is_answered(old, rows) else State.OUTDATED
     DeliveredDose.objects.bulk_update(replaced, ["state"])
     DeliveredDose.objects.bulk_update(moved, ["number", "at"])
     new = DeliveredDose.objects.bulk_create(row for row in rows if not row.pk)
     if has_changed := bool(new or moved or replaced):
-        state.course = _course(state, rows) if rows and has_a_course(plan) else None
+        state.course = _course(state, rows) if rows and rows[0].is_of_a_course else None
     return has_changed
 
 

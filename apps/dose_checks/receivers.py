@@ -59,6 +59,11 @@ def recheck_plans(machine_ids: list[int], scanner: str | None, **_: Any) -> None
     enqueue_unless_queued("dose_checks.recheck", machine_ids=sorted(machine_ids) if scanner is None else None)
 
 
+def follow_the_policy(**_: Any) -> None:
+    if selectors.current_doses().exists():
+        enqueue_unless_queued("dose_checks.follow_policy")
+
+
 def scanners_met(**_: Any) -> list[str]:
     return recent_scanners()
 

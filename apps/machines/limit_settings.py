@@ -75,6 +75,12 @@ class DoseLimits:
     dose_gamma_distance_mm: float = _dose_setting(_PLAN.gamma.distance_mm, "Dose check, gamma distance", "mm")
     dose_gamma_tolerance_percent: float = _dose_setting(_PLAN.gamma_tolerance, "Dose check, gamma tolerance")
     dose_gamma_action_percent: float = _dose_setting(_PLAN.gamma_action, "Dose check, gamma action")
+    dose_shift_mm: float = _dose_setting(
+        _PLAN.shift_mm,
+        "Dose check, shift",
+        "mm",
+        "How far the recalculated dose may lie from the planned one.",
+    )
     delivered_tolerance_percent: float = _dose_setting(
         _DELIVERED.tolerance_percent,
         "Delivered dose, tolerance",
@@ -107,6 +113,7 @@ class DoseLimits:
             ),
             gamma_tolerance=self.dose_gamma_tolerance_percent,
             gamma_action=self.dose_gamma_action_percent,
+            shift_mm=self.dose_shift_mm,
         )
 
     @property

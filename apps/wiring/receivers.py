@@ -55,7 +55,7 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
     review_changed: [alerts.alert_on_failures],
     draft_made: [review.preview_the_draft],
-    policy_signed: [review.follow_the_policy, incidents.count_patients_again],
+    policy_signed: [review.follow_the_policy, incidents.count_patients_again, dose_checks.follow_the_policy],
     # Imaging.
     structure_set_added: [
         plans.link_plans_to_structure_set,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from apps.audit.services import digest
 from apps.deliveries.wording import fraction_numbers
 from apps.dose_checks import selectors
 from apps.dose_checks.models import CheckVerdict, DeliveredDose, DeliveredVerdict, DoseCheck, PlanDose
@@ -28,10 +29,12 @@ def _bad_checks(plan_ids: list[int]) -> QuerySet[DoseCheck]:
 
 
 def checks(evidence: Evidence) -> Iterator[Point]:
-    for check in evidence.sources.rows_of(_bad_checks)[evidence.plan.pk]:
+    # The same words about the same calculation are no news, as when a plan's linac becomes known.
+    rows = reversed(evidence.sources.rows_of(_bad_checks)[evidence.plan.pk])
+    for key, check in {f"dose_check:{row.basis_id}:{digest(row.sentence)[:16]}": row for row in rows}.items():
         is_current = check.is_current  # type: ignore[attr-defined]
         yield Point(
-            f"dose_check:{check.pk}",
+            key,
             Status.FAILED_DOSE_CHECK,
             check.sentence if is_current else f"An earlier dose check failed. {check.sentence} {LATER}",
             page=check.get_absolute_url(),
