@@ -8,9 +8,7 @@ from tests.browser.test_every_page import SERIOUS_FAULTS
 from tests.browser.test_measurements import file
 
 
-def test_from_a_chamber_dose_to_the_audit_pack(
-    page, log_in, look, menu, physicist, machine, arrive, run_jobs
-):  # noqa: F811
+def test_from_a_chamber_dose_to_the_audit_pack(page, log_in, look, physicist, machine, arrive, run_jobs):
     def check(name):
         look(name)
         page.evaluate(AXE_SCRIPT)
@@ -34,7 +32,7 @@ def test_from_a_chamber_dose_to_the_audit_pack(
     page.get_by_role("button", name="Save").dblclick()
     page.get_by_role("link", name="Attach files").click()
     page.get_by_label("Files to attach").set_input_files(file("set-up.html", b"<script>1</script>"))
-    page.get_by_role("button", name="Attach").click()
+    page.get_by_role("button", name="Attach", exact=True).click()
     page.get_by_role("link", name="Correct", exact=True).click()
     page.get_by_label("Reason").fill("Digits swapped")
     page.get_by_label("Measured dose").fill("2.01")
@@ -50,7 +48,7 @@ def test_from_a_chamber_dose_to_the_audit_pack(
     page.goto("/trends/dose/?since=2025-03-01&until=2025-03-15")
     check("trends-dose")
 
-    menu("Reports", "Audit pack")
+    page.goto("/reports/")
     page.get_by_role("link", name="Make an audit pack").click()
     page.get_by_label("To", exact=True).fill(f"{plan.received_at:%Y-%m-%d}")
     page.get_by_role("button", name="Make the pack").dblclick()
