@@ -47,11 +47,11 @@ class Sources:
 
     def start(self, energy: str, mlc: str, source: str, head: Head = _HEAD) -> BeamModel:
         megavolts, radial = nominal_mv(energy), self.flattened
-        spectrum = Spectrum(peak_mev=0.7 * megavolts, width=0.9, softening=0.45)
+        spectrum = Spectrum(attenuation_per_mm=0.0104 * megavolts**-0.43, width=0.9, softening=0.11)
         if energy.endswith("FFF"):
             # Bremsstrahlung narrows as its energy rises.
             radial = np.minimum(radial, 1) / (1 + (np.array(RADII_MM) * megavolts / 1300) ** 1.6)
-            spectrum = Spectrum(peak_mev=0.45 * megavolts, width=1.1, softening=0.1)
+            spectrum = Spectrum(attenuation_per_mm=0.012 * megavolts**-0.43, width=1.1, softening=0.03)
             less = {name: round(0.4 * getattr(head, name), 5) for name in ("narrow_share", "wide_share")}
             head = head.model_copy(update=less)
         return BeamModel(
@@ -145,7 +145,7 @@ def recipes(
         "in a 100 mm field, and to one unflattened 7 MV profile in kegge13/BistroMath, which does not name its linac."
     )
     start = sources.start("6FFF", "agility", words + BORROWED_HEAD, elekta.head)
-    start = start.model_copy(update={"spectrum": elekta.spectrum.model_copy(update={"softening": 0.1})})
+    start = start.model_copy(update={"spectrum": elekta.spectrum.model_copy(update={"softening": 0.03})})
     matched = [each.measured for each in curves("6X", "agility", small[1]) if each.scan.kind == "depth_dose"]
     yield (
         "elekta-6fff",
@@ -161,17 +161,17 @@ def main(data: str, *names: str) -> None:
         if names and name not in names:
             continue
         beam = fit(start, [each.measured for each in scans] + further, factors)
-        if name == "elekta-6fff":  # one wide chamber profile cannot show the focal spot
-            head = beam.head.model_copy(update={"source_sigma_mm": start.head.source_sigma_mm})
-            beam = beam.model_copy(update={"head": head})
-        beam.save(FOLDER / name)
+        # Where one linac's jaws stood says nothing of another's, and one wide profile cannot show a focal spot.
+        spot_mm = (start if name == "elekta-6fff" else beam).head.source_sigma_mm
+        head = beam.head.model_copy(update={"jaw_offset_mm": (0.0, 0.0), "source_sigma_mm": spot_mm})
+        beam.model_copy(update={"head": head}).save(FOLDER / name)
         worst: dict[str, float] = {}
         for agreement, _ in compare_curves(beam, scans):
             worst |= {key: round(max(error, worst.get(key, 0)), 2) for key, error in agreement.errors.items()}
         if factors:
             ratios = factors.calculated(beam) / list(factors.factors.values())
             worst["factor_percent"] = round(100 * float(np.abs(ratios / np.median(ratios) - 1).max()), 2)
-        print(name, f"{len(scans)} scans; worst errors, on the scans that were fitted:", worst, flush=True)
+        print(name, beam.head.jaw_offset_mm, f"{len(scans)} scans; worst errors, on the scans that were fitted:", worst, flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ SLABS = {
     "bone": (50, 80, "ICRPBONE700ICRU", 1.85, 1.737),
 }
 # Each field's side, half the side of the column that counts as its axis, and the photons that it needs.
-FIELDS = {20: (3.75, 1_000_000), 50: (13.75, 1_000_000), 100: (31.25, 1_000_000)}
+FIELDS = {20: (3.75, 150_000), 50: (13.75, 150_000), 100: (31.25, 150_000)}
 
 
 def main(folder: Path) -> None:
@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     depths_mm = np.arange(0, DEPTH_MM + 1, 5)
     for side_mm, (axis_mm, histories) in FIELDS.items():
-        for name, (top_mm, bottom_mm, material, density, electron_density) in SLABS.items():
+        for name, (top_mm, bottom_mm, material, density, _) in SLABS.items():
             if (path := folder / f"{name}-{side_mm}.npz").exists():
                 continue
             half_mm = np.r_[
@@ -53,7 +53,6 @@ def main(folder: Path) -> None:
                 x_mm=x_mm,
                 depths_mm=depths_mm,
                 axis_mm=axis_mm,
-                slab=[top_mm, bottom_mm, electron_density],
             )
             print(path.name, material, flush=True)
 

@@ -16,6 +16,7 @@ RADII_MM = (0, 15, 30, 50, 75, 100, 125, 150, 175, 200, 220, 235, 245, 255, 265,
 _ENERGY = r"^([4-9]|1\d|2[0-5])(X|FFF)$"
 _MAX_FILE_BYTES = 1_000_000
 
+Offset = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=2)]
 
 
@@ -26,11 +27,11 @@ class _Part(BaseModel):
 class Spectrum(_Part):
     """The energy fluence is a bell curve in the logarithm of energy, cut off at the nominal energy."""
 
-    peak_mev: float = Field(ge=0.3, le=20)
-    width: float = Field(ge=0.1, le=2.5, description="Its standard deviation, in the natural logarithm.")
-    softening: float = Field(
-        ge=-0.5, le=1.5, description="How far the peak's logarithm falls 200 mm off axis."
+    attenuation_per_mm: float = Field(
+        ge=0.002, le=0.008, description="Of a narrow beam over 200 mm of water. It places the bell's peak."
     )
+    width: float = Field(ge=0.1, le=2.5, description="Its standard deviation, in the natural logarithm.")
+    softening: float = Field(ge=-0.2, le=0.5, description="The share by which attenuation rises 200 mm off axis.")
 
 
 class Kernel(_Part):
@@ -47,6 +48,7 @@ class Head(_Part):
     """Where the photons come from: the focal spot, and two wide Gaussians of scatter in the linac's head."""
 
     source_sigma_mm: tuple[Annotated[float, Field(ge=0, le=5)], Annotated[float, Field(ge=0, le=5)]]  # x, y
+    jaw_offset_mm: tuple[Offset, Offset] = Field((0, 0), description="How far out each X and Y jaw's edge acts.")
     narrow_share: Share
     narrow_sigma_mm: float = Field(ge=3, le=60)
     wide_share: Share
@@ -86,9 +88,7 @@ class WedgeModel(_Part):
     angle_deg: float = Field(ge=0, le=90)
     positions_mm: tuple[float, ...] = Field(min_length=2, max_length=100)
     transmission: tuple[Annotated[float, Field(gt=0, le=1.5)], ...]
-    hardening: float = Field(
-        0.0, ge=-0.5, le=2, description="How far the logarithm of the spectrum's peak rises."
-    )
+    hardening: float = Field(0.0, ge=-0.2, le=0.4, description="The share by which it lowers the attenuation.")
     scatter_share: Share = Field(0.0, description="Added to the head's wide scatter.")
 
     @model_validator(mode="after")

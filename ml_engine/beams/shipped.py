@@ -20,6 +20,7 @@ _LEAVES = {
 }
 # Harder beams pass more through the leaves and their rounded ends: the share for each 6 MV above 6, and for FFF.
 _PER_6_MV, _UNFLATTENED = 0.2, -0.15
+_ATTENUATION_POWER = -0.43  # of the nominal energy, between the generic 6 and 18 MV beams
 _ONLY_ENERGY = {"halcyon": "6FFF"}
 
 
@@ -61,8 +62,8 @@ def nearest_beam(energy: str, mlc: str) -> BeamModel:
         return filtered_otherwise, abs(math.log(nominal_mv(key[1]) / megavolts)), key[0] != maker
 
     beam = _generic()[min(_generic(), key=distance)]
-    peak_mev = min(beam.spectrum.peak_mev * megavolts / nominal_mv(beam.energy), 20)
-    spectrum = beam.spectrum.model_copy(update={"peak_mev": peak_mev})
+    attenuation = beam.spectrum.attenuation_per_mm * (megavolts / nominal_mv(beam.energy)) ** _ATTENUATION_POWER
+    spectrum = beam.spectrum.model_copy(update={"attenuation_per_mm": attenuation})
     return _on(beam.model_copy(update={"spectrum": spectrum, "wedges": ()}), energy, mlc)
 
 

@@ -1,6 +1,5 @@
 """Electron transport from voxel to voxel, along the 26 directions that join neighbours."""
 
-import itertools
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -8,15 +7,10 @@ from concurrent.futures import Executor
 import numpy as np
 from numba import njit
 
-from ml_engine.dose.spectrum import ELECTRON_RATES, shares
+from ml_engine.dose.lattice import DIRECTIONS, HALF, RATES, WEIGHTS
+from ml_engine.dose.spectrum import shares
 from ml_engine.dose.transport import levels, look_up, mix, passing, step
 
-_HALF = np.array([each for each in itertools.product((0, 1, -1), repeat=3) if each > (0, 0, 0)])
-_STEPS = np.concatenate([_HALF, -_HALF])  # (z, y, x); each half is swept in one pass
-_KINDS = np.abs(_STEPS).sum(axis=1) - 1  # through a face, an edge or a corner
-_DIRECTIONS = _STEPS / np.sqrt(_KINDS + 1)[:, None]
-# With Lebedev's weights, a kernel's spread does not depend on how the beam lies to the voxels.
-_WEIGHTS = np.array([1 / 21, 4 / 105, 9 / 280])[_KINDS]
 _NEGLIGIBLE = 1e-3  # of the largest singular value
 _REACH_MM = 40.0  # of water-equivalent electrons, even in lung, to well under 1% of the dose
 _TINY = np.float32(1e-30)
@@ -31,11 +25,11 @@ class Electrons:
 
     def __init__(self, shape: Sequence[int], sectors: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         """Each sector is given as its kernel's moments and its direction of travel."""
-        mixes = np.array([shares(*sector, _DIRECTIONS, _WEIGHTS).ravel() for sector in sectors])
+        mixes = np.array([shares(*sector, DIRECTIONS, WEIGHTS).ravel() for sector in sectors])
         of_sector, size, of_volume = np.linalg.svd(mixes, full_matrices=False)
         count = int((size > _NEGLIGIBLE * size[0]).sum())
         self._of_sector = np.ascontiguousarray((of_sector * size)[:, :count], np.float32)
-        self._shares = np.ascontiguousarray(of_volume[:count].T, np.float32).reshape(2, len(_HALF), -1, count)
+        self._shares = np.ascontiguousarray(of_volume[:count].T, np.float32).reshape(2, len(HALF), -1, count)
         self._volumes = np.zeros((shape[0], count, shape[1], shape[2] + 1), np.float32)
         self._lit = np.zeros(shape[:2], bool)
         self._lock = threading.Lock()
@@ -58,10 +52,10 @@ class Electrons:
         width = self._volumes.shape[-1]
         level = levels(density[planes, rows], border=1)
         volumes = self._volumes[planes].reshape(len(level), self._volumes.shape[1], -1)
-        table = passing(voxel_mm * np.sqrt([1, 2, 3]), ELECTRON_RATES)
+        table = passing(voxel_mm * np.sqrt([1, 2, 3]), RATES)
 
         def half(n: int) -> np.ndarray:
-            return _sweep(volumes, rows.start * width, level, width, table, self._shares[n], _HALF, 1 - 2 * n)
+            return _sweep(volumes, rows.start * width, level, width, table, self._shares[n], HALF, 1 - 2 * n)
 
         for each in pool.map(half, range(2)):
             dose[planes, rows] += each.reshape(len(level), -1, width)[..., :-1]

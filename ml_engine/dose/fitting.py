@@ -31,26 +31,28 @@ class _Knob(NamedTuple):
     high: float
 
 
-_KNOBS = (
-    _Knob(("spectrum", "peak_mev"), 2.0, 0.3, 20),
-    _Knob(("spectrum", "width"), 0.3, 0.2, 2.2),
-    _Knob(("kernel", "electron_range"), 0.15, 0.5, 1.6),
+_KNOBS_FOR_DEPTH_DOSES = (
+    _Knob(("spectrum", "attenuation_per_mm"), 0.0005, 0.002, 0.008),
+    _Knob(("spectrum", "width"), 0.25, 0.35, 2.2),
+    _Knob(("kernel", "electron_range"), 0.12, 0.5, 1.6),
     _Knob(("kernel", "far_scatter"), 0.2, 0.5, 1.8),
     _Knob(("kernel", "near_scatter"), 0.02, -0.08, 0.08),
     _Knob(("kernel", "forwardness"), 0.06, -0.25, 0.12),
     _Knob(("head", "contamination"), 0.2, 0, 1.5),
     _Knob(("head", "contamination_range_mm"), 4.0, 1.5, 30),
     _Knob(("head", "contamination_sigma_mm"), 20.0, 15, 110),
-    _Knob(("head", "narrow_share"), 0.03, 0, 0.2),
-    _Knob(("head", "narrow_sigma_mm"), 6.0, 4, 50),
-    _Knob(("head", "wide_share"), 0.03, 0, 0.2),
-    _Knob(("head", "backscatter"), 0.01, -0.01, 0.06),
 )
 _KNOBS_FOR_PROFILES = (
     _Knob(("kernel", "electron_spread"), 0.15, 0.5, 1.5),
-    _Knob(("spectrum", "softening"), 0.4, -0.3, 1.4),
+    _Knob(("spectrum", "softening"), 0.06, -0.05, 0.35),
     _Knob(("head", "source_sigma_mm", 0), 0.7, 0.3, 4),
     _Knob(("head", "source_sigma_mm", 1), 0.7, 0.3, 4),
+)
+_KNOBS_OF_THE_HEAD = (
+    _Knob(("head", "narrow_share"), 0.03, 0, 0.2),
+    _Knob(("head", "narrow_sigma_mm"), 6.0, 4, 50),
+    _Knob(("head", "wide_share"), 0.03, 0, 0.2),
+    _Knob(("head", "backscatter"), 0.01, 0, 0.06),
 )
 
 
@@ -80,15 +82,18 @@ def fit(
 ) -> BeamModel:
     """The beam model that best gives these open fields. What they cannot tell stays as it is in ``start``."""
     curves = [each for each in curves if not each.curve.wedge]
-    if not any(each.kind == "depth_dose" for each in curves):
-        raise InputError("a fit needs at least one depth dose of an open field")
+    if not curves:
+        raise InputError("a fit needs at least one scan of an open field")
     fields = {
         field for kind in ("depth_dose", "profile") for field in _spread(_fields(curves, kind), _MOST_FIELDS)
     }
     curves = [each for each in curves if tuple(each.curve.field_mm) in fields]
-    knobs: tuple[_Knob, ...] = _KNOBS
-    if any(each.kind == "profile" for each in curves):
+    knobs: tuple[_Knob, ...] = _KNOBS_OF_THE_HEAD
+    if _fields(curves, "depth_dose"):
+        knobs += _KNOBS_FOR_DEPTH_DOSES
+    if _fields(curves, "profile"):
         knobs += _KNOBS_FOR_PROFILES
+        start = _with_jaws_placed(start, [each for each in curves if each.kind == "profile"])
     if factors and len(factors.factors) > 1:
         kept = _spread(factors.factors, _MOST_FACTORS)
         factors = replace(factors, factors={field: factors.factors[field] for field in kept})
@@ -132,12 +137,12 @@ def fit_wedge(
         angle_deg=angle_deg,
         positions_mm=tuple(knots_mm),
         transmission=tuple(growth / growth.max()),
-        hardening=0.3 * (1 - wedge_factor),
+        hardening=0.1 * (1 - wedge_factor),
         scatter_share=0.06 * (1 - wedge_factor),
     )
     others = tuple(each for each in beam.wedges if each is not beam.wedge_named(name))
     place = ("wedges", len(others))
-    knobs = _Knob((*place, "hardening"), 0.4, -0.3, 1.8), _Knob((*place, "scatter_share"), 0.03, 0, 0.3)
+    knobs = _Knob((*place, "hardening"), 0.06, -0.1, 0.3), _Knob((*place, "scatter_share"), 0.03, 0, 0.3)
     bends = np.diff(np.eye(len(knots_mm)), 2, axis=0) / 0.02
     table = _Table(
         (*place, "transmission"), knots_mm, lambda m: m.at_isocentre_mm[:, 0], len(knots_mm) // 2, bends
@@ -148,6 +153,18 @@ def fit_wedge(
     wedged, plain = relative_doses(beam, [replace(factor_curve, wedge=name), replace(factor_curve, wedge="")])
     transmission = np.array(beam.wedges[-1].transmission) * wedge_factor * plain.mean() / wedged.mean()
     return _changed(beam, [(table.path, _rounded(transmission.clip(max=1)))])
+
+
+def _with_jaws_placed(beam: BeamModel, profiles: Sequence[MeasuredCurve]) -> BeamModel:
+    """The beam with each pair of jaws acting where most of its profiles' edges lie."""
+    misfit = Misfit(profiles, [])
+    shifts_mm = misfit.edge_shifts_mm(misfit.doses(beam))
+    offsets_mm = list(beam.head.jaw_offset_mm)
+    for axis in range(2):
+        own = [shift_mm for each, shift_mm in zip(profiles, shifts_mm, strict=True) if each.crosses_jaws(axis)]
+        if own:
+            offsets_mm[axis] = round(float(np.clip(offsets_mm[axis] + np.median(own), -2, 2)), 2)
+    return _changed(beam, [(("head", "jaw_offset_mm"), offsets_mm)])
 
 
 def _fields(curves: Iterable[MeasuredCurve], kind: str) -> set[tuple[float, float]]:

@@ -38,6 +38,12 @@ class MeasuredCurve:
     def is_in_field(self) -> np.ndarray:
         return (np.abs(self.at_isocentre_mm) < np.array(self.curve.field_mm[::-1]) / 2).all(axis=1)
 
+    def crosses_jaws(self, axis: int) -> bool:
+        """Whether it runs straight across both edges of the X jaws (0) or of the Y jaws (1)."""
+        along_mm, aside_mm = self.at_isocentre_mm[:, 1 - axis], self.at_isocentre_mm[:, axis]
+        reaches = min(-along_mm.min(), along_mm.max()) > self.curve.field_mm[axis] / 2 + 5
+        return bool(reaches and np.ptp(aside_mm) < 1 and (axis or not self.curve.by_leaves))
+
 
 @dataclass(frozen=True, eq=False)
 class OutputFactors:
@@ -102,6 +108,10 @@ class _Series:
     def scaled(self, doses: np.ndarray) -> np.ndarray:
         return doses / (self._solver[0] @ (doses / self.sigma))
 
+    def excuses(self, doses: np.ndarray) -> np.ndarray:
+        """How much of each excuse the doses need."""
+        return self._solver[1:] @ (doses / self.sigma)
+
     def unexplained(self, change: np.ndarray) -> np.ndarray:
         """(readings, …) in sigmas, less the part that a scale or an excuse explains."""
         change = (change.T / self.sigma).T
@@ -160,6 +170,13 @@ class Misfit:
         return np.concatenate(
             [series.unexplained(each) for series, each in zip(self._series, doses, strict=True)]
         )
+
+    def edge_shifts_mm(self, doses: Sequence[np.ndarray]) -> list[float]:
+        """For profiles alone: how much further out than calculated each one's edges lie, at the isocentre."""
+        return [
+            float(series.excuses(dose) @ [-0.5, 0.5]) * SOURCE_AXIS_MM / (each.curve.ssd_mm + each.curve.points_mm[0, 0])
+            for each, series, dose in zip(self.curves, self._series, doses, strict=True)
+        ]
 
     def slopes(self, doses: Sequence[np.ndarray], shares: Sequence[np.ndarray]) -> np.ndarray:
         """The misfit's slopes for parameters that each scale a share, given as (points, parameters), of the curves."""

@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from ml_engine.beams.model import RADII_MM, BeamModel, nominal_mv
+from ml_engine.dose import lattice
 
-# A kernel is a sum of exponentials with these rates, per mm of water. They are the same for every beam, so that
-# all of a plan's beams can be transported together.
-ELECTRON_RATES = np.array([0.8, 0.3, 0.13])
-SCATTER_RATES = np.array([0.003, 0.03])
-ELECTRON_ORDER, SCATTER_ORDER = 3, 8  # of the Legendre series that gives each exponential's directions
+# A kernel is a sum of exponentials, each with a Legendre series for its directions. Their rates are the same for
+# every beam, so that all of a plan's beams can be transported together.
+SCATTER_RATES = np.array([0.003, 0.03])  # per mm of water
+_SCATTER_ORDER = 8
 RADIUS_STEP_MM, DEPTH_STEP_MM = 4.0, 2.0
 _RADII_MM = np.arange(0, RADII_MM[-1] + 1, RADIUS_STEP_MM)
 _DEPTHS_MM = np.arange(0, 801, DEPTH_STEP_MM)
@@ -38,9 +38,6 @@ _WATER = np.array(
         (20.0, 0.001813, 0.760, 33.6, 0.951, 0.220, 0.813, -0.021, 0.82),
     ]
 )
-# In those kernels the share of the electrons' energy that passes r is (1 − r / reach) ** 1.27 at every energy,
-# and their Legendre moments are these powers of the mean cosine.
-_RANGE_EXPONENT, _COSINE_POWERS = 1.27, np.array([0, 1, 2.7, 4.85])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +55,7 @@ class Physics:
     @property
     def forward_mm(self) -> float:
         """How far along the beam the electrons carry their energy in water, on average."""
-        return float(self.electron_moments[:, 1] @ (1 / ELECTRON_RATES))
+        return float(self.electron_moments[:, 1] @ (1 / lattice.RATES))
 
 
 @lru_cache(maxsize=64)
@@ -72,44 +69,33 @@ def physics_of(beam: BeamModel, hardening: float = 0.0) -> Physics:
         np.interp(log_mev, known, _WATER[:, n]) for n in (2, 4, 5, 6, 7, 8)
     )
     spectrum, kernel = beam.spectrum, beam.kernel
-    peaks = np.log(spectrum.peak_mev) + hardening - spectrum.softening * (_RADII_MM / 200) ** 1.5
-    fluence = np.exp(-0.5 * ((log_mev - peaks[:, None]) / spectrum.width) ** 2) * (
-        1 - np.exp(log_mev) / top_mev
-    )
-    released = fluence * attenuation
+    # Bells with every peak; then, at each radius, the one that is attenuated as the beam is there.
+    tilts = np.linspace(-4, 8, 241)
+    shape = -0.5 * ((log_mev - np.log(top_mev / 3)) / spectrum.width) ** 2 + np.log1p(-np.exp(log_mev) / top_mev)
+    bells = np.exp(shape + tilts[:, None] * log_mev) * attenuation * share
+    attenuations = np.log(bells.sum(axis=1) / (bells @ np.exp(-attenuation * 200))) / 200
+    wanted = spectrum.attenuation_per_mm * (1 - hardening) * (1 + spectrum.softening * (_RADII_MM / 200) ** 1.5)
+    released = np.exp(shape + np.interp(-wanted, -attenuations, tilts)[:, None] * log_mev) * attenuation
     released /= released @ share[:, None]  # so that the radial fluence is the kerma in air
     left = np.exp(-attenuation[:, None] * _DEPTHS_MM)
     kerma, scatter = (released * share) @ left, (released * far) @ left
 
     mix = released[0] * np.exp(-attenuation * _KERNEL_DEPTH_MM)
-    electrons = _electron_moments(
+    electrons = lattice.electron_moments(
         mix * share, range_mm * kernel.electron_range, cosine**kernel.electron_spread
     )
-    orders = np.arange(SCATTER_ORDER + 1)
+    orders = np.arange(_SCATTER_ORDER + 1)
     far_moments = mix * far @ (far_cosine[:, None] + kernel.forwardness) ** orders * kernel.far_scatter
     near_moments = mix * (near + kernel.near_scatter) @ near_cosine[:, None] ** orders
     # Electrons that leave at an angle go less deep, so each exponential builds up sooner by its mean cosine.
     forward = electrons[:, 1].sum()
-    missing = electrons[:, 0] @ np.exp(-ELECTRON_RATES[:, None] * _DEPTHS_MM / forward)
+    missing = electrons[:, 0] @ np.exp(-lattice.RATES[:, None] * _DEPTHS_MM / forward)
     contamination = beam.head.contamination * np.exp(-_DEPTHS_MM / beam.head.contamination_range_mm)
     tables = kerma, scatter, kerma * (1 - missing), np.broadcast_to(contamination, kerma.shape)
     kerma, scatter, built_up, contamination = (np.ascontiguousarray(each, np.float32) for each in tables)
     radial = np.interp(_RADII_MM, RADII_MM, beam.radial_fluence)
     photons = np.array([far_moments, near_moments]) / (mix @ far)
     return Physics(kerma, scatter, built_up, contamination, radial, electrons, photons)
-
-
-def _electron_moments(weights: np.ndarray, range_mm: np.ndarray, cosine: np.ndarray) -> np.ndarray:
-    """The amount of each exponential, for each Legendre order, that best gives the energy passing each radius."""
-    radii_mm = np.arange(0.25, 60, 0.5)
-    reach_mm = range_mm * (1 + _RANGE_EXPONENT)
-    passing = np.clip(1 - radii_mm[:, None] / reach_mm, 0, None) ** _RANGE_EXPONENT
-    moments = (weights / weights.sum())[:, None] * cosine[:, None] ** _COSINE_POWERS
-    totals = moments.sum(axis=0)
-    # The first exponential takes what the others leave, so that the total is exact.
-    curves = np.exp(-radii_mm[:, None] * ELECTRON_RATES)
-    others, *_ = np.linalg.lstsq(curves[:, 1:] - curves[:, :1], passing @ moments - curves[:, :1] * totals)
-    return np.vstack([totals - others.sum(axis=0), others])
 
 
 def shares(moments: np.ndarray, along: np.ndarray, directions: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -65,6 +65,8 @@ def sectors_of(irradiations: Iterable[Irradiation]) -> list[Sector]:
         delivery = replace(
             delivery, layers=tuple(_as_it_acts(one, each.beam.leaves) for one in delivery.layers)
         )
+        offsets_mm = np.outer(each.beam.head.jaw_offset_mm, [-1, 1]).ravel()
+        delivery = replace(delivery, jaws_mm=delivery.jaws_mm + offsets_mm)
         step_mu = np.diff(delivery.mu).clip(0)
         jaws_mm = delivery.jaws_mm[:, 3] - delivery.jaws_mm[:, 2]
         step_mu *= each.beam.head.monitor_factor((jaws_mm[1:] + jaws_mm[:-1]) / 2)
