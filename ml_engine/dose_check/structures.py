@@ -21,7 +21,7 @@ from ml_engine.patient.roles import RoiRole, StatedDose, guess_roles
 HIGH_DOSE = "Above half the maximum"
 LUNG_DENSITIES = (0.05, 0.6)
 _ROLES: dict[RoiRole | None, Role] = {RoiRole.TARGET: "target", RoiRole.OAR: "organ", RoiRole.BODY: "body"}
-_LEAST_POINTS, _MOST_DIVISIONS = 3000, 6
+_LEAST_POINTS, _MOST_DIVISIONS = 20_000, 6
 _NEARBY_MM, _LEAST_TREATED = 20.0, 0.2
 _LUNG_MARGIN_MM, _LUNG_SHARE = 10.0, 0.2
 

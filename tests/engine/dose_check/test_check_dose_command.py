@@ -42,7 +42,9 @@ def test_a_failed_check_is_a_verdict_and_no_error(run, tmp_path):
     assert report["target_difference_percent"] == pytest.approx(-4.76, abs=0.05)
     assert report["structures"][0]["mean_gy"] == pytest.approx(10 / 1.05, abs=0.03)
     assert "shipped beam" in report["notes"][0] and len(report["beams"]) == 4
-    status, out, _ = run(tmp_path / "case.zip", "--beam", tmp_path / "beam", "--goals", tmp_path / "goals.txt")
+    status, out, _ = run(
+        tmp_path / "case.zip", "--beam", tmp_path / "beam", "--goals", tmp_path / "goals.txt"
+    )
     assert status == 0 and out.startswith("ACTION. The recalculated mean dose of “PTV” is 4.8% below")
     assert "MISSED" in out
 
@@ -57,7 +59,10 @@ def test_the_written_dose_lies_on_the_planned_one_and_cannot_pass_for_it(run, tm
         status, report, _ = run(folder, "--out", folder / "out.dcm", "--json")
         assert (status, report["gamma_pass_rate"], report["target_difference_percent"]) == (0, None, None)
     written = pydicom.dcmread(folder / "out.dcm")
-    assert "NOT FOR TREATMENT" in written.DoseComment and written.FrameOfReferenceUID == planned.FrameOfReferenceUID
+    assert (
+        "NOT FOR TREATMENT" in written.DoseComment
+        and written.FrameOfReferenceUID == planned.FrameOfReferenceUID
+    )
 
     def peak_and_centre(dose):
         gy = dose.pixel_array * dose.DoseGridScaling
@@ -89,7 +94,9 @@ def test_logs_of_two_days_with_a_bad_file_among_them(run, case, folder, tmp_path
     assert status == 1 and report["error"].startswith("bad.bin: ") and report["error"] in err
     delivered = report["delivered"]
     assert delivered["target_change_percent"] == pytest.approx(3, abs=0.05)
-    assert [each["change"]["mean_percent"] for each in delivered["fractions"]] == pytest.approx([3, -73], abs=2)
+    assert [each["change"]["mean_percent"] for each in delivered["fractions"]] == pytest.approx(
+        [3, -73], abs=2
+    )
     assert delivered["fractions_given"] == 2
 
 
@@ -113,6 +120,8 @@ def test_bad_input_is_named_in_one_line(run, folder, tmp_path):
     assert error(folder / "RS.dcm").startswith("RS.dcm: not an RT Plan")
     assert error(folder, "--beam", folder).startswith("case: it is not a beam model's folder")
     assert "fits none of the plan's beams" in error(folder, "--beam", tmp_path / "ten")
-    assert error(folder, "--ct-calibration", tmp_path / "table.txt").startswith("table.txt: The table gives water")
+    assert error(folder, "--ct-calibration", tmp_path / "table.txt").startswith(
+        "table.txt: The table gives water"
+    )
     (folder / "CT.020.dcm").unlink()
     assert error(folder) == "case: the CT lacks 1 of the 41 slices of its structure set"

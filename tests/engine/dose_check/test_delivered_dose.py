@@ -31,7 +31,9 @@ def prepared(course):
 
 def logged(beams, faults=CLEAN, *, alone=False):
     rng = np.random.default_rng(0)
-    return [LoggedField(f"field {beam.number}", beam.number, deliver(beam, rng, faults), alone) for beam in beams]
+    return [
+        LoggedField(f"field {beam.number}", beam.number, deliver(beam, rng, faults), alone) for beam in beams
+    ]
 
 
 def target(change):
@@ -42,7 +44,9 @@ def whole_change(course, *fractions):
     """The change in each figure from whole calculations: of the plan, and of each fraction's fields as a plan."""
     doses_gy = []
     for fields in fractions:
-        beams = tuple(replace(course.plan.beams[each.beam - 1], delivery=each.field.delivered) for each in fields)
+        beams = tuple(
+            replace(course.plan.beams[each.beam - 1], delivery=each.field.delivered) for each in fields
+        )
         plan = replace(course.plan, beams=beams, fractions_by_group={1: 5})
         doses_gy.append(recalculate(plan, course.anatomy, course.beams).dose.gy)
     delivered = replace(course.dose, gy=np.mean(doses_gy, axis=0))
@@ -79,7 +83,9 @@ def test_the_difference_in_fluence_gives_what_two_whole_calculations_do(course, 
     record = fraction_dose(prepared, course.plan, fields)
     assert figures(record.change) == whole_change(course, fields)
     assert record.change.level == level
-    assert 100 * record.logged_change_gy / record.logged_gy == pytest.approx(target(record.change)[0], abs=0.02)
+    assert 100 * record.logged_change_gy / record.logged_gy == pytest.approx(
+        target(record.change)[0], abs=0.02
+    )
 
 
 def test_a_wrong_angle_is_followed_outside_the_planned_dose(course, prepared):
@@ -92,15 +98,20 @@ def test_each_finding_gets_its_own_beams_share(course, prepared):
     fields = logged([first], Faults(mu_scale=1.1), alone=True) + logged(rest)
     record = fraction_dose(prepared, course.plan, fields)
     effects = {each.key: each.effect and each.effect.mean_percent for each in record.fields}
-    first_percent, second_percent = (100 * beam.dose_gy / sum(b.dose_gy for b in course.plan.beams) for beam in (first, second))
-    expected = {"field 1": first_percent / 10, "": -second_percent, "field 3": None, "field 4": None}
-    assert effects == pytest.approx(expected, rel=0.02)
+    first_percent, second_percent = (
+        100 * beam.dose_gy / sum(b.dose_gy for b in course.plan.beams) for beam in (first, second)
+    )
+    assert (effects.pop("field 3"), effects.pop("field 4")) == (None, None)
+    assert effects == pytest.approx({"field 1": first_percent / 10, "": -second_percent}, rel=0.02)
     assert target(record.change)[0] == pytest.approx(effects["field 1"] + effects[""], abs=0.05)
     logged_percent = 100 * record.logged_change_gy / record.logged_gy
     assert logged_percent == pytest.approx(10 * first_percent / (100 - second_percent), rel=0.02)
     change, total = fraction_volume(prepared, course.plan, fields)
     in_target = course.structures[0].dvh(total).mean_gy
-    assert in_target == pytest.approx(2 * (1 + target(record.change)[0] / 100), rel=0.005) and change.gy.min() < -0.4
+    assert (
+        in_target == pytest.approx(2 * (1 + target(record.change)[0] / 100), rel=0.005)
+        and change.gy.min() < -0.4
+    )
 
 
 def test_interrupted_resumed_and_repeated_beams_add_up(course, prepared):
@@ -112,7 +123,9 @@ def test_interrupted_resumed_and_repeated_beams_add_up(course, prepared):
 
     missed = mean_percent(logged(rest))
     assert mean_percent(start + end + logged(rest)) == pytest.approx(0, abs=0.05)
-    assert mean_percent(start + logged(rest)) + mean_percent(end + logged(rest)) == pytest.approx(missed, abs=0.1)
+    assert mean_percent(start + logged(rest)) + mean_percent(end + logged(rest)) == pytest.approx(
+        missed, abs=0.1
+    )
     assert mean_percent(logged([first, first, *rest])) == pytest.approx(-missed, abs=0.1)
     assert mean_percent(logged([first]), extra=True) == pytest.approx(-missed, abs=0.1)
 
@@ -139,7 +152,10 @@ def test_the_wrong_energy_changes_the_dose(course, prepared):
 
 
 def test_the_course_so_far_and_if_the_fault_stays(course, prepared):
-    deliveries = [logged(course.plan.beams, faults) for faults in (CLEAN, Faults(leaf_offsets_mm={(0, 30): -3}), OPEN_BANK)]
+    deliveries = [
+        logged(course.plan.beams, faults)
+        for faults in (CLEAN, Faults(leaf_offsets_mm={(0, 30): -3}), OPEN_BANK)
+    ]
     clean, leaf, bank = deliveries
     records = [fraction_dose(prepared, course.plan, fields) for fields in deliveries]
     result = course_dose(prepared.basis, records)
@@ -150,13 +166,19 @@ def test_the_course_so_far_and_if_the_fault_stays(course, prepared):
     assert "After 3 of 5 fractions" in result.sentence and "if it is put right" in result.sentence
     assert course_dose(prepared.basis, records[-1:]).if_it_stays == records[-1].change
     curve = curves(prepared.basis, records[-1:])[0]
-    planned_gy, delivered_gy = (np.trapezoid(each, curve.dose_gy) / 100 for each in (curve.planned_percent, curve.delivered_percent))
-    assert (planned_gy, 100 * (delivered_gy / planned_gy - 1)) == pytest.approx((2, target(result.fraction)[0]), abs=0.1)
+    planned_gy, delivered_gy = (
+        np.trapezoid(each, curve.dose_gy) / 100 for each in (curve.planned_percent, curve.delivered_percent)
+    )
+    assert (planned_gy, 100 * (delivered_gy / planned_gy - 1)) == pytest.approx(
+        (2, target(result.fraction)[0]), abs=0.1
+    )
 
 
 def test_missed_made_up_repeated_and_surplus_deliveries_in_a_course(course, prepared):
     beams = course.plan.beams
-    clean, lacking, only = (fraction_dose(prepared, course.plan, logged(some)) for some in (beams, beams[1:], beams[:1]))
+    clean, lacking, only = (
+        fraction_dose(prepared, course.plan, logged(some)) for some in (beams, beams[1:], beams[:1])
+    )
     repeat = fraction_dose(prepared, course.plan, logged(beams[:1]), extra=True)
     share = -target(lacking.change)[0]
 
@@ -175,7 +197,9 @@ def test_missed_made_up_repeated_and_surplus_deliveries_in_a_course(course, prep
 
 
 def test_each_fraction_group_is_held_against_its_own_dose(case, recalculated):
-    beams = tuple(replace(beam, other_groups=(BeamInGroup(2, 2 * beam.delivery.total_mu),)) for beam in case.plan.beams)
+    beams = tuple(
+        replace(beam, other_groups=(BeamInGroup(2, 2 * beam.delivery.total_mu),)) for beam in case.plan.beams
+    )
     plan = replace(case.plan, beams=beams, fractions_by_group={1: 3, 2: 1})
     prepared = prepare(recalculated(case, plan=plan))
     assert prepared.basis.prescription_gy == pytest.approx({1: 2, 2: 4})
@@ -185,14 +209,21 @@ def test_each_fraction_group_is_held_against_its_own_dose(case, recalculated):
     assert boost.groups == (2,) and means == pytest.approx([5, 5 * 4 / 6, 5 * 4 / 10], abs=0.06)
 
 
-@pytest.mark.parametrize(("technique", "mlc"), [("sliding_window", "hd120"), ("vmat", "millennium120"), ("vmat", "agility")])
+@pytest.mark.parametrize(
+    ("technique", "mlc"), [("sliding_window", "hd120"), ("vmat", "millennium120"), ("vmat", "agility")]
+)
 def test_dynalogs_and_trfs(technique, mlc):
     case = simulate_case(beam=shipped_beam("6X", mlc), technique=technique)
     prepared = prepare(recalculate(case.plan, case.anatomy, choose_beams(case.plan)))
     for faults in (CLEAN, OPEN_BANK):
         fields = logged(case.plan.beams, faults)
-        files = [trf_files([each.field], AT) if mlc == "agility" else dynalog_files(case.plan, each.field, AT) for each in fields]
-        read = [replace(each, field=parse_log(own).fields[0]) for each, own in zip(fields, files, strict=True)]
+        files = [
+            trf_files([each.field], AT) if mlc == "agility" else dynalog_files(case.plan, each.field, AT)
+            for each in fields
+        ]
+        read = [
+            replace(each, field=parse_log(own).fields[0]) for each, own in zip(fields, files, strict=True)
+        ]
         from_files, direct = (fraction_dose(prepared, case.plan, each) for each in (read, fields))
         assert target(from_files.change)[0] == pytest.approx(target(direct.change)[0], abs=0.3)
         assert (target(direct.change)[0] > 1) == (faults is OPEN_BANK) and not from_files.unassessed
@@ -218,7 +249,9 @@ def test_a_trf_shows_a_motorised_wedge_that_stayed_out():
     model = shipped_beam("6X", "agility").model_copy(update={"wedges": (wedge,)})
     case = simulate_case(beam=model)
     delivery = replace(case.plan.beams[0].delivery.at(np.array([0, 0.5, 0.5, 1])), wedge_in=np.arange(4) < 2)
-    beam = replace(case.plan.beams[0], delivery=delivery, modifiers=("wedge",), wedge=Wedge("motorised", "", 60, 0))
+    beam = replace(
+        case.plan.beams[0], delivery=delivery, modifiers=("wedge",), wedge=Wedge("motorised", "", 60, 0)
+    )
     plan = replace(case.plan, beams=(beam,))
     prepared = prepare(recalculate(plan, case.anatomy, choose_beams(plan, [model])))
     found = []
@@ -234,7 +267,9 @@ def test_a_fraction_stays_under_20_kb_with_very_many_structures(case, recalculat
         mask = np.zeros(shape, bool)
         mask[z : z + 8, y : y + 8, x : x + 8] = True
         regions.append(Region.of(f"An organ with a long name {number}", mask))
-    prepared = prepare(recalculated(case, anatomy=replace(case.anatomy, regions=(*case.anatomy.regions, *regions))))
+    prepared = prepare(
+        recalculated(case, anatomy=replace(case.anatomy, regions=(*case.anatomy.regions, *regions)))
+    )
     record = fraction_dose(prepared, case.plan, logged(case.plan.beams, OPEN_BANK, alone=True))
     assert len(record.model_dump_json()) < 20_000
     assert len(record.change.structures) == 60 and "coolest organs" in prepared.basis.notes[-1]

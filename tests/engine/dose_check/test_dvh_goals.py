@@ -18,7 +18,7 @@ RAMP = Dvh(200.0, np.arange(1, 6001) / 100, np.full(6000, 200 / 6000))
         ("D95% >= 50 Gy", "D95% >= 50 Gy", 3, False),
         ("d95 ≥ 250cGy", "D95% >= 2.5 Gy", 3, True),
         ("V20Gy<30%", "V20Gy < 30%", 66.7, False),
-        ("V 2000 cGy ≤ 140 cm³", "V20Gy <= 140 cc", 133.3, True),
+        ("V 2000 cGy ≤ 140 cm³", "V20Gy <= 140 cc", 133.35, True),
         ("V90% > 20 %", "V90% > 20%", 25, True),
         ("Dmean < 26,5 Gy", "Dmean < 26.5 Gy", 30, False),
         ("Max < 125%", "Dmax < 125%", 120, True),
@@ -59,7 +59,14 @@ def test_a_goal_names_structures_loosely():
 
 def test_any_text_gives_goals_or_an_input_error():
     rng, read = random.Random(0), 0
-    choices = ["DV", ["95", ".", "0", "1e9", "2,5"], ["%", "Gy", "cc", ""], ["<", ">=", "="], "05", ["%", "Gy", "cc"]]
+    choices = [
+        "DV",
+        ["95", ".", "0", "1e9", "2,5"],
+        ["%", "Gy", "cc", ""],
+        ["<", ">=", "="],
+        "05",
+        ["%", "Gy", "cc"],
+    ]
     for _ in range(1000):
         try:
             goal = parse_goal("A: " + "".join(map(rng.choice, choices)))

@@ -18,7 +18,9 @@ from ml_engine.simulation.dose_case import simulate_case
 
 def block(name, y_mm, x_mm, **facts):
     """A structure that runs the whole length of the simulated patient, whose skin is at y = ±65 mm."""
-    corners = np.array([(y_mm[0], x_mm[0]), (y_mm[0], x_mm[1]), (y_mm[1], x_mm[1]), (y_mm[1], x_mm[0])], float)
+    corners = np.array(
+        [(y_mm[0], x_mm[0]), (y_mm[0], x_mm[1]), (y_mm[1], x_mm[1]), (y_mm[1], x_mm[0])], float
+    )
     contours = Contours.of(np.array([[-51.25, 51.25]]), [[corners]])
     return Region(name, (0, 0, 0), np.ones((1, 1, 1), bool), contours=contours, **facts)
 
@@ -43,16 +45,23 @@ def water_mm(medium, from_y_mm):
 
 def test_resampling_keeps_the_mass():
     values = np.random.default_rng(0).random((7, 9, 11))
-    result = averaged(values, Grid(values.shape, (3, 1.1, 0.9), (0, 0, 0)), Grid((12, 8, 8), (2.5,) * 3, (-4, -3, -3)))
+    result = averaged(
+        values, Grid(values.shape, (3, 1.1, 0.9), (0, 0, 0)), Grid((12, 8, 8), (2.5,) * 3, (-4, -3, -3))
+    )
     assert result.sum() * 2.5**3 == pytest.approx(values.sum() * 3 * 1.1 * 0.9, rel=1e-4)
 
 
 def test_the_clinics_calibration_and_the_smaller_override_hold(case, recalculated):
     table = CtCalibration(name="CT 1", points=((-1000, 0), (0, 1), (1000, 2)))
-    overrides = block("Small", (-40, -30), (-40, -30), density=0.3), block("Large", (-45, 0), (-50, -20), density=2)
+    overrides = (
+        block("Small", (-40, -30), (-40, -30), density=0.3),
+        block("Large", (-45, 0), (-50, -20), density=2),
+    )
     course = recalculated(case, anatomy=with_regions(case, *overrides), calibration=table)
     places_mm = (-35, -35), (-10, -35), (45, -12.5), (0, 25)
-    assert [density_at(course.patient.medium, *at) for at in places_mm] == pytest.approx([0.3, 2, 1.5, 1], abs=0.01)
+    assert [density_at(course.patient.medium, *at) for at in places_mm] == pytest.approx(
+        [0.3, 2, 1.5, 1], abs=0.01
+    )
     assert "The CT calibration is “CT 1”." in course.notes
 
 
@@ -77,10 +86,13 @@ def test_a_bolus_is_only_under_the_beams_that_name_it(case, course, recalculated
     anatomy = with_regions(case, block("Bolus", (-83, -55), (-10, 60), kind="BOLUS", number=9))
     bare, covered = (
         [beam.recalculated_gy for beam in check_plan(each).beams]
-        for each in (course, recalculated(case, anatomy=anatomy, plan=with_beams(case.plan, [1], boluses=(9,))))
+        for each in (
+            course,
+            recalculated(case, anatomy=anatomy, plan=with_beams(case.plan, [1], boluses=(9,))),
+        )
     )
-    # About 21 mm more water at 6 MV, with the source as far away as before.
-    assert covered[0] / bare[0] == pytest.approx(0.935, abs=0.02)
+    # About 21 mm more water, in which a small 6 MV field loses 4.2% in each centimetre.
+    assert covered[0] / bare[0] == pytest.approx(np.exp(-0.042 * 2.1), abs=0.015)
     assert covered[1:] == pytest.approx(bare[1:], rel=0.003)
     unnamed = recalculated(case, anatomy=anatomy)
     assert "No beam names the bolus Bolus, so it is left out." in unnamed.notes
@@ -122,7 +134,9 @@ def test_every_lying_position_gives_the_same_dose_on_the_couch(course, recalcula
 def test_a_beam_that_enters_through_the_end_of_the_ct_is_a_finding(case, course, recalculated):
     first = case.plan.beams[0].delivery
     angles = {"gantry_deg": first.gantry_deg + 90, "couch_deg": first.couch_deg + 270}
-    vertex = recalculated(case, plan=with_beams(case.plan, [1], delivery=replace(first, **angles)), planned=None)
+    vertex = recalculated(
+        case, plan=with_beams(case.plan, [1], delivery=replace(first, **angles)), planned=None
+    )
     (finding,) = (each for each in check_plan(vertex).findings if each.code == "patient")
     assert "these beams enter it: 1." in finding.message
     assert not course.patient.doubts and not any("cuts off" in note for note in course.notes)
@@ -132,7 +146,9 @@ def test_a_beam_that_enters_where_the_scanners_circle_ends_is_a_doubt(case, reca
     grid = Grid((41, 64, 64), (2.5,) * 3, (-50, -78.75, -78.75))
     y_mm, x_mm = grid.axis_mm(1)[:, None], grid.axis_mm(2)
     # The patient is broad and lies to the front and left, so the circle cuts them there and not at the image's edge.
-    seen = np.broadcast_to((np.hypot(y_mm, x_mm) < 80) & (y_mm > -70) & (y_mm < 0) & (abs(x_mm) < 76), grid.shape)
+    seen = np.broadcast_to(
+        (np.hypot(y_mm, x_mm) < 80) & (y_mm > -70) & (y_mm < 0) & (abs(x_mm) < 76), grid.shape
+    )
     anatomy = Anatomy(np.where(seen, 0, -1000).astype(np.int16), grid, (Region.of("BODY", seen),))
     (doubt,) = recalculated(case, anatomy=anatomy, planned=None).patient.doubts
     assert "these beams enter it: 1, 2, 4." in doubt
@@ -157,7 +173,9 @@ def test_the_scanner_and_densities_are_read_and_kept(case):
     structures = pydicom.dcmread(io.BytesIO(case.files["RS.dcm"]))
     stated = [("REL_ELEC_DENSITY", "0.6"), ("REL_MASS_DENSITY", "1.92"), ("REL_ELEC_DENSITY", "")]
     for observation, (kind, value) in zip(structures.RTROIObservationsSequence, stated, strict=True):
-        observation.ROIPhysicalPropertiesSequence = [item(ROIPhysicalProperty=kind, ROIPhysicalPropertyValue=value)]
+        observation.ROIPhysicalPropertiesSequence = [
+            item(ROIPhysicalProperty=kind, ROIPhysicalPropertyValue=value)
+        ]
     slices = [pydicom.dcmread(io.BytesIO(data)) for name, data in case.files.items() if name.startswith("CT")]
     for each in slices:
         each.KVP, each.StationName = "140", "CT1"

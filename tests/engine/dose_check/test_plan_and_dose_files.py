@@ -31,7 +31,10 @@ def test_wedge_bolus_and_dose_point_are_read():
     plan = replace(STATIC, beams=(replace(beam, delivery=delivery, modifiers=("wedge",), **facts),))
 
     def leave_out_what_has_not_moved(_, beam):
-        del beam.ControlPointSequence[1].WedgePositionSequence, beam.ControlPointSequence[3].WedgePositionSequence
+        del (
+            beam.ControlPointSequence[1].WedgePositionSequence,
+            beam.ControlPointSequence[3].WedgePositionSequence,
+        )
 
     (read,) = edited(plan, leave_out_what_has_not_moved).beams
     assert {key: getattr(read, key) for key in facts} == facts
@@ -72,7 +75,9 @@ def test_a_planned_sweep_reads_as_its_own_wedge(wedge):
     planned = STATIC.beams[0].delivery
     swept = with_sweep(planned, wedge, "6X")
     found = swept_wedge(LogField("", swept, swept, 0.02, swept.mu < 0), "6X")
-    assert (found.angle_deg, found.orientation_deg) == pytest.approx((wedge.angle_deg, wedge.orientation_deg), abs=0.2)
+    assert (found.angle_deg, found.orientation_deg) == pytest.approx(
+        (wedge.angle_deg, wedge.orientation_deg), abs=0.2
+    )
     assert (swept.total_mu, np.diff(swept.jaws_mm[-1, 2:])[0]) == pytest.approx((planned.total_mu, 5))
 
 
@@ -101,7 +106,11 @@ def test_every_way_of_exporting_the_course_gives_the_same_dose(case, dose_file):
         (case.plan, [dose_file("FRACTION")], "means all of a group's fractions"),
         (case.plan, [dose_file("FRACTION_SESSION", 0.2)], "their number is not checked"),
         (case.plan, [*by_beam, dose_file("BEAM", 0.1, beams=[101])], "sum of 4 files"),
-        (two_groups, [dose_file("FRACTION", 0.6, group=0), dose_file("FRACTION_SESSION", 0.2, group=7)], "sum of 2"),
+        (
+            two_groups,
+            [dose_file("FRACTION", 0.6, group=0), dose_file("FRACTION_SESSION", 0.2, group=7)],
+            "sum of 2",
+        ),
     ]
     for plan, files, words in exports:
         dose, notes = read_planned_dose(files, plan, "HFS")

@@ -31,7 +31,9 @@ def test_a_real_plans_target_is_found_and_a_shift_of_its_dose_is_measured(lung):
     assert check.prescription_gy == 20 and check.shift_mm is None and check.gammas[-1].pass_rate > 90
     grid = replace(lung.planned.grid, origin_mm=vector(np.add(lung.planned.grid.origin_mm, (0, 3, 0))))
     moved = check_plan(replace(lung, planned_gy=Dose(lung.planned.gy, grid).on(lung.grid)))
-    assert moved.shift_mm == pytest.approx((0, -3, 0), abs=0.3) and "shift" in [f.code for f in moved.findings]
+    assert moved.shift_mm == pytest.approx((0, -3, 0), abs=0.3) and "shift" in [
+        f.code for f in moved.findings
+    ]
 
 
 def test_errors_in_a_real_plans_delivery(lung):
@@ -48,7 +50,9 @@ def test_errors_in_a_real_plans_delivery(lung):
     for name, (beams, faults) in errors.items():
         fields = [LoggedField("", beam.number, deliver(beam, rng, faults)) for beam in beams]
         found[name] = fraction_dose(prepared, plan, fields).change.structures[0]
-        given = tuple(replace(b, delivery=each.field.delivered) for b, each in zip(beams, fields, strict=True))
+        given = tuple(
+            replace(b, delivery=each.field.delivered) for b, each in zip(beams, fields, strict=True)
+        )
         after = target.dvh(recalculate(replace(plan, beams=given), course.anatomy, course.beams).dose)
         whole = 100 * (after.mean_gy / before.mean_gy - 1), 100 * (after.dose_gy(95) / before.dose_gy(95) - 1)
         assert (found[name].mean_percent, found[name].d95_percent) == pytest.approx(whole, abs=0.2), name
