@@ -1,7 +1,7 @@
 """A fraction's delivered dose on real plans: ``python -m benchmarks.delivered_dose FOLDER``.
 
 Each zip's plan is given on the simulated linac with several faults. The figures from the difference in fluence are
-held against two whole calculations. The time includes reading the prepared patient, the plan and the logs.
+held against two whole calculations. The time includes reading the prepared patient and the logs.
 """
 
 import sys
@@ -18,12 +18,11 @@ from ml_engine.dose_check.delivered import LoggedField, fraction_dose
 from ml_engine.dose_check.prepared import Prepared, prepare
 from ml_engine.dose_check.recalculation import Recalculation, recalculate
 from ml_engine.dose_check.results import DoseChange
-from ml_engine.formats import parse_log, parse_plan
+from ml_engine.formats import parse_log
 from ml_engine.formats.plan_case import load_plan_case
 from ml_engine.patient.dose import Dose
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import trajectory_files, trf_files
-from ml_engine.simulation.plan_file import plan_bytes
 from qaplatform.console import print_table
 
 AT = datetime(2026, 3, 2, tzinfo=UTC)
@@ -60,7 +59,7 @@ def measure(path: Path) -> Iterator[list[str]]:
     case = load_plan_case(path)
     plan = replace(case.plan, beams=tuple(map(as_calculated, case.plan.beams)))
     course = recalculate(plan, case.anatomy, beams := choose_beams(plan))
-    stored, plan_file = prepare(course).to_bytes(), plan_bytes(plan)
+    stored = prepare(course).to_bytes()
     for name, fault in faults(plan.beams[0].delivery.layers[0].x1_mm.shape[1]).items():
         given = plan.beams[name == MISSED :]
         fields = [deliver(beam, np.random.default_rng(0), fault) for beam in given]
@@ -74,7 +73,8 @@ def measure(path: Path) -> Iterator[list[str]]:
             LoggedField("", beam.number, parse_log(own).fields[0])
             for beam, own in zip(given, files, strict=True)
         ]
-        record = fraction_dose(Prepared.from_bytes(stored), parse_plan(plan_file), logged)
+        prepared = Prepared.from_bytes(stored)
+        record = fraction_dose(prepared, prepared.plan, logged)
         seconds = time.process_time() - started_s
 
         as_given = tuple(

@@ -4,18 +4,18 @@ Dose is linear in fluence, so only the difference from the plan is calculated, a
 Most of the beam model's own error cancels in it.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ml_engine.delivery.model import RTPlan
+from ml_engine.delivery.model import PlanBeam, RTPlan
 from ml_engine.dose_check.changes import (
     DEFAULT_LIMITS,
     bases_gy,
     dose_change,
     effect_of,
-    figures_gy,
     structure_change,
 )
 from ml_engine.dose_check.course import packed
@@ -23,22 +23,23 @@ from ml_engine.dose_check.logged import BeamDifference, LoggedField, difference,
 from ml_engine.dose_check.prepared import Prepared
 from ml_engine.dose_check.recalculation import beams_in_group, dose_of, shot_of
 from ml_engine.dose_check.results import DeliveredLimits, FieldDose, FractionDose, StructureChange
-from ml_engine.dose_check.structures import mean_of
+from ml_engine.dose_check.structures import Lattice, box_of, mean_of
 from ml_engine.errors import InputError
 from ml_engine.patient.dose import Dose
 
 __all__ = ["LoggedField", "fraction_dose", "fraction_volume"]
 
 MAX_FIELDS_ALONE = 20  # each costs a calculation, and room in the record
-_GROSS = 0.1  # of the prescription. A rise beyond it may go on outside the planned dose.
+# Shares of the prescription. A change as large as the first at the edge of the planned dose goes on outside it,
+# and one as large as the second anywhere may be another plan's beam.
+_AT_EDGE, _GROSS = 0.02, 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class _Beam:
     """One beam of one fraction group."""
 
-    number: int
-    group: int
+    planned: PlanBeam
     fields: Sequence[LoggedField]
     difference: BeamDifference
 
@@ -63,28 +64,57 @@ class _Fraction:
         self.groups = tuple(sorted(by_group))
         self.reference_gy = np.add.reduce([prepared.reference_gy[group] for group in self.groups])
         self.prescription_gy = sum(prepared.basis.prescription_gy[group] for group in self.groups)
-        self.beams, self.taken_as_planned = [], []
+        self.beams: list[_Beam] = []
+        self.is_whole = not extra  # whether every beam that was due has a log
         for group in self.groups:
             for beam in beams_in_group(plan, group):
                 own = [each for each in by_group[group] if each.beam == beam.number]
+                self.is_whole &= bool(own)
                 if own or not (extra or beam.number in unlogged):
                     logs, position = [each.field for each in own], prepared.patient.position
                     found = difference(beam, logs, prepared.beams, position, is_due=not extra)
-                    self.beams.append(_Beam(beam.number, group, own, found))
+                    self.beams.append(_Beam(beam, own, found))
                 elif not extra:
-                    self.taken_as_planned.append(beam)
                     self.unassessed.append(f"Beam {beam.number} leaves no log.")
 
-    def change_gy(self, beams: Iterable[_Beam], *, everywhere: bool = False) -> np.ndarray:
-        """What these beams' delivery changed, on the medium's grid."""
+    def change_gy(self, beams: Sequence[_Beam], *, everywhere: bool = False) -> np.ndarray:
+        """What these beams' delivery changed, on the medium's grid. A small change is only where the plan's dose is."""
         shots, patient = [shot for each in beams for shot in each.difference.shots], self.prepared.patient
-        box = self.prepared.notable
-        if not everywhere:
-            change_gy = np.zeros(self.grid.shape, np.float32)
-            change_gy[box] = dose_of(patient, shots, box, threads=1)
-            if change_gy[box][patient.medium.body[box]].max() <= _GROSS * self.prescription_gy:
-                return change_gy
-        return dose_of(patient, shots, threads=1)
+        if everywhere:
+            return dose_of(patient, shots, threads=1)
+        box, change_gy = self.prepared.notable, np.zeros(self.grid.shape, np.float32)
+        change_gy[box] = dose_of(patient, shots, box, threads=1)
+        shares = change_gy[box] * patient.medium.body[box] / self.prescription_gy
+        at_edge = max(shares.take([0, -1], axis).max() for axis in range(3))
+        if any(each.fields for each in beams) and (at_edge > _AT_EDGE or shares.max() > _GROSS):
+            return self.change_gy(beams, everywhere=True)
+        return change_gy
+
+    def logged_gy(self, targets: Sequence[Lattice]) -> float:
+        """The mean dose that the logged beams would give the targets, as planned."""
+        prepared = self.prepared
+        if self.is_whole:
+            return sum(prepared.target_gy[group] for group in self.groups)
+        shots = [
+            shot_of(each.planned, prepared.beams, prepared.patient.position)
+            for each in self.beams
+            if each.fields
+        ]
+        box = box_of(targets, self.grid)
+        return mean_of(targets, dose_of(prepared.patient, shots, box, threads=1), self.grid.crop(box))
+
+    @cached_property
+    def _planned_gy(self) -> list[np.ndarray]:
+        return [each.figures_gy(self.reference_gy, self.grid) for each in self.prepared.structures]
+
+    def changes(self, change_gy: np.ndarray) -> list[StructureChange]:
+        dose_gy, found = self.reference_gy + change_gy, []
+        for each, planned_gy in zip(self.prepared.structures, self._planned_gy, strict=True):
+            moved_gy = each.figures_gy(dose_gy, self.grid) - planned_gy
+            found.append(
+                structure_change(each.name, 100 * moved_gy / bases_gy(planned_gy, self.prescription_gy))
+            )
+        return found
 
 
 def fraction_dose(
@@ -98,78 +128,48 @@ def fraction_dose(
 ) -> FractionDose:
     """What these fields did to one fraction's dose.
 
+    ``prepared.plan`` will do for the plan.
     A beam of their fraction group without a field was missed, unless it is among the ``unlogged``.
     ``extra`` says that nothing was due, so that all which they gave is surplus.
     """
     fraction = _Fraction(prepared, plan, fields, unlogged, extra)
     grid, structures = fraction.grid, prepared.structures
     targets = [each.lattice for each in structures if each.is_target]
-    planned_gy = [each.lattice.values(fraction.reference_gy, grid) for each in structures]
-    before_gy = [
-        figures_gy(each.is_target, gy, each.lattice.point_cc)
-        for each, gy in zip(structures, planned_gy, strict=True)
-    ]
-
-    def changes(change_gy: np.ndarray) -> tuple[list[StructureChange], np.ndarray]:
-        found, samples_gy = [], []
-        for each, own_gy, figures in zip(structures, planned_gy, before_gy, strict=True):
-            moved_gy = each.lattice.values(change_gy, grid)
-            after_gy = figures_gy(each.is_target, own_gy + moved_gy, each.lattice.point_cc)
-            percents = 100 * (after_gy - figures) / bases_gy(figures, fraction.prescription_gy)
-            found.append(structure_change(each.name, percents))
-            samples_gy.append(moved_gy[each.picks])
-        return found, np.concatenate(samples_gy)
-
     # Missed beams come last, so that the fields with findings are the first to get their own figures.
     alone = sorted((each for each in fraction.beams if each.is_alone), key=lambda each: not each.fields)
     alone = alone[:MAX_FIELDS_ALONE]
     rest = [each for each in fraction.beams if each not in alone]
-    total_gy, effects, missed_gy = np.zeros(grid.shape, np.float32), {}, 0.0
-    for beams in filter(
-        None,
-        (
-            [each for each in rest if each.fields],
-            [each for each in rest if not each.fields],
-            *([each] for each in alone),
-        ),
-    ):
+    together = [each for each in rest if each.fields], [each for each in rest if not each.fields]
+    total_gy, effects, logged_change_gy = np.zeros(grid.shape, np.float32), {}, 0.0
+    for beams in filter(None, (*together, *([each] for each in alone))):
         change_gy = fraction.change_gy(beams)
         total_gy += change_gy
         if beams[0] in alone:
-            effects[beams[0]] = effect_of(changes(change_gy)[0], limits)
-        if not beams[0].fields:
-            missed_gy -= mean_of(targets, change_gy, grid)
+            effects[beams[0]] = effect_of(fraction.changes(change_gy), limits)
+        if beams[0].fields:
+            logged_change_gy += mean_of(targets, change_gy, grid)
 
-    found, samples_gy = changes(total_gy)
-    step_gy, samples = packed(samples_gy)
-    planned_shots = [
-        shot_of(beam, prepared.beams, prepared.patient.position) for beam in fraction.taken_as_planned
-    ]
-    unlogged_gy = (
-        mean_of(targets, dose_of(prepared.patient, planned_shots, threads=1), grid) if planned_shots else 0
+    step_gy, samples = packed(
+        np.concatenate([each.lattice.values(total_gy, grid)[each.picks] for each in structures])
     )
-    due_gy = sum(prepared.target_gy[group] for group in fraction.groups)
     differences = [each.difference for each in fraction.beams]
+    unassessed = [*fraction.unassessed, *(words for each in differences for words in each.unassessed)]
     return FractionDose(
         basis=prepared.basis.key,
         groups=fraction.groups,
         is_extra=extra,
-        change=dose_change(found, limits),
-        logged_gy=0.0 if extra else due_gy - missed_gy - unlogged_gy,
-        logged_change_gy=mean_of(targets, total_gy, grid) + missed_gy,
-        given={each.number: round(each.difference.given, 4) for each in fraction.beams},
+        change=dose_change(fraction.changes(total_gy), limits),
+        logged_gy=0.0 if extra else fraction.logged_gy(targets),
+        logged_change_gy=logged_change_gy,
+        given={each.planned.number: round(each.difference.given, 4) for each in fraction.beams},
         fields=tuple(
-            FieldDose(key=key, beam=each.number, effect=effects.get(each))
+            FieldDose(key=key, beam=each.planned.number, effect=effects.get(each))
             for each in fraction.beams
             for key in [one.key for one in each.fields] or [""]
         ),
         sample_step_gy=step_gy,
         samples=samples,
-        unassessed=tuple(
-            dict.fromkeys(
-                (*fraction.unassessed, *(words for each in differences for words in each.unassessed))
-            )
-        ),
+        unassessed=tuple(dict.fromkeys(unassessed)),
         notes=tuple(dict.fromkeys(words for each in differences for words in each.notes)),
     )
 
@@ -185,6 +185,5 @@ def fraction_volume(
     """The fraction's change in dose throughout the patient, and its planned dose with that change."""
     fraction = _Fraction(prepared, plan, fields, unlogged, extra)
     change_gy = fraction.change_gy(fraction.beams, everywhere=True) * prepared.patient.medium.body
-    return Dose(change_gy, fraction.grid), Dose(
-        (fraction.reference_gy + change_gy).clip(min=0), fraction.grid
-    )
+    total_gy = (fraction.reference_gy + change_gy).clip(min=0)
+    return Dose(change_gy, fraction.grid), Dose(total_gy, fraction.grid)

@@ -10,20 +10,26 @@ from typing import Any
 import numpy as np
 
 from ml_engine.beams.model import BeamModel
+from ml_engine.delivery.model import RTPlan
 from ml_engine.dose.medium import Medium
 from ml_engine.dose_check.beam_choice import BeamChoice
+from ml_engine.dose_check.changes import figures_gy
 from ml_engine.dose_check.patient import Bolus, Patient
 from ml_engine.dose_check.recalculation import Recalculation
-from ml_engine.dose_check.results import CourseBasis, Role, SampledStructure
-from ml_engine.dose_check.structures import Lattice, box_of, grown, mean_of
+from ml_engine.dose_check.results import CourseBasis, SampledStructure
+from ml_engine.dose_check.stored_plan import anonymous, plan_from_parts, plan_parts
+from ml_engine.dose_check.structures import Lattice, Structure, box_of, grown, mean_of
 from ml_engine.errors import InputError
 from ml_engine.patient.dvh import NEAR_MAXIMUM_CC
 from ml_engine.patient.grid import Box, Grid, bounding_box, vector
+from ml_engine.patient.occupancy import box_around
 
 PREPARED_VERSION = 1
 # Together these keep a fraction's record under 20 kB.
 MAX_STRUCTURES, MAX_SAMPLES = 60, 3000
 _MOST_SAMPLES = {True: 800, False: 200}  # for one target, and for one organ
+_TARGET_WEIGHT = 4  # a target gets as many samples as this many organs
+_PEAK_SHARE, _PEAK_PARTS = 0.8, 3
 _NOTABLE = 0.1  # of the highest dose
 
 
@@ -35,11 +41,25 @@ class Followed:
     is_target: bool
     lattice: Lattice
     picks: np.ndarray  # which of the lattice's points are the basis's samples
+    # Finer points in the box around a large organ's hottest part, since a near-maximum is only two voxels.
+    peak: Lattice | None = None
+
+    def figures_gy(self, dose_gy: np.ndarray, grid: Grid) -> np.ndarray:
+        lattice = self.lattice
+        if not self.peak:
+            return figures_gy(self.is_target, lattice.values(dose_gy, grid), lattice.point_cc)
+        elsewhere = lattice.inside.copy()
+        elsewhere[box_around(self.peak.extent_mm, lattice.grid)] = False
+        parts = (each for each in (self.peak, Lattice(lattice.grid, elsewhere)) if each.inside.any())
+        return np.max(
+            [figures_gy(False, each.values(dose_gy, grid), each.point_cc) for each in parts], axis=0
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
     basis: CourseBasis
+    plan: RTPlan  # its beams and fractions, without its patient
     patient: Patient
     beams: BeamChoice
     structures: Sequence[Followed]
@@ -49,12 +69,16 @@ class Prepared:
 
     def to_bytes(self) -> bytes:
         medium, boluses = self.patient.medium, self.patient.boluses
+        plan_facts, plan_arrays = plan_parts(self.plan)
+        lattices = {f"inside_{n}": each.lattice for n, each in enumerate(self.structures)}
+        lattices |= {f"peak_{n}": each.peak for n, each in enumerate(self.structures) if each.peak}
         facts = {
+            "plan": plan_facts,
             "grid": asdict(medium.grid),
             "position": self.patient.position,
             "boluses": {number: _ends(each.box) for number, each in boluses.items()},
             "models": {number: each.model_dump(mode="json") for number, each in self.beams.models.items()},
-            "lattices": [asdict(each.lattice.grid) for each in self.structures],
+            "lattices": {key: asdict(each.grid) for key, each in lattices.items()},
             "target_gy": self.target_gy,
             "notable": _ends(self.notable),
         }
@@ -66,7 +90,8 @@ class Prepared:
             "body": np.packbits(medium.body),
             **{f"bolus_{number}": each.density for number, each in boluses.items()},
             **{f"reference_{group}": each.astype(np.float16) for group, each in self.reference_gy.items()},
-            **{f"inside_{n}": np.packbits(each.lattice.inside) for n, each in enumerate(self.structures)},
+            **{key: np.packbits(each.inside) for key, each in lattices.items()},
+            **plan_arrays,
             **{f"picks_{n}": each.picks for n, each in enumerate(self.structures)},
         }
         np.savez_compressed(data := io.BytesIO(), **arrays)
@@ -86,22 +111,25 @@ class Prepared:
         def mask(key: str, grid: Grid) -> np.ndarray:
             return np.unpackbits(arrays[key], count=np.prod(grid.shape)).view(bool).reshape(grid.shape)
 
-        grid, grids = _grid(facts["grid"]), map(_grid, facts["lattices"])
+        grid, grids = _grid(facts["grid"]), {key: _grid(each) for key, each in facts["lattices"].items()}
+        lattices = {key: Lattice(own, mask(key, own)) for key, own in grids.items()}
         medium = Medium(grid, arrays["density"].astype(np.float32), mask("body", grid))
         boluses = {int(n): Bolus(_box(ends), arrays[f"bolus_{n}"]) for n, ends in facts["boluses"].items()}
         models = {int(number): BeamModel.model_validate(each) for number, each in facts["models"].items()}
         return cls(
             basis,
+            plan_from_parts(facts["plan"], arrays),
             Patient(medium, facts["position"], boluses),
             BeamChoice(models, basis.is_commissioned),
             [
                 Followed(
                     each.name,
                     each.role == "target",
-                    Lattice(own, mask(f"inside_{n}", own)),
+                    lattices[f"inside_{n}"],
                     arrays[f"picks_{n}"],
+                    lattices.get(f"peak_{n}"),
                 )
-                for n, (each, own) in enumerate(zip(basis.structures, grids, strict=True))
+                for n, each in enumerate(basis.structures)
             ],
             {group: arrays[f"reference_{group}"].astype(np.float32) for group in basis.fractions},
             {int(group): gy for group, gy in facts["target_gy"].items()},
@@ -134,23 +162,26 @@ def prepare(course: Recalculation) -> Prepared:
         group: (per_weight * each).astype(np.float16).astype(np.float32) for group, each in weights.items()
     }
     chosen, notes = _chosen(course)
-    per_organ = MAX_SAMPLES / sum(4 if role == "target" else 1 for _, role, _ in chosen)
+    per_organ = MAX_SAMPLES / sum(_TARGET_WEIGHT if each.is_treated else 1 for each in chosen)
     followed, sampled = [], []
-    for name, role, lattice in chosen:
-        is_target = role == "target"
-        count = min(int(per_organ * (4 if is_target else 1)), _MOST_SAMPLES[is_target])
-        picks, volumes_cc = _strata(
-            lattice.values(course.reference_gy, grid), lattice.point_cc, count, is_target
+    for structure, lattice in chosen.items():
+        name, is_target, doses_gy = (
+            structure.name,
+            structure.is_treated,
+            lattice.values(course.reference_gy, grid),
         )
-        followed.append(Followed(name, is_target, lattice, picks))
+        count = min(int(per_organ * (_TARGET_WEIGHT if is_target else 1)), _MOST_SAMPLES[is_target])
+        picks, volumes_cc = _strata(doses_gy, lattice.point_cc, max(count, 3), is_target)
+        peak = None if is_target else _peak(structure, lattice, doses_gy, grid)
+        followed.append(Followed(name, is_target, lattice, picks, peak))
         planned_gy, recalculated_gy = (
-            {group: _listed(lattice.values(each, grid)[picks]) for group, each in doses_gy.items()}
-            for doses_gy in (reference_gy, course.fraction_gy)
+            {group: _listed(lattice.values(each, grid)[picks]) for group, each in by_group.items()}
+            for by_group in (reference_gy, course.fraction_gy)
         )
         sampled.append(
             SampledStructure(
                 name=name,
-                role=role,
+                role=structure.role,
                 volumes_cc=_listed(volumes_cc),
                 planned_gy=planned_gy,
                 recalculated_gy=recalculated_gy,
@@ -178,24 +209,33 @@ def prepare(course: Recalculation) -> Prepared:
     notable = course.dose.gy >= _NOTABLE * course.dose.gy.max()
     notable[box_of(targets, grid)] = True
     box = grown(bounding_box(notable), 10, grid)
-    return Prepared(basis, course.patient, course.beams, followed, reference_gy, target_gy, box)
+    return Prepared(
+        basis, anonymous(course.plan), course.patient, course.beams, followed, reference_gy, target_gy, box
+    )
 
 
-def _chosen(course: Recalculation) -> tuple[list[tuple[str, Role, Lattice]], list[str]]:
-    """The treated targets, the body and then the organs, of which the hottest are kept if there are too many."""
-    chosen: list[tuple[str, Role, Lattice]] = [
-        (each.name, "target", own) for each, own in course.targets.items()
-    ]
-    others = [
-        (each.name, each.role, lattice)
+def _chosen(course: Recalculation) -> tuple[dict[Structure, Lattice], list[str]]:
+    """The treated targets, and then the organs and the body. Of too many, the hottest are kept."""
+    others = {
+        each: lattice
         for each in course.structures
         if each.role in ("organ", "body") and (lattice := each.lattice(course.grid))
-    ]
-    if (room := max(MAX_STRUCTURES - len(chosen), 1)) >= len(others):
-        return chosen + others, []
-    others.sort(key=lambda each: -each[2].values(course.reference_gy, course.grid).max())
-    left_out = ", ".join(name for name, _, _ in others[room:])
-    return chosen + others[:room], [f"The delivered dose of the coolest organs is not followed: {left_out}."]
+    }
+    hottest = sorted(others, key=lambda each: -others[each].values(course.reference_gy, course.grid).max())
+    left_out = hottest[max(MAX_STRUCTURES - len(course.targets), 1) :]
+    note = f"The delivered dose of the coolest organs is not followed: {', '.join(each.name for each in left_out)}."
+    kept = {each: lattice for each, lattice in others.items() if each not in left_out}
+    return course.targets | kept, [note] * bool(left_out)
+
+
+def _peak(structure: Structure, lattice: Lattice, doses_gy: np.ndarray, grid: Grid) -> Lattice | None:
+    if lattice.grid.spacing_mm != grid.spacing_mm or not structure.region.contours:
+        return None
+    hot = np.zeros_like(lattice.inside)
+    hot[lattice.inside] = doses_gy >= _PEAK_SHARE * doses_gy.max()
+    around = grid.crop(grown(grid.covering(lattice.grid.crop(bounding_box(hot))), grid.spacing_mm[0], grid))
+    peak = structure.lattice_in(around, _PEAK_PARTS)
+    return peak if peak and peak.point_cc < lattice.point_cc else None
 
 
 def _strata(

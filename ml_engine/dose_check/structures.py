@@ -21,7 +21,7 @@ from ml_engine.patient.roles import RoiRole, StatedDose, guess_roles
 HIGH_DOSE = "Above half the maximum"
 LUNG_DENSITIES = (0.05, 0.6)
 _ROLES: dict[RoiRole | None, Role] = {RoiRole.TARGET: "target", RoiRole.OAR: "organ", RoiRole.BODY: "body"}
-_LEAST_POINTS, _MOST_DIVISIONS = 20_000, 6
+_LEAST_POINTS, _MOST_POINTS, _MOST_DIVISIONS = 20_000, 1_000_000, 6
 _NEARBY_MM, _LEAST_TREATED = 20.0, 0.2
 _LUNG_MARGIN_MM, _LUNG_SHARE = 10.0, 0.2
 
@@ -37,6 +37,11 @@ class Lattice:
     def of_mask(cls, mask: np.ndarray, grid: Grid) -> "Lattice":
         box = bounding_box(mask)
         return cls(grid.crop(box), mask[box])
+
+    @property
+    def extent_mm(self) -> np.ndarray:
+        """(first or last, z y x) of its points' box."""
+        return np.array([self.grid.axis_mm(axis)[[0, -1]] for axis in range(3)]).T
 
     @property
     def point_cc(self) -> float:
@@ -81,12 +86,14 @@ class Structure:
         if not math.prod(coarse.shape):
             return None
         voxels = 1000 * self.volume_cc / math.prod(grid.spacing_mm)
-        # Scattered specks have a large box and no volume.
-        room = (1e6 / math.prod(coarse.shape)) ** (1 / 3)
-        parts = max(
-            int(min(math.ceil((_LEAST_POINTS / max(voxels, 1)) ** (1 / 3)), _MOST_DIVISIONS, room)), 1
+        return self.lattice_in(
+            coarse, min(math.ceil((_LEAST_POINTS / max(voxels, 1)) ** (1 / 3)), _MOST_DIVISIONS)
         )
-        step_mm = np.array(grid.spacing_mm) / parts
+
+    def lattice_in(self, coarse: Grid, parts: int) -> Lattice | None:
+        """Its points in these voxels, each divided into so many parts each way, or fewer in a large box."""
+        parts = max(min(parts, int((_MOST_POINTS / math.prod(coarse.shape)) ** (1 / 3))), 1)
+        step_mm = np.array(coarse.spacing_mm) / parts
         shape = tuple(size * parts for size in coarse.shape)
         fine = Grid(shape, vector(step_mm), vector(coarse.origin_mm - step_mm * (parts - 1) / 2))
         shares = occupancy(self.region, self.own, fine, fineness=1)

@@ -273,3 +273,16 @@ def test_a_fraction_stays_under_20_kb_with_very_many_structures(case, recalculat
     record = fraction_dose(prepared, case.plan, logged(case.plan.beams, OPEN_BANK, alone=True))
     assert len(record.model_dump_json()) < 20_000
     assert len(record.change.structures) == 60 and "coolest organs" in prepared.basis.notes[-1]
+
+
+def test_the_prepared_patient_keeps_the_plans_beams_and_not_its_patient(course):
+    first, *rest = course.plan.beams
+    extras = {
+        "wedge": Wedge("physical", "W30", 30, 0),
+        "boluses": (3,),
+        "other_groups": (BeamInGroup(2, 50, 0.4),),
+    }
+    plan = replace(course.plan, beams=(replace(first, dynamic_wedge=DynamicWedge(45, 0), **extras), *rest))
+    read = Prepared.from_bytes(prepare(replace(course, plan=plan)).to_bytes()).plan
+    assert (read.fingerprint, read.patient_id, read.patient_name) == (plan.fingerprint, "", "")
+    assert vars(read.beams[0]) | {"delivery": None} == vars(plan.beams[0]) | {"delivery": None}
