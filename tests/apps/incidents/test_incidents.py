@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, date, timedelta
 from itertools import permutations
 from types import SimpleNamespace
@@ -24,9 +25,14 @@ from apps.machines.models import Machine
 from apps.machines.services import record_service, withdraw_service
 from apps.plans.models import Plan
 from apps.plans.services import import_plan
+from apps.policy import services as policy
+from apps.policy.rules import OFFERED
+from apps.predictions.triage import Outcome
+from apps.review.models import Review
 from ml_engine.delivery.faults import Part
 from ml_engine.errors import InputError
 from ml_engine.simulation.plan_file import plan_bytes
+from tests.apps.predictions.clinic import arrive, commission, constant_model, verdict
 from tests.simulated import MONDAY, a_plan, log_of
 
 ANN, BOB = a_plan(1, beams=1, patient_id="ANN"), a_plan(2, beams=1, patient_id="BOB")
@@ -280,3 +286,30 @@ def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store):
     assert ann.dose_change.startswith("Not calculated") and bob.dose_change.startswith("Not assessed")
     update(plan.pk)
     assert "+5.0%" in Dossier(Incident.objects.get()).plans[0].dose_change
+
+
+def test_no_model_clears_a_plan_until_the_return_is_signed(store, close, physicist, machine, run_jobs):
+    commission(physicist, constant_model(machine), machine)
+    plan = arrive(machine)
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.LOW_RISK
+    store(log_of(BOB, **A31))
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.MEASURE
+    assert "while its incident is open: Leaf A31" in Review.objects.get(plan=plan).reason
+    assert Review.objects.get(plan__original=None).reason == "Leaf A31, 2 mm too open, fraction 1."
+    close(Incident.objects.get())
+    run_jobs()
+    assert verdict(plan).outcome == Outcome.LOW_RISK
+    assert "incident" not in Review.objects.get(plan=plan).reason
+
+
+def test_a_machine_test_is_no_patient(store, physicist, run_jobs):
+    store(log_of(ANN, **A31), log_of(replace(BOB, patient_id="QA_MORNING"), minute=9, **A31))
+    assert Incident.objects.get().patient_count == 2
+    draft = policy.propose(physicist, OFFERED, follows=0)
+    run_jobs()
+    draft.refresh_from_db()
+    policy.sign_draft(physicist, draft, "As offered", seen=policy.fingerprint(draft))
+    assert Incident.objects.get().patient_count == 1
+    assert "A machine test." in [one.dose_change for one in Dossier(Incident.objects.get()).plans]
