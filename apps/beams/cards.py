@@ -41,13 +41,18 @@ _ORIGIN, _VALIDATION = TypeAdapter(Origin), TypeAdapter(Validation)
 
 
 def bundle_for(
-    beam: BeamModel, validation: Validation, overlays: tuple[Overlay, ...], origin: Origin
+    beam: BeamModel,
+    validation: Validation,
+    overlays: tuple[Overlay, ...],
+    origin: Origin,
+    *,
+    simulated: bool = False,
 ) -> Bundle:
     card = Card(
         Task.BEAM.value,
         beam.name,
         INTENDED_USE,
-        simulated=False,
+        simulated=simulated,
         config=beam.model_dump(mode="json"),
         data=_ORIGIN.dump_python(origin, mode="json"),
         metrics=_VALIDATION.dump_python(validation, mode="json"),

@@ -82,7 +82,7 @@ def panels(curves: Sequence[CurveAgreement], overlays: Sequence[Overlay]) -> lis
     found = []
     for (is_fitted, wedge, field_mm), members in sorted(groups.items()):
         members.sort(key=lambda member: (member[0].field_mm, member[0].depth_mm or 0))
-        names = [f"{one.depth_mm:g} mm deep" if field_mm else field_text(one.field_mm) for one, _ in members]
+        names = [_name(one) for one, _ in members]
         colours = dict(zip(dict.fromkeys(names), cycle(COLOURS)))
         lines = [
             _line(name, colours[name], overlay, is_local=not field_mm)
@@ -92,6 +92,12 @@ def panels(curves: Sequence[CurveAgreement], overlays: Sequence[Overlay]) -> lis
         x_title = "Distance from the axis (mm)" if field_mm else "Depth (mm)"
         found.append(Panel(f"{title}, wedge {wedge}" if wedge else title, not is_fitted, x_title, lines))
     return found
+
+
+def _name(curve: CurveAgreement) -> str:
+    if curve.line == "depth":
+        return field_text(curve.field_mm)
+    return f"{curve.depth_mm:g} mm deep{', diagonal' if curve.line == 'diagonal' else ''}"
 
 
 def _line(name: str, colour: str, overlay: Overlay, is_local: bool) -> Line:

@@ -13,6 +13,7 @@ from apps.beams.selectors import beam_of, beam_versions
 from apps.registry.kinds import Facts, ModelKind, Table
 from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Scope
+from apps.registry.selectors import Signatures
 from apps.scans.models import ScanSet
 from ml_engine.commissioning.results import calibration_text, field_text
 from ml_engine.delivery.mlc import MLCS
@@ -45,6 +46,9 @@ class BeamKind(ModelKind, task=Task.BEAM):
 
     def uses_by_status(self) -> dict[str, str]:
         scope = self.version.scope
+        if scope and self.is_replaced():
+            replaced = "It is not used, since a newer beam is signed for each of its linacs."
+            return {ModelStatus.COMMISSIONED: replaced, ModelStatus.SUSPENDED: replaced}
         return {
             ModelStatus.TRAINED: "It is not used until a physicist signs it.",
             ModelStatus.COMMISSIONED: f"It verifies plans of {scope}, unless a newer beam is signed for them.",
@@ -60,6 +64,11 @@ class BeamKind(ModelKind, task=Task.BEAM):
 
     def competes_with(self, other: ModelVersion) -> bool:
         return beam_of(other).energy == self.evidence.beam.energy
+
+    def is_replaced(self) -> bool:
+        signatures = Signatures(beam_versions())
+        deciding = (next(signatures.covering(use), None) for use in self.version.scope.uses())
+        return all(one and one.version != self.version for one in deciding)
 
     def obstacles(self) -> list[str]:
         validation = self.evidence.validation
@@ -127,7 +136,7 @@ class BeamKind(ModelKind, task=Task.BEAM):
     def cautions(self) -> list[str]:
         validation, found = self.evidence.validation, []
         if outside := validation.exceeded():
-            found.append(f"Some results are outside MPPG 5.b's tolerances: {validation.in_words(outside)}.")
+            found.append(f"Some results are outside their tolerances: {validation.in_words(outside)}.")
         if all(one.is_phantom_only for one in validation.factors):
             found.append(
                 "No total output factors test it, so its dose in small and large fields is not validated."

@@ -1,5 +1,6 @@
 """What a run was asked to do: to fit a beam, or to tune one's leaf gap."""
 
+from django.template.defaultfilters import pluralize
 from pydantic import BaseModel, ConfigDict
 
 from apps.registry.kinds import Facts, RunOptions
@@ -30,7 +31,11 @@ class BeamOptions(RunOptions):
 
     def facts(self) -> Facts:
         if self.tuning:
-            doses = "measured point doses" if self.tuning.measured_gy else "planned doses"
-            return [("Beam", self.tuning.name), ("Leaf gap", f"Tuned on {len(self.tuning.plans)} {doses}")]
+            count, kind = len(self.tuning.plans), "measured" if self.tuning.measured_gy else "planned"
+            return [
+                ("Beam", self.tuning.name),
+                ("Leaf gap", f"Tuned on {count} {kind} dose{pluralize(count)}"),
+            ]
         assert self.fit
-        return [("Beam", self.fit.inputs.name), ("Made by", f"A fit to {len(self.fit.sets)} scan set(s)")]
+        count = len(self.fit.sets)
+        return [("Beam", self.fit.inputs.name), ("Made from", f"{count} scan set{pluralize(count)}")]

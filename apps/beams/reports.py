@@ -14,10 +14,11 @@ def write_validation(report: Report, evidence: BeamEvidence) -> None:
         report.heading("What was assumed")
     for note in evidence.origin.notes:
         report.text(note)
-    report.heading("Measured (circles) and calculated (lines)")
     panels = charts.panels(evidence.validation.curves, overlays_in(bundle_of(evidence.version)))
     for start in range(0, len(panels), 2):
         figure = report.figure(75)
+        if not start:  # a heading could be left behind on the page before
+            figure.suptitle("Measured (circles) and calculated (lines)", fontweight="bold")
         columns = figure.subplots(2, 2, sharex="col", height_ratios=(5, 2)).T
         for (above, below), panel in zip(columns, panels[start : start + 2], strict=False):
             for line in panel.lines:

@@ -46,7 +46,7 @@ def tune_beam(request: TuningRequest, progress: Progress) -> Bundle:
         tuning=TunedOn(request.version, request.plans, request.measured_gy, result),
         notes=tuple(note for note in parent.origin.notes if not note.startswith(SHIPPED_GAP)),
     )
-    return bundle_for(beam, *_validation(beam, parent), origin)
+    return bundle_for(beam, *_validation(beam, parent), origin, simulated=parent.version.simulated)
 
 
 def _validation(beam: BeamModel, parent: BeamEvidence) -> tuple[Validation, tuple[Overlay, ...]]:

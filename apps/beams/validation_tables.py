@@ -33,7 +33,8 @@ def summary(validation: Validation) -> Table:
         ["Worst difference", "Tolerance", "Fitted fields", "Held-out fields", "Within tolerance"],
         rows,
         "The fit never saw a held-out field, so those show how the beam does on the fields of a plan. "
-        "Differences in dose are local, but the tail's is a share of the profile's maximum.",
+        "Differences in dose are local, but the tail's is a share of the profile's maximum. "
+        "The tolerances for the shoulder and the penumbra's width are the platform's own.",
     )
 
 

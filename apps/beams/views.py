@@ -18,6 +18,7 @@ from apps.registry.models import Run, Task
 from apps.registry.selectors import bundle_of, runs
 from ml_engine.beams.model import BEAM_FILE
 from ml_engine.errors import InputError
+from ml_engine.identifiers import name_key
 
 RUNS_SHOWN = 10
 
@@ -90,10 +91,12 @@ def download(request: Request, pk: int) -> HttpResponse:
 def ct_tables(request: Request) -> HttpResponse:
     newest = {selectors.ct_key(row.scanner, row.kvp): row for row in CtTable.objects.select_related("set_by")}
     covered = {name for name, _ in selectors.ct_tables_in_force()}
+    met = {name_key(name): name for name in known_scanners()}
     context = {
         "title": "CT calibrations",
         "tables": sorted(newest.values(), key=lambda row: (not row.curve, row.applies_to)),
-        "uncovered": [name for name in known_scanners() if selectors.ct_key(name, None)[0] not in covered],
+        "uncovered": [name for key, name in met.items() if key not in covered],
+        "unmet": [row for (key, _), row in newest.items() if key and row.curve and key not in met],
         "has_fallback": "" in covered,
     }
     return render(request, "beams/ct_tables.html", context)

@@ -108,6 +108,10 @@ class ModelKind:
         """Whether the two would be asked the same questions, if their scopes overlap."""
         return True
 
+    def is_replaced(self) -> bool:
+        """Whether newer signatures decide everything that it was signed for, so that its doubts are no news."""
+        return False
+
     def obstacles(self) -> list[str]:
         """Why it cannot be signed for any scope."""
         return []

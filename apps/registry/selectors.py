@@ -127,6 +127,8 @@ def announcements() -> list[Announcement]:
     signed = ModelVersion.objects.filter(status__in=[ModelStatus.COMMISSIONED, ModelStatus.SUSPENDED])
     for version in signed.select_related("doubt").defer("card"):
         page = version.get_absolute_url()
+        if version.doubt and kind_of(version).is_replaced():
+            continue
         if version.doubt:
             text = f"Model {version} is suspended. {why_doubted(version)} {TO_END_A_DOUBT}"
             found.append(Announcement(text, page, "bad"))

@@ -86,6 +86,14 @@ def test_a_service_that_may_change_the_beam_suspends_it(
         assert state(machine)[0] == "commissioned"
 
 
+def test_a_suspension_is_news_until_each_of_its_linacs_has_a_newer_beam(physicist, machine, twin):
+    shared = sign(physicist, fitted_beam(machine), machine, twin)
+    registry.move(physicist, shared, ModelStatus.SUSPENDED, "In doubt")
+    for linac, announced in ((machine, 1), (twin, 0)):
+        signed_beam(physicist, linac, shipped_beam("6X", linac.mlc))
+        assert len(announcements()) == announced
+
+
 def test_a_beam_is_for_one_mlc(physicist, machine):
     version = signed_beam(physicist, machine)
     with pytest.raises(InputError, match="Choose machines"):
@@ -111,7 +119,7 @@ def test_a_beam_without_sound_evidence_cannot_be_signed(physicist, machine, foun
 
 def test_a_result_outside_its_tolerance_is_put_before_the_signer(machine):
     version = fitted_beam(machine, validation=Validation(tuple(curves(in_field_percent=2.4))))
-    assert "outside MPPG 5.b's tolerances: profile in the field 2.4%" in kind_of(version).cautions()[0]
+    assert "outside their tolerances: profile in the field 2.4%" in kind_of(version).cautions()[0]
 
 
 def test_newer_scans_that_disagree_suspend_it_until_still_newer_ones_agree(physicist, machine, scan):

@@ -6,8 +6,10 @@ from datetime import timedelta
 import pytest
 from django.urls import reverse
 
+from apps.beams import demo
 from apps.beams.cards import beam_on, origin_on, validation_on
 from apps.beams.selectors import beam_in_force, beam_versions
+from apps.beams.services import start_tuning
 from apps.machines.selectors import today
 from apps.plans.models import Plan
 from apps.registry.models import Run
@@ -101,6 +103,27 @@ def test_a_fit_is_of_the_scans_that_were_there_when_it_was_asked_for(
     withdraw_file(physicist, tank.files.get(), "Wrong linac")
     run_jobs(allow_failure=True)
     assert "scans have changed" in Run.objects.get().job.error and not beam_versions().exists()
+
+
+def test_fields_that_the_leaves_shaped_are_validated_again_with_the_new_gap(
+    physicist, physicist_client, tank, run_jobs, monkeypatch
+):
+    ask_for_fit(physicist_client, tank, by_leaves="on", gap_mm=0)
+    run_jobs()
+    monkeypatch.setattr(
+        "apps.beams.tuning._ratio", lambda plan, dose_gy, beam: 0.9 + 0.05 * beam.leaves.gap_mm
+    )
+    start_tuning(physicist, beam_versions().get(), [Plan.objects.create(label="Sweep", key="1")])
+    run_jobs()
+    after, before = (validation_on(one.card) for one in beam_versions())
+    moved_mm = after.worst("penumbra_position_mm", held_out=True) - before.worst("penumbra_position_mm")
+    assert moved_mm == pytest.approx(0.95, abs=0.3)
+
+
+def test_the_demo_has_a_signed_beam_that_says_it_is_simulated(physicist, machine):
+    version = demo.commission(machine, physicist)
+    assert beam_in_force(machine.pk, "6X", machine.mlc).verifies and "simulated" in str(version)
+    assert 0 < validation_on(version.card).worst("depth_dose_percent", held_out=True) < 1
 
 
 def test_tuning_finds_the_true_gap_and_leaves_the_signed_beam_alone(

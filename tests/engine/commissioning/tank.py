@@ -1,14 +1,13 @@
 """Simulated scans: of a plain made-up field, and of a shipped beam as the engine calculates it."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from scipy.special import erf
 
 from ml_engine.beams.shipped import shipped_beam
-from ml_engine.dose.water import WaterCurve, water_doses
 from ml_engine.formats.scans.model import BeamScan
+from ml_engine.simulation.beam_scans import tank_scans
 
 BEAM = shipped_beam("6X", "millennium120")
 FACTS = {"energy": 6.0, "radiation": "photons", "ssd_mm": 900.0}
@@ -33,17 +32,9 @@ def depth_dose(side_mm=100, start_mm=-3, end_mm=300, scale=1.0, **facts):
 
 
 @cache
-def calculated_scans(sides_mm=(30, 40, 50)):
-    """A depth dose and a diamond's profile for each field. The fields are small, so that this is quick."""
-    scans, curves = [], []
-    for side_mm in sides_mm:
-        along, across = depth_dose(side_mm, 0, 110), profile(side_mm, 50, detector="PTW 60019")
-        for scan, points in ((along, (along.position_mm, 0, 0)), (across, (50, 0, across.position_mm))):
-            scans.append(scan)
-            curves.append(WaterCurve(scan.field_mm, 900, np.stack(np.broadcast_arrays(*points), axis=1)))
-    return [
-        replace(scan, signal=1e4 * dose) for scan, dose in zip(scans, water_doses(BEAM, curves), strict=True)
-    ]
+def calculated_scans():
+    """The fields are small and shallow, so that this is quick."""
+    return tank_scans(BEAM, (30, 40, 50), deepest_mm=110)
 
 
 def skip_the_fit(monkeypatch):
