@@ -38,6 +38,10 @@ INCOMPLETE_CT = (
 )
 
 
+class NoBeam(InputError):
+    """No beam model, signed or shipped, is of a beam's energy and MLC."""
+
+
 def rt_plan_of(plan: Plan) -> RTPlan:
     """Its beams, with the prescriptions of its latest export."""
     read = reread(plan)
@@ -47,8 +51,12 @@ def rt_plan_of(plan: Plan) -> RTPlan:
 def beams_for(plan: Plan, rt_plan: RTPlan) -> tuple[BeamChoice, tuple[BeamUsed, ...]]:
     """The beam models that its linac has in force. A suspended one is calculated with, but is not commissioned."""
     in_force = BeamsInForce()
-    kinds = sorted({(energy_of(beam), mlc_of(beam)) for beam in rt_plan.beams})
-    found = [(energy, in_force.of(plan.machine_id, energy, mlc)) for energy, mlc in kinds]
+    photons = (beam for beam in rt_plan.beams if beam.radiation == "PHOTON")  # choose_beams refuses the rest
+    kinds = sorted({(energy_of(beam), mlc_of(beam)) for beam in photons})
+    try:
+        found = [(energy, in_force.of(plan.machine_id, energy, mlc)) for energy, mlc in kinds]
+    except InputError as error:
+        raise NoBeam(str(error)) from None
     choice = choose_beams(rt_plan, commissioned=[beam.model for _, beam in found if beam.version])
     used = {
         BeamUsed(energy, beam.name, beam.version.pk if beam.version else None, beam.verifies): None
@@ -94,12 +102,9 @@ class Checker:
         """A plan that cannot be checked still needs a basis once it ``is_delivered``."""
         try:
             self.rt_plan = rt_plan_of(self.plan)
-        except InputError as error:
-            return self._refuse(Cause.REFUSED, error)
-        try:
             self.beams, self.used = beams_for(self.plan, self.rt_plan)
         except InputError as error:
-            return self._refuse(Cause.NO_BEAM, error)
+            return self._refuse(Cause.NO_BEAM if isinstance(error, NoBeam) else Cause.REFUSED, error)
         patient = self._patient()
         for one in [patient, Patient()] if patient.structure_set else [patient]:
             try:

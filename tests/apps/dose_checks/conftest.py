@@ -4,5 +4,5 @@ from tests.apps.dose_checks.ward import Ward
 
 
 @pytest.fixture
-def ward(send, run_dose_jobs, physicist, machine):
-    return Ward(send, run_dose_jobs, physicist, machine)
+def ward(physicist, machine, run_jobs):
+    return Ward(physicist, machine, run_jobs)

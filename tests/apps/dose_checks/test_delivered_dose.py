@@ -105,3 +105,12 @@ def test_logs_from_before_the_upgrade_are_shown_and_not_judged_again(ward):
     PlanDose.objects.update(newest_earlier_field=Field.objects.get().pk)
     ward.receive(fraction(1))
     assert ([one.verdict for one in ward.fractions], ward.points) == (["action", "within"], [])
+
+
+def test_a_machine_test_misses_no_beam_once_the_policy_knows_it(ward):
+    ward.receive(fraction(0, beams=[0]), fraction(1, beams=[0], mu_scale=1.04))
+    assert len(ward.points) == 2
+    ward.sign(test_patterns=("P-5*",))
+    ward.calculate()
+    (faulty,) = ward.fractions
+    assert (faulty.number, faulty.target_percent, ward.points, ward.course) == (2, near(1), [], None)

@@ -2,13 +2,14 @@
 
 from functools import cache
 
-from apps.dose_checks import selectors
+from apps.dose_checks import backlog, selectors
 from apps.dose_checks.status import status_of
 from apps.plans.models import Plan
 from apps.review import services
 from apps.review.evidence import Evidence
 from apps.review.standing import Standing
 from ml_engine.simulation.dose_case import simulate_case
+from tests.apps.policy.department import Department
 from tests.simulated import log_of
 
 
@@ -26,9 +27,11 @@ def fraction(day=0, beams=range(4), **faults):
     return {name: data for n in beams for name, data in log_of(case().plan, n, day, **faults).items()}
 
 
-class Ward:
-    def __init__(self, send, run_dose_jobs, user, machine):
-        self.send, self.calculate, self.user, self.machine = send, run_dose_jobs, user, machine
+class Ward(Department):
+    def calculate(self):
+        self.work()
+        backlog.dispatch()
+        self._run_jobs(queues=("cpu", "dose"))
 
     def receive(self, *files):
         self.send(*files)
