@@ -145,13 +145,33 @@ def _plans() -> None:
         patient_id="s.id",
         machine_id="s.machine",
         fractions=FRACTIONS,
+        main_technique="s.technique",
+        main_energy="s.energy",
         **plan,
     )
     beam = {"number": "b", "name": "'Field ' || b", "technique": "s.technique", "energy": "s.energy"}
     _copy("plans_beam", COURSE_BEAMS, id=BEAM_ID.format("id"), plan_id="s.id", **beam)
     is_open = f"s.first_day > {WORKING_DAYS - 10} OR s.luck < 0.002"
     status = f"CASE WHEN {is_open} THEN 10 * (1 + s.id % 6) ELSE 100 END"
-    _copy("review_review", COURSES, plan_id="s.id", status=status, since="s.at", urgency="s.luck")
+    dates = dict.fromkeys(("due_on", "sort_on", "first_treatment_on"), "s.at::date + 1")
+    shares_a_cause = f"({is_open}) AND s.id % 4 = 0"
+    _copy(
+        "review_review",
+        COURSES,
+        plan_id="s.id",
+        status=status,
+        since="s.at",
+        urgency="s.luck",
+        first_treated_at="s.at + interval '32 hours'",
+        has_own_row=f"NOT ({shares_a_cause})",
+        **dates,
+    )
+    with _owner() as owner:
+        owner.execute(
+            "INSERT INTO review_wait (review_id, key, status, words, next_step, page)"
+            f" SELECT s.id, 'cause:' || s.machine, 50, 'No CT was sent.', 'Send it', ''"
+            f" FROM {COURSES} WHERE {shares_a_cause}"
+        )
     _copy("review_step", COURSES, id="s.id", plan_id="s.id", at="s.at")
     _copy(
         "measurements_measurement",

@@ -24,7 +24,7 @@ import numpy as np
 from benchmarks.scratch import use_installation
 from qaplatform.console import progress_printer
 
-TARGET_MS = 300
+TARGET_MS = 150
 THINKING_S = (0.5, 3.0)  # between one user's requests
 RUN_AT_MOST_S = 300
 FILLED = "filled-by-the-pages-benchmark"

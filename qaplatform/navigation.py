@@ -16,17 +16,22 @@ MENU = {
     "Plans": {
         "All plans": "review:list",
         "Patients": "review:patients",
+        "Dose checks": "dose_checks:list",
         "Delivered fields": "deliveries:list",
         "Doubtful links": "deliveries:doubtful",
         "Dose prediction": "dose:list",
     },
-    "Measurements": {"Passing rates": "measurements:list"},
+    "Measurements": {"Passing rates": "measurements:list", "Chamber doses": "measurements:point_doses"},
     "Machines": {
         "Linacs": "machines:list",
+        "Incidents": "incidents:list",
+        "Beam models": "beams:overview",
         "Water-tank scans": "scans:list",
+        "CT calibrations": "beams:ct_tables",
     },
     "Reports": {
         "Trends": "trends:overview",
+        "Audit pack and research": "reports:index",
         "Audit trail": "audit:list",
     },
     "Models": {
@@ -36,10 +41,13 @@ MENU = {
     "Files": {
         "Received": "intake:arrivals",
         "Upload": "intake:upload",
+        "Treatment records": "policy:records",
         "Runs": "intake:runs",
         "Jobs": "jobs:list",
     },
     "Settings": {
+        "Policy": "policy:current",
+        "DVH goals": "dose_checks:goals",
         "Clinic": "machines:clinic",
         "Folders": "intake:folders",
         "DICOM receiver": "receiver:settings",

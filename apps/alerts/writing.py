@@ -8,7 +8,8 @@ from django.template.defaultfilters import pluralize
 
 from apps.alerts.models import Alert, MailServer
 from apps.dashboard.completeness import Completeness
-from apps.intake import selectors as intake
+from apps.dashboard.last_night import LastNight
+from apps.intake.models import COUNT_LABELS
 from apps.machines.selectors import clinic
 from apps.review.selectors import worklist_counts
 
@@ -69,7 +70,8 @@ def digest(day: date) -> tuple[str, str]:
     worklist = [f"- {status.label}: {count:,}" for status, count in waiting.items()]
     last_run = ["No run has read the folders yet."]
     if run := completeness.last_run:
-        counts = [f"- {label}: {count:,}" for label, count in intake.labelled_counts(run).items() if count]
+        night = LastNight(completeness).counts
+        counts = [f"- {label}: {night[name]:,}" for name, label in COUNT_LABELS.items() if night[name]]
         last_run = [f"Last run, {clinic().time_text(run.started_at)}: {run.outcome.lower()}.", *counts]
     linacs = [
         f"- {linac.machine}: {clinic().time_text(linac.newest_log_at) if linac.newest_log_at else 'none'}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django.db.models import Count, Min, OuterRef, Subquery
@@ -14,6 +14,7 @@ from django.utils import timezone
 from apps.dashboard.signals import notices_wanted
 from apps.deliveries.models import Field, Log
 from apps.deliveries.selectors import doubtful, other_serials
+from apps.dose_checks import selectors as dose_checks
 from apps.intake import selectors as intake
 from apps.intake.models import Arrival, Run
 from apps.intake.selectors import RUN_TOO_LONG
@@ -22,7 +23,7 @@ from apps.jobs import selectors as jobs
 from apps.jobs.models import Queue
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
-from apps.measurements.selectors import FAILING_VERDICTS, unlinked, unpaired_images
+from apps.measurements.selectors import FAILING_VERDICTS, undecided_sheets, unlinked, unpaired_images
 from apps.registry.selectors import announcements
 from apps.upgrades.selectors import is_catching_up, open_rereadings
 
@@ -35,6 +36,7 @@ class Notice:
     page: str = ""
     tone: str = "bad"
     is_gap: bool = True  # the worklist may be missing something because of it
+    machine_id: int | None = None  # Today then shows it on that linac's line
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,15 @@ class Completeness:
         overdue = set(intake.overdue_folders())
         for folder in folders:
             whose = f"The folder of {folder.machine}" if folder.machine else f"The folder {folder}"
+            notice = partial(Notice, page=runs, machine_id=folder.machine_id)
             if folder.problem:
                 stop = "" if folder.problem.endswith("?") else "."
-                yield Notice(f"{whose} was not read in full: {folder.problem}{stop}", runs)
+                yield notice(f"{whose} was not read in full: {folder.problem}{stop}")
             elif not folder.read_at:
-                yield Notice(f"{whose} has not been read yet.", runs, "warn")
+                yield notice(f"{whose} has not been read yet.", tone="warn")
             elif folder in overdue:
-                yield Notice(
-                    f"{whose} is overdue: it was last read on {self.clinic.time_text(folder.read_at)}.", runs
+                yield notice(
+                    f"{whose} is overdue: it was last read on {self.clinic.time_text(folder.read_at)}."
                 )
         if (run := self.last_run) and run.problems and not any(folder.problem for folder in folders):
             yield Notice("The last run failed.", run.get_absolute_url())
@@ -118,13 +121,16 @@ class Completeness:
                 since = (
                     f"since {self.clinic.time_text(linac.newest_log_at)}" if linac.newest_log_at else "yet"
                 )
-                yield Notice(f"{linac.machine} is silent: no log {since}.", linac.machine.get_absolute_url())
+                text = f"{linac.machine} is silent: no log {since}."
+                yield Notice(text, linac.machine.get_absolute_url(), machine_id=linac.machine.pk)
+        by_name = {linac.machine.name: linac.machine.pk for linac in self.linacs}
         for row in other_serials():
             text = (
                 f"{row['machine__name']} has {_counted(row['count'], 'log')} with the serial number"
                 f" {row['serial']}, which is not its own."
             )
-            yield Notice(text, Field(pk=row["field"]).get_absolute_url(), "warn", is_gap=False)
+            page = Field(pk=row["field"]).get_absolute_url()
+            yield Notice(text, page, "warn", is_gap=False, machine_id=by_name.get(row["machine__name"]))
 
     def _of_files(self) -> Iterator[Notice]:
         stuck = (
@@ -146,6 +152,14 @@ class Completeness:
                 f"{_counted(count, 'failed measurement')} with no known plan or beam.",
                 reverse("measurements:unlinked"),
             )
+        if sheets := list(undecided_sheets()):
+            # A held row may be a failure that no plan knows of yet.
+            rows = _counted(sum(sheet.held_rows for sheet in sheets), "imported result")
+            yield Notice(
+                f"{rows} not stored until someone chooses to replace the stored result or keep both.",
+                sheets[0].get_absolute_url(),
+                "warn",
+            )
         if count := unpaired_images().filter(kind="measured").count():
             text = f"{_counted(count, 'measured portal image')} with no predicted image to compare with."
             yield Notice(text, reverse("measurements:images"), "warn")
@@ -163,6 +177,10 @@ class Completeness:
         ):
             if titles := list(found.order_by("title").values_list("title", flat=True).distinct()):
                 yield Notice(f"{words}: {'; '.join(titles)}.", page + query, tone)
+
+        if count := dose_checks.due().count():
+            text = f"Dose is still to be calculated for {_counted(count, 'plan')}."
+            yield Notice(text, page, "info", is_gap=dose_checks.is_behind())
 
     def _of_models(self) -> Iterator[Notice]:
         for one in announcements():

@@ -1,6 +1,9 @@
+from django.contrib import messages
 from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.html import format_html
 
 from apps.audit.services import record
 from apps.core.access import Can, Request, requires
@@ -8,6 +11,8 @@ from apps.core.forms import form_page, posted
 from apps.core.lists import list_page, unpaged
 from apps.dashboard.completeness import Completeness
 from apps.dashboard.forms import FirstClinicForm, FirstFolderForm, FirstMachineForm
+from apps.dashboard.last_night import LastNight
+from apps.dashboard.problems import problems
 from apps.dashboard.search import MAX_SHOWN, Search
 from apps.intake import selectors as intake
 from apps.intake.models import Folder, Run
@@ -16,6 +21,7 @@ from apps.intake.services.watching import save_folder
 from apps.machines.models import Clinic, Machine
 from apps.machines.selectors import clinic
 from apps.machines.services import save_clinic, save_machine
+from apps.policy.selectors import in_force
 from apps.review import selectors as review
 from apps.review.filtersets import ReviewFilter
 from apps.review.tables import PatientTable, PlanTable, WorklistTable
@@ -27,16 +33,16 @@ def today(request: Request) -> HttpResponse:
     if can_set_up and not Machine.objects.exists():
         return redirect("dashboard:first_start")
     completeness = Completeness()
-    run = completeness.last_run
     return list_page(
         request,
-        review.worklist(),
+        review.worklist() if request.GET.keys() & ReviewFilter.base_filters else review.own_rows(),
         WorklistTable,
         ReviewFilter,
         title="Today",
         template="dashboard/today.html",
         completeness=completeness,
-        run_counts=run and (run.counts or intake.counts(run)),
+        night=LastNight(completeness),
+        causes=problems(),
         waiting=review.worklist_counts(),
         needs_set_up=can_set_up and not intake.watched().exists(),
     )
@@ -85,6 +91,10 @@ def first_start(request: Request) -> HttpResponse:
     @transaction.atomic
     def save_and_run(form: FirstFolderForm) -> Run:
         save_folder(request.user, form.instance)
+        if not in_force():
+            policy = reverse("policy:current")
+            said = 'Next, a physicist should <a href="{}">read and sign the policy</a> that says what each plan needs.'
+            messages.info(request, format_html(said, policy))
         return run_now(request.user)
 
     if not Clinic.objects.exists():

@@ -26,11 +26,14 @@ class Patient(models.Model):
     name = models.TextField(blank=True)
 
     def __str__(self) -> str:
-        name = ", ".join(filter(None, self.name.split("^")))  # DICOM's family^given
-        return f"{name} ({self.identifier})" if name else self.identifier
+        return f"{self.shown_name} ({self.identifier})" if self.shown_name else self.identifier
 
     def get_absolute_url(self) -> str:
         return reverse("review:patient", args=[self.pk])
+
+    @property
+    def shown_name(self) -> str:
+        return ", ".join(filter(None, self.name.split("^")))  # DICOM's family^given
 
     @staticmethod
     def key_for(identifier: str) -> str:

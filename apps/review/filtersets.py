@@ -1,4 +1,5 @@
 import django_filters
+from django import forms
 from django.db.models import QuerySet
 
 from apps.accounts.selectors import with_role
@@ -16,6 +17,12 @@ class ReviewFilter(django_filters.FilterSet):
         "plan__machine", queryset=Machine.objects.all(), label="Machine"
     )
     assignee = django_filters.ModelChoiceFilter(queryset=with_role(Role.PHYSICIST), label="Assigned to")
+    plan_class = django_filters.CharFilter(lookup_expr="istartswith", label="Class", max_length=200)
+    treated_unchecked = django_filters.BooleanFilter(
+        label="Treated unchecked",
+        widget=forms.Select(choices=[("", "All"), ("true", "Yes"), ("false", "No")]),
+    )
+    cause = django_filters.CharFilter("waits__key", widget=forms.HiddenInput, max_length=200)
     since = DayFilter("plan__received_at", "gte", label="Received from")
     until = DayFilter("plan__received_at", "lte")
 

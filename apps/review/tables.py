@@ -1,46 +1,119 @@
 from typing import Any
 
 import django_tables2 as tables
-from django.utils.html import format_html
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 
-from apps.core.lists import WIDE_ONLY, BadgeColumn
-from apps.core.templatetags.ui import badge
-from apps.predictions.models import floored
+from apps.core.templatetags.ui import MARKS, badge
+from apps.imaging.models import Patient
+from apps.review.marks import Check
 from apps.review.models import Review, Status
+
+SHORT_NAMES = {Check.DOSE: "Dose", Check.PREDICTION: "Pred.", Check.MEASUREMENT: "Meas."}
+MARKS_HEADING = format_html_join(
+    "",
+    '<abbr class="qa-mark" title="{}">{}</abbr>',
+    ((one.label, SHORT_NAMES.get(one, one.label)) for one in Check),
+)
+
+
+def _over(first: object, note: object) -> SafeString:
+    """A cell with a small second line."""
+    return format_html('{}<div class="qa-note">{}</div>', first, note)
+
+
+def _cell(css: str) -> dict[str, Any]:
+    return {"cell": {"class": css}}
 
 
 class WorklistTable(tables.Table):
-    status = BadgeColumn()
-    patient = tables.Column(accessor="plan__patient", verbose_name="Patient", order_by="plan__patient__key")
-    plan = tables.Column(
-        accessor="plan__label",
-        linkify=lambda record: record.get_absolute_url(),
-        attrs={"td": {"style": "min-width: 7rem"}},
+    """A row shows several facts in one cell. Exports have a column for each, which pages hide."""
+
+    next_step = tables.Column("What to do, by when", order_by="sort_on", attrs=_cell("plan-step"))
+    patient = tables.Column(
+        accessor="plan__patient",
+        verbose_name="Patient",
+        order_by="plan__patient__key",
+        default="Not named",
+        attrs=_cell("plan-patient"),
     )
+    plan = tables.Column(accessor="plan__label", empty_values=(), attrs=_cell("plan-name"))
     machine = tables.Column(
-        accessor="plan__machine__name", verbose_name="Machine", attrs={"td": {"class": "text-nowrap"}}
+        accessor="plan__machine__name", verbose_name="Machine", attrs=_cell("plan-fact qa-wide-only")
     )
-    worst_field = tables.Column(orderable=False, attrs={"td": {"style": "min-width: 5.5rem"}})
-    reason = tables.Column(orderable=False, attrs={"td": {"style": "min-width: 13rem"}})
-    predicted_percent = tables.Column("Predicted (%)", attrs={"cell": {"class": "text-end qa-wide-only"}})
+    first_treatment_on = tables.Column(
+        "First treatment", empty_values=(), attrs=_cell("plan-fact qa-wide-only")
+    )
+    marks = tables.Column(
+        MARKS_HEADING, orderable=False, exclude_from_export=True, empty_values=(), attrs=_cell("plan-marks")
+    )
+    status = tables.Column(attrs=_cell("plan-why"))
+
+    worst_field = tables.Column(visible=False)
+    reason = tables.Column(visible=False)
+    predicted_percent = tables.Column("Predicted (%)", visible=False)
     predicted_note = tables.Column("Predicted at", visible=False)
-    assignee = tables.Column("Assigned to", accessor="assignee__username", attrs=WIDE_ONLY)
+    assignee = tables.Column("Assigned to", accessor="assignee__username", visible=False)
+    technique = tables.Column(visible=False)
+    due_on = tables.Column("Due", visible=False)
+    checks = tables.Column(visible=False, orderable=False)
 
     class Meta:
         empty_text = "No plan is waiting."
 
-    def render_predicted_percent(self, value: float, record: Review) -> str:
-        rate = floored(value)
-        return format_html('{}<div class="qa-note text-nowrap">{}</div>', rate, record.predicted_note)
+    def render_next_step(self, value: str, record: Review) -> str:
+        is_late = record.is_overdue(timezone.localdate()) and not record.first_treated_at
+        when = badge(f"Was due {record.due_on}", "bad") if is_late else record.due_words
+        whose = f" · {record.assignee}" if record.assignee_id else ""
+        return _over(format_html("<strong>{}</strong>", value), format_html("{}{}", when, whose))
+
+    def render_patient(self, value: Patient) -> str:
+        link = format_html(
+            '<a href="{}">{}</a>', value.get_absolute_url(), value.shown_name or value.identifier
+        )
+        return _over(link, value.identifier if value.shown_name else "")
+
+    def render_plan(self, record: Review) -> str:
+        plan = record.plan
+        link = format_html('<a href="{}">{}</a>', plan.get_absolute_url(), plan.label or "unnamed")
+        # Logs that name no patient can share a label, a linac and a day.
+        source = f"logs only, no. {plan.pk}" if plan.is_stand_in else ""
+        return _over(link, " · ".join(filter(None, [record.technique, source])))
+
+    def render_first_treatment_on(self, record: Review) -> str:
+        if record.first_treated_at:
+            return _over(f"{timezone.localtime(record.first_treated_at):%Y-%m-%d %H:%M}", record.progress)
+        if record.first_treatment_on:
+            return _over(str(record.first_treatment_on), record.progress)
+        return _over("No date", f"received {timezone.localdate(record.plan.received_at)}")
+
+    def render_marks(self, record: Review) -> str:
+        said = ((mark.tone, f"{Check(mark.check).label}: {mark.words}") for mark in record.marks)
+        return format_html_join(
+            "",
+            '<span class="qa-mark"><span class="qa-{0}" role="img" title="{1}" aria-label="{1}">{2}</span></span>',
+            ((tone, words, MARKS[tone]) for tone, words in said),
+        )
+
+    def render_status(self, record: Review) -> str:
+        status = Status(record.status)
+        # The badge and the date beside it say all that this one's reason does.
+        reason = "" if status == Status.TREATED_UNCHECKED else record.reason
+        shown = format_html("{} {}", badge(status.label, status.tone), reason)
+        if status in (Status.FAILED_MEASUREMENT, Status.DELIVERY_FAULT, Status.PREDICTED_FAIL):
+            return _over(shown, record.worst_field and f"Worst field: {record.worst_field}")
+        return _over(shown, record.hint)
+
+    def value_checks(self, record: Review) -> str:
+        return "; ".join(f"{Check(mark.check).label}: {mark.state.label.lower()}" for mark in record.marks)
 
 
 class PlanTable(WorklistTable):
-    received_at = tables.DateColumn(
-        accessor="plan__received_at", attrs={"cell": {"class": "text-nowrap qa-wide-only"}}
-    )
-    predicted_percent = tables.Column("Predicted (%)", visible=False)
+    received_at = tables.Column(accessor="plan__received_at", visible=False)
 
     class Meta:
+        sequence = ["patient", "plan", "machine", "first_treatment_on", "marks", "status", "next_step"]
         empty_text = "No plans."
 
 
@@ -53,16 +126,13 @@ class OwnPlanTable(PlanTable):
 
 
 class PatientTable(tables.Table):
-    identifier = tables.Column(linkify=("review:patient", [tables.A("pk")]), order_by="key")
-    name = tables.Column()
+    identifier = tables.Column(linkify=True, order_by="key")
+    name = tables.Column(accessor="shown_name", verbose_name="Name", order_by="name")
     plan_count = tables.Column("Plans", default="None", orderable=False)
     status = tables.Column("Most pressing", orderable=False)
 
     class Meta:
         empty_text = "No patients."
-
-    def render_name(self, value: str) -> str:
-        return ", ".join(filter(None, value.split("^")))
 
     def render_status(self, value: int) -> str:
         return badge(Status(value).label, Status(value).tone)

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.review import field_views, patient_views, views
+from apps.review import beam_views, field_views, patient_views, views
 
 app_name = "review"
 urlpatterns = [
@@ -9,6 +9,8 @@ urlpatterns = [
     path("<int:pk>/", views.plan_page, name="plan"),
     path("<int:pk>/decide/", views.decide, name="decide"),
     path("<int:pk>/note/", views.note, name="note"),
+    path("<int:pk>/beams/", beam_views.beams_panel, name="beams"),
+    path("<int:pk>/beams/<int:number>/", beam_views.apertures_panel, name="apertures"),
     path("<int:pk>/fractions/", views.fractions_export, name="fractions"),
     path("<int:pk>/original/", views.plan_original, name="original"),
     path("<int:pk>/report/", views.plan_report, name="report"),

@@ -28,7 +28,7 @@ MAX_POINTS_SHOWN = 100
 MAX_FRACTIONS_SHOWN = 200
 
 
-def _opened_plan(request: Request, pk: int) -> Plan:
+def opened_plan(request: Request, pk: int) -> Plan:
     plan = get_object_or_404(Plan.objects.select_related("patient", "machine"), pk=pk)
     record_opened(request, plan, plan.patient_identifier)
     return plan
@@ -58,6 +58,9 @@ def _plan_context(request: Request, standing: Standing) -> dict[str, Any]:
         "worst_field": layout.worst_field(evidence),
         "other_versions": namesakes if plan.uid else [],
         "dose_case": cases_of_plan(plan).first() if plan.uid else None,
+        "headline": layout.headline(standing, points),
+        "next_link": layout.next_link(standing),
+        "prescription": layout.prescription(evidence),
         "note_form": NoteForm(initial={"assignee": standing.assignee}),
         "why_not_accept": standing.refusal(request.user, Kind.ACCEPT_WITH_REASON)
         if standing.open_order
@@ -73,7 +76,7 @@ def plan_list(request: Request) -> HttpResponse:
 
 @requires(Can.VIEW)
 def plan_page(request: Request, pk: int) -> HttpResponse:
-    standing = Standing(Evidence(_opened_plan(request, pk)))
+    standing = Standing(Evidence(opened_plan(request, pk)))
     context = {"title": "Plan", "form": DecisionForm(request, standing), **_plan_context(request, standing)}
     return render(request, "review/plan.html", context)
 
@@ -132,7 +135,7 @@ def sign_together(request: Request) -> HttpResponse:
 
 @requires(Can.VIEW)
 def fractions_export(request: Request, pk: int) -> HttpResponse:
-    names, fractions = layout.fraction_grid(Evidence(_opened_plan(request, pk)))
+    names, fractions = layout.fraction_grid(Evidence(opened_plan(request, pk)))
     rows = [[one.started_at, *(cell and cell.text for cell in cells)] for one, cells in fractions]
     return spreadsheet(
         [["Fraction", *names], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv")
@@ -142,11 +145,11 @@ def fractions_export(request: Request, pk: int) -> HttpResponse:
 @requires(Can.VIEW)
 def plan_original(request: Request, pk: int) -> HttpResponse:
     get_object_or_404(Plan.objects.exclude(original=None), pk=pk)
-    return download(read(str(_opened_plan(request, pk).original_id)), f"plan-{pk}.dcm", "application/dicom")
+    return download(read(str(opened_plan(request, pk).original_id)), f"plan-{pk}.dcm", "application/dicom")
 
 
 @requires(Can.VIEW)
 def plan_report(request: Request, pk: int) -> HttpResponse:
     from apps.review.reports import plan_pdf
 
-    return plan_pdf(request, Standing(Evidence(_opened_plan(request, pk))))
+    return plan_pdf(request, Standing(Evidence(opened_plan(request, pk))))

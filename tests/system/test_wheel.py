@@ -28,6 +28,9 @@ def test_installed_from_a_wheel_it_serves_pages_and_scores_logs(tmp_path):
     (packages,) = prefix.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))  # ours, to save the download
 
+    for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("docs/images/*"), ROOT / "CHANGELOG.md"]:
+        assert (packages / "qaplatform" / path.relative_to(ROOT)).exists(), "the site serves the manual"
+
     environment = {"PYTHONPATH": "", "DJANGO_SETTINGS_MODULE": "qaplatform.settings"}
     with Installation(tmp_path / "clinic", [prefix / "bin/qaplatform"], **environment) as site:
         site.up()

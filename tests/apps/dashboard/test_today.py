@@ -58,7 +58,7 @@ def test_a_lists_queries_do_not_grow_with_its_rows(
     physicist_client, send, path, django_assert_max_num_queries
 ):
 
-    send(log_of(a_plan()))
+    send(plan_file(a_plan()), log_of(a_plan()))
     physicist_client.get(path)
     with CaptureQueriesContext(connection) as few:
         physicist_client.get(path)

@@ -1,6 +1,7 @@
 """The site's help links, and the manual's own links, lead to pages and headings that exist."""
 
 import re
+import tomllib
 from html import unescape
 from urllib.parse import unquote, urlsplit
 
@@ -71,3 +72,12 @@ def test_a_pages_help_is_its_own_section_or_else_its_apps(physicist_client):
     for address, place in (("/trends/control/", "trends:control"), ("/jobs/", "jobs")):
         assert f'<a href="{pages.url_of(HELP[place])}">Help</a>' in physicist_client.get(address).text
     assert '<a href="/manual/">Help</a>' in physicist_client.get("/no-such-page/").text
+
+
+def test_the_docker_image_is_given_every_file_that_the_wheel_needs():
+    wheel = tomllib.loads((pages.ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"][
+        "wheel"
+    ]
+    let_in = (pages.ROOT / "docker/Dockerfile.dockerignore").read_text().split()
+    assert {"docs", "CHANGELOG.md"} <= wheel["force-include"].keys()
+    assert [path for path in wheel["force-include"] if f"!{path}" not in let_in] == []

@@ -11,6 +11,7 @@ opens("review:maps", "field", shows="qa-chart")
 opens("review:fractions", "plan", shows="2026-03-02")
 opens("review:original", "plan", shows="DICM")
 opens("review:report", "plan", shows="%PDF")
+opens("review:beams", "plan", shows="qa-chart")
 opens("review:patients", shows="P-17")
 
 
@@ -19,7 +20,11 @@ def patient(site):
     assert all(shown in page.text for shown in ("98.7", "96.4", "Plan not known", "2026-03-02"))
 
 
-PAGES.append(("review:patient", patient))
+def apertures(site):
+    assert "Planned fluence of beam 2" in site.open("review:apertures", site.rows.plan, 2).text
+
+
+PAGES += [("review:patient", patient), ("review:apertures", apertures)]
 
 
 @submits("review:note")
