@@ -6,7 +6,8 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from apps.dashboard.completeness import Notice
-from apps.plans.treatment_records import lately_without_a_plan
+from apps.machines.selectors import today
+from apps.plans.treatment_records import IS_NEWS_FOR, lately_without_a_plan
 from apps.policy.models import Policy
 from apps.review.selectors import worklist
 
@@ -24,4 +25,5 @@ def records_without_a_plan(**_: Any) -> list[Notice]:
     words = (
         f"Treatment records name {count} plan{pluralize(count)} for which no RT Plan and no log has arrived."
     )
-    return [Notice(words, f"{reverse('policy:records')}?has_plan=false", "warn", is_gap=False)]
+    page = reverse("policy:records", query={"has_plan": "false", "since": today() - IS_NEWS_FOR})
+    return [Notice(words, page, "warn", is_gap=False)]

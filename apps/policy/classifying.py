@@ -73,13 +73,17 @@ class Classed:
 
     @cached_property
     def _strictest(self) -> _Fit:
-        return max(self._fits, key=lambda one: (one.plan_class.needs.strictness, not one.unknown))
+        place = self.policy.rules.classes.index
+        return max(
+            self._fits,
+            key=lambda one: (one.plan_class.needs.strictness, not one.unknown, -place(one.plan_class)),
+        )
 
     @property
     def name(self) -> str:
         if self.is_machine_test:
             return MACHINE_TEST
-        return self._strictest.plan_class.name + (", unless shown otherwise" if self.unknown else "")
+        return self._strictest.plan_class.name + (" (assumed)" if self.unknown else "")
 
     @property
     def unknown(self) -> list[str]:

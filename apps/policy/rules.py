@@ -145,5 +145,5 @@ OFFERED = Rules(
         PlanClass("Modulated", Needs(True, True, False, Measure.UNLESS_CLEARED, signature=True), MODULATED),
         PlanClass("Unmodulated", Needs(dose_check=True, logs=True)),
     ),
-    test_patterns=("QA_*", "QA-*", "ZZZ*", "QQQ*", "*PHANTOM*"),
+    test_patterns=("QA_*", "QA-*", "QA *", "* QA", "ZZZ*", "QQQ*", "*PHANTOM*"),
 )

@@ -58,6 +58,12 @@ class Session:
     def mu(self) -> float | None:
         return _total(one.mu for one in self.given)
 
+    def mu_of(self, beam: Beam) -> float | None:
+        """All its parts. None if the records leave that open."""
+        if any(one.number is None for one in self.given):
+            return None
+        return _total(one.mu for one in self.given if one.number == beam.number)
+
     def distance_to(self, logged: Logged) -> timedelta:
         def apart(beam: RecordedBeam, moment: datetime) -> timedelta:
             if beam.has_time:
@@ -154,7 +160,7 @@ class Course:
         return max(summaries, key=lambda one: (one.fractions_delivered or 0, one.pk), default=None)
 
     @property
-    def _has_one_group(self) -> bool:
+    def has_one_group(self) -> bool:
         return len({group for beam in self.beams for group in beam.fraction_groups}) == 1
 
     @cached_property
@@ -164,7 +170,7 @@ class Course:
         recorded = {logged for _, logged in self._recorded}
         firsts = [self.day(one.at) for one, _ in self._recorded if one.fraction_number == 1]
         begins = self._summary.first_treatment_on if self._summary else None
-        if begins := begins or (min(firsts, default=None) if self._has_one_group else None):
+        if begins := begins or (min(firsts, default=None) if self.has_one_group else None):
             left = [one for one in left if one in recorded or self.day(one.started_at) >= begins]
         measured = {self._delivery_for(*times) for times in self.measurements} - recorded
         first = next((one for one in left if one not in measured), None)
@@ -226,7 +232,7 @@ class Course:
     @property
     def given(self) -> int:
         """Records know of fractions from before the platform had any file."""
-        numbers = [one.fraction_number or 0 for one, _ in self._recorded if self._has_one_group]
+        numbers = [one.fraction_number or 0 for one, _ in self._recorded if self.has_one_group]
         return max(self.counted, (self._summary and self._summary.fractions_delivered) or 0, *numbers)
 
     @property

@@ -111,9 +111,9 @@ class Evidence:
     @cached_property
     def facts(self) -> PlanFacts:
         plan, delivered = self.plan, self.delivered
-        techniques = {beam.technique for beam in self.beams} or set(delivered["techniques"])
-        if plan.incomplete or (plan.is_stand_in and not delivered["whole"]):
-            techniques.add("")  # the start of a beam may not show that its leaves move
+        techniques = {beam.technique for beam in self.beams} | ({""} if plan.incomplete else set())
+        if plan.is_stand_in:
+            techniques = techniques.union(*self.sources.techniques_by_name[plan.pk].values())
         return PlanFacts(
             plan.patient_identifier,
             frozenset(techniques),

@@ -61,11 +61,16 @@ class Checks:
         """A plan's open fields need no measurement for the sake of its modulated ones."""
         if not (classed := classed or self.classed) or self.evidence.plan.is_verification:
             return self.needs
-        return classed.needs_of(self._techniques.get(slot))
+        return classed.needs_of(self.techniques.get(slot))
 
     @cached_property
-    def _techniques(self) -> dict[Slot, str]:
-        return {} if self.evidence.plan.incomplete else {one.pk: one.technique for one in self.evidence.beams}
+    def techniques(self) -> dict[Slot, str]:
+        """Of the fields for which that is sure. Any other is held to all that the plan needs."""
+        evidence = self.evidence
+        if evidence.plan.is_stand_in:
+            named = evidence.sources.techniques_by_name[evidence.plan.pk]
+            return {name: next(iter(own)) for name, own in named.items() if len(own) == 1 and "" not in own}
+        return {} if evidence.plan.incomplete else {one.pk: one.technique for one in evidence.beams}
 
     @property
     def dose(self) -> CheckStatus:

@@ -19,7 +19,7 @@ from ml_engine.delivery.leaf_speed import DOSE_RATE_MU_MIN, GANTRY_DEG_S
 # Wide enough for wedges and several isocentres. They catch a slip of a factor, and leave the rest to the dose check.
 LEAST_MU_PER_GY, MOST_MU_PER_GY, MOST_MODULATED_MU_PER_GY = 60, 600, 1200
 SLOWED_BY = 1.5  # times the leaves' top speed, past which they and not the dose rate set the beam's pace
-RECENT_BEAMS, FEWEST_PLANS, UNUSUAL_PERCENTILE = 3000, 20, 95
+RECENT_BEAMS, FEWEST_PLANS, UNUSUAL_PERCENTILE = 2000, 20, 95
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ def _mu_per_gy(plan: Plan, beams: Sequence[Beam]) -> PlanCheck:
     if LEAST_MU_PER_GY <= ratio <= most:
         return PlanCheck("mu_per_gy", "MU per Gy", value, State.PASSED, f"Plausible is {usual}.")
     words = f"It gives {value} of the dose that it states, where {usual} is plausible."
-    return PlanCheck("mu_per_gy", "MU per Gy", value, State.FAILED, words)
+    key = "prescription" if LEAST_MU_PER_GY <= ratios[-1] <= most else "mu_per_gy"
+    return PlanCheck(key, "MU per Gy", value, State.FAILED, words)
 
 
 def _leaf_speed(plan: Plan) -> PlanCheck:

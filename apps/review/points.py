@@ -36,9 +36,7 @@ class Cause:
     page: str = ""  # where to put it right
 
 
-NO_PLAN = Cause(
-    "no_plan", "They are known only from logs, since their RT Plans were not sent.", "Send the RT Plans"
-)
+NO_PLAN = Cause("no_plan", "Known only from logs: the RT Plan was not sent.", "Send the RT Plan")
 SIGNATURE = "signature"  # the key of the point that asks for one and for nothing else
 
 

@@ -1,10 +1,16 @@
-from typing import Any
+from datetime import datetime, time
+from typing import TYPE_CHECKING, Any
 
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue, enqueue_unless_queued
+from apps.machines.selectors import clinic, today
+from apps.plans.models import TreatmentRecord
 from apps.policy.models import Draft, Policy
 from apps.registry.models import ModelVersion, Task
 from apps.review import services
+
+if TYPE_CHECKING:
+    from apps.intake.models import Run
 
 
 def follow_the_evidence(plan_ids: list[int], **_: Any) -> None:
@@ -29,6 +35,10 @@ def follow_the_policy(**_: Any) -> None:
     enqueue("review.follow_policy")
 
 
-def look_for_late_logs(**_: Any) -> None:
-    if Policy.objects.exists():
-        enqueue_unless_queued("review.look_for_late_logs")
+def look_for_late_logs(run: "Run", **_: Any) -> None:
+    """After the folders were read; or once a day, where files only come one by one."""
+    if not (Policy.objects.exists() or TreatmentRecord.objects.exists()):
+        return
+    kind, midnight = "review.look_for_late_logs", datetime.combine(today(), time.min, clinic().zone)
+    if run.trigger in run.OF_FOLDERS or not Job.objects.filter(kind=kind, created_at__gte=midnight).exists():
+        enqueue_unless_queued(kind)

@@ -7,11 +7,13 @@ from operator import attrgetter
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from django.contrib.postgres.aggregates import ArrayAgg
+from django.contrib.postgres.aggregates import ArrayAgg, BoolOr
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 
+from apps.beams.selectors import beam_versions
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Candidate, Field, FieldVerdict, Fraction, Link, Removal, Shape
+from apps.deliveries.parts import Slot
 from apps.dose_checks.status import CheckStatus, statuses
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine
@@ -23,6 +25,7 @@ from apps.plans.models import Beam, Plan, TreatmentRecord
 from apps.policy.models import FirstTreatment, Policy
 from apps.predictions.triage import Triage, triage_all
 from apps.registry.models import Task, Transition
+from apps.registry.selectors import Signatures
 from apps.review.course import Logged, logged_fractions
 from apps.review.models import ACCEPTING, Review, Status, Step
 from apps.review.relatives import Relative, relatives_of
@@ -75,11 +78,9 @@ class Sources:
             revisions=Sum("revision"),
             unsorted=Count("pk", filter=Q(fraction=None)),
             elsewhere=Count("pk", filter=~Q(machine=F("plan__machine"))),
-            whole=Count("pk", filter=Q(whole=True)),
-            techniques=ArrayAgg("technique", distinct=True, order_by="technique"),
             machines=ArrayAgg("machine", distinct=True, order_by="machine"),
         )
-        none = {"count": 0, "unsorted": 0, "elsewhere": 0, "whole": 0, "techniques": [], "machines": []}
+        none = {"count": 0, "unsorted": 0, "elsewhere": 0, "machines": []}
         return defaultdict(lambda: none, {row["plan_id"]: dict(row) for row in rows})
 
     @cached_property
@@ -145,6 +146,22 @@ class Sources:
         stand_ins = [plan.pk for plan in self.plans if plan.is_stand_in]
         in_use = deliveries.fields().filter(plan__in=stand_ins).values("shape")
         return _by_plan(Shape.objects.filter(pk__in=in_use).defer("signature").order_by("name", "pk"))
+
+    @cached_property
+    def techniques_by_name(self) -> dict[int, dict[Slot, set[str]]]:
+        """Of stand-ins' fields. It is "" until one is whole, since a beam's start may not show its leaves move."""
+        fields = deliveries.fields().filter(plan__in=[plan.pk for plan in self.plans if plan.is_stand_in])
+        kinds = (
+            fields.order_by().values_list("plan_id", "name", "technique").annotate(any_whole=BoolOr("whole"))
+        )
+        found: dict[int, dict[Slot, set[str]]] = defaultdict(dict)
+        for plan_id, name, technique, is_whole in kinds:
+            found[plan_id].setdefault(name, set()).update({technique} if is_whole else {technique, ""})
+        return found
+
+    @cached_property
+    def beam_signatures(self) -> Signatures:
+        return Signatures(beam_versions())
 
     @cached_property
     def irregular_fractions(self) -> dict[int, list[Fraction]]:

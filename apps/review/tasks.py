@@ -1,13 +1,16 @@
 from collections.abc import Iterable
+from datetime import timedelta
 
 from django.db import transaction
 from django.db.models import Q
+from django.utils import timezone
 
 from apps.deliveries.fractions import sort_into_fractions
 from apps.deliveries.selectors import live_plans
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.machines.selectors import today
+from apps.plans.models import TreatmentRecord
 from apps.plans.services import lock_plans
 from apps.policy.classifying import MACHINE_TEST
 from apps.policy.models import Draft
@@ -17,6 +20,7 @@ from apps.review.marks import Check, State
 from apps.review.models import Review, Status
 
 PLANS_A_TRANSACTION = 25  # a signature waits for their locks
+SETTLES_WITHIN = timedelta(days=3)  # a fraction that a record shows is then whole, or known not to be
 
 
 def _refresh(context: Context, plan_ids: Iterable[int]) -> None:
@@ -65,6 +69,9 @@ def look_for_late_logs(context: Context) -> None:
     awaited = Q(
         first_treatment_on__lt=today(), marks__contains=[{"check": Check.LOGS, "state": State.WAITING}]
     )
+    recorded = TreatmentRecord.objects.filter(received_at__gte=timezone.now() - SETTLES_WITHIN)
+    late = (awaited & Q(is_exempt=False)) | Q(plan__uid__in=recorded.values("plan_uid"))
     is_current = Q(plan__in=live_plans()) | Q(status=Status.AWAITING_LOGS)
-    late = Review.objects.filter(is_current).filter((awaited & Q(is_exempt=False)) | ~Q(policy=policy))
-    _refresh(context, late.values_list("pk", flat=True))
+    _refresh(
+        context, Review.objects.filter(is_current, late | ~Q(policy=policy)).values_list("pk", flat=True)
+    )

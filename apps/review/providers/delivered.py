@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from django.template.defaultfilters import pluralize
+from django.urls import reverse
 
 from apps.audit.services import digest
 from apps.deliveries.models import Field, FieldVerdict, Link
@@ -64,13 +65,17 @@ def findings(evidence: Evidence) -> Iterator[Point]:
             fault = _fault(key, words, field, ACTION if is_action else TOLERANCE, is_failure=is_action)
             yield replace(fault, cause=cause_of(own.incident) if own and own.incident else None)
         if why := field.summary.not_assessed:
-            cause = Cause(
-                f"unchecked:{digest(why)}", f"Their logs were not assessed: {why}.", "Review the logs"
-            )
+            cause = Cause(f"unchecked:{digest(why)}", f"Logs were not assessed: {why}.", "Review the logs")
             yield point(f"unchecked:{field.pk}:{field.revision}", words=f"Not assessed: {why}.", cause=cause)
         if field.link == Link.DOUBTFUL:
             words = "Its link to a stored plan is in doubt."
-            yield point(f"doubt:{field.pk}", words=words, next_step="Settle the link")
+            cause = Cause(
+                "doubtful",
+                "A log may be of a stored plan.",
+                "Settle the link",
+                reverse("deliveries:doubtful"),
+            )
+            yield point(f"doubt:{field.pk}", words=words, cause=cause)
 
 
 def fractions(evidence: Evidence) -> Iterator[Point]:

@@ -11,6 +11,7 @@ from apps.deliveries.parts import Slot
 from apps.dose_checks.status import CheckState
 from apps.measurements.models import Measurement, ResultVerdict
 from apps.policy.rules import Measure
+from apps.registry.scopes import Use
 from apps.review.attempts import first_entered, slot_of
 from apps.review.evidence import Evidence
 from apps.review.marks import Check, State
@@ -21,35 +22,34 @@ from apps.review.providers import measured
 
 # By the dose check's own code for what stands in its way: the words of the shared row, and its next step.
 NO_DOSE_CHECK = {
-    "no_ct": ("No dose check, because the CT or its structures were not sent.", "Send the CT and structures"),
-    "no_dose": ("No dose check, because the planned dose was not sent.", "Send the planned dose"),
-    "no_beam": ("No commissioned beam model covers their machine and energy.", "Commission a beam model"),
-    "refused": (
-        "The dose check cannot model their beams or their patients' set-up.",
-        "Check their MU elsewhere",
-    ),
-    "not_run": ("They were stored before there were dose checks.", "Run their dose checks"),
-    "crashed": ("Their dose checks stopped on an error.", "Run their dose checks again"),
+    "no_ct": ("No dose check: the CT or its structures were not sent.", "Send the CT and structures"),
+    "no_dose": ("No dose check: the planned dose was not sent.", "Send the planned dose"),
+    "no_beam": ("No commissioned beam model covers the machine and energy.", "Commission a beam model"),
+    "refused": ("No dose check: a beam or the set-up cannot be modelled.", "Check the MU elsewhere"),
+    "not_run": ("No dose check has been run yet.", "Run the dose check"),
+    "crashed": ("The dose check stopped on an error.", "Run the dose check again"),
 }
-RUNNING = Cause("dose:running", "Their dose checks are still being calculated.", "Wait for the dose check")
+RUNNING = Cause("dose:running", "The dose check is still being calculated.", "Wait for the dose check")
 UNCLASSED = Cause(
     "unclassed",
-    "Their dose per fraction, machine or technique cannot be told, so they take a stricter class.",
-    "Send them with a prescription, or measure",
+    "Held to a stricter class: the dose per fraction, machine or technique cannot be told.",
+    "Send the prescription, or measure",
 )
-UNTIED = Cause(
-    "untied",
-    "They are verification plans, and the plans that they verify were not sent.",
-    "Send the RT Plans",
+UNTIED = Cause("untied", "A verification plan came without the plan that it verifies.", "Send the RT Plan")
+# A planning system that writes prescriptions another way does so in every plan.
+MISPRESCRIBED = Cause(
+    "misprescribed",
+    "The prescription in the RT Plan does not fit its MU and beam doses.",
+    "Review the prescription",
 )
 
 
-def _doubt(evidence: Evidence) -> Cause | None:
+def _doubt(evidence: Evidence, technique: str | None = None) -> Cause | None:
     """Why it is to be measured and signed, where that is only for want of knowing what it is."""
     plan, classed = evidence.plan, evidence.classed
     if plan.is_stand_in and not plan.patient_id:
         return NO_PLAN  # logs that name nobody are mostly of tests
-    if classed and classed.unknown and classed.needs_of(surely=True).measurement == Measure.NEVER:
+    if classed and classed.unknown and classed.needs_of(technique, surely=True).measurement == Measure.NEVER:
         return NO_PLAN if plan.is_stand_in else UNCLASSED
     return None
 
@@ -67,9 +67,10 @@ def plan_itself(evidence: Evidence) -> Iterator[Point]:
     for one in evidence.own_checks:
         if one.state == State.FAILED:
             is_news = one.key == "approval"  # the rest was in the plan when any decision was made
-            yield Point(f"query:{one.key}", Status.PLAN_QUERY, one.words, is_need=not is_news)
+            cause = MISPRESCRIBED if one.key == "prescription" else None
+            yield Point(f"query:{one.key}", Status.PLAN_QUERY, one.words, is_need=not is_news, cause=cause)
         elif one.state == State.MISSING:
-            words = "They name a machine that is not set up here."
+            words = "The RT Plan names a machine that is not set up here."
             cause = Cause(
                 "no_machine", words, "Add the machine, or its name in plans", reverse("machines:list")
             )
@@ -94,15 +95,33 @@ def dose_check(evidence: Evidence) -> Iterator[Point]:
     yield _missing("dose", Check.DOSE, dose.words, cause)
 
 
+def other_machines(evidence: Evidence) -> Iterator[Point]:
+    """A dose check holds only on the linacs that its beam models are commissioned for."""
+    elsewhere = set(evidence.delivered["machines"]) - {evidence.plan.machine_id}
+    if not (elsewhere and evidence.checks.needs.dose_check):
+        return
+    if (dose := evidence.checks.dose).state != CheckState.VERIFIED or not dose.check:
+        return
+    signatures = evidence.sources.beam_signatures
+    for machine_id in sorted(elsewhere):
+        in_force = [
+            next(signatures.covering(Use(machine_id, energy=one.energy)), None) for one in dose.check.beams
+        ]
+        trusted = [signed.version.pk if signed and not signed.is_doubted else 0 for signed in in_force]
+        if trusted != [one.version_id for one in dose.check.beams]:
+            name = evidence.sources.machines[machine_id]
+            words = f"Delivered on {name}, which the dose check's beam model is not commissioned for."
+            cause = Cause(f"moved:{machine_id}", words, "Review the change of machine")
+            yield _missing(f"dose:{machine_id}", Check.DOSE, words, cause)
+
+
 def prediction(evidence: Evidence) -> Iterator[Point]:
     checks = evidence.checks
     if not evidence.classed or evidence.classed.is_exempt or evidence.plan.is_verification:
         return
     triage = evidence.triage
     if checks.needs.prediction and not checks.is_predicted:
-        cause = Cause(
-            "no_model", "No commissioned passing-rate model has predicted them.", "Commission a model"
-        )
+        cause = Cause("no_model", "No commissioned passing-rate model covers the plan.", "Commission a model")
         yield _missing("prediction", Check.PREDICTION, "No commissioned model has predicted it.", cause)
     if checks.is_cleared and checks.needs.measurement == Measure.UNLESS_CLEARED:
         yield Point("low_risk", Status.SIGNATURE_DUE, triage.reason, urgency=1, wants_reason=False)
@@ -121,7 +140,9 @@ def measurement(evidence: Evidence) -> Iterator[Point]:
         point.subject for point in (*measured.results(evidence), *shortfalls(evidence)) if point.is_failure
     }
     lacking = [slot for slot in checks.unpassed if failed.isdisjoint(checks.results_of(slot))]
-    margins, count = {row.slot: row.margin for row in triage.rows}, len(lacking)
+    margins = {row.slot: row.margin for row in triage.rows}
+    doubts = {slot: _doubt(evidence, checks.techniques.get(slot)) for slot in lacking}
+    count = list(doubts.values()).count(None)
     for slot in lacking:
         needs = checks.to_measure[slot]
         at = f" at {needs.criteria}" if needs.criteria else ""
@@ -131,8 +152,8 @@ def measurement(evidence: Evidence) -> Iterator[Point]:
             words=_why_measure(checks, lacking, at),
             field=evidence.slots[slot],
             urgency=margins.get(slot, 100),
-            next_step=f"Measure {count} field{pluralize(count)}{at}",
-            cause=_doubt(evidence),
+            next_step="" if doubts[slot] else f"Measure {count} field{pluralize(count)}{at}",
+            cause=doubts[slot],
         )
         # The key that it has without a policy, so that signing one neither reopens a plan nor hides a doubt.
         is_asked_anyway = slot in evidence.unmeasured and not checks.is_cleared
@@ -149,8 +170,7 @@ def _why_measure(checks: Checks, lacking: list[Slot], at: str) -> str:
         return f"{len(lacking)} of {len(checks.to_measure)} fields have no result."
     if checks.needs.measurement == Measure.ALWAYS:
         return f"Its class is always measured{at}."
-    triage = checks.evidence.triage
-    return triage.why_measure
+    return checks.evidence.triage.why_measure
 
 
 def _shortfall(checks: Checks, result: Measurement) -> Point | None:

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from django.utils import timezone
 
 from apps.deliveries.fractions import STILL_LEAVES
+from apps.deliveries.parts import SUM_FLOOR_MU, SUM_TOLERANCE
 from apps.review.evidence import Evidence
 from apps.review.marks import Check
 from apps.review.models import Status
 from apps.review.points import Cause, Point
-from apps.review.providers.delivered import TOO_MUCH
+from apps.review.providers.delivered import IRREGULAR, TOO_MUCH
 
 NOT_BEGUN = Cause(
     "no_logs",
-    "Their first treatment date has passed, and no log has come.",
+    "The first treatment date has passed, and no log has come.",
     "Find the logs, or correct the date",
 )
 
@@ -61,3 +62,25 @@ def surplus(evidence: Evidence) -> Iterator[Point]:
             urgency=TOO_MUCH,
             is_failure=True,
         )
+
+
+def wrong_mu(evidence: Evidence) -> Iterator[Point]:
+    """In fractions that have no log. Today's may still be under way, and each beam can have a record of its own."""
+    course = evidence.course
+    for session in course.unlogged if course.has_one_group else ():
+        day, page = course.day(session.at), session.record.get_absolute_url()
+        for beam in evidence.beams:
+            if (mu := session.mu_of(beam)) is None or abs(mu - beam.mu) <= max(
+                SUM_TOLERANCE * beam.mu, SUM_FLOOR_MU
+            ):
+                continue
+            if (is_over := mu > beam.mu) or day < course.day(timezone.now()):
+                yield Point(
+                    f"{'too_much' if is_over else 'missing'}:recorded:{day}:{beam.pk}:{mu:.1f}",
+                    Status.DELIVERY_FAULT,
+                    f"The treatment record of {day} gives {beam} {mu:.1f} MU, where {beam.mu:.1f} were due.",
+                    beam.name,
+                    page,
+                    TOO_MUCH if is_over else IRREGULAR,
+                    is_failure=is_over,
+                )

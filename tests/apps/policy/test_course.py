@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.dashboard.policy_notices import records_without_a_plan
 from apps.intake.models import Arrival
+from apps.machines.models import Machine
 from apps.plans.models import Plan
 from apps.policy.rules import Measure, Needs, PlanClass, Rules
 from apps.policy.services import set_first_treatment
@@ -102,7 +103,7 @@ def test_the_next_run_notices_a_log_that_never_came(department, monkeypatch):
     assert status(plan) == Status.AWAITING_LOGS
     later = timezone.now() + timedelta(days=1)
     monkeypatch.setattr(timezone, "now", lambda: later)
-    department.send(logs(simulated(2), ago=0))
+    department.send(record_file(session(simulated(2), 1, ago=0)))
     assert (status(plan), today_rows()[1]) == (Status.NOT_ASSESSED, {"no_logs": 1})
 
 
@@ -166,3 +167,23 @@ def test_a_recorded_fraction_beyond_the_plan_is_a_failure(department):
     plan = department.store(kind)
     department.send(*(record_file(session(kind, number, ago=5 - number)) for number in (1, 2)))
     assert (status(plan), decide(department.user, plan).needs_second) == (Status.DELIVERY_FAULT, True)
+
+
+@pytest.mark.parametrize(
+    ("mu", "ago", "expected"), [(300.5, 1, []), (330, 0, [True]), (200, 0, []), (200, 1, [False])]
+)
+def test_the_mu_of_a_fraction_without_a_log_are_held_to_the_plan(department, mu, ago, expected):
+    plan, whole = department.store(simulated()), session(simulated(), 1, ago)
+    department.send(record_file(replace(whole, beams=(replace(whole.beams[0], mu=mu),))))
+    assert [
+        one.is_failure for one in standing(plan).points if one.status == Status.DELIVERY_FAULT
+    ] == expected
+
+
+def test_no_log_is_expected_of_still_leaves_on_a_clinac(department):
+    Machine.objects.update(log_format="dynalog")
+    department.sign(LOGS_ONLY)
+    still, moving = simulated(), simulated(2, "step_and_shoot")
+    plans = [department.store(one) for one in (still, moving)]
+    department.send(*(record_file(session(one, 1, ago=2)) for one in (still, moving)))
+    assert [marks(plan)["logs"] for plan in plans] == ["not_needed", "missing"]
