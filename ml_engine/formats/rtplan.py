@@ -5,7 +5,7 @@ A plan's outline is what it says before it has leaves or MU. The whole plan is b
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from datetime import date
 
@@ -134,7 +134,7 @@ def plan_from_dataset(dataset: Dataset) -> RTPlan:
         unread_beams=tuple(unread),
         planned_on=_date(text(dataset, "RTPlanDate") or text(dataset, "InstanceCreationDate")),
         verifies=_verified_uids(dataset),
-        group_numbers={n: int(one.get("FractionGroupNumber") or n) for n, one in enumerate(groups, 1)},
+        group_numbers=_group_numbers(groups),
     )
 
 
@@ -241,9 +241,21 @@ def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_positio
     )
 
 
+def _optional(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
+    """So many numbers, or None. What the linac does not need is no reason to refuse a plan."""
+    with suppress(TypeError, ValueError):
+        values = np.ravel(dataset.get(keyword)).astype(float)
+        if len(values) == count and (np.abs(values) < 1e5).all():
+            return tuple(values.tolist())
+    return None
+
+
 def _position_mm(dataset: Dataset, keyword: str) -> tuple[float, ...] | None:
-    values = np.ravel(dataset.get(keyword) or ()).astype(float)
-    return tuple(values.tolist()) if len(values) == 3 and (np.abs(values) < 1e5).all() else None
+    return _optional(dataset, keyword, 3) if keyword in dataset else None
+
+
+def _group_numbers(groups: list[Dataset]) -> dict[int, int]:
+    return {n: int((_optional(one, "FractionGroupNumber", 1) or (n,))[0]) for n, one in enumerate(groups, 1)}
 
 
 def _reference_points(dataset: Dataset) -> dict[int, tuple[float, ...]]:
@@ -265,7 +277,8 @@ def _dose_point(
     """
     for one in item.ControlPointSequence[-1].get("ReferencedDoseReferenceSequence") or []:
         position_mm = points_mm.get(one.get("ReferencedDoseReferenceNumber"))
-        if position_mm and (share := _number(one, "CumulativeDoseReferenceCoefficient") or 0) > 0:
+        (share,) = _optional(one, "CumulativeDoseReferenceCoefficient", 1) or (0,)
+        if position_mm and share > 0:
             return DosePoint(position_mm, share)
     position_mm = _position_mm(reference, "BeamDoseSpecificationPoint")
     return DosePoint(position_mm) if position_mm else None

@@ -10,7 +10,7 @@ from ml_engine.errors import InputError
 
 MAX_POINTS, MAX_TABLE_CHARACTERS = 200, 20_000
 MAX_DENSITY = 20.0  # above gold's
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 class CtCalibration(BaseModel):

@@ -66,6 +66,9 @@ def run(args: Namespace) -> int:
         report = _report(check) | {"delivered": _delivered(args.log, course, errors) if args.log else None}
         if args.out:
             with _noting(args.out, errors):
+                inputs = (args.case, args.ct_calibration, args.goals, *args.log)
+                if args.out.resolve() in [path.resolve() for path in inputs if path]:
+                    raise InputError("it is one of the files to read, so it is not replaced")
                 _write(args.out, course, check, identity)
         if not args.json:
             _print(check, report)
@@ -210,7 +213,9 @@ def _delivered(paths: list[Path], course: "Recalculation", errors: list[str]) ->
 
 def _print(check: "PlanCheck", report: Report) -> None:
     print(f"{check.verdict.replace('_', ' ').upper()}. {check.sentence}")
-    print(*(f"  {each.level.capitalize()}: {each.message}\n" for each in check.findings[1:]), sep="", end="")
+    for finding in check.findings:
+        if finding.message not in check.sentence:
+            print(f"  {finding.level.capitalize()}: {finding.message}")
     for each in check.gammas:
         factor = f" by {each.factor:.3f}" if each.options.scaled else ""
         print(f"Gamma at {each.options}{factor}: {each.pass_rate:.1f}% of {each.points:,} points")

@@ -109,6 +109,7 @@ def test_both_banks_of_a_dynalog_are_one_delivery(run, case, folder, tmp_path):
 
 def test_bad_input_is_named_in_one_line(run, folder, tmp_path):
     shipped_beam("10X", "millennium120").save(tmp_path / "ten")
+    (tmp_path / "goals.txt").write_text("")
     (tmp_path / "table.txt").write_text("0 0\n1000 1\n2000 1.5")
 
     def error(*arguments):
@@ -123,5 +124,7 @@ def test_bad_input_is_named_in_one_line(run, folder, tmp_path):
     assert error(folder, "--ct-calibration", tmp_path / "table.txt").startswith(
         "table.txt: The table gives water"
     )
+    status, _, err = run(folder / "RP.dcm", "--goals", goals := tmp_path / "goals.txt", "--out", goals)
+    assert status == 1 and "goals.txt: it is one of the files to read" in err
     (folder / "CT.020.dcm").unlink()
     assert error(folder) == "case: the CT lacks 1 of the 41 slices of its structure set"

@@ -85,6 +85,7 @@ def test_any_text_gives_goals_or_an_input_error():
         "Scanner 1\nHU;RED\n−1000;0,0\n0;1,0\n\n1000;1,5;\n",
         "-1000\t0\n0\t1\n1000\t1,5",
         "-1000, 0\n0, 1\n1000, 1.5",
+        "-1e3 0\n0 1\n1.0E+03 1.5",
     ],
 )
 def test_a_calibration_as_people_paste_it(text):

@@ -129,3 +129,15 @@ def test_part_of_a_course_never_passes_for_the_whole(case, dose_file):
     ):
         with pytest.raises(InputError, match=cause):
             read_planned_dose(files, case.plan, "HFS")
+
+
+def test_a_damaged_dose_point_is_no_reason_to_refuse_a_plan():
+    def damage(plan, _):
+        group = plan.FractionGroupSequence[0]
+        group.FractionGroupNumber, group.ReferencedBeamSequence[0].BeamDoseSpecificationPoint = (
+            0,
+            ["", "", ""],
+        )
+
+    read = edited(STATIC, damage)
+    assert (read.beams[0].dose_point, read.group_numbers) == (None, {1: 0})
