@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from ml_engine.dose_check.beam_choice import as_calculated, choose_beams
-from ml_engine.dose_check.delivered import LoggedField, fraction_dose
+from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
+from ml_engine.dose_check.plan_check import along_whole_ct
 from ml_engine.dose_check.prepared import Prepared, prepare
-from ml_engine.dose_check.recalculation import Recalculation, recalculate
+from ml_engine.dose_check.recalculation import Recalculation, dose_of, recalculate, shot_of
 from ml_engine.dose_check.results import DoseChange
 from ml_engine.formats import parse_log
 from ml_engine.formats.plan_case import load_plan_case
@@ -40,19 +41,20 @@ def faults(pairs: int) -> dict[str, Faults]:
     }
 
 
-def disagreement_percent(course: Recalculation, delivered: Dose, change: DoseChange) -> float:
-    """The largest difference in any figure from that of whole calculations, as a share of the prescription."""
-    structures, apart_gy = {each.name: each for each in course.structures}, []
+def apart_gy(course: Recalculation, delivered: Recalculation, change: DoseChange) -> tuple[float, float]:
+    """The largest difference from whole calculations' histograms: in a target's figures, and in a near-maximum."""
+    structures = {each.name: each for each in course.structures}
+    doses = along_whole_ct(course), along_whole_ct(delivered)
+    targets_gy, organs_gy = [], []
     for each in change.structures:
-        before, after = (structures[each.name].dvh(dose) for dose in (course.dose, delivered))
+        before, after = map(structures[each.name].dvh, doses)
         if each.near_max_percent is None:
-            apart_gy.append(before.mean_gy * (1 + (each.mean_percent or 0) / 100) - after.mean_gy)
-            apart_gy.append(before.dose_gy(95) * (1 + (each.d95_percent or 0) / 100) - after.dose_gy(95))
-        elif before.volumes_cc.size:
-            apart_gy.append(
-                before.near_max_gy + each.near_max_percent / 100 * course.prescription_gy - after.near_max_gy
-            )
-    return 100 * float(np.abs(apart_gy).max()) / course.prescription_gy
+            targets_gy.append(before.mean_gy * (1 + (each.mean_percent or 0) / 100) - after.mean_gy)
+            targets_gy.append(before.dose_gy(95) * (1 + (each.d95_percent or 0) / 100) - after.dose_gy(95))
+        else:
+            moved_gy = each.near_max_percent / 100 * course.prescription_gy
+            organs_gy.append(before.near_max_gy + moved_gy - after.near_max_gy)
+    return max(map(abs, targets_gy)), max(map(abs, organs_gy))
 
 
 def measure(path: Path) -> Iterator[list[str]]:
@@ -80,19 +82,28 @@ def measure(path: Path) -> Iterator[list[str]]:
         as_given = tuple(
             replace(b, delivery=each.field.delivered) for b, each in zip(given, logged, strict=True)
         )
-        whole = recalculate(replace(plan, beams=as_given), case.anatomy, beams).dose
+        (fractions,), patient = course.fractions.values(), course.patient
+        shots = [shot_of(beam, beams, patient.position, fractions) for beam in as_given]
+        whole_gy = dose_of(patient, shots, threads=2) * (course.dose.gy > 0)
+        summed_gy = fractions * fraction_volume(prepared, plan, logged)[1].gy
+        voxel_gy = float(abs(summed_gy - whole_gy)[patient.medium.body & (whole_gy > 0)].max())
         change = record.change
-        percents = change.mean_percent, change.d95_percent, change.near_max_percent or 0
-        figures = disagreement_percent(course, whole, change), seconds, len(record.model_dump_json()) / 1000
+        figures_gy = apart_gy(course, replace(course, dose=Dose(whole_gy, course.grid)), change)
         yield [
             f"{path.stem}: {name}",
-            *(f"{each:+.2f}" for each in percents),
-            *(f"{each:.2f}" for each in figures),
+            *(
+                f"{each or 0:+.2f}"
+                for each in (change.mean_percent, change.d95_percent, change.near_max_percent)
+            ),
+            *(f"{100 * gy / course.prescription_gy:.2f}" for gy in (voxel_gy, *figures_gy)),
+            f"{seconds:.2f}",
+            f"{len(record.model_dump_json()) / 1000:.1f}",
         ]
 
 
 def main() -> None:
-    heads = ["Case and fault", "Mean (%)", "D95 (%)", "Organ (%)", "Against whole (%)", "Core-seconds", "kB"]
+    heads = ["Case and fault", "Mean", "D95", "Organ", "Any voxel", "Targets", "Organs", "Core-seconds", "kB"]
+    print("The changes in %, and then how far they are from whole calculations, in % of the prescription.")
     paths = [each for path in map(Path, sys.argv[1:]) for each in (sorted(path.glob("*.zip")) or [path])]
     print_table([heads, *(row for path in paths for row in measure(path))])
 

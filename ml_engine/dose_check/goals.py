@@ -19,7 +19,7 @@ _GOAL = re.compile(
 )
 _UNITS = {"%": "%", "gy": "Gy", "cgy": "Gy", "cc": "cc", "cm3": "cc", "cm³": "cc", "ml": "cc"}
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_WHOLE = {"mean": ("mean", 0), "max": ("max", 0), "min": ("min", 0), "median": ("D", 50)}
+_WHOLE = {"mean": ("mean", 0.0), "max": ("max", 0.0), "min": ("min", 0.0), "median": ("D", 50.0)}
 _EXAMPLES = '"D95% >= 50 Gy", "V20Gy < 30%", "Dmean < 26 Gy" or "D0.03cc < 45 Gy"'
 
 

@@ -38,7 +38,7 @@ def check_plan(
     course: Recalculation, limits: PlanLimits = DEFAULT_LIMITS, goals: Sequence[DoseGoal] = ()
 ) -> PlanCheck:
     """Compare both doses. Without a planned dose, the result holds the recalculated figures alone."""
-    whole = _along_whole_ct(course)
+    whole = along_whole_ct(course)
     structures, goal_checks, findings = [], [], list(_doubts(course))
     for each in course.structures:
         planned, recalculated = (_known(each, dose) for dose in (course.planned, whole))
@@ -56,7 +56,7 @@ def check_plan(
         comparison = Comparison(course)
         gammas = tuple(map(comparison.figure, dict.fromkeys((limits.gamma, *OTHER_GAMMAS))))
         if on_couch_mm := comparison.shift_mm():
-            shift_mm = vector((on_couch_mm * signs_of(course.patient.position))[::-1].round(1) + 0)
+            shift_mm = vector((signs_of(course.patient.position) * on_couch_mm)[::-1].round(1) + 0)
     check = PlanCheck(
         verdict="not_compared",
         sentence="",
@@ -110,7 +110,7 @@ def gap_sensitivity_percent(course: Recalculation) -> float | None:
     )
 
 
-def _along_whole_ct(course: Recalculation) -> Dose:
+def along_whole_ct(course: Recalculation) -> Dose:
     """The recalculated dose, with none where the patient goes on far beyond the beams."""
     grid = course.grid
     if not course.anatomy:

@@ -28,7 +28,8 @@ def anonymous(plan: RTPlan) -> RTPlan:
 
 def plan_parts(plan: RTPlan) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Facts that JSON can hold, and arrays by name."""
-    beams, arrays = [], {}
+    beams = []
+    arrays: dict[str, np.ndarray] = {}
     for n, beam in enumerate(plan.beams):
         delivery = beam.delivery
         beams.append(
@@ -50,9 +51,12 @@ def plan_from_parts(facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) 
             for k in range(stated["delivery"])
         )
         axes = {key: arrays[f"beam_{n}_{key}"] for key in _AXES if f"beam_{n}_{key}" in arrays}
-        built = {key: kind(**_with_tuples(stated[key])) for key, kind in _PARTS.items() if stated[key]}
+        built: dict[str, Any] = {
+            key: kind(**_with_tuples(stated[key])) for key, kind in _PARTS.items() if stated[key]
+        }
         built["other_groups"] = tuple(BeamInGroup(**each) for each in stated["other_groups"])
-        beams.append(PlanBeam(**_with_tuples(stated) | built | {"delivery": Delivery(layers=layers, **axes)}))
+        built["delivery"] = Delivery(layers=layers, **axes)
+        beams.append(PlanBeam(**_with_tuples(stated) | built))
     return RTPlan("", "", "", "", tuple(beams), dict(facts["fractions"]))
 
 

@@ -37,7 +37,7 @@ class CtCalibration(BaseModel):
                 raise InputError(f"The table's rows must rise, and {next_hu:g} HU follows {hu:g} HU.")
             if next_density < density - 0.05:  # a phantom's inserts near water can be a little out of order
                 raise InputError(f"The density falls between {hu:g} and {next_hu:g} HU.")
-        air, water, bone = np.interp([-1000, 0, 1000], *zip(*points, strict=True))
+        air, water, bone = _densities(np.array([-1000, 0, 1000]), points)
         if not 0.95 <= water <= 1.05:
             raise InputError(
                 f"The table gives water, at 0 HU, a density of {water:.2f}. "
@@ -77,8 +77,13 @@ class CtCalibration(BaseModel):
     def density(self, hu: np.ndarray) -> np.ndarray:
         """The relative electron density of whole Hounsfield units."""
         lowest = int(hu.min())
-        table = np.interp(np.arange(lowest, int(hu.max()) + 1), *zip(*self.points, strict=True))
+        table = _densities(np.arange(lowest, int(hu.max()) + 1), self.points)
         return table.astype(np.float32)[hu.astype(np.int32) - lowest]
+
+
+def _densities(hu: np.ndarray, points: tuple[tuple[float, float], ...]) -> np.ndarray:
+    table = np.array(points)
+    return np.interp(hu, table[:, 0], table[:, 1])
 
 
 def electron_density(mass_density: float) -> float:

@@ -35,7 +35,7 @@ def occupancy(region: Region, own: Grid, grid: Grid, fineness: int = 3) -> np.nd
     for plane, along in enumerate(overlaps(contours.slabs_mm, grid, 0).T):
         if (layers := np.flatnonzero(along)).size:
             filled = contours.fill(plane, y_mm, x_mm).view(np.uint8)
-            rows = sum(filled[start::fineness] for start in range(fineness))
-            area = sum(rows[:, start::fineness] for start in range(fineness)) / np.float32(fineness**2)
+            rows = np.add.reduce([filled[start::fineness] for start in range(fineness)])
+            area = np.add.reduce([rows[:, start::fineness] for start in range(fineness)]) / fineness**2
             shares[layers] += along[layers, None, None] * area
     return shares.clip(max=1)
