@@ -167,8 +167,9 @@ def trf_files(
         (trf.DOSE_ITEM, trf.READING),
         *((a, part) for part in (trf.ACTUAL, trf.ERROR) for a in axes),
         (trf.COUCH_ITEM, trf.ACTUAL),
-        (trf.WEDGE_ITEM, trf.READING),
     ]
+    if any(field.planned.wedge_in is not None for field in fields):
+        items.append((trf.WEDGE_ITEM, trf.READING))
     parts = []
     for field in fields:
         index = _resampled(field, trf.TRF_INTERVAL_S)
@@ -181,7 +182,7 @@ def trf_files(
         is_in = np.zeros(len(index), bool) if delivered.wedge_in is None else delivered.wedge_in
         wedge = np.where(np.r_[is_in[0], is_in[:-1]], trf.WEDGE_IN, trf.WEDGE_OUT)
         columns = [state, delivered.mu * 10, actual, error, couch_deg, wedge]
-        parts.append(np.rint(np.column_stack(columns)).astype(int))
+        parts.append(np.rint(np.column_stack(columns)[:, : len(items)]).astype(int))
     table = np.vstack([*parts, parts[-1][-1:]])
     table[-1, 0] = trf.FAULT if fields[-1].interrupted else trf.ENDED_WELL
     value_type, clock_bytes = trf.LAYOUTS[layout]

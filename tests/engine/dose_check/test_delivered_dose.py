@@ -255,7 +255,7 @@ def test_a_trf_shows_a_motorised_wedge_that_stayed_out():
     plan = replace(case.plan, beams=(beam,))
     prepared = prepare(recalculate(plan, case.anatomy, choose_beams(plan, [model])))
     found = []
-    for given in (delivery, replace(delivery, wedge_in=None)):
+    for given in (delivery, replace(delivery, wedge_in=np.zeros(4, bool))):
         (field,) = parse_log(trf_files([logged([replace(beam, delivery=given)])[0].field], AT)).fields
         found.append(target(fraction_dose(prepared, plan, [LoggedField("", 1, field)]).change)[0])
     assert found == pytest.approx([0, 100 / (0.5 + 0.5 * 0.25) - 100], abs=0.6)
