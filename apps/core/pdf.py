@@ -101,7 +101,11 @@ class Report:
         width, height = ImageReader(picture).getSize()
         points_a_pixel = min(72 / PLOT_DPI, FRAME_POINTS / width)
         picture.seek(0)
-        self.parts.append(Image(picture, width * points_a_pixel, height * points_a_pixel))
+        image = Image(picture, width * points_a_pixel, height * points_a_pixel, hAlign="LEFT")
+        image.spaceAfter = 6
+        if getattr(self.parts[-1], "style", None) is HEADING:
+            self.parts[-1].keepWithNext = True  # a figure can be taller than the room that a heading asks for
+        self.parts.append(image)
 
     def render(self, clinic: str) -> bytes:
         """The PDF, with the clinic's name at the head of every page."""

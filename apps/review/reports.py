@@ -19,7 +19,7 @@ from apps.review.evidence import Evidence
 from apps.review.models import Status
 from apps.review.standing import Standing
 from ml_engine.criteria import LABELS
-from ml_engine.delivery.faults import bank_names, leaf_numbers
+from ml_engine.delivery.faults import LEAF_CODES, bank_names, leaf_numbers
 from ml_engine.errors import InputError
 
 FIELDS_ACROSS = 6
@@ -184,8 +184,14 @@ def _delivery(report: Report, field: Field) -> None:
     report.heading(f"Worst delivery: {field.label}, {when(field.delivered_at)}")
     if found := causes(field, field.detail):
         report.text(f"{'; '.join(found)}.")
-    findings = [one for one in field.detail.summary.findings if one.code not in field.made_up]
-    report.text(" ".join(one.message for one in findings) or field.reason or "No findings.")
+    # A leaf's own finding would name it a second time, as DICOM does.
+    said = {
+        *field.made_up,
+        *(code for fault in field.detail.faults for code in fault.codes if code in LEAF_CODES),
+    }
+    findings = [one for one in field.detail.summary.findings if one.code not in said]
+    if findings or not found:
+        report.text(" ".join(one.message for one in findings) or field.reason or "No findings.")
     try:
         result = recomputed(field)
     except InputError as error:

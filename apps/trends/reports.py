@@ -9,7 +9,6 @@ import numpy as np
 from django.utils import timezone
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from reportlab.platypus import KeepTogether
 
 from apps.core.pdf import Report
 from apps.trends import leaves, selectors
@@ -25,7 +24,6 @@ def _add(report: Report, heading: str, figure: Figure, caption: str) -> None:
     report.heading(heading)
     report.plot(figure)
     report.text(caption)
-    report.parts[-3:] = [KeepTogether(report.parts[-3:])]
 
 
 def _days_axis(axes: Any, selection: Selection, service_days: list[int]) -> None:

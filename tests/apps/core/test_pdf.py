@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from apps.core import pdf
 from apps.core.pdf import Report
 
 pytestmark = pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler-utils is not installed")
@@ -80,8 +81,13 @@ def test_every_page_carries_the_clinics_name():
 
 @pytest.mark.parametrize("width_mm", [60, 200, 400])
 def test_no_colour_bar_is_cut_off(width_mm, monkeypatch):
-    pictures = []
-    monkeypatch.setattr("apps.core.pdf.Image", lambda picture, *size: pictures.append((picture.read(), size)))
+    pictures, place = [], pdf.Image
+
+    def keep(picture, *size, **options):
+        pictures.append((picture.getvalue(), size))
+        return place(picture, *size, **options)
+
+    monkeypatch.setattr(pdf, "Image", keep)
     figure = Report.figure(52)
     for axes, title in zip(figure.subplots(1, 3), ("Planned", "Delivered", "Gamma\n100%"), strict=True):
         top = 2 if "Gamma" in title else 159
@@ -92,3 +98,15 @@ def test_no_colour_bar_is_cut_off(width_mm, monkeypatch):
     ink = np.array(Image.open(io.BytesIO(data)).convert("L")) < 250
     assert ink.any() and not (ink[[0, -1]].any() or ink[:, [0, -1]].any())
     assert width_points <= 178 / 25.4 * 72
+
+
+def test_a_heading_stays_with_its_figure():
+    report = Report("Plan", "")
+    report.table(["Row"], [[number] for number in range(30)])
+    report.heading("Curves")
+    (figure := Report.figure(120)).subplots()
+    report.plot(figure)
+    assert ["Curves" in page for page in poppler(report, "pdftotext", "-", "-").split("\f")[:-1]] == [
+        False,
+        True,
+    ]

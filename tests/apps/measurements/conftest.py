@@ -1,5 +1,6 @@
 import contextlib
 import json
+from base64 import b64encode
 from datetime import date
 from uuid import uuid4
 
@@ -47,7 +48,8 @@ def arrive(machine):
         )
         for number, name in enumerate(beams, 1):
             beam = {"number": number, "name": name, "mu": 200}
-            signature = BeamSignature(plan_uid=plan.uid, patient_id="", path=uuid4().hex, mean="", **beam)
+            path = b64encode(uuid4().bytes * 2).decode()  # one point, unlike any other beam's
+            signature = BeamSignature(plan_uid=plan.uid, patient_id="", path=path, mean=path, **beam)
             Beam.objects.create(plan=plan, technique="vmat", signature=signature, **beam)
         plan_added.send(Plan, plan=plan)
         identity_changed.send(Plan, plan_ids=[plan.pk])
