@@ -1,4 +1,5 @@
 from apps.audit.models import Signature
+from apps.trends import services
 from tests.routes.site import opens, submits
 from tests.support import PASSWORD
 
@@ -14,6 +15,8 @@ opens("trends:month", "machine", shows="%PDF", query={"month": "2026-03", "expor
 
 @submits("trends:month")
 def sign_month(site):
+    while services.rebuild_next_quarter():  # as the scheduler would, after the rows' doses
+        pass
     page = site.open("trends:month", site.rows.machine, query={"month": "2026-03"})
     page = site.submit(page, reason="Reviewed", password=PASSWORD)
     assert Signature.objects.get(entry__reason="Reviewed").meaning in page.text
