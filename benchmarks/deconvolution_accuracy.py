@@ -99,6 +99,7 @@ def real(pairs: Sequence[Pair]) -> dict[str, Any]:
     report: dict[str, Any] = {
         "skipped": [o.skipped for o in outcomes if o.skipped],
         "3 mm steps": thinned(pairs),
+        "by depth": by_depth(pairs, [outcome.scan for outcome in outcomes]),
         "sigma_mm": own["response_sigma_mm"],
     }
     for title, fields in (("shipped", evaluate.by_field(scores)), ("clinic, held out", own["fields"])):
@@ -108,6 +109,16 @@ def real(pairs: Sequence[Pair]) -> dict[str, Any]:
             "made_worse_mm": evaluate.fields_made_worse(fields),
         }
     return report
+
+
+def by_depth(pairs: Sequence[Pair], results: Sequence[BeamScan]) -> dict[str, float]:
+    """How much wider than the reference's the corrected penumbra is, in fields of 4 to 10 cm."""
+    errors_mm = defaultdict(list)
+    for pair, result in zip(pairs, results, strict=True):
+        if pair.field_mm <= 100:
+            found = evaluate.score(evaluate.NETWORK, pair, result)
+            errors_mm[f"{pair.chamber.depth_mm:g} mm"] += [found.left_mm, found.right_mm]
+    return {depth: round(float(np.mean(own)), 2) for depth, own in errors_mm.items()}
 
 
 def coarse_steps(name: str, linacs: int = 100) -> dict[str, dict[str, float]]:
@@ -198,6 +209,7 @@ def main() -> None:
                 print(
                     f"  {field['field_mm']:g} mm: {errors}, gamma {before['gamma_percent']} → {after['gamma_percent']}%"
                 )
+        print(f"  shipped model's penumbra less the reference's, by depth: {found['by depth']}")
         print(f"  fitted σ {found['sigma_mm']} mm; skipped: {found['skipped'] or 'none'}")
 
 

@@ -21,7 +21,7 @@ MAX_SERIES = 8
 STYLES = {
     "Measured": ("#5b6472", "dot"),
     "Corrected": ("#1b5fa8", "solid"),
-    "Prepared": ("#7b3fa0", "longdash"),
+    "Prepared": ("#7b3fa0", "9px,3px"),
     "Reference": ("#c2570c", "dash"),
     "Compared with": ("#1f7a3f", "dashdot"),
 }

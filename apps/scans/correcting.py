@@ -36,7 +36,7 @@ def _is_same(one: Response, other: Response) -> bool:
 
 
 def simulated_version(detector: DetectorSpec, progress: Progress | None) -> ModelVersion:
-    """The simulated model for this chamber's dimensions. With ``progress``, it is built if there is none."""
+    """The newest simulated model for this chamber's dimensions. With ``progress``, it is built if there is none."""
     wanted = Response.of(detector)
     fitting = [
         version
@@ -45,7 +45,7 @@ def simulated_version(detector: DetectorSpec, progress: Progress | None) -> Mode
         and _is_same(Response(**version.card.config["response"]), wanted)
     ]
     if fitting:
-        return min(fitting, key=lambda version: version.status in OUT_OF_USE)
+        return min(fitting, key=lambda version: (version.status in OUT_OF_USE, -version.pk))
     if progress is None:
         raise NoModelYet
     from ml_engine.deconvolution.train import train_simulated

@@ -41,7 +41,7 @@ class DeconvolutionKind(ModelKind, task=Task.DECONVOLUTION):
     def retiring_means(self) -> str:
         return (
             "It corrects no more scans, and the curves that it made stay as they are. If this is a chamber's "
-            "simulated model, scans that no commissioned model covers are left as measured."
+            "only simulated model, scans that no commissioned model covers are left as measured."
         )
 
     @property
@@ -50,7 +50,7 @@ class DeconvolutionKind(ModelKind, task=Task.DECONVOLUTION):
 
     def uses_by_status(self) -> dict[str, str]:
         if not selectors.is_from_pairs(self.version):
-            unsigned = "It corrects this chamber's scans wherever no commissioned model does."
+            unsigned = "It corrects this chamber's scans wherever no commissioned or newer model does."
             return {ModelStatus.TRAINED: unsigned, ModelStatus.SHADOW: unsigned}
         return {
             ModelStatus.COMMISSIONED: f"It corrects this chamber's scans of: {self.version.scope}.",

@@ -21,7 +21,7 @@ PREPARED_MEANS = (
 )
 MAX_PLOTS = 48
 _PER_FIGURE = 6
-_DASHES: dict[str, Any] = {"dot": ":", "solid": "-", "dash": "--", "dashdot": "-.", "longdash": (0, (8, 2))}
+_DASHES: dict[str, Any] = {"dot": ":", "solid": "-", "dash": "--", "dashdot": "-.", "9px,3px": (0, (9, 3))}
 
 
 def scan_set_report(request: Request, scan_set: ScanSet) -> HttpResponse:

@@ -16,6 +16,7 @@ MAX_REBLUR_PERCENT = 2.0
 # Measured by benchmarks.deconvolution_accuracy: beyond this the error grows quickly.
 MAX_STEP_IN_SIGMAS = 1.6
 _CHECK_STEP_MM = 0.25
+_NARROWEST_UNSTATED_MM = 6.0  # a 3 mm field, which is outside every model's range, can come out this wide
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,8 @@ def _checked(scan: BeamScan, found: ProfileMetrics, model: Model) -> Deconvolved
     smoothed = smooth(scan, model.design.smoothing_mm)
     result = sharpen(scan, model, smoothed)
     # Every field much narrower than the chamber measures the same width, so only the result shows one.
-    if not scan.field_mm and (width_mm := _half_maximum_width_mm(result)) < model.ranges.field_mm[0] * 0.9:
+    narrowest_mm = max(0.9 * model.ranges.field_mm[0], _NARROWEST_UNSTATED_MM)
+    if not scan.field_mm and (width_mm := _half_maximum_width_mm(result)) < narrowest_mm:
         return Deconvolved(scan, f"outside the model's range: the field is only about {width_mm:.0f} mm wide")
     x_mm = np.arange(scan.position_mm[0], scan.position_mm[-1], _CHECK_STEP_MM)
     again = model.response.blur(curve(result)(x_mm), _CHECK_STEP_MM)

@@ -17,6 +17,7 @@ from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
 from ml_engine.progress import Progress, silent, within
+from ml_engine.simulation.beam_profiles import beam_profile, random_beam
 from ml_engine.simulation.scans import SimulatedLinac, Tank, dose, scan_of
 
 FIELD_MM = (5.0, 400.0)
@@ -34,9 +35,22 @@ def max_step_mm(response: Response) -> float:
     return round(max(response.sigma_mm, 1.0), 1)
 
 
-def plausible_responses(response: Response) -> list[Response]:
-    """Responses of one width and several shapes, since a chamber's dimensions give only the width."""
-    return [Response.with_sigma(response.sigma_mm, response.radius_mm, wall) for wall in (0, 0.15, 0.3, 0.45)]
+def design_for(response: Response) -> Design:
+    """A window that reaches about six σ to each side, and 10 mm at least."""
+    return Design(spacing_mm=max(round(0.635 * response.sigma_mm, 1), 1.0))
+
+
+def plausible_responses(response: Response, rng: np.random.Generator) -> list[Response]:
+    """The response and others like it. A chamber's dimensions give only its width, and that to about 4%."""
+    return [response] + [
+        Response.with_sigma(
+            response.sigma_mm * rng.uniform(0.96, 1.04),
+            response.radius_mm * rng.uniform(0.6, 1),
+            wall=rng.uniform(0, 0.45),
+            tails=rng.random(),
+        )
+        for _ in range(40)
+    ]
 
 
 def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator) -> Iterator[ScanWithTruth]:
@@ -48,7 +62,14 @@ def simulate(responses: Sequence[Response], count: int, rng: np.random.Generator
         tank = Tank(
             rng.choice(steps_mm), rng.uniform(0.0003, 0.002), rng.uniform(0, 0.02), rng.choice([900, 1000])
         )
-        x_mm, values = dose(SimulatedLinac.random(rng), field_mm, depth_mm, tank.ssd_mm)
+        x_mm, values = beam_profile(
+            random_beam(rng),
+            field_mm,
+            depth_mm,
+            tank.ssd_mm,
+            by_leaves=rng.random() < 0.4,
+            slope_per_mm=rng.uniform(-0.008, 0.008) if rng.random() < 0.08 else 0.0,
+        )
         measured = scan_of(
             x_mm, values, field_mm, depth_mm, responses[int(rng.integers(len(responses)))], tank, rng
         )
@@ -114,9 +135,10 @@ def train_simulated(
     detector: DetectorSpec, linacs: int = 2000, steps: int = 150, progress: Progress = silent
 ) -> Model:
     """A model for any chamber, from its dimensions alone."""
-    design, response, rng = Design(), Response.of(detector), np.random.default_rng(TRAINING_SEED)
+    response, rng = Response.of(detector), np.random.default_rng(TRAINING_SEED)
+    design = design_for(response)
     parts: list[TrainingWindows] = []
-    for case in simulate(plausible_responses(response), linacs, rng):
+    for case in simulate(plausible_responses(response, rng), linacs, rng):
         progress(0.2 * len(parts) / linacs, "simulating linacs")
         parts.append(examples(case, design, 24, rng))
     network = new_network(design)
@@ -128,7 +150,7 @@ def train_simulated(
     )
     facts = (network, design, detector.name, response, simulated_ranges(response))
     card: dict[str, Any] = {"name": f"{detector.name} deconvolution", "simulated": True}
-    held_out = list(simulate(plausible_responses(response), max(linacs // 8, 10), rng))
+    held_out = list(simulate(plausible_responses(response, rng), max(linacs // 8, 10), rng))
     data = {
         "simulated_linacs": linacs,
         "held_out_linacs": len(held_out),

@@ -1,10 +1,11 @@
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
 
-from apps.scans import demo, services
+from apps.scans import demo, selectors, services
 from apps.scans.models import Description
-from ml_engine.formats.scans import read_scans
+from ml_engine.formats.scans import parse_scans, read_scans, write_scans
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.simulation.scans import SimulatedLinac
 from tests.support import PASSWORD
@@ -100,3 +101,51 @@ def test_a_file_is_read_again_moved_and_withdrawn(page, log_in, look, physicist,
     page.get_by_text("tank.mcc was moved to Annual").wait_for()
     look("scans-moved")
     assert wrong.moves.count() == 1
+
+
+def test_scans_are_filtered_prepared_and_given_output_factors(page, log_in, look, physicist, run_jobs):
+    *profiles, whole = parse_scans(demo.scan_file(SimulatedLinac(), AT, 0))
+    halves = [
+        replace(whole, position_mm=whole.position_mm[kept], signal=whole.signal[kept])
+        for kept in (slice(60), slice(50, None))
+    ]
+    data = write_scans([*profiles[1:], *halves, replace(whole, energy=10)], "mcc")
+    scan_set = services.import_scan_file(data, "tank.mcc").scan_set
+    run_jobs()
+    log_in(physicist)
+    page.goto(scan_set.get_absolute_url())
+    page.get_by_role("link", name="Join the parts").click()
+    page.get_by_role("button", name="Prepare").dblclick()
+    page.get_by_text("Join: done to 1 scan").wait_for()
+
+    page.get_by_role("search").get_by_label("Beam").select_option("6 MV")
+    page.get_by_label("Kind").select_option("Profiles")
+    page.get_by_label("Field size").select_option("100×100 mm")
+    page.get_by_role("button", name="Filter").click()
+    page.get_by_text("Showing 2 of 7 scans").wait_for()
+    look("scans-filtered")
+    assert page.locator(".legendtext").all_text_contents() == ["15 mm deep", "100 mm deep"]
+    page.get_by_role("link", name="Prepare these scans").click()
+    page.get_by_label("Shift:").check()
+    page.get_by_label("Shift by").fill("15")
+    page.get_by_role("button", name="Prepare").click()
+    page.get_by_text("a shift may be 10 mm at most").wait_for()
+    page.get_by_label("Shift by").fill("1.5")
+    page.get_by_role("button", name="Prepare").click()
+    page.get_by_role("cell", name="0.0 → 1.5").first.wait_for()
+
+    page.get_by_role("link", name="Add output factors").click()
+    page.get_by_label("Total output factors").check()
+    page.get_by_label("Depth (mm)").fill("100")
+    page.get_by_label("SSD (mm)").fill("900")
+    page.get_by_label("Or type or paste them").fill("3 0.83\n10 1\n20 1,1O")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_text("line 3 has '1,1O' where a number should be").wait_for()
+    page.get_by_label("Or type or paste them").fill("3 0.83\n10 1\n20 1,10")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_role("cell", name="1.100").wait_for()
+    look("scans-prepared")
+    page.get_by_role("link", name="undo").first.click()
+    page.get_by_role("button", name="Undo").dblclick()
+    page.get_by_text("Undone on 2").wait_for()
+    assert [row.done[:6] for row in selectors.prepared_scans(scan_set) if row.done] == ["joined"]

@@ -180,7 +180,7 @@ def scan(linac=SimulatedLinac(slope_per_mm=0.002), response=None, **facts):  # n
     return profile(linac, 100, 50, response, Tank(), np.random.default_rng(0), **facts)
 
 
-SHARP = scan(SimulatedLinac(source_mm=0.5), Response.with_sigma(1.6, 2.2), detector="CC13")
+SHARP = scan(SimulatedLinac(), Response.with_sigma(1.6, 2.2), detector="CC13")
 SPIKED = replace(scan(), signal=np.where(scan().position_mm == -75, 70, scan().signal))
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -11,8 +12,8 @@ from apps.jobs.models import Job
 from apps.machines.models import Machine
 from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.scopes import Scope
-from apps.registry.selectors import evidence_of
-from apps.registry.services import commission, move
+from apps.registry.selectors import bundle_of, evidence_of
+from apps.registry.services import commission, move, register
 from apps.scans import demo, selectors, services
 from apps.scans.models import Correction, Description, Detector, Scan, ScanFile, ScanSet
 from apps.scans.review import SetReview
@@ -278,3 +279,12 @@ def test_the_demo_and_every_page(
     assert len(symmetry) == 6 and symmetry[0] > 3 > 1 > symmetry[-1]
     services.change_set(physicist, commissioning, {"baseline": latest})
     assert physicist_client.get(f"/scans/{commissioning.pk}/report/").content.startswith(b"%PDF")
+
+
+def test_a_newer_simulated_model_corrects_new_scans_and_leaves_stored_ones(add):
+    earlier = add(one_scan(detector="IBA CC13"))
+    (old,) = outcomes(earlier)
+    bundle = bundle_of(old)
+    newer = register(replace(bundle, card=replace(bundle.card, name="Newer")), shipped=True)
+    assert outcomes(add(one_scan(2.3, detector="IBA CC13"))) == [newer]
+    assert outcomes(earlier) == [old]

@@ -10,17 +10,21 @@ import torch
 from scipy.interpolate import make_smoothing_spline
 
 from benchmarks.deconvolution_accuracy import DETECTORS, real_pairs, shipped, simulated
+from ml_engine.beams.model import Kernel
+from ml_engine.beams.shipped import shipped_beam
 from ml_engine.bundles import Bundle
 from ml_engine.deconvolution import classical, clinic, evaluate, paper, train
 from ml_engine.deconvolution.inputs import PAPER, Design, smooth, windows
 from ml_engine.deconvolution.model import SHIPPED_CHAMBERS, Model
 from ml_engine.deconvolution.pairs import Pair, fit_response
 from ml_engine.deconvolution.predict import deconvolve, sharpen
+from ml_engine.dose.water import WaterCurve, relative_doses
 from ml_engine.errors import InputError
-from ml_engine.formats.scans import read_scans, write_scans
+from ml_engine.formats.scans import BeamScan, read_scans, write_scans
 from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
+from ml_engine.simulation.beam_profiles import beam_profile
 from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 from qaplatform.commands import deconvolve as command
 
@@ -270,3 +274,22 @@ def test_the_commands_do_not_wait_for_torch(tmp_path):
         )
         assert "width 110." in done.stdout
         assert " torch\n" not in done.stderr and " django\n" not in done.stderr
+
+
+@pytest.mark.parametrize("depth_mm", [15, 250])
+def test_training_profiles_are_the_dose_engines(depth_mm):
+    beam, x_mm = shipped_beam("6X", ""), np.arange(-60, 60.1, 0.5)
+    beam = beam.model_copy(update={"kernel": Kernel(), "radial_fluence": (1.0,) * len(beam.radial_fluence)})
+    points_mm = np.c_[np.full(len(x_mm), depth_mm), np.zeros(len(x_mm)), x_mm]
+    (engine,) = relative_doses(beam, [WaterCurve((50, 50), 1000, points_mm)], voxel_mm=1.5)
+    engine, ours = 100 * engine / engine[120], np.interp(x_mm, *beam_profile(beam, 50, depth_mm))
+    theirs, found = (profile_metrics(BeamScan.from_points("profile", x_mm, y)) for y in (engine, ours))
+    assert found.penumbra_mm == pytest.approx(theirs.penumbra_mm, abs=0.6)
+    assert np.abs(ours - engine)[np.abs(np.abs(x_mm) - found.right_mm) > 5].max() < 2
+
+
+@pytest.mark.parametrize("tails", [0, 0.5, 1])
+def test_responses_of_any_shape_have_the_width_asked_for(tails):
+    response = Response.with_sigma(2.36, 3, tails=tails)
+    assert response.sigma_mm == pytest.approx(2.36, abs=1e-3)
+    assert (response.tail_mm > 0, response.spread_mm > 0) == (tails > 0, tails < 1)
