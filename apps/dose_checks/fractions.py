@@ -6,7 +6,6 @@ from functools import cache
 from apps.deliveries import analysis
 from apps.deliveries.models import Field
 from apps.dose_checks import selectors
-from apps.dose_checks.checking import rt_plan_of
 from apps.dose_checks.models import Basis, DeliveredDose, DeliveredVerdict, PlanDose, Volumes
 from apps.dose_checks.visits import Visit, has_finding, visits_of, with_a_course
 from apps.files.services import read
@@ -42,7 +41,7 @@ class _Calculator:
     """One plan's patient and rules, loaded once for all its fractions."""
 
     def __init__(self, plan: Plan, state: PlanDose) -> None:
-        self.plan, self.state, self.rt_plan = plan, state, rt_plan_of(plan)
+        self.plan, self.state = plan, state
         prepared_id = Basis.objects.values_list("prepared", flat=True).get(pk=state.basis_id or 0)
         self.prepared = Prepared.from_bytes(read(prepared_id))
         self.book = LimitBook()
@@ -71,7 +70,7 @@ class _Calculator:
         )
         try:
             record = fraction_dose(
-                self.prepared, self.rt_plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits
+                self.prepared, self.prepared.plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits
             )
         except InputError as error:
             row.verdict = DeliveredVerdict.NOT_ASSESSED
@@ -170,7 +169,7 @@ def store_volumes(fraction_id: int) -> None:
     if not (visit := next((one for one in visits_of(row.plan) if one.key == row.key), None)):
         raise InputError("This fraction's logs have changed. Open its new result from the plan.")
     prepared = Prepared.from_bytes(read(row.basis.prepared_id))
-    change, total = fraction_volume(prepared, rt_plan_of(row.plan), _logged(visit), unlogged=visit.unlogged)
+    change, total = fraction_volume(prepared, prepared.plan, _logged(visit), unlogged=visit.unlogged)
     doses_gy = {"planned": total.gy - change.gy, "delivered": total.gy}
     row.volumes = Volumes(total.grid, {name: store_volume(gy.clip(0)).pk for name, gy in doses_gy.items()})
     row.save(update_fields=["volumes"])
