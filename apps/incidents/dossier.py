@@ -9,8 +9,8 @@ from django.db.models import F
 from apps.audit.services import digest
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.wording import fraction_numbers
-from apps.dose_checks.selectors import course_sentences
 from apps.incidents import selectors
+from apps.incidents.dose_changes import DoseChange, dose_changes
 from apps.incidents.models import CLOSING, Entry, Incident, Sighting, State
 from apps.machines.models import ServiceEvent
 from apps.machines.selectors import clinic
@@ -26,16 +26,17 @@ class TouchedPlan:
     fractions: str  # "fractions 3–4"
     field_count: int
     worst: Sighting
-    dose_change: str
+    dose: DoseChange
     is_new: bool  # the last signature did not cover all its fields
 
+    @property
+    def dose_change(self) -> str:
+        return str(self.dose)
 
-def _why_no_dose(plan: Plan) -> str:
-    return (
-        "Not assessed: it has no RT Plan."
-        if plan.is_stand_in
-        else "Not calculated. Its plan's page says why."
-    )
+
+def _why_no_dose(plan: Plan) -> DoseChange:
+    why = "It has no RT Plan." if plan.is_stand_in else "Its plan's page says why."
+    return DoseChange(why, "Not assessed", "unknown")
 
 
 class Dossier:
@@ -82,14 +83,15 @@ class Dossier:
         by_plan = defaultdict(list)
         for sighting in self.of_logs:
             by_plan[sighting.plan_id].append(sighting)  # type: ignore[attr-defined]
-        doses, tests = course_sentences(by_plan), machine_tests(by_plan)
+        doses = dose_changes({pk: [one.field_id or 0 for one in own] for pk, own in by_plan.items()})
+        tests = machine_tests(by_plan)
         found = [
             TouchedPlan(
                 plan,
                 fraction_numbers(one.fraction for one in by_plan[pk] if one.fraction),  # type: ignore[attr-defined]
                 len(by_plan[pk]),
                 max(by_plan[pk], key=lambda one: one.size),
-                "A machine test." if pk in tests else doses.get(pk) or _why_no_dose(plan),
+                DoseChange("A machine test.") if pk in tests else doses.get(pk) or _why_no_dose(plan),
                 any(one.pk in self.uncovered for one in by_plan[pk]),
             )
             for pk, plan in Plan.objects.select_related("patient").in_bulk(by_plan).items()

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from datetime import UTC, date, timedelta
 from itertools import permutations
@@ -281,11 +282,19 @@ def test_a_fractions_cell_names_the_fault_and_gives_mu_only_when_they_are_right_
 
 def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store):
     plan, _ = import_plan(plan_bytes(ANN))
-    store(log_of(ANN, mu_scale=1.05), log_of(BOB, minute=9, mu_scale=1.04))
+    store(log_of(ANN, mu_scale=1.05), log_of(BOB, minute=9, mu_scale=1.04), log_of(ANN, day=1))
     ann, bob = Dossier(Incident.objects.get()).plans
-    assert ann.dose_change.startswith("Not calculated") and bob.dose_change.startswith("Not assessed")
+    assert [ann.dose.tone, bob.dose_change] == ["unknown", "Not assessed. It has no RT Plan."]
     update(plan.pk)
-    assert "+5.0%" in Dossier(Incident.objects.get()).plans[0].dose_change
+    dose = (
+        Dossier(Incident.objects.get()).plans[0].dose
+    )  # of the faulty fraction, though a sound one followed
+    said = re.fullmatch(
+        r"Up to (.*)% in fraction 1, and (.*)% over the course so far, in a water cylinder.", dose.words
+    )
+    assert float(said[1]) >= 5  # more where the beam enters, since that has more than the prescription
+    assert float(said[2]) == pytest.approx(float(said[1]) / 2, abs=0.1)
+    assert dose.tone == "bad"
 
 
 def test_no_model_clears_a_plan_until_the_return_is_signed(store, close, physicist, machine, run_jobs):
