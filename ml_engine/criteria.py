@@ -41,6 +41,11 @@ class Criteria:
             raise InputError(f"criteria are written like 3%/2mm, not {label!r}") from error
 
 
+def floored(rate: float) -> str:
+    """A passing rate rounded down to one decimal, so that it never seems to reach a limit that it is under."""
+    return f"{math.floor(rate * 10 + 1e-9) / 10:.1f}"
+
+
 # The order is that of the passing-rate network's outputs.
 STANDARD = (Criteria(3.0, 3.0), Criteria(3.0, 2.0), Criteria(2.0, 3.0), Criteria(2.0, 2.0))
 LABELS = tuple(criteria.label for criteria in STANDARD)
