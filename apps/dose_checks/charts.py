@@ -23,12 +23,22 @@ def colours(structures: Iterable[Any]) -> dict[str, str]:
     return structure_colours({one.name: ROLES.get(one.role) for one in structures})
 
 
+def main_roles(structures: Iterable[Any]) -> dict[str, str]:
+    """By name, the roles of those worth showing at first: the organs, and the targets that the plan treats."""
+    return {
+        one.name: one.role
+        for one in structures
+        if one.role == "organ" or (one.role == "target" and getattr(one, "is_treated", True))
+    }
+
+
 def _histograms(
     structures: Sequence[Any], pairs: Sequence[tuple[Curve | None, ...]], other: str
 ) -> charts.Figure:
     """The planned curve of each structure solid, and the other dashed."""
     colour, traces = colours(structures), []
-    for place, (structure, pair) in enumerate(zip(structures, pairs, strict=True)):
+    shown = list(main_roles(structures))[:SHOWN_AT_FIRST]
+    for structure, pair in zip(structures, pairs, strict=True):
         name = charts.label(structure.name)
         drawn = [one for one in zip(pair, ("Planned", other), ("solid", "dash"), strict=True) if one[0]]
         traces += [
@@ -39,7 +49,7 @@ def _histograms(
                 "name": name,
                 "legendgroup": name,
                 "showlegend": dose == drawn[0][1],
-                "visible": True if place < SHOWN_AT_FIRST else "legendonly",
+                "visible": True if structure.name in shown else "legendonly",
                 "line": {"color": colour[structure.name], "dash": dash, "width": 2},
                 "meta": [name, dose],
                 "hovertemplate": "%{meta[0]}: %{y:.1f}% gets %{x:.2f} Gy<extra>%{meta[1]}</extra>",

@@ -8,7 +8,14 @@ from django.urls import reverse
 
 from apps.dose_checks import charts
 from apps.dose_checks.models import Basis, DeliveredDose, DeliveredVerdict, DoseCheck
-from ml_engine.dose_check.results import CourseDose, DeliveredLimits, DoseChange, PlanCheck
+from ml_engine.dose_check.results import (
+    CourseDose,
+    DeliveredLimits,
+    DoseChange,
+    PlanCheck,
+    SampledStructure,
+    StructureCheck,
+)
 
 TONES = {"action": "bad", "tolerance": "warn"}
 FIGURES = {"mean_percent": "Mean", "d95_percent": "D95", "near_max_percent": "Near-maximum"}
@@ -78,17 +85,17 @@ def viewer(row: DoseCheck | DeliveredDose, basis: Basis, names: dict[str, str]) 
     """The settings that the slice viewer's script reads. ``names`` are those of its two doses, by volume."""
     if not (basis.facts and row.volumes):
         return None
-    route = "dose_checks:check_volume" if isinstance(row, DoseCheck) else "dose_checks:fraction_volume"
+    structures: Sequence[StructureCheck | SampledStructure]
     if isinstance(row, DoseCheck):
+        route = "dose_checks:check_volume"
         structures, prescription_gy = row.result.structures, row.result.prescription_gy
     else:
+        route = "dose_checks:fraction_volume"
         groups = row.record.groups if row.record else ()
         structures = basis.sampled.structures
         prescription_gy = sum(basis.sampled.prescription_gy[group] for group in groups)
     colours = charts.colours(structures)
-    roles = {
-        one.name: one.role for one in structures if getattr(one, "is_treated", True) or one.role == "organ"
-    }
+    roles = charts.main_roles(structures)
     first, second = names.values()
     return {
         "anatomy": reverse(route, args=[row.pk, "anatomy"]),

@@ -3,12 +3,13 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q
 
 from apps.deliveries.models import Field
-from apps.deliveries.selectors import live_plans
+from apps.deliveries.selectors import AWAITING_TREATMENT, live_plans
 from apps.dose_checks import backlog, selectors, services
-from apps.dose_checks.models import PlanDose
+from apps.dose_checks.models import IS_DUE, PlanDose
 from apps.dose_checks.status import lacking_pieces
 from apps.imaging.models import DicomFile, StructureSet
 from apps.imaging.selectors import recent_scanners
+from apps.jobs import clock
 from apps.jobs.models import Job, Queue
 from apps.jobs.services import enqueue_unless_queued, in_group
 from apps.plans.models import Plan
@@ -35,8 +36,13 @@ def follow_the_linac(plan: Plan, **_: Any) -> None:
 
 
 def check_plans_on_structures(structure_set: StructureSet, changed: bool = True, **_: Any) -> None:
-    if changed or not structure_set.anatomy_id or structure_set.is_outdated:
-        services.follow_pieces([plan for plan in plans_on(structure_set) if not plan.not_checkable])
+    if not (structure_set.file and (changed or not structure_set.anatomy_id or structure_set.is_outdated)):
+        return
+    plans = Plan.objects.filter(pk__in=[plan.pk for plan in plans_on(structure_set)])
+    if clock.age(structure_set.file.received_at) > AWAITING_TREATMENT:
+        # An upgrade reads old structure sets again, which is no reason to check a finished course for the first time.
+        plans = plans.filter(Q(pk__in=live_plans().filter(pk__in=plans)) | Q(dose__basis__isnull=False))
+    services.follow_pieces(list(plans.select_related("patient")))
 
 
 def check_plans_of_dose(dose: DicomFile, **_: Any) -> None:
@@ -52,7 +58,8 @@ def calculate_fields(field_ids: list[int], **_: Any) -> None:
 def calculate_regrouped(plan_ids: list[int], **_: Any) -> None:
     """Fields may have left these plans."""
     calculated = Exists(selectors.current_doses().filter(plan=OuterRef("pk")))
-    backlog.ask_for_fractions(Plan.objects.filter(calculated, pk__in=plan_ids).values_list("pk", flat=True))
+    rows = PlanDose.objects.filter(calculated | IS_DUE, pk__in=plan_ids)
+    backlog.ask_for_fractions(rows.values_list("pk", flat=True))
 
 
 def recheck_plans(machine_ids: list[int], scanner: str | None, **_: Any) -> None:

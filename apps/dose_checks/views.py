@@ -11,6 +11,7 @@ from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
 from apps.deliveries.models import Field
+from apps.deliveries.wording import causes
 from apps.dose_checks import charts, display, selectors, services
 from apps.dose_checks.filtersets import CheckFilter
 from apps.dose_checks.forms import GoalsForm
@@ -74,7 +75,11 @@ def fraction_detail(request: Request, pk: int) -> HttpResponse:
     plan, sampled = fraction.plan, fraction.basis.sampled
     record_opened(request, fraction, plan.patient_identifier)
     current = list(selectors.current_doses().filter(plan=plan))
-    fields = Field.objects.filter(pk__in=fraction.field_ids).order_by("delivered_at", "index")
+    fields = (
+        Field.objects.filter(pk__in=fraction.field_ids)
+        .select_related("detail")
+        .order_by("delivered_at", "index")
+    )
     context: dict[str, Any] = {
         "title": "Delivered dose",
         "fraction": fraction,
@@ -83,7 +88,7 @@ def fraction_detail(request: Request, pk: int) -> HttpResponse:
         "sampled": sampled,
         "fractions": current,
         "by_fraction": current and charts.by_fraction(current),
-        "fields": [(field, fraction.field_effects.get(field.pk)) for field in fields],
+        "fields": [(one, causes(one, one.detail), fraction.field_effects.get(one.pk)) for one in fields],
         "viewer": display.viewer(fraction, fraction.basis, {"planned": "Planned", "delivered": "Delivered"}),
     }
     if record := fraction.record:

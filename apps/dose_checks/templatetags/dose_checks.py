@@ -8,9 +8,10 @@ from django.utils.html import format_html
 from apps.core.templatetags.ui import badge
 from apps.deliveries.models import Field
 from apps.dose_checks import charts, display, selectors
-from apps.dose_checks.models import DeliveredDose, DeliveredVerdict, PlanDose
+from apps.dose_checks.models import Cause, DeliveredDose, DeliveredVerdict, PlanDose
 from apps.dose_checks.status import status_of
 from apps.plans.models import Plan
+from ml_engine.criteria import floored
 from ml_engine.dose_check.results import signed
 
 register = template.Library()
@@ -21,6 +22,11 @@ def dose_change(percent: float | None, tone: str = "") -> str:
     """A signed percentage, which is marked if it has a tone."""
     text = "—" if percent is None else signed(percent)
     return badge(text, tone) if tone else format_html("{}", text)
+
+
+@register.filter
+def passing_rate(percent: float | None) -> str:
+    return "—" if percent is None else floored(percent)
 
 
 def _page(context: template.Context, plan: Plan) -> dict[str, Any]:
@@ -39,6 +45,7 @@ def dose_check_panel(context: template.Context, plan: Plan) -> dict[str, Any]:
     return _page(context, plan) | {
         "status": status,
         "check": status.check,
+        "can_be_asked": status.cause in (Cause.NOT_RUN, Cause.REFUSED),
         "earlier_failures": failed,
         "job": job if job and job.state != job.State.DONE else None,
     }

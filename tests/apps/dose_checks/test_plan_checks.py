@@ -11,7 +11,9 @@ from apps.dose_checks import backlog, selectors, services
 from apps.dose_checks.checking import Checker
 from apps.dose_checks.models import DoseCheck, PlanDose
 from apps.dose_checks.status import CheckState
+from apps.imaging.models import StructureSet
 from apps.imaging.services import receive_dicom
+from apps.imaging.signals import structure_set_read
 from apps.jobs.models import Job
 from apps.machines.services import set_limits
 from apps.plans.models import Plan
@@ -21,8 +23,8 @@ from apps.registry.services import move
 from apps.review.models import Kind, Review, Status
 from ml_engine.dose_check.goals import parse_goals
 from tests.apps.beams.signed import signed_beam
-from tests.apps.dose_checks.ward import case, pieces
 from tests.apps.dose.test_dose_intake import edited
+from tests.apps.dose_checks.ward import case, pieces
 from tests.simulated import a_plan, plan_file
 
 
@@ -48,7 +50,7 @@ def test_a_plan_is_checked_once_its_last_piece_arrives(ward, last, named):
     assert selectors.due().count() == 1
 
 
-def test_only_a_commissioned_beam_that_nobody_doubts_verifies(ward):
+def test_only_a_commissioned_beam_that_nobody_doubts_verifies(ward, physicist_client):
     ward.receive(case().files)
     first = ward.status.check
     assert (ward.status.state, ward.status.cause, ward.points) == (CheckState.UNVERIFIED, "no_beam", [])
@@ -62,7 +64,8 @@ def test_only_a_commissioned_beam_that_nobody_doubts_verifies(ward):
 
     move(None, beam, ModelStatus.SUSPENDED, "The MLC was serviced.")
     assert ward.status.state == CheckState.UNVERIFIED  # before any job has run
-    ward.receive(case().files)
+    assert "Not verified</span>" in physicist_client.get("/dose-checks/").text
+    ward.calculate()
     assert ward.status.state == CheckState.UNVERIFIED
     assert [one.verdict for one in selectors.checks_of(ward.plan)] == ["passed", "unverified"]
 
@@ -139,6 +142,9 @@ def test_an_upgrade_does_not_check_old_plans(ward, physicist_client):
     PlanDose.objects.all().delete()
     Plan.objects.update(received_at=timezone.now() - timedelta(days=400))
     plan_stored.send(Plan, plan=ward.plan)
+    structures = ward.plan.structure_set
+    structures.file.received_at = ward.plan.received_at
+    structure_set_read.send(StructureSet, structure_set=structures, changed=True)
     assert not selectors.due().exists()
     assert ward.status.cause == "not_run"
     assert "Check its dose" in physicist_client.get(ward.plan.get_absolute_url()).text
