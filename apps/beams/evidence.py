@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
+from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce, TruncDate
@@ -23,7 +24,7 @@ CAMPAIGN = timedelta(days=60)
 MARGIN = 0.25
 
 
-def measured_sets() -> QuerySet[ScanSet]:
+def measured_sets() -> QuerySet[Any]:
     """The sets of measured scans, each with ``dated``: the day of its scans, or failing that, when it was added."""
     added = TruncDate("created_at", tzinfo=clinic().zone)
     return ScanSet.objects.filter(source=ScanSet.Source.MEASURED).annotate(dated=Coalesce("day", added))
@@ -89,7 +90,7 @@ class BeamEvidence:
     @cached_property
     def has_changed_factors(self) -> bool:
         table = self.origin.factor_table
-        return bool(table) and not FactorTable.objects.filter(pk=table, current=True).exists()
+        return table is not None and not FactorTable.objects.filter(pk=table, current=True).exists()
 
     @cached_property
     def other_scans(self) -> list[OtherScans]:
@@ -107,7 +108,7 @@ class BeamEvidence:
         }
         since, found = {self.origin.machine: self.origin.measured_on}, []
         for one in sets.select_related("machine").order_by("-dated", "-pk"):
-            day, key = one.dated, (one.pk, one.revision)  # type: ignore[attr-defined]
+            day, key = one.dated, (one.pk, one.revision)
             if day < since.get(one.machine_id or 0, day) or key in self.origin.sets:
                 continue
             other = OtherScans(one, day, made.get(key), self._worse(made.get(key)))

@@ -16,8 +16,6 @@ from apps.scans.selectors import catalogue
 from ml_engine.beams.model import nominal_mv
 from ml_engine.bundles import Bundle
 from ml_engine.commissioning.procedure import commission, validate
-from ml_engine.commissioning.results import Validation
-from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 
 
@@ -55,19 +53,13 @@ def compare_beams(context: Context) -> int:
 def _compare(evidence: BeamEvidence, scan_set: ScanSet) -> None:
     factors = sources.given_factors(sources.factor_table([scan_set], evidence.beam.energy), insist=False)
     files = sources.files_of(sources.scans_of([scan_set]))
-    try:
-        validation, problem = (
-            validate(evidence.beam, files, factors, evidence.origin.by_leaves, catalogue()),
-            "",
-        )
-    except InputError as error:
-        validation, problem = Validation(), str(error)
+    validation, problems = validate(evidence.beam, files, factors, evidence.origin.by_leaves, catalogue())
     with transaction.atomic():
         lock_task(Task.BEAM)
         ScanComparison.objects.get_or_create(
             version=evidence.version,
             scan_set=scan_set,
             revision=scan_set.revision,
-            defaults={"validation": validation, "problem": problem},
+            defaults={"validation": validation, "problem": " ".join(problems)},
         )
         recheck_models(Task.BEAM)

@@ -113,6 +113,7 @@ class FitForm(forms.Form):
                 gy_per_mu=said["cgy_per_mu"] / 100,
                 depth_mm=said["calibration_depth_mm"],
                 ssd_mm=said["calibration_ssd_mm"],
+                field_mm=100,
             ),
             transmission=said["transmission_percent"] and said["transmission_percent"] / 100,
             gap_mm=said["gap_mm"],

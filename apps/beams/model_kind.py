@@ -133,6 +133,17 @@ class BeamKind(ModelKind, task=Task.BEAM):
     def doubts(self) -> list[str]:
         return self._changes(self.version.scope.machines, self.version.signed_evidence)
 
+    def warnings(self) -> list[str]:
+        seen = self.version.signed_evidence.get("comparisons", ())
+        return [
+            f"It could not be compared with all of the scans “{one.scan_set}”. {one.comparison.problem}"
+            for one in self.evidence.other_scans
+            if one.comparison
+            and one.comparison.problem
+            and one.comparison.pk not in seen
+            and one.scan_set.machine_id in self.version.scope.machines
+        ]
+
     def cautions(self) -> list[str]:
         validation, found = self.evidence.validation, []
         if outside := validation.exceeded():

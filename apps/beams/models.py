@@ -26,7 +26,7 @@ class ScanComparison(models.Model):
     scan_set = models.ForeignKey(ScanSet, models.PROTECT, related_name="+")
     revision = models.PositiveIntegerField()
     validation = RecordField(Validation)  # empty if the set holds nothing of this beam
-    problem = models.TextField(blank=True)  # why its scans of this beam could not be compared
+    problem = models.TextField(blank=True)  # what it holds of this beam that could not be compared
     release = release_field()
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -69,4 +69,4 @@ def plans_to_tune_on(version: ModelVersion, search: str = "") -> list[Plan]:
 
 
 def known_scanners() -> list[str]:
-    return sorted({name for _, names in scanners_wanted.send(None) for name in names if name})
+    return sorted({name for _, names in scanners_wanted.send(None) for name in names or () if name})

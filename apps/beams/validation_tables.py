@@ -88,9 +88,11 @@ def _curves(validation: Validation) -> Table:
 def _verdict(other: OtherScans) -> Marked:
     if not other.comparison:
         return Marked("Being compared", "info")
+    if other.disagrees_in:
+        return Marked("Disagrees", "bad", other.comparison.problem)
     if other.comparison.problem:
-        return Marked("Not compared", "unknown", other.comparison.problem)
-    return Marked("Disagrees", "bad") if other.disagrees_in else Marked("Agrees", "good")
+        return Marked("Not all compared", "unknown", other.comparison.problem)
+    return Marked("Agrees", "good")
 
 
 def _other_scans(others: list[OtherScans]) -> Table:

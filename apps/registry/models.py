@@ -74,7 +74,7 @@ class ModelVersion(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("registry:detail", args=[self.pk])
 
-    def get_status_display(self) -> str:
+    def get_status_display(self) -> str:  # type: ignore[no-redef]
         return KINDS[self.task].made if self.status == ModelStatus.TRAINED else ModelStatus(self.status).label
 
     @property

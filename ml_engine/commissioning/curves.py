@@ -57,6 +57,15 @@ class Curves:
     left_out: list[LeftOut]
     notes: list[str]  # what had to be assumed
 
+    @property
+    def of_wrong_width(self) -> list[LeftOut]:
+        """These may be described wrongly, or may show a fault of the linac."""
+        return _of_wrong_width(self.left_out)
+
+
+def _of_wrong_width(left_out: list[LeftOut]) -> list[LeftOut]:
+    return [one for one in left_out if one.reason.endswith(_WRONG_WIDTH)]
+
 
 class NeedsSsd(InputError):
     """None of the beam's scans states its SSD."""
@@ -70,13 +79,14 @@ def curves_of(
     ssd_mm: float | None = None,
     wedges: Mapping[float, str] | None = None,
     by_leaves: bool = False,
+    only_stated: bool = False,
     catalogue: Sequence[DetectorSpec] = CATALOGUE,
 ) -> Curves:
     """One beam's usable scans, with depth doses joined and profiles centred. There may be none.
 
     ``ssd_mm`` is for scans that state none. ``wedges`` names, by its angle, each wedge whose scans are wanted.
     """
-    chosen = scans_of_beam(files, energy)
+    chosen = scans_of_beam(files, energy, only_stated=only_stated)
     if len(chosen.scans) > MAX_CURVES:
         raise InputError(
             f"there are {len(chosen.scans):,} scans of {energy}; at most {MAX_CURVES:,} are taken"
@@ -96,11 +106,16 @@ def curves_of(
     blurs_mm, notes = detector_blurs_mm(ready, mlc, catalogue)
     used = []
     for (_, scan), blur_mm in zip(ready, blurs_mm, strict=True):
-        assert scan.field_mm and scan.ssd_mm
         wedge = (wedges or {})[scan.wedge_deg] if scan.wedged else ""
         laid = _thin_edge_to_gun(scan) if wedge else scan
+        assert laid.field_mm and scan.ssd_mm
         water = WaterCurve(laid.field_mm, scan.ssd_mm, _points_mm(laid), wedge, by_leaves, blur_mm)
-        used.append(TankCurve(scan, MeasuredCurve(water, scan.kind, scan.signal)))
+        used.append(
+            TankCurve(
+                scan,
+                MeasuredCurve(water, "profile" if scan.kind == tank.PROFILE else "depth_dose", scan.signal),
+            )
+        )
     return Curves(used, left_out, [*chosen.notes, *notes])
 
 
@@ -148,7 +163,7 @@ def _joined(scans: list[FiledScan]) -> list[FiledScan]:
 
 def _check_set_up(scan: BeamScan, wedges: Mapping[float, str]) -> None:
     low_mm, high_mm = FIELD_RANGE_MM
-    is_profile = scan.kind == tank.PROFILE
+    is_profile, off_axis_mm = scan.kind == tank.PROFILE, max(abs(scan.offset_mm), abs(scan.offset_inline_mm))
     faults = {
         "it was not measured in water": scan.medium != tank.WATER or scan.detector_class == tank.ARRAY,
         "a block or another accessory was in the beam": bool(scan.accessories),
@@ -162,6 +177,7 @@ def _check_set_up(scan: BeamScan, wedges: Mapping[float, str]) -> None:
         f"fields under {low_mm:g} mm or over {high_mm:g} mm are not modelled": not all(
             low_mm <= side_mm <= high_mm for side_mm in scan.field_mm or ()
         ),
+        "it runs along an edge of the field, or outside it": off_axis_mm > 0.4 * min(scan.field_mm or (0,)),
         "it follows a fan line": scan.fan_line,
         "its direction or its depth is not stated": is_profile and None in (scan.axis, scan.depth_mm),
         "profiles are taken from {:g} to {:g} mm deep".format(*DEPTH_RANGE_MM): is_profile
@@ -169,7 +185,7 @@ def _check_set_up(scan: BeamScan, wedges: Mapping[float, str]) -> None:
         "its wedge's angle is not stated": scan.wedged and not scan.wedge_deg,
         "no factor is given for its wedge": scan.wedged and scan.wedge_deg not in wedges,
         "it runs diagonally or off the axis under a wedge": scan.wedged
-        and (scan.axis == tank.DIAGONAL or max(abs(scan.offset_mm), abs(scan.offset_inline_mm)) > 1),
+        and (scan.axis == tank.DIAGONAL or off_axis_mm > 1),
         "its isocentre is not 1000 mm from the source": abs(
             (scan.isocentre_mm or SOURCE_AXIS_MM) - SOURCE_AXIS_MM
         )
@@ -235,7 +251,7 @@ def _refuse_a_wrong_ssd(ready: list[FiledScan], left_out: list[LeftOut], energy:
     """Depth doses do not show a wrong SSD, so they cannot be trusted when most profiles do."""
     if not ready and any(one.reason == _NO_SSD for one in left_out):
         raise NeedsSsd(f"the scans of {energy} do not state their SSD")
-    wrong = [one for one in left_out if one.reason.endswith(_WRONG_WIDTH)]
+    wrong = _of_wrong_width(left_out)
     if len(wrong) > Counter(one.scan.kind for one in ready)[tank.PROFILE]:
         raise InputError(
             f"most profiles have the wrong width for their set-up. In {wrong[-1].file}, of “{wrong[-1].scan}”, "

@@ -13,6 +13,7 @@ from ml_engine.commissioning.factors import (
     USUAL_DEPTH_MM,
     compare_factors,
     factors_to_fit,
+    implausibility,
     only,
     table_of,
 )
@@ -23,6 +24,7 @@ from ml_engine.commissioning.selection import Files
 from ml_engine.commissioning.validation import compare_curves
 from ml_engine.dose.fitting import fit, fit_wedge
 from ml_engine.dose.water import WaterCurve
+from ml_engine.errors import InputError
 from ml_engine.formats.scans.model import DEPTH_DOSE, PROFILE
 from ml_engine.profiles.detectors import CATALOGUE, DetectorSpec
 from ml_engine.progress import Progress, silent, within
@@ -70,16 +72,33 @@ def validate(
     given: GivenFactors | None = None,
     by_leaves: bool = False,
     catalogue: Sequence[DetectorSpec] = CATALOGUE,
-) -> Validation:
-    """Hold a beam against other measurements, such as a year's later or another linac's. None may be of this beam."""
-    curves = curves_of(
-        files, beam.energy, beam.mlc, wedges=wedge_names(beam), by_leaves=by_leaves, catalogue=catalogue
-    ).used
-    factors = given and table_of(given, SOURCE_AXIS_MM, by_leaves)
-    return Validation(
-        tuple(agreement for agreement, _ in compare_curves(beam, curves)),
-        compare_factors(beam, factors),
-    )
+) -> tuple[Validation, list[str]]:
+    """Hold a beam against other measurements, such as a later year's or another linac's. None may be of this beam.
+
+    Also gives a sentence on each part that is of this beam, but could not be compared.
+    """
+    curves, factors, problems = [], None, []
+    try:
+        found = curves_of(
+            files,
+            beam.energy,
+            beam.mlc,
+            wedges=wedge_names(beam),
+            by_leaves=by_leaves,
+            only_stated=True,
+            catalogue=catalogue,
+        )
+        curves = [agreement for agreement, _ in compare_curves(beam, found.used)]
+        problems += [f"“{one.scan}” is left out: {one.reason}." for one in found.of_wrong_width[:3]]
+    except InputError as error:
+        problems.append(f"The scans are left out: {error}.")
+    try:
+        factors = table_of(given, SOURCE_AXIS_MM, by_leaves) if given else None
+    except InputError as error:
+        problems.append(f"The factors are left out: {error}.")
+    if factors and (doubt := implausibility(beam, factors)):
+        factors, problems = None, [*problems, doubt]
+    return Validation(tuple(curves), compare_factors(beam, factors)), problems
 
 
 def _starting_beam(inputs: FitInputs) -> tuple[BeamModel, list[str]]:

@@ -57,8 +57,12 @@ class Chosen(NamedTuple):
     notes: list[str]
 
 
-def scans_of_beam(files: Files, energy: str) -> Chosen:
-    """The scans of one beam, such as "10FFF". What a file does not say is taken from the others, if they agree."""
+def scans_of_beam(files: Files, energy: str, *, only_stated: bool = False) -> Chosen:
+    """The scans of one beam, such as "10FFF". What a file does not say is taken from the others, if they agree.
+
+    Where nothing says, scans are taken as this beam's, since a person gave them for it. ``only_stated`` is for
+    scans that nobody did: one without an energy is then passed over, and one without a sign of FFF is flattened.
+    """
     megavolts, wanted = nominal_mv(energy), energy.endswith("FFF")
     everything = [scan for scans in files.values() for scan in scans]
     has_other_energies = any(
@@ -72,12 +76,12 @@ def scans_of_beam(files: Files, energy: str) -> Chosen:
     if any(scan.fff for scan in everything):
         unstated: bool | None = False  # whoever marked some scans as FFF would have marked these
     else:
-        unstated = None if len(kinds) > 1 else next(iter(kinds), wanted)
+        unstated = None if len(kinds) > 1 else next(iter(kinds), wanted and not only_stated)
     chosen = Chosen([], [], [])
     for one, kind in candidates:
         if (kind := unstated if kind is None else kind) not in (None, wanted):
             continue
-        if one.scan.energy is None and has_other_energies:
+        if one.scan.energy is None and (has_other_energies or only_stated):
             chosen.doubtful.append((one, "its energy is not stated, and the scans are of several"))
         elif kind is None:
             chosen.doubtful.append((one, "it may be with or without the flattening filter, as others are"))

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ml_engine.errors import InputError
 from qaplatform.commands import inspect_scan
@@ -29,7 +29,8 @@ def _between(low: float, high: float) -> Callable[[str], float]:
 
 def add_arguments(parser: ArgumentParser) -> None:
     inspect_scan.add_arguments(parser)
-    ssd, depth = {"type": _between(700, 1200), "metavar": "N"}, {"type": _between(5, 300), "metavar": "N"}
+    ssd: dict[str, Any] = {"type": _between(700, 1200), "metavar": "N"}
+    depth = ssd | {"type": _between(5, 300)}
     add = parser.add_argument
     add("--energy", required=True, help="such as 6X or 10FFF; scans of other beams are passed over")
     add("--mlc", required=True, metavar="MODEL", help="such as millennium120, hd120 or agility")

@@ -1,5 +1,6 @@
 """Which beam calculates a linac's plans, and what takes its signature away."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -20,7 +21,7 @@ from ml_engine.commissioning.results import Validation
 from ml_engine.errors import InputError
 from ml_engine.formats.scans import write_scans
 from tests.apps.beams.signed import curves, fitted_beam, sign, signed_beam
-from tests.engine.commissioning.tank import depth_dose
+from tests.engine.commissioning.tank import calculated_scans, depth_dose
 
 DAY = timedelta(days=1)
 
@@ -136,6 +137,23 @@ def test_newer_scans_that_disagree_suspend_it_until_still_newer_ones_agree(physi
     sign(physicist, version, machine)
     registry.recheck_models("beam")
     assert state(machine)[0] == "commissioned"
+
+
+def test_newer_scans_that_cannot_be_compared_never_read_as_agreeing(physicist, machine, run_jobs):
+    version, scans = signed_beam(physicist, machine), calculated_scans()
+    too_wide = replace(scans[5], field_mm=(40, 40))
+    import_scan_file(write_scans([scans[1], too_wide], "mcc"), "annual.mcc", machine=machine)
+    run_jobs()
+    assert (
+        state(machine)[0] == "commissioned" and "mm wide where 38 mm is expected" in announcements()[0].text
+    )
+    assert kind_of(version).tables()[0].rows[0][1].text == "Not all compared"
+
+
+def test_a_flattened_beams_scans_do_not_suspend_the_fff_beam(physicist, machine, scan):
+    signed_beam(physicist, machine, shipped_beam("6FFF", machine.mlc))
+    scan(machine, "Annual, 6 MV", count=1)
+    assert state(machine, "6FFF")[0] == "commissioned"
 
 
 def test_a_linac_shares_a_beam_only_if_its_own_scans_allow(physicist, machine, twin, scan, run_jobs):

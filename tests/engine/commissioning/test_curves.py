@@ -80,6 +80,7 @@ def test_a_falling_diagonal_runs_from_the_gun_on_the_left():
         (profile(accessories=("block 1",)), "accessory"),
         (profile(collimator_deg=45), "square to the tank"),
         (profile(field_centre_mm=(20, 0)), "about the axis"),
+        (profile(offset_mm=48), "along an edge"),
         (profile(10), "under 20 mm"),
         (profile(field_mm=None), "field size is not stated"),
         (profile(wedge_deg=30), "no factor is given"),
