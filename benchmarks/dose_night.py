@@ -5,6 +5,7 @@ Only the dose worker's part is timed.
 """
 
 import argparse
+import os
 import tempfile
 import time
 from datetime import datetime, timedelta
@@ -12,9 +13,8 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-import psutil
 
-from benchmarks.scratch import use_installation
+from benchmarks.scratch import family, use_installation
 from ml_engine.progress import silent
 from ml_engine.simulation.linac import deliver
 from ml_engine.simulation.log_files import trajectory_files
@@ -23,8 +23,12 @@ FIRST_DAY = datetime(2026, 3, 2, 9)  # noqa: DTZ001 - a linac's clock
 
 
 def _workers_cpu_s() -> float:
-    children = [one for one in psutil.Process().children(recursive=True) if "--queues=dose" in one.cmdline()]
-    return sum(sum(one.cpu_times()[:4]) for one in children)
+    """The processor time of the dose worker's processes so far, with that of any which have ended."""
+    ticks = 0
+    for process in (Path(f"/proc/{pid}") for pid in family(os.getpid())):
+        if "--queues=dose" in (process / "cmdline").read_text():
+            ticks += sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def measure(zips: list[Path], logs: int) -> dict[str, float]:

@@ -13,7 +13,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from benchmarks.scratch import use_installation
+from benchmarks.scratch import family, use_installation
 from ml_engine.formats import read_log
 from ml_engine.progress import silent
 
@@ -74,15 +74,6 @@ def peers(paths: list[Path], cores: int) -> tuple[float, float]:
 
 def largest_worker_mb() -> float:
     """The highest peak of resident memory among the processes that this one has started, and theirs."""
-
-    def family(pid: int) -> list[int]:
-        children = [
-            int(one)
-            for path in Path(f"/proc/{pid}/task").glob("*/children")
-            for one in path.read_text().split()
-        ]
-        return [*children, *(one for child in children for one in family(child))]
-
     statuses = (
         Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split() for pid in family(os.getpid())
     )

@@ -3,11 +3,6 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-from ml_engine.dose_check.beam_choice import BeamChoice, choose_beams, energy_of, mlc_of
-from ml_engine.dose_check.plan_check import check_plan, gamma_of
-from ml_engine.dose_check.prepared import prepare
-from ml_engine.dose_check.recalculation import Recalculation, recalculate
-
 from apps.audit.services import digest, record
 from apps.beams.selectors import BeamsInForce, ct_calibration_in_force
 from apps.dose_checks import selectors
@@ -20,6 +15,10 @@ from apps.machines.limits import LimitBook
 from apps.plans.models import Plan
 from apps.plans.selectors import reread
 from ml_engine.delivery.model import RTPlan
+from ml_engine.dose_check.beam_choice import BeamChoice, choose_beams, energy_of, mlc_of
+from ml_engine.dose_check.plan_check import check_plan, gamma_of
+from ml_engine.dose_check.prepared import prepare
+from ml_engine.dose_check.recalculation import Recalculation, recalculate
 from ml_engine.dose_check.results import PlanLimits
 from ml_engine.errors import InputError
 from ml_engine.formats.dicom_headers import Incomplete

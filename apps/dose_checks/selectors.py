@@ -83,10 +83,6 @@ def course_of(plan: Plan) -> CourseDose | None:
     return courses([plan.pk]).get(plan.pk)
 
 
-def course_sentences(plan_ids: Iterable[int]) -> dict[int, str]:
-    return {pk: course.sentence for pk, course in courses(plan_ids).items()}
-
-
 def doses_of_fields(fields: Sequence[Field]) -> dict[int, DeliveredDose]:
     """By field id, the fraction that was calculated with that field as it is now analysed."""
     found: dict[tuple[int, int], DeliveredDose] = {}
