@@ -45,7 +45,7 @@ def _with_outcomes(section: Section, points: Sequence[tuple[int, str]]) -> Secti
     found = Plan.with_uncheckable.filter(pk__in=plan_ids).values_list(
         "pk", "patient__identifier", "label", "review__status"
     )
-    plans = {pk: rest for pk, *rest in found}
+    plans = {pk: (patient, label, status) for pk, patient, label, status in found}
     rows = []
     for row, (plan_id, key) in zip(section.rows, points, strict=True):
         patient, label, status = plans[plan_id]
