@@ -163,7 +163,7 @@ class Checker:
             basis = Basis(
                 plan=self.plan,
                 inputs=inputs,
-                facts=structure_set and structure_set.facts,
+                facts=structure_set.facts if structure_set else None,
                 prepared=store(prepared.to_bytes()),
                 sampled=prepared.basis,
             )

@@ -8,7 +8,7 @@ from apps.deliveries.models import Field
 from apps.dose_checks.models import IS_DUE, DeliveredDose, DoseCheck, GoalSet, PlanDose
 from apps.jobs.selectors import LATE_AFTER
 from apps.plans.models import Plan
-from ml_engine.dose_check.results import CourseBasis, CourseDose, Effect
+from ml_engine.dose_check.results import CourseBasis, CourseDose
 
 
 def goals_in_force() -> GoalSet | None:
@@ -91,9 +91,3 @@ def doses_of_fields(fields: Sequence[Field]) -> dict[int, DeliveredDose]:
     return {
         field.pk: found[field.pk, field.revision] for field in fields if (field.pk, field.revision) in found
     }
-
-
-def field_effects(fields: Sequence[Field]) -> dict[int, Effect]:
-    """By field id, what its beam alone did to its fraction's dose. Only a field with a finding has one."""
-    rows = doses_of_fields(fields)
-    return {pk: row.field_effects[pk] for pk, row in rows.items() if pk in row.field_effects}

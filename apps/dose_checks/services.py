@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from django.db import transaction
 
@@ -64,6 +65,6 @@ def set_goals(user: User, goals: Sequence[DoseGoal], reason: str) -> GoalSet:
     if tuple(goals) == before:
         raise InputError("Nothing was changed.")
     new = GoalSet.objects.create(goals=tuple(goals), reason=reason, set_by=user)
-    lists = {"before": list(map(str, before)), "after": list(map(str, goals))}
+    lists: dict[str, Any] = {"before": list(map(str, before)), "after": list(map(str, goals))}
     record(user, "dose_goals.changed", "Changed the DVH goals", subject=new, reason=reason, **lists)
     return new

@@ -46,7 +46,7 @@ def _impossible(cause: str, words: str) -> CheckStatus:
 
 def lacking_pieces(plans: Sequence[Plan]) -> dict[int, CheckStatus]:
     """By plan id, for those that lack a file that a check needs."""
-    sets = StructureSet.objects.filter(pk__in=[plan.structure_set_id for plan in plans])
+    sets = StructureSet.objects.filter(pk__in=[plan.structure_set_id or 0 for plan in plans])
     sets_by_id = sets.only("anatomy_id", "refusal").in_bulk()
     doses = DicomFile.objects.filter(
         modality="RTDOSE", refers_to__in=[plan.uid for plan in plans if plan.uid]

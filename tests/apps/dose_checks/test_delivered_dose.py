@@ -8,7 +8,7 @@ from django.urls import reverse
 from apps.alerts.models import Alert
 from apps.deliveries.models import Field
 from apps.deliveries.services.relinking import settle
-from apps.dose_checks import selectors, services
+from apps.dose_checks import services
 from apps.dose_checks.models import DeliveredDose, PlanDose
 from apps.machines.services import set_limits
 from apps.review.models import Kind, Review, Status
@@ -37,7 +37,7 @@ def test_a_fault_shows_in_the_fraction_the_course_and_its_field(ward, physicist_
     assert [one.mean_percent for one in changes] == [near(4 / 2), near(4 * 4 / 5), near(4 / 5)]
 
     fields = list(Field.objects.filter(pk__in=faulty.field_ids))
-    assert sum(one.mean_percent for one in selectors.field_effects(fields).values()) == near(4)
+    assert sum(one.mean_percent for one in faulty.field_effects.values()) == near(4)
     assert faulty.field_effects[fields[0].pk].words in physicist_client.get(fields[0].get_absolute_url()).text
     (point,) = ward.points
     assert point.is_failure and "beyond the action limit in fraction 2" in point.words
