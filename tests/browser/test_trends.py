@@ -28,6 +28,8 @@ def test_from_a_drift_warning_to_a_signed_month(page, log_in, look, physicist, m
     services.rebuild_next_quarter()
 
     page.goto("/")
+    page.get_by_text("Leaf A30").first.wait_for()
+    page.goto("/trends/")
     page.locator(".qa-banner", has_text="Leaf A30").get_by_role("link").click()
     look("trends-leaves")
     page.get_by_role("main").get_by_role("link", name="Trends").click()
