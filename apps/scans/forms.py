@@ -201,7 +201,7 @@ class PrepareForm(ReopeningForm):
 
     def clean(self) -> None:
         kind = self.cleaned_data.get("kind")
-        name = {Preparation.Kind.SHIFT: "shift_mm", Preparation.Kind.SMOOTH: "width_mm"}.get(kind or "")
+        name = {"shift": "shift_mm", "smooth": "width_mm"}.get(kind or "")
         if name in self.cleaned_data:
             self.amount_mm = self.cleaned_data[name]
             if not self.amount_mm:

@@ -58,7 +58,7 @@ def replay(scan_set: ScanSet, changed_ids: Iterable[int]) -> None:
     for step in standing:
         try:
             row, part = now(step.scan), step.part and now(step.part)
-            deeper = part and curves.get(part, part.unprepared)
+            deeper = curves.get(part, part.unprepared) if part else None
             curves[row] = carry_out(step.preparation, curves.get(row, row.unprepared), deeper)
             step.problem = ""
             if part:
@@ -73,7 +73,7 @@ def replay(scan_set: ScanSet, changed_ids: Iterable[int]) -> None:
 
 def keep(curves: dict[Scan, BeamScan | None]) -> None:
     """Store each row's prepared curve, or that it has none, along with its ``joined_into``."""
-    made = {row: scan and _prepared(row, scan) for row, scan in curves.items()}
+    made = {row: _prepared(row, scan) if scan else None for row, scan in curves.items()}
     PreparedCurve.objects.bulk_create([one for one in made.values() if one and not one.pk], batch_size=200)
     for row, prepared in made.items():
         row.prepared = prepared

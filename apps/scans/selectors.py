@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db.models import Count, Max, Q, QuerySet
 
 from apps.registry.models import ModelVersion, Task
@@ -55,7 +57,7 @@ def steps_of(scan_set: ScanSet) -> QuerySet[Step]:
     return Step.objects.filter(scan__file__scan_set=scan_set, scan__file__withdrawal="")
 
 
-def preparations_of(scan_set: ScanSet) -> QuerySet[Preparation]:
+def preparations_of(scan_set: ScanSet) -> QuerySet[Any]:
     """What was done to a set's scans, newest first, with counts of the scans in each state."""
     standing = Q(steps__undone_at=None)
     return (

@@ -7,20 +7,24 @@ everywhere, so a profile is the fluence convolved with each kernel's line spread
 import numpy as np
 from scipy import fft, special
 
-from ml_engine.beams.model import RADII_MM, SOURCE_AXIS_MM, BeamModel, Head, Kernel, Leaves, Spectrum
-from ml_engine.dose import spectrum
+from ml_engine.beams.model import RADII_MM, SOURCE_AXIS_MM, BeamModel
+from ml_engine.dose import lattice, spectrum
 from ml_engine.dose.head import WIDE_SIGMA_MM
 from ml_engine.simulation.scans import GRID_MM
 
-_RINGS_MM = np.geomspace(0.005, 800, 130)  # outer radii of rings around a ray
-_COSINES, _SOLID_ANGLES = np.polynomial.legendre.leggauss(24)
+_Kernel = tuple[
+    np.ndarray, np.ndarray, np.ndarray
+]  # its rates; each direction's cosine to the ray, and weight
+
+_RINGS_MM = np.geomspace(0.001, 800, 150)  # outer radii of rings around a ray
+_COSINES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+_PHOTONS: _Kernel = (spectrum.SCATTER_RATES, _COSINES, _WEIGHTS / 2)
+_ELECTRONS: _Kernel = (lattice.RATES, lattice.DIRECTIONS[:, 1], lattice.WEIGHTS)
 _WATER_BELOW_MM = 100.0
-# In the published point kernels, the electrons' Legendre moment of order l is the mean cosine to the power l ** 1.435.
-_MOMENT_EXPONENT, _LAST_ORDER = 1.435, 12
 
 
 def random_beam(rng: np.random.Generator) -> BeamModel:
-    """A plausible photon beam. Its ranges are wide, and none of them comes from a fit to measured scans."""
+    """A plausible photon beam. Its ranges are wide, and it takes nothing from the shipped beams."""
     megavolts = int(rng.choice([4, 6, 6, 6, 6, 10, 10, 15, 18]))
     fff = megavolts in (6, 10) and rng.random() < 0.3
     radii_mm = np.array(RADII_MM)
@@ -29,28 +33,32 @@ def random_beam(rng: np.random.Generator) -> BeamModel:
     else:
         radial = 1 + rng.uniform(0, 0.08) * (1 - np.exp(-((radii_mm / 80) ** 2)))
     source_mm = rng.uniform(0.5, 2.0)
-    return BeamModel(
-        name="Simulated",
-        source="Drawn at random.",
-        energy=f"{megavolts}{'FFF' if fff else 'X'}",
-        mlc="millennium120",
-        spectrum=Spectrum(
-            peak_mev=megavolts * rng.uniform(0.3, 0.9) * (0.6 if fff else 1),
-            width=rng.uniform(0.6, 1.1),
-            softening=0 if fff else rng.uniform(0, 0.5),
-        ),
-        kernel=Kernel(electron_range=rng.uniform(0.7, 1.3), far_scatter=rng.uniform(0.8, 1.2)),
-        head=Head(
-            source_sigma_mm=(source_mm, source_mm),
-            narrow_share=rng.uniform(0.01, 0.06 if fff else 0.12),
-            narrow_sigma_mm=rng.uniform(7, 35),
-            wide_share=rng.uniform(0, 0.03 if fff else 0.06),
-            backscatter=0,
-            contamination=rng.uniform(0.1, 0.5),
-            contamination_range_mm=megavolts * rng.uniform(0.6, 1.4),
-        ),
-        radial_fluence=tuple(radial),
-        leaves=Leaves(transmission=rng.uniform(0.001, 0.02), gap_mm=rng.uniform(0, 1.5), tongue_mm=0),
+    numbers = {
+        "spectrum": {
+            "attenuation_per_mm": 0.0046
+            * (6 / megavolts) ** 0.45
+            * rng.uniform(0.93, 1.07)
+            * (1 + 0.1 * fff),
+            "width": rng.uniform(0.6, 1.3),
+            "softening": 0 if fff else rng.uniform(0, 0.2),
+        },
+        "kernel": {"electron_range": rng.uniform(0.7, 1.3), "far_scatter": rng.uniform(0.8, 1.2)},
+        "head": {
+            "source_sigma_mm": (source_mm, source_mm),
+            "narrow_share": rng.uniform(0.01, 0.06 if fff else 0.12),
+            "narrow_sigma_mm": rng.uniform(7, 35),
+            "wide_share": rng.uniform(0, 0.03 if fff else 0.06),
+            "backscatter": 0,
+            "contamination": rng.uniform(0.1, 0.5),
+            "contamination_range_mm": megavolts * rng.uniform(0.6, 1.4),
+        },
+        "radial_fluence": radial.tolist(),
+        "leaves": {"transmission": rng.uniform(0.001, 0.02), "gap_mm": rng.uniform(0, 1.5), "tongue_mm": 0},
+    }
+    energy = f"{megavolts}{'FFF' if fff else 'X'}"
+    return BeamModel.model_validate(
+        {"name": "Simulated", "source": "Drawn at random.", "energy": energy, "mlc": "millennium120"}
+        | numbers
     )
 
 
@@ -87,40 +95,32 @@ def beam_profile(
         within = special.erf(field_mm / 2 / (2**0.5 * sigma_mm))
         return within * np.exp(-0.5 * np.minimum(omega * sigma_mm * zoom, 30) ** 2)
 
-    def spread(moments: np.ndarray, rates: np.ndarray, released: np.ndarray) -> np.ndarray:
-        rings = _rings(moments, rates, depths_mm, released, depth_mm)
+    def spread(kernel: _Kernel, moments: np.ndarray, released: np.ndarray) -> np.ndarray:
+        rings = _rings(kernel, moments, depths_mm, released, depth_mm)
         return fft.rfft(fft.ifftshift(_line_spread(rings, x_mm, half_mm))).real
 
-    direct, wide = gaussian(head.source_sigma_mm[0]), gaussian(WIDE_SIGMA_MM)
-    indirect = head.narrow_share * gaussian(head.narrow_sigma_mm) + head.wide_share * wide
+    direct = gaussian(head.source_sigma_mm[0])
+    indirect = head.narrow_share * gaussian(head.narrow_sigma_mm) + head.wide_share * gaussian(WIDE_SIGMA_MM)
     response = (
-        direct * spread(_continued(physics.electron_moments), spectrum.ELECTRON_RATES, physics.kerma[0])
-        + (direct + indirect) * spread(physics.scatter_moments, spectrum.SCATTER_RATES, physics.scatter[0])
+        direct * spread(_ELECTRONS, physics.electron_moments, physics.kerma[0])
+        + (direct + indirect) * spread(_PHOTONS, physics.scatter_moments, physics.scatter[0])
         + indirect * physics.built_up[0, layer]
-        + wide * physics.contamination[0, layer]
+        + gaussian(head.contamination_sigma_mm) * physics.contamination[0, layer]
     )
     values = fft.irfft(fft.rfft(fluence) * response, size)
     return x_mm, 100 * values / values[size // 2]
 
 
-def _continued(moments: np.ndarray) -> np.ndarray:
-    """The electrons' moments with higher orders than the engine's few directions can use.
-
-    Without them the forward peak is too broad, and an 18 MV penumbra 2 mm too wide.
-    """
-    last = moments.shape[1] - 1
-    powers = (np.arange(last + 1, _LAST_ORDER + 1) / last) ** _MOMENT_EXPONENT
-    return np.c_[moments, moments[:, -1:] * moments[:, -1].sum() ** (powers - 1)]
-
-
 def _rings(
-    moments: np.ndarray, rates: np.ndarray, depths_mm: np.ndarray, released: np.ndarray, depth_mm: float
+    kernel: _Kernel, moments: np.ndarray, depths_mm: np.ndarray, released: np.ndarray, depth_mm: float
 ) -> np.ndarray:
     """The energy that one ray leaves in each ring around it at this depth, from all that it released on its way."""
-    shares = spectrum.shares(moments, np.ones(1), _COSINES[:, None], _SOLID_ANGLES / 2)
-    paths_mm = np.r_[0, _RINGS_MM] / np.sqrt(1 - _COSINES**2)[:, None]
+    rates, cosines, weights = kernel
+    shares = spectrum.shares(moments, np.ones(1), cosines[:, None], weights)
+    sines = np.sqrt(1 - cosines**2).clip(min=1e-3)  # energy sent straight on stays in the innermost rings
+    paths_mm = np.r_[0, _RINGS_MM] / sines[:, None]
     absorbed = -np.diff(np.einsum("dk,kdr->dr", shares, np.exp(-rates[:, None, None] * paths_mm)))
-    from_mm = depth_mm - _COSINES[:, None] * (paths_mm[:, 1:] + paths_mm[:, :-1]) / 2
+    from_mm = depth_mm - cosines[:, None] * (paths_mm[:, 1:] + paths_mm[:, :-1]) / 2
     in_water = (from_mm > 0) & (from_mm < depth_mm + _WATER_BELOW_MM)
     return (absorbed * in_water * np.interp(from_mm, depths_mm, released)).sum(axis=0)
 

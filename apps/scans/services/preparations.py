@@ -41,7 +41,8 @@ def prepare(
     curves: dict[Scan, BeamScan | None] = {}
     for row, part in _work(selectors.prepared_scans(scan_set), scan_ids, kind):
         try:
-            curves[row] = replaying.carry_out(preparation, curves.get(row) or row.final, part and part.final)
+            deeper = part.final if part else None
+            curves[row] = replaying.carry_out(preparation, curves.get(row) or row.final, deeper)
         except InputError as error:
             causes[str(error)] += 1
             continue

@@ -10,8 +10,6 @@ import torch
 from scipy.interpolate import make_smoothing_spline
 
 from benchmarks.deconvolution_accuracy import DETECTORS, real_pairs, shipped, simulated
-from ml_engine.beams.model import Kernel
-from ml_engine.beams.shipped import shipped_beam
 from ml_engine.bundles import Bundle
 from ml_engine.deconvolution import classical, clinic, evaluate, paper, train
 from ml_engine.deconvolution.inputs import PAPER, Design, smooth, windows
@@ -24,7 +22,7 @@ from ml_engine.formats.scans import BeamScan, read_scans, write_scans
 from ml_engine.profiles.detectors import DetectorSpec
 from ml_engine.profiles.metrics import profile_metrics
 from ml_engine.profiles.response import Response
-from ml_engine.simulation.beam_profiles import beam_profile
+from ml_engine.simulation.beam_profiles import beam_profile, random_beam
 from ml_engine.simulation.scans import SimulatedLinac, Tank, depth_dose, profile
 from qaplatform.commands import deconvolve as command
 
@@ -278,8 +276,7 @@ def test_the_commands_do_not_wait_for_torch(tmp_path):
 
 @pytest.mark.parametrize("depth_mm", [15, 250])
 def test_training_profiles_are_the_dose_engines(depth_mm):
-    beam, x_mm = shipped_beam("6X", ""), np.arange(-60, 60.1, 0.5)
-    beam = beam.model_copy(update={"kernel": Kernel(), "radial_fluence": (1.0,) * len(beam.radial_fluence)})
+    beam, x_mm = random_beam(np.random.default_rng(1)), np.arange(-60, 60.1, 0.5)
     points_mm = np.c_[np.full(len(x_mm), depth_mm), np.zeros(len(x_mm)), x_mm]
     (engine,) = relative_doses(beam, [WaterCurve((50, 50), 1000, points_mm)], voxel_mm=1.5)
     engine, ours = 100 * engine / engine[120], np.interp(x_mm, *beam_profile(beam, 50, depth_mm))
