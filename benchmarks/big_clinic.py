@@ -1,7 +1,7 @@
 """Fills an empty installation with five simulated years. Import it after ``django.setup()``.
 
-One plan, log and result go through the platform itself. SQL then copies their rows with other values, so the
-copies keep up with the schema. The audit chain's hashes and the copies' original files are not real.
+One plan, log, result and dose check go through the platform itself. SQL then copies their rows with other values,
+so the copies keep up with the schema. The audit chain's hashes and the copies' original files are not real.
 """
 
 import math
@@ -16,19 +16,23 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.core.access import Role
+from apps.dose_checks import backlog
 from apps.intake.services import upload
 from apps.jobs import runner
 from apps.jobs.models import Job
 from apps.machines.models import Machine, ServiceEvent
 from apps.measurements.services import add
 from apps.plans.services import import_plan
+from apps.policy import services as policy
+from apps.policy.rules import OFFERED
 from apps.review.models import Kind
 from apps.review.services import note
 from apps.trends import services as trends
 from ml_engine.delivery.model import RTPlan
 from ml_engine.formats.results import Result
 from ml_engine.progress import Progress
-from ml_engine.simulation.linac import deliver
+from ml_engine.simulation.dose_case import simulate_case
+from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.log_files import trajectory_files
 from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.plans import simulate_plan
@@ -104,12 +108,18 @@ def log_files(plan: RTPlan, number: int, at: datetime) -> dict[str, bytes]:
     return trajectory_files(plan, [field], at.replace(tzinfo=None))
 
 
+def _run_jobs() -> None:
+    while job := Job.objects.filter(state=Job.State.QUEUED).order_by("id").first():
+        runner.run(job.pk)
+
+
 def _templates() -> None:
     users = [User.objects.create(username=f"user{n}", roles=Role.values) for n in range(USERS)]
     machines = [Machine.objects.create(name=f"Linac {n + 1}", mlc="millennium120") for n in range(MACHINES)]
     plan = template_plan()
     stored, _ = import_plan(plan_bytes(plan))
     upload(log_files(plan, 0, timezone.now() - timedelta(days=2)).items(), machines[0], None)
+    _run_jobs()  # so that its rows are the first of their tables
     criteria: dict[str, Any] = {
         "dose_percent": 3,
         "distance_mm": 2,
@@ -119,8 +129,18 @@ def _templates() -> None:
     result = Result(pass_rate=98.5, device="EPID", measured_at=timezone.now(), **criteria)
     add(users[0], result, plan=stored)
     note(users[0], stored, Kind.COMMENT, "Looked at.")
-    while job := Job.objects.filter(state=Job.State.QUEUED).order_by("id").first():
-        runner.run(job.pk)
+    case = simulate_case("WITH-A-CT", machine_name="Linac 1")
+    faulty = deliver(case.plan.beams[0], np.random.default_rng(0), Faults(bank_offset_mm=(1, 0)))
+    at = timezone.now().replace(tzinfo=None) - timedelta(days=2)
+    upload(case.files.items(), machines[0], None)
+    _run_jobs()
+    upload(trajectory_files(case.plan, [faulty], at).items(), machines[0], None)
+    draft = policy.propose(users[0], OFFERED, follows=0)
+    _run_jobs()
+    draft.refresh_from_db()
+    policy.sign_draft(users[0], draft, "For the benchmark", seen=policy.fingerprint(draft))
+    backlog.dispatch(everything=True)
+    _run_jobs()
     ServiceEvent.objects.bulk_create(
         ServiceEvent(
             machine=machine,
@@ -233,6 +253,33 @@ def _predictions() -> None:
     _copy(table, COURSE_BEAMS, "field_id IS NULL", id=f"100000000 + {beam_id}", beam_id=beam_id, **rates)
 
 
+def _doses() -> None:
+    """A check of every plan, and the dose of every fraction. Only recent fractions keep their histograms."""
+    alike = {"machine_id": "s.machine", "technique": "s.technique", "energy": "s.energy", "at": "s.at"}
+    figures = {"target_difference_percent": "4 * (s.luck - 0.5)", "gamma_pass_rate": "100 - 4 * s.luck"}
+    _copy("dose_checks_dosecheck", COURSES, id="s.id", plan_id="s.id", **alike, **figures)
+    has_check = "current_check_id IS NOT NULL"
+    _copy("dose_checks_plandose", COURSES, has_check, plan_id="s.id", current_check_id="s.id")
+    _copy(
+        "dose_checks_delivereddose",
+        f"{FIELDS} WHERE b = 1",
+        "NOT in_water",
+        id=FRACTION_ID,
+        plan_id="s.plan",
+        number="f + 1",
+        field_ids="ARRAY[s.id]",
+        verdict="'within'",
+        is_irregular="false",
+        target_percent="s.chance - 0.5",
+        worst_percent="s.chance - 0.5",
+        field_effects="'{}'",
+        record=f"CASE WHEN s.day >= {WORKING_DAYS - FULL_DETAIL_DAYS} THEN t.record END",
+        **alike,
+    )
+    is_faulty = f"s.machine = 1 AND s.day >= {WORKING_DAYS - 5}"  # one incident, open for a week
+    _copy("incidents_sighting", f"{FIELDS} WHERE {is_faulty}", id="s.id", field_id="s.id", seen_at="s.at")
+
+
 def _files() -> None:
     files = f"jsonb_build_object({FILE_NAME}, (jsonb_path_query_first(t.files, '$.*')))"
     log = {"key": "lpad(s.id::text, 64, '0')", "delivered_at": "s.at", "stored_at": "s.at"}
@@ -289,7 +336,7 @@ def fill(fields: int, progress: Progress) -> None:
         owner.execute("SELECT pg_reload_conf(), setseed(0.5); CREATE SCHEMA bench")
         owner.execute(SCHEDULE.format(plans=plans))
         for number, steps in enumerate(
-            ((_fields, _details, _predictions, _plans), (_trends, _files, _trail))
+            ((_fields, _details, _predictions, _plans, _doses), (_trends, _files, _trail))
         ):
             progress(0.1 + 0.4 * number, "copying rows")
             for done in [pool.submit(step) for step in steps]:

@@ -54,6 +54,8 @@ def addresses() -> dict[str, list[str]]:
     from django.utils import timezone
 
     from apps.deliveries.models import Field
+    from apps.dose_checks.models import DeliveredDose, DoseCheck
+    from apps.incidents.models import Incident
     from apps.plans.models import Plan
     from qaplatform.navigation import every_entry
 
@@ -71,13 +73,23 @@ def addresses() -> dict[str, list[str]]:
     def page(name: str, query: str = "", *args: Any) -> list[str]:
         return [f"{reverse(name, args=args)}?{query}"]
 
-    found = {entry.label: [entry.url] for entry in every_entry()}
+    found = {f"{entry.section}: {entry.label}": [entry.url] for entry in every_entry()}
     found["Plan page"] = [plan.get_absolute_url() for plan in plans]
     found["Field page"] = [reverse("review:field", args=[pk]) for pk in fields]
+    found["Plan page, its beams"] = [reverse("review:beams", args=[plan.pk]) for plan in plans]
+    found["Plan page, its apertures"] = [reverse("review:apertures", args=[plan.pk, 1]) for plan in plans]
+    found["Patient page"] = [reverse("review:patient", args=[plan.patient_id]) for plan in plans]
+    found["Dose check page"] = [one.get_absolute_url() for one in DoseCheck.objects.only("pk")[:2000:100]]
+    recent = DeliveredDose.objects.only("pk").order_by("-at")[:2000:100]
+    found["Fraction's dose page"] = [one.get_absolute_url() for one in recent]
+    found["Incident page"] = [one.get_absolute_url() for one in Incident.objects.all()]
+    found["Machine page"] = page("machines:detail", "", 1)
+    found["Manual"] = [reverse("manual:contents"), reverse("manual:page", args=["daily-use"])]
     found["Run page"] = page("intake:run", "", 1500)
     found["Sign clean plans"] = page("review:together")
     for title, name, parameter in (
         ("Plans", "review:list", "q"),
+        ("Patients", "review:patients", "q"),
         ("Delivered fields", "deliveries:list", "q"),
         ("Measurements", "measurements:list", "search"),
         ("Files", "intake:arrivals", "name"),
@@ -86,8 +98,13 @@ def addresses() -> dict[str, list[str]]:
         for kind, words in searches.items():
             found[f"{title}, search for {kind}"] = [page(name, f"{parameter}={word}")[0] for word in words]
         found[f"{title}, page 200"] = page(name, "page=200")
+    for kind, words in searches.items():
+        found[f"Search box, {kind}"] = [page("dashboard:search", f"find={word}")[0] for word in words]
     for title, name, query in (
         ("Plans, by patient", "review:list", "sort=patient"),
+        ("Plans, of one cause", "review:list", "cause=cause:3"),
+        ("Dose checks, page 200", "dose_checks:list", "page=200"),
+        ("Dose trends, five years", "trends:dose", five_years),
         ("Plans, of a machine", "review:list", "machine=3&status=100"),
         ("Delivered fields, faults of a machine", "deliveries:list", "machine=3&verdict=action"),
         ("Delivered fields, an unused technique", "deliveries:list", "technique=arc"),

@@ -67,6 +67,12 @@ class LastNight:
             for name in COUNT_LABELS
         }
 
+    @property
+    def skipped_page(self) -> str:
+        skipping = [run for run in self.runs if run.counts.get("ignored_files")]
+        page = skipping[0].get_absolute_url() if len(skipping) == 1 else reverse("intake:arrivals")
+        return f"{page}?state=skipped"
+
     def _since(self, linac: Linac) -> datetime | None:
         """Its last working day, so that today's first logs do not hide that; or the day of its newest log."""
         if not linac.newest_log_at:

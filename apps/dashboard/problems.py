@@ -38,7 +38,7 @@ def _of_cause(cause: SharedCause) -> Problem:
 def _of_incident(incident: Incident, cause: SharedCause | None) -> Problem:
     first, last = (timezone.localdate(at) for at in (incident.began_at, incident.last_seen_at))
     seen = f"on {first}" if first == last else f"from {first} to {last}"
-    if count := getattr(incident, "patient_count", 0):
+    if count := incident.patient_count:
         seen += f", in {count} patient{pluralize(count)}"
     return Problem(
         "Incident",

@@ -4,6 +4,7 @@
 PARTS = {
     "Every day": [
         "daily-use",
+        "policy",
         "dose-checks",
         "logs-and-plans",
         "incidents",

@@ -89,7 +89,10 @@ class WorklistTable(tables.Table):
         return _over("No date", f"received {timezone.localdate(record.plan.received_at)}")
 
     def render_marks(self, record: Review) -> str:
-        said = ((mark.tone, f"{Check(mark.check).label}: {mark.words}") for mark in record.marks)
+        said = (
+            (mark.tone, f"{mark.check.label}: {mark.state.label.lower()}. {mark.words}")
+            for mark in record.marks
+        )
         return format_html_join(
             "",
             '<span class="qa-mark"><span class="qa-{0}" role="img" title="{1}" aria-label="{1}">{2}</span></span>',
@@ -106,7 +109,7 @@ class WorklistTable(tables.Table):
         return _over(shown, record.hint)
 
     def value_checks(self, record: Review) -> str:
-        return "; ".join(f"{Check(mark.check).label}: {mark.state.label.lower()}" for mark in record.marks)
+        return "; ".join(f"{mark.check.label}: {mark.state.label.lower()}" for mark in record.marks)
 
 
 class PlanTable(WorklistTable):
