@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ml_engine.dose_check.beam_choice import as_calculated, choose_beams
+from ml_engine.delivery.model import NO_JAW_MM, PlanBeam
+from ml_engine.dose_check.beam_choice import as_calculated, choose_beams, mlc_of
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
 from ml_engine.dose_check.plan_check import along_whole_ct
 from ml_engine.dose_check.prepared import Prepared, prepare
@@ -41,6 +42,14 @@ def faults(pairs: int) -> dict[str, Faults]:
     }
 
 
+def as_the_linac_has_it(beam: PlanBeam) -> PlanBeam:
+    """Without the X jaws that Pinnacle gives an Agility, so that both whole calculations are of the same head."""
+    jaws_mm = beam.delivery.jaws_mm.copy()
+    if mlc_of(beam) == "agility":
+        jaws_mm[:, :2] = -NO_JAW_MM, NO_JAW_MM
+    return replace(as_calculated(beam), delivery=replace(beam.delivery, jaws_mm=jaws_mm))
+
+
 def apart_gy(course: Recalculation, delivered: Recalculation, change: DoseChange) -> tuple[float, float]:
     """The largest difference from whole calculations' histograms: in a target's figures, and in a near-maximum."""
     structures = {each.name: each for each in course.structures}
@@ -59,7 +68,7 @@ def apart_gy(course: Recalculation, delivered: Recalculation, change: DoseChange
 
 def measure(path: Path) -> Iterator[list[str]]:
     case = load_plan_case(path)
-    plan = replace(case.plan, beams=tuple(map(as_calculated, case.plan.beams)))
+    plan = replace(case.plan, beams=tuple(map(as_the_linac_has_it, case.plan.beams)))
     course = recalculate(plan, case.anatomy, beams := choose_beams(plan))
     stored = prepare(course).to_bytes()
     for name, fault in faults(plan.beams[0].delivery.layers[0].x1_mm.shape[1]).items():

@@ -7,7 +7,15 @@ import numpy as np
 
 from ml_engine.beams.shipped import shipped_beam
 from ml_engine.delivery.against_plan import groups_delivered, with_plan
-from ml_engine.delivery.model import NO_JAW_MM, Delivery, LogField, PlanBeam, RTPlan, angle_difference
+from ml_engine.delivery.model import (
+    NO_JAW_MM,
+    Delivery,
+    LeafLayer,
+    LogField,
+    PlanBeam,
+    RTPlan,
+    angle_difference,
+)
 from ml_engine.delivery.wedges import sweeping_jaw, swept_wedge
 from ml_engine.dose.irradiation import Irradiation
 from ml_engine.dose_check.beam_choice import BeamChoice, energy_of
@@ -69,10 +77,8 @@ def difference(
         return BeamDifference(
             shots, 1.0, [f"The log of beam {beam.number} does not give the MU of the plan's arc."]
         )
-    # An Agility head has no X jaws and a Halcyon none at all, whatever their plans say.
-    if fields and (absent := (abs(fields[0].planned.jaws_mm) == NO_JAW_MM).all(axis=0))[:2].all():
-        jaws_mm = np.where(absent, fields[0].planned.jaws_mm[0], planned.delivery.jaws_mm)
-        planned = replace(planned, delivery=replace(planned.delivery, jaws_mm=jaws_mm))
+    if fields:
+        planned = replace(planned, delivery=_on_the_logs_head(planned.delivery, fields[0].planned))
     result, plan_mu = BeamDifference(), beam.delivery.total_mu
     irradiations = [planned] * is_due
     for each in fields:
@@ -90,6 +96,30 @@ def difference(
     result.shots = [(beam.boluses, each) for each in irradiations]
     result.given = sum(each.delivery.total_mu for each in irradiations if each.weight > 0) / plan_mu
     return result
+
+
+def _on_the_logs_head(planned: Delivery, logged: Delivery) -> Delivery:
+    """The plan without the jaws that the linac lacks. An Agility has no X jaws and a Halcyon none at all.
+
+    Their plans may state them all the same, and where such a jaw shapes the field, the leaves stand in its place.
+    """
+    absent = (abs(logged.jaws_mm) == NO_JAW_MM).all(axis=0)
+    if not (absent[:2].all() and logged.layers):
+        return planned
+    low_mm, high_mm = planned.jaws_mm[:, :1], planned.jaws_mm[:, 1:2]
+    layers = []
+    for layer in planned.layers:
+        is_seen = (layer.x1_mm < high_mm) & (layer.x2_mm > low_mm)
+        banks_mm = (
+            np.where(is_seen, bank.clip(low_mm, high_mm), bank) for bank in (layer.x1_mm, layer.x2_mm)
+        )
+        layers.append(LeafLayer(layer.boundaries_mm, *banks_mm))
+    for layer in () if layers else logged.layers:
+        pairs = np.ones(len(layer.boundaries_mm) - 1)
+        layers.append(LeafLayer(layer.boundaries_mm, low_mm * pairs, high_mm * pairs))
+    return replace(
+        planned, layers=tuple(layers), jaws_mm=np.where(absent, logged.jaws_mm[0], planned.jaws_mm)
+    )
 
 
 def _delivered(logged: LogField, beam: PlanBeam, planned: Irradiation, result: BeamDifference) -> Irradiation:

@@ -6,7 +6,8 @@ import pytest
 
 from ml_engine.beams.model import WedgeModel
 from ml_engine.beams.shipped import shipped_beam
-from ml_engine.delivery.model import BeamInGroup, DynamicWedge, Wedge
+from ml_engine.delivery.mlc import MLCS
+from ml_engine.delivery.model import BeamInGroup, DynamicWedge, LeafLayer, Wedge
 from ml_engine.delivery.wedges import with_sweep
 from ml_engine.dose_check.beam_choice import choose_beams
 from ml_engine.dose_check.course import course_dose, curves
@@ -286,3 +287,20 @@ def test_the_prepared_patient_keeps_the_plans_beams_and_not_its_patient(course):
     read = Prepared.from_bytes(prepare(replace(course, plan=plan)).to_bytes()).plan
     assert (read.fingerprint, read.patient_id, read.patient_name) == (plan.fingerprint, "", "")
     assert vars(read.beams[0]) | {"delivery": None} == vars(plan.beams[0]) | {"delivery": None}
+
+
+@pytest.mark.parametrize("has_leaves", [False, True])
+def test_an_agilitys_leaves_stand_in_for_the_x_jaws_of_its_plan(case, has_leaves):
+    def field(leaves_mm, x_jaws_mm):
+        bank_mm = np.full((2, 80), leaves_mm)
+        layers = (LeafLayer(MLCS["agility"].boundaries_mm[0], -bank_mm, bank_mm),) * bool(leaves_mm)
+        jaws_mm = np.tile([-x_jaws_mm, x_jaws_mm, -25.0, 25], (2, 1))
+        beam = case.plan.beams[0]
+        return replace(
+            beam, delivery=replace(beam.delivery.at(np.array([0, 28])), layers=layers, jaws_mm=jaws_mm)
+        )
+
+    plan = replace(case.plan, beams=(field(150.0 * has_leaves, 25),))
+    prepared = prepare(recalculate(plan, case.anatomy, choose_beams(plan)))
+    record = fraction_dose(prepared, plan, logged([field(25.0, 200)]))
+    assert target(record.change) == pytest.approx((0, 0), abs=0.1)
