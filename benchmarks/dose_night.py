@@ -15,9 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.scratch import family, use_installation
+from ml_engine.dose_check.beam_choice import mlc_of
 from ml_engine.progress import silent
 from ml_engine.simulation.linac import deliver
-from ml_engine.simulation.log_files import trajectory_files
+from ml_engine.simulation.log_files import trajectory_files, trf_files
 
 FIRST_DAY = datetime(2026, 3, 2, 9)  # noqa: DTZ001 - a linac's clock
 
@@ -55,10 +56,12 @@ def measure(zips: list[Path], logs: int) -> dict[str, float]:
 
         def fraction(day: int) -> dict[str, bytes]:
             files = {}
-            for plan in plans:
+            for place, plan in enumerate(plans):
                 for beam in plan.beams:
                     field = deliver(beam, np.random.default_rng([day, beam.number]))
-                    files |= trajectory_files(plan, [field], FIRST_DAY + timedelta(day, minutes=beam.number))
+                    at = FIRST_DAY + timedelta(day, hours=place, minutes=beam.number)
+                    is_elekta = mlc_of(beam) == "agility"
+                    files |= trf_files([field], at) if is_elekta else trajectory_files(plan, [field], at)
             return files
 
         running.wait(upload([(path.name, path.read_bytes()) for path in zips], machine, None).group, silent)
