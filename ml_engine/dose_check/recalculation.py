@@ -105,7 +105,7 @@ def recalculate(
     dose = Dose(np.add.reduce([fraction_gy[group] * count for group, count in fractions.items()]), grid)
     planned_gy = _on(planned, patient) if planned else None
     reference_gy = dose.gy if planned_gy is None else np.where(np.isnan(planned_gy), dose.gy, planned_gy)
-    structures, on_targets = structures_of(anatomy, plan.doses, patient.medium, reference_gy)
+    structures, on_targets = structures_of(anatomy, plan.doses, patient.medium, reference_gy, fraction_gy)
     return Recalculation(
         plan=plan,
         anatomy=anatomy,

@@ -1,7 +1,7 @@
 """The structures whose doses are reported, and which of them a plan treats."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -101,41 +101,60 @@ class Structure:
 
 
 def structures_of(
-    anatomy: Anatomy | None, stated: Sequence[StatedDose], medium: Medium, reference_gy: np.ndarray
+    anatomy: Anatomy | None,
+    stated: Sequence[StatedDose],
+    medium: Medium,
+    reference_gy: np.ndarray,
+    fraction_gy: Mapping[int, np.ndarray],
 ) -> tuple[list[Structure], list[str]]:
-    """Treated targets and then the rest, with notes. ``reference_gy`` is on the medium's grid.
+    """Treated targets and then the rest, with notes. The course's dose and each group's are on the medium's grid.
 
     A structure set can hold other plans' targets, so only the dose tells which of them this plan treats.
+    A fraction group may treat a place of its own, and then gets a target there.
     """
-    grid, dose_gy = medium.grid, np.where(medium.body, reference_gy, 0)
-    if not (max_gy := float(dose_gy.max())) > 0:
+    grid, found, notes = medium.grid, [], []
+    if not reference_gy[medium.body].any():
         raise InputError("the plan gives the patient no dose")
-    found, notes, hottest_gy = [], [], 0.0
     if anatomy:
         for region, (role, _) in zip(anatomy.regions, guess_roles(anatomy.regions, stated), strict=True):
             if role or not (is_support(region) or region.kind == "BOLUS"):
                 found.append(Structure(region.name, _ROLES.get(role, "other"), region, anatomy.grid))
     else:
         found.append(Structure("Water cylinder", "body", Region.of("", medium.body), grid))
-    for n, each in enumerate(found):
-        if each.role == "target" and (lattice := each.lattice(grid)):
-            mean_gy = float(lattice.values(reference_gy, grid).mean())
-            nearby_gy = dose_gy[grown(grid.covering(lattice.grid), _NEARBY_MM, grid)].max()
-            if mean_gy >= max(nearby_gy / 2, _LEAST_TREATED * max_gy):
-                found[n], hottest_gy = replace(each, is_treated=True), max(hottest_gy, mean_gy)
-    if untreated := [each.name for each in found if each.role == "target" and not each.is_treated]:
+    targets = {each: lattice for each in found if each.role == "target" and (lattice := each.lattice(grid))}
+    doses_gy = {HIGH_DOSE: reference_gy}
+    if len(fraction_gy) > 1:
+        doses_gy |= {f"{HIGH_DOSE} of fraction group {group}": each for group, each in fraction_gy.items()}
+    treated = set()
+    for name, dose_gy in doses_gy.items():
+        means_gy, in_body_gy = _treated_means_gy(targets, dose_gy, medium), dose_gy * medium.body
+        treated |= means_gy.keys()
+        if max(means_gy.values(), default=0) < (half_gy := in_body_gy.max() / 2):
+            high = in_body_gy > half_gy
+            treated.add(stand_in := Structure(name, "target", Region.of("", high), grid))
+            found.append(stand_in)
+            targets[stand_in] = Lattice.of_mask(high, grid)
+            notes.append(f"No target structure holds the high dose, so “{name}” stands for one.")
+    if untreated := [each.name for each in found if each.role == "target" and each not in treated]:
         notes.append(
             f"The plan does not cover these targets, so their means are not judged: {', '.join(untreated)}."
         )
-    if hottest_gy < max_gy / 2:
-        found.insert(
-            0, Structure(HIGH_DOSE, "target", Region.of("", dose_gy > max_gy / 2), grid, is_treated=True)
-        )
-        notes.append(
-            "No target structure holds the high dose, so the volume above half the maximum stands for one."
-        )
+    found = [replace(each, is_treated=each in treated) for each in found]
     order = ("target", "organ", "body", "other")
     return sorted(found, key=lambda each: (not each.is_treated, order.index(each.role))), notes
+
+
+def _treated_means_gy(
+    targets: Mapping[Structure, Lattice], dose_gy: np.ndarray, medium: Medium
+) -> dict[Structure, float]:
+    """The mean dose of each target that lies at a peak of this dose."""
+    grid, in_body_gy, means_gy = medium.grid, dose_gy * medium.body, {}
+    least_gy = _LEAST_TREATED * in_body_gy.max()
+    for each, lattice in targets.items():
+        nearby_gy = in_body_gy[grown(grid.covering(lattice.grid), _NEARBY_MM, grid)].max()
+        if (mean_gy := float(lattice.values(dose_gy, grid).mean())) > max(nearby_gy / 2, least_gy):
+            means_gy[each] = mean_gy
+    return means_gy
 
 
 def box_of(lattices: Iterable[Lattice], grid: Grid) -> Box:

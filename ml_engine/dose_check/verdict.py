@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ml_engine.criteria import floored
 from ml_engine.dose_check.results import DoseFinding, PlanCheck, Verdict, signed
 
 
@@ -38,7 +39,7 @@ def findings_of(check: PlanCheck) -> Iterator[DoseFinding]:
             if is_action
             else f"tolerance of {limits.gamma_tolerance:g}%"
         )
-        message = f"Only {_floored(rate)} of points pass gamma ({limits.gamma}), under the {limit}."
+        message = f"Only {floored(rate)}% of points pass gamma ({limits.gamma}), under the {limit}."
         yield DoseFinding(
             code="gamma", subject="", level="action" if is_action else "tolerance", message=message
         )
@@ -64,7 +65,7 @@ def verdict_of(check: PlanCheck) -> tuple[Verdict, str]:
         )
     figures = (
         f"the target's mean dose differs by {signed(check.target_difference_percent or 0)}, "
-        f"and {_floored(check.gammas[0].pass_rate)} of points pass gamma ({check.limits.gamma})"
+        f"and {floored(check.gammas[0].pass_rate)}% of points pass gamma ({check.limits.gamma})"
     )
     if check.is_commissioned:
         return "passed", f"The recalculated dose agrees with the planned dose: {figures}."
@@ -80,8 +81,3 @@ def _beyond(percent: float | None, limit_percent: float | None) -> str:
 
 def _named(name: str) -> str:
     return f"“{name}”"
-
-
-def _floored(percent: float) -> str:
-    """Rounded down, so that a rate just under a limit never reads as the limit."""
-    return f"{int(percent * 10 + 1e-9) / 10:.1f}%"

@@ -304,3 +304,12 @@ def test_an_agilitys_leaves_stand_in_for_the_x_jaws_of_its_plan(case, has_leaves
     prepared = prepare(recalculate(plan, case.anatomy, choose_beams(plan)))
     record = fraction_dose(prepared, plan, logged([field(25.0, 200)]))
     assert target(record.change) == pytest.approx((0, 0), abs=0.1)
+
+
+def test_a_fraction_group_that_treats_another_place_gets_a_target_there(case, recalculated):
+    boost = replace(case.plan.beams[0], number=5, fraction_group=2, isocentre_mm=(-45, -5, 0))
+    plan = replace(case.plan, beams=(*case.plan.beams, boost), fractions_by_group={1: 20, 2: 1})
+    prepared = prepare(recalculated(case, plan=plan, planned=None))
+    change = fraction_dose(prepared, plan, logged([boost], Faults(mu_scale=1.05))).change
+    assert change.target == "Above half the maximum of fraction group 2"
+    assert (change.mean_percent, change.d95_percent) == pytest.approx((5, 5), abs=0.1)
