@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from ml_engine.beams.model import BeamModel, nominal_mv
+from ml_engine.beams.shipped import nearest_beam, shipped_beam
 from ml_engine.commissioning.inputs import FitInputs, GivenFactors
 from ml_engine.commissioning.procedure import commission
 from ml_engine.commissioning.results import CRITERIA, Figure, amount_text, field_text
@@ -42,6 +44,21 @@ SETS = {
 }
 
 
+def unseen_start(real: RealSet) -> BeamModel:
+    """The shipped Varian beams were fitted to these very scans, so all that a fit moves starts from the Elekta's."""
+    own, is_unflattened = nearest_beam(real.energy, real.mlc), real.energy.endswith("FFF")
+    other = shipped_beam("6FFF" if is_unflattened else "6X", "agility")
+    attenuation = other.spectrum.attenuation_per_mm * (6 / nominal_mv(real.energy)) ** (1 / 3)
+    changes = {
+        "spectrum": other.spectrum.model_copy(update={"attenuation_per_mm": attenuation}),
+        "kernel": other.kernel,
+        "head": other.head,
+        # The FFF sets have no profiles, so nothing of theirs is in the shipped fluence.
+        "radial_fluence": (own if is_unflattened else other).radial_fluence,
+    }
+    return own.model_copy(update=changes)
+
+
 def report(name: str, real: RealSet, data: Path) -> None:
     files = {path.name: read_scans(path) for pattern in real.patterns for path in sorted(data.glob(pattern))}
     assert sum(map(len, files.values())) == real.scans
@@ -51,7 +68,7 @@ def report(name: str, real: RealSet, data: Path) -> None:
         name=name, energy=real.energy, mlc=real.mlc, ssd_mm=real.ssd_mm, factors=factors, held_out_mm=None
     )
     started_s, started_cpu_s = time.perf_counter(), time.process_time()
-    validation = commission(files, inputs).validation
+    validation = commission(files, inputs, shipped=unseen_start(real)).validation
     took = f"{time.perf_counter() - started_s:.0f} s, {time.process_time() - started_cpu_s:.0f} core-seconds"
     held_out = sorted({one.field_mm for one in validation if one.is_held_out})
     print(f"\n{name}: {len(validation.curves)} curves, fitted and validated in {took}")

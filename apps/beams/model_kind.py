@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from apps.core.pdf import Report
 
 NEVER_SIGNED_OVER = 2.0  # times a tolerance
+STRAY_SCANS = 0.05  # the share of results that may be, since a large tank set always has a poor scan or two
 
 
 class BeamKind(ModelKind, task=Task.BEAM):
@@ -72,7 +73,7 @@ class BeamKind(ModelKind, task=Task.BEAM):
 
     def obstacles(self) -> list[str]:
         validation = self.evidence.validation
-        gross = validation.in_words(validation.exceeded(NEVER_SIGNED_OVER))
+        gross = validation.in_words(validation.exceeded(NEVER_SIGNED_OVER, STRAY_SCANS))
         faults = {
             "It was fitted to no depth dose.": not validation.errors("depth_dose_percent", held_out=False),
             "It was fitted to no whole profile.": not validation.errors(

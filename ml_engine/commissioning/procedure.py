@@ -37,10 +37,14 @@ def commission(
     inputs: FitInputs,
     catalogue: Sequence[DetectorSpec] = CATALOGUE,
     progress: Progress = silent,
+    shipped: BeamModel | None = None,
 ) -> Commissioning:
-    """Fit a beam and validate that very beam: it never sees the field sizes that are held out."""
+    """Fit a beam and validate that very beam: it never sees the field sizes that are held out.
+
+    The fit starts from the nearest shipped beam, or from the one given in its place.
+    """
     progress(0.0, "Preparing the scans")
-    start, notes = _starting_beam(inputs)
+    start, notes = _starting_beam(shipped or nearest_beam(inputs.energy, inputs.mlc), inputs)
     curves = curves_to_fit(files, inputs, catalogue)
     open_curves = [one for one in curves.used if not one.wedge]
     factors, about_factors = factors_to_fit(
@@ -101,9 +105,9 @@ def validate(
     return Validation(tuple(curves), compare_factors(beam, factors)), problems
 
 
-def _starting_beam(inputs: FitInputs) -> tuple[BeamModel, list[str]]:
-    """The nearest shipped beam with what the physicist gave, and a note on each thing that they did not."""
-    beam, notes = nearest_beam(inputs.energy, inputs.mlc), []
+def _starting_beam(beam: BeamModel, inputs: FitInputs) -> tuple[BeamModel, list[str]]:
+    """A shipped beam with what the physicist gave, and a note on each thing that they did not."""
+    notes = []
     if inputs.calibration:
         beam = beam.model_copy(update={"calibration": inputs.calibration})
     else:

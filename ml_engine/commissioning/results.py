@@ -108,9 +108,13 @@ class Validation:
     def worst(self, figure: Figure, *, held_out: bool | None = None) -> float | None:
         return max(self.errors(figure, held_out=held_out), default=None)
 
-    def exceeded(self, times: float = 1.0) -> list[Figure]:
-        """The figures that are somewhere over this many times their tolerance."""
-        return [name for name, one in CRITERIA.items() if (self.worst(name) or 0) > times * one.tolerance]
+    def exceeded(self, times: float = 1.0, excused: float = 0.0) -> list[Figure]:
+        """The figures for which over the ``excused`` share of results are over this many times their tolerance."""
+        return [
+            name
+            for name, one in CRITERIA.items()
+            if (errors := self.errors(name)) and np.mean(np.greater(errors, times * one.tolerance)) > excused
+        ]
 
     def in_words(self, figures: list[Figure]) -> str:
         """The worst of each of these figures, such as "tail 3.4%, penumbra width 2.1 mm"."""

@@ -14,6 +14,8 @@ from ml_engine.profiles.compare import deviations
 from ml_engine.profiles.metrics import NotMeasurable, curve, profile_metrics
 
 _CGY_PER_100_MU = 1e4  # in a gray per MU
+# In a wider penumbra, 20% lies on the flat tail, where 1% of dose moves it by millimetres. The tail is judged by dose.
+_STEEP_WIDTH_MM = 12.0
 _SHOULDER_MM = 10.0  # inside a field's edge
 
 
@@ -57,7 +59,9 @@ def curve_errors(measured: BeamScan, calculated: BeamScan) -> dict[Figure, float
     errors: dict[Figure, float | None] = {
         "shoulder_percent": found.high_dose_percent,
         "penumbra_position_mm": found.penumbra_mm,
-        "penumbra_width_mm": max((abs(a - b) for a, b in widths_mm if a and b), default=None),
+        "penumbra_width_mm": max(
+            (abs(a - b) for a, b in widths_mm if a and b and a <= _STEEP_WIDTH_MM), default=None
+        ),
         "tail_percent": found.tail_percent,
     }
     return in_field | {figure: error for figure, error in errors.items() if error is not None}

@@ -91,7 +91,7 @@ def _inputs(args: Namespace) -> "FitInputs":
     }
     calibration = {name: value for name, value in stated.items() if value}
     return FitInputs(
-        name=(args.name or f"{energy} on a {MLCS[mlc].label}, fitted to scans")[:200],
+        name=(args.name or f"Fitted {energy}, {MLCS[mlc].label}")[:200],
         energy=energy,
         mlc=mlc,
         ssd_mm=args.ssd_mm,

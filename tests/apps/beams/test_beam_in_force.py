@@ -118,6 +118,12 @@ def test_a_beam_without_sound_evidence_cannot_be_signed(physicist, machine, foun
         sign(physicist, fitted_beam(machine, validation=Validation(tuple(found))), machine)
 
 
+def test_one_poor_scan_in_a_large_set_is_the_signers_to_weigh(physicist, machine):
+    found = (*curves(range(30, 250, 10)), *curves([300], in_field_percent=4.4))
+    version = sign(physicist, fitted_beam(machine, validation=Validation(found)), machine)
+    assert "profile in the field 4.4%" in kind_of(version).cautions()[0]
+
+
 def test_a_result_outside_its_tolerance_is_put_before_the_signer(machine):
     version = fitted_beam(machine, validation=Validation(tuple(curves(in_field_percent=2.4))))
     assert "outside their tolerances: profile in the field 2.4%" in kind_of(version).cautions()[0]

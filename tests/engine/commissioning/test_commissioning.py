@@ -60,6 +60,13 @@ def test_a_depth_dose_is_judged_locally_and_only_beyond_its_maximum():
     assert curve_errors(measured, calculated) == {"depth_dose_percent": pytest.approx(3, abs=0.05)}
 
 
+def test_a_penumbra_too_wide_to_measure_has_no_width():
+    errors = curve_errors(profile(200, sigma_mm=9), profile(200, sigma_mm=10))
+    assert "penumbra_width_mm" not in errors and errors["penumbra_position_mm"] == pytest.approx(
+        0.85, abs=0.15
+    )
+
+
 def test_half_a_profile_is_judged_in_the_field_alone():
     halves = [
         replace(scan, position_mm=scan.position_mm[75:], signal=scan.signal[75:])
