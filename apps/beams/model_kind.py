@@ -80,7 +80,7 @@ class BeamKind(ModelKind, task=Task.BEAM):
                 "penumbra_position_mm", held_out=False
             ),
             "No scanned field size was held out, so nothing shows how it does on a field that it has not seen. "
-            "Holding one out takes at least three sizes besides 100 × 100 mm.": not any(
+            "Holding one out takes a size other than 100 × 100 mm between the smallest and the largest.": not any(
                 one.is_held_out for one in validation.curves
             ),
             f"It misses its scans by over twice the tolerance: {gross}. Look at those curves, put right or "

@@ -30,7 +30,7 @@ def _between(low: float, high: float) -> Callable[[str], float]:
 def add_arguments(parser: ArgumentParser) -> None:
     inspect_scan.add_arguments(parser)
     ssd: dict[str, Any] = {"type": _between(700, 1200), "metavar": "N"}
-    depth = ssd | {"type": _between(5, 300)}
+    depth: dict[str, Any] = ssd | {"type": _between(5, 300)}
     add = parser.add_argument
     add("--energy", required=True, help="such as 6X or 10FFF; scans of other beams are passed over")
     add("--mlc", required=True, metavar="MODEL", help="such as millennium120, hd120 or agility")
