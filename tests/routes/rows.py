@@ -196,6 +196,7 @@ def make_rows():
         "ct_table": set_ct_table(chief, "Big Bore", None, DEFAULT_CALIBRATION, "As delivered"),
         "mail": Mail.objects.create(kind=Mail.Kind.ALERT, subject="A run failed", body="See Today."),
     }
+    Job.objects.filter(state="queued").update(state="cancelled")  # or the next rows would run the training
     rows |= _dose_check_rows(chief, machine)
     rows |= _incident_rows(chief)
     rows |= {f"shipped_{one.task}": one for one in ModelVersion.objects.filter(shipped=True)}
