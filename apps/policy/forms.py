@@ -21,6 +21,9 @@ class PatternsField(forms.CharField):
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, tuple) else value
 
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(self.prepare_value(initial), data)
+
     def clean(self, value: Any) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, map(str.strip, super().clean(value).split(",")))))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from fnmatch import fnmatchcase
+from itertools import combinations
 
 from django.db import models
 from django.utils.text import get_text_list
@@ -93,8 +94,15 @@ class PlanClass:
     def takes_any_plan(self) -> bool:
         return not (self.techniques or self.machine_ids or self.from_dose_gy or self.patient_patterns)
 
+    def overlaps(self, other: "PlanClass") -> bool:
+        """Whether one plan may fit both. Patterns are taken to, since that cannot be told."""
+        pairs = ((self.techniques, other.techniques), (self.machine_ids, other.machine_ids))
+        return all(not ours or not theirs or set(ours) & set(theirs) for ours, theirs in pairs)
+
     def conditions(self, machine_names: Mapping[int, str]) -> str:
-        techniques, said = technique_choices(), []
+        techniques = {key: name.lower() for key, name in technique_choices().items()}
+        techniques |= {"arc": "fixed-aperture arc", "vmat": "VMAT"}
+        said = []
         if self.techniques:
             said.append(f"the technique is {_either(techniques[one] for one in self.techniques)}")
         if self.machine_ids:
@@ -126,6 +134,16 @@ class Rules:
         return [(one, one.conditions(names)) for one in self.classes]
 
     @property
+    def cautions(self) -> list[str]:
+        """Where the order of the classes lets a plan off something. That may be meant, so it is only said."""
+        return [
+            f"A plan that fits both {first.name} and {later.name} will need only {first.needs.words}, "
+            f"because {first.name} comes first."
+            for first, later in combinations(self.classes, 2)
+            if first.overlaps(later) and Needs.strictest([first.needs, later.needs]) != first.needs
+        ]
+
+    @property
     def lines(self) -> list[str]:
         """The whole policy, in sentences."""
         said = [f"{one.name} ({conditions}) needs {one.needs.words}." for one, conditions in self.described]
@@ -139,7 +157,12 @@ class Rules:
 _STEREOTACTIC = Needs(True, True, False, Measure.ALWAYS, "2%/2mm", 95.0, signature=True)
 OFFERED = Rules(
     classes=(
-        PlanClass("Stereotactic", _STEREOTACTIC, (*MODULATED, "arc"), from_dose_gy=5.0),
+        PlanClass(
+            "Stereotactic",
+            _STEREOTACTIC,
+            ("step_and_shoot", "sliding_window", "arc", "vmat"),
+            from_dose_gy=5.0,
+        ),
         # A single palliative fraction of 8 Gy from fixed fields is not stereotactic.
         PlanClass("Stereotactic, fixed fields", _STEREOTACTIC, from_dose_gy=8.5),
         PlanClass("Modulated", Needs(True, True, False, Measure.UNLESS_CLEARED, signature=True), MODULATED),

@@ -53,14 +53,16 @@ def edit(request: Request) -> HttpResponse:
     rules, follows = (current.rules, current.number) if current else (OFFERED, 0)
     if asked.isdecimal() and len(asked) < 18 and (draft := Draft.objects.filter(pk=int(asked)).first()):
         rules, follows = draft.rules, draft.follows
-    forms = PolicyForms(rules, follows, **posted(request))
+    forms, refusal = PolicyForms(rules, follows, **posted(request)), ""
     if request.method == "POST" and forms.is_valid():
         try:
             follows = forms.settings.cleaned_data["follows"]
             return redirect(services.propose(request.user, forms.rules, follows=follows))
         except InputError as error:
-            forms.settings.add_error(None, str(error))
-    return render(request, "policy/edit.html", {"title": "Change the policy", "forms": forms})
+            refusal = str(error)
+    return render(
+        request, "policy/edit.html", {"title": "Change the policy", "forms": forms, "refusal": refusal}
+    )
 
 
 def _effect_context(effect: Effect) -> dict[str, Any]:

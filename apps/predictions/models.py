@@ -1,5 +1,3 @@
-import math
-
 from django.db import models
 from django.utils import timezone
 
@@ -9,15 +7,10 @@ from apps.deliveries.models import Field
 from apps.plans.models import Beam
 from apps.predictions.in_use import facts
 from apps.registry.models import ModelVersion
-from ml_engine.criteria import LABELS
+from ml_engine.criteria import LABELS, floored
 from ml_engine.gpr.recipes import RECIPES
 
 RATE_COLUMNS = dict(zip(LABELS, ("rate_3_3", "rate_3_2", "rate_2_3", "rate_2_2"), strict=True))
-
-
-def floored(rate: float) -> str:
-    """The rate rounded down to one decimal, so that it never seems to reach a limit that it is under."""
-    return f"{math.floor(rate * 10 + 1e-9) / 10:.1f}"
 
 
 class Prediction(models.Model):

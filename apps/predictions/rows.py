@@ -12,8 +12,9 @@ from apps.incidents.selectors import open_by_machine
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan
 from apps.predictions import copies, selectors
-from apps.predictions.models import RATE_COLUMNS, Prediction, floored
+from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry.models import ModelVersion
+from ml_engine.criteria import floored
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from apps.machines.limits import LimitBook
 from apps.plans.models import Beam, Plan
 from apps.predictions import audit_sample, charts, in_use, inputs
 from apps.predictions.explanations import Explanation
-from apps.predictions.models import floored
 from apps.predictions.rows import PredictedField, PredictionBatch, worst_of_each
 from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.selectors import Signatures
+from ml_engine.criteria import floored
 from ml_engine.gpr.examples import ExampleField
 from ml_engine.gpr.sensitivity import SensitivityClaim
 

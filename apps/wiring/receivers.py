@@ -13,7 +13,7 @@ from apps.alerts import receivers as alerts
 from apps.api import receivers as api
 from apps.beams import receivers as beams
 from apps.beams.signals import dose_basis_changed, scanners_wanted
-from apps.dashboard import policy_notices
+from apps.dashboard import receivers as dashboard
 from apps.dashboard.signals import notices_wanted
 from apps.deliveries import receivers as deliveries
 from apps.deliveries.signals import fields_analysed, fields_set_aside
@@ -110,8 +110,8 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         alerts.unsent_mail,
         dicom_receiver.not_listening,
         operations.system_notices,
-        policy_notices.records_without_a_plan,
-        policy_notices.no_policy,
+        dashboard.records_without_a_plan,
+        dashboard.no_policy,
     ],
     # People.
     user_logged_in: [accounts.logged_in],

@@ -137,3 +137,12 @@ def test_a_signature_covers_the_preview_and_follows_the_policy_in_force(departme
         services.propose(department.user, rival.rules, follows=0)
     with pytest.raises(DatabaseError, match="append-only"):
         Policy.objects.update(reason="Other")
+
+
+def test_a_lenient_class_before_a_stricter_one_is_pointed_out():
+    wedges = PlanClass("Wedges", LOGS, ("dynamic_wedge",))
+    (caution,) = Rules((wedges, OFFERED.classes[0], OFFERED.classes[1], REST)).cautions
+    assert caution.startswith(
+        "A plan that fits both Wedges and Stereotactic, fixed fields will need only logs"
+    )
+    assert OFFERED.cautions == []

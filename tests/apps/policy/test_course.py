@@ -6,7 +6,7 @@ from datetime import UTC, datetime, time, timedelta
 import pytest
 from django.utils import timezone
 
-from apps.dashboard.policy_notices import records_without_a_plan
+from apps.dashboard.receivers import records_without_a_plan
 from apps.intake.models import Arrival
 from apps.machines.models import Machine
 from apps.plans.models import Plan
