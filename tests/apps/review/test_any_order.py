@@ -55,7 +55,7 @@ EVENTS = [*FILES, *NAMED, *ENTERED]
 
 # What must have arrived for the news to be known as the plan's, and how its point reads.
 BAD_NEWS = {
-    "varian": [({"faulty log"}, "Leaf bank X1"), ({"entered on log"}, "74.0%")],
+    "varian": [({"faulty log"}, "Leaf bank B"), ({"entered on log"}, "74.0%")],
     "boost": [({"boost failure"}, "71.0%")],
     "re-export": [({"boost failure"}, "71.0%")],
     "elekta": [({"phantom failure", "phantom"}, "72.0%"), ({"entered on trf"}, "73.0%")],
