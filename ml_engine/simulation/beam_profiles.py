@@ -8,18 +8,14 @@ import numpy as np
 from scipy import fft, special
 
 from ml_engine.beams.model import RADII_MM, SOURCE_AXIS_MM, BeamModel
-from ml_engine.dose import lattice, spectrum
+from ml_engine.dose import spectrum
 from ml_engine.dose.head import WIDE_SIGMA_MM
 from ml_engine.simulation.scans import GRID_MM
 
-_Kernel = tuple[
-    np.ndarray, np.ndarray, np.ndarray
-]  # its rates; each direction's cosine to the ray, and weight
-
-_RINGS_MM = np.geomspace(0.001, 800, 150)  # outer radii of rings around a ray
-_COSINES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
-_PHOTONS: _Kernel = (spectrum.SCATTER_RATES, _COSINES, _WEIGHTS / 2)
-_ELECTRONS: _Kernel = (lattice.RATES, lattice.DIRECTIONS[:, 1], lattice.WEIGHTS)
+_RINGS_MM = np.geomspace(0.005, 800, 130)  # outer radii of rings around a ray
+_COSINES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+# In the published point kernels, the electrons' Legendre moment of order n is their mean cosine to these powers.
+_COSINE_POWERS = np.arange(25) ** 1.43
 _WATER_BELOW_MM = 100.0
 
 
@@ -95,15 +91,15 @@ def beam_profile(
         within = special.erf(field_mm / 2 / (2**0.5 * sigma_mm))
         return within * np.exp(-0.5 * np.minimum(omega * sigma_mm * zoom, 30) ** 2)
 
-    def spread(kernel: _Kernel, moments: np.ndarray, released: np.ndarray) -> np.ndarray:
-        rings = _rings(kernel, moments, depths_mm, released, depth_mm)
+    def spread(rates: np.ndarray, moments: np.ndarray, released: np.ndarray) -> np.ndarray:
+        rings = _rings(rates, moments, depths_mm, released, depth_mm)
         return fft.rfft(fft.ifftshift(_line_spread(rings, x_mm, half_mm))).real
 
     direct = gaussian(head.source_sigma_mm[0])
     indirect = head.narrow_share * gaussian(head.narrow_sigma_mm) + head.wide_share * gaussian(WIDE_SIGMA_MM)
     response = (
-        direct * spread(_ELECTRONS, physics.electron_moments, physics.kerma[0])
-        + (direct + indirect) * spread(_PHOTONS, physics.scatter_moments, physics.scatter[0])
+        direct * spread(*_electron_kernel(physics), physics.kerma[0])
+        + (direct + indirect) * spread(spectrum.SCATTER_RATES, physics.scatter_moments, physics.scatter[0])
         + indirect * physics.built_up[0, layer]
         + gaussian(head.contamination_sigma_mm) * physics.contamination[0, layer]
     )
@@ -111,16 +107,23 @@ def beam_profile(
     return x_mm, 100 * values / values[size // 2]
 
 
+def _electron_kernel(physics: spectrum.Physics) -> tuple[np.ndarray, np.ndarray]:
+    """The rate and moments of one exponential that carries electrons as far forward as the engine does.
+
+    The engine's own terms are fitted to its voxels. Within a millimetre of a ray they can give a negative dose.
+    """
+    cosine = 0.74 + 0.064 * np.log(physics.forward_mm)  # as the point kernels have it, from 1 to 10 MeV
+    return np.array([cosine / physics.forward_mm]), cosine ** _COSINE_POWERS[None]
+
+
 def _rings(
-    kernel: _Kernel, moments: np.ndarray, depths_mm: np.ndarray, released: np.ndarray, depth_mm: float
+    rates: np.ndarray, moments: np.ndarray, depths_mm: np.ndarray, released: np.ndarray, depth_mm: float
 ) -> np.ndarray:
     """The energy that one ray leaves in each ring around it at this depth, from all that it released on its way."""
-    rates, cosines, weights = kernel
-    shares = spectrum.shares(moments, np.ones(1), cosines[:, None], weights)
-    sines = np.sqrt(1 - cosines**2).clip(min=1e-3)  # energy sent straight on stays in the innermost rings
-    paths_mm = np.r_[0, _RINGS_MM] / sines[:, None]
+    shares = spectrum.shares(moments, np.ones(1), _COSINES[:, None], _WEIGHTS / 2)
+    paths_mm = np.r_[0, _RINGS_MM] / np.sqrt(1 - _COSINES**2)[:, None]
     absorbed = -np.diff(np.einsum("dk,kdr->dr", shares, np.exp(-rates[:, None, None] * paths_mm)))
-    from_mm = depth_mm - cosines[:, None] * (paths_mm[:, 1:] + paths_mm[:, :-1]) / 2
+    from_mm = depth_mm - _COSINES[:, None] * (paths_mm[:, 1:] + paths_mm[:, :-1]) / 2
     in_water = (from_mm > 0) & (from_mm < depth_mm + _WATER_BELOW_MM)
     return (absorbed * in_water * np.interp(from_mm, depths_mm, released)).sum(axis=0)
 

@@ -290,3 +290,10 @@ def test_responses_of_any_shape_have_the_width_asked_for(tails):
     response = Response.with_sigma(2.36, 3, tails=tails)
     assert response.sigma_mm == pytest.approx(2.36, abs=1e-3)
     assert (response.tail_mm > 0, response.spread_mm > 0) == (tails > 0, tails < 1)
+
+
+def test_training_profiles_are_physical_in_tiny_shallow_fields():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        x_mm, values = beam_profile(random_beam(rng), rng.uniform(4, 6), rng.uniform(5, 10))
+        assert values.min() > -0.01 and np.diff(values[x_mm >= 0]).max() < 0.01
