@@ -38,7 +38,6 @@ class Kernel(_Part):
     """Corrections to the published point kernels, which assume a parallel beam in endless water."""
 
     electron_range: float = Field(1.0, ge=0.4, le=2, description="A factor on the electrons' range.")
-    electron_spread: float = Field(1.0, ge=0.1, le=2.5, description="A factor on the square of their angle.")
     far_scatter: float = Field(1.0, ge=0.4, le=2, description="A factor on the scattered photons' energy.")
     near_scatter: float = Field(0.0, ge=-0.1, le=0.1, description="A share added to the short-range scatter.")
     forwardness: float = Field(0.0, ge=-0.3, le=0.15, description="Added to the scatter's mean cosine.")

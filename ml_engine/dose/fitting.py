@@ -34,7 +34,8 @@ class _Knob(NamedTuple):
 _KNOBS_FOR_DEPTH_DOSES = (
     _Knob(("spectrum", "attenuation_per_mm"), 0.0005, 0.002, 0.008),
     _Knob(("spectrum", "width"), 0.25, 0.35, 2.2),
-    _Knob(("kernel", "electron_range"), 0.12, 0.5, 1.6),
+    # Water shows little of the electrons' range, and dose in lung depends on it, so it may move only a little.
+    _Knob(("kernel", "electron_range"), 0.04, 0.88, 1.12),
     _Knob(("kernel", "far_scatter"), 0.2, 0.5, 1.8),
     _Knob(("kernel", "near_scatter"), 0.02, -0.08, 0.08),
     _Knob(("kernel", "forwardness"), 0.06, -0.25, 0.12),
@@ -43,7 +44,6 @@ _KNOBS_FOR_DEPTH_DOSES = (
     _Knob(("head", "contamination_sigma_mm"), 20.0, 15, 110),
 )
 _KNOBS_FOR_PROFILES = (
-    _Knob(("kernel", "electron_spread"), 0.15, 0.5, 1.5),
     _Knob(("spectrum", "softening"), 0.06, -0.05, 0.35),
     _Knob(("head", "source_sigma_mm", 0), 0.7, 0.3, 4),
     _Knob(("head", "source_sigma_mm", 1), 0.7, 0.3, 4),

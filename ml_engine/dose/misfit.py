@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -54,6 +54,7 @@ class OutputFactors:
     ssd_mm: float
     phantom_only: bool = False  # phantom scatter factors, from which the head's scatter was divided out
     by_leaves: bool = False
+    uncertainty: ClassVar[float] = 0.002
 
     def calculated(self, beam: BeamModel, rough: bool = False) -> np.ndarray:
         """The beam model's values for these fields, on a scale of their own."""
@@ -72,6 +73,7 @@ class HeadFactors:
     """One beam's output in air by field size, which a fit keeps when nobody measured output factors."""
 
     beam: BeamModel
+    uncertainty: ClassVar[float] = 0.004
 
     @property
     def factors(self) -> dict[tuple[float, float], float]:
@@ -151,7 +153,7 @@ class Misfit:
         for factors in tables:
             readings = np.array(list(factors.factors.values()))
             is_small = np.array([min(field) < _SMALL_FIELD_MM for field in factors.factors])
-            sigma = readings * np.where(is_small, 0.015, 0.002)
+            sigma = readings * np.where(is_small, 0.015, factors.uncertainty)
             self._series.append(
                 _Series(readings, sigma, np.ones(len(readings)), np.empty((len(readings), 0)))
             )

@@ -82,7 +82,7 @@ def physics_of(beam: BeamModel, hardening: float = 0.0) -> Physics:
 
     mix = released[0] * np.exp(-attenuation * _KERNEL_DEPTH_MM)
     electrons = lattice.electron_moments(
-        mix * share, range_mm * kernel.electron_range, cosine**kernel.electron_spread
+        mix * share, range_mm * kernel.electron_range, cosine
     )
     orders = np.arange(_SCATTER_ORDER + 1)
     far_moments = mix * far @ (far_cosine[:, None] + kernel.forwardness) ** orders * kernel.far_scatter
