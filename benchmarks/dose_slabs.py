@@ -38,7 +38,9 @@ def bare_beam(references: dict[int, Any]) -> BeamModel:
     nothing = dict.fromkeys(("narrow_share", "wide_share", "backscatter", "contamination"), 0.0)
     head = beam.head.model_copy(update=nothing | {"source_sigma_mm": (0.3, 0.3)})
     spectrum = beam.spectrum.model_copy(update={"softening": 0.0})
-    beam = beam.model_copy(update={"head": head, "spectrum": spectrum, "radial_fluence": (1.0,) * len(RADII_MM)})
+    beam = beam.model_copy(
+        update={"head": head, "spectrum": spectrum, "radial_fluence": (1.0,) * len(RADII_MM)}
+    )
     curves = []
     for side_mm, reference in references.items():
         depths_mm = middles(reference["depths_mm"])
@@ -55,7 +57,9 @@ def calculated(beam: BeamModel, side_mm: int, name: str, reference: Any) -> np.n
     z_mm, y_mm, x_mm = map(tank.grid.axis_mm, range(3))
     in_slab = (y_mm > top_mm) & (y_mm < bottom_mm)
     tank.density[:, in_slab] = electron_density
-    dose = relative_dose(tank, [Irradiation(open_field(side_mm, side_mm), beam, (0, SOURCE_AXIS_MM - SSD_MM, 0))])
+    dose = relative_dose(
+        tank, [Irradiation(open_field(side_mm, side_mm), beam, (0, SOURCE_AXIS_MM - SSD_MM, 0))]
+    )
     dose[:, in_slab] *= electron_density / density  # Monte Carlo gives the dose to the slab's own material
     plane = dose[np.abs(z_mm) < reference["axis_mm"]].mean(axis=0).T
 
@@ -73,10 +77,14 @@ def main(folder: Path) -> None:
     for side_mm, reference in water.items():
         depths_mm = middles(reference["depths_mm"])
         judged = (depths_mm > JUDGED_MM[0]) & (depths_mm < JUDGED_MM[1])
-        scale = np.mean((on_axis(reference["dose"]) / on_axis(calculated(beam, side_mm, "water", reference)))[judged])
+        scale = np.mean(
+            (on_axis(reference["dose"]) / on_axis(calculated(beam, side_mm, "water", reference)))[judged]
+        )
         for name, (top_mm, bottom_mm, *_) in SLABS.items():
             slab = np.load(folder / f"{name}-{side_mm}.npz")
-            error = 100 * np.abs(scale * on_axis(calculated(beam, side_mm, name, slab)) / on_axis(slab["dose"]) - 1)
+            error = 100 * np.abs(
+                scale * on_axis(calculated(beam, side_mm, name, slab)) / on_axis(slab["dose"]) - 1
+            )
             inside = (depths_mm > top_mm) & (depths_mm < bottom_mm) if bottom_mm else judged
             noise = 100 * on_axis(slab["uncertainty"])[judged].mean()
             figures = error[judged].mean(), error[inside].mean(), error[judged].max(), noise

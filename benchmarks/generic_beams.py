@@ -171,7 +171,13 @@ def main(data: str, *names: str) -> None:
         if factors:
             ratios = factors.calculated(beam) / list(factors.factors.values())
             worst["factor_percent"] = round(100 * float(np.abs(ratios / np.median(ratios) - 1).max()), 2)
-        print(name, beam.head.jaw_offset_mm, f"{len(scans)} scans; worst errors, on the scans that were fitted:", worst, flush=True)
+        print(
+            name,
+            beam.head.jaw_offset_mm,
+            f"{len(scans)} scans; worst errors, on the scans that were fitted:",
+            worst,
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

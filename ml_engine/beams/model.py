@@ -31,7 +31,9 @@ class Spectrum(_Part):
         ge=0.002, le=0.008, description="Of a narrow beam over 200 mm of water. It places the bell's peak."
     )
     width: float = Field(ge=0.1, le=2.5, description="Its standard deviation, in the natural logarithm.")
-    softening: float = Field(ge=-0.2, le=0.5, description="The share by which attenuation rises 200 mm off axis.")
+    softening: float = Field(
+        ge=-0.2, le=0.5, description="The share by which attenuation rises 200 mm off axis."
+    )
 
 
 class Kernel(_Part):
@@ -47,7 +49,9 @@ class Head(_Part):
     """Where the photons come from: the focal spot, and two wide Gaussians of scatter in the linac's head."""
 
     source_sigma_mm: tuple[Annotated[float, Field(ge=0, le=5)], Annotated[float, Field(ge=0, le=5)]]  # x, y
-    jaw_offset_mm: tuple[Offset, Offset] = Field((0, 0), description="How far out each X and Y jaw's edge acts.")
+    jaw_offset_mm: tuple[Offset, Offset] = Field(
+        (0, 0), description="How far out each X and Y jaw's edge acts."
+    )
     narrow_share: Share
     narrow_sigma_mm: float = Field(ge=3, le=60)
     wide_share: Share
@@ -87,7 +91,9 @@ class WedgeModel(_Part):
     angle_deg: float = Field(ge=0, le=90)
     positions_mm: tuple[float, ...] = Field(min_length=2, max_length=100)
     transmission: tuple[Annotated[float, Field(gt=0, le=1.5)], ...]
-    hardening: float = Field(0.0, ge=-0.2, le=0.4, description="The share by which it lowers the attenuation.")
+    hardening: float = Field(
+        0.0, ge=-0.2, le=0.4, description="The share by which it lowers the attenuation."
+    )
     scatter_share: Share = Field(0.0, description="Added to the head's wide scatter.")
 
     @model_validator(mode="after")

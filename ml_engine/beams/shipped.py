@@ -62,7 +62,9 @@ def nearest_beam(energy: str, mlc: str) -> BeamModel:
         return filtered_otherwise, abs(math.log(nominal_mv(key[1]) / megavolts)), key[0] != maker
 
     beam = _generic()[min(_generic(), key=distance)]
-    attenuation = beam.spectrum.attenuation_per_mm * (megavolts / nominal_mv(beam.energy)) ** _ATTENUATION_POWER
+    attenuation = (
+        beam.spectrum.attenuation_per_mm * (megavolts / nominal_mv(beam.energy)) ** _ATTENUATION_POWER
+    )
     spectrum = beam.spectrum.model_copy(update={"attenuation_per_mm": attenuation})
     return _on(beam.model_copy(update={"spectrum": spectrum, "wedges": ()}), energy, mlc)
 

@@ -12,7 +12,6 @@ from ml_engine.dose.spectrum import shares
 from ml_engine.dose.transport import levels, look_up, mix, passing, step
 
 _NEGLIGIBLE = 1e-3  # of the largest singular value
-_REACH_MM = 40.0  # of water-equivalent electrons, even in lung, to well under 1% of the dose
 _TINY = np.float32(1e-30)
 
 
@@ -39,12 +38,14 @@ class Electrons:
         with self._lock:
             _take(kerma, self._of_sector[sector], self._volumes, self._lit)
 
-    def add_dose(self, density: np.ndarray, voxel_mm: float, dose: np.ndarray, pool: Executor) -> None:
+    def add_dose(
+        self, density: np.ndarray, voxel_mm: float, dose: np.ndarray, pool: Executor, beside: int
+    ) -> None:
+        """Transport them, as far as so many voxels beside the beams."""
         if not self._lit.any():
             return
-        margin = int(_REACH_MM / voxel_mm)
         planes, rows = (
-            slice(max(used[0] - margin, 0), min(used[-1] + margin + 1, size))
+            slice(max(used[0] - beside, 0), min(used[-1] + beside + 1, size))
             for size, used in zip(
                 density.shape, (np.flatnonzero(self._lit.any(axis=n)) for n in (1, 0)), strict=False
             )

@@ -24,7 +24,10 @@ from ml_engine.patient.grid import Box, Grid, Vector, linear
 THREADS = 2
 _SCATTER_VOXEL_MM = 7.5
 _PIXELS_PER_VOXEL = 2.5  # with the interpolations that follow, this averages the fluence over a voxel
-_ELECTRON_MARGIN_MM = 30.0  # around a box, from which electrons can reach it
+_REACH_PER_MEAN = (
+    10  # electrons carry under 0.5% of their energy further than so many times their mean advance
+)
+_THINNEST_LUNG = 0.2
 
 
 def calculate(
@@ -48,18 +51,15 @@ def relative_dose(
 ) -> np.ndarray:
     """The dose before the beams' calibrations, in units of the kerma that one MU gives at the isocentre in air."""
     within = within or _whole(medium)
-    margin = round(_ELECTRON_MARGIN_MM / medium.voxel_mm)
-    box = tuple(
-        slice(max(part.start - margin, 0), min(part.stop + margin, size))
-        for part, size in zip(within, medium.grid.shape, strict=True)
-    )
+    sectors = sectors_of(irradiations)
+    if not sectors:
+        return np.zeros(medium.grid.crop(within).shape, np.float32)
+    physics = [physics_of(each.beam, each.wedge.model.hardening if each.wedge else 0.0) for each in sectors]
+    reach = _electron_reach(medium, within, max(each.forward_mm for each in physics))
+    box = _grown(medium, within, reach)
     grid = medium.grid.crop(box)
     wanted = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(within, box, strict=True))
     dose = np.zeros(grid.shape, np.float32)
-    sectors = sectors_of(irradiations)
-    if not sectors:
-        return dose[wanted]
-    physics = [physics_of(each.beam, each.wedge.model.hardening if each.wedge else 0.0) for each in sectors]
     along = [each.aim.axes[2] for each in sectors]
     electrons = Electrons(
         grid.shape, [(each.electron_moments, way) for each, way in zip(physics, along, strict=True)]
@@ -88,7 +88,7 @@ def relative_dose(
 
     with ThreadPoolExecutor(threads) as pool:
         smooth_doses = list(pool.map(release, range(threads)))
-        electrons.add_dose(medium.density[box], medium.voxel_mm, dose, pool)
+        electrons.add_dose(medium.density[box], medium.voxel_mm, dose, pool, beside=reach // 2)
         result = dose[wanted] + linear(
             scatter_dose(coarse, scattered, pool), coarse.grid, medium.grid.crop(within)
         )
@@ -96,6 +96,20 @@ def relative_dose(
         for volume in each.upright():
             result += volume
     return result
+
+
+def _electron_reach(medium: Medium, box: Box, forward_mm: float) -> int:
+    """From how many voxels away electrons can reach a box. Lung near it lets them come from further."""
+    in_water = _REACH_PER_MEAN * forward_mm / medium.voxel_mm
+    near = _grown(medium, box, round(in_water))
+    return round(in_water / max(medium.density[near].min(initial=1, where=medium.body[near]), _THINNEST_LUNG))
+
+
+def _grown(medium: Medium, box: Box, voxels: int) -> Box:
+    return tuple(
+        slice(max(part.start - voxels, 0), min(part.stop + voxels, size))
+        for part, size in zip(box, medium.grid.shape, strict=True)
+    )
 
 
 def _widened(fluence: Fluence, forward_mm: float) -> Fluence:

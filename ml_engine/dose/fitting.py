@@ -161,7 +161,9 @@ def _with_jaws_placed(beam: BeamModel, profiles: Sequence[MeasuredCurve]) -> Bea
     shifts_mm = misfit.edge_shifts_mm(misfit.doses(beam))
     offsets_mm = list(beam.head.jaw_offset_mm)
     for axis in range(2):
-        own = [shift_mm for each, shift_mm in zip(profiles, shifts_mm, strict=True) if each.crosses_jaws(axis)]
+        own = [
+            shift_mm for each, shift_mm in zip(profiles, shifts_mm, strict=True) if each.crosses_jaws(axis)
+        ]
         if own:
             offsets_mm[axis] = round(float(np.clip(offsets_mm[axis] + np.median(own), -2, 2)), 2)
     return _changed(beam, [(("head", "jaw_offset_mm"), offsets_mm)])

@@ -9,7 +9,9 @@ import itertools
 import numpy as np
 from numpy.polynomial.legendre import leggauss, legvander
 
-RATES = np.array([0.9, 0.27, 0.12])  # per mm of water; the same for every beam, so that all can be swept together
+RATES = np.array(
+    [0.9, 0.27, 0.12]
+)  # per mm of water; the same for every beam, so that all can be swept together
 HALF = np.array([each for each in itertools.product((0, 1, -1), repeat=3) if each > (0, 0, 0)])
 _STEPS = np.concatenate([HALF, -HALF])  # (z, y, x)
 _KINDS = np.abs(_STEPS).sum(axis=1) - 1  # through a face, an edge or a corner
@@ -32,7 +34,10 @@ def _crossing_on_lattice() -> np.ndarray:
     """(gantry × plane × distance, rate × order): the energy that each Legendre moment sends across each plane."""
     blocks = []
     for angle in np.radians(_GANTRY_DEG):
-        along, aside = np.array([0, np.cos(angle), np.sin(angle)]), np.array([0, -np.sin(angle), np.cos(angle)])
+        along, aside = (
+            np.array([0, np.cos(angle), np.sin(angle)]),
+            np.array([0, -np.sin(angle), np.cos(angle)]),
+        )
         series = WEIGHTS[:, None] * legvander(DIRECTIONS @ along, _ORDER) * (2 * np.arange(_ORDER + 1) + 1)
         for n, tilt in enumerate(np.radians(_PLANES_DEG)):
             normal = along * np.cos(tilt) + (np.array([1, 0, 0]) if n % 2 else aside) * np.sin(tilt)
@@ -55,7 +60,9 @@ def electron_moments(weights: np.ndarray, range_mm: np.ndarray, cosine: np.ndarr
     reach_mm = range_mm * (1 + _RANGE_POWER)
     passing = (1 - _DISTANCES_MM[:, None, None] / toward / reach_mm[:, None]).clip(0) ** _RANGE_POWER
     wanted = np.einsum("peu,deu->pd", density, passing).clip(0)
-    care = _PLANE_WEIGHTS[:, None] * np.where(_PLANES_DEG[:, None] < 90, 1, _FAINT_SHARE / (_FAINT_SHARE + wanted))
+    care = _PLANE_WEIGHTS[:, None] * np.where(
+        _PLANES_DEG[:, None] < 90, 1, _FAINT_SHARE / (_FAINT_SHARE + wanted)
+    )
     wanted, care = (np.tile(each.ravel(), len(_GANTRY_DEG)) for each in (wanted, care))
     care /= np.linalg.norm(care)
     # The first rate's share of the energy is what the others leave, so that none is gained or lost.

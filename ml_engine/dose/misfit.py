@@ -176,7 +176,9 @@ class Misfit:
     def edge_shifts_mm(self, doses: Sequence[np.ndarray]) -> list[float]:
         """For profiles alone: how much further out than calculated each one's edges lie, at the isocentre."""
         return [
-            float(series.excuses(dose) @ [-0.5, 0.5]) * SOURCE_AXIS_MM / (each.curve.ssd_mm + each.curve.points_mm[0, 0])
+            float(series.excuses(dose) @ [-0.5, 0.5])
+            * SOURCE_AXIS_MM
+            / (each.curve.ssd_mm + each.curve.points_mm[0, 0])
             for each, series, dose in zip(self.curves, self._series, doses, strict=True)
         ]
 

@@ -71,19 +71,21 @@ def physics_of(beam: BeamModel, hardening: float = 0.0) -> Physics:
     spectrum, kernel = beam.spectrum, beam.kernel
     # Bells with every peak; then, at each radius, the one that is attenuated as the beam is there.
     tilts = np.linspace(-4, 8, 241)
-    shape = -0.5 * ((log_mev - np.log(top_mev / 3)) / spectrum.width) ** 2 + np.log1p(-np.exp(log_mev) / top_mev)
+    shape = -0.5 * ((log_mev - np.log(top_mev / 3)) / spectrum.width) ** 2 + np.log1p(
+        -np.exp(log_mev) / top_mev
+    )
     bells = np.exp(shape + tilts[:, None] * log_mev) * attenuation * share
     attenuations = np.log(bells.sum(axis=1) / (bells @ np.exp(-attenuation * 200))) / 200
-    wanted = spectrum.attenuation_per_mm * (1 - hardening) * (1 + spectrum.softening * (_RADII_MM / 200) ** 1.5)
+    wanted = (
+        spectrum.attenuation_per_mm * (1 - hardening) * (1 + spectrum.softening * (_RADII_MM / 200) ** 1.5)
+    )
     released = np.exp(shape + np.interp(-wanted, -attenuations, tilts)[:, None] * log_mev) * attenuation
     released /= released @ share[:, None]  # so that the radial fluence is the kerma in air
     left = np.exp(-attenuation[:, None] * _DEPTHS_MM)
     kerma, scatter = (released * share) @ left, (released * far) @ left
 
     mix = released[0] * np.exp(-attenuation * _KERNEL_DEPTH_MM)
-    electrons = lattice.electron_moments(
-        mix * share, range_mm * kernel.electron_range, cosine
-    )
+    electrons = lattice.electron_moments(mix * share, range_mm * kernel.electron_range, cosine)
     orders = np.arange(_SCATTER_ORDER + 1)
     far_moments = mix * far @ (far_cosine[:, None] + kernel.forwardness) ** orders * kernel.far_scatter
     near_moments = mix * (near + kernel.near_scatter) @ near_cosine[:, None] ** orders
