@@ -55,6 +55,8 @@ def simulate_case(
     position: str = "HFS",
     fault: Fault = "",
     seed: int = 0,
+    label: str = "",
+    approval: str = "",
 ) -> SimulatedCase:
     """A round target beside a cord, given 2 Gy a fraction by four fields or one arc.
 
@@ -63,13 +65,13 @@ def simulate_case(
     """
     beam = beam or shipped_beam("6X", "millennium120")
     case = _phantom(FRACTION_GY * fractions, lung or fault == "lung_as_water")
-    export, label = CaseExport(case, patient_id, patient_name, position), f"SIM-DOSE-{seed}"[:16]
+    export, label = CaseExport(case, patient_id, patient_name, position), label or f"SIM-DOSE-{seed}"[:16]
     isocentre_mm = tuple((signs_of(position) * ISOCENTRE_MM)[::-1].tolist())
     beams = [
         PlanBeam(n, f"Field {n}", each, beam.energy, machine_name, isocentre_mm=isocentre_mm)
         for n, each in enumerate(_deliveries(technique, beam.mlc, 2.0 * (seed % 10)), 1)
     ]
-    plan = RTPlan("", label, patient_id, patient_name, tuple(beams), {1: fractions})
+    plan = RTPlan("", label, patient_id, patient_name, tuple(beams), {1: fractions}, approval=approval)
     doses_gy = _planners_doses_gy(plan, case, beam, position, fault)
     total_gy = np.sum(doses_gy, axis=0)
     scale = FRACTION_GY / float(total_gy[case.target_mask].mean())
