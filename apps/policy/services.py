@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import asdict
 from datetime import date, datetime, time, timedelta
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -92,7 +93,8 @@ def propose(user: User, rules: Rules, *, follows: int) -> Draft:
     if current and current.rules == rules:
         raise InputError("That is the policy in force. Nothing was changed.")
     draft = Draft.objects.create(rules=rules, follows=follows, made_by=user)
-    ((_, draft.job),) = draft_made.send(Draft, draft=draft)
+    answers: list[Any] = draft_made.send(Draft, draft=draft)
+    ((_, draft.job),) = answers
     draft.save(update_fields=["job"])
     return draft
 

@@ -104,9 +104,9 @@ class Point(Out):
 class Step(Out):
     kind: str
     user: str = at("user.username")
+    policy_number: int | None = at("policy_id", description="The policy in force when it was signed.")
     at: datetime
     text: str
-    policy_number: int | None = at("policy_id", description="The policy in force when it was signed.")
     is_signed: bool = Field(validation_alias="signature_id")
 
     @field_validator("is_signed", mode="before")
