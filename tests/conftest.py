@@ -11,6 +11,15 @@ from tests.support import PASSWORD, owner_connection
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+# These go first, so that no core is left with a long one at the end.
+SLOWEST = ("tests/browser/test_demo.py", "tests/system/", "tests/engine/voltron/")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    if "PYTEST_XDIST_WORKER" in os.environ:  # a worker takes whole files, so each file keeps its own order
+        items.sort(key=lambda item: [*map(item.nodeid.startswith, SLOWEST), True].index(True))
+
 
 def real_data_folder(environment):
     if not (folder := environment.get("QAPLATFORM_REAL_DATA")):

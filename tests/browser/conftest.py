@@ -20,13 +20,18 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, live_server, transactional_db):
-    context = browser.new_context(base_url=live_server.url, viewport={"width": 1366, "height": 850})
+def site_url(live_server, transactional_db):
+    return live_server.url
+
+
+@pytest.fixture
+def page(browser, site_url):
+    context = browser.new_context(base_url=site_url, viewport={"width": 1366, "height": 850})
     context.set_default_timeout(60_000)
     page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    local = (live_server.url, "data:", "blob:")
+    local = (site_url, "data:", "blob:")
     page.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
     page.on("response", lambda response: response.status < 500 or faults.append(response.url))
     yield page
@@ -36,11 +41,11 @@ def page(browser, live_server, transactional_db):
 
 @pytest.fixture
 def log_in(page):
-    def log_in(user):
+    def log_in(user, password=PASSWORD):
         page.context.clear_cookies()
         page.goto("/accounts/login/")
         page.get_by_label("User name").fill(user.username)
-        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_label("Password").fill(password)
         page.get_by_role("button", name="Log in").click()
         page.get_by_role("button", name="Log out").wait_for()
 
