@@ -254,7 +254,7 @@ def _predictions() -> None:
 
 
 def _doses() -> None:
-    """A check of every plan, and the dose of every fraction. Only recent fractions keep their histograms."""
+    """A check of every plan, and the dose of every fraction. Of old fractions, only the last keeps its record."""
     alike = {"machine_id": "s.machine", "technique": "s.technique", "energy": "s.energy", "at": "s.at"}
     figures = {"target_difference_percent": "4 * (s.luck - 0.5)", "gamma_pass_rate": "100 - 4 * s.luck"}
     _copy("dose_checks_dosecheck", COURSES, id="s.id", plan_id="s.id", **alike, **figures)
@@ -273,7 +273,7 @@ def _doses() -> None:
         target_percent="s.chance - 0.5",
         worst_percent="s.chance - 0.5",
         field_effects="'{}'",
-        record=f"CASE WHEN s.day >= {WORKING_DAYS - FULL_DETAIL_DAYS} THEN t.record END",
+        record=f"CASE WHEN s.day >= {WORKING_DAYS - FULL_DETAIL_DAYS} OR f = {FRACTIONS - 1} THEN t.record END",
         **alike,
     )
     is_faulty = f"s.machine = 1 AND s.day >= {WORKING_DAYS - 5}"  # one incident, open for a week

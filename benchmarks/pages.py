@@ -57,6 +57,7 @@ def addresses() -> dict[str, list[str]]:
     from apps.dose_checks.models import DeliveredDose, DoseCheck
     from apps.incidents.models import Incident
     from apps.plans.models import Plan
+    from benchmarks.big_clinic import FRACTIONS
     from qaplatform.navigation import every_entry
 
     every = Plan.objects.select_related("patient").order_by("pk")
@@ -80,7 +81,8 @@ def addresses() -> dict[str, list[str]]:
     found["Plan page, its apertures"] = [reverse("review:apertures", args=[plan.pk, 1]) for plan in plans]
     found["Patient page"] = [reverse("review:patient", args=[plan.patient_id]) for plan in plans]
     found["Dose check page"] = [one.get_absolute_url() for one in DoseCheck.objects.only("pk")[:2000:100]]
-    recent = DeliveredDose.objects.only("pk").order_by("-at")[:2000:100]
+    newest = Plan.objects.filter(delivered_doses__number=FRACTIONS).order_by("-pk")[:20]
+    recent = DeliveredDose.objects.filter(plan__in=newest, number=FRACTIONS).only("pk")
     found["Fraction's dose page"] = [one.get_absolute_url() for one in recent]
     found["Incident page"] = [one.get_absolute_url() for one in Incident.objects.all()]
     found["Machine page"] = page("machines:detail", "", 1)

@@ -13,6 +13,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.utils.text import slugify
+from django_tables2.rows import BoundRows
 
 from apps.core.exports import spreadsheet
 from apps.core.forms import PLAUSIBLE_DAYS, DateInput
@@ -111,7 +112,15 @@ def page_of(request: HttpRequest, table: tables.Table) -> tables.Table:
         table.data.data = records.order_by(*records.query.order_by, "-pk")  # ties must not move between pages
     asked = request.GET.get(table.prefixed_page_field, "")
     number = min(max(int(asked), 1), MAX_PAGE) if asked.isdecimal() and len(asked) < 9 else 1
-    rows = list(table.rows[(number - 1) * PAGE_ROWS : number * PAGE_ROWS + 1])
+    wanted = slice((number - 1) * PAGE_ROWS, number * PAGE_ROWS + 1)
+    records = table.data.data
+    if isinstance(records, QuerySet) and records.query.select_related and (number > 1 or table.order_by):
+        # Sorting or skipping thousands of keys is several times quicker than doing so with their joined rows.
+        rows = list(
+            BoundRows(records.filter(pk__in=list(records.values_list("pk", flat=True)[wanted])), table)
+        )
+    else:
+        rows = list(table.rows[wanted])
     table.shown_rows = rows[:PAGE_ROWS]
     table.previous_page = number - 1
     table.next_page = number + 1 if len(rows) > PAGE_ROWS else 0

@@ -46,8 +46,9 @@ class Search:
     def reviews(self) -> list[Review]:
         if not self.words:
             return []
-        found = selectors.reviews().filter(plan__in=plans_matching(" ".join(self.words)))
-        return list(found.order_by("-plan_id")[: MAX_SHOWN + 1])
+        newest = plans_matching(" ".join(self.words)).filter(review__isnull=False).order_by("-pk")
+        ids = list(newest.values_list("pk", flat=True)[: MAX_SHOWN + 1])
+        return list(selectors.reviews().filter(plan__in=ids).order_by("-plan_id"))
 
     def _holds_every_word(self, text: str) -> bool:
         return bool(self.words) and all(word.casefold() in text.casefold() for word in self.words)

@@ -174,6 +174,7 @@ class Arrival(models.Model):
         indexes = [
             models.Index(fields=["folder", "name"]),
             models.Index(fields=["state", "-id"]),
+            models.Index(fields=["kind", "-id"], name="arrival_kind"),
             models.Index(fields=["archive"], name="arrival_member", condition=~models.Q(archive=None)),
         ]
 

@@ -27,4 +27,4 @@ class ReviewFilter(django_filters.FilterSet):
     until = DayFilter("plan__received_at", "lte")
 
     def search(self, reviews: QuerySet[Review], name: str, words: str) -> QuerySet[Review]:
-        return reviews.filter(plan__in=plans_matching(words))
+        return reviews.filter(plan__in=list(plans_matching(words).values_list("pk", flat=True)))

@@ -91,7 +91,7 @@ def grouped_points(standing: Standing) -> list[Grouped]:
     alike = defaultdict(list)
     for point in standing.points:
         alike[point.key in open_keys, point.status, point.is_failure].append(point)
-    found = []
+    found: list[Grouped] = []
     for (is_open, *_), points in alike.items():
         lines: dict[str, Grouped] = {}
         for point in _with_beams_together(_with_days_together(points), standing.evidence.beams):
@@ -210,8 +210,10 @@ def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Fraction, l
 
 def worst_field(evidence: Evidence) -> Field | None:
     """The delivery to show first: the gravest finding, then the lowest prediction, then the lowest gamma."""
-    fields = deliveries.fields().filter(plan=evidence.plan).select_related("log", "detail", "beam__plan")
-    for verdict in (FieldVerdict.ACTION, FieldVerdict.TOLERANCE):
+    fields = deliveries.fields().filter(plan=evidence.plan)
+    for verdict in (
+        (FieldVerdict.ACTION, FieldVerdict.TOLERANCE) if evidence.sources.unclean[evidence.plan.pk] else ()
+    ):
         if field := fields.filter(verdict=verdict).order_by("-whole", "log_gamma", "-delivered_at").first():
             return field
     if rows := evidence.triage.rows:

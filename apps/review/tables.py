@@ -123,13 +123,13 @@ class PlanTable(WorklistTable):
 class OwnPlanTable(PlanTable):
     """One patient's plans."""
 
-    class Meta:
+    class Meta(PlanTable.Meta):
         exclude = ["patient"]
         empty_text = "No plan of this patient is being checked."
 
 
 class PatientTable(tables.Table):
-    identifier = tables.Column(linkify=True, order_by="key")
+    identifier = tables.Column("Patient ID", linkify=True, order_by="key")
     name = tables.Column(accessor="shown_name", verbose_name="Name", order_by="name")
     plan_count = tables.Column("Plans", default="None", orderable=False)
     status = tables.Column("Most pressing", orderable=False)

@@ -6,7 +6,10 @@ from openpyxl import load_workbook
 
 from apps.audit.models import Entry
 from apps.core import lists
+from apps.imaging.models import Patient
 from apps.machines.models import Machine
+from apps.plans.models import Plan
+from apps.review.models import Review
 
 NAMES = ['=HYPERLINK("x")', "@SUM(A1)", "<script>alert(1)</script>", "Müller; 1,5"]
 
@@ -46,3 +49,15 @@ def test_paging_through_ties_shows_each_row_once(physicist_client, machines, mon
 @pytest.mark.parametrize("path", ["/", "/plans/", "/deliveries/", "/audit/"])
 def test_a_nonsense_address_is_no_server_error(physicist_client, path, query):
     assert physicist_client.get(f"{path}?{query}").status_code == 200
+
+
+def test_a_sorted_list_of_joined_rows_shows_each_once_and_in_order(physicist_client):
+    patients = Patient.objects.bulk_create(
+        Patient(identifier=f"{n * 7 % 60:02}", key=f"{n * 7 % 60:02}") for n in range(60)
+    )
+    plans = Plan.objects.bulk_create(Plan(patient=one, key=one.key) for one in patients)
+    Review.objects.bulk_create(Review(plan=plan, status=40) for plan in plans)
+    tables = [physicist_client.get(f"/plans/?sort=patient&page={n}").context["table"] for n in (1, 2)]
+    shown = [row.record.plan.patient.key for table in tables for row in table.shown_rows]
+    assert shown == [f"{n:02}" for n in range(60)]
+    assert [table.next_page for table in tables] == [2, 0]
