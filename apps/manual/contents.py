@@ -12,11 +12,12 @@ PARTS = {
         "trends",
         "reports",
     ],
-    "Physics": ["beam-models", "commissioning", "scans", "dose"],
+    "Physics": ["beam-models", "commissioning", "scans", "dose", "dose-check-command"],
     "Running the platform": ["installation", "nightly-run", "connections", "operations", "api", "changelog"],
     "Methods and accuracy": [
         "gamma",
         "histograms",
+        "dose-engine",
         "passing-rates",
         "deconvolution",
         "dose-model",

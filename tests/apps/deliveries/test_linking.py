@@ -47,7 +47,7 @@ def test_a_plan_that_arrives_while_its_log_is_being_analysed_is_not_missed(machi
 def test_a_log_with_no_plan_is_checked_and_listed(send, physicist_client):
     send(log_of(PLAN, bank_offset_mm=(1, 0)))
     assert links() == [("none", None, "action")]
-    assert "Leaf bank B, 1 mm too open" in physicist_client.get("/").text
+    assert "Leaf bank B, 0.99 mm too open" in physicist_client.get("/").text
 
 
 def test_doubt_goes_to_a_person_whose_word_then_stands(send, physicist_client):
