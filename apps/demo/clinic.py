@@ -1,6 +1,7 @@
 """Fills the demo installation through the same services, queues and workers as real data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from datetime import time as clock
 from pathlib import Path
@@ -13,9 +14,14 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.accounts.services import save_user
 from apps.audit.services import save_and_record
+from apps.beams import demo as beams
+from apps.beams.selectors import beam_in_force
 from apps.core.access import Role
 from apps.demo import story
 from apps.dose import demo as dose
+from apps.dose_checks import backlog
+from apps.dose_checks.selectors import goals_in_force
+from apps.dose_checks.services import set_goals
 from apps.intake import selectors as intake
 from apps.intake.models import Folder, Run
 from apps.intake.services import read_folders, upload
@@ -25,13 +31,17 @@ from apps.machines.services import record_service
 from apps.measurements import services as measurements
 from apps.plans.models import Plan
 from apps.plans.services import import_plan
+from apps.policy import services as policy
+from apps.policy.rules import OFFERED
+from apps.policy.selectors import first_treatments, in_force
 from apps.review.evidence import Evidence
-from apps.review.models import Kind
-from apps.review.services import decide
+from apps.review.models import Kind, Review
+from apps.review.services import decide, refresh
 from apps.review.standing import Standing
 from apps.scans import demo as scans
 from ml_engine.criteria import TG218
 from ml_engine.delivery import model
+from ml_engine.dose_check.goals import parse_goals
 from ml_engine.formats.results import Result
 from ml_engine.progress import Progress
 from ml_engine.simulation.linac import deliver
@@ -40,6 +50,10 @@ from ml_engine.simulation.plan_file import plan_bytes
 from ml_engine.simulation.portal import measure
 
 SECOND_PHYSICIST = "physicist"
+GROUP = "demo"
+GENERIC_BEAM = (
+    "Simulated: this linac's beam model is not commissioned yet, so the MU were checked another way."
+)
 
 
 class Demo:
@@ -50,7 +64,7 @@ class Demo:
             raise RuntimeError("Simulated data never goes into a real installation.")
         self.wait, self.progress = wait, progress
         self.folder: Path = settings.DATA_DIR / "linacs"
-        self.plans: dict[str, Plan] = {}
+        self.runs: list[Run] = []
 
     def _set_up(self, password: str) -> None:
         self.user = User.objects.filter(username=SECOND_PHYSICIST).first() or User(
@@ -74,78 +88,141 @@ class Demo:
     def _at(self, day: int, hour: int) -> datetime:
         return timezone.make_aware(datetime.combine(story.working_day(self.day_zero, day), clock(hour)))
 
-    def _receive(self, plan: model.RTPlan, day: int, *, measured: bool) -> None:
-        if plan.uid in self.plans:
-            return
-        with in_group("demo"):
-            row, _ = import_plan(plan_bytes(plan))
-        self.plans[plan.uid] = row
-        Plan.objects.filter(pk=row.pk).update(received_at=self._at(day, 11))
-        rng = np.random.default_rng(int(plan.uid[-8:]))
-        for beam, stored in zip(plan.beams, row.beams.all(), strict=True) if measured else ():
-            rate = measure(beam.delivery, deliver(beam, rng).delivered, rng)[TG218.label]
+    def _wait(self) -> None:
+        while self.runs:
+            self.wait(self.runs.pop().group)
+        self.wait(GROUP)
+
+    def _calculate_dose(self) -> None:
+        backlog.dispatch(everything=True)
+        self._wait()
+
+    def _sign_policy(self) -> None:
+        if not goals_in_force():
+            set_goals(self.user, parse_goals(story.GOALS), "Simulated goals.")
+        if not in_force():
+            rules = replace(OFFERED, go_live_on=story.working_day(self.day_zero, story.GO_LIVE_DAY))
+            draft = policy.propose(self.user, rules, follows=0)
+            self._wait()
+            draft.refresh_from_db()
+            reason = "Simulated: the offered policy, with our go-live date."
+            policy.sign_draft(self.user, draft, reason, seen=policy.fingerprint(draft))
+
+    def _stored(self, plan: model.RTPlan) -> Plan:
+        return Plan.objects.exclude(original=None).get(uid=plan.uid)
+
+    def _book(self, plan: model.RTPlan, received_day: int, first_day: int | None) -> None:
+        row = self._stored(plan)
+        Plan.objects.filter(pk=row.pk).update(received_at=self._at(received_day, 11))
+        if first_day is not None and not first_treatments(row).exists():
+            policy.set_first_treatment(self.user, row, story.working_day(self.day_zero, first_day))
+
+    def _measure(self, plan: model.RTPlan, day: int) -> None:
+        rng, hour = np.random.default_rng(int(plan.uid[-8:])), 18
+        for beam, stored in zip(plan.beams, self._stored(plan).beams.all(), strict=True):
+            delivered = deliver(beam, rng, story.faults_of(beam.machine_name, day, hour)).delivered
             result = Result(
-                pass_rate=round(rate, 1),
+                pass_rate=round(measure(beam.delivery, delivered, rng)[TG218.label], 1),
                 dose_percent=TG218.dose_percent,
                 distance_mm=TG218.distance_mm,
                 cutoff_percent=TG218.cutoff_percent,
                 normalisation="global",
                 device="Simulated portal imager",
-                measured_at=self._at(day, 18),
+                measured_at=self._at(day, hour),
             )
-            measurements.add(
-                self.user, result, beam=stored, key=uuid5(NAMESPACE_OID, f"{plan.uid}.{beam.number}")
-            )
+            key = uuid5(NAMESPACE_OID, f"{plan.uid}.{beam.number}")
+            measurements.add(self.user, result, beam=stored, key=key)
 
-    def _deliver(self, days: range) -> None:
-        """The last day goes into the linacs' folders, for the nightly run; earlier ones are uploaded."""
-        runs = []
+    def _upload_logs(self, days: range) -> None:
         for start in range(0, len(days), 5):
             self.progress(start / len(days), "Simulating the clinic's deliveries")
-            week = days[start : start + 5]
-            for day in week:
-                for number in range(len(story.APPOINTMENTS)):
-                    self._receive(story.course_on(day, number), day - 1, measured=True)
             for name, machine in self.machines.items():
-                logs = [story.logs_of(self.day_zero, day, name) for day in week]
-                if week[-1] == days[-1]:
-                    save(self.folder / name, logs.pop())
-                if logs:
-                    runs.append(upload((item for files in logs for item in files.items()), machine, None))
-        for run in runs:
-            self.wait(run.group)
-
-    def _sign_what_is_past(self) -> None:
-        recent = {plan.uid for plan in story.new_plans().values()}
-        for plan in self.plans.values():
-            standing = Standing(Evidence(plan))
-            if plan.uid not in recent and standing.is_clean:
-                decide(self.user, plan, Kind.ACCEPT, "", seen=standing.fingerprint)
+                logs = (story.logs_of(self.day_zero, day, name) for day in days[start : start + 5])
+                self.runs.append(upload((item for files in logs for item in files.items()), machine, None))
 
     def _history(self) -> None:
-        for day, plan in story.measured_only():
-            self.progress(1 - day / story.FIRST_DAY, "Simulating measured plans")
-            self._receive(plan, day, measured=True)
-        for role, plan in story.new_plans().items():
-            self._receive(plan, 0, measured=role not in ("complex", "unmeasured"))
-        with in_group("demo"):
-            dose.populate(self.user)
-            scans.populate(list(self.machines.values()), self.user)
+        """All from before the clinic went live. The workers read its logs while the rest is simulated."""
+        self._sign_policy()
         if not ServiceEvent.objects.exists():
             machine, served_on = self.machines["Linac A"], story.working_day(self.day_zero, -32)
             record_service(
                 self.user, machine, ServiceEvent.Kind.MLC, served_on, "Simulated leaf motor change."
             )
+        dose.populate(self.user)
+        self._upload_logs(range(story.FIRST_DAY, story.GO_LIVE_DAY))
+        for day, plan in story.measured_only():
+            self.progress(1 - day / story.FIRST_DAY, "Simulating measured plans")
+            import_plan(plan_bytes(plan))
+            self._book(plan, day, day + 1)
+            self._measure(plan, day)
+        import_plan(plan_bytes(story.machine_test()))
+        self._book(story.machine_test(), story.GO_LIVE_DAY - 1, None)
+        scans.populate(list(self.machines.values()), self.user)
+        machine = self.machines[story.COMMISSIONED_LINAC]
+        if not beam_in_force(machine.pk, "6X", machine.mlc).version:
+            beams.commission(machine, self.user)
+
+    def _check(self, patients: Sequence[story.Patient]) -> None:
+        """Receive their plans, CTs and planned doses, measure what is modulated, and check the doses."""
+        for done, patient in enumerate(patients):
+            self.progress(done / len(patients), "Simulating patients")
+            self.runs.append(upload(story.case_of(patient).files.items(), self.machines[patient.linac], None))
+        self._wait()
+        backlog.dispatch(everything=True)
+        for patient in patients:
+            plan = story.case_of(patient).plan
+            self._book(
+                plan, patient.received_day, patient.first_day if patient in story.NEW_PATIENTS else None
+            )
+            if patient.measured_day is not None:
+                self._measure(plan, patient.measured_day)
+        self._calculate_dose()
+
+    def _accept(self, patient: story.Patient) -> None:
+        plan = self._stored(story.case_of(patient).plan)
+        standing = Standing(Evidence(plan))
+        if standing.is_clean:
+            decide(self.user, plan, Kind.ACCEPT, "", seen=standing.fingerprint)
+        elif standing.open_points and patient.linac != story.COMMISSIONED_LINAC:
+            decide(self.user, plan, Kind.ACCEPT_WITH_REASON, GENERIC_BEAM, seen=standing.fingerprint)
+
+    def _count_as_checked_in_time(self, patient: story.Patient) -> None:
+        """Checks and signatures bear the real time, which is later than the simulated first fraction."""
+        plan = self._stored(story.case_of(patient).plan)
+        Review.objects.filter(plan=plan).update(checked_at=self._at(patient.first_day - 1, 19))
+        refresh([plan.pk])
+
+    def _treat(self, days: range, new: Sequence[story.Patient]) -> None:
+        """The last day goes into the linacs' folders, for the nightly run; earlier ones are uploaded."""
+        starting = [one for one in story.treated_on(days) if not self._has_begun(one)]
+        self._check([*starting, *new])
+        for patient in starting:
+            self._accept(patient)
+        self._upload_logs(days[:-1])
+        for name in self.machines:
+            save(self.folder / name, story.logs_of(self.day_zero, days[-1], name))
+        self._wait()
+        self._read_folders()
+        for patient in story.treated_on(days):
+            self._count_as_checked_in_time(patient)
+
+    def _has_begun(self, patient: story.Patient) -> bool:
+        return Plan.objects.filter(uid=story.case_of(patient).plan.uid, fields__isnull=False).exists()
+
+    def _read_folders(self) -> None:
+        self.wait(read_folders(Run.Trigger.NIGHTLY, intake.watched()).group)
 
     def populate(self, password: str) -> None:
         self._set_up(password)
         done = self.folder / "simulated-until"
-        first = int(done.read_text()) + 1 if done.exists() else story.FIRST_DAY
         last = int(np.busday_count(self.day_zero, timezone.localdate())) - 1
-        if first == story.FIRST_DAY:
-            self._history()
-        self._deliver(range(max(first, last + story.FIRST_DAY), last + 1))
-        self.wait("demo")
-        self._sign_what_is_past()
-        self.wait(read_folders(Run.Trigger.NIGHTLY, intake.watched()).group)
+        with in_group(GROUP):
+            if not done.exists():
+                self._history()
+                self._treat(range(story.GO_LIVE_DAY, last + 1), story.NEW_PATIENTS)
+                self._calculate_dose()
+            elif days := range(max(int(done.read_text()) + 1, last + story.FIRST_DAY), last + 1):
+                self._treat(days, ())  # their delivered doses, perhaps hundreds, follow once the site is up
+            else:
+                self._read_folders()
         done.write_text(str(last))
