@@ -3,19 +3,12 @@
 And at no moment is a plan accepted while bad news that may be its own lacks its two signatures.
 """
 
+import itertools
+import random
 from dataclasses import replace
 from datetime import date
 
 from django.db import transaction
-from hypothesis import Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from apps.deliveries.models import Field
 from apps.intake.services import upload
@@ -88,55 +81,60 @@ def evidence():
     return found
 
 
+def feasible(order):
+    """The same order, but that a result waits for the log on whose page it is entered."""
+    waiting, arrived = list(order), []
+    while waiting:
+        arrived.append(next(one for one in waiting if one not in ENTERED or ENTERED[one][0] in arrived))
+        waiting.remove(arrived[-1])
+    return arrived
+
+
+# Each with how many physicists sign after each event, in turn. The first two put every pair both ways round.
+ORDERS = [
+    (EVENTS, [2, 1]),
+    (feasible(EVENTS[::-1]), [2]),
+    (feasible(random.Random(1).sample(EVENTS, len(EVENTS))), [1, 0, 2]),
+    (feasible(random.Random(2).sample(EVENTS, len(EVENTS))), [0]),
+]
+
+
+def sign_all(physicists):
+    for review in Review.objects.filter(status__lt=Status.ACCEPTED) if physicists else []:
+        if standing(review.plan).open_points:
+            decide(physicists[0], review.plan)
+        if physicists[1:] and standing(review.plan).awaits_second:
+            decide(physicists[1], review.plan, Kind.COUNTERSIGN)
+
+
+def accepted_bad_news(arrived):
+    """The bad news of accepted plans, once it is asserted that two physicists signed each piece."""
+    found = set()
+    for name in arrived & BAD_NEWS.keys():
+        plan = Plan.objects.exclude(original=None).get(uid=PLANS[name].uid)
+        if status(plan) == Status.ACCEPTED:
+            steps = plan.steps.filter(kind=Kind.COUNTERSIGN)
+            signed = str([step.signature.entry.details["points"] for step in steps])
+            known = {(name, words) for needs, words in BAD_NEWS[name] if needs <= arrived}
+            assert all(words in signed for _, words in known), (known, signed)
+            found |= known
+    return found
+
+
 def test_the_order_of_arrival_changes_nothing(machine, physicist, make_user):
-    second = make_user("second", "physicist")
-    with transaction.atomic():
-        for event in EVENTS:
-            arrive(event, machine)
-        expected = evidence()
-        transaction.set_rollback(True)
-    assert len(expected) == 6
-
-    compared = []
-
-    class Clinic(RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            self.savepoint, self.arrived = transaction.savepoint(), set()
-
-        def possible(self):
-            ready = (one for one in EVENTS if one not in ENTERED or ENTERED[one][0] in self.arrived)
-            return [one for one in ready if one not in self.arrived]
-
-        @precondition(possible)
-        @rule(data=st.data(), then_sign=st.sampled_from([0, 0, 1, 2]))
-        def something_arrives(self, data, then_sign):
-            arrive(event := data.draw(st.sampled_from(self.possible())), machine)
-            self.arrived.add(event)
-            for review in Review.objects.filter(status__lt=Status.ACCEPTED) if then_sign else []:
-                if standing(review.plan).open_points:
-                    decide(physicist, review.plan)
-                if then_sign == 2 and standing(review.plan).awaits_second:
-                    decide(second, review.plan, Kind.COUNTERSIGN)
-
-        @precondition(lambda self: not self.possible())
-        @rule()
-        def the_evidence_is_the_same(self):
-            compared.append(self.arrived)
-            assert evidence() == expected
-
-        @invariant()
-        def no_acceptance_hides_bad_news(self):
-            for name in self.arrived & BAD_NEWS.keys():
-                plan = Plan.objects.exclude(original=None).get(uid=PLANS[name].uid)
-                if status(plan) == Status.ACCEPTED:
-                    steps = plan.steps.filter(kind=Kind.COUNTERSIGN)
-                    signed = str([step.signature.entry.details["points"] for step in steps])
-                    assert all(words in signed for needs, words in BAD_NEWS[name] if needs <= self.arrived)
-
-        def teardown(self):
-            transaction.savepoint_rollback(self.savepoint)
-
-    budget = {"max_examples": 10, "stateful_step_count": len(EVENTS) + 1, "phases": [Phase.generate]}
-    run_state_machine_as_test(Clinic, settings=settings(settings.get_profile("seeded"), **budget))
-    assert len(compared) >= 6
+    physicists, endings, accepted = [physicist, make_user("second", "physicist")], [], set()
+    for order, signers in ORDERS:
+        with transaction.atomic():
+            for done, (event, count) in enumerate(zip(order, itertools.cycle(signers)), 1):
+                arrive(event, machine)
+                accepted_bad_news(
+                    set(order[:done])
+                )  # an earlier acceptance must not cover what has just come
+                sign_all(physicists[:count])
+                accepted |= accepted_bad_news(set(order[:done]))
+            endings.append(evidence())
+            transaction.set_rollback(True)
+    assert len(endings[0]) == 6
+    for ending, (order, _) in zip(endings, ORDERS, strict=True):
+        assert ending == endings[0], order
+    assert accepted == {(name, words) for name, news in BAD_NEWS.items() for _, words in news}
