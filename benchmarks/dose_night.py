@@ -27,7 +27,7 @@ def _workers_cpu_s() -> float:
     """The processor time of the dose worker's processes so far, with that of any which have ended."""
     ticks = 0
     for process in (Path(f"/proc/{pid}") for pid in family(os.getpid())):
-        if "--queues=dose" in (process / "cmdline").read_text():
+        if os.getpriority(os.PRIO_PROCESS, int(process.name)) > os.getpriority(os.PRIO_PROCESS, 0):  # niced
             ticks += sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:15]))
     return ticks / os.sysconf("SC_CLK_TCK")
 

@@ -10,8 +10,8 @@ from django.utils import timezone
 from apps.core.db import holding
 from apps.jobs import clock
 from apps.jobs.handlers import HANDLERS, PERIODIC, Cancelled, Context, Pause, job_finished
-from apps.jobs.models import Job, Queue, Worker
-from apps.jobs.selectors import is_paused, served_queues
+from apps.jobs.models import Job, Worker
+from apps.jobs.selectors import served_queues, startable
 from apps.jobs.services import end_unresponsive, in_group, send
 from ml_engine.errors import InputError
 
@@ -51,8 +51,8 @@ def _attempt(job: Job) -> dict[str, Any]:
     return {"state": Job.State.DONE, "result": result, "progress": 1, "error": ""}
 
 
-def run(job_id: int) -> None:
-    """Run a job and store its outcome, unless it has ended or another worker holds it."""
+def run(job_id: int) -> bool:
+    """Run a job and store its outcome, unless it has ended or another worker holds it. Says whether it ran."""
     with holding(f"job:{job_id}", wait=False) as held:
         row = Job.objects.filter(pk=job_id)
         started = {
@@ -61,21 +61,21 @@ def run(job_id: int) -> None:
             "started_at": timezone.now(),
             "reported_at": None,
         }
-        startable = row.exclude(queue=Queue.INTAKE) if is_paused() else row
-        if not held or not startable.filter(state__in=Job.UNFINISHED).update(**started):
-            return
+        if not held or not startable().filter(pk=job_id).update(**started):
+            return False
         outcome = _attempt(job := row.get())
         if "error" in outcome:  # it can quote a file's bytes, which PostgreSQL would refuse
             outcome["error"] = outcome["error"].replace("\0", "").encode(errors="replace").decode()
         finished_at = None if outcome["state"] == Job.State.QUEUED else timezone.now()
         # A database that restarted has dropped our lock, and a later attempt may have begun.
         if not row.filter(attempts=job.attempts).update(**outcome, finished_at=finished_at):
-            return
+            return True
         job = row.get()
     if job.is_finished:
         job_finished.send(Job, job=job)
     elif "sent_at" not in outcome:
         send(job)
+    return True
 
 
 def sweep() -> None:

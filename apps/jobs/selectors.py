@@ -1,11 +1,11 @@
 from datetime import timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, Q, QuerySet
 from django.db.models.functions import Greatest, Now
 
 from apps.jobs import clock
 from apps.jobs.handlers import HANDLERS
-from apps.jobs.models import Job, Standby, Worker
+from apps.jobs.models import Job, Queue, Standby, Worker
 from ml_engine.errors import InputError
 
 SILENT_AFTER = timedelta(seconds=20)
@@ -22,6 +22,12 @@ def is_paused() -> bool:
 def refuse_if_paused() -> None:
     if is_paused():
         raise InputError(PAUSED)
+
+
+def startable() -> QuerySet[Job]:
+    """The unfinished jobs, but for those that would take files into a paused copy."""
+    held_back = Q(Exists(Standby.objects.all()), queue=Queue.INTAKE)
+    return Job.objects.filter(~held_back, state__in=Job.UNFINISHED)
 
 
 def live_workers() -> QuerySet[Worker]:

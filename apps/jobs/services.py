@@ -20,6 +20,7 @@ from ml_engine.errors import InputError
 logger = logging.getLogger(__name__)
 STOP_WAIT = timedelta(minutes=1)
 _group: ContextVar[str] = ContextVar("group", default="")
+served_here: set[str] = set()  # the queues that this command has helpers for, which need no message
 
 
 @contextmanager
@@ -34,13 +35,14 @@ def in_group(group: str) -> Iterator[None]:
 
 def send(job: Job) -> bool:
     """Tell a worker about the job. If the broker is down, the sweeper tries again."""
-    from qaplatform.celery import app
+    if job.queue not in served_here:
+        from qaplatform.celery import app
 
-    try:
-        app.send_task("jobs.run", [job.pk], queue=job.queue)
-    except Exception as error:  # each transport has its own
-        logger.warning("Job %s waits for the broker (%s)", job.pk, type(error).__name__)
-        return False
+        try:
+            app.send_task("jobs.run", [job.pk], queue=job.queue)
+        except Exception as error:  # each transport has its own
+            logger.warning("Job %s waits for the broker (%s)", job.pk, type(error).__name__)
+            return False
     Job.objects.filter(pk=job.pk).update(sent_at=timezone.now())
     return True
 

@@ -2,25 +2,20 @@
 
 import logging
 import os
-import socket
-import threading
 from contextlib import suppress
 from typing import Any
 
 from celery import shared_task
 from celery.signals import after_task_publish, beat_init, celeryd_init, worker_ready, worker_shutting_down
 from django.db import DatabaseError, InterfaceError, close_old_connections, connection
-from django.db.models.functions import Now
 
-from apps.jobs import runner
-from apps.jobs.models import Job, Queue, Worker
+from apps.jobs import heartbeat, runner
+from apps.jobs.models import Job, Queue
 from qaplatform import home
+from qaplatform.launcher.processes import DOSE_NICENESS
 
 logger = logging.getLogger(__name__)
-HEARTBEAT_S = 5
 FIRST_TICK_EXPIRES_S = 60
-DOSE_NICENESS = 10
-_stopping = threading.Event()
 
 
 @shared_task(name="jobs.run")
@@ -38,31 +33,6 @@ def tick() -> None:
     runner.tick()
 
 
-def _device(queues: list[str]) -> str:
-    if Queue.ML not in queues:
-        return "CPU"
-    from ml_engine.device import device_name
-
-    return device_name()
-
-
-def _beat(queues: list[str], device: str) -> None:
-    name = f"{socket.gethostname()}:{os.getpid()}"
-    with suppress(DatabaseError, InterfaceError):
-        # The worker before this one may have died holding their messages.
-        Job.objects.filter(state=Job.State.QUEUED, queue__in=queues).update(sent_at=None)
-    while not _stopping.is_set():
-        with suppress(DatabaseError, InterfaceError):
-            Worker.objects.update_or_create(
-                name=name, defaults={"queues": queues, "device": device, "seen_at": Now()}
-            )
-            home.pulse()
-        connection.close()  # a forked child must not inherit it
-        _stopping.wait(HEARTBEAT_S)
-    with suppress(DatabaseError, InterfaceError):
-        Worker.objects.filter(name=name).delete()
-
-
 @celeryd_init.connect
 def let_others_go_first(options: dict[str, Any], **_: Any) -> None:
     """Dose gets the processor time that findings, predictions and pages leave."""
@@ -73,12 +43,16 @@ def let_others_go_first(options: dict[str, Any], **_: Any) -> None:
 @worker_ready.connect
 def start_heartbeat(sender: Any, **_: Any) -> None:
     queues = sorted(queue.name for queue in sender.task_consumer.queues)
-    threading.Thread(target=_beat, args=(queues, _device(queues)), daemon=True).start()
+    heartbeat.start(queues)
+    with suppress(DatabaseError, InterfaceError):
+        # The worker before this one may have died holding their messages.
+        Job.objects.filter(state=Job.State.QUEUED, queue__in=queues).update(sent_at=None)
+    connection.close()  # a forked child must not inherit it
 
 
 @worker_shutting_down.connect
 def stop_heartbeat(**_: Any) -> None:
-    _stopping.set()
+    heartbeat.stop()
 
 
 @beat_init.connect

@@ -43,7 +43,8 @@ def _fill_demo(supervisor: "Supervisor", password: str) -> None:
     from apps.jobs.waiting import Workers
 
     progress = progress_printer(every_s=3)
-    Demo(lambda group: Workers(supervisor).wait(group, progress), progress).populate(password)
+    workers = Workers(lambda _: supervisor.revive())
+    Demo(lambda group: workers.wait(group, progress), progress).populate(password)
     print(f"For a second signature, log in as {SECOND_PHYSICIST} with the same password.", file=sys.stderr)
 
 

@@ -14,12 +14,17 @@ MAX_CPU_WORKERS = 8
 REPLACE_ABOVE_KB = 1_000_000  # between jobs, so that one large case does not keep its memory for ever
 STOP_WAIT_S = 5
 RESTART_PAUSE_S = 2
+DOSE_NICENESS = 10
 CELERY = ["celery", "--quiet", "--app=qaplatform.celery"]
 WORKER = [*CELERY, "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
 
 
-def _cores() -> int:
+def cores() -> int:
     return min(os.cpu_count() or 1, MAX_CPU_WORKERS)
+
+
+def cpu_processes() -> int:
+    return max(cores(), 2)  # a backup must not hold up everything else
 
 
 def cpu_worker(processes: int | None = None, queues: Sequence[str] = ("intake", "cpu")) -> list[str]:
@@ -27,7 +32,7 @@ def cpu_worker(processes: int | None = None, queues: Sequence[str] = ("intake", 
         *WORKER,
         f"--queues={','.join(queues)}",
         "--pool=prefork",
-        f"--concurrency={processes or max(_cores(), 2)}",  # a backup must not hold up everything else
+        f"--concurrency={processes or cpu_processes()}",
         f"--max-memory-per-child={REPLACE_ABOVE_KB}",
         f"--hostname={queues[-1]}@%h",
     ]
@@ -40,7 +45,7 @@ def ml_worker() -> list[str]:
 
 def dose_worker(processes: int | None = None) -> list[str]:
     # Each takes one job at a time, so that a new plan's check never queues behind a night's fractions.
-    return [*cpu_worker(processes or _cores(), ["dose"]), "--prefetch-multiplier=1"]
+    return [*cpu_worker(processes or cores(), ["dose"]), "--prefetch-multiplier=1"]
 
 
 def scheduler() -> list[str]:
@@ -67,7 +72,7 @@ def production_site(address: str, processes: int | None = None) -> list[str]:
     return [
         "gunicorn",
         f"--bind={address}",
-        f"--workers={processes or _cores()}",
+        f"--workers={processes or cores()}",
         "--threads=4",
         "--timeout=120",
         "--log-level=warning",
@@ -86,14 +91,10 @@ class Supervisor:
     """Runs Python modules as children, and stops them all on leaving."""
 
     def __init__(self) -> None:
-        self.stop_wait_s: float = STOP_WAIT_S
         self._children: dict[str, tuple[list[str], subprocess.Popen[bytes], float]] = {}
 
     def __enter__(self) -> "Supervisor":
         return self
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._children
 
     def start(self, name: str, module_and_arguments: list[str]) -> None:
         # The child reads its standard input to the end, which comes when this process dies, however it does.
@@ -119,7 +120,7 @@ class Supervisor:
         try:
             for child in children:
                 child.terminate()
-            deadline_s = time.monotonic() + self.stop_wait_s
+            deadline_s = time.monotonic() + STOP_WAIT_S
             for child in children:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(max(0.0, deadline_s - time.monotonic()))
