@@ -1,5 +1,6 @@
 """Settings, from the environment. docs/installation.md lists the variables."""
 
+import gc
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,9 @@ import environ
 from apps.files.locations import storage_settings
 from qaplatform import home, variables
 from qaplatform.broker import broker_settings
+
+# At Python's default of 700, the collector walks through all that is imported again and again.
+gc.set_threshold(50_000)
 
 env = environ.Env()
 PACKAGE_DIR = Path(__file__).resolve().parent

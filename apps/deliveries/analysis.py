@@ -8,10 +8,10 @@ import numpy as np
 
 from apps.core.records import this_release
 from apps.deliveries.models import LEAF_STATISTICS, Candidate, Field, FieldDetail, FieldVerdict, Link, Log
+from apps.deliveries.plan_copies import planned
 from apps.files.services import read_all
 from apps.machines.limits import LimitBook
 from apps.plans.models import Beam
-from apps.plans.selectors import planned
 from apps.plans.services import network_input, out_of_scope
 from ml_engine.delivery import model
 from ml_engine.delivery.limits import Limits

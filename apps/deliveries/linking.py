@@ -22,12 +22,12 @@ CURRENT = timedelta(days=180)
 FOOTPRINTS_AT_ONCE = 200
 
 
+def _beams() -> QuerySet[Beam]:
+    return Beam.objects.select_related("plan").defer("signature", "model_input", "complexity")
+
+
 def beam_of(found: Match[int]) -> Beam | None:
-    if found.key is None:
-        return None
-    return (
-        Beam.objects.select_related("plan").defer("signature", "model_input", "complexity").get(pk=found.key)
-    )
+    return None if found.key is None else _beams().get(pk=found.key)
 
 
 class Matcher:
@@ -35,7 +35,16 @@ class Matcher:
 
     def __init__(self) -> None:
         self._named: dict[tuple[str, ...], dict[int, BeamSignature]] = {}
+        self._beams: dict[int, Beam] = {}
         self._has_footprints = False
+
+    def beam_of(self, found: Match[int]) -> Beam | None:
+        """Its plan's other beams are read with it, since their logs come next."""
+        if found.key is None:
+            return None
+        if found.key not in self._beams:
+            self._beams |= _beams().filter(plan__beams=found.key).in_bulk()
+        return self._beams[found.key]
 
     @staticmethod
     def _signatures(beams: QuerySet[Beam]) -> dict[int, BeamSignature]:
@@ -134,6 +143,8 @@ def _related(plan: Plan, beams: dict[int, BeamSignature]) -> Iterator[int]:
     if plan.uid:
         yield from others.filter(uid=plan.uid)
     anonymous = Shape.objects.filter(plan__patient=None, plan__uid="", plan__merged_into=None)
+    if not anonymous.exists():
+        return
     _add_probes(anonymous)
     near: set[int] = set()
     for cells in map(footprint, beams.values()):

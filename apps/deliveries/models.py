@@ -277,6 +277,17 @@ class Probe(models.Model):
         return f"probe {self.pk}"
 
 
+class PlanCopy(models.Model):
+    """An RT Plan's beams in a form that is quick to load; see ``plan_copies``. Another release makes its own."""
+
+    original = models.OneToOneField("files.StoredFile", models.CASCADE, primary_key=True, related_name="+")
+    release = models.CharField(max_length=20)
+    beams = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"copy of plan file {self.pk}"
+
+
 class Move(models.Model):
     """A field that a stand-in gathered went on to another plan, which the stand-in's bad news then reaches."""
 

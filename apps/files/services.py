@@ -1,7 +1,7 @@
 import errno
 import hashlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import zstandard
@@ -33,12 +33,32 @@ def store(data: bytes) -> StoredFile:
     sha256 = hashlib.sha256(data).hexdigest()
     if (known := StoredFile.objects.filter(pk=sha256).first()) and intact_copy(sha256):
         return known
-    require_store()
-    packed = zstandard.compress(data, 3)
-    put(sha256, packed)
-    stored = StoredFile(sha256, len(data), len(packed))
+    stored = _write(sha256, data)
     StoredFile.objects.bulk_create([stored], ignore_conflicts=True)
     return stored
+
+
+def _write(sha256: str, data: bytes) -> StoredFile:
+    require_store()
+    packed = zstandard.compress(data, 2)
+    put(sha256, packed)
+    return StoredFile(sha256, len(data), len(packed))
+
+
+@contextmanager
+def storing() -> Iterator[Callable[[bytes], str]]:
+    """Gives a function that stores bytes and returns their hash. Their rows are added together on leaving."""
+    rows: dict[str, StoredFile] = {}
+
+    def keep(data: bytes) -> str:
+        if (sha256 := hashlib.sha256(data).hexdigest()) not in rows:
+            is_there = default_storage.exists(storage_name(sha256))
+            rows[sha256] = store(data) if is_there else _write(sha256, data)
+        return sha256
+
+    yield keep
+    # In one order, so that two runs with the same files cannot deadlock.
+    StoredFile.objects.bulk_create([rows[sha256] for sha256 in sorted(rows)], ignore_conflicts=True)
 
 
 def unpack(packed: bytes, sha256: str) -> bytes:

@@ -8,7 +8,7 @@ from pathlib import Path
 from django.db import transaction
 from django.utils import timezone
 
-from apps.files.services import store_all
+from apps.files.services import storing
 from apps.intake import services, shares, sorting
 from apps.intake.importers.base import Candidate
 from apps.intake.listing import Listed, Listing, Stamp, folders_above, folders_holding, stamp_of
@@ -53,7 +53,7 @@ class FolderReader:
             time.sleep(max(0.0, self.listed_s + SETTLE_S - time.monotonic()))
         return self._ask(lambda: _if_unchanged(listed))
 
-    def _take(self, names: tuple[str, ...]) -> tuple[Arrival, bool]:
+    def _take(self, names: tuple[str, ...], keep: Callable[[bytes], str]) -> tuple[Arrival, bool]:
         """Store these files. Return their arrival, and whether to skip them until they change."""
         name, first = names[0], self.files[names[0]]
         modified = datetime.fromtimestamp(min(max(first.stamp[1] / 1e9, 0), time.time()), UTC)
@@ -76,11 +76,12 @@ class FolderReader:
         if contents is None:
             arrival.state, arrival.cause = State.WAITING, "it is still being written"
             return arrival, False
-        arrival.files = store_all(contents)
+        arrival.files = {name: keep(data) for name, data in contents.items()}
         return arrival, True
 
     def _take_batch(self, batch: list[tuple[str, ...]]) -> None:
-        taken = [(names, *self._take(names)) for names in batch]
+        with storing() as keep:
+            taken = [(names, *self._take(names, keep)) for names in batch]
         seen = [
             SeenFile(
                 folder=self.folder,
@@ -101,16 +102,16 @@ class FolderReader:
                 update_fields=["size_bytes", "modified_ns"],
             )
             services.supersede(self.folder, [name for names in batch for name in names])
-            services.queue_arrivals([arrival for _, arrival, _ in taken])
+            services.queue_arrivals([arrival for _, arrival, _ in taken], as_one_job=True)
 
     def _take_all(self, changed: set[str]) -> None:
         ordinary = (name for name, listed in self.files.items() if not listed.why_skipped)
         new = [names for names in sorting.group_files(ordinary) if not changed.isdisjoint(names)]
         new += [(name,) for name in sorted(changed) if self.files[name].why_skipped]
-        for start in range(0, len(new), services.BATCH):
-            self.fraction = start / len(new)
-            self.progress(self.fraction, f"Taking file {start + 1:,} of {len(new):,}")
-            self._take_batch(new[start : start + services.BATCH])
+        for batch in services.batches(len(new)):
+            self.fraction = batch.start / len(new)
+            self.progress(self.fraction, f"Taking file {batch.start + 1:,} of {len(new):,}")
+            self._take_batch(new[batch])
 
     def _missing(self, seen: Mapping[str, Stamp]) -> list[str]:
         """The emptied folders that may be shares which are not mounted. Those look empty, or are gone.

@@ -1,7 +1,7 @@
 """Analyses new logs and stores them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from apps.audit.services import digest
 from apps.core.db import lock
 from apps.deliveries import analysis, machines
 from apps.deliveries.analysis import Rows
-from apps.deliveries.linking import Matcher, beam_of
+from apps.deliveries.linking import Matcher
 from apps.deliveries.models import Candidate, Field, FieldDetail, Log, ReadSettings
 from apps.deliveries.services import announce, corrections, mark_cut_short
 from apps.deliveries.stand_ins import Gatherer, Identity
@@ -46,13 +46,17 @@ def log_key(files: dict[str, str]) -> str:
 class Batch:
     """Logs that are analysed one by one, then stored together."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: Iterable[dict[str, str]] = ()) -> None:
+        """Given the files of the logs to come, it asks once which of them are stored."""
+        keys = set(map(log_key, expected))
+        self._unstored = keys - set(Log.objects.filter(key__in=keys).values_list("key", flat=True))
         self.newest_beam = Beam.objects.aggregate(newest=Max("pk"))["newest"] or 0
         self.matcher, self.limits, self.zone = Matcher(), LimitBook(), clinic().zone
 
     def prepare(self, machine: Machine, files: dict[str, str], file_time: datetime) -> Prepared:
         """``files`` are stored hashes by name. Raises InputError for a log that cannot be read."""
-        if known := Log.objects.filter(key=log_key(files)).first():
+        key = log_key(files)
+        if key not in self._unstored and (known := Log.objects.filter(key=key).first()):
             corrections.add_sidecar(known, files)
             elsewhere = (
                 f"It is stored under {known.machine}. If that is wrong, move it from its field's page."
@@ -65,7 +69,7 @@ class Batch:
         at = read.delivered_at or file_time
         log = Log(
             machine=machine,
-            key=log_key(files),
+            key=key,
             files=files,
             read_with=read_with,
             format=read.format,
@@ -85,7 +89,9 @@ class Batch:
         rows = Rows(field, FieldDetail(field=field, signature=field_signature(read, logged)))
         found = self.matcher.match(rows.detail.signature, log.delivered_at)
         analysis.note_link(rows, found)
-        analysis.fill(rows, logged, beam_of(found), analysis.limits_for(self.limits, log, logged))
+        analysis.fill(
+            rows, logged, self.matcher.beam_of(found), analysis.limits_for(self.limits, log, logged)
+        )
         return rows
 
     @transaction.atomic

@@ -24,6 +24,11 @@ def _waiting_for(files: dict[str, str]) -> str:
     return groups[0].waiting if len(groups) == 1 else "not one log"
 
 
+def _stem(name: str) -> str:
+    """Partners' names differ in a Dynalog's first letter, and can in the minute and second of a sidecar."""
+    return name[1:-8]
+
+
 @transaction.atomic
 def _pair_or_wait(arrival: Arrival) -> None:
     """Part of a log joins its other part, however and whenever that came; if it needs that part, it waits."""
@@ -32,8 +37,7 @@ def _pair_or_wait(arrival: Arrival) -> None:
     name = next(iter(own))
     # A log is read without its sidecar, so a sidecar looks among those that have gone ahead too.
     states = [State.WAITING, *(ALREADY_TAKEN if name.lower().endswith(".txt") else [])]
-    # The names differ in a Dynalog's first letter, and can in the minute and second of a sidecar.
-    alike = Arrival.objects.filter(machine=arrival.machine, state__in=states, name__icontains=name[1:-8])
+    alike = Arrival.objects.filter(machine=arrival.machine, state__in=states, name__icontains=_stem(name))
     for other in alike.exclude(pk=arrival.pk).exclude(files={}):
         if not _waiting_for(both := _base_names(other.files) | own) or both == own:
             Arrival.objects.filter(pk=other.pk, state=State.WAITING).update(state=State.REPLACED)
@@ -45,6 +49,20 @@ def _pair_or_wait(arrival: Arrival) -> None:
 
 def _may_lack_a_part(files: dict[str, str]) -> bool:
     return len(files) == 1 and not next(iter(files)).lower().endswith(".trf")
+
+
+@transaction.atomic
+def _to_pair(arrivals: Sequence[Arrival]) -> set[Arrival]:
+    """Those that need another part, or that one may wait for. A sidecar that comes later finds its log itself."""
+    if not (lone := [arrival for arrival in arrivals if _may_lack_a_part(arrival.files)]):
+        return set()
+    lock("partners")
+    waiting = "\n".join(Arrival.objects.filter(state=State.WAITING).values_list("name", flat=True)).upper()
+    return {
+        arrival
+        for arrival in lone
+        if _waiting_for(own := _base_names(arrival.files)) or _stem(min(own)).upper() in waiting
+    }
 
 
 class LogImporter(Importer):
@@ -66,7 +84,7 @@ class LogImporter(Importer):
     def process(self, arrivals: Sequence[Arrival]) -> None:
         from apps.deliveries.services.storing import Batch, Prepared
 
-        batch = Batch()
+        batch, unpaired = Batch(arrival.files for arrival in arrivals), _to_pair(arrivals)
         prepared: dict[Arrival, Prepared] = {}
         for arrival in arrivals:
             with rejecting(arrival):
@@ -74,7 +92,7 @@ class LogImporter(Importer):
                     raise InputError(
                         "a log needs its machine: choose one when uploading, or set the folder's"
                     )
-                if _may_lack_a_part(arrival.files):
+                if arrival in unpaired:
                     _pair_or_wait(arrival)
                 if arrival.state == State.RECEIVED:
                     prepared[arrival] = batch.prepare(

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -20,15 +20,25 @@ from apps.jobs.services import enqueue, in_group, retry_owed
 from apps.machines.models import Machine
 from ml_engine.errors import InputError
 
-BATCH = 25
+LEAST_BATCH, MOST_BATCH = 25, 100
+SHARE_OF_REST = 6
 
 
-def queue_arrivals(arrivals: Sequence[Arrival]) -> None:
+def batches(count: int) -> Iterator[slice]:
+    """Large ones first, since each costs the same queries, and small ones last, so that workers end together."""
+    start = 0
+    while start < count:
+        size = min(max((count - start) // SHARE_OF_REST, LEAST_BATCH), MOST_BATCH)
+        yield slice(start, start + size)
+        start += size
+
+
+def queue_arrivals(arrivals: Sequence[Arrival], *, as_one_job: bool = False) -> None:
     """Save the arrivals, and queue jobs for those that are ready. Call it inside the run's job group."""
     Arrival.objects.bulk_create(arrivals)
-    ready = [arrival.pk for arrival in arrivals if arrival.state == Arrival.State.RECEIVED]
-    for start in range(0, len(ready), BATCH):
-        enqueue("intake.process", arrival_ids=ready[start : start + BATCH])
+    if ready := [arrival.pk for arrival in arrivals if arrival.state == Arrival.State.RECEIVED]:
+        for batch in [slice(None)] if as_one_job else batches(len(ready)):
+            enqueue("intake.process", arrival_ids=ready[batch])
 
 
 def arrivals_of(hashes: Mapping[str, str], **origin: Any) -> list[Arrival]:
