@@ -8,10 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.night import write_logs
+from benchmarks.night_files import WithRealLogs
 from benchmarks.scratch import use_installation
 from ml_engine.formats import read_log
 from ml_engine.formats.case_archive import write_case
@@ -51,12 +52,18 @@ def without_a_database(data: Path, scratch: Path, logs: list[Path]) -> Iterator[
     yield command("TG-119 as DICOM", "predict_dose", data / "dose/dicom/tg119", *dose, scratch / "large.dcm")
 
 
-def with_the_database(data: Path, scratch: Path, logs: list[Path]) -> Iterator[Timing]:
+def with_the_database(data: Path, scratch: Path) -> Iterator[Timing]:
     """Nothing else is running, so each of these also starts and stops the database and any workers."""
+    from apps.intake.folders import SETTLE_S
+
+    patients = WithRealLogs(sorted(data.glob("logs/truebeam-*")))
     yield command("a new installation", "upgrade")
-    for numbers, rows in ((range(1), 10), (range(1, 501), 20_000)):
-        folder, sheet, on = scratch / f"logs-{rows}", scratch / f"{rows}.csv", f"{len(numbers)} log(s)"
-        write_logs(logs, folder, numbers)
+    for day, (count, rows) in enumerate(((1, 10), (500, 20_000))):
+        folder, sheet, on = scratch / f"logs-{rows}", scratch / f"{rows}.csv", f"{count} log(s)"
+        logs = (log for patient in range(count) for log in patients.logs(patient, day).items())
+        for name, log in islice(logs, count):
+            save(folder, {name: log})
+        time.sleep(SETTLE_S)  # a night's logs are hours old
         lines = (f"R{rows}-{row},Plan,Arc 1,2026-03-02,98.5,3,2,10,global,Array\n" for row in range(rows))
         sheet.write_text(RESULTS_HEADER + "".join(lines))
         yield command(on, "ingest", folder, "--machine", "Linac")
@@ -116,14 +123,16 @@ def jobs_and_exports() -> Iterator[Timing]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real files that QAPLATFORM_REAL_DATA names")
+    parser.add_argument("--one-log", action="store_true", help="time only `ingest` of one log")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     logs = [path for path in sorted(args.data.glob("logs/truebeam-*/*.bin")) if read_log(path).fields]
     timings = []
     with tempfile.TemporaryDirectory() as folder:
         use_installation((scratch := Path(folder)) / "data")
-        inputs = (args.data, scratch, logs)
-        for part in (without_a_database(*inputs), with_the_database(*inputs), jobs_and_exports()):
+        inputs = (args.data, scratch)
+        parts = [without_a_database(*inputs, logs), with_the_database(*inputs), jobs_and_exports()]
+        for part in [islice(parts[1], 2)] if args.one_log else parts:
             for what, on, seconds in part:
                 timings.append({"what": what, "on": on, "seconds": seconds})
                 print(

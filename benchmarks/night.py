@@ -1,39 +1,29 @@
-"""A night of logs from folder to stored predictions, through Celery, against pylinac on the same cores."""
+"""A night of logs of stored plans, with some new plans, from folder to stored predictions, against pylinac."""
 
 import argparse
-import binascii
 import json
 import multiprocessing
 import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
-from datetime import datetime, timedelta
-from itertools import cycle
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from benchmarks.scratch import family, use_installation
-from ml_engine.formats import read_log
+from benchmarks.night_files import MACHINE, Patients, WithRealCTs, WithRealLogs
+from benchmarks.scratch import core_seconds, family, use_installation
 from ml_engine.progress import silent
+from ml_engine.simulation.log_files import Files, save
 
-LOGS_A_PATIENT = 5
-SPARE_HEADER_BYTES = slice(1016, 1024)
+if TYPE_CHECKING:
+    from qaplatform.launcher.processes import Supervisor
 
-
-def write_logs(sources: list[Path], folder: Path, numbers: range) -> list[Path]:
-    """Real logs in turn, each made a distinct file of its own patient by a number in its header's padding."""
-    folder.mkdir(parents=True)
-    paths = []
-    for number, source in zip(numbers, cycle(sources)):
-        data = bytearray(source.read_bytes())
-        data[SPARE_HEADER_BYTES] = (number + 1).to_bytes(8, "little")
-        data[-2:] = binascii.crc_hqx(data[:-2], 0xFFFF).to_bytes(2, "little")
-        at = datetime(2026, 3, 2, 7) + timedelta(seconds=number)  # noqa: DTZ001 - a linac's clock
-        plan_and_beam = "_".join(source.stem.split("_")[1:-1])
-        paths.append(folder / f"P{number // LOGS_A_PATIENT:06}_{plan_and_beam}_{at:%Y%m%d%H%M%S}.bin")
-        paths[-1].write_bytes(data)
-    return paths
+Report = dict[str, float]
+WARMING_PATIENTS = 20
 
 
 def pylinac_analysis(path: Path) -> None:
@@ -63,13 +53,13 @@ def full_width_network(fields: int) -> float:
 
 
 def peers(paths: list[Path], cores: int) -> tuple[float, float]:
-    """Seconds for pylinac over all the logs, and for the paper's network on one field, with all cores busy."""
+    """Seconds for pylinac on one log, and for the paper's network on one field, with all cores busy."""
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
         pool.map(pylinac_analysis, paths[: 2 * cores], 1)  # its import is not held against it
         start_s = time.perf_counter()
         pool.map(pylinac_analysis, paths, 5)
         pylinac_s = time.perf_counter() - start_s
-        return pylinac_s, sum(pool.map(full_width_network, [10] * cores, 1)) / cores**2
+        return pylinac_s / len(paths), sum(pool.map(full_width_network, [10] * cores, 1)) / cores**2
 
 
 def largest_worker_mb() -> float:
@@ -80,37 +70,78 @@ def largest_worker_mb() -> float:
     return max(int(words[0]) for words in statuses if words) / 1024
 
 
+def _require_clean(counts: dict[str, int]) -> None:
+    if counts["rejected"] or counts["predicted"] != counts["treatment_fields"]:
+        raise SystemExit(f"The run was not clean: {counts}")
+
+
+class Clinic:
+    """Writes each night's files into a folder of their own."""
+
+    def __init__(self, patients: Patients, args: argparse.Namespace, scratch: Path) -> None:
+        self.patients, self.new_plans, self.scratch = patients, args.new_plans, scratch
+        self.treated = range(patients.needed_for(args.logs))
+        self.logs = sum(map(patients.log_count, self.treated))
+
+    def folder(self, name: str, files: Iterable[Files]) -> Path:
+        from apps.intake.folders import SETTLE_S
+
+        for some in files:
+            save(self.scratch / name, some)
+        os.sync()
+        time.sleep(SETTLE_S)  # a night's logs are hours old
+        return self.scratch / name
+
+    def stored_plans(self) -> Path:
+        return self.folder("plans", map(self.patients.plan, self.treated))
+
+    def night(self, day: int) -> Path:
+        first = len(self.treated) + day * self.new_plans
+        for patient in range(first, first + self.new_plans):
+            save(self.scratch / f"day-{day}", self.patients.plan(patient))
+        return self.folder(f"day-{day}", (self.patients.logs(patient, day) for patient in self.treated))
+
+
 class Platform:
     """A running installation."""
 
-    def __init__(self, supervisor: Any, sources: list[Path], scratch: Path) -> None:
-        self.supervisor, self.sources, self.scratch = supervisor, sources, scratch
-        self.written = 0
+    def __init__(self, supervisor: "Supervisor", cores: int) -> None:
+        from apps.jobs.waiting import Workers
+        from qaplatform.launcher import processes
 
-    def new_logs(self, count: int) -> list[Path]:
-        from apps.intake.folders import SETTLE_S
-
-        numbers = range(self.written, self.written + count)
-        self.written += count
-        paths = write_logs(self.sources, self.scratch / f"logs-{numbers[0]}", numbers)
-        os.sync()
-        time.sleep(SETTLE_S)  # a night's logs are hours old
-        return paths
+        supervisor.start("CPU worker", processes.cpu_worker(cores))
+        supervisor.start("ML worker", processes.ml_worker())
+        self.workers = Workers(lambda _: supervisor.revive())
 
     def run(self, folder: Path) -> tuple[float, dict[str, int]]:
         from apps.intake import selectors, services
         from apps.intake.models import Run
         from apps.intake.services import watching
-        from apps.jobs.waiting import Workers
         from apps.machines.services import machine_named
 
         start_s = time.perf_counter()
-        run = services.read_folders(Run.Trigger.COMMAND, [watching.folder_at(folder, machine_named("Linac"))])
-        Workers(self.supervisor).wait(run.group, silent)
+        run = services.read_folders(Run.Trigger.COMMAND, [watching.folder_at(folder, machine_named(MACHINE))])
+        self.workers.wait(run.group, silent)
         seconds, counts = time.perf_counter() - start_s, selectors.counts(run)
-        if counts["rejected"] or counts["predicted"] != counts["treatment_fields"]:
-            raise SystemExit(f"The run was not clean: {counts}")
+        _require_clean(counts)
         return seconds, counts
+
+    def start_dose(self) -> None:
+        from apps.dose_checks import backlog
+        from apps.jobs.services import in_group
+
+        with in_group("dose"):
+            backlog.dispatch(everything=True)
+
+    def finish_dose(self) -> None:
+        from apps.dose_checks.selectors import due
+        from apps.jobs.selectors import failed
+
+        while due().exists():
+            self.start_dose()
+            self.workers.wait("dose", silent)
+            if job := failed().first():
+                raise SystemExit(f"{job} failed: {job.error}")
 
     def stored_bytes(self) -> int:
         from django.db import connection
@@ -121,14 +152,14 @@ class Platform:
             cursor.execute("SELECT pg_database_size(current_database())")
             return cursor.fetchone()[0] + sum(StoredFile.objects.values_list("stored_bytes", flat=True))
 
-    def rescan_s(self, count: int) -> float:
+    def rescan_s(self, clinic: Clinic, count: int) -> float:
         from apps.intake.models import SeenFile
         from apps.intake.services.watching import folder_at
         from apps.machines.services import machine_named
 
-        path = self.scratch / "archive"
+        path = clinic.scratch / "archive"
         path.mkdir()
-        folder = folder_at(path, machine_named("Linac"))
+        folder = folder_at(path, machine_named(MACHINE))
         files = [path / f"P{number:06}_Plan_1_20260302070000.bin" for number in range(count)]
         for file in files:
             file.touch()
@@ -137,62 +168,120 @@ class Platform:
             for file in files
         )
         SeenFile.objects.bulk_create(seen, batch_size=10_000)
-        write_logs(self.sources, self.scratch / "one", range(10**7, 10**7 + 1))[0].rename(path / "new.bin")
+        save(path, dict([clinic.patients.logs(0, 4).popitem()]))
         seconds, counts = self.run(path)
         if counts["unchanged_files"] != count:
             raise SystemExit(f"The rescan read files again: {counts}")
         return seconds
 
 
-def measure(args: argparse.Namespace, sources: list[Path], scratch: Path) -> dict[str, float]:
-    from qaplatform.launcher import processes
-    from qaplatform.launcher.installation import opened
+def _require_linked() -> None:
+    from apps.deliveries.models import Field, FieldVerdict
 
-    cores = len(os.sched_getaffinity(0))
-    with opened(), processes.Supervisor() as supervisor:
-        supervisor.start("CPU worker", processes.cpu_worker(cores))
-        supervisor.start("ML worker", processes.ml_worker())
-        platform = Platform(supervisor, sources, scratch)
-        platform.run(platform.new_logs(100)[0].parent)  # workers that have been up since yesterday
-        paths, before_bytes = platform.new_logs(args.logs), platform.stored_bytes()
-        seconds, counts = platform.run(paths[0].parent)
-        raw_bytes = sum(path.stat().st_size for path in paths)
+    if count := Field.objects.exclude(beam__isnull=False, verdict=FieldVerdict.CLEAN).count():
+        raise SystemExit(f"{count} fields were not clean deliveries of their plans.")
+
+
+def _cold_ingest_s(folder: Path) -> float:
+    """With no worker and no database running."""
+    line = [sys.executable, "-m", "qaplatform", "ingest", str(folder), "--machine", MACHINE, "--json"]
+    start_s = time.perf_counter()
+    _require_clean(json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout))
+    return time.perf_counter() - start_s
+
+
+def before_dose(clinic: Clinic, cores: int, args: argparse.Namespace) -> Report:
+    from qaplatform.launcher.installation import opened
+    from qaplatform.launcher.processes import Supervisor
+
+    with opened(), Supervisor() as supervisor:
+        platform = Platform(supervisor, cores)
+        platform.run(clinic.stored_plans())
+        # Workers that have been up since yesterday.
+        early = (clinic.patients.logs(patient, 0) for patient in clinic.treated[-WARMING_PATIENTS:])
+        platform.run(clinic.folder("day-0", early))
+        folder, before_bytes, before_s = clinic.night(1), platform.stored_bytes(), core_seconds()
+        seconds, counts = platform.run(folder)
+        raw_bytes = sum(path.stat().st_size for path in folder.iterdir())
         report = {
-            "cores": cores,
-            "logs": args.logs,
             "fields": counts["treatment_fields"],
-            "mb_per_log": raw_bytes / args.logs / 1e6,
+            "mb_per_log": raw_bytes / clinic.logs / 1e6,
             "seconds": seconds,
+            "core_seconds": core_seconds() - before_s,
             "stored_share_of_raw": (platform.stored_bytes() - before_bytes) / raw_bytes,
             "largest_worker_mb": largest_worker_mb(),
         }
+        _require_linked()
         if args.rescan:
-            report["rescan_seconds"] = platform.rescan_s(args.rescan)
+            report["rescan_seconds"] = platform.rescan_s(clinic, args.rescan)
+    shutil.rmtree(folder)
+    report["cold_ingest_seconds"] = cold_s = _cold_ingest_s(folder := clinic.night(2))
     if not args.no_peer:
-        pylinac_s, network_s = peers(paths, cores)
-        report["pylinac_seconds"], report["times_pylinac"] = pylinac_s, pylinac_s / seconds
+        log_s, network_s = peers(sorted(folder.glob("*.bin"))[: args.peer_logs], cores)
+        report["pylinac_seconds"] = pylinac_s = log_s * clinic.logs
+        report["times_pylinac"], report["cold_times_pylinac"] = pylinac_s / seconds, pylinac_s / cold_s
         report["times_paper_pipeline"] = (pylinac_s + network_s * counts["treatment_fields"]) / seconds
     return report
+
+
+def with_dose(clinic: Clinic, cores: int, args: argparse.Namespace) -> Report:
+    """The first night runs while every stored plan's check is queued. The second runs alone, and then its dose."""
+    from apps.dose_checks.selectors import current_doses
+    from apps.jobs.selectors import unfinished
+    from qaplatform.launcher.installation import opened
+    from qaplatform.launcher.processes import Supervisor, dose_worker
+
+    with opened(), Supervisor() as supervisor:
+        platform = Platform(supervisor, cores)
+        supervisor.start("dose worker", dose_worker(cores))
+        platform.run(clinic.stored_plans())
+        folder = clinic.night(0)
+        platform.start_dose()
+        beside_s, unfinished_count = platform.run(folder)[0], unfinished("dose").count()
+        platform.finish_dose()
+        seconds, _ = platform.run(clinic.night(1))
+        start_s, before_s = time.perf_counter(), core_seconds()
+        platform.finish_dose()
+        dose_s, dose_core_s = time.perf_counter() - start_s, core_seconds() - before_s
+        _require_linked()
+        on_a_ct = current_doses().filter(effect__isnull=False, in_water=False).count()
+        if on_a_ct != 2 * len(clinic.treated):
+            raise SystemExit(f"Only {on_a_ct} fractions were calculated on their CTs.")
+    return {
+        "seconds": seconds,
+        "seconds_beside_dose": beside_s,
+        "dose_jobs_left_then": unfinished_count,
+        "dose_seconds": dose_s,
+        "dose_core_seconds": dose_core_s,
+        "seconds_for_1000_logs": (seconds + dose_s) * 1000 / clinic.logs,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="of real trajectory logs")
     parser.add_argument("--logs", type=int, default=1000)
+    parser.add_argument("--new-plans", type=int, default=20)
+    parser.add_argument(
+        "--cts",
+        action="store_true",
+        help="the folders hold zips of a CT, structures, plan and dose: simulate their logs, and time dose too",
+    )
     parser.add_argument(
         "--rescan", type=int, default=0, metavar="FILES", help="also rescan so many unchanged files"
     )
+    parser.add_argument("--peer-logs", type=int, metavar="N", help="time pylinac on so many, and scale that")
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    sources = [
-        path for folder in args.folders for path in sorted(folder.glob("*.bin")) if read_log(path).fields
-    ]
-    if not sources:
-        parser.error("there are no trajectory logs of treatments there")
+    patients = (WithRealCTs if args.cts else WithRealLogs)(args.folders)
+    if not patients.courses:
+        parser.error("there are no Varian treatments there")
     with tempfile.TemporaryDirectory() as scratch:
         use_installation(Path(scratch, "data"))
-        report = measure(args, sources, Path(scratch))
+        clinic, cores = Clinic(patients, args, Path(scratch)), len(os.sched_getaffinity(0))
+        report: Report = {"cores": cores, "logs": clinic.logs, "plans": len(clinic.treated)}
+        report |= (with_dose if args.cts else before_dose)(clinic, cores, args)
     print(
         json.dumps(report)
         if args.json

@@ -1,6 +1,7 @@
 """An installation of a benchmark's own, so that it never touches real data."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import django
@@ -20,3 +21,15 @@ def family(pid: int) -> list[int]:
         int(one) for path in Path(f"/proc/{pid}/task").glob("*/children") for one in path.read_text().split()
     ]
     return [*children, *(one for child in children for one in family(child))]
+
+
+def core_seconds() -> float:
+    """The processor time so far of this process, the embedded database, and all that either has started."""
+    from qaplatform import home
+
+    server = int((home.data_dir() / "postgres/cluster/postmaster.pid").read_text().split()[0])
+    ticks = 0
+    for pid in (os.getpid(), *family(os.getpid()), server, *family(server)):
+        with suppress(OSError):  # it has just ended, and then counts with its parent
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
