@@ -148,6 +148,6 @@ def nominal_mv(energy: str) -> int:
     """The megavolts of an energy such as "10FFF". One that cannot be modelled raises InputError."""
     if not (match := re.match(_ENERGY, energy)):
         raise InputError(
-            f"the energy is {energy or 'not stated'}; only photon beams of 4 to 25 MV, such as 6X or 10FFF, are modelled"
+            f"the energy is {energy or 'not stated'}; only photons of 4 to 25 MV, such as 6X or 10FFF, are modelled"
         )
     return int(match[1])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss, legvander
 
 RATES = np.array(
-    [0.9, 0.27, 0.12]
+    [1.2, 0.35, 0.14]
 )  # per mm of water; the same for every beam, so that all can be swept together
 HALF = np.array([each for each in itertools.product((0, 1, -1), repeat=3) if each > (0, 0, 0)])
 _STEPS = np.concatenate([HALF, -HALF])  # (z, y, x)
@@ -20,9 +20,10 @@ WEIGHTS = np.array([1 / 21, 4 / 105, 9 / 280])[_KINDS]  # Lebedev's, which favou
 
 _ORDER, _TRUE_ORDER = 3, 40
 _DISTANCES_MM = np.geomspace(1.2, 40, 24)
-_PLANES_DEG = np.array([0, 45, 90, 90, 135, 180])  # between the beam and each plane's normal
+_PLANES_DEG = np.array([0, 45, 90, 90, 112, 112, 135, 180])  # between the beam and each plane's normal
 # Sideways spread matters most, out to its faint tail: it sets a field's shoulders, and the dose in lung.
-_PLANE_WEIGHTS, _FAINT_SHARE = np.array([1, 0.3, 3.5, 3.5, 0.3, 0.3]), 0.05
+# The planes behind it keep the kernel from going negative beside a field.
+_PLANE_WEIGHTS, _FAINT_SHARE = np.array([1, 0.3, 3, 3, 1.5, 1.5, 1.5, 0.3]), 0.05
 _DAMPING = 0.001  # against large moments that cancel only on average
 _GANTRY_DEG = (0, 15, 30, 45)
 # In Mackie's kernels the share of the electrons' energy that passes a radius is (1 − radius / reach) ** 1.27 at

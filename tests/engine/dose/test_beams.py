@@ -151,7 +151,7 @@ def test_a_motorised_wedge_shapes_only_its_share_of_the_mu():
     delivery = planned().delivery.at(np.array([0, 0.3, 1]))
     mixed = planned(wedge=wedge, delivery=replace(delivery, wedge_in=np.array([True, False, False])))
     wanted = 0.3 * plane(planned(wedge=wedge), beam) + 0.7 * plane(planned(), beam)
-    assert plane(mixed, beam) == pytest.approx(wanted, abs=0.002 * wanted.max())
+    assert plane(mixed, beam) == pytest.approx(wanted, abs=0.002 * float(wanted.max()))
 
 
 def scanned(beam, curves, seed=0):
