@@ -155,6 +155,7 @@ class PlanBeam:
     dose_point: DosePoint | None = None
     boluses: tuple[int, ...] = ()  # the numbers of their structures; 0 for a bolus that names none
     states_fluence_mode: bool = True  # if not, `energy` takes the beam to be flattened
+    dose_rate_mu_per_min: float | None = None  # at the first control point
     # What else shapes its dose and has no place here, such as "a tilted couch". No dose may be calculated.
     unmodelled: tuple[str, ...] = ()
 

@@ -10,6 +10,8 @@ from ml_engine.delivery.model import PlanBeam, RTPlan
 from ml_engine.dose.irradiation import refusal
 from ml_engine.errors import InputError
 
+_FASTEST_FLATTENED_MU_PER_MIN = 700
+
 
 @dataclass(frozen=True, eq=False)
 class BeamChoice:
@@ -19,8 +21,17 @@ class BeamChoice:
 
 
 def energy_of(beam: PlanBeam) -> str:
-    """The beam's energy. Pinnacle states no fluence mode, and plans unflattened beams on a machine named for it."""
-    if not beam.states_fluence_mode and beam.energy.endswith("X") and "FFF" in beam.machine_name.upper():
+    """The beam's energy, with FFF where a plan that states no fluence mode, as Pinnacle's, must mean that.
+
+    A machine named for FFF has flattened beams too, so the name alone is not enough.
+    """
+    is_fast = (beam.dose_rate_mu_per_min or 0) > _FASTEST_FLATTENED_MU_PER_MIN
+    if (
+        not beam.states_fluence_mode
+        and beam.energy.endswith("X")
+        and "FFF" in beam.machine_name.upper()
+        and is_fast
+    ):
         return beam.energy.removesuffix("X") + "FFF"
     return beam.energy
 
@@ -52,10 +63,10 @@ def choose_beams(plan: RTPlan, commissioned: Iterable[BeamModel] = ()) -> BeamCh
             raise InputError(
                 f"beam {beam.number} is of {beam.radiation.lower()}s, and only photons are modelled"
             )
-        if beam.energy != stated.energy:
+        if not stated.states_fluence_mode and "FFF" in stated.machine_name.upper():
             notes.append(
-                f"The plan does not say whether its beams are flattened. Its machine's name has FFF in it, "
-                f"so they were calculated as {beam.energy}."
+                "The plan does not say whether its beams are flattened, and its machine's name has FFF in it. "
+                f"Going by their dose rate, they were calculated as {beam.energy}."
             )
         model = next(
             (one for one in commissioned if one.energy == beam.energy and mlc in ("", one.mlc)), None

@@ -311,6 +311,7 @@ def _beam(item: Dataset, outline: BeamOutline, dose_point: DosePoint | None) -> 
         dose_point=dose_point,
         boluses=tuple(boluses or [0] * bool(item.get("NumberOfBoli"))),
         states_fluence_mode=bool(item.get("PrimaryFluenceModeSequence")),
+        dose_rate_mu_per_min=_number(item.ControlPointSequence[0], "DoseRateSet"),
         unmodelled=_unmodelled(item, outline, frame_deg),
     )
 

@@ -76,11 +76,13 @@ def test_one_generic_energy_keeps_the_whole_plan_from_being_verified(case, cours
     ]
 
 
-@pytest.mark.parametrize(("states_mode", "energy"), [(False, "6FFF"), (True, "6X")])
-def test_the_machines_name_tells_fff_only_where_the_plan_is_silent(case, states_mode, energy):
-    plan = with_each_beam(
-        case.plan, lambda _: {"machine_name": "VersaFFF", "states_fluence_mode": states_mode}
-    )
+@pytest.mark.parametrize(
+    ("states_mode", "rate", "energy"),
+    [(False, 1400, "6FFF"), (False, 520, "6X"), (False, None, "6X"), (True, 1400, "6X")],
+)
+def test_name_and_dose_rate_tell_fff_only_where_the_plan_is_silent(case, states_mode, rate, energy):
+    facts = {"machine_name": "VersaFFF", "states_fluence_mode": states_mode, "dose_rate_mu_per_min": rate}
+    plan = with_each_beam(case.plan, lambda _: facts)
     beams = choose_beams(plan)
     assert beams.models[1].energy == energy
     assert any("machine's name" in note for note in beams.notes) != states_mode
