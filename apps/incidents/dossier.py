@@ -17,6 +17,8 @@ from apps.machines.selectors import clinic
 from apps.plans.models import Plan
 from apps.policy.selectors import machine_tests
 
+WORST_FIRST = ("bad", "warn", "unknown", "good", "")  # the tones of a change in dose; a machine test has none
+
 
 @dataclass(frozen=True)
 class TouchedPlan:
@@ -79,7 +81,7 @@ class Dossier:
 
     @cached_property
     def plans(self) -> list[TouchedPlan]:
-        """Those that are new since the signature first, and then the worst."""
+        """Those that are new since the signature first, then by what it did to their dose, then by its size."""
         by_plan = defaultdict(list)
         for sighting in self.of_logs:
             by_plan[sighting.plan_id].append(sighting)  # type: ignore[attr-defined]
@@ -96,7 +98,10 @@ class Dossier:
             )
             for pk, plan in Plan.objects.select_related("patient").in_bulk(by_plan).items()
         ]
-        return sorted(found, key=lambda one: (not one.is_new, -one.worst.size, one.plan.pk))
+        return sorted(
+            found,
+            key=lambda one: (not one.is_new, WORST_FIRST.index(one.dose.tone), -one.worst.size, one.plan.pk),
+        )
 
     @property
     def patients(self) -> set[str]:

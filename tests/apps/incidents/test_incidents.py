@@ -295,6 +295,10 @@ def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store):
     assert float(said[1]) >= 5  # more where the beam enters, since that has more than the prescription
     assert float(said[2]) == pytest.approx(float(said[1]) / 2, abs=0.1)
     assert dose.tone == "bad"
+    store(log_of(BOB, day=1, minute=9, mu_scale=1.08))
+    assert (
+        Dossier(Incident.objects.get()).plans[0].plan == plan
+    )  # by its dose, though the other's error is larger
 
 
 def test_no_model_clears_a_plan_until_the_return_is_signed(store, close, physicist, machine, run_jobs):
