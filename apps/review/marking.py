@@ -71,6 +71,8 @@ def _logs(checks: Checks) -> Said:
         return State.PASSED, "Its logs show no fault."
     if writes_no_log(checks.evidence):
         return State.NOT_NEEDED, "Its machine writes no log of fields whose leaves are still."
+    if checks.classed and checks.classed.is_exempt:
+        return State.NOT_NEEDED, "It has no log, and needs none."
     return State.WAITING, "No fraction has a log yet."
 
 

@@ -282,7 +282,8 @@ class Standing:
         triage, checks = self.evidence.triage, self.evidence.checks
         if not (self.is_open and triage.is_by_starter):
             return ""
-        flagged = (row for row in triage.rows if row.fails and row.slot in checks.unpassed)
+        unmeasured = [slot for slot in checks.unpassed if not checks.results_of(slot)]
+        flagged = (row for row in triage.rows if row.fails and row.slot in unmeasured)
         return next((f"Measure {row.name} first" for row in flagged), "")
 
     @property

@@ -1,3 +1,4 @@
+from datetime import time
 from typing import Any
 
 import django_tables2 as tables
@@ -82,8 +83,9 @@ class WorklistTable(tables.Table):
         return _over(link, " · ".join(filter(None, [record.technique, source])))
 
     def render_first_treatment_on(self, record: Review) -> str:
-        if record.first_treated_at:
-            return _over(f"{timezone.localtime(record.first_treated_at):%Y-%m-%d %H:%M}", record.progress)
+        at = record.first_treated_at and timezone.localtime(record.first_treated_at)
+        if at and at.time() != time.max:  # a day without a time is stored as its end
+            return _over(f"{at:%Y-%m-%d %H:%M}", record.progress)
         if record.first_treatment_on:
             return _over(str(record.first_treatment_on), record.progress)
         return _over("No date", f"received {timezone.localdate(record.plan.received_at)}")

@@ -147,7 +147,7 @@ def test_records_count_once_and_only_for_their_own_patient(department):
     assert "name 1 plan for which" in records_without_a_plan()[0].text
 
 
-def test_a_summary_gives_the_first_date_of_a_course_that_began_before_go_live(department):
+def test_a_summary_gives_the_first_date_of_a_course_that_began_before_go_live(department, physicist_client):
     department.sign(MEASURED, go_live_on=days_ago(5))
     kind = simulated()
     plan = department.store(kind)
@@ -160,6 +160,8 @@ def test_a_summary_gives_the_first_date_of_a_course_that_began_before_go_live(de
         "fraction 8 of 26",
         None,
     )
+    listed = physicist_client.get("/plans/").text
+    assert str(days_ago(12)) in listed and f"{days_ago(12)} 23:59" not in listed
 
 
 def test_a_recorded_fraction_beyond_the_plan_is_a_failure(department):

@@ -182,6 +182,11 @@ def test_the_starter_only_hints(department, run_jobs):
     )
     measure(plan, 99)
     assert (status(plan), row(plan).hint, today_rows()) == (Status.NOT_ASSESSED, "", ([], {"no_model": 1}))
+    failing = department.store(a_plan(3, 1, "vmat", complexity=1.0, machine_name="Linac 1"))
+    run_jobs()
+    assert row(failing).hint == "Measure Arc 1 first"
+    measure(failing, 80)
+    assert row(failing).hint == ""
 
 
 def test_a_new_policy_asks_more_only_of_accepted_plans_that_have_not_begun(department):
@@ -223,6 +228,7 @@ def test_go_live_keeps_earlier_plans_off_but_not_their_faults(department):
         Status.MEASURE,
         Status.BEFORE_GO_LIVE,
     ]
+    assert [marks(plan)["logs"] for plan in (begun, new, old)] == ["passed", "waiting", "not_needed"]
     measure(begun, 80)
     department.send(logs(kinds[2], ago=0))
     assert (status(begun), status(old)) == (Status.FAILED_MEASUREMENT, Status.TREATED_UNCHECKED)
