@@ -47,7 +47,7 @@ from ml_engine.progress import Progress
 from ml_engine.simulation.linac import deliver
 from ml_engine.simulation.log_files import save
 from ml_engine.simulation.plan_file import plan_bytes
-from ml_engine.simulation.portal import measure
+from ml_engine.simulation.portal import TYPICAL, Portal, measure
 
 SECOND_PHYSICIST = "physicist"
 GROUP = "demo"
@@ -111,18 +111,17 @@ class Demo:
     def _stored(self, plan: model.RTPlan) -> Plan:
         return Plan.objects.exclude(original=None).get(uid=plan.uid)
 
-    def _book(self, plan: model.RTPlan, received_day: int, first_day: int | None) -> None:
-        row = self._stored(plan)
+    def _book(self, row: Plan, received_day: int, first_day: int | None) -> None:
         Plan.objects.filter(pk=row.pk).update(received_at=self._at(received_day, 11))
         if first_day is not None and not first_treatments(row).exists():
             policy.set_first_treatment(self.user, row, story.working_day(self.day_zero, first_day))
 
-    def _measure(self, plan: model.RTPlan, day: int) -> None:
+    def _measure(self, plan: model.RTPlan, day: int, portal: Portal) -> None:
         rng, hour = np.random.default_rng(int(plan.uid[-8:])), 18
         for beam, stored in zip(plan.beams, self._stored(plan).beams.all(), strict=True):
             delivered = deliver(beam, rng, story.faults_of(beam.machine_name, day, hour)).delivered
             result = Result(
-                pass_rate=round(measure(beam.delivery, delivered, rng)[TG218.label], 1),
+                pass_rate=round(measure(beam.delivery, delivered, rng, portal)[TG218.label], 1),
                 dose_percent=TG218.dose_percent,
                 distance_mm=TG218.distance_mm,
                 cutoff_percent=TG218.cutoff_percent,
@@ -148,15 +147,14 @@ class Demo:
             record_service(
                 self.user, machine, ServiceEvent.Kind.MLC, served_on, "Simulated leaf motor change."
             )
-        dose.populate(self.user)
+        studied = Plan.objects.get(structure_set=dose.populate(self.user).structure_set_id)
+        self._book(studied, story.FIRST_DAY, story.FIRST_DAY + 1)
         self._upload_logs(range(story.FIRST_DAY, story.GO_LIVE_DAY))
         for day, plan in story.measured_only():
             self.progress(1 - day / story.FIRST_DAY, "Simulating measured plans")
-            import_plan(plan_bytes(plan))
-            self._book(plan, day, day + 1)
-            self._measure(plan, day)
-        import_plan(plan_bytes(story.machine_test()))
-        self._book(story.machine_test(), story.GO_LIVE_DAY - 1, None)
+            self._book(import_plan(plan_bytes(plan))[0], day, day + 1)
+            self._measure(plan, day, TYPICAL)
+        self._book(import_plan(plan_bytes(story.machine_test()))[0], story.GO_LIVE_DAY - 1, None)
         scans.populate(list(self.machines.values()), self.user)
         machine = self.machines[story.COMMISSIONED_LINAC]
         if not beam_in_force(machine.pk, "6X", machine.mlc).version:
@@ -172,10 +170,12 @@ class Demo:
         for patient in patients:
             plan = story.case_of(patient).plan
             self._book(
-                plan, patient.received_day, patient.first_day if patient in story.NEW_PATIENTS else None
+                self._stored(plan),
+                patient.received_day,
+                patient.first_day if patient in story.NEW_PATIENTS else None,
             )
             if patient.measured_day is not None:
-                self._measure(plan, patient.measured_day)
+                self._measure(plan, patient.measured_day, story.TUNED_PORTAL)
         self._calculate_dose()
 
     def _accept(self, patient: story.Patient) -> None:

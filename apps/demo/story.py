@@ -16,6 +16,7 @@ from ml_engine.simulation.dose_case import Fault, SimulatedCase, Technique, simu
 from ml_engine.simulation.linac import NO_FAULTS, Faults, deliver
 from ml_engine.simulation.log_files import imaging_files, trajectory_files
 from ml_engine.simulation.plans import simulate_plan
+from ml_engine.simulation.portal import TYPICAL
 
 FIRST_DAY = -59  # twelve working weeks
 GO_LIVE_DAY = -9
@@ -31,6 +32,9 @@ DRIFT_FROM_DAY, DRIFT_MM_A_DAY = -20, 0.019
 BANK_LINAC, BANK_FAULT, BANK_FROM_HOUR = "Linac A", Faults(bank_offset_mm=(0.0, 1.0)), 8
 INTERRUPTED = (-3, 0, 1)  # day, appointment and beam
 TEST_LINAC, TEST_HOUR = "Linac A", 7
+# Today's planning system models its linacs closely, so that a measurement fails only for a fault.
+TUNED_PORTAL = replace(TYPICAL, machine=TYPICAL.planning)
+PLANNERS_GAP_ERROR_MM = 0.1  # without it, a dose check would compare the engine with itself
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,12 @@ def working_day(day_zero: date, day: int) -> date:
 
 @cache
 def case_of(patient: Patient) -> SimulatedCase:
+    beam = shipped_beam("6X", LINACS[patient.linac])
     return simulate_case(
         f"SIM{patient.number:06}",
         f"Simulated {patient.number}",
         patient.linac,
-        beam=shipped_beam("6X", LINACS[patient.linac]),
+        beam=beam.with_leaves(gap_mm=beam.leaves.gap_mm + PLANNERS_GAP_ERROR_MM),
         technique=patient.technique,
         fractions=COURSE_DAYS,
         fault=patient.planning_fault,
