@@ -2,27 +2,25 @@
 
 # A page of docs/ that is not named here is listed at the end.
 PARTS = {
-    "Every day": [
-        "daily-use",
-        "policy",
-        "dose-checks",
+    "Start here": ["first-morning", "not-replaced", "glossary"],
+    "How to: every day": ["daily-use", "dose-checks", "measurements", "incidents", "trends", "reports"],
+    "How to: physics": ["policy", "scans", "beam-models", "commissioning", "dose"],
+    "How to: run the platform": ["installation", "nightly-run", "connections", "operations"],
+    "Reference: files and commands": [
         "logs-and-plans",
-        "incidents",
-        "measurements",
-        "trends",
-        "reports",
-    ],
-    "Physics": ["beam-models", "commissioning", "scans", "dose", "dose-check-command"],
-    "Running the platform": ["installation", "nightly-run", "connections", "operations", "api", "changelog"],
-    "Methods and accuracy": [
-        "gamma",
+        "dose-check-command",
         "histograms",
+        "gamma",
+        "api",
+    ],
+    "Reference: methods and releases": [
         "dose-engine",
         "passing-rates",
         "deconvolution",
         "dose-model",
         "performance",
         "architecture",
+        "changelog",
     ],
 }
 
@@ -38,7 +36,7 @@ HELP = {
     "beams:ct_table": "beam-models#ct-calibrations",
     "beams:ct_tables": "beam-models#ct-calibrations",
     "dashboard": "daily-use#read-today",
-    "dashboard:first_start": "nightly-run",
+    "dashboard:first_start": "first-morning#set-up-your-own-clinic",
     "dashboard:search": "daily-use#search",
     "deliveries": "logs-and-plans",
     "deliveries:doubtful": "daily-use#settle-a-doubtful-link",
