@@ -16,7 +16,8 @@ from ml_engine.beams.model import RADII_MM, SOURCE_AXIS_MM, BeamModel, Head, Lea
 from ml_engine.beams.shipped import FOLDER
 from ml_engine.commissioning.curves import TankCurve, curves_of
 from ml_engine.commissioning.validation import compare_curves
-from ml_engine.dose.fitting import MeasuredCurve, OutputFactors, fit
+from ml_engine.dose.fitting import MeasuredCurve, OutputFactors, fit, fit_wedge
+from ml_engine.dose.irradiation import MOTORISED
 from ml_engine.dose.water import WaterCurve
 from ml_engine.formats.scans import read_scans
 from ml_engine.formats.scans.output_factors import read_output_factors
@@ -64,6 +65,14 @@ class Sources:
             radial_fluence=tuple(radial),
             leaves=Leaves(transmission=0, gap_mm=0, tongue_mm=0),  # each MLC brings its own
         )
+
+    def with_motorised_wedge(self, beam: BeamModel) -> BeamModel:
+        files = {"wedge": read_scans(self.data / "scans/mcc/pymedphys_06MV_05x05_Wedge.mcc")}
+        curves = [each.measured for each in curves_of(files, "6X", "agility", wedges={60: MOTORISED}).used]
+        reference = WaterCurve((100, 100), 900, np.array([[100.0, 0, 0]]))
+        words = " Its motorised wedge was fitted to one 50 mm field, and has a typical wedge factor of 0.265."
+        beam = fit_wedge(beam, MOTORISED, 60, curves, 0.265, reference)
+        return beam.model_copy(update={"source": beam.source + words})
 
     def agility_depth_doses(self, beam: BeamModel) -> Iterator[MeasuredCurve]:
         """Depth doses at SSD 900 mm, from tissue-phantom ratios and the beam's own phantom scatter."""
@@ -157,10 +166,13 @@ def recipes(
 
 
 def main(data: str, *names: str) -> None:
-    for name, start, scans, further, factors in recipes(Sources(Path(data))):
+    sources = Sources(Path(data))
+    for name, start, scans, further, factors in recipes(sources):
         if names and name not in names:
             continue
         beam = fit(start, [each.measured for each in scans] + further, factors)
+        if name == "elekta-6x":
+            beam = sources.with_motorised_wedge(beam)
         # Where one linac's jaws stood says nothing of another's, and one wide profile cannot show a focal spot.
         spot_mm = (start if name == "elekta-6fff" else beam).head.source_sigma_mm
         head = beam.head.model_copy(update={"jaw_offset_mm": (0.0, 0.0), "source_sigma_mm": spot_mm})

@@ -142,7 +142,7 @@ def fit_wedge(
     )
     others = tuple(each for each in beam.wedges if each is not beam.wedge_named(name))
     place = ("wedges", len(others))
-    knobs = _Knob((*place, "hardening"), 0.06, -0.1, 0.3), _Knob((*place, "scatter_share"), 0.03, 0, 0.3)
+    knobs = _Knob((*place, "hardening"), 0.06, -0.1, 0.3), _Knob((*place, "scatter_share"), 0.02, 0, 0.11)
     bends = np.diff(np.eye(len(knots_mm)), 2, axis=0) / 0.02
     table = _Table(
         (*place, "transmission"), knots_mm, lambda m: m.at_isocentre_mm[:, 0], len(knots_mm) // 2, bends

@@ -22,6 +22,9 @@ class Medium:
     def __post_init__(self) -> None:
         if np.ptp(self.grid.spacing_mm) > 1e-6 or self.density.shape != tuple(self.grid.shape):
             raise ValueError("a medium needs cubic voxels, and one density for each")
+        # The compiled loops index their tables by density, and do not check.
+        if min(self.grid.shape) < 2 or not (self.density.min() > -0.01 and self.density.max() < 100):
+            raise ValueError("a medium needs at least two voxels each way, and densities from 0 to 100")
 
     @property
     def voxel_mm(self) -> float:

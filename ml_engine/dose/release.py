@@ -254,7 +254,7 @@ def _trace(
         for b in range(len(columns)):
             j = before[b]
             crossed = (line[j] + (line[j + 1] - line[j]) * right[b]) * inside[b] * path[a, b]
-            middle = min(depth[a, b] + half * crossed, deepest)
+            middle = min(max(depth[a, b] + half * crossed, np.float32(0)), deepest)
             depth[a, b] += crossed
             i, n = table_row[a, b], np.uint32(middle)
             looked_up = table[i, n] + (table[i, n + 1] - table[i, n]) * (middle - np.float32(n))

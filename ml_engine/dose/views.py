@@ -14,10 +14,14 @@ import numpy as np
 from ml_engine.beams.model import BeamModel, Leaves
 from ml_engine.delivery.model import Delivery, LeafLayer, rotation_deg
 from ml_engine.dose.irradiation import Irradiation, PlacedWedge
+from ml_engine.errors import InputError
 from ml_engine.patient.grid import Vector
 
 SECTOR_DEG = 30.0
 VIEW_DEG = SECTOR_DEG / 7
+_TREMBLE = 0.01  # of a view
+MAX_SECTORS, MAX_VIEWS = 600, 10_000  # fifty full arcs at different couch angles come to 600 and 4,200
+_TOO_MANY = "the beams turn through more directions than fifty full arcs do, which is too many to calculate"
 
 
 class Aim(NamedTuple):
@@ -80,6 +84,8 @@ def sectors_of(irradiations: Iterable[Irradiation]) -> list[Sector]:
         for (*angles_deg, has_wedge), members in _groups(np.c_[sector_deg, wedged]):
             key = each.beam, each.wedge if has_wedge else None, Aim(each.isocentre_mm, *angles_deg)
             sector = sectors.setdefault(key, Sector(*key))
+            if len(sectors) > MAX_SECTORS:
+                raise InputError(_TOO_MANY)
             sector.parts.append(Part(each.weight, _only(delivery, step_mu, lit[members])))
             for angles_deg, within in _groups(view_deg[members]):
                 part = Part(each.weight, _only(delivery, step_mu, lit[members[within]]))
@@ -98,7 +104,14 @@ def _cut_at_views(delivery: Delivery) -> Delivery:
     """The same motion, with a sample added wherever an axis passes from one view into the next."""
     place = _turns_deg(delivery) / VIEW_DEG + 0.5
     low, high = np.minimum(place[:-1], place[1:]), np.maximum(place[:-1], place[1:])
-    counts = (np.floor(high) - np.floor(low)).astype(int) * (np.diff(delivery.mu) > 0)[:, None]
+    # An axis that trembles on a border needs no cuts.
+    counts = (
+        (high - low > _TREMBLE)
+        * (np.floor(high) - np.floor(low)).astype(int)
+        * (np.diff(delivery.mu) > 0)[:, None]
+    )
+    if counts.sum() > MAX_VIEWS:
+        raise InputError(_TOO_MANY)
     if not counts.any():
         return delivery
     sample, axis = (np.repeat(index, counts[counts > 0]) for index in np.nonzero(counts))

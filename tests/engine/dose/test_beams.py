@@ -189,3 +189,11 @@ def test_a_fit_finds_a_wedge_and_its_factor():
     found = fit_wedge(BEAM, "W45", 30, scanned(true, curves), factor, point)
     for got, wanted in zip(water_doses(found, curves), water_doses(true, curves), strict=True):
         assert got == pytest.approx(wanted, abs=0.015 * wanted.max())
+
+
+def test_the_shipped_motorised_wedge_tilts_the_isodoses_by_about_60_degrees():
+    points_mm = np.array([[100.0, -20, 0], [100, 20, 0], [80, 0, 0], [120, 0, 0]])
+    (dose,) = water_doses(
+        shipped_beam("6X", "agility"), [WaterCurve((100, 100), 900, points_mm, "motorised")]
+    )
+    assert np.degrees(np.arctan2(dose[1] - dose[0], dose[2] - dose[3])) == pytest.approx(60, abs=4)

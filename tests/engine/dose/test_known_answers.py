@@ -17,6 +17,7 @@ from ml_engine.dose.medium import Medium, water_tank
 from ml_engine.dose.scatter import scatter_dose
 from ml_engine.dose.spectrum import physics_of
 from ml_engine.dose.views import Aim, sectors_of
+from ml_engine.errors import InputError
 from ml_engine.patient.grid import Grid
 from ml_engine.patient.positions import turned
 
@@ -299,3 +300,10 @@ def test_a_point_in_lung_gets_the_electrons_from_far_upstream(energy):
     assert point_dose_gy(lung, shots, (0, 176.25, 0)) == pytest.approx(
         calculate(lung, shots)[16, 70, 16], rel=0.005
     )
+
+
+def test_a_beam_that_turns_without_end_is_refused():
+    angles = np.random.default_rng(0).uniform(0, 360, (3, 2000))
+    whirling = Delivery(np.arange(2000.0), (), np.tile([-9.0, 9, -9, 9], (2000, 1)), *angles)
+    with pytest.raises(InputError, match="too many to calculate"):
+        dose_of(ball(), whirling)
