@@ -1,21 +1,15 @@
-from contextlib import suppress
-
 from apps.accounts.models import User
-from apps.deliveries import linking, plan_copies
+from apps.deliveries import linking
 from apps.deliveries.services import corrections, relinking
 from apps.jobs.handlers import Context, job
 from apps.jobs.models import Queue
 from apps.machines.models import Machine
 from apps.plans.models import Plan
-from ml_engine.errors import InputError
 
 
 @job("deliveries.link_plan", Queue.CPU, "Link earlier logs to a new plan")
 def link_plan(context: Context, plan_id: int) -> None:
-    plan = Plan.objects.get(pk=plan_id)
-    with suppress(InputError):  # its fields will say so
-        plan_copies.keep(plan)
-    relinking.relink(linking.fields_that_may_deliver(plan))
+    relinking.relink(linking.fields_that_may_deliver(Plan.objects.get(pk=plan_id)))
 
 
 @job("deliveries.relink", Queue.CPU, "Link logs to their plans")

@@ -78,10 +78,16 @@ class PassRateNet(nn.Module):
 
     def begin(self, images: Tensor, blocks: int) -> tuple[Tensor, Tensor]:
         """Features after the first blocks, and the irradiated share of each cell of the last block."""
-        lit = functional.avg_pool2d((images[:, :1] > _CUTOFF).float(), 2 ** len(BLOCKS))
+        return self.features(images, blocks), self.lit(images)
+
+    def features(self, images: Tensor, blocks: int) -> Tensor:
         for block in self.blocks[:blocks]:
             images = block(images)
-        return images, lit
+        return images
+
+    @staticmethod
+    def lit(images: Tensor) -> Tensor:
+        return functional.avg_pool2d((images[:, :1] > _CUTOFF).float(), 2 ** len(BLOCKS))
 
     def finish(self, features: Tensor, lit: Tensor, log_mu: Tensor, blocks: int) -> Tensor:
         """Run the rest of the network on what ``begin`` gave after the same number of blocks."""

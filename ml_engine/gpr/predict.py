@@ -9,6 +9,7 @@ from ml_engine.bundles import SHIPPED, Bundle
 from ml_engine.criteria import Criteria
 from ml_engine.device import best_device
 from ml_engine.errors import InputError
+from ml_engine.gpr import cropping
 from ml_engine.gpr.boosting import BoostedTrees
 from ml_engine.gpr.examples import FieldMetrics
 from ml_engine.gpr.inputs import FieldInput
@@ -96,11 +97,14 @@ def metric_table(metrics: Sequence[FieldMetrics], features: Sequence[str]) -> np
 @torch.inference_mode()
 def network_rates(network: PassRateNet, scale: LabelScale, inputs: Sequence[FieldInput]) -> np.ndarray:
     device = network.out.weight.device
-    size = 64 if device.type == "cuda" else 2  # a CPU is quickest while a batch's activations fit its cache
+    is_gpu = device.type == "cuda"
+    size = 64 if is_gpu else 8  # a CPU is quickest while a batch's activations fit its cache
     values = []
     for start in range(0, len(inputs), size):
         fields = FieldTensors.of(inputs[start : start + size], device)
-        values.append(network(fields.images(), fields.log_mu))
+        values.append(
+            network(fields.images(), fields.log_mu) if is_gpu else cropping.outputs(network, fields)
+        )
     return scale.decode(torch.cat(values).cpu().numpy())
 
 
