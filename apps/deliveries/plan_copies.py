@@ -50,16 +50,13 @@ def unpack(packed: bytes) -> Beams:
     return tuple(json.loads(line, object_hook=rebuilt))
 
 
-def keep(plan: Plan) -> Beams:
-    """Read the RT Plan and keep its beams. Raises InputError if today's reader refuses it."""
-    beams = reread(plan).beams
+def keep(plan: Plan, beams: Beams) -> None:
     PlanCopy.objects.bulk_create(
         [PlanCopy(original_id=plan.original_id, release=this_release(), beams=pack(beams))],
         update_conflicts=True,
         unique_fields=["original"],
         update_fields=["release", "beams"],
     )
-    return beams
 
 
 @lru_cache(maxsize=32)
@@ -68,11 +65,11 @@ def _kept(sha256: str) -> Beams:
 
 
 def planned(beam: Beam) -> model.PlanBeam:
-    """The beam with all its control points."""
+    """The beam with all its control points. Raises InputError if today's reader refuses its plan."""
     try:
         beams = _kept(beam.plan.original_id)
     except PlanCopy.DoesNotExist:
-        beams = keep(beam.plan)
+        keep(beam.plan, beams := reread(beam.plan).beams)
     for one in beams:
         if one.number == beam.number:
             return one

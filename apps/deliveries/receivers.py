@@ -4,10 +4,16 @@ from zoneinfo import ZoneInfo
 from django.db.models import OuterRef, Subquery
 
 from apps.core.db import same_clock_time
+from apps.deliveries import plan_copies
 from apps.deliveries.models import Field, Fraction, Log
 from apps.jobs.services import enqueue
 from apps.machines.models import Machine
 from apps.plans.models import Plan
+
+
+def copy_beams(plan: Plan, beams: plan_copies.Beams = (), **_: Any) -> None:
+    if beams:
+        plan_copies.keep(plan, beams)
 
 
 def link_earlier_logs(plan: Plan, **_: Any) -> None:

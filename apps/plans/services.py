@@ -199,7 +199,7 @@ def import_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
         _announce(plan)
         changed = sorted({plan.pk, *link_verifications(plan)})
         plan.refresh_from_db(fields=["verifies"])
-        plan_added.send(Plan, plan=plan)
+        plan_added.send(Plan, plan=plan, beams=read.beams)
         identity_changed.send(Plan, plan_ids=changed)
         evidence_changed.send(Plan, plan_ids=changed)
     return plan, True

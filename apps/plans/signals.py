@@ -2,7 +2,7 @@
 
 from django.dispatch import Signal
 
-plan_added = Signal()  # plan: an RT Plan with its beams
+plan_added = Signal()  # plan: an RT Plan with its beams; beams: as they were read, if its file has just been
 # plan_ids: they are new, were first delivered earlier than was known, or count for another plan than before
 identity_changed = Signal()
 evidence_changed = Signal()  # plan_ids: anything that a decision on them could rest on

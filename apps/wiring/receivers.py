@@ -48,7 +48,12 @@ from apps.trends import receivers as trends
 
 RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     # Plans and their evidence. Linking is queued before scoring, so that logs are scored against their beams.
-    plan_added: [deliveries.link_earlier_logs, predictions.score_plan, dose_checks.follow_the_linac],
+    plan_added: [
+        deliveries.copy_beams,
+        deliveries.link_earlier_logs,
+        predictions.score_plan,
+        dose_checks.follow_the_linac,
+    ],
     identity_changed: [measurements.relink_results, dose_checks.calculate_regrouped],
     fields_set_aside: [incidents.gather_faults],
     fields_analysed: [incidents.gather_faults, predictions.score_fields, dose_checks.calculate_fields],

@@ -38,6 +38,18 @@ def _wait_for_site(port: int) -> None:
     raise InputError("The site did not start. The messages above say why.")
 
 
+def _database_answers() -> bool:
+    from django.db import Error, connection
+
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT")
+    except Error:
+        connection.close()
+        return False
+    return True
+
+
 def _fill_demo(supervisor: "Supervisor", password: str) -> None:
     from apps.demo.clinic import SECOND_PHYSICIST, Demo
     from apps.jobs.waiting import Workers
@@ -85,7 +97,7 @@ def run(args: Namespace) -> int:
             while True:
                 time.sleep(2)
                 supervisor.revive()
-                postgres.revive()
+                postgres.revive(is_answering=home.is_embedded() and _database_answers())
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
     return 0

@@ -206,12 +206,15 @@ def running(oldest_major: int = binaries.OLDEST_MAJOR) -> Iterator[None]:
                 fcntl.flock(users, fcntl.LOCK_UN)
 
 
-def revive() -> None:
-    """Inside ``running``, keep the embedded server's log short, and start it again if it has died."""
+def revive(*, is_answering: bool = False) -> None:
+    """Inside ``running``, keep the embedded server's log short, and start it again if it has died.
+
+    Asking forks a process, so a caller whose own connection ``is_answering`` says so.
+    """
     if not home.is_embedded():
         return
     _rotate_log()
-    if not _is_running():
+    if not (is_answering or _is_running()):
         try:
             with _taking_turns():
                 Server().start()
