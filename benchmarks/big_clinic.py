@@ -21,7 +21,9 @@ from apps.intake.services import upload
 from apps.jobs import runner
 from apps.jobs.models import Job
 from apps.machines.models import Machine, ServiceEvent
+from apps.measurements.models import PointDose, PointVerdict
 from apps.measurements.services import add
+from apps.plans.models import Plan, TreatmentRecord
 from apps.plans.services import import_plan
 from apps.policy import services as policy
 from apps.policy.rules import OFFERED
@@ -29,6 +31,7 @@ from apps.review.models import Kind
 from apps.review.services import note
 from apps.trends import services as trends
 from ml_engine.delivery.model import RTPlan
+from ml_engine.delivery.treatment_record import RecordedBeam
 from ml_engine.formats.results import Result
 from ml_engine.progress import Progress
 from ml_engine.simulation.dose_case import simulate_case
@@ -39,6 +42,7 @@ from ml_engine.simulation.plans import simulate_plan
 from qaplatform import home
 
 MACHINES, USERS, WORKING_DAYS, FRACTIONS, BEAMS = 10, 20, 1305, 25, 2
+CT_SLICES = 10  # rows for each plan; a real CT has some 150, which no page lists
 FIRST_ID = 1000  # of the copies
 FULL_DETAIL_DAYS = 45  # older fields go without the matching signature and network input, which no page reads
 
@@ -316,6 +320,102 @@ def _trail() -> None:
     _copy("audit_link", f"{FIELDS} WHERE s.id % 4 = 0", sequence="s.id", entry_id="s.id")
 
 
+def _imaging() -> None:
+    """Each plan's own CT, structure set, planned dose and case of dose prediction."""
+    plans = f"plans_plan s JOIN imaging_patient p ON p.id = s.patient_id WHERE s.id > {FIRST_ID}"
+    frame, series, structures = (f"s.uid || '.{part}'" for part in (1, 2, 3))
+
+    def files(modality: str, count: int, first: int, **values: str) -> None:
+        number = f"s.id * {CT_SLICES + 2} + {first} + n"
+        own = {"uid": f"s.uid || '.4.' || {number}", "series_uid": series, "frame_uid": frame} | values
+        _copy(
+            "imaging_dicomfile",
+            f"generate_series(0, {count - 1}) n, {plans}",
+            f"modality = '{modality}'",
+            id=number,
+            fingerprint=f"lpad(({number})::text, 64, '0')",
+            patient_id="p.identifier",
+            received_at="s.received_at",
+            **own,
+        )
+
+    files("RTSTRUCT", 1, 0, uid=structures, refers_to=series, image_uids="'[]'")
+    files("RTDOSE", 1, 1, refers_to="s.uid")
+    files("CT", CT_SLICES, 2)
+    _copy("imaging_structureset", plans, id="s.id", patient_id="p.id", file_id=f"s.id * {CT_SLICES + 2}")
+    _copy("dose_setup", plans, id="s.id", case_id="s.id")
+    _copy("dose_case", plans, id="s.id", structure_set_id="s.id", setup_id="s.id", created_at="s.received_at")
+    _copy("dose_doseprediction", plans, id="s.id", setup_id="s.id")
+    with _owner() as owner:
+        owner.execute(
+            f"UPDATE plans_plan s SET structure_set_id = id, planned_dose_id = id * {CT_SLICES + 2} + 1,"
+            f" frame_uid = {frame}, structure_set_uid = {structures} WHERE id > {FIRST_ID}"
+        )
+
+
+def _records() -> None:
+    """A treatment record of every fraction, and a chamber dose of one plan in four."""
+    plan = Plan.objects.earliest("pk")
+    beams = [
+        RecordedBeam(plan.received_at, one.number, f"Field {one.number}", one.mu, 1)
+        for one in plan.beams.all()
+    ]
+    TreatmentRecord.objects.create(key="0", uid="2.25.0", original=plan.original, beams=beams)
+    given = (
+        "jsonb_build_object('at', s.started_at + (b - 1) * interval '2 minutes', 'fraction_number', s.number)"
+    )
+    _copy(
+        "plans_treatmentrecord",
+        f"deliveries_fraction s WHERE s.plan_id > {FIRST_ID}",
+        id="s.id",
+        key="lpad(s.id::text, 64, '0')",
+        patient_id="s.plan_id",
+        plan_uid="'2.25.' || s.plan_id",
+        beams=f"(SELECT jsonb_agg(t.beams -> (b - 1) || {given}) FROM generate_series(1, {BEAMS}) b)",
+        received_at="s.started_at",
+    )
+    doses: dict[str, Any] = {
+        "measured_gy": 2.01,
+        "expected_gy": 2,
+        "tolerance_percent": 2,
+        "action_percent": 3,
+    }
+    PointDose.objects.create(
+        plan=plan, device="Farmer", measured_at=plan.received_at, verdict=PointVerdict.PASSED, **doses
+    )
+    _copy(
+        "measurements_pointdose",
+        f"plans_plan s WHERE s.id > {FIRST_ID} AND s.id % 4 = 0",
+        id="s.id",
+        plan_id="s.id",
+        measured_at="s.received_at",
+    )
+    connection.close()
+
+
+def _earlier_incidents() -> None:
+    """One for each service, seen in every field of the two days before it."""
+    began, ended = "s.day - interval '2 days'", "s.day::timestamptz"
+    _copy(
+        "incidents_incident",
+        "machines_serviceevent s",
+        id=f"{FIRST_ID} + s.id",
+        machine_id="s.machine_id",
+        state="'lapsed'",
+        **dict.fromkeys(("began_at", "opened_at"), began),
+        **dict.fromkeys(("last_seen_at", "ended_at"), ended),
+    )
+    _copy(
+        "incidents_sighting",
+        "machines_serviceevent s JOIN deliveries_field f"
+        f" ON f.machine_id = s.machine_id AND f.delivered_at BETWEEN {began} AND {ended}",
+        id="f.id",
+        incident_id=f"{FIRST_ID} + s.id",
+        field_id="f.id",
+        seen_at="f.delivered_at",
+    )
+
+
 def _trends() -> None:
     with _owner() as owner:
         owner.execute("ANALYZE")
@@ -335,9 +435,9 @@ def fill(fields: int, progress: Progress) -> None:
             owner.execute(f"ALTER SYSTEM SET {name} = '{value}'")
         owner.execute("SELECT pg_reload_conf(), setseed(0.5); CREATE SCHEMA bench")
         owner.execute(SCHEDULE.format(plans=plans))
-        for number, steps in enumerate(
-            ((_fields, _details, _predictions, _plans, _doses), (_trends, _files, _trail))
-        ):
+        first = (_fields, _details, _predictions, _plans, _doses)
+        from_those = (_trends, _files, _trail, _imaging, _records, _earlier_incidents)
+        for number, steps in enumerate((first, from_those)):
             progress(0.1 + 0.4 * number, "copying rows")
             for done in [pool.submit(step) for step in steps]:
                 done.result()

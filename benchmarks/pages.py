@@ -54,9 +54,14 @@ def addresses() -> dict[str, list[str]]:
     from django.utils import timezone
 
     from apps.deliveries.models import Field
+    from apps.dose.models import Case
     from apps.dose_checks.models import DeliveredDose, DoseCheck
     from apps.incidents.models import Incident
-    from apps.plans.models import Plan
+    from apps.incidents.selectors import open_incidents
+    from apps.measurements.models import Measurement, PointDose
+    from apps.plans.models import Plan, TreatmentRecord
+    from apps.policy.models import Draft
+    from apps.registry.models import ModelVersion
     from benchmarks.big_clinic import FRACTIONS
     from qaplatform.navigation import every_entry
 
@@ -84,7 +89,21 @@ def addresses() -> dict[str, list[str]]:
     newest = Plan.objects.filter(delivered_doses__number=FRACTIONS).order_by("-pk")[:20]
     recent = DeliveredDose.objects.filter(plan__in=newest, number=FRACTIONS).only("pk")
     found["Fraction's dose page"] = [one.get_absolute_url() for one in recent]
-    found["Incident page"] = [one.get_absolute_url() for one in Incident.objects.all()]
+    found["Incident page"] = [one.get_absolute_url() for one in Incident.objects.all()[:200:10]]
+    found["Incident page, open for a week"] = [one.get_absolute_url() for one in open_incidents()]
+    for title, name in (("Field page, its explorer", "explorer"), ("Plan page, its maps", "maps")):
+        found[title] = [reverse(f"review:{name}", args=[pk]) for pk in fields]
+    found["First treatment"] = [reverse("policy:start", args=[plan.pk]) for plan in plans]
+    for title, model in (
+        ("Treatment record page", TreatmentRecord),
+        ("Measurement page", Measurement),
+        ("Chamber dose page", PointDose),
+        ("Dose prediction's case page", Case),
+        ("Model page", ModelVersion),
+        ("Policy draft", Draft),
+    ):
+        found[title] = [one.get_absolute_url() for one in model.objects.order_by("-pk")[:20]]
+    found["Change the policy"] = page("policy:edit")
     found["Machine page"] = page("machines:detail", "", 1)
     found["Manual"] = [reverse("manual:contents"), reverse("manual:page", args=["daily-use"])]
     found["Run page"] = page("intake:run", "", 1500)
@@ -106,6 +125,16 @@ def addresses() -> dict[str, list[str]]:
         ("Plans, by patient", "review:list", "sort=patient"),
         ("Plans, of one cause", "review:list", "cause=cause:3"),
         ("Dose checks, page 200", "dose_checks:list", "page=200"),
+        ("Treatment records, page 200", "policy:records", "page=200"),
+        ("Treatment records, of a patient", "policy:records", f"patient={plans[5].patient_identifier}"),
+        ("Treatment records, without a plan", "policy:records", "has_plan=false"),
+        ("Dose checks, that failed", "dose_checks:list", "verdict=action"),
+        ("Dose trends", "trends:dose", ""),
+        (
+            "Control chart, five years of delivered dose",
+            "trends:control",
+            f"{five_years}&metric=delivered_generic",
+        ),
         ("Dose trends, five years", "trends:dose", five_years),
         ("Plans, of a machine", "review:list", "machine=3&status=100"),
         ("Delivered fields, faults of a machine", "deliveries:list", "machine=3&verdict=action"),
