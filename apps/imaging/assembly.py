@@ -9,6 +9,7 @@ from django.db import transaction
 from apps.files.services import read, store
 from apps.imaging import selectors, services, volumes
 from apps.imaging.models import LATE_SLICES, AnatomyFacts, DicomFile, StructureSet
+from apps.imaging.pictures import pictures_of
 from apps.imaging.signals import structure_set_read
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case
@@ -61,6 +62,7 @@ def _keep(row: StructureSet, anatomy: Anatomy, slices: list[DicomFile]) -> None:
         slices=[file.pk for file in slices],
         has_contours=any(region.contours for region in anatomy.regions),
         scanner=anatomy.scanner,
+        pictures=store(pictures_of(anatomy)).sha256,
     )
 
 

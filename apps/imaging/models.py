@@ -101,6 +101,7 @@ class AnatomyFacts:
     slices: list[int]  # the DicomFiles of its CT
     has_contours: bool = False  # release 0.1.0 kept only masks, and an archive has nothing else
     scanner: Scanner | None = None  # none for an archive, and where an earlier release read it
+    pictures: str = ""  # a stored file: see ``pictures.pictures_of``
 
 
 class StructureSet(models.Model):

@@ -4,74 +4,24 @@ The picture is what one sees from the foot of the couch: x runs to the right, y 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from apps.core.charts import Figure, figure, label
-from apps.files.services import read
+from apps.imaging.pictures import Slice, slice_at, stored_pictures
 from apps.plans.models import Plan
 from ml_engine.delivery.model import PlanBeam, rotation_deg
 from ml_engine.delivery.technique import gantry_travel_deg
-from ml_engine.patient.anatomy import SKIN_HU, Anatomy
-from ml_engine.patient.grid import bounding_box
 from ml_engine.patient.positions import SIGNS
-from ml_engine.patient.roles import RoiRole, StatedDose, body_of, guess_roles
 
-WINDOW_HU = (-600, 600)  # shows lung, soft tissue and bone at once
-MAX_PIXELS = 256
 OUTLINE_MM = (170, 115)  # half the width and height of the stand-in for a patient
 BEAM_COLOUR, TARGET_COLOUR = "#c2570c", "#e11d48"
-
-
-@dataclass(frozen=True, eq=False)
-class Slice:
-    """The part of an axial CT slice that holds the patient."""
-
-    grey: np.ndarray  # (y, x), uint8
-    x_mm: np.ndarray
-    y_mm: np.ndarray
-    targets: dict[str, list[np.ndarray]]  # outlines, by structure
 
 
 def on_the_couch(beam: PlanBeam, position: str) -> np.ndarray:
     """Its isocentre as (z, y, x), laid as volumes are."""
     return np.array(beam.isocentre_mm)[::-1] * SIGNS[position]
-
-
-def slice_at(anatomy: Anatomy, z_mm: float, stated: Sequence[StatedDose] = ()) -> Slice | None:
-    """None if the CT does not reach that far, or shows only air there."""
-    from contourpy import contour_generator
-
-    grid = anatomy.grid
-    index = round((z_mm - grid.origin_mm[0]) / grid.spacing_mm[0])
-    if not 0 <= index < grid.shape[0]:
-        return None
-    body = body_of(anatomy.regions)  # without it, the couch counts too
-    is_patient = (body.mask(grid.shape)[index] if body else anatomy.hu[index] > SKIN_HU)[None]
-    if not is_patient.any():
-        return None
-    _, *box = bounding_box(is_patient, 4)
-    step = -(-max(part.stop - part.start for part in box) // MAX_PIXELS)
-    rows, columns = (slice(part.start, part.stop, step) for part in box)
-    targets = {}
-    for region, (role, _) in zip(anatomy.regions, guess_roles(anatomy.regions, stated), strict=True):
-        if role == RoiRole.TARGET and 0 <= index - region.corner[0] < len(region.inside):
-            inside = np.pad(region.inside[index - region.corner[0]], 1).astype(float)
-            first_mm = [
-                grid.origin_mm[axis] + (region.corner[axis] - 1) * grid.spacing_mm[axis] for axis in (2, 1)
-            ]
-            lines: Any = contour_generator(z=inside).lines(0.5)
-            targets[region.name] = [first_mm + line * grid.spacing_mm[:0:-1] for line in lines]
-    grey = np.interp(anatomy.hu[index, rows, columns], WINDOW_HU, (0, 255)).astype(np.uint8)
-    return Slice(grey, grid.axis_mm(2)[columns], grid.axis_mm(1)[rows], targets)
-
-
-@lru_cache(maxsize=64)
-def _stored_slice(sha256: str, z_mm: float, stated: tuple[StatedDose, ...]) -> Slice | None:
-    return slice_at(Anatomy.from_bytes(read(sha256)), z_mm, stated)
 
 
 def _plans_slice(plan: Plan, beams: Sequence[PlanBeam], position: str) -> tuple[Slice | None, str]:
@@ -82,9 +32,8 @@ def _plans_slice(plan: Plan, beams: Sequence[PlanBeam], position: str) -> tuple[
         return None, "The plan does not state the patient position that the CT has"
     if any(beam.isocentre_mm is None for beam in beams):
         return None, "A beam states no isocentre"
-    found = _stored_slice(
-        structures.anatomy_id, on_the_couch(beams[0], position)[0], plan.prescriptions or ()
-    )
+    z_mm = on_the_couch(beams[0], position)[0]
+    found = slice_at(stored_pictures(structures), z_mm, plan.prescriptions or ())
     return found, "The CT shows no patient at the level of the isocentre"
 
 

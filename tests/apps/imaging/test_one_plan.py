@@ -19,6 +19,7 @@ from apps.plans.models import Plan
 from apps.plans.selectors import plans_matching
 from apps.plans.services import receive_plan
 from apps.review.models import Review
+from ml_engine.patient.anatomy import Anatomy
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 from tests.apps.dose.test_dose_intake import edited
@@ -123,3 +124,17 @@ def test_intake_parses_each_dicom_file_once(physicist, run_jobs, monkeypatch):
     run_jobs()
     assert Plan.with_uncheckable.count() == 2
     assert sorted(opened) == sorted(files.values())
+
+
+def test_a_plans_ct_slice_is_drawn_without_reading_the_anatomy(physicist_client, run_jobs, monkeypatch):
+    for data in (*EXPORT.ct().values(), EXPORT.structure_set()):
+        receive_dicom(data)
+    run_jobs()
+    page = f"{receive_plan(EXPORT.plan([0]))[0].get_absolute_url()}beams/"
+    with monkeypatch.context() as patch:
+        patch.delattr(Anatomy, "from_bytes")
+        shown = physicist_client.get(page).context
+    assert shown["caption"].startswith("The CT slice")
+    as_in_0_2_0 = replace(StructureSet.objects.get().facts, pictures="")
+    StructureSet.objects.update(facts=as_in_0_2_0)
+    assert physicist_client.get(page).context["figure"] == shown["figure"]

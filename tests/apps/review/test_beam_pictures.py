@@ -4,7 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from apps.review.beam_angles import beams_figure, on_the_couch, slice_at, towards_source
+from apps.imaging.pictures import pictures_of, slice_at
+from apps.review.beam_angles import beams_figure, on_the_couch, towards_source
 from apps.review.planned_beams import angles_text, apertures_of
 from ml_engine.delivery.model import Delivery, LeafLayer, PlanBeam
 from ml_engine.patient.anatomy import Anatomy, Region
@@ -32,10 +33,11 @@ def sides(figure):
 
 
 @pytest.fixture
-def anatomy():
+def pictures():
     hu, target = np.full((5, 40, 60), -1000, np.int16), np.zeros((5, 40, 60), bool)
     hu[1:, 10:30, 10:50], target[2, 14:17, 40:45] = 0, True
-    return Anatomy(hu, Grid(hu.shape, (3, 2, 4), (-6, -40, -120)), (Region.of("PTV", target),))
+    regions = (Region.of("PTV", target), Region.of("PTV empty", np.zeros_like(target)))
+    return pictures_of(Anatomy(hu, Grid(hu.shape, (3, 2, 4), (-6, -40, -120)), regions))
 
 
 def test_gantry_0_is_above_and_90_is_on_the_right():
@@ -54,9 +56,9 @@ def test_gantry_0_is_above_and_90_is_on_the_right():
         ("FFP", ("P", "L"), (48, 10)),
     ],
 )
-def test_a_beam_ends_at_its_isocentre_as_the_patient_lies(anatomy, position, letters, centre_mm):
+def test_a_beam_ends_at_its_isocentre_as_the_patient_lies(pictures, position, letters, centre_mm):
     beam = PlanBeam(1, "Lateral", delivery((90, 90)), isocentre_mm=(48, -10, 0))
-    figure = beams_figure([beam], position, slice_at(anatomy, on_the_couch(beam, position)[0]))
+    figure = beams_figure([beam], position, slice_at(pictures, on_the_couch(beam, position)[0]))
     (source, centre), _ = line_of(figure, 1)
     assert centre == pytest.approx(centre_mm)
     assert source[0] > centre[0] + 50 and source[1] == pytest.approx(centre[1])
@@ -64,11 +66,11 @@ def test_a_beam_ends_at_its_isocentre_as_the_patient_lies(anatomy, position, let
     assert figure["layout"]["yaxis"]["range"][0] > figure["layout"]["yaxis"]["range"][1]  # y runs down
 
 
-def test_the_target_is_outlined_where_it_lies_and_only_on_its_slices(anatomy):
-    (outline,) = slice_at(anatomy, 0).targets["PTV"]
+def test_the_target_is_outlined_where_it_lies_and_only_on_its_slices(pictures):
+    (outline,) = slice_at(pictures, 0).targets["PTV"]
     assert [*outline.min(0), *outline.max(0)] == pytest.approx([38, -13, 58, -7])
-    assert slice_at(anatomy, 3).targets == {}
-    assert slice_at(anatomy, -6) is slice_at(anatomy, -9) is slice_at(anatomy, 9) is None
+    assert slice_at(pictures, 3).targets == slice_at(pictures, -3).targets == {}
+    assert slice_at(pictures, -6) is slice_at(pictures, -9) is slice_at(pictures, 9) is None
 
 
 def test_an_arc_through_0_goes_over_the_top_and_a_turned_couch_is_dotted():
