@@ -22,6 +22,17 @@ def subject_key(subject: Model) -> str:
     return f"{subject._meta.label_lower}:{subject.pk}"
 
 
+def _entry(actor: "User | None", action: str, summary: str, subject: Model | None, **columns: Any) -> Entry:
+    return Entry(
+        actor=actor.username if actor else SYSTEM,
+        action=action,
+        summary=summary,
+        subject=subject_key(subject) if subject else "",
+        page=subject.get_absolute_url() if subject and hasattr(subject, "get_absolute_url") else "",
+        **columns,
+    )
+
+
 def record(
     actor: "User | None",
     action: str,
@@ -33,16 +44,9 @@ def record(
     **details: Any,
 ) -> Entry:
     """Add to the trail, in the caller's transaction. ``action`` reads like "plan.imported"."""
-    return Entry.objects.create(
-        actor=actor.username if actor else SYSTEM,
-        action=action,
-        summary=summary,
-        reason=reason,
-        patient=patient,
-        subject=subject_key(subject) if subject else "",
-        page=subject.get_absolute_url() if subject and hasattr(subject, "get_absolute_url") else "",
-        details=details,
-    )
+    entry = _entry(actor, action, summary, subject, reason=reason, patient=patient, details=details)
+    entry.save()
+    return entry
 
 
 def require_reason(reason: str) -> None:
@@ -50,10 +54,13 @@ def require_reason(reason: str) -> None:
         raise InputError("Give a reason.")
 
 
-def record_opened(request: Request, subject: Model, patient: str) -> None:
-    """Record that someone opened a patient's record. Every page or download that shows one calls this."""
-    request.patient = patient  # for the entry that a download adds
-    record(request.user, "record.opened", f"Opened {subject}", subject=subject, patient=patient)
+def record_opened(request: Request, subject: Model, *patients: str) -> None:
+    """Record that someone opened these patients' record. Every page or download that shows one calls this."""
+    if patients:
+        request.patient = patients[-1]  # for the entry that a download adds
+    Entry.objects.bulk_create(
+        _entry(request.user, "record.opened", f"Opened {subject}", subject, patient=one) for one in patients
+    )
 
 
 @transaction.atomic

@@ -36,8 +36,7 @@ def _incident(pk: int) -> Incident:
 def opened(request: Request, pk: int) -> Dossier:
     """An incident's dossier. Showing it goes on the trail of each patient in it."""
     dossier = Dossier(_incident(pk))
-    for patient in sorted(dossier.patients):
-        record_opened(request, dossier.incident, patient)
+    record_opened(request, dossier.incident, *sorted(dossier.patients))
     return dossier
 
 

@@ -5,7 +5,8 @@ from itertools import permutations
 from types import SimpleNamespace
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.alerts.models import Alert
@@ -259,6 +260,15 @@ def test_the_api_gives_patients_and_withdrawn_entries(store, physicist, physicis
     assert [(one["patient_identifier"], one["fractions"]) for one in found.plans] == [("ANN", "fraction 1")]
     assert [one["withdrawn_because"] for one in found.entries] == [None, "Not yet"]
     assert AuditEntry.objects.filter(action="record.opened", patient="ANN").exists()
+
+
+def test_the_page_is_on_each_patients_trail_after_one_insert(store, physicist_client):
+    store(log_of(ANN, **A31), log_of(BOB, minute=20, **A31))
+    with CaptureQueriesContext(connection) as queries:
+        physicist_client.get(page := Incident.objects.get().get_absolute_url())
+    opened = AuditEntry.objects.filter(action="record.opened").order_by("pk")
+    assert list(opened.values_list("patient", "page")) == [("ANN", page), ("BOB", page)]
+    assert sum(one["sql"].startswith('INSERT INTO "audit_entry"') for one in queries) == 1
 
 
 def test_a_fractions_cell_names_the_fault_and_gives_mu_only_when_they_are_right_or_wrong(store):
