@@ -125,7 +125,7 @@ class TreatmentRecord(models.Model):
     uid = models.TextField("UID")
     original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
     patient = models.ForeignKey(Patient, models.PROTECT, null=True, related_name="+")
-    plan_uid = models.TextField("plan UID", db_index=True)
+    plan_uid = models.TextField("plan UID")
     machine_name = models.TextField("machine", blank=True)
     # Its beams' times are the clinic's clock's, unless the record gives a zone. A summary has no beams.
     beams = RecordField(tuple[RecordedBeam, ...])
@@ -136,6 +136,7 @@ class TreatmentRecord(models.Model):
     class Meta:
         ordering = ["id"]
         triggers = append_only()
+        indexes = [models.Index(fields=["plan_uid", "patient"], name="record_by_plan")]
 
     def __str__(self) -> str:
         return f"treatment record {self.pk}"

@@ -33,6 +33,12 @@ def with_has_plan() -> QuerySet[TreatmentRecord]:
     return TreatmentRecord.objects.annotate(has_plan=Exists(plans))
 
 
+def uids_without_a_plan() -> list[str]:
+    """The plan UIDs of the records whose plan is not stored. Asking once for each plan spares a look at each record."""
+    named = TreatmentRecord.objects.order_by().values_list("plan_uid", "patient").distinct()
+    return [uid for uid, _ in named.difference(Plan.objects.order_by().values_list("uid", "patient"))]
+
+
 def lately_without_a_plan() -> QuerySet[TreatmentRecord]:
     return with_has_plan().filter(has_plan=False, received_at__gte=timezone.now() - IS_NEWS_FOR)  # type: ignore[misc]
 
