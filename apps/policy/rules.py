@@ -1,9 +1,11 @@
 """What a policy says: its classes of plan, what each needs, and which patients are machine tests."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from itertools import combinations
 
 from django.db import models
@@ -24,10 +26,15 @@ class Measure(models.TextChoices):
     ALWAYS = "always", "Always a measurement"
 
 
+@lru_cache(maxsize=64)
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(translate(name_key(one).replace("[", "[[]")) for one in patterns))
+
+
 def matches(patient_id: str, patterns: Iterable[str]) -> bool:
     """In a pattern, * is any text and ? is one character. fnmatch never backtracks, so none can hang."""
     wanted = name_key(patient_id)
-    return bool(wanted) and any(fnmatchcase(wanted, name_key(one).replace("[", "[[]")) for one in patterns)
+    return bool(wanted and _any_of(tuple(patterns)).fullmatch(wanted))
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ def test_two_classes_criteria_combine_to_the_tighter_of_each():
     ids=lambda value: str(value)[:12],
 )
 def test_patterns(pattern, patient_id, expected):
-    assert matches(patient_id, [pattern]) == expected
+    assert matches(patient_id, [pattern]) == matches(patient_id, ["other", pattern, "a*b*c"]) == expected
+    assert not matches(patient_id, [])
 
 
 @pytest.mark.parametrize(
