@@ -2,10 +2,11 @@
 
 import base64
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from django.urls import reverse
 
 Figure = dict[str, Any]
 LABEL_PX = 11
@@ -15,6 +16,12 @@ CHARACTER_PX = 6.4  # at that size, generously
 def label(text: object) -> str:
     """Escape people's text for a chart, since Plotly would read tags in it, links included."""
     return html.escape(str(text), quote=False)
+
+
+def links(route: str, ids: Iterable[object]) -> list[str]:
+    """The pages of these rows. Reversing the route for each would take longer than drawing their chart."""
+    before, after = reverse(route, args=[0]).rsplit("0", 1)
+    return [f"{before}{pk}{after}" for pk in ids]
 
 
 def _encoded(value: Any) -> Any:
@@ -28,7 +35,7 @@ def _encoded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _encoded(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_encoded(item) for item in value]
+        return [item if isinstance(item, str) else _encoded(item) for item in value]
     if isinstance(value, float | np.floating):
         return float(value) if np.isfinite(value) else None
     return value.item() if isinstance(value, np.generic) else value

@@ -2,8 +2,7 @@
 
 from django.utils import timezone
 
-from apps.core.charts import Figure, figure, label
-from apps.deliveries.models import Field
+from apps.core.charts import Figure, figure, label, links
 from apps.incidents.dossier import Dossier
 
 UNITS = {"output": "%", "gantry": "°", "collimator": "°", "couch": "°"}
@@ -22,7 +21,7 @@ def course(dossier: Dossier) -> Figure | None:
         "y": [one.size for one in shown],
         "text": [label(one.error) for one in shown],
         "hovertemplate": "%{x}: %{text}<extra></extra>",
-        "meta": {"links": [Field(pk=one.field_id).get_absolute_url() for one in shown]},
+        "meta": {"links": links("review:field", (one.field_id for one in shown))},
     }
     unit = UNITS.get(dossier.incident.part, "mm")
     return figure([trace], "", f"Error ({unit})", height=220, yaxis={"rangemode": "tozero"})

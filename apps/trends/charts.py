@@ -5,10 +5,9 @@ from datetime import date, datetime, timedelta
 from typing import Any
 
 import numpy as np
-from django.urls import reverse
 from django.utils import timezone
 
-from apps.core.charts import Figure, figure, label, limit_line
+from apps.core.charts import Figure, figure, label, limit_line, links
 from apps.deliveries.charts import DIFFERENCE_SCALE
 from apps.machines.models import ServiceEvent
 from apps.trends.control import Baseline
@@ -92,13 +91,14 @@ def trend(
     """One metric's means, a line for each name, and each period's worst result, which leads to its page."""
     metric = cells[0].metric
     lines: dict[Any, list[PeriodSummary]] = defaultdict(list)
-    worst: dict[date, PeriodSummary] = {}
+    periods: dict[date, list[PeriodSummary]] = defaultdict(list)
     badness = {"low": lambda cell: -cell.worst, "high": lambda cell: cell.worst}.get(
         metric.worst, lambda cell: abs(cell.worst)
     )
     for cell in cells:
         lines[cell.line].append(cell)
-        worst[cell.start] = max(worst.get(cell.start, cell), cell, key=badness)
+        periods[cell.start].append(cell)
+    worst = {start: max(own, key=badness) for start, own in periods.items()}
     value = f"%{{y:.{metric.digits}f}} {metric.unit}"
     traces = [
         {
@@ -135,8 +135,6 @@ def control(
     tolerance: float | None,
 ) -> Figure:
     """A control chart of single results, with the baseline's process limits."""
-    # Reversing a URL for each point would take longer than drawing the chart.
-    before, after = reverse(metric.page, args=[0]).rsplit("0", 1)
     zone = timezone.get_current_timezone()
 
     def trace(name: str, some: list[tuple[datetime, float, int]], **style: Any) -> dict[str, Any]:
@@ -145,7 +143,7 @@ def control(
             "x": [at.astimezone(zone).isoformat(" ")[:19] for at, _, _ in some],
             "y": np.array([value for _, value, _ in some]),
             "hovertemplate": f"%{{x}}: %{{y:.{metric.digits}f}} {metric.unit}<extra>Click to open</extra>",
-            "meta": {"links": [f"{before}{row}{after}" for _, _, row in some]},
+            "meta": {"links": links(metric.page, (row for _, _, row in some))},
             **style,
         }
 

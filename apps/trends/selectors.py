@@ -123,7 +123,7 @@ class Selection:
         return self.within(points)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a page makes thousands, and frozen ones are slow to make
 class PeriodSummary:
     """One metric, over one period, of one machine, technique or energy."""
 

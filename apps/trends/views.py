@@ -82,8 +82,10 @@ def _overview(request: Request, form: forms.OverviewForm, title: str) -> HttpRes
 
     worst_page = f"{reverse('trends:worst')}?{_filters(form, 'since', 'until', 'results')}"
 
+    of_results = f"&{urlencode({'results': selection.results})}"
+
     def link(metric: Metric, start: date) -> str:
-        series = f"&{urlencode({'results': selection.results})}" if metric.key == "measured" else ""
+        series = of_results if metric.key == "measured" else ""
         return f"{worst_page}{series}&metric={metric.key}&since={start}&until={period_of(start, span)[1]}"
 
     events, tolerances = (

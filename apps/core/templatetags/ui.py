@@ -3,8 +3,11 @@
 from typing import Any
 
 from django import forms, template
+from django.template.base import render_value_in_context
 from django.templatetags.static import static
 from django.utils.html import format_html, json_script
+from django.utils.safestring import mark_safe
+from django_tables2 import Table
 
 from apps.core.stamps import stamp
 
@@ -32,6 +35,17 @@ def chart(figure: dict[str, Any], description: str) -> str:
         figure["layout"]["height"],
         json_script(figure),
     )
+
+
+@register.simple_tag(takes_context=True)
+def table_rows(context: template.Context, table: Table) -> str:
+    """A table's shown rows. A column's attributes are worked out once, so they cannot depend on the row."""
+    starts = [format_html("<td {}>", column.attrs["td"].as_html()) for column in table.columns]
+    rows = []
+    for row in table.shown_rows:
+        cells = (render_value_in_context(cell, context) for cell in row)  # escaped, as {{ cell }} would be
+        rows.append("".join(f"{start}{cell}</td>" for start, cell in zip(starts, cells, strict=True)))
+    return mark_safe("\n".join(f"<tr>{cells}</tr>" for cells in rows))
 
 
 @register.filter

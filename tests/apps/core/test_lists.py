@@ -1,7 +1,9 @@
 import csv
 import io
 
+import django_tables2 as tables
 import pytest
+from django.template.loader import render_to_string
 from openpyxl import load_workbook
 
 from apps.audit.models import Entry
@@ -57,7 +59,22 @@ def test_a_sorted_list_of_joined_rows_shows_each_once_and_in_order(physicist_cli
     )
     plans = Plan.objects.bulk_create(Plan(patient=one, key=one.key) for one in patients)
     Review.objects.bulk_create(Review(plan=plan, status=40) for plan in plans)
-    tables = [physicist_client.get(f"/plans/?sort=patient&page={n}").context["table"] for n in (1, 2)]
-    shown = [row.record.plan.patient.key for table in tables for row in table.shown_rows]
+    pages = [physicist_client.get(f"/plans/?sort=patient&page={n}").context["table"] for n in (1, 2)]
+    shown = [row.record.plan.patient.key for table in pages for row in table.shown_rows]
     assert shown == [f"{n:02}" for n in range(60)]
-    assert [table.next_page for table in tables] == [2, 0]
+    assert [table.next_page for table in pages] == [2, 0]
+
+
+def test_a_columns_attributes_are_worked_out_once_and_reach_every_cell(rf):
+    asked = []
+    number = tables.Column(attrs={"td": {"class": lambda: asked.append(1) or "text-end"}})
+
+    def shown(count):
+        asked.clear()
+        rows = [{"name": f"<{n}>", "number": n} for n in range(count)]
+        table = tables.Table(rows, extra_columns=[("name", tables.Column()), ("number", number)])
+        return render_to_string("core/table.html", {"table": lists.unpaged(table)}, rf.get("/")), len(asked)
+
+    (page, times), (_, times_for_one) = shown(9), shown(1)
+    assert '<tr><td >&lt;8&gt;</td><td class="text-end">8</td></tr>' in page
+    assert times == times_for_one
