@@ -6,6 +6,7 @@ so the copies keep up with the schema. The audit chain's hashes and the copies' 
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -104,7 +105,8 @@ def _copy(table: str, source: str, like: str = "true", **values: object) -> None
 
 
 def template_plan() -> RTPlan:
-    return simulate_plan(1, "vmat", beams=BEAMS, machine_name="Linac 1")
+    plan = simulate_plan(1, "vmat", beams=BEAMS, machine_name="Linac 1")
+    return replace(plan, beams=tuple(replace(beam, isocentre_mm=(0, 0, 0)) for beam in plan.beams))
 
 
 def log_files(plan: RTPlan, number: int, at: datetime) -> dict[str, bytes]:
@@ -349,7 +351,7 @@ def _imaging() -> None:
     with _owner() as owner:
         owner.execute(
             f"UPDATE plans_plan s SET structure_set_id = id, planned_dose_id = id * {CT_SLICES + 2} + 1,"
-            f" frame_uid = {frame}, structure_set_uid = {structures} WHERE id > {FIRST_ID}"
+            f" frame_uid = {frame}, structure_set_uid = {structures}, patient_position = 'HFS' WHERE id > {FIRST_ID}"
         )
 
 
