@@ -128,8 +128,14 @@ class Platform:
 
     def start_dose(self) -> None:
         from apps.dose_checks import backlog
+        from apps.imaging.models import StructureSet
+        from apps.imaging.services import request_reading
         from apps.jobs.services import in_group
 
+        with in_group("reading"):  # the scheduler would, for those that do not list their slices
+            for structure_set in StructureSet.objects.exclude(due_at=None):
+                request_reading(structure_set)
+        self.workers.wait("reading", silent)
         with in_group("dose"):
             backlog.dispatch(everything=True)
 
@@ -137,11 +143,12 @@ class Platform:
         from apps.dose_checks.selectors import due
         from apps.jobs.selectors import failed
 
+        self.start_dose()
         while due().exists():
-            self.start_dose()
             self.workers.wait("dose", silent)
             if job := failed().first():
                 raise SystemExit(f"{job} failed: {job.error}")
+            self.start_dose()
 
     def stored_bytes(self) -> int:
         from django.db import connection
@@ -227,7 +234,9 @@ def before_dose(clinic: Clinic, cores: int, args: argparse.Namespace) -> Report:
 def with_dose(clinic: Clinic, cores: int, args: argparse.Namespace) -> Report:
     """The first night runs while every stored plan's check is queued. The second runs alone, and then its dose."""
     from apps.dose_checks.selectors import current_doses
+    from apps.dose_checks.status import statuses
     from apps.jobs.selectors import unfinished
+    from apps.plans.models import Plan
     from qaplatform.launcher.installation import opened
     from qaplatform.launcher.processes import Supervisor, dose_worker
 
@@ -246,7 +255,8 @@ def with_dose(clinic: Clinic, cores: int, args: argparse.Namespace) -> Report:
         _require_linked()
         on_a_ct = current_doses().filter(effect__isnull=False, in_water=False).count()
         if on_a_ct != 2 * len(clinic.treated):
-            raise SystemExit(f"Only {on_a_ct} fractions were calculated on their CTs.")
+            said = {status.words for status in statuses(list(Plan.objects.all())).values()}
+            raise SystemExit(f"Only {on_a_ct} fractions were calculated on their CTs. {' '.join(said)}")
     return {
         "seconds": seconds,
         "seconds_beside_dose": beside_s,

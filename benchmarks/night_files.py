@@ -1,6 +1,6 @@
 """The plans and logs of a clinic's night, made from a few real files."""
 
-import binascii
+import hashlib
 import io
 import re
 import zipfile
@@ -17,7 +17,7 @@ from pydicom.uid import generate_uid
 from ml_engine.delivery.mlc import identify_mlc
 from ml_engine.delivery.model import Delivery, PlanBeam, RTPlan
 from ml_engine.formats import parse_plan, read_log
-from ml_engine.formats.trajectory_file import MLC_CODES
+from ml_engine.formats.trajectory_file import MLC_CODES, crc
 from ml_engine.simulation.linac import deliver
 from ml_engine.simulation.log_files import Files, trajectory_files
 from ml_engine.simulation.plan_file import plan_bytes
@@ -27,6 +27,7 @@ SPARE_HEADER_BYTES = slice(1016, 1024)
 CONTROL_POINTS = 178  # those of a full arc from Eclipse
 FRACTIONS = 30
 MACHINE = "Linac"
+OWN_UIDS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID")
 FIRST_DAY = datetime.combine(datetime.now().date() - timedelta(days=7), time(7))  # noqa: DTZ005 - a linac's clock
 
 
@@ -161,7 +162,7 @@ class WithRealLogs(Patients):
         for index, source in enumerate(self.courses[patient % len(self.courses)]):
             data = bytearray(source.read_bytes())
             data[SPARE_HEADER_BYTES] = ((day + 1 << 32) + patient).to_bytes(8, "little")
-            data[-2:] = binascii.crc_hqx(data[:-2], 0xFFFF).to_bytes(2, "little")
+            data[-2:] = crc(memoryview(data)[:-2]).to_bytes(2, "little")
             at = _moment(patient, day, index)
             beam = re.sub(r'[<>:"/\\|?*]', "_", self.fields[source][0].name)
             files[f"{_identifier(patient)}_Plan_{beam}_{at:%Y%m%d%H%M%S}.bin"] = bytes(data)
@@ -184,7 +185,17 @@ class WithRealCTs(Patients):
 
     def plan(self, patient: int) -> Files:
         files = self.courses[patient % len(self.courses)][0]
-        return {f"{_identifier(patient)}-{name}": _for_patient(data, patient) for name, data in files.items()}
+        uids = {str(one.get(key)).encode() for one in map(_dataset, files.values()) for key in OWN_UIDS}
+
+        def renewed(found: re.Match[bytes]) -> bytes:
+            """Of the same length, so that the bytes around it need no change."""
+            number = int.from_bytes(hashlib.sha512(b"%d %s" % (patient, found[0])).digest(), "little")
+            return (b"2.999.%d" % number)[: len(found[0])] if found[0] in uids else found[0]
+
+        return {
+            f"{_identifier(patient)}-{name}": _for_patient(re.sub(rb"[0-9.]{16,64}", renewed, data), patient)
+            for name, data in files.items()
+        }
 
     def log_count(self, patient: int) -> int:
         return len(self.courses[patient % len(self.courses)][1].beams)
