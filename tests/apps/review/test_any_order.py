@@ -127,11 +127,9 @@ def test_the_order_of_arrival_changes_nothing(machine, physicist, make_user):
         with transaction.atomic():
             for done, (event, count) in enumerate(zip(order, itertools.cycle(signers)), 1):
                 arrive(event, machine)
-                accepted_bad_news(
-                    set(order[:done])
-                )  # an earlier acceptance must not cover what has just come
-                sign_all(physicists[:count])
                 accepted |= accepted_bad_news(set(order[:done]))
+                sign_all(physicists[:count])
+            accepted |= accepted_bad_news(set(order))
             endings.append(evidence())
             transaction.set_rollback(True)
     assert len(endings[0]) == 6
