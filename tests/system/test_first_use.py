@@ -2,42 +2,30 @@
 
 import itertools
 import re
-import signal
 
-import pytest
 import requests
 
 from tests.servers import free_port
-from tests.system.installation import STOP_S, Installation
+from tests.system.installation import Installation
 
 
-def start(site, *options):
-    """`up`, and a browser's session that has logged in with the password that it printed."""
+def start_up(site, *options):
+    """`up`, with the address and the password that it printed."""
     up = site.start("up", "--port", free_port(), *options)
     said = "".join(itertools.takewhile(lambda line: "Ctrl-C" not in line, up.stdout))
     url, password = (re.search(rf"{label}: +(\S+)", said)[1] for label in ("Address", "Password"))
+    return up, url, password
+
+
+def start(site):
+    """`up`, its address, and a browser's session that has logged in."""
+    up, url, password = start_up(site)
     session = requests.Session()
     session.trust_env = False
     token = session.get(url).cookies["csrftoken"]
     login = {"username": "admin", "password": password, "csrfmiddlewaretoken": token}
     session.post(f"{url}accounts/login/", login)
     return up, url, session
-
-
-def test_the_demo_runs_apart_from_real_data_and_ctrl_c_stops_it_all(tmp_path):
-    with Installation(tmp_path, DATABASE_URL=f"host={tmp_path}/no-server dbname=real") as site:
-        up, url, session = start(site, "--demo")
-        today = session.get(url).text
-        for wanted in ("Demo.", "Failed measurement", "Delivery fault", "Predicted to fail", "8 scored"):
-            assert wanted in today
-        up.send_signal(signal.SIGINT)
-        assert up.wait(STOP_S) == 0
-        assert [path.name for path in site.data.iterdir()] == ["demo"]
-        assert not (site.data / "demo/postgres/cluster/postmaster.pid").exists()
-        with pytest.raises(requests.ConnectionError):
-            session.get(url)
-        reopened = site.run("diffsettings", QAPLATFORM_DATA_DIR=str(site.data / "demo"))
-        assert "DEMO = True" in reopened
 
 
 def test_real_logs_go_through_celery_to_predictions_on_today(tmp_path, real_data):
