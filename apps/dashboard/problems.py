@@ -35,17 +35,21 @@ def _of_cause(cause: SharedCause) -> Problem:
     )
 
 
-def _of_incident(incident: Incident, cause: SharedCause | None) -> Problem:
+def _of_incident(incident: Incident, cause: SharedCause | None, misdosed: SharedCause | None) -> Problem:
     first, last = (timezone.localdate(at) for at in (incident.began_at, incident.last_seen_at))
     seen = f"on {first}" if first == last else f"from {first} to {last}"
     if count := incident.patient_count:
         seen += f", in {count} patient{pluralize(count)}"
+    if misdosed:
+        count = misdosed.plan_count
+        seen += f". The delivered dose of {count} plan{pluralize(count)} was beyond the action limit"
+    cause = cause or misdosed
     return Problem(
         "Incident",
-        incident.tone,
+        "bad" if misdosed else incident.tone,
         f"{incident.machine}: {incident.title}. Seen {seen}.",
         incident.next_step,
-        "Before the linac treats again" if incident.is_action else "Today",
+        "Before the linac treats again" if incident.is_action or misdosed else "Today",
         incident.get_absolute_url(),
         cause.plan_count if cause else 0,
         cause.plans_page if cause else "",
@@ -55,5 +59,8 @@ def _of_incident(incident: Incident, cause: SharedCause | None) -> Problem:
 def problems() -> list[Problem]:
     """Every open incident, whether or not a plan waits on it, and then the other causes that plans share."""
     causes = {cause.key: cause for cause in shared_causes()}
-    incidents = [_of_incident(one, causes.pop(f"incident:{one.pk}", None)) for one in open_incidents()]
+    incidents = [
+        _of_incident(one, causes.pop(f"incident:{one.pk}", None), causes.pop(f"incident:{one.pk}:dose", None))
+        for one in open_incidents()
+    ]
     return [*incidents, *map(_of_cause, causes.values())]

@@ -38,9 +38,10 @@ def test_today_is_short_and_tells_the_story(today):
     said = today.get_by_role("main").inner_text()
     for cause in ("Linac A: Leaf bank A, 1 mm too open", "Linac B: Leaf A30", "Commission a beam model"):
         assert said.count(cause) == 1
+    assert said.count("The delivered dose of 1 plan was beyond the action limit") == 1
     assert "was not sent" not in said and "before it was checked" not in said
     rows = today.locator("#worklist tbody tr").all_inner_texts()
-    statuses = ["Failed measurement", "Failed dose check", "Delivery fault", "Signature due", "To measure"]
+    statuses = ["Failed measurement", "Failed dose check", "Signature due", "To measure"]
     assert len(rows) == len(statuses)
     for row, status in zip(rows, statuses, strict=True):
         assert status in row and "Simulated" in row

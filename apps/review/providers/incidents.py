@@ -16,5 +16,9 @@ def delivered_doses(evidence: Evidence) -> Iterator[Point]:
         fraction, said = cast(DeliveredDose, point.subject), delivered.said_of_fields(evidence)
         incidents = [said[pk].incident for pk in fraction.field_ids if pk in said]
         if incidents and (first := incidents[0]) and all(incidents) and not fraction.is_irregular:
-            point = replace(point, cause=delivered.cause_of(first))
+            cause = delivered.cause_of(first)
+            if point.is_failure:  # counted apart, so that Today can say that the fault mattered
+                words = f"{cause.words} It put the delivered dose beyond the action limit."
+                cause = replace(cause, key=f"{cause.key}:dose", words=words)
+            point = replace(point, cause=cause)
         yield point

@@ -41,6 +41,9 @@ def test_a_fault_shows_in_the_fraction_the_course_and_its_field(ward, physicist_
     assert faulty.field_effects[fields[0].pk].words in physicist_client.get(fields[0].get_absolute_url()).text
     (point,) = ward.points
     assert point.is_failure and "beyond the action limit in fraction 2" in point.words
+    assert (
+        physicist_client.get("/").text.count("The delivered dose of 1 plan was beyond the action limit.") == 1
+    )
     assert "+4." in Alert.objects.get(kind=Alert.Kind.DOSE).text
     with connection.cursor() as cursor:
         cursor.execute("SELECT max(length(row::text)) FROM dose_checks_delivereddose row")
