@@ -19,12 +19,11 @@ def run(args: Namespace) -> int:
     if not (ROOT / "tests").is_dir():
         raise InputError("The tests come with a checkout, not with the installed package.")
     paths = [str(path.resolve()) for path in args.paths]
+    workers = min(
+        (os.cpu_count() or 1) + 1, 4
+    )  # one more than the cores, since tests often wait for a server
     # Left to itself, xdist would start the files with the fewest tests last, and those are the slowest.
-    shared_out = [
-        f"--numprocesses={min(os.cpu_count() or 1, 4)}",
-        "--dist=loadfile",
-        "--no-loadscope-reorder",
-    ]
+    shared_out = [f"--numprocesses={workers}", "--dist=loadfile", "--no-loadscope-reorder"]
     processes = [] if paths else shared_out
     os.chdir(ROOT)
     del os.environ["DJANGO_SETTINGS_MODULE"]  # the tests have their own
