@@ -8,7 +8,7 @@ from tests.browser.test_every_page import SERIOUS_FAULTS
 from tests.browser.test_measurements import file
 
 
-def test_from_a_chamber_dose_to_the_audit_pack(page, log_in, look, physicist, machine, arrive, run_jobs):
+def test_from_a_chamber_dose_to_the_audit_pack(page, log_in, look, physicist, machine, arrive, run_jobs):  # noqa: F811
     def check(name):
         look(name)
         page.evaluate(AXE_SCRIPT)
