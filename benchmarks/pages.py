@@ -252,8 +252,12 @@ def measure(args: argparse.Namespace, folder: Path, stack: ExitStack) -> dict[st
     use_installation(folder)
     from apps.deliveries.models import Field
     from benchmarks.big_clinic import fill
-    from qaplatform.launcher.installation import opened
+    from qaplatform.launcher import postgres
+    from qaplatform.launcher.installation import migrate, opened
 
+    if (folder / FILLED).exists():  # an upgrade would first back up all of it
+        stack.enter_context(postgres.running())
+        migrate()
     stack.enter_context(opened())
     started_s, progress = time.monotonic(), progress_printer()
     if not (folder / FILLED).exists():
@@ -268,6 +272,7 @@ def measure(args: argparse.Namespace, folder: Path, stack: ExitStack) -> dict[st
     figures["over_target"] = [
         name for name, timing in figures["pages"].items() if timing["p95_ms"] > TARGET_MS
     ]
+    figures["with_errors"] = [name for name, timing in figures["pages"].items() if timing["errors"]]
     if args.logs:
         figures["during_a_run"] = during_a_run(browsers, pages, args.logs)
     return figures
