@@ -22,4 +22,6 @@ def page(request: Request, name: str) -> HttpResponse:
 def image(request: Request, name: str) -> FileResponse:
     if name not in pages.images():
         raise Http404
-    return FileResponse(pages.images()[name].open("rb"))
+    path = pages.images()[name]
+    # Python 3.11 knows WebP's type only if the system lists it.
+    return FileResponse(path.open("rb"), content_type=f"image/{path.suffix[1:]}")

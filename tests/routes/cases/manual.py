@@ -11,8 +11,8 @@ def page(site):
 
 
 def image(site):
-    picture = site.open("manual:image", "today.png")
-    assert (picture["Content-Type"], picture.getvalue()[:4]) == ("image/png", b"\x89PNG")
+    picture = site.open("manual:image", "today.webp")
+    assert (picture["Content-Type"], picture.getvalue()[8:12]) == ("image/webp", b"WEBP")
     assert site.client.get(reverse("manual:image", args=[".."])).status_code == 404
 
 
