@@ -84,6 +84,7 @@ def addresses() -> dict[str, list[str]]:
     found["Field page"] = [reverse("review:field", args=[pk]) for pk in fields]
     found["Plan page, its beams"] = [reverse("review:beams", args=[plan.pk]) for plan in plans]
     found["Plan page, its apertures"] = [reverse("review:apertures", args=[plan.pk, 1]) for plan in plans]
+    found["Plan page, plans like it"] = [reverse("review:why", args=[plan.pk]) for plan in plans]
     found["Patient page"] = [reverse("review:patient", args=[plan.patient_id]) for plan in plans]
     found["Dose check page"] = [one.get_absolute_url() for one in DoseCheck.objects.only("pk")[:2000:100]]
     newest = Plan.objects.filter(delivered_doses__number=FRACTIONS).order_by("-pk")[:20]

@@ -1,4 +1,4 @@
-"""The panels of a plan's page that read its RT Plan again. The page fetches them, so that it need not wait."""
+"""The panels of a plan's page that read its RT Plan again, or many other plans. The page fetches them afterwards."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from apps.core.access import Can, Request, requires
 from apps.deliveries.charts import heat_map
 from apps.plans.selectors import planned
 from apps.review import beam_angles
+from apps.review.evidence import Evidence
 from apps.review.planned_beams import angles_text, apertures_of
 from apps.review.views import opened_plan
 from ml_engine.errors import InputError
@@ -50,3 +51,9 @@ def apertures_panel(request: Request, pk: int, number: int) -> HttpResponse:
     except InputError as error:
         context["problem"] = str(error)
     return render(request, "review/apertures.html", context)
+
+
+@requires(Can.VIEW)
+def why_panel(request: Request, pk: int) -> HttpResponse:
+    explanation = Evidence(opened_plan(request, pk)).triage.explanation
+    return render(request, "predictions/why.html", {"why": explanation})

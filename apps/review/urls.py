@@ -11,6 +11,7 @@ urlpatterns = [
     path("<int:pk>/note/", views.note, name="note"),
     path("<int:pk>/beams/", beam_views.beams_panel, name="beams"),
     path("<int:pk>/beams/<int:number>/", beam_views.apertures_panel, name="apertures"),
+    path("<int:pk>/why/", beam_views.why_panel, name="why"),
     path("<int:pk>/fractions/", views.fractions_export, name="fractions"),
     path("<int:pk>/original/", views.plan_original, name="original"),
     path("<int:pk>/report/", views.plan_report, name="report"),

@@ -3,7 +3,8 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, connection, transaction
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.audit.services import digest
@@ -16,6 +17,7 @@ from apps.measurements.services import announce
 from apps.plans.models import Plan
 from apps.predictions import selectors
 from apps.predictions.audit_sample import is_drawn
+from apps.predictions.explanations import REFERENCE_FIELDS
 from apps.predictions.models import Prediction
 from apps.predictions.triage import Outcome, triage_all
 from apps.registry.models import ModelStatus
@@ -257,4 +259,8 @@ def test_a_flag_is_explained(physicist_client, machine, run_jobs):
     why = verdict(plan).explanation
     assert why.unusual and why.similar[0].plan == alike and len(why.similar) == 4
     assert "measured 91.0%, 99.5%" in verdict(plan).explanations[-1]
-    assert alike.get_absolute_url() in physicist_client.get(plan.get_absolute_url()).text
+    panel = f"{plan.get_absolute_url()}why/"
+    assert alike.get_absolute_url() in physicist_client.get(panel).text
+    with CaptureQueriesContext(connection) as queries:
+        assert f'hx-get="{panel}"' in physicist_client.get(plan.get_absolute_url()).text
+    assert not [one for one in queries if f"LIMIT {REFERENCE_FIELDS}" in one["sql"]]

@@ -24,7 +24,11 @@ def apertures(site):
     assert "Planned fluence of beam 2" in site.open("review:apertures", site.rows.plan, 2).text
 
 
-PAGES += [("review:patient", patient), ("review:apertures", apertures)]
+def why(site):
+    assert site.open("review:why", site.rows.plan).context["why"].plan_id == site.rows.plan
+
+
+PAGES += [("review:patient", patient), ("review:apertures", apertures), ("review:why", why)]
 
 
 @submits("review:note")
