@@ -10,7 +10,7 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import Storage, default_storage
 
 from apps.files.models import StoredFile
-from apps.files.storage import require_folder
+from apps.files.storage import DurableStorage, require_folder
 from ml_engine.errors import InputError
 
 MAX_STORED_BYTES = 4 * 2**30  # above anything that can be sent to us
@@ -52,8 +52,10 @@ def storing() -> Iterator[Callable[[bytes], str]]:
 
     def keep(data: bytes) -> str:
         if (sha256 := hashlib.sha256(data).hexdigest()) not in rows:
-            is_there = default_storage.exists(storage_name(sha256))
-            rows[sha256] = store(data) if is_there else _write(sha256, data)
+            # A disk says at once whether it is new. Asking a bucket costs more than asking the database.
+            is_disk = isinstance(default_storage, DurableStorage)
+            is_new = is_disk and not default_storage.exists(storage_name(sha256))
+            rows[sha256] = _write(sha256, data) if is_new else store(data)
         return sha256
 
     yield keep
