@@ -15,6 +15,8 @@ FACTS = {
     "verdicts": "SELECT verdict FROM deliveries_field ORDER BY id",
     "predictions": "SELECT rate_3_2 FROM predictions_prediction ORDER BY id",
     "measurements": "SELECT pass_rate, verdict FROM measurements_measurement ORDER BY id",
+    "dose checks": "SELECT verdict FROM dose_checks_dosecheck ORDER BY id",
+    "incidents": "SELECT id FROM incidents_incident ORDER BY id",
     "signatures": "SELECT name, meaning, evidence_sha256 FROM audit_signature ORDER BY id",
 }
 FILL = "from tests.system.stored.inside import fill; fill()"

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ml_engine.formats.scans import write_scans
-from ml_engine.simulation.case_files import case_files
+from ml_engine.simulation.dose_case import simulate_case
 from ml_engine.simulation.log_files import save
-from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.scans import SimulatedLinac, Tank, profile
 from qaplatform import RELEASE
 from tests.simulated import a_plan, fraction_of, log_of, plan_file
@@ -16,11 +15,11 @@ from tests.system.installation import Installation
 from tests.system.stored import FACTS, FILL, STORED
 
 backup = Path(sys.argv[1] if sys.argv[1:] else STORED, f"{RELEASE}.tar")
-plan, other = a_plan(), a_plan(2, beams=1)
+plan, case = a_plan(beams=1), simulate_case()
 with tempfile.TemporaryDirectory() as folder, Installation(Path(folder)) as site, site.database_running():
     night, sheet = Path(folder, "night"), Path(folder, "results.csv")
     save(night, plan_file(plan) | fraction_of(plan) | log_of(plan, day=1, dynalog=True))
-    save(night, log_of(other, day=2, mu_scale=0.5) | case_files(small_phantom()))
+    save(night, case.files | fraction_of(case.plan, day=2, mu_scale=1.05))
     scan = profile(SimulatedLinac(), 100, 50, None, Tank(step_mm=2), np.random.default_rng(0), axis="inline")
     save(night, {"profile.mcc": write_scans([scan], "mcc")})
     sheet.write_text(f"Plan UID,Date,Criteria,Pass rate\n{plan.uid},2026-03-01,3%/2mm,98.5\n")

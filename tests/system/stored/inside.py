@@ -11,11 +11,15 @@ from django.urls import resolve
 
 from apps.accounts.models import User
 from apps.accounts.services import save_user
+from apps.beams.demo import commission
 from apps.core.records import RecordField, as_stored
 from apps.deliveries.models import FieldDetail
 from apps.jobs import runner
 from apps.jobs.models import Job
+from apps.machines.models import Machine
 from apps.plans.models import Plan
+from apps.policy import services as policy
+from apps.policy.rules import OFFERED
 from apps.registry.models import ModelVersion
 from apps.registry.selectors import bundle_of
 from apps.review import services as review
@@ -35,6 +39,12 @@ def fill():
     review.decide(
         physicist, plan, Kind.ACCEPT_WITH_REASON, "Simulated.", seen=Standing(Evidence(plan)).fingerprint
     )
+    commission(Machine.objects.get(), physicist)
+    draft = policy.propose(physicist, OFFERED, follows=0)
+    run_jobs()
+    draft.refresh_from_db()
+    policy.sign_draft(physicist, draft, "Simulated.", seen=policy.fingerprint(draft))
+    run_jobs()
 
 
 def logged_in():
