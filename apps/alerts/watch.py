@@ -88,7 +88,8 @@ def _of_doses(standing: Standing, points: list[Point]) -> Iterator[Alert]:
             text = f"a plan failed its dose check, with {figures} and {rate}."
         else:
             where = " in the water cylinder" if row.in_water else ""
-            text = f"a fraction's delivered dose{where} changed by {signed(row.worst_percent or 0)}."
+            assert row.effect
+            text = f"a fraction's delivered dose{where} changed by {row.effect.worst_words}."
         if row.plan_id == standing.evidence.plan.pk:
             text, page = f"{row.machine or 'Unknown linac'}: {text}", row.get_absolute_url()
             yield Alert(key=point.key, kind=Alert.Kind.DOSE, text=text, page=page, plan_id=row.plan_id)

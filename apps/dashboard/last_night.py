@@ -1,5 +1,6 @@
 """What came in last night: the runs' counts, and a line for each linac."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from functools import cached_property
@@ -8,6 +9,7 @@ from django.db.models import Count, Q
 from django.urls import reverse
 
 from apps.dashboard.completeness import Completeness, Linac, Notice
+from apps.dashboard.problems import Problem
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Field, FieldVerdict
 from apps.intake import selectors as intake
@@ -43,8 +45,8 @@ class LinacLine:
 
 
 class LastNight:
-    def __init__(self, completeness: Completeness) -> None:
-        self.completeness = completeness
+    def __init__(self, completeness: Completeness, problems: Sequence[Problem] = ()) -> None:
+        self.completeness, self.problems = completeness, problems
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -104,6 +106,9 @@ class LastNight:
 
     @property
     def other_notices(self) -> list[Notice]:
-        """Those that no linac's line shows."""
+        """Those that no linac's line shows. Doubtful links are left to their row among the problems, if any."""
         listed = {linac.machine.pk for linac in self.completeness.linacs}
-        return [notice for notice in self.completeness.notices if notice.machine_id not in listed]
+        told = {reverse("deliveries:doubtful")} & {one.page for one in self.problems}
+        return [
+            one for one in self.completeness.notices if one.machine_id not in listed and one.page not in told
+        ]

@@ -24,7 +24,7 @@ from apps.machines.services import save_clinic, save_machine
 from apps.policy.selectors import in_force
 from apps.review import selectors as review
 from apps.review.filtersets import ReviewFilter
-from apps.review.tables import PatientTable, PlanTable, WorklistTable
+from apps.review.tables import PatientTable, PlanTable, TodayTable
 
 
 @requires(Can.VIEW)
@@ -32,17 +32,17 @@ def today(request: Request) -> HttpResponse:
     can_set_up = Can.CONFIGURE in request.user.abilities
     if can_set_up and not Machine.objects.exists():
         return redirect("dashboard:first_start")
-    completeness = Completeness()
+    completeness, causes = Completeness(), problems()
     return list_page(
         request,
         review.worklist() if request.GET.keys() & ReviewFilter.base_filters else review.own_rows(),
-        WorklistTable,
+        TodayTable,
         ReviewFilter,
         title="Today",
         template="dashboard/today.html",
         completeness=completeness,
-        night=LastNight(completeness),
-        causes=problems(),
+        night=LastNight(completeness, causes),
+        causes=causes,
         waiting=review.worklist_counts(),
         needs_set_up=can_set_up and not intake.watched().exists(),
     )

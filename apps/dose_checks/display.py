@@ -66,7 +66,8 @@ def headline(fraction: DeliveredDose, course: CourseDose | None) -> dict[str, st
         return {"label": fraction.get_verdict_display(), "tone": fraction.tone, "words": fraction.sentence}
     verdict = DeliveredVerdict(min(fraction.verdict, course.so_far.level, key=DeliveredVerdict.values.index))
     label = verdict.label if verdict == fraction.verdict else f"Course: {verdict.label.lower()}"
-    return {"label": label, "tone": DeliveredDose.TONES[verdict], "words": course.sentence}
+    words = fraction.sentence if verdict == DeliveredVerdict.NOT_ASSESSED else course.sentence
+    return {"label": label, "tone": DeliveredDose.TONES[verdict], "words": words}
 
 
 def change_table(fraction: DeliveredDose, course: CourseDose | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Calculates and stores what each fraction's logs did to the dose."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from apps.deliveries import analysis
 from apps.deliveries.models import Field
@@ -15,7 +15,7 @@ from apps.plans.models import Plan
 from ml_engine.dose_check.course import course_dose
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
 from ml_engine.dose_check.prepared import Prepared
-from ml_engine.dose_check.results import CourseDose, Effect
+from ml_engine.dose_check.results import OUTCOMES, CourseDose, Effect
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 
@@ -69,9 +69,16 @@ class _Calculator:
             limits=earlier.limits if earlier else self.book.dose(machine_id, self.techniques).of_delivery,
         )
         try:
-            record = fraction_dose(
-                self.prepared, self.prepared.plan, _logged(visit), unlogged=visit.unlogged, limits=row.limits
+            dose = partial(
+                fraction_dose, self.prepared, self.prepared.plan, _logged(visit), limits=row.limits
             )
+            record, if_missed = dose(unlogged=visit.unlogged), []
+            if visit.awaited:
+                change = dose(unlogged=set(visit.unlogged) - set(visit.awaited)).change
+                which = "it was" if len(visit.awaited) == 1 else "they were"
+                if_missed = [
+                    f"If {which} not given, the change is {OUTCOMES[change.level]} ({change.words})."
+                ]
         except InputError as error:
             row.verdict = DeliveredVerdict.NOT_ASSESSED
             row.sentence = f"Its dose cannot be calculated: {str(error).rstrip('.')}."
@@ -84,11 +91,14 @@ class _Calculator:
         row.record, row.effect = record, Effect(**change.model_dump(exclude={"structures"}))
         row.field_effects = {int(one.key): one.effect for one in record.fields if one.key and one.effect}
         row.target_percent, row.worst_percent = change.mean_percent, change.worst_percent
-        row.verdict, row.sentence = change.level, " ".join([*lead, change.sentence, *record.unassessed])
+        row.verdict, row.sentence = (
+            change.level,
+            " ".join([*lead, change.sentence, *record.unassessed, *if_missed]),
+        )
         if record.unassessed and row.verdict == DeliveredVerdict.WITHIN:
             row.verdict = DeliveredVerdict.NOT_ASSESSED
             row.sentence = " ".join(
-                [*lead, *record.unassessed, f"The rest is within tolerance ({change.words})."]
+                [*lead, *record.unassessed, f"The rest is within tolerance ({change.words}).", *if_missed]
             )
         return row
 

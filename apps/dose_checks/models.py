@@ -151,6 +151,11 @@ class DoseCheck(models.Model):
     def is_failure(self) -> bool:
         return self.verdict == CheckVerdict.ACTION
 
+    @property
+    def is_generic(self) -> bool:
+        """Whether only shipped beams calculated it."""
+        return not any(one.version_id for one in self.beams)
+
 
 class DeliveredVerdict(models.TextChoices):
     ACTION = "action", "Action level"
@@ -253,6 +258,7 @@ class PlanDose(models.Model):
     fractions_asked_at = models.DateTimeField(null=True)  # its fields changed
     recheck_asked_at = models.DateTimeField(null=True)  # a beam model or CT calibration changed
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
+    logs_due_at = models.DateTimeField(null=True, db_index=True)  # a beam that has no log by then was missed
     newest_earlier_field = models.BigIntegerField(default=0)  # when the upgrade brought dose checks
 
     current_check = models.OneToOneField(DoseCheck, models.PROTECT, null=True, related_name="current_for")

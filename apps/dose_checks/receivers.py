@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 
 from apps.deliveries.models import Field
@@ -14,6 +15,7 @@ from apps.jobs.models import Job, Queue
 from apps.jobs.services import enqueue_unless_queued, in_group
 from apps.plans.models import Plan
 from apps.plans.selectors import plans_on
+from apps.plans.signals import evidence_changed
 
 
 def check_plan(plan: Plan, **_: Any) -> None:
@@ -56,7 +58,7 @@ def calculate_fields(field_ids: list[int], **_: Any) -> None:
 
 
 def calculate_regrouped(plan_ids: list[int], **_: Any) -> None:
-    """Fields may have left these plans."""
+    """Fields may have left these plans, or a treatment record may tell of a beam that has no log."""
     calculated = Exists(selectors.current_doses().filter(plan=OuterRef("pk")))
     rows = PlanDose.objects.filter(calculated | IS_DUE, pk__in=plan_ids)
     backlog.ask_for_fractions(rows.values_list("pk", flat=True))
@@ -67,7 +69,7 @@ def recheck_plans(machine_ids: list[int], scanner: str | None, **_: Any) -> None
 
 
 def follow_the_policy(**_: Any) -> None:
-    if selectors.current_doses().exists():
+    if PlanDose.objects.exists():
         enqueue_unless_queued("dose_checks.follow_policy")
 
 
@@ -79,3 +81,16 @@ def keep_working(job: Job, **_: Any) -> None:
     if job.queue == Queue.DOSE:
         with in_group(job.group):
             backlog.dispatch()
+
+
+def tell_of_failure(job: Job, **_: Any) -> None:
+    """Else the worklist would go on saying that the dose is being calculated."""
+    if job.kind == backlog.UPDATE_JOB and job.state != Job.State.DONE:
+        with transaction.atomic():
+            evidence_changed.send(Plan, plan_ids=[job.arguments["plan_id"]])
+
+
+def give_up_on_logs(**_: Any) -> None:
+    """A log that never comes sends no news, so each run looks."""
+    if selectors.with_late_logs().exists():
+        enqueue_unless_queued("dose_checks.late_logs")

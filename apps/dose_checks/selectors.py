@@ -6,9 +6,12 @@ from django.utils import timezone
 
 from apps.deliveries.models import Field
 from apps.dose_checks.models import IS_DUE, DeliveredDose, DoseCheck, GoalSet, PlanDose
+from apps.jobs.models import Job
 from apps.jobs.selectors import LATE_AFTER
 from apps.plans.models import Plan
 from ml_engine.dose_check.results import CourseBasis, CourseDose
+
+RECENT_CHECKS, ALIKE_PERCENT = 20, 5.0
 
 
 def goals_in_force() -> GoalSet | None:
@@ -30,6 +33,21 @@ def checks_of(plan: Plan) -> QuerySet[DoseCheck]:
     return checks().filter(plan=plan)
 
 
+def recent_generic_checks(machine_id: int | None, energy: str) -> list[DoseCheck]:
+    """The latest of each patient, among those that a generic beam made for this linac and energy."""
+    rows = checks().filter(machine=machine_id, energy=energy, is_commissioned=False).select_related("plan")
+    latest = reversed(rows.order_by("-at")[:RECENT_CHECKS])
+    return list({row.plan.patient_id: row for row in latest if row.is_generic}.values())
+
+
+def differs_like_the_others(check: DoseCheck, others: Sequence[DoseCheck]) -> bool:
+    """Whether most of these patients' doses are off as this one is, as they are under another calibration."""
+    if not check.is_generic or abs(own := check.target_difference_percent or 0) <= ALIKE_PERCENT:
+        return False
+    alike = [one for one in others if abs((one.target_difference_percent or 0) - own) <= ALIKE_PERCENT]
+    return len(alike) > max(1, len(others) / 2)
+
+
 def delivered_doses() -> QuerySet[DeliveredDose]:
     """Every fraction ever calculated, without its large columns."""
     return DeliveredDose.objects.defer("record", "volumes")
@@ -43,6 +61,18 @@ def current_doses() -> QuerySet[DeliveredDose]:
 def due() -> QuerySet[PlanDose]:
     """The plans that have something still to be calculated."""
     return PlanDose.objects.filter(IS_DUE)
+
+
+def crashed(plan_ids: Iterable[int]) -> QuerySet[PlanDose]:
+    """Those whose newest logs have no dose, because its job failed or was cancelled."""
+    ended_badly = Job.State.FAILED, Job.State.CANCELLED
+    rows = PlanDose.objects.filter(plan__in=list(plan_ids), job__state__in=ended_badly)
+    return rows.exclude(fractions_asked_at=None).only("pk")
+
+
+def with_late_logs() -> QuerySet[PlanDose]:
+    """The plans that have waited long enough for the log of a beam."""
+    return PlanDose.objects.filter(logs_due_at__lte=timezone.now())
 
 
 def is_behind() -> bool:

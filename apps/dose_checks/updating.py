@@ -6,6 +6,7 @@ from apps.core.db import holding
 from apps.dose_checks import fractions
 from apps.dose_checks.checking import Checker
 from apps.dose_checks.models import ASKED, PlanDose
+from apps.jobs.services import enqueue_unless_queued
 from apps.plans.models import Plan
 from apps.plans.services import lock_plans
 from apps.plans.signals import evidence_changed
@@ -35,13 +36,20 @@ def update(plan_id: int, progress: Progress = silent, *, by_todays_limits: bool 
                 row.check_asked_at = None
                 row.save(update_fields=[*CHECK_COLUMNS, "check_asked_at"])
                 evidence_changed.send(Plan, plan_ids=[plan_id])
+                if (check := row.current_check) and check.is_failure and not check.is_commissioned:
+                    enqueue_unless_queued(
+                        "dose_checks.compare", machine_id=check.machine_id, energy=check.energy
+                    )
         results = fractions.calculate(plan, row, visits, progress)
         with transaction.atomic():
             if _was_overtaken(row, *ASKED):
                 return
             has_changed = fractions.save(plan, row, visits, results)
-            PlanDose.objects.filter(pk=plan_id).update(course=row.course, **dict.fromkeys(ASKED))
-            if has_changed:
+            due_at = min((visit.awaited_until for visit in visits if visit.awaited_until), default=None)
+            PlanDose.objects.filter(pk=plan_id).update(
+                course=row.course, logs_due_at=due_at, **dict.fromkeys(ASKED)
+            )
+            if has_changed or row.fractions_asked_at:
                 evidence_changed.send(Plan, plan_ids=[plan_id])
 
 

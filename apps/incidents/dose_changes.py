@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from apps.dose_checks.models import DeliveredDose, DeliveredVerdict
 from apps.dose_checks.selectors import courses, current_doses
-from ml_engine.dose_check.results import CourseDose, signed
+from ml_engine.dose_check.results import CourseDose
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def dose_changes(field_ids: Mapping[int, Sequence[int]]) -> dict[int, DoseChange
         current_doses().filter(plan__in=field_ids, field_ids__overlap=every_field).exclude(worst_percent=None)
     )
     fractions = defaultdict(list)
-    for row in rows.only("plan_id", "number", "field_ids", "verdict", "worst_percent", "in_water"):
+    for row in rows.only("plan_id", "number", "field_ids", "verdict", "worst_percent", "effect", "in_water"):
         fractions[row.plan_id].append(row)
     so_far = courses(fractions)
     return {pk: _change(own, field_ids[pk], so_far.get(pk)) for pk, own in fractions.items()}
@@ -39,10 +39,11 @@ def _change(
     worst = min(
         fractions, key=lambda one: (DeliveredVerdict.values.index(one.verdict), -abs(one.worst_percent or 0))
     )
-    words = f"Up to {signed(worst.worst_percent or 0)} in fraction {worst.number}"
+    assert worst.effect
+    words = f"Fraction {worst.number}: {worst.effect.worst_words}."
     if course:
-        words += f", and {signed(course.so_far.worst_percent)} over the course so far"
-    words += ", in a water cylinder." if worst.in_water else "."
+        words += f" The course so far: {course.so_far.worst_words}."
+    words += " Calculated in a water cylinder." if worst.in_water else ""
     if set(field_ids).difference(*(one.field_ids for one in fractions)):
         words += " Some of its fields have not been calculated."
         if worst.verdict == DeliveredVerdict.WITHIN:

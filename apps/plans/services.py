@@ -137,13 +137,15 @@ def update_from_export(plan: Plan, read: model.RTPlan | PlanOutline, by: User | 
     if changed := {name: value for name, value in _stated(read).items() if value != getattr(plan, name)}:
         with transaction.atomic():
             lock_patient(plan.patient_identifier)
-            if plan.prescriptions is not None:  # else release 0.1.0 did not keep them
+            if is_restated := plan.prescriptions is not None:  # else release 0.1.0 did not keep them
                 changes = {name: [str(getattr(plan, name)), str(new)] for name, new in changed.items()}
                 summary, patient = f"A new export restated {plan}", plan.patient_identifier
                 record(by, "plan.restated", summary, subject=plan, patient=patient, changes=changes)
             Plan.with_uncheckable.filter(pk=plan.pk).update(**changed)
             plan.refresh_from_db(fields=list(changed))
             _announce(plan)
+            if is_restated:
+                evidence_changed.send(Plan, plan_ids=[plan.pk])
 
 
 def receive_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:

@@ -7,3 +7,4 @@ plan_added = Signal()  # plan: an RT Plan with its beams; beams: as they were re
 identity_changed = Signal()
 evidence_changed = Signal()  # plan_ids: anything that a decision on them could rest on
 plan_stored = Signal()  # plan: any RT Plan, also one that cannot be checked
+record_added = Signal()  # plan_ids: those that a new treatment record is of

@@ -1,7 +1,8 @@
 """Stores RT Treatment Records, and finds those whose plan has not arrived."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
@@ -15,14 +16,29 @@ from apps.files.services import store
 from apps.imaging.models import Patient
 from apps.imaging.services import lock_patient, patient_with
 from apps.plans.models import Plan, TreatmentRecord
-from apps.plans.services import LINKING
-from apps.plans.signals import evidence_changed
+from apps.plans.services import LINKING, lock_plans
+from apps.plans.signals import evidence_changed, record_added
+from ml_engine.delivery.treatment_record import RecordedBeam
 
 IS_NEWS_FOR = timedelta(days=14)
 
 
 def plans_of(row: TreatmentRecord) -> QuerySet[Plan]:
     return Plan.objects.filter(uid=row.plan_uid, patient=row.patient, merged_into=None)
+
+
+def in_force(records: Iterable[TreatmentRecord]) -> list[TreatmentRecord]:
+    """A record that comes again under its UID has been corrected. Give them oldest first."""
+    return list({row.uid or row.key: row for row in records}.values())
+
+
+def beams_given(records: Iterable[TreatmentRecord], zone: tzinfo) -> dict[RecordedBeam, TreatmentRecord]:
+    """Each delivery once, with its first record: some systems give each export a new UID."""
+    found: dict[RecordedBeam, TreatmentRecord] = {}
+    for row in in_force(records):
+        for beam in row.beams:
+            found.setdefault(beam.in_zone(zone), row)
+    return found
 
 
 def with_has_plan() -> QuerySet[TreatmentRecord]:
@@ -73,5 +89,7 @@ def receive_record(data: bytes, by: User | None = None) -> tuple[str, bool]:
             patient=read.patient_id,
             sha256=row.original_id,
         )
-        evidence_changed.send(Plan, plan_ids=sorted(plans_of(row).values_list("pk", flat=True)))
+        lock_plans(plan_ids := sorted(plans_of(row).values_list("pk", flat=True)))
+        record_added.send(Plan, plan_ids=plan_ids)
+        evidence_changed.send(Plan, plan_ids=plan_ids)
     return row.get_absolute_url(), True

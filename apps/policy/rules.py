@@ -134,6 +134,10 @@ class Rules:
     def is_machine_test(self, patient_id: str) -> bool:
         return matches(patient_id, self.test_patterns)
 
+    def names_in_full(self, patient_id: str) -> bool:
+        """Whether it gives that machine test's very ID, and not only a pattern that fits."""
+        return name_key(patient_id) in map(name_key, self.test_patterns)
+
     @property
     def described(self) -> list[tuple[PlanClass, str]]:
         """Each class with its conditions in words."""

@@ -1,11 +1,11 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from django.db.models import Q, QuerySet
 
 from apps.machines.selectors import clinic
 from apps.plans.models import Plan, TreatmentRecord
-from apps.policy.models import FirstTreatment, Policy
+from apps.policy.models import Draft, FirstTreatment, Policy
 
 
 def history() -> QuerySet[Policy]:
@@ -23,6 +23,14 @@ def machine_tests(plan_ids: Iterable[int]) -> set[int]:
         return set()
     patients = Plan.objects.filter(pk__in=list(plan_ids)).values_list("pk", "patient__identifier")
     return {pk for pk, patient_id in patients if policy.rules.is_machine_test(patient_id or "")}
+
+
+def named_as_tests(policies: Sequence[Policy]) -> set[int]:
+    """The patients, by row, whom the previews of these policies put before their signers as machine tests."""
+    rules = {one.number - 1: one.rules for one in policies}
+    drafts = Draft.objects.filter(follows__in=rules)
+    effects = (one.effect for one in drafts if one.effect and one.rules == rules[one.follows])
+    return {pk for effect in effects for pk in effect.test_patient_ids}
 
 
 def first_treatments(plan: Plan) -> QuerySet[FirstTreatment]:

@@ -7,11 +7,13 @@ from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Max, Sum
 
 from apps.deliveries.fractions import NEW_FRACTION_AFTER
 from apps.deliveries.models import Fraction
 from apps.plans.models import Beam, Plan, TreatmentRecord
+from apps.plans.treatment_records import beams_given, in_force
 from apps.policy.models import FirstTreatment
 from apps.review.due import progress_words
 from ml_engine.delivery.treatment_record import RecordedBeam
@@ -27,12 +29,20 @@ class Logged:
     started_at: datetime
     ended_at: datetime
     mu: float | None
+    beam_ids: frozenset[int | None]
 
 
 def logged_fractions(plan_ids: Iterable[int]) -> list[Logged]:
     rows = Fraction.objects.filter(plan__in=plan_ids).values_list("pk", "plan_id", "started_at")
-    totals = rows.annotate(Max("fields__delivered_at"), Sum("fields__delivered_mu")).order_by("started_at")
-    return [Logged(plan_id, began, ended or began, mu) for _, plan_id, began, ended, mu in totals]
+    totals = rows.annotate(
+        ended_at=Max("fields__delivered_at"),
+        mu=Sum("fields__delivered_mu"),
+        beam_ids=ArrayAgg("fields__beam"),
+    ).order_by("started_at")
+    return [
+        Logged(plan_id, began, ended or began, mu, frozenset(beam_ids))
+        for _, plan_id, began, ended, mu, beam_ids in totals
+    ]
 
 
 @dataclass
@@ -65,13 +75,11 @@ class Session:
         return _total(one.mu for one in self.given if one.number == beam.number)
 
     def distance_to(self, logged: Logged) -> timedelta:
-        def apart(beam: RecordedBeam, moment: datetime) -> timedelta:
-            if beam.has_time:
-                return abs(moment - beam.at)
-            is_that_day = moment.astimezone(beam.at.tzinfo).date() == beam.at.date()
-            return NEW_FRACTION_AFTER if is_that_day else timedelta.max
-
-        return min(apart(beam, at) for beam in self.given for at in (logged.started_at, logged.ended_at))
+        return min(
+            beam.apart_from(at, that_day=NEW_FRACTION_AFTER)
+            for beam in self.given
+            for at in (logged.started_at, logged.ended_at)
+        )
 
 
 def _total(amounts: Iterable[float | None]) -> float | None:
@@ -101,18 +109,9 @@ class Course:
         return datetime.combine(day, time.max, self.zone)
 
     @cached_property
-    def _current_records(self) -> list[TreatmentRecord]:
-        """A record that comes again under its UID has been corrected."""
-        return list({record.uid or record.key: record for record in self.records}.values())
-
-    @cached_property
     def _sessions(self) -> list[Session]:
-        beams: dict[object, tuple[RecordedBeam, TreatmentRecord]] = {}
-        for record in self._current_records:
-            for beam in (one.in_zone(self.zone) for one in record.beams):
-                beams.setdefault(beam, (beam, record))  # some systems give each export a new UID
         sessions: dict[object, Session] = {}
-        for beam, record in sorted(beams.values(), key=lambda pair: pair[0].at):
+        for beam, record in sorted(beams_given(self.records, self.zone).items(), key=lambda pair: pair[0].at):
             key = beam.fraction_group, beam.fraction_number or self.day(beam.at)
             sessions.setdefault(key, Session(record)).given.append(beam)
         return list(sessions.values())
@@ -152,9 +151,33 @@ class Course:
         return [session for session, logged in self._recorded if not logged]
 
     @cached_property
+    def unlogged_beams(self) -> list[tuple[Session, Logged | None, Beam]]:
+        """Each beam that has no log in a fraction that has a treatment record."""
+        return [
+            (session, logged, beam)
+            for session, logged in self._recorded
+            for beam in self.beams
+            if not logged or (logged.plan_id == self.plan.pk and beam.pk not in logged.beam_ids)
+        ]
+
+    @cached_property
+    def only_recorded_beams(self) -> set[tuple[datetime, int]]:
+        """Those that were given in a fraction whose other beams have logs: when it began, and the beam's id."""
+        return {
+            (logged.started_at, beam.pk)
+            for session, logged, beam in self.unlogged_beams
+            if logged and any(one.number == beam.number and one.mu != 0 for one in session.given)
+        }
+
+    @cached_property
+    def set_aside(self) -> set[datetime]:
+        """When each logged delivery began that was not of the patient."""
+        return {one.started_at for one in set(self.logged) - set(self._treatments)}
+
+    @cached_property
     def _summary(self) -> TreatmentRecord | None:
         """The latest, unless a person has said otherwise since."""
-        summaries = [one for one in self._current_records if one.first_treatment_on]
+        summaries = [one for one in in_force(self.records) if one.first_treatment_on]
         if self.stated and self.stated.day:
             summaries = [one for one in summaries if one.received_at > self.stated.at]
         return max(summaries, key=lambda one: (one.fractions_delivered or 0, one.pk), default=None)
@@ -206,6 +229,10 @@ class Course:
     @property
     def first_treated_at(self) -> datetime | None:
         return self._start[0]
+
+    @property
+    def starts_with_a_log(self) -> bool:
+        return any(one.started_at == self.first_treated_at for one in self._treatments[:1])
 
     @property
     def first_on(self) -> date | None:

@@ -29,6 +29,7 @@ from ml_engine.identifiers import unpadded
 
 # A plan that was made this long before go-live, and was never delivered since, is of an earlier course.
 STARTS_WITHIN = timedelta(days=30)
+A_COURSE = timedelta(days=90)  # the longest that one lasts
 
 
 class Evidence:
@@ -123,12 +124,34 @@ class Evidence:
 
     def classed_by(self, policy: Policy) -> Classed:
         go_live_on = policy.rules.go_live_on
-        return Classed(policy, self.facts, is_earlier=bool(go_live_on and self._is_from_before(go_live_on)))
+        is_earlier = bool(go_live_on and self._is_from_before(go_live_on) and not self._began_live(policy))
+        return Classed(policy, self.facts, is_earlier=is_earlier)
+
+    def _began_live(self, policy: Policy) -> bool:
+        """Whether it began while an earlier policy relied on the platform, which a later date cannot undo."""
+        if not (began_at := self.course.first_treated_at):
+            return False
+        signed = [
+            one for one in self.sources.policies if one.number < policy.number and one.signed_at <= began_at
+        ]
+        return bool(signed) and (signed[-1].rules.go_live_on or date.min) <= self.course.day(began_at)
+
+    def _could_begin_on(self, day: date) -> bool:
+        """Only a log shows which beams were given. A record names a UID, and a person can mistype the year."""
+        plan, course = self.plan, self.course
+        if course.starts_with_a_log:
+            return True
+        if plan.planned_on and plan.planned_on > day:
+            return False
+        if course.stated and course.stated.day == day:
+            return bool(plan.planned_on or plan.is_stand_in) or day >= course.day(plan.received_at) - A_COURSE
+        return self.sources.first_of_uid.get(plan.uid, plan.pk) == plan.pk
 
     def _is_from_before(self, go_live_on: date) -> bool:
         course, planned_on = self.course, self.plan.planned_on
         if course.first_on:
-            return bool(course.first_treated_at) and course.first_on < go_live_on
+            is_begun = bool(course.first_treated_at) and course.first_on < go_live_on
+            return is_begun and self._could_begin_on(course.first_on)
         was_here = course.day(self.plan.received_at) <= go_live_on
         return bool(was_here and planned_on and planned_on < go_live_on - STARTS_WITHIN)
 

@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from django.urls import reverse
 
 from apps.deliveries import selectors as deliveries
-from apps.deliveries.models import Field, FieldVerdict, Fraction
+from apps.deliveries.models import Field, FieldVerdict
 from apps.deliveries.parts import Parts
 from apps.deliveries.wording import beam_cell
 from apps.measurements.models import Measurement
@@ -30,6 +31,15 @@ class Cell:
     text: str
     tone: str
     page: str = ""
+
+
+@dataclass(frozen=True)
+class GridRow:
+    """A logged delivery. One to a phantom keeps its number, since findings and doses are named by it."""
+
+    number: int
+    started_at: datetime
+    note: str  # why it is no fraction of the course
 
 
 @dataclass(frozen=True)
@@ -191,7 +201,7 @@ def _cell(parts: Parts) -> Cell:
     return Cell(text, tone, field.get_absolute_url())
 
 
-def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Fraction, list[Cell | None]]]]:
+def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[GridRow, list[Cell | None]]]]:
     """The fields' names, and each fraction, newest first, with a cell for each name."""
     seen = {slot for fraction in evidence.fractions for slot in fraction.beams}
     slots = [slot for slot in evidence.slots if evidence.beams or slot in seen][:MAX_FIELD_COLUMNS]
@@ -203,8 +213,13 @@ def fraction_grid(evidence: Evidence) -> tuple[list[str], list[tuple[Fraction, l
                 slot: replace(cell, text=f"{cell.text}, beyond the plan", tone="bad")
                 for slot, cell in cells.items()
             }
-        cells |= dict.fromkeys(fraction.missing_beams, Cell("No log", "bad"))
-        rows.append((fraction, [cells.get(slot) for slot in slots]))
+        for pk in fraction.missing_beams:
+            is_recorded = (fraction.started_at, pk) in evidence.course.only_recorded_beams
+            cells[pk] = Cell("Recorded, no log", "unknown") if is_recorded else Cell("No log", "bad")
+        note = "not of the patient" if fraction.started_at in evidence.course.set_aside else ""
+        rows.append(
+            (GridRow(fraction.number, fraction.started_at, note), [cells.get(slot) for slot in slots])
+        )
     return [evidence.slots[slot] for slot in slots], rows
 
 

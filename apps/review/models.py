@@ -67,6 +67,7 @@ class Review(models.Model):
     next_step = models.TextField(blank=True)
     hint = models.TextField(blank=True)  # the starter model's
     has_own_row = models.BooleanField(default=True)  # else its Waits speak for it on Today
+    own_reason = models.TextField(blank=True)  # for that row, if a shared one gives ``reason``
     due_on = models.DateField("due", null=True)
     # The due date as the worklist sorts by it: the earliest there is if urgent, the latest if unknown.
     sort_on = models.DateField(default=date.max)

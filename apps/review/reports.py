@@ -127,7 +127,10 @@ def _fractions(report: Report, evidence: Evidence) -> None:
     for start in range(0, max(len(names), 1) if fractions else 1, FIELDS_ACROSS):
         part = slice(start, start + FIELDS_ACROSS)
         rows = [
-            [f"{fraction.number}: {when(fraction.started_at)}", *(cell and cell.text for cell in cells[part])]
+            [
+                f"{fraction.number}: {when(fraction.started_at)} {fraction.note}".strip(),
+                *(cell and cell.text for cell in cells[part]),
+            ]
             for fraction, cells in reversed(fractions)
         ]
         report.table(["Fraction", *names[part]], rows)

@@ -67,6 +67,7 @@ def review_of(standing: Standing) -> Review:
         next_step=standing.next_step,
         hint=standing.hint,
         has_own_row=standing.has_own_row,
+        own_reason=standing.own_reason,
         due_on=standing.due_on,
         sort_on=date.min if headline.status.is_urgent else standing.due_on or date.max,
         first_treatment_on=course.first_on,

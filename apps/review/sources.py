@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -14,6 +14,7 @@ from apps.beams.selectors import beam_versions
 from apps.deliveries import selectors as deliveries
 from apps.deliveries.models import Candidate, Field, FieldVerdict, Fraction, Link, Removal, Shape
 from apps.deliveries.parts import Slot
+from apps.dose_checks.selectors import recent_generic_checks
 from apps.dose_checks.status import CheckStatus, statuses
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine
@@ -23,6 +24,7 @@ from apps.measurements.models import Measurement
 from apps.measurements.selectors import FAILING_VERDICTS
 from apps.plans.models import Beam, Plan, TreatmentRecord
 from apps.policy.models import FirstTreatment, Policy
+from apps.policy.selectors import named_as_tests
 from apps.predictions.triage import Triage, triage_all
 from apps.registry.models import Task, Transition
 from apps.registry.selectors import Signatures
@@ -54,6 +56,7 @@ class Sources:
         self.plans, self.ids = plans, [plan.pk for plan in plans]
         self.evidence: dict[int, Any] = {}  # see Evidence.among
         self._selected: dict[object, dict[int, list[Any]]] = {}
+        self.generic_checks = cache(recent_generic_checks)
         self.by_id = {plan.pk: plan for plan in plans}
 
     def rows_of(self, select: Callable[[list[int]], Iterable[Row]]) -> dict[int, list[Row]]:
@@ -108,6 +111,18 @@ class Sources:
         if stored and is_outdated and stored.status == Status.PASSED and plan_id in self.finished:
             return next(one for one in self.policies if one.pk == stored.policy_id)
         return newest
+
+    @cached_property
+    def named_as_tests(self) -> set[int]:
+        return named_as_tests(self.policies)
+
+    @cached_property
+    def first_of_uid(self) -> dict[str, int]:
+        """The id of the first RT Plan that came under each UID. A later one has other beams."""
+        plans = Plan.objects.filter(uid__in={plan.uid for plan in self.plans if plan.uid}).exclude(
+            original=None
+        )
+        return dict(plans.order_by("-pk").values_list("uid", "pk"))
 
     @cached_property
     def logged(self) -> dict[int, list[Logged]]:

@@ -12,6 +12,7 @@ from apps.audit.services import digest
 from apps.deliveries.models import Shape
 from apps.measurements.models import Measurement, PointDose
 from apps.plans.models import Plan
+from apps.policy.classifying import Classed
 from apps.policy.models import Policy
 from apps.policy.rules import Needs
 from apps.predictions.triage import Outcome
@@ -68,7 +69,7 @@ class Standing:
         if known and treated_at and known <= treated_at and not evidence.sources.superseded_passes[plan.pk]:
             return known
         accepted = [one for one in self.steps if one.kind in ACCEPTING and one.plan_id == plan.pk]
-        times = [one.at for one in accepted if not one.needs_second]
+        times = [one.at for one in accepted if not (one.needs_second or self._looked_for_no_check(one))]
         is_held = any(
             one.status == Status.PLAN_QUERY or (one.is_failure and one.about != Check.LOGS)
             for one in self._evidence_points
@@ -144,12 +145,23 @@ class Standing:
         classed, treated_at = self.evidence.classed, self.evidence.course.first_treated_at
         if not classed or decision.at > classed.policy.signed_at:
             return False
-        return decision.kind == Kind.REPLAN or bool(treated_at and treated_at < classed.policy.signed_at)
+        if decision.kind == Kind.REPLAN:
+            return True
+        had_begun = bool(treated_at and treated_at < classed.policy.signed_at)
+        return had_begun and not self._looked_for_no_check(decision)
+
+    def _looked_for_no_check(self, decision: Step) -> bool:
+        """Whether the plan was then taken for a machine test, or for one from before go-live, and no longer is."""
+        then, now = self._classed_at(decision), self.evidence.classed
+        return bool(then and now and then.is_exempt and not now.is_exempt)
+
+    def _classed_at(self, decision: Step) -> Classed | None:
+        policy = next((one for one in self.evidence.sources.policies if one.pk == decision.policy_id), None)
+        return self.evidence.classed_by(policy) if policy and decision.policy_id else None
 
     def _asked_for_at(self, decision: Step) -> set[Check]:
         """The checks that it rested on, and that can lapse without any result being taken away."""
-        policy = next((one for one in self.evidence.sources.policies if one.pk == decision.policy_id), None)
-        needs = self.evidence.classed_by(policy).needs if policy and decision.policy_id else Needs()
+        needs = then.needs if (then := self._classed_at(decision)) else Needs()
         asked = {Check.DOSE: needs.dose_check, Check.PREDICTION: needs.prediction, Check.LOGS: needs.logs}
         return {check for check, is_asked in asked.items() if is_asked}
 
@@ -257,6 +269,14 @@ class Standing:
     def has_own_row(self) -> bool:
         to_sign = any(one.key == SIGNATURE and not one.cause for one in self.open_points)
         return bool(self._own_points) or to_sign or not self.waits
+
+    @property
+    def own_reason(self) -> str:
+        """What its row on Today is for, where a shared row already gives its headline."""
+        if not (self.open_points and self.headline.cause):
+            return ""
+        own = self._own_points or [one for one in self.open_points if not one.cause]
+        return next((one.words for one in own if one.status != Status.TREATED_UNCHECKED), "")
 
     @property
     def next_step(self) -> str:

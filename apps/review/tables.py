@@ -114,6 +114,21 @@ class WorklistTable(tables.Table):
         return "; ".join(f"{mark.check.label}: {mark.state.label.lower()}" for mark in record.marks)
 
 
+class TodayTable(WorklistTable):
+    """Under the problems that plans share, which its rows do not repeat."""
+
+    class Meta(WorklistTable.Meta):
+        pass
+
+    def render_status(self, record: Review) -> str:
+        if not record.own_reason:
+            return super().render_status(record)
+        status = Status(record.status)
+        return _over(
+            format_html("{} See above. {}", badge(status.label, status.tone), record.own_reason), record.hint
+        )
+
+
 class PlanTable(WorklistTable):
     received_at = tables.Column(accessor="plan__received_at", visible=False)
 

@@ -136,9 +136,9 @@ def sign_together(request: Request) -> HttpResponse:
 @requires(Can.VIEW)
 def fractions_export(request: Request, pk: int) -> HttpResponse:
     names, fractions = layout.fraction_grid(Evidence(opened_plan(request, pk)))
-    rows = [[one.started_at, *(cell and cell.text for cell in cells)] for one, cells in fractions]
+    rows = [[one.started_at, *(cell and cell.text for cell in cells), one.note] for one, cells in fractions]
     return spreadsheet(
-        [["Fraction", *names], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv")
+        [["Fraction", *names, "Note"], *rows], f"plan-{pk}-fractions", request.GET.get("export", "csv")
     )
 
 

@@ -35,7 +35,7 @@ from apps.machines.signals import (
 from apps.measurements import receivers as measurements
 from apps.operations import receivers as operations
 from apps.plans import receivers as plans
-from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored
+from apps.plans.signals import evidence_changed, identity_changed, plan_added, plan_stored, record_added
 from apps.policy.signals import draft_made, policy_signed
 from apps.predictions import receivers as predictions
 from apps.receiver import receivers as dicom_receiver
@@ -55,6 +55,7 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         dose_checks.follow_the_linac,
     ],
     identity_changed: [measurements.relink_results, dose_checks.calculate_regrouped],
+    record_added: [dose_checks.calculate_regrouped],
     fields_set_aside: [incidents.gather_faults],
     fields_analysed: [incidents.gather_faults, predictions.score_fields, dose_checks.calculate_fields],
     evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
@@ -108,8 +109,8 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         review.follow_the_limits,
     ],
     # Runs, and what Today says of them.
-    job_finished: [intake.close_run, trends.catch_up, dose_checks.keep_working],
-    run_finished: [review.look_for_late_logs, alerts.alert_on_failed_run],
+    job_finished: [intake.close_run, trends.catch_up, dose_checks.keep_working, dose_checks.tell_of_failure],
+    run_finished: [review.look_for_late_logs, dose_checks.give_up_on_logs, alerts.alert_on_failed_run],
     notices_wanted: [
         trends.drifting_leaves,
         alerts.unsent_mail,

@@ -1,7 +1,7 @@
 """What a record-and-verify system says was given to a patient."""
 
 from dataclasses import dataclass, replace
-from datetime import date, datetime, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,12 @@ class RecordedBeam:
     def in_zone(self, zone: tzinfo) -> "RecordedBeam":
         """With its time read on the clinic's clock, unless the record gave a zone."""
         return self if self.at.tzinfo else replace(self, at=self.at.replace(tzinfo=zone))
+
+    def apart_from(self, moment: datetime, *, that_day: timedelta) -> timedelta:
+        """One without a time is ``that_day`` from any moment of its day. Give it its zone first."""
+        if self.has_time:
+            return abs(moment - self.at)
+        return that_day if moment.astimezone(self.at.tzinfo).date() == self.at.date() else timedelta.max
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class BeamChoice:
     models: Mapping[int, BeamModel]  # by the plan's beam number
     is_commissioned: bool  # every one of them
     notes: tuple[str, ...] = ()
+    has_generic: bool = False  # one of them is shipped. A suspended model is neither that nor commissioned.
 
 
 def energy_of(beam: PlanBeam) -> str:
@@ -82,7 +83,7 @@ def choose_beams(plan: RTPlan, commissioned: Iterable[BeamModel] = ()) -> BeamCh
         if beam.unmodelled:
             raise InputError(f"beam {beam.number} has {' and '.join(beam.unmodelled)}, which is not modelled")
         models[beam.number] = model
-    return BeamChoice(models, is_commissioned, tuple(dict.fromkeys(notes)))
+    return BeamChoice(models, is_commissioned, tuple(dict.fromkeys(notes)), has_generic=not is_commissioned)
 
 
 def _shipped(beam: PlanBeam, mlc: str) -> BeamModel:

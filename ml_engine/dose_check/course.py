@@ -173,7 +173,7 @@ def _sentence(
         words = ["This fraction is beyond the planned course, so all of its dose is surplus."]
     words.append(
         f"After {course.fractions_given} of {course.fractions_planned} fractions, the course is "
-        f"{OUTCOMES[so_far.level]}: its largest change is {signed(so_far.worst_percent)}."
+        f"{OUTCOMES[so_far.level]}: its largest change is {so_far.worst_words}."
     )
     if remaining and fraction.level != "within":
         words.append(

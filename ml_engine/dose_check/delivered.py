@@ -66,16 +66,28 @@ class _Fraction:
         self.prescription_gy = sum(prepared.basis.prescription_gy[group] for group in self.groups)
         self.beams: list[_Beam] = []
         self.is_whole = not extra  # whether every beam that was due has a log
+        as_planned = []
         for group in self.groups:
             for beam in beams_in_group(plan, group):
                 own = [each for each in by_group[group] if each.beam == beam.number]
                 self.is_whole &= bool(own)
                 if own or not (extra or beam.number in unlogged):
                     logs, position = [each.field for each in own], prepared.patient.position
-                    found = difference(beam, logs, prepared.beams, position, is_due=not extra)
+                    found = difference(
+                        beam,
+                        logs,
+                        prepared.beams,
+                        position,
+                        is_due=not extra,
+                        began_unlogged=beam.number in unlogged,
+                    )
                     self.beams.append(_Beam(beam, own, found))
                 elif not extra:
-                    self.unassessed.append(f"Beam {beam.number} leaves no log.")
+                    as_planned.append(str(beam.number))
+        if len(as_planned) == 1:
+            self.unassessed.append(f"Beam {as_planned[0]} has no log, and is taken as planned.")
+        elif as_planned:
+            self.unassessed.append(f"Beams {', '.join(as_planned)} have no log, and are taken as planned.")
 
     def change_gy(self, beams: Sequence[_Beam], *, everywhere: bool = False) -> np.ndarray:
         """What these beams' delivery changed, on the medium's grid. A small change is only where the plan's dose is."""
@@ -130,6 +142,7 @@ def fraction_dose(
 
     ``prepared.plan`` will do for the plan.
     A beam of their fraction group without a field was missed, unless it is among the ``unlogged``.
+    One of those whose first field resumes it began as planned.
     ``extra`` says that nothing was due, so that all which they gave is surplus.
     """
     fraction = _Fraction(prepared, plan, fields, unlogged, extra)

@@ -67,9 +67,18 @@ def groups_of(plan: RTPlan, fields: Sequence[LoggedField]) -> tuple[dict[int, li
 
 
 def difference(
-    beam: PlanBeam, fields: Sequence[LogField], beams: BeamChoice, position: str, *, is_due: bool
+    beam: PlanBeam,
+    fields: Sequence[LogField],
+    beams: BeamChoice,
+    position: str,
+    *,
+    is_due: bool,
+    began_unlogged: bool = False,
 ) -> BeamDifference:
-    """What was delivered, less the planned beam if it was due. A beam without fields was missed."""
+    """What was delivered, less the planned beam if it was due. A beam without fields was missed.
+
+    With ``began_unlogged``, what came before its first field was given as planned.
+    """
     _, planned = shot_of(beam, beams, position, -1.0)
     fields = [with_plan(each, beam) for each in fields]
     if any(each.meter != "mu" for each in fields):
@@ -81,6 +90,9 @@ def difference(
         planned = replace(planned, delivery=_on_the_logs_head(planned.delivery, fields[0].planned))
     result, plan_mu = BeamDifference(), beam.delivery.total_mu
     irradiations = [planned] * is_due
+    if began_unlogged and (start_mu := min(each.start_mu for each in fields)):
+        irradiations.append(replace(planned, delivery=planned.delivery.between(0, start_mu), weight=1.0))
+        result.unassessed.append(f"The start of beam {beam.number} has no log, and is taken as planned.")
     for each in fields:
         irradiations.append(_delivered(each, beam, planned, result))
         if each.truncated:  # the beam went on unrecorded, to its end or to where another log resumes it

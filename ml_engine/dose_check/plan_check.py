@@ -78,7 +78,8 @@ def check_plan(
     ordered = sorted((*findings_of(check), *findings), key=lambda finding: finding.level != "action")
     notes = (*course.notes, *_notes(course, check, whole.grid != course.grid))
     check = check.model_copy(update={"findings": tuple(ordered), "notes": notes})
-    return check.model_copy(update=dict(zip(("verdict", "sentence"), verdict_of(check), strict=True)))
+    verdict, sentence = verdict_of(check, by_generic_beam=course.beams.has_generic)
+    return check.model_copy(update={"verdict": verdict, "sentence": sentence})
 
 
 def gamma_of(course: Recalculation, options: GammaOptions) -> tuple[GammaFigure, np.ndarray]:

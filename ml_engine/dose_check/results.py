@@ -280,6 +280,16 @@ class Effect(Record):
         return max(self.mean_percent, self.d95_percent, max(self.near_max_percent or 0, 0), key=abs)
 
     @property
+    def worst_words(self) -> str:
+        """That figure and what it is, without the name of its structure."""
+        kinds = {
+            self.d95_percent: "in a target's D95",
+            self.mean_percent: "in a target's mean dose",
+        }
+        kind = kinds.get(self.worst_percent, "of the prescription in a near-maximum dose")
+        return f"{signed(self.worst_percent)} {kind}"
+
+    @property
     def words(self) -> str:
         """The changes as part of a sentence."""
         words = f"{self.target}: mean {signed(self.mean_percent)}, D95 {signed(self.d95_percent)}"

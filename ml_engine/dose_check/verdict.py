@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from ml_engine.criteria import floored
 from ml_engine.dose_check.results import DoseFinding, PlanCheck, Verdict, signed
 
+OTHER_CALIBRATION = (
+    "The generic beam assumes 1 cGy/MU at the depth of the maximum, at SSD 1000 mm. If the linac's other plans "
+    "differ alike, another calibration is the likely cause: fit the linac's own beam."
+)
+
 
 def findings_of(check: PlanCheck) -> Iterator[DoseFinding]:
     targets = [each for each in check.structures if each.is_treated]
@@ -49,13 +54,15 @@ def findings_of(check: PlanCheck) -> Iterator[DoseFinding]:
             yield DoseFinding(code="beam_point", subject=str(beam.number), level="action", message=message)
 
 
-def verdict_of(check: PlanCheck) -> tuple[Verdict, str]:
+def verdict_of(check: PlanCheck, *, by_generic_beam: bool = False) -> tuple[Verdict, str]:
     """The verdict and its sentence, for a check whose findings are in order."""
     if check.findings and (check.gammas or check.findings[0].level == "action"):
         first, more = check.findings[0], len(check.findings) - 1
         rest = (
             "" if not more else f" There {'is 1 more finding' if more == 1 else f'are {more} more findings'}."
         )
+        if by_generic_beam and first.code in ("target_mean", "beam_point"):
+            rest += f" {OTHER_CALIBRATION}"
         return first.level, first.message + rest
     if not check.gammas:
         where = "in a water cylinder" if check.in_water else "on the patient's CT"

@@ -94,7 +94,13 @@ def fractions(evidence: Evidence) -> Iterator[Point]:
         for beam in (beam for beam in evidence.beams if beam.pk in fraction.missing_beams):
             words = f"No log of {beam} in the fraction of {day(fraction.started_at)}."
             key = f"missing:{fraction.first.pk}:{beam.pk}"
-            yield Point(key, Status.DELIVERY_FAULT, words, beam.name, urgency=IRREGULAR)
+            if (fraction.started_at, beam.pk) in evidence.course.only_recorded_beams:
+                words += " A treatment record shows that it was given."
+                yield Point(
+                    key, Status.NOT_ASSESSED, words, beam.name, check=Check.LOGS, next_step="Find the log"
+                )
+            else:
+                yield Point(key, Status.DELIVERY_FAULT, words, beam.name, urgency=IRREGULAR)
         for parts in fraction.beams.values():
             first, last = parts.fields[0], parts.fields[-1]
             if parts.is_too_much:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.urls import reverse
 
 from apps.audit.services import digest
 from apps.deliveries.wording import fraction_numbers
@@ -12,11 +14,16 @@ from apps.dose_checks.models import CheckVerdict, DeliveredDose, DeliveredVerdic
 from apps.review.evidence import Evidence
 from apps.review.marks import Check
 from apps.review.models import Kind, Status
-from apps.review.points import Point, day
+from apps.review.points import Cause, Point, day
 from apps.review.providers.delivered import ACTION, TOLERANCE
 from apps.review.relatives import Relation, Relative
 
 LATER = "A later calculation does not take this away."
+CRASHED = Cause(
+    "delivered:crashed",
+    "The job that calculates the delivered dose failed or was cancelled.",
+    "Retry the job",
+)
 
 
 def _bad_checks(plan_ids: list[int]) -> QuerySet[DoseCheck]:
@@ -42,7 +49,24 @@ def checks(evidence: Evidence) -> Iterator[Point]:
             is_failure=check.is_failure,
             subject=check,
             check=Check.DOSE,
+            cause=_calibration(evidence, check),
         )
+
+
+def _calibration(evidence: Evidence, check: DoseCheck) -> Cause | None:
+    """A plan that stands out from the linac's others keeps a row of its own."""
+    sources = evidence.sources
+    if not (check.is_failure and check.is_generic and check.machine_id):
+        return None
+    if not selectors.differs_like_the_others(check, sources.generic_checks(check.machine_id, check.energy)):
+        return None
+    return Cause(
+        f"calibration:{check.machine_id}:{check.energy}",
+        f"{sources.machines[check.machine_id]}, {check.energy}: plans differ alike from the generic beam. "
+        "The linac is probably not calibrated to 1 cGy/MU at the maximum at SSD 1000 mm, as that beam is.",
+        "Fit the linac's beam, then decide on each plan",
+        reverse("beams:overview"),
+    )
 
 
 def _bad_fractions(plan_ids: list[int]) -> QuerySet[DeliveredDose]:
@@ -87,6 +111,24 @@ def fractions(evidence: Evidence) -> Iterator[Point]:
                 subject=row,
                 check=Check.LOGS,
             )
+
+
+def _uncalculated(plan_ids: list[int]) -> QuerySet[DeliveredDose]:
+    rows = selectors.current_doses().filter(plan__in=plan_ids, is_from_before=False, is_of_a_course=True)
+    return rows.filter(effect__isnull=True)
+
+
+def unknown_fractions(evidence: Evidence) -> Iterator[Point]:
+    """Clean logs are no all-clear while their dose could not be worked out."""
+    if not evidence.checks.needs.logs:
+        return
+    point = partial(Point, status=Status.NOT_ASSESSED, is_need=True, check=Check.LOGS)
+    if evidence.sources.rows_of(selectors.crashed)[evidence.plan.pk]:
+        cause = replace(CRASHED, page=reverse("jobs:list"))
+        yield point("need:delivered_dose", words="The dose of its newest logs is not known.", cause=cause)
+    for row in evidence.sources.rows_of(_uncalculated)[evidence.plan.pk]:
+        words = f"Fraction {row.number}: {row.sentence}"
+        yield point(f"uncalculated:{row.key}", words=words, page=row.get_absolute_url())
 
 
 def of_relative(relative: Relative, other: Evidence) -> Iterator[Point]:

@@ -7,6 +7,7 @@ from functools import partial
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
+from apps.deliveries.fractions import NO_PATIENT
 from apps.deliveries.parts import Slot
 from apps.dose_checks.status import CheckState
 from apps.measurements.models import Measurement, ResultVerdict
@@ -59,14 +60,16 @@ def _missing(key: str, check: Check | None, words: str, cause: Cause) -> Point:
 
 
 def plan_itself(evidence: Evidence) -> Iterator[Point]:
-    if not evidence.classed or evidence.classed.is_exempt or evidence.plan.verifies_id:
+    if not (classed := evidence.classed) or classed.is_machine_test or evidence.plan.verifies_id:
         return
-    if evidence.plan.is_verification:
+    if evidence.plan.is_verification and not classed.is_earlier:
         yield _missing("verified_plan", Check.PLAN, "The plan that it verifies has not arrived.", UNTIED)
         return
     for one in evidence.own_checks:
+        is_news = one.key == "approval"  # the rest was in the plan when any decision was made
+        if classed.is_earlier and not is_news:
+            continue
         if one.state == State.FAILED:
-            is_news = one.key == "approval"  # the rest was in the plan when any decision was made
             cause = MISPRESCRIBED if one.key == "prescription" else None
             yield Point(f"query:{one.key}", Status.PLAN_QUERY, one.words, is_need=not is_news, cause=cause)
         elif one.state == State.MISSING:
@@ -75,6 +78,26 @@ def plan_itself(evidence: Evidence) -> Iterator[Point]:
                 "no_machine", words, "Add the machine, or its name in plans", reverse("machines:list")
             )
             yield _missing(one.key, Check.PLAN, one.words, cause)
+
+
+def new_test_patient(evidence: Evidence) -> Iterator[Point]:
+    """A real patient's ID can fit a pattern, and the policy's signer saw only the patients of that day."""
+    plan, classed = evidence.plan, evidence.classed
+    if not (classed and classed.is_machine_test and classed.policy.pk):  # a preview names them all
+        return
+    may_treat = not (plan.is_verification or plan.intent in NO_PATIENT)
+    if not (may_treat and ((plan.fractions or 0) > 1 or plan.structure_set_id)):
+        return
+    if classed.policy.rules.names_in_full(plan.patient_identifier):
+        return
+    if plan.patient_id not in evidence.sources.named_as_tests:
+        cause = Cause(
+            "new_test_patient",
+            "A new patient's ID is like that of a machine test, but the plan looks like a treatment.",
+            "Accept it as a test, or change the policy",
+        )
+        words = "Its patient ID makes it a machine test, which gets no check. Make sure that it is no real patient's."
+        yield Point("new_test_patient", Status.PLAN_QUERY, words, cause=cause)
 
 
 def dose_check(evidence: Evidence) -> Iterator[Point]:

@@ -65,22 +65,21 @@ def surplus(evidence: Evidence) -> Iterator[Point]:
 
 
 def wrong_mu(evidence: Evidence) -> Iterator[Point]:
-    """In fractions that have no log. Today's may still be under way, and each beam can have a record of its own."""
+    """Of beams without a log. Today's fraction may be under way, and each beam can have a record of its own."""
     course = evidence.course
-    for session in course.unlogged if course.has_one_group else ():
-        day, page = course.day(session.at), session.record.get_absolute_url()
-        for beam in evidence.beams:
-            if (mu := session.mu_of(beam)) is None or abs(mu - beam.mu) <= max(
-                SUM_TOLERANCE * beam.mu, SUM_FLOOR_MU
-            ):
-                continue
-            if (is_over := mu > beam.mu) or day < course.day(timezone.now()):
-                yield Point(
-                    f"{'too_much' if is_over else 'missing'}:recorded:{day}:{beam.pk}:{mu:.1f}",
-                    Status.DELIVERY_FAULT,
-                    f"The treatment record of {day} gives {beam} {mu:.1f} MU, where {beam.mu:.1f} were due.",
-                    beam.name,
-                    page,
-                    TOO_MUCH if is_over else IRREGULAR,
-                    is_failure=is_over,
-                )
+    for session, logged, beam in course.unlogged_beams if course.has_one_group else ():
+        day, mu = course.day(session.at), session.mu_of(beam)
+        if mu is None or abs(mu - beam.mu) <= max(SUM_TOLERANCE * beam.mu, SUM_FLOOR_MU):
+            continue
+        if logged and not mu and beam.technique not in STILL_LEAVES:
+            continue  # the logs say so themselves
+        if (is_over := mu > beam.mu) or day < course.day(timezone.now()):
+            yield Point(
+                f"{'too_much' if is_over else 'missing'}:recorded:{day}:{beam.pk}:{mu:.1f}",
+                Status.DELIVERY_FAULT,
+                f"The treatment record of {day} gives {beam} {mu:.1f} MU, where {beam.mu:.1f} were due.",
+                beam.name,
+                session.record.get_absolute_url(),
+                TOO_MUCH if is_over else IRREGULAR,
+                is_failure=is_over,
+            )

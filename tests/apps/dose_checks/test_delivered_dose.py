@@ -63,7 +63,7 @@ def test_a_fault_shows_in_the_fraction_the_course_and_its_field(ward, physicist_
 def test_a_late_log_explains_a_missed_beam_and_an_interrupted_one(ward):
     ward.receive(fraction(beams=[0, 1]), fraction(beams=[2], stop_at=0.4))
     (short,) = ward.fractions
-    assert short.is_failure and short.in_water and short.target_percent < -30
+    assert short.is_failure and short.in_water and short.target_percent < -10
     assert "water cylinder" in ward.points[0].words
     ward.receive(fraction(beams=[3]), log_of(case().plan, 2, minute=10, start_at=0.4))
     (whole,) = ward.fractions
@@ -78,7 +78,7 @@ def test_a_beam_given_twice_is_added_to_its_fraction_and_one_made_up_later_is_no
     # The beam was not missed after all, so the next day's was one too many.
     ward.receive(fraction(0, beams=[0]), fraction(2), log_of(case().plan, 0, day=2, minute=1))
     whole, extra, twice = ward.fractions
-    assert (whole.verdict, extra.verdict) == ("within", "action")
+    assert (whole.verdict, extra.verdict) == ("within", "not_assessed")
     assert twice.target_percent == near(-missed.target_percent) and len(twice.field_ids) == 5
 
 
@@ -104,14 +104,16 @@ def test_a_ct_that_comes_later_keeps_the_limits_and_reopens_nothing(ward, make_u
 
 
 def test_logs_from_before_the_upgrade_are_shown_and_not_judged_again(ward):
-    ward.send(fraction(0, beams=[0]))
+    ward.send(fraction(0, beams=[0], mu_scale=1.2))
     PlanDose.objects.update(newest_earlier_field=Field.objects.get().pk)
     ward.receive(fraction(1))
     assert ([one.verdict for one in ward.fractions], ward.points) == (["action", "within"], [])
 
 
 def test_a_machine_test_misses_no_beam_once_the_policy_knows_it(ward):
+    ward.sign()
     ward.receive(fraction(0, beams=[0]), fraction(1, beams=[0], mu_scale=1.04))
+    ward.wait_a_night()
     assert len(ward.points) == 2
     ward.sign(test_patterns=("P-5*",))
     ward.calculate()

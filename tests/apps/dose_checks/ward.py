@@ -1,6 +1,10 @@
 """A simulated patient with a CT, and what happens to them."""
 
+from datetime import timedelta
 from functools import cache
+from unittest.mock import patch
+
+from django.utils import timezone
 
 from apps.dose_checks import backlog, selectors
 from apps.dose_checks.status import status_of
@@ -36,6 +40,11 @@ class Ward(Department):
     def receive(self, *files):
         self.send(*files)
         self.calculate()
+
+    def wait_a_night(self):
+        """Until the next run has found nothing more."""
+        with patch("django.utils.timezone.now", return_value=timezone.now() + timedelta(days=1)):
+            self.receive({"notes.txt": b"Nothing"})
 
     @property
     def plan(self):

@@ -300,7 +300,8 @@ def test_each_patient_has_the_change_in_dose_or_says_that_it_is_unknown(store):
         Dossier(Incident.objects.get()).plans[0].dose
     )  # of the faulty fraction, though a sound one followed
     said = re.fullmatch(
-        r"Up to (.*)% in fraction 1, and (.*)% over the course so far, in a water cylinder.", dose.words
+        r"Fraction 1: (.*)% of the prescription in a near-maximum dose. The course so far: (.*)% .* cylinder.",
+        dose.words,
     )
     assert float(said[1]) >= 5  # more where the beam enters, since that has more than the prescription
     assert float(said[2]) == pytest.approx(float(said[1]) / 2, abs=0.1)

@@ -137,7 +137,10 @@ def test_what_no_log_shows_is_taken_as_planned_and_named(course, prepared):
     cut = replace(part, field=replace(part.field, interrupted=False, truncated=True))
     record = fraction_dose(prepared, course.plan, [cut, *logged(rest)], unlogged=[2])
     assert target(record.change) == pytest.approx((0, 0), abs=0.05)
-    assert record.unassessed == ("Beam 2 leaves no log.", "The log of beam 1 ends before the beam does.")
+    assert record.unassessed == (
+        "Beam 2 has no log, and is taken as planned.",
+        "The log of beam 1 ends before the beam does.",
+    )
     assert "do not show all" in course_dose(prepared.basis, [record]).sentence
 
 
