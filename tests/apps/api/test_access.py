@@ -25,6 +25,7 @@ NEEDS = {
     "POST /api/point-doses": Can.PHYSICS,
     "POST /api/point-doses/{id}/correct": Can.PHYSICS,
     "POST /api/point-doses/{id}/withdraw": Can.PHYSICS,
+    "POST /api/plans/{id}/first-treatment": Can.PHYSICS,
     "POST /api/result-sheets": Can.PHYSICS,
     "POST /api/results/{id}/withdraw": Can.PHYSICS,
 }

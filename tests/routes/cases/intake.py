@@ -5,7 +5,7 @@ from tests.simulated import a_plan, plan_file
 opens("intake:folders", shows="/mnt/linac1")
 opens("intake:runs", shows="Upload")
 opens("intake:run", "run", shows="broken.dcm")
-opens("intake:arrivals", shows="broken.dcm")
+opens("intake:arrivals", shows="broken.dcm", query={"state": "rejected"})
 opens("intake:arrival", "rejected", shows="broken.dcm")
 opens("intake:original", "rejected", "rejected_sha256", shows="not DICOM")
 

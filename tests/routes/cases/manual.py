@@ -2,7 +2,7 @@ from django.urls import reverse
 
 from tests.routes.site import PAGES, opens
 
-opens("manual:contents", shows="Every day")
+opens("manual:contents", shows="Start here")
 
 
 def page(site):
