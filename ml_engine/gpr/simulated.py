@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from ml_engine.beams.shipped import shipped_beams
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.model import Delivery, PlanBeam
 from ml_engine.delivery.technique import technique
@@ -19,7 +20,7 @@ from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal import TYPICAL, Portal, measure
 
 # A clinic that the starter has not seen: its leaves leak more than planned, where the typical one's leak less.
-OTHER_CLINIC = TYPICAL.with_machine(leaf_end_mm=1.1, tongue_mm=0.4, transmission=0.022, output=1.008)
+OTHER_CLINIC = TYPICAL.with_machine(gap_mm=0.8, tongue=0.45, transmission=1.45, output=1.008)
 
 _MLCS = {
     "millennium120": 0.5,
@@ -29,6 +30,8 @@ _MLCS = {
     "millennium80": 0.04,
     "mridian": 0.02,
 }
+# In patients' plans, many MU always come with exposed leaf sides. Sweeping gaps tell the two apart.
+_PATTERN_SHARE = 0.05
 _FIRST_DAY = datetime(2024, 1, 1, tzinfo=UTC)
 
 
@@ -40,11 +43,11 @@ def measured_plan(
     beams: int | None = None,
     mlc: str | None = None,
     kind: str | None = None,
+    energy: str = "6X",
 ) -> list[Example]:
     """Simulate a plan, deliver and measure it, and give an example for each beam. A higher seed is later."""
     rng = np.random.default_rng([seed, 0xE21D])
-    mlc = mlc or str(rng.choice(list(_MLCS), p=list(_MLCS.values())))
-    plan, examples = simulate_plan(seed, kind, mlc), []
+    plan, examples = simulate_plan(seed, kind, mlc := mlc or _draw_mlc(rng), energy=energy), []
     for beam in plan.beams[:beams]:
         faulty = rng.random() < fault_share
         log = deliver(beam, rng, _random_faults(rng, beam) if faulty else NO_FAULTS)
@@ -54,13 +57,23 @@ def measured_plan(
             ExampleField(field_input(*given).to_bytes(), metrics, mlc, technique(beam.delivery), beam.energy)
             for given in ((beam.delivery,), (log.planned, delivered))
         )
-        rates = measure(beam.delivery, delivered, rng, portal)
+        rates = measure(beam.delivery, delivered, rng, portal, energy)
         # A plan gives no sign of a fault in its delivery, so only the log's view is worth learning from.
         views = ((after,), ()) if faulty else ((before,), (after,))
         examples.append(
             Example(plan.patient_id, plan.uid, _FIRST_DAY + timedelta(minutes=seed), rates, *views)
         )
     return examples
+
+
+def any_measured_plan(seed: int, fault_share: float) -> list[Example]:
+    """Two beams of a plan or test pattern, on any MLC and at any of its energies. More would teach little more."""
+    rng = np.random.default_rng([seed, 0xBEA3])
+    mlc = _draw_mlc(rng)
+    energies = [beam.energy for beam in shipped_beams() if beam.mlc == mlc] or ["6FFF"]
+    energy = "6X" if "6X" in energies and rng.random() < 0.5 else str(rng.choice(energies))
+    kind = "sweeping_gap" if rng.random() < _PATTERN_SHARE else None
+    return measured_plan(seed, fault_share=fault_share, beams=2, mlc=mlc, kind=kind, energy=energy)
 
 
 def measured_plans(
@@ -77,6 +90,10 @@ def measured_plans(
     finally:
         pool.shutdown(cancel_futures=True)
     return examples
+
+
+def _draw_mlc(rng: np.random.Generator) -> str:
+    return str(rng.choice(list(_MLCS), p=list(_MLCS.values())))
 
 
 def _random_faults(rng: np.random.Generator, beam: PlanBeam) -> Faults:

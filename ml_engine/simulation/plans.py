@@ -18,8 +18,9 @@ SEQUENCERS = {
     "step_and_shoot": sequencing.step_and_shoot,
     "sliding_window": sequencing.sliding_window,
     "vmat": sequencing.vmat,
+    "sweeping_gap": sequencing.sweeping_gap,
 }
-_SHARES = (0.04, 0.05, 0.04, 0.04, 0.21, 0.22, 0.40)
+_SHARES = (0.04, 0.05, 0.04, 0.04, 0.21, 0.22, 0.40, 0)  # no patient gets a sweeping gap
 MODULATED = ("step_and_shoot", "sliding_window", "vmat")
 _ARCS = ("conformal_arc", "vmat")
 _MU_PER_GY = 125.0  # an open field at a typical depth
@@ -125,7 +126,10 @@ def _delivery(
     points = len(sequence.weight)
     delivery = Delivery(
         mu=sequence.weight * round(dose_gy * _MU_PER_GY / sequence.duty, 1),
-        layers=tuple(_layer(edges, y_mm, left_mm, right_mm, parked_mm) for edges in layers),
+        # Shut tips leak, so stacked layers do not meet at the same place.
+        layers=tuple(
+            _layer(edges, y_mm, left_mm, right_mm, parked_mm + 2 * n) for n, edges in enumerate(layers)
+        ),
         jaws_mm=np.tile(box_mm, (points, 1)),
         gantry_deg=np.resize(gantry_deg, points),
         collimator_deg=np.full(points, collimator_deg),

@@ -54,6 +54,19 @@ def rectangle(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -
     )
 
 
+def sweeping_gap(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
+    """A test pattern: one slit crosses a rectangle. It takes many MU, yet no leaf's side is ever exposed."""
+    field = rectangle(rng, view, complexity)
+    low, high = field.left_mm[0], field.right_mm[0]
+    width_mm = float(np.nanmax(high - low))
+    gap_mm = min(60 * 0.05**complexity, width_mm / 2)
+    # The slit opens at one edge, crosses, and shuts at the other.
+    travel_mm = np.array([0, gap_mm, width_mm, width_mm + gap_mm])[:, None]
+    left, right = np.maximum(low + travel_mm - gap_mm, low), np.minimum(low + travel_mm, high)
+    weight = travel_mm[:, 0] / (width_mm + gap_mm)
+    return LeafSequence(weight, left, np.maximum(right, left + DYNAMIC_GAP_MM), gap_mm / (width_mm + gap_mm))
+
+
 def sliding_window(rng: np.random.Generator, view: BeamsEyeView, complexity: float) -> LeafSequence:
     x_mm, intensity = _intensity(rng, view, complexity)
     weight = np.linspace(0, 1, int(rng.integers(64, 167)))
