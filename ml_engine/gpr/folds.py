@@ -44,14 +44,14 @@ def cross_validate(
     """Train a network for each fold, numbered from 0. Given the same ``checkpoints``, a stopped run resumes."""
     rates = rate_table(examples, labels)
     key = repr((fingerprint(examples), list(labels), folds.tolist(), recipe, seed))
-    first = _untrained(recipe, labels, seed)
+    first = first_network(recipe, labels, seed)
     batches = Batches(examples, first, recipe.frozen_blocks, within(progress, 0, 0.2))
     fold_of_field = np.repeat(folds, [len(example.planned) for example in examples])
     held_out = np.empty((len(fold_of_field), len(labels)))
     curves: list[Losses] = []
     trained = []
     for fold in range(count := int(folds.max()) + 1):
-        network, validation = _untrained(recipe, labels, seed + fold), np.flatnonzero(folds == fold)
+        network, validation = first_network(recipe, labels, seed + fold), np.flatnonzero(folds == fold)
         start, end = (0.2 + 0.8 * number / count for number in (fold, fold + 1))
         scale, losses = fit(
             network,
@@ -84,7 +84,8 @@ def cross_validate(
     return CrossValidated(first.load_arrays(arrays).eval(), scale, held_out, curves)
 
 
-def _untrained(recipe: Recipe, labels: Sequence[str], seed: int) -> PassRateNet:
+def first_network(recipe: Recipe, labels: Sequence[str], seed: int) -> PassRateNet:
+    """Where training starts: a new network, or the starter's."""
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         if recipe.width:

@@ -1,22 +1,21 @@
 """The starter model: a narrow network trained on simulated portal dosimetry."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from ml_engine.bundles import Bundle, Card
 from ml_engine.criteria import LABELS
-from ml_engine.device import best_device
 from ml_engine.gpr.batches import Batches
 from ml_engine.gpr.calibration import calibrate_interval
 from ml_engine.gpr.examples import Example, fingerprint, rate_table
-from ml_engine.gpr.network import PassRateNet
-from ml_engine.gpr.predict import Predictor, network_tensors
+from ml_engine.gpr.folds import first_network
+from ml_engine.gpr.predict import Predictor, network_tensors, starter
 from ml_engine.gpr.recipes import STARTER_RECIPE, Recipe
-from ml_engine.gpr.simulated import measured_plan, measured_plans
+from ml_engine.gpr.simulated import any_measured_plan, measured_plans
 from ml_engine.gpr.train import fit
 from ml_engine.progress import Progress, silent, within
 
@@ -24,32 +23,35 @@ FAULT_SHARE = 0.15  # far above a clinic's, so that the network sees enough of e
 TEST_SEEDS = 10_000_000  # plans from this seed on are never trained on or used to choose anything
 STARTER_USE = (
     "Ranks fields by risk until a clinic has trained its own model. It has seen only simulated portal "
-    "dosimetry of a 6 MV beam, so it may flag a plan and never clears one."
+    "dosimetry of generic beams, so it may flag a plan and never clears one."
 )
 
 
 def train_starter(
     plans: int, recipe: Recipe = STARTER_RECIPE, workers: int = 1, progress: Progress = silent
 ) -> Bundle:
-    # Two beams of a plan teach nearly as much as seven.
-    simulate = partial(measured_plan, fault_share=FAULT_SHARE, beams=2)
+    """A recipe without a width continues from the shipped starter."""
+    simulate = partial(any_measured_plan, fault_share=FAULT_SHARE)
     examples = measured_plans(simulate, range(plans), workers, within(progress, 0, 0.5))
+    return learn(examples, recipe, within(progress, 0.5, 1))
+
+
+def learn(examples: Sequence[Example], recipe: Recipe, progress: Progress = silent) -> Bundle:
     held_back = {example.patient for example in examples[-max(len(examples) // 20, 2) :]}
     watched = np.array([example.patient in held_back for example in examples])
     rates = rate_table(examples, LABELS)
 
-    torch.manual_seed(0)
-    network = PassRateNet(recipe.width or 8).to(best_device())
+    network = first_network(recipe, LABELS, seed=0)
     scale, losses = fit(
         network,
-        Batches(examples, network, 0),
+        Batches(examples, network, recipe.frozen_blocks, within(progress, 0, 0.1)),
         rates,
         np.flatnonzero(~watched),
         np.flatnonzero(watched),
         recipe,
-        progress=within(progress, 0.5, 1),
+        progress=within(progress, 0.1, 1),
     )
-    config = {"method": "network", "labels": list(LABELS), "width": recipe.width, "use_mu": False}
+    config = {"method": "network", "labels": list(LABELS), "width": network.width, "use_mu": False}
     card = Card("gpr", "Starter", STARTER_USE, simulated=True, config=config)
     bundle = Bundle(card, network_tensors(network, scale))
 
@@ -61,20 +63,24 @@ def train_starter(
         for column, label in enumerate(LABELS)
     }
     card.data.update(
-        plans=plans,
+        plans=len({example.plan for example in examples}),
         fields=len(examples),
         validation_fields=len(validation),
         fingerprint=fingerprint(examples),
         recipe=asdict(recipe),
         losses=np.round(losses, 4).tolist(),
     )
+    if recipe.width is None:
+        card.data["continued_from"] = {
+            key: starter().card.data[key] for key in ("plans", "fields", "fingerprint", "recipe")
+        }
     card.metrics["validation"] = against_median(predicted, rates[watched])
     return bundle
 
 
 def held_out(plans: int, fault_share: float, workers: int = 1) -> list[Example]:
     """Simulate test examples from seeds that training never uses."""
-    simulate = partial(measured_plan, fault_share=fault_share, beams=2)
+    simulate = partial(any_measured_plan, fault_share=fault_share)
     return measured_plans(simulate, range(TEST_SEEDS, TEST_SEEDS + plans), workers)
 
 
