@@ -2,23 +2,48 @@
 
 python -m benchmarks.clinics [--clinics N] [--plans N] [--json]
 
-The clinics draw their plans from one pool, and each is judged on the plans that it did not draw.
+The clinics draw their plans from one pool, and each is judged on the plans that it did not draw. Each trains three
+models: without dose checks, with their figures, and with the figures shuffled among the plans, so that they say nothing.
 """
 
 import json
 import sys
 from argparse import ArgumentParser
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from ml_engine.gpr.clinic import TriageGoal, judge, train_clinic
 from ml_engine.gpr.evaluate import coverage
-from ml_engine.gpr.examples import planned_fields
+from ml_engine.gpr.examples import Example, planned_fields
 from ml_engine.gpr.predict import Predictor
 from ml_engine.gpr.sensitivity import intervals
-from ml_engine.gpr.simulated import OTHER_CLINIC, measured_plan, measured_plans
+from ml_engine.gpr.simulated import OTHER_CLINIC, checked_plan, measured_plans, with_figures
 from ml_engine.gpr.starter import TEST_SEEDS
+
+AIM = TriageGoal("Simulated portal", "2%/2mm")
+DOSE_ERROR_SD = 0.006
+
+
+def trial(pool: list[Example], own: set[str], seed: int, checkpoints: Path) -> dict[str, float]:
+    examples = [one for one in pool if one.plan in own]
+    bundle = train_clinic(examples, AIM, simulated=True, seed=seed, checkpoints=checkpoints)
+    new = [example for example in pool if example.plan not in own][:1000]
+    fields = planned_fields(new)
+    rates = Predictor(bundle).rates([one.input() for one in fields], [one.features for one in fields])
+    found, config = judge(bundle, new, rates), bundle.card.config
+    predicted, measured = found["points"]["predicted"], found["points"]["measured"]
+    return {
+        "failures": config["cutoff"]["failures"],
+        "uses_figures": float(bool(config["figures"])),
+        "mae": float(np.abs(np.subtract(predicted, measured)).mean()),
+        "caught_percent": found["triage"]["caught"]["percent"],
+        "spared_percent": found["triage"]["spared"]["percent"],
+        "abstained_percent": 100 * found["abstained"] / found["triage"]["spared"]["total"],
+        "coverage_percent": coverage(*intervals(config)[AIM.criteria].around(predicted), measured).percent,
+    }
 
 
 def main() -> None:
@@ -28,35 +53,34 @@ def main() -> None:
     parser.add_argument("--pool", type=int, default=700)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    simulate = partial(measured_plan, portal=OTHER_CLINIC, beams=2, mlc="millennium120")
+    simulate = partial(
+        checked_plan, portal=OTHER_CLINIC, error_sd=DOSE_ERROR_SD, beams=1, mlc="millennium120"
+    )
     pool = measured_plans(simulate, range(2 * TEST_SEEDS, 2 * TEST_SEEDS + args.pool))
-    aim, rows = TriageGoal("Simulated portal", "2%/2mm"), []
+    figures = {example.plan: example.planned[0].figures for example in pool}
+    plans, results = sorted(figures), dict[str, list[dict[str, float]]]()
     for seed in range(args.clinics):
-        plans = sorted({example.plan for example in pool})
-        own = set(np.random.default_rng(seed).choice(plans, args.plans, replace=False))
-        bundle = train_clinic([one for one in pool if one.plan in own], aim, simulated=True, seed=seed)
-        new = [example for example in pool if example.plan not in own][:1000]
-        fields = planned_fields(new)
-        rates = Predictor(bundle).rates([one.input() for one in fields], [one.features for one in fields])
-        found, config = judge(bundle, new, rates), bundle.card.config
-        low, high = intervals(config)[aim.criteria].around(found["points"]["predicted"])
-        rows.append(
-            {
-                "failures": config["cutoff"]["failures"],
-                "caught_percent": found["triage"]["caught"]["percent"],
-                "spared_percent": found["triage"]["spared"]["percent"],
-                "abstained_percent": 100 * found["abstained"] / found["triage"]["spared"]["total"],
-                "coverage_percent": coverage(low, high, found["points"]["measured"]).percent,
-            }
-        )
-        print(f"clinic {seed + 1}: {config['method']}, {rows[-1]}", file=sys.stderr)
-    summary = {key: [row[key] for row in rows] for key in rows[0]}
+        rng = np.random.default_rng(seed)
+        own = set(rng.choice(plans, args.plans, replace=False))
+        other = dict(zip(plans, rng.permutation(plans), strict=True))
+        pools = {
+            "no dose checks": [with_figures(one, {}) for one in pool],
+            "dose checks": pool,
+            "shuffled dose checks": [with_figures(one, figures[other[one.plan]]) for one in pool],
+        }
+        with TemporaryDirectory() as checkpoints:  # the network sees no figures, so it is trained once
+            for name, examples in pools.items():
+                results.setdefault(name, []).append(row := trial(examples, own, seed, Path(checkpoints)))
+                print(f"clinic {seed + 1}, {name}: {row}", file=sys.stderr)
     if args.json:
-        print(json.dumps({key: np.mean(values) for key, values in summary.items()} | {"clinics": rows}))
+        print(json.dumps(results))
         return
-    print(f"{args.clinics} simulated clinics of {args.plans} plans, failure under 95% at {aim.criteria}")
-    for key, values in summary.items():
-        print(f"  {key}: mean {np.mean(values):.1f}, from {min(values):.1f} to {max(values):.1f}")
+    print(f"{args.clinics} simulated clinics of {args.plans} plans, failure under 95% at {AIM.criteria}")
+    for name, rows in results.items():
+        print(name)
+        for key in rows[0]:
+            values = [row[key] for row in rows]
+            print(f"  {key}: mean {np.mean(values):.2f}, from {min(values):.2f} to {max(values):.2f}")
 
 
 if __name__ == "__main__":

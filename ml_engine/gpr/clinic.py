@@ -1,6 +1,6 @@
 """A clinic's own model: four candidates are trained, one is chosen and calibrated, and then it is tested."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ml_engine.errors import InputError
 from ml_engine.gpr import boosting, evaluate
 from ml_engine.gpr.calibration import calibrate_cutoff, calibrate_interval, failures_needed, worst_by_plan
 from ml_engine.gpr.examples import Example, fingerprint, planned_fields, rate_table, worst_fields
+from ml_engine.gpr.figures import FIGURES, clearly_better, on_offer
 from ml_engine.gpr.folds import OnCurves, cross_validate
 from ml_engine.gpr.predict import Predictor, metric_table, network_tensors, ordered, trees_file
 from ml_engine.gpr.ranges import TrainingRanges
@@ -32,6 +33,18 @@ class TriageGoal:
     criteria: str = TG218.label
     limit_percent: float = 95.0
     sensitivity_percent: float = 95.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidates:
+    """The four methods, with trees that were given the dose check's figures or were not."""
+
+    figures: dict[str, float]  # the median of each that they were given
+    features: list[str]
+    trees: dict[str, str]
+    held_out: dict[str, np.ndarray]  # by method: (examples, labels)
+    method: str  # the one with the least error at the goal's criteria
+    errors: np.ndarray  # its absolute error on each example
 
 
 def train_clinic(
@@ -72,22 +85,36 @@ def train_clinic(
         on_curves=on_curves,
         on_saved=on_saved,
     )
-    features, trees, by_trees = _boost(training, rates, folds, seed, within(progress, 0.85, 0.97))
     medians = np.nanmedian(rates, axis=0)
-    by_field = {"network": learned.held_out, "boosting": by_trees, "blend": (learned.held_out + by_trees) / 2}
-    held_out = {key: worst_fields(training, ordered(value, labels)) for key, value in by_field.items()}
-    # One constant for every fold. Each fold's own would differ a little, and a cut-off among them could
-    # fall under the final one and clear every plan.
-    held_out["median"] = np.tile(ordered(medians[None], labels), (len(training), 1))
+
+    def candidates(figures: dict[str, float], stage: Progress) -> _Candidates:
+        features, trees, by_trees = _boost(training, rates, folds, figures, seed, stage)
+        by_field = {"network": learned.held_out, "boosting": by_trees}
+        by_field["blend"] = (learned.held_out + by_trees) / 2
+        held_out = {key: worst_fields(training, ordered(value, labels)) for key, value in by_field.items()}
+        # One constant for every fold. Each fold's own would differ a little, and a cut-off among them could
+        # fall under the final one and clear every plan.
+        held_out["median"] = np.tile(ordered(medians[None], labels), (len(training), 1))
+        errors = {key: np.abs(held_out[key] - rates)[:, column] for key in METHODS}
+        method = min(METHODS, key=lambda key: errors[key].mean())
+        return _Candidates(figures, features, trees, held_out, method, errors[method])
+
+    best, figures_trial = candidates({}, within(progress, 0.85, 0.91)), None
+    if offered := on_offer(training):
+        informed = candidates(offered, within(progress, 0.91, 0.97))
+        figures_trial = {"mae_with": float(informed.errors.mean()), "mae_without": float(best.errors.mean())}
+        if clearly_better([example.patient for example in training], informed.errors, best.errors):
+            best = informed
+    method, held_out = best.method, best.held_out
     validation = {key: _accuracy(held_out[key], rates, labels, aim) for key in METHODS}
-    method = min(METHODS, key=lambda key: validation[key][aim.criteria]["mae"])
 
     config = {
         "method": method,
         "labels": labels,
         "width": learned.network.width,
         "use_mu": recipe.use_mu,
-        "features": features,
+        "features": best.features,
+        "figures": best.figures,
         "medians": medians.tolist(),
         "criteria": aim.criteria,
         "device": aim.device,
@@ -110,13 +137,12 @@ def train_clinic(
         f"Predicts passing rates at {Criteria.from_label(aim.criteria)} on {aim.device}. Once commissioned, "
         "it may call a plan low risk within the signed scope and the range of its training plans."
     )
-    ranges = TrainingRanges.of(
-        training, {one.plan for one, fails in zip(training, failed, strict=True) if fails}
-    )
+    failed_plans = {one.plan for one, fails in zip(training, failed, strict=True) if fails}
+    ranges = TrainingRanges.of(training, failed_plans, best.figures)
     card = Card("gpr", name, use, simulated, config, asdict(ranges), data)
-    bundle = Bundle(card, network_tensors(learned.network, learned.scale), trees)
+    bundle = Bundle(card, network_tensors(learned.network, learned.scale), best.trees)
     progress(0.97, "testing on the latest patients")
-    card.metrics.update(validation=validation, **_test(bundle, parts.test, aim))
+    card.metrics.update(validation=validation, figures=figures_trial, **_test(bundle, parts.test, aim))
     return bundle
 
 
@@ -146,15 +172,20 @@ def _is_learnable(examples: Sequence[Example], folds: np.ndarray, label: str) ->
 
 
 def _boost(
-    examples: Sequence[Example], rates: np.ndarray, folds: np.ndarray, seed: int, progress: Progress
+    examples: Sequence[Example],
+    rates: np.ndarray,
+    folds: np.ndarray,
+    figures: Mapping[str, float],
+    seed: int,
+    progress: Progress,
 ) -> tuple[list[str], dict[str, str], np.ndarray]:
     """The features, the trees as text, and held-out rates for each planned field."""
     rows = [(number, one) for number, example in enumerate(examples) for one in example.planned]
     planned = len(rows)
     rows += [(number, one) for number, example in enumerate(examples) for one in example.delivered]
     owner, metrics = [number for number, _ in rows], [one.features for _, one in rows]
-    features = sorted({key for row in metrics for key in row})
-    table, texts, held_out = metric_table(metrics, features), {}, []
+    features = sorted({key for row in metrics for key in row if key in figures or key not in FIGURES})
+    table, texts, held_out = metric_table(metrics, features, figures), {}, []
     for output, column in enumerate(rates[owner].T):
         stage = within(progress, output / rates.shape[1], (output + 1) / rates.shape[1])
         trees, predicted = boosting.cross_fit(table, column, folds[owner], seed=seed, progress=stage)

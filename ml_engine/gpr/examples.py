@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -22,15 +22,16 @@ class ExampleField:
     machine: str = ""
     technique: str = ""
     energy: str = ""
+    figures: FieldMetrics = field(default_factory=dict)  # of its plan's dose check, if it has one yet
 
     def input(self) -> FieldInput:
         return FieldInput.from_bytes(self.stored)
 
     @property
     def features(self) -> FieldMetrics:
-        """The metrics, and a flag for each of machine, technique and energy."""
+        """The metrics and figures, and a flag for each of machine, technique and energy."""
         flags = (f"machine={self.machine}", f"technique={self.technique}", f"energy={self.energy}")
-        return {**self.metrics, **dict.fromkeys(flags, 1.0)}
+        return {**self.metrics, **self.figures, **dict.fromkeys(flags, 1.0)}
 
 
 @dataclass(frozen=True, eq=False)

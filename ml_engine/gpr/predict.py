@@ -1,6 +1,6 @@
 """Passing rates from a stored model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -66,7 +66,7 @@ class Predictor:
         if self.method in ("boosting", "blend"):
             if metrics is None:
                 raise InputError("this model needs each field's complexity metrics")
-            table = metric_table(metrics, self.card.config["features"])
+            table = metric_table(metrics, self.card.config["features"], self.card.config.get("figures", {}))
             parts.append(np.column_stack([trees.predict(table) for trees in self._trees]))
         rates = np.mean(parts, axis=0)
         if not np.isfinite(rates).all():
@@ -89,9 +89,16 @@ def stored_network(bundle: Bundle) -> tuple[PassRateNet, LabelScale]:
     return network, LabelScale(tensors["scale.rates"], tensors["scale.values"])
 
 
-def metric_table(metrics: Sequence[FieldMetrics], features: Sequence[str]) -> np.ndarray:
-    """A row for each field, with NaN for a metric that is unknown and 0 for a flag that is not set."""
-    return np.array([[row.get(key, 0 if "=" in key else None) for key in features] for row in metrics], float)
+def metric_table(
+    metrics: Sequence[FieldMetrics], features: Sequence[str], usual: Mapping[str, float]
+) -> np.ndarray:
+    """A row for each field, with 0 for a flag that is not set. An unknown metric is its ``usual`` value, or NaN.
+
+    Trees that never met NaN read it as 0, which for a dose check's passing rate is the worst there is.
+    """
+    rows = [[row.get(key, 0 if "=" in key else None) for key in features] for row in metrics]
+    table = np.array(rows, float)
+    return np.where(np.isnan(table), [usual.get(key, np.nan) for key in features], table)
 
 
 @torch.inference_mode()

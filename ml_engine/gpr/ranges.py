@@ -1,13 +1,14 @@
 """What a model was trained on, and so what it may assess. Light enough for the web process to import."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any
 
 from ml_engine.delivery.complexity import COMPLEXITY_METRICS
 from ml_engine.delivery.technique import TECHNIQUES
-from ml_engine.gpr.examples import Example, ExampleField
+from ml_engine.gpr.examples import Example, ExampleField, planned_fields
+from ml_engine.gpr.figures import FIGURES
 
 MIN_PLANS = 10  # of one machine, technique and energy
 
@@ -34,9 +35,12 @@ class TrainingRanges:
     groups: list[dict[str, Any]]  # machine, technique, energy and their numbers of plans and failures
     floors: Mapping[str, Mapping[str, float]]  # by technique, then metric
     ceilings: Mapping[str, Mapping[str, float]]
+    figures: Mapping[str, Sequence[float]] = field(default_factory=dict)  # low and high, of those it uses
 
     @classmethod
-    def of(cls, examples: Sequence[Example], failed_plans: Set[str] = frozenset()) -> "TrainingRanges":
+    def of(
+        cls, examples: Sequence[Example], failed_plans: Set[str] = frozenset(), figures: Iterable[str] = ()
+    ) -> "TrainingRanges":
         plans: dict[tuple[str, str, str], set[str]] = defaultdict(set)
         seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for example in examples:
@@ -68,6 +72,7 @@ class TrainingRanges:
                 }
                 for technique, values in seen.items()
             },
+            {key: _span([one.figures.get(key) for one in planned_fields(examples)]) for key in figures},
         )
 
     @property
@@ -87,4 +92,15 @@ class TrainingRanges:
                     return f"“{COMPLEXITY_METRICS[key]}” is unknown"
                 if not sign * value >= sign * limit:
                     return f"“{COMPLEXITY_METRICS[key]}” is {value:.4g}, {side} the {limit:.4g} that it was trained to"
+        for key, (low, high) in self.figures.items():
+            if (value := field.figures.get(key)) is None:
+                return f"it needs “{FIGURES[key]}”, which no dose check of the plan has given yet"
+            if not low <= value <= high:
+                return f"“{FIGURES[key]}” is {value:.4g}, outside the {low:.4g} to {high:.4g} that it was trained to"
         return ""
+
+
+def _span(values: Sequence[float | None]) -> list[float]:
+    known = [value for value in values if value is not None]
+    margin = (_MARGIN - 1) * (max(known) - min(known))
+    return [min(known) - margin, max(known) + margin]

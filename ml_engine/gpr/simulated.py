@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ml_engine.beams.shipped import shipped_beams
 from ml_engine.delivery.complexity import complexity
 from ml_engine.delivery.model import Delivery, PlanBeam
 from ml_engine.delivery.technique import technique
-from ml_engine.gpr.examples import Example, ExampleField
+from ml_engine.gpr.examples import Example, ExampleField, FieldMetrics
 from ml_engine.gpr.inputs import field_input
 from ml_engine.progress import Progress, silent
 from ml_engine.simulation.linac import NO_FAULTS, Faults, deliver
@@ -74,6 +75,32 @@ def any_measured_plan(seed: int, fault_share: float) -> list[Example]:
     energy = "6X" if "6X" in energies and rng.random() < 0.5 else str(rng.choice(energies))
     kind = "sweeping_gap" if rng.random() < _PATTERN_SHARE else None
     return measured_plan(seed, fault_share=fault_share, beams=2, mlc=mlc, kind=kind, energy=energy)
+
+
+def checked_plan(seed: int, portal: Portal, error_sd: float, **options: Any) -> list[Example]:
+    """A measured plan whose planning system gets its dose wrong by a share that its leaves give no sign of.
+
+    Its dose check's figures are drawn, not calculated: they see that error, with one of their own half as large.
+    """
+    rng = np.random.default_rng([seed, 0xD05E])
+    error = rng.normal(0, error_sd)
+    seen_percent = -100 * (error + rng.normal(0, error_sd / 2))
+    planning = replace(portal.planning, output=portal.planning.output * (1 + error))
+    examples = measured_plan(seed, replace(portal, planning=planning), **options)
+    gap_mm = np.mean([one.planned[0].metrics["mean_gap_mm"] or 1 for one in examples])
+    figures = {
+        "gap_sensitivity_percent": float(100 * 0.5 / gap_mm),
+        "dose_gamma_pass_rate": 100 - float(rng.gamma(2, 0.2 + seen_percent**2 / 10)),
+        "dose_target_difference_percent": seen_percent,
+    }
+    return [with_figures(example, figures) for example in examples]
+
+
+def with_figures(example: Example, figures: FieldMetrics) -> Example:
+    planned, delivered = (
+        tuple(replace(one, figures=figures) for one in view) for view in (example.planned, example.delivered)
+    )
+    return replace(example, planned=planned, delivered=delivered)
 
 
 def measured_plans(
