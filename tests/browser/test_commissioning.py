@@ -38,7 +38,7 @@ def test_import_train_commission_clear_and_suspend(page, menu, log_in, look, phy
         page.get_by_role("link", name="Import results").wait_for()
         run_jobs()
 
-    clinic = TYPICAL.with_machine(leaf_end_mm=0.3)  # not quite the machine that the starter knows
+    clinic = TYPICAL.with_machine(gap_mm=-0.4)  # not quite the machine that the starter knows
     log_in(physicist)
     import_results([arc(40_000_000 + number, number * 0.618 % 1) for number in range(72)], clinic)
 
@@ -75,7 +75,7 @@ def test_import_train_commission_clear_and_suspend(page, menu, log_in, look, phy
     expect(page.locator("#triage")).to_contain_text("Low risk")
     look("plan-cleared")
 
-    import_results(later, clinic.with_machine(leaf_end_mm=-0.1))
+    import_results(later, clinic.with_machine(gap_mm=-1.3))
     page.goto("/")
     expect(page.get_by_text("is suspended. Drift on Linac 1")).to_be_visible()
     look("today-suspended")
