@@ -6,7 +6,8 @@ from django.db.models import Min
 
 from apps.plans.models import Plan
 from apps.predictions.in_use import facts
-from apps.predictions.models import RATE_COLUMNS, Prediction
+from apps.predictions.models import RATE_COLUMNS
+from apps.predictions.selectors import latest_of_beams
 from apps.registry.models import ModelStatus, ModelVersion, Task, Transition
 from ml_engine.gpr.sensitivity import AUDIT_ONE_IN
 
@@ -21,7 +22,7 @@ def above_cutoff(version: ModelVersion, plans: Sequence[int] | None = None) -> l
     claim = facts(version).claim
     if not claim or claim.cutoff.rate_percent is None:
         return []
-    rows = Prediction.objects.filter(version=version, beam__isnull=False)
+    rows = latest_of_beams(version)
     rows = rows if plans is None else rows.filter(beam__plan__in=plans)
     lowest = rows.values("beam__plan").annotate(lowest=Min(RATE_COLUMNS[claim.criteria]))
     return list(lowest.filter(lowest__gt=claim.cutoff.rate_percent).values_list("beam__plan", flat=True))

@@ -72,8 +72,10 @@ def examples(device: str, until: datetime) -> list[Example]:
         attempts[row.plan_id or 0, row.beam_id or row.field_name.casefold()].append(row)
     plans = Plan.objects.filter(pk__in={plan_id for plan_id, _ in attempts}, patient__isnull=False).in_bulk()
     beams: dict[int, dict[int | str, ExampleField]] = defaultdict(dict)
+    figures = inputs.dose_figures(plans)
     for beam in Beam.objects.filter(plan__in=plans).defer("signature"):
-        beams[beam.plan_id][beam.pk] = inputs.of_beam(beam, plans[beam.plan_id].machine_id)
+        plan_id = beam.plan_id
+        beams[plan_id][beam.pk] = inputs.of_beam(beam, plans[plan_id].machine_id, figures.get(plan_id))
     logs, weights = _logs(list(plans), until), sampling_weights(list(plans.values()))
 
     chosen, count = [], 0
@@ -92,7 +94,9 @@ def examples(device: str, until: datetime) -> list[Example]:
             count += len(slots)
     wanted = [log[1] for *_, nearest in chosen for log in nearest if log]
     stored = Delivered.objects.select_related("detail").defer("detail__signature", "detail__leaf_errors")
-    delivered = {pk: inputs.of_delivery(one) for pk, one in stored.in_bulk(wanted).items()}
+    delivered = {
+        pk: inputs.of_delivery(one, figures.get(one.plan_id)) for pk, one in stored.in_bulk(wanted).items()
+    }
 
     found = []
     for plan, slots, rows, worst_at, nearest in chosen:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Use
@@ -21,6 +21,7 @@ class CardFacts:
     labels: list[str]
     intervals: dict[str, Interval]
     claim: SensitivityClaim | None
+    uses_figures: bool  # those of the plan's dose check
     own_plans: frozenset[int]  # those it was trained or tested on
     test_plans: frozenset[int]
     learned_from: datetime | None  # when its oldest result was measured
@@ -37,6 +38,7 @@ def _facts(sha256: str) -> CardFacts:
         config["labels"],
         intervals(config),
         SensitivityClaim.from_card(config, card.input_ranges),
+        bool(config.get("figures")),
         test_plans.union(map(int, training.get("plans", ()))),
         test_plans,
         datetime.fromisoformat(training["from"]) if training else None,
@@ -54,6 +56,11 @@ def scoring() -> list[ModelVersion]:
     )
     found = list(versions(Task.GPR).filter(wanted).defer("card"))
     return [one for one in found if not one.shipped] + [one for one in found if one.shipped][:1]
+
+
+def starters() -> QuerySet[ModelVersion]:
+    """This release's starter, then earlier ones. They count as one, so an upgrade changes no plan's standing."""
+    return versions(Task.GPR).filter(shipped=True).defer("card")
 
 
 def use_of(field: ExampleField) -> Use:

@@ -2,7 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core.db import append_only
-from apps.core.records import release_field
+from apps.core.records import RecordField, release_field
 from apps.deliveries.models import Field
 from apps.plans.models import Beam
 from apps.predictions.in_use import facts
@@ -19,7 +19,10 @@ class Prediction(models.Model):
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="+", db_index=False)
     beam = models.ForeignKey(Beam, models.PROTECT, null=True, related_name="predictions", db_index=False)
     field = models.ForeignKey(Field, models.PROTECT, null=True, related_name="predictions", db_index=False)
-    revision = models.PositiveSmallIntegerField(default=1)  # the field's, when it was scored
+    # A field's own, when it was scored. A beam gets another each time that its plan's figures change.
+    revision = models.PositiveSmallIntegerField(default=1)
+    # Of the plan's dose check, if it had one and the model uses them.
+    figures = RecordField(dict[str, float | None], null=True)
     # Percent passing, global, 10% cut-off. Null where the model was not trained for the criteria.
     rate_3_3 = models.FloatField(null=True)
     rate_3_2 = models.FloatField(null=True)
@@ -35,7 +38,7 @@ class Prediction(models.Model):
                 condition=models.Q(beam=None, field__isnull=False) | models.Q(field=None, beam__isnull=False),
                 name="of_a_beam_or_a_field",
             ),
-            models.UniqueConstraint(fields=["beam", "version"], name="beam_scored_once"),
+            models.UniqueConstraint(fields=["beam", "version", "revision"], name="beam_scored_once"),
             models.UniqueConstraint(fields=["field", "revision", "version"], name="field_scored_once"),
         ]
 

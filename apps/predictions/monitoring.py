@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from django.db.models import Exists, F, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q
 
 from apps.machines.models import Machine
 from apps.measurements import selectors as measurements
 from apps.measurements.models import Measurement, Normalisation, ResultVerdict
-from apps.plans.models import Beam
 from apps.predictions import in_use, inputs
 from apps.predictions.audit_sample import above_cutoff
 from apps.predictions.models import RATE_COLUMNS, Prediction
+from apps.predictions.selectors import latest_of_beams
 from apps.predictions.servicing import MlcService, mlc_services
 from apps.registry.models import ModelVersion
 from ml_engine.criteria import Criteria
@@ -89,7 +89,7 @@ class TrackRecord:
         failed = set(latest.filter(is_failure()).values_list("pk", flat=True)[:MAX_RESULTS])
         predictions: dict[int, list[Prediction]] = defaultdict(list)
         made = made.filter(beam__plan__in=list(results)).select_related("beam__plan")
-        for one in made.defer("beam__model_input", "beam__signature"):
+        for one in made.defer("beam__model_input", "beam__signature").order_by("revision"):
             predictions[one.beam.plan_id if one.beam else 0].append(one)
         compared = (self._compare(found, results[plan_id], failed) for plan_id, found in predictions.items())
         return sorted(filter(None, compared), key=lambda one: (one.measured_at, one.plan_id), reverse=True)
@@ -97,13 +97,16 @@ class TrackRecord:
     def _compare(
         self, predictions: list[Prediction], results: list[Measurement], failed: set[int]
     ) -> ComparedPlan | None:
-        beams = [one.beam for one in predictions if one.beam]
-        plan, criteria, cutoff = beams[0].plan, Criteria.from_label(self.claim.criteria), self.claim.cutoff
-        kinds = [inputs.of_beam(beam, plan.machine_id, with_input=False) for beam in beams]
-        made_at = max(one.made_at for one in predictions)
-        results = [row for row in results if row.recorded_at >= made_at]
-        if not results or any(map(self.claim.ranges.outside, kinds)):
+        made_at = max(one.made_at for one in predictions if one.revision == 1)
+        if not (results := [row for row in results if row.recorded_at >= made_at]):
             return None
+        # What it said when the first result came: a later dose check must not undo a miss.
+        known_at = min(row.recorded_at for row in results)
+        predictions = list({one.beam_id: one for one in predictions if one.made_at <= known_at}.values())
+        if any(map(self._abstains, predictions)):
+            return None
+        plan = next(one.beam.plan for one in predictions if one.beam)
+        criteria, cutoff = Criteria.from_label(self.claim.criteria), self.claim.cutoff
         rates = {one.beam_id: getattr(one, RATE_COLUMNS[criteria.label]) for one in predictions}
         lowest, latest_at = min(rates.values()), max(row.measured_at or row.recorded_at for row in results)
         comparable = [row for row in results if _could_be_at(row, criteria)]
@@ -120,6 +123,12 @@ class TrackRecord:
             [rates.get(row.beam_id, lowest) for row in comparable],
             [row.pass_rate for row in comparable],
         )
+
+    def _abstains(self, prediction: Prediction) -> bool:
+        beam = prediction.beam
+        assert beam
+        given = inputs.of_beam(beam, beam.plan.machine_id, prediction.figures, with_input=False)
+        return bool(self.claim.ranges.outside(given))
 
     @property
     def failures(self) -> int:
@@ -138,13 +147,12 @@ class TrackRecord:
     def low_risk(self) -> int:
         """How many plans it called low risk, measured or not. Those on which it abstains are left out."""
         plan_ids = above_cutoff(self.version)
-        beams = Beam.objects.filter(plan__in=plan_ids).annotate(machine_id=F("plan__machine"))
-        abstained = {
-            beam.plan_id
-            for beam in beams.defer("model_input", "signature").iterator()
-            if self.claim.ranges.outside(inputs.of_beam(beam, beam.machine_id, with_input=False))
-        }
-        return len(plan_ids) - len(abstained)
+        made = latest_of_beams(self.version).filter(beam__plan__in=plan_ids).select_related("beam__plan")
+        made = made.only(
+            "figures", "beam__complexity", "beam__technique", "beam__energy", "beam__plan__machine"
+        )
+        abstained = {one.beam.plan_id for one in made.iterator() if one.beam and self._abstains(one)}
+        return len(set(plan_ids) - abstained | {one.plan_id for one in self.plans if one.low_risk})
 
     @cached_property
     def services(self) -> list[MlcService]:

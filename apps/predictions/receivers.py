@@ -17,6 +17,12 @@ def score_fields(field_ids: list[int], **_: Any) -> None:
     enqueue("predictions.score_fields", field_ids=field_ids)
 
 
+def rescore_after_dose_check(sender: type, plan_ids: list[int], **_: Any) -> None:
+    # Not after scoring itself, or a damaged model would be tried for ever.
+    if sender is Plan:
+        services.follow_dose_checks(plan_ids)
+
+
 def queue_monitoring(sender: type, plan_ids: list[int], **_: Any) -> None:
     # Not only for a commissioned one: its signature may be committing now, blind to this result.
     if sender is Measurement and any(not version.shipped for version in in_use.scoring()):

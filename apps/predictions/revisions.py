@@ -89,10 +89,13 @@ class Revisions:
             plan for plan, rate in self._of_each_test_plan("predicted").items() if rate > round(cutoff, 2)
         }
         beams = Beam.objects.filter(plan__in=above).select_related("plan").defer("model_input", "signature")
+        figures = inputs.figures_for(self.version, above)
         return above - {
             beam.plan_id
             for beam in beams
-            if self.claim.ranges.outside(inputs.of_beam(beam, beam.plan.machine_id, with_input=False))
+            if self.claim.ranges.outside(
+                inputs.of_beam(beam, beam.plan.machine_id, figures.get(beam.plan_id), with_input=False)
+            )
         }
 
     @property

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from apps.deliveries.parts import Slot, slot_of
 from apps.deliveries.selectors import fields as deliveries
@@ -11,7 +11,7 @@ from apps.incidents.models import Incident
 from apps.incidents.selectors import open_by_machine
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan
-from apps.predictions import copies, selectors
+from apps.predictions import copies, in_use, inputs, selectors
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry.models import ModelVersion
 from ml_engine.criteria import floored
@@ -68,16 +68,20 @@ class PredictionBatch:
         self.beams = {pk: beams.get(pk, []) for pk in self.plans}
         self.limits = cache(book.rates)
         self.rows = cache(self._rows)
+        self.figures = cache(partial(inputs.figures_for, plan_ids=self.plans))
+        self.starters = list(in_use.starters())
 
     def _rows(self, version: ModelVersion) -> dict[int, list[PredictedField]]:
         """Each beam as planned, and its lowest delivery on each machine. None at criteria the model lacks."""
         found: list[tuple[int, PredictedField]] = []
         beams = {beam.pk: beam for of_plan in self.beams.values() for beam in of_plan}
-        for one in Prediction.objects.filter(beam__in=list(beams), version=version):
+        versions = {one.pk: one for one in (self.starters if version.shipped else [version])}
+        made = Prediction.objects.filter(beam__in=list(beams), version__in=versions)
+        for one in made.order_by("beam_id", "-id").distinct("beam_id"):
             beam = beams[one.beam_id or 0]
             limits = self.limits(self.plans[beam.plan_id].machine_id, beam.technique)
             found.append((beam.plan_id, PredictedField(beam.pk, beam.name or str(beam), one, limits)))
-        delivered = selectors.of_fields().filter(field__plan__in=list(self.plans), version=version)
+        delivered = selectors.of_fields().filter(field__plan__in=list(self.plans), version__in=versions)
         slot = [f"field__{name}" for name in ("plan_id", "beam_id", "name", "machine_id", "technique")]
         for column in {RATE_COLUMNS[label] for label in self._book.rate_criteria()}:
             for one in delivered.select_related("field").order_by(*slot, column, "id").distinct(*slot):
@@ -87,7 +91,7 @@ class PredictionBatch:
                     found.append((field.plan_id, PredictedField(slot_of(field), name, one, limits)))
         rows = defaultdict(list)
         for plan_id, row in found:
-            row.prediction.version = version
+            row.prediction.version = versions[row.prediction.version_id]
             if row.rate is not None:
                 rows[plan_id].append(row)
         return rows

@@ -7,9 +7,10 @@ from typing import Any
 from django.db import transaction
 
 from apps.deliveries.models import Field as Delivered
-from apps.plans.models import Beam, Plan
+from apps.plans.models import Beam
 from apps.plans.signals import evidence_changed
 from apps.predictions import in_use, inputs
+from apps.predictions.due import beams_due
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry import services as registry
 from apps.registry.models import ModelVersion, Task
@@ -33,20 +34,29 @@ def _predicted(version: ModelVersion, subjects: Sequence[Subject]) -> list[Predi
         [one.input() for _, one in subjects], [one.features for _, one in subjects]
     )
     return [
-        Prediction(version=version, **columns, **{RATE_COLUMNS[label]: rate for label, rate in found.items()})
-        for (columns, _), found in zip(subjects, rates, strict=True)
+        Prediction(
+            version=version,
+            figures=dict(one.figures) or None,
+            **columns,
+            **{RATE_COLUMNS[label]: rate for label, rate in found.items()},
+        )
+        for (columns, one), found in zip(subjects, rates, strict=True)
     ]
 
 
-def _unscored_beams(version: ModelVersion, plan_ids: set[int]) -> list[Subject]:
-    """The beams that a model has yet to score, leaving out plans that it learned from and would only recall."""
-    beams = Beam.objects.filter(
-        plan__in=plan_ids - in_use.facts(version).own_plans, model_input__isnull=False
-    )
-    if not version.shipped:  # the machine is one of its inputs, and the first log will name it
-        beams = beams.filter(plan__machine__isnull=False)
-    beams = beams.exclude(predictions__version=version).select_related("plan").defer("signature")
-    return [({"beam_id": beam.pk}, inputs.of_beam(beam, beam.plan.machine_id)) for beam in beams]
+def _subjects(version: ModelVersion, plan_ids: set[int], delivered: Sequence[Delivered]) -> list[Subject]:
+    """The delivered fields, and those of the plans' beams that are due."""
+    figures = inputs.figures_for(version, plan_ids)
+    subjects: list[Subject] = [
+        ({"field_id": one.pk, "revision": one.revision}, inputs.of_delivery(one, figures.get(one.plan_id)))
+        for one in delivered
+        if version.shipped or one.planned_mu is not None  # a Dynalog without its plan has no MU
+    ]
+    due = beams_due(version, plan_ids, figures)
+    for beam in Beam.objects.filter(pk__in=due).select_related("plan").defer("signature"):
+        given = inputs.of_beam(beam, beam.plan.machine_id, figures.get(beam.plan_id))
+        subjects.append(({"beam_id": beam.pk, "revision": due[beam.pk]}, given))
+    return subjects
 
 
 def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
@@ -56,19 +66,13 @@ def _score(plan_ids: set[int], delivered: Sequence[Delivered]) -> None:
         raise InputError("No passing-rate model is in use.")
     made, broken = [], None
     for version in versions:
-        # A Dynalog without its plan has no MU.
-        subjects = [
-            ({"field_id": one.pk, "revision": one.revision}, inputs.of_delivery(one))
-            for one in delivered
-            if version.shipped or one.planned_mu is not None
-        ]
         try:
-            made += _predicted(version, subjects + _unscored_beams(version, plan_ids))
+            made += _predicted(version, _subjects(version, plan_ids, delivered))
         except InputError as error:  # one damaged model must not silence the others
             broken = InputError(f"Model {version}: {error}")
     with transaction.atomic():
         Prediction.objects.bulk_create(made, ignore_conflicts=True)
-        evidence_changed.send(Plan, plan_ids=sorted(plan_ids))
+        evidence_changed.send(Prediction, plan_ids=sorted(plan_ids))
     if broken:
         raise broken
 

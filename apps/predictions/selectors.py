@@ -1,14 +1,20 @@
-from django.db.models import F, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from apps.deliveries.models import Field
+from apps.predictions import in_use
 from apps.predictions.models import Prediction
 from apps.registry.models import ModelVersion, Task
-from apps.registry.selectors import versions
 
 
 def starter() -> ModelVersion | None:
     """The shipped passing-rate model, which was trained on simulated data."""
-    return versions(Task.GPR).filter(shipped=True).defer("card").first()
+    return in_use.starters().first()
+
+
+def latest_of_beams(version: ModelVersion) -> QuerySet[Prediction]:
+    """The model's last prediction of each planned beam."""
+    made = Prediction.objects.filter(version=version, beam__isnull=False)
+    return made.filter(~Exists(made.filter(beam=OuterRef("beam"), revision__gt=OuterRef("revision"))))
 
 
 def _out_of_shadow() -> QuerySet[Prediction]:

@@ -73,8 +73,8 @@ class Triage:
 
 def triage_all(plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> dict[int, Triage]:
     """Triage these plans, given each one's beams, and return the results by plan id."""
-    batch, in_play = PredictionBatch(plans, beams, book), in_use.scoring()
-    starter = next((version for version in in_play if version.shipped), None)
+    batch = PredictionBatch(plans, beams, book)
+    starter = next(iter(batch.starters), None)
     signatures = Signatures(ModelVersion.objects.filter(task=Task.GPR))
     return {plan.pk: _triage(plan, batch, starter, signatures) for plan in plans}
 
@@ -106,9 +106,12 @@ def _triage(
         return Triage(Outcome.MEASURE, f"{rows[0].words} Only an RT Plan can be cleared.", version, rows)
     if plan.incomplete:
         return Triage(Outcome.NOT_ASSESSED, "Some of its beams could not be read.", version, rows)
+    figures = batch.figures(version).get(plan.pk)
     for name, kind in kinds:
-        if why := claim.ranges.outside(kind):
+        if why := claim.ranges.outside(replace(kind, figures=figures or {})):
             return Triage(Outcome.NOT_ASSESSED, f"The model abstains on {name}: {why}.", version, rows)
+    if any(row.prediction.beam_id and row.prediction.figures != figures for row in every_row):
+        return Triage(Outcome.NOT_ASSESSED, "It is waiting to be scored with its dose check.", version, rows)
     if why := _doubt(doubted[0], version) if doubted else _why_measure(plan, batch, version, claim):
         return Triage(Outcome.MEASURE, f"{rows[0].words} {why}", version, rows)
     cutoff = claim.cutoff
@@ -172,7 +175,8 @@ def _by_starter(plan: Plan, batch: PredictionBatch, version: ModelVersion | None
     """Triage by the shipped model, which can flag a plan and never clears one."""
     if not version:
         return Triage(Outcome.NOT_ASSESSED, "No passing-rate model has scored it.")
-    rows = worst_of_each(batch.rows(version)[plan.pk])
+    if rows := worst_of_each(batch.rows(version)[plan.pk]):
+        version = rows[0].prediction.version  # an earlier release's, if that scored it
     if rows and rows[0].fails:
         return Triage(Outcome.PREDICTED_FAIL, rows[0].words, version, rows)
     scored = {row.slot for row in rows}

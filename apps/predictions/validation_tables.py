@@ -76,6 +76,18 @@ def accuracy(card: Card) -> Table:
     )
 
 
+def _on_figures(card: Card) -> str:
+    """Whether it uses the dose check's figures, and why."""
+    if not (trial := card.metrics.get("figures")):
+        return "It does not use the dose check's figures: too few of its latest plans had them."
+    errors = (
+        f"the validation MAE was {trial['mae_with']:.2f} with them and {trial['mae_without']:.2f} without"
+    )
+    if card.config["figures"]:
+        return f"It uses the dose check's figures, and clears no plan that lacks them: {errors}."
+    return f"It does not use the dose check's figures, which were no clear help: {errors}."
+
+
 def candidates(card: Card) -> Table:
     """The table of the chosen method beside the others that were tried."""
     label, metrics = card.config["criteria"], card.metrics
@@ -91,7 +103,7 @@ def candidates(card: Card) -> Table:
             for key, name in METHODS.items()
         ],
         "The choice was made on the validation folds alone; the other columns are the test. R² is 1 − SSE/SST, "
-        "so a bias lowers it. A bias above 0 is optimistic.",
+        f"so a bias lowers it. A bias above 0 is optimistic. {_on_figures(card)}",
     )
 
 

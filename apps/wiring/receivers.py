@@ -58,7 +58,11 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     record_added: [dose_checks.calculate_regrouped],
     fields_set_aside: [incidents.gather_faults],
     fields_analysed: [incidents.gather_faults, predictions.score_fields, dose_checks.calculate_fields],
-    evidence_changed: [predictions.queue_monitoring, review.follow_the_evidence],
+    evidence_changed: [
+        predictions.queue_monitoring,
+        predictions.rescore_after_dose_check,
+        review.follow_the_evidence,
+    ],
     review_changed: [alerts.alert_on_failures],
     draft_made: [review.preview_the_draft],
     policy_signed: [review.follow_the_policy, incidents.count_patients_again, dose_checks.follow_the_policy],

@@ -21,7 +21,8 @@ from apps.predictions.explanations import REFERENCE_FIELDS
 from apps.predictions.models import Prediction
 from apps.predictions.triage import Outcome, triage_all
 from apps.registry.models import ModelStatus
-from apps.registry.services import move
+from apps.registry.selectors import bundle_of
+from apps.registry.services import move, register
 from apps.review import services as review
 from apps.review.evidence import Evidence
 from apps.review.models import Kind
@@ -264,3 +265,22 @@ def test_a_flag_is_explained(physicist_client, machine, run_jobs):
     with CaptureQueriesContext(connection) as queries:
         assert f'hx-get="{panel}"' in physicist_client.get(plan.get_absolute_url()).text
     assert not [one for one in queries if f"LIMIT {REFERENCE_FIELDS}" in one["sql"]]
+
+    assert alike.get_absolute_url() in physicist_client.get(plan.get_absolute_url()).text
+
+
+def test_a_new_starter_changes_no_stored_plans_standing(machine, run_jobs, send):
+    simulated = a_plan(machine_name=machine.name)
+    stored = store(simulated)
+    run_jobs()
+    old, before = selectors.starter(), verdict(stored)
+    bundle = bundle_of(old)
+    new = register(replace(bundle, card=replace(bundle.card, name="The next")), shipped=True)
+    assert (verdict(stored).reason, verdict(stored).version) == (before.reason, old)
+
+    send(log_of(simulated, mu_scale=1.1))
+    later = arrive(machine)
+    run_jobs()
+    assert (verdict(stored).outcome, verdict(stored).version) == (Outcome.PREDICTED_FAIL, new)
+    assert verdict(later).version == new
+    assert not Prediction.objects.filter(beam__plan=stored, version=new).exists()
