@@ -3,7 +3,7 @@
 python -m benchmarks.clinics [--clinics N] [--plans N] [--json]
 
 The clinics draw their plans from one pool, and each is judged on the plans that it did not draw. Each trains three
-models: without dose checks, with their figures, and with the figures shuffled among the plans, so that they say nothing.
+models: without dose checks, with their figures, and with the figures shuffled among the plans so as to say nothing.
 """
 
 import json
@@ -49,8 +49,8 @@ def trial(pool: list[Example], own: set[str], seed: int, checkpoints: Path) -> d
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--clinics", type=int, default=2)
-    parser.add_argument("--plans", type=int, default=200, help="that each clinic has measured")
-    parser.add_argument("--pool", type=int, default=700)
+    parser.add_argument("--plans", type=int, default=250, help="that each clinic has measured")
+    parser.add_argument("--pool", type=int, default=750)
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     simulate = partial(

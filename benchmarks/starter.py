@@ -26,7 +26,6 @@ from ml_engine.gpr.starter import FAULT_SHARE, against_median, held_out
 from ml_engine.simulation.portal import measure
 from qaplatform.console import print_table
 
-
 Pair = tuple[Delivery, Delivery, str]  # planned, delivered and the energy
 TOLERANCE_PERCENT = 95.0
 

@@ -31,7 +31,7 @@ RECIPES = {
 }
 STARTER_RECIPE = Recipe("The starter", epochs=28, batch=128, learning_rate=3e-3, width=8)
 # The first three blocks find edges and ripples in a fluence, whatever the beam. Keeping them lets a CPU retrain.
-CONTINUED_RECIPE = Recipe("The starter, continued", epochs=8, batch=32, learning_rate=1e-3, frozen_blocks=3)
+CONTINUED_RECIPE = Recipe("The starter, continued", epochs=5, batch=32, learning_rate=1e-3, frozen_blocks=3)
 
 # The candidates of every training run. The simplest comes first, and wins a tie.
 METHODS = {

@@ -11,7 +11,7 @@ from ml_engine.gpr.examples import rate_table
 from ml_engine.gpr.inputs import field_input
 from ml_engine.gpr.network import FULL_WIDTH, FieldTensors, PassRateNet
 from ml_engine.gpr.predict import STARTER, Predictor, starter, stored_network
-from ml_engine.gpr.starter import against_median, held_out
+from ml_engine.gpr.starter import TEST_SEEDS, against_median, held_out
 from ml_engine.simulation.linac import Faults, deliver
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal import TYPICAL, Portal, measure
@@ -55,6 +55,14 @@ def test_the_starter_beats_the_median_on_held_out_plans(predictor):
     assert (predicted[:, [1, 2]] <= predicted[:, [0]]).all() and (
         predicted[:, [3]] <= predicted[:, [1, 2]]
     ).all()
+
+
+def test_many_mu_alone_do_not_fail_a_field(predictor):
+    """A slit of 18 mm crosses the field, so each point is lit for a small share of the MU."""
+    patterns = [simulate_plan(TEST_SEEDS + n, "sweeping_gap", complexity=0.4, size_mm=140) for n in range(3)]
+    inputs = [field_input(plan.beams[0].delivery) for plan in patterns]
+    assert all(one.peak_mu < 0.25 * one.total_mu for one in inputs)
+    assert predictor.rates(inputs)[:, 0].min() > 95
 
 
 def test_a_machine_that_matches_its_model_passes_everything():
@@ -101,10 +109,11 @@ def test_a_wrong_or_damaged_model_is_refused():
         Predictor(damaged).predict([field_input(BEAM.delivery)])
 
 
-def test_the_command_makes_a_starter(tmp_path, monkeypatch):
-    options = ["--plans", "5", "--epochs", "1", "--width", "2", "--workers", "1"]
+@pytest.mark.parametrize("start", [["--width", "2"], ["--continued"]])
+def test_the_command_makes_a_starter(tmp_path, monkeypatch, start):
+    options = ["--plans", "5", "--epochs", "1", "--workers", "1", *start]
     monkeypatch.setattr("sys.argv", ["qaplatform", "train_starter", str(tmp_path), *options])
     assert main() == 0
     bundle = Bundle.load(tmp_path)
-    assert bundle.card.simulated
+    assert bundle.card.simulated and ("continued_from" in bundle.card.data) == (start == ["--continued"])
     assert list(Predictor(bundle).predict([field_input(BEAM.delivery)])[0]) == list(LABELS)
