@@ -1,6 +1,6 @@
 """Whether claimed sensitivity and coverage hold: simulated clinics each train a model, which meets new plans.
 
-python -m benchmarks.clinics [--clinics N] [--plans N] [--json]
+python -m benchmarks.clinics [--clinics N] [--plans N] [--dose-error PERCENT] [--trees] [--json]
 
 The clinics draw their plans from one pool, and each is judged on the plans that it did not draw. Each trains three
 models: without dose checks, with their figures, and with the figures shuffled among the plans so as to say nothing.
@@ -9,6 +9,7 @@ models: without dose checks, with their figures, and with the figures shuffled a
 import json
 import sys
 from argparse import ArgumentParser
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,17 +20,21 @@ from ml_engine.gpr.clinic import TriageGoal, judge, train_clinic
 from ml_engine.gpr.evaluate import coverage
 from ml_engine.gpr.examples import Example, planned_fields
 from ml_engine.gpr.predict import Predictor
+from ml_engine.gpr.recipes import RECIPES, Recipe
 from ml_engine.gpr.sensitivity import intervals
 from ml_engine.gpr.simulated import OTHER_CLINIC, checked_plan, measured_plans, with_figures
 from ml_engine.gpr.starter import TEST_SEEDS
 
 AIM = TriageGoal("Simulated portal", "2%/2mm")
-DOSE_ERROR_SD = 0.006
+# A network too small to be chosen, for a run that tries the trees alone.
+TOKEN_NETWORK = Recipe("A token network", epochs=1, batch=20, learning_rate=1e-3, width=1)
 
 
-def trial(pool: list[Example], own: set[str], seed: int, checkpoints: Path) -> dict[str, float]:
+def trial(
+    pool: list[Example], own: set[str], seed: int, recipe: Recipe, checkpoints: Path
+) -> dict[str, float]:
     examples = [one for one in pool if one.plan in own]
-    bundle = train_clinic(examples, AIM, simulated=True, seed=seed, checkpoints=checkpoints)
+    bundle = train_clinic(examples, AIM, recipe, simulated=True, seed=seed, checkpoints=checkpoints)
     new = [example for example in pool if example.plan not in own][:1000]
     fields = planned_fields(new)
     rates = Predictor(bundle).rates([one.input() for one in fields], [one.features for one in fields])
@@ -51,12 +56,19 @@ def main() -> None:
     parser.add_argument("--clinics", type=int, default=2)
     parser.add_argument("--plans", type=int, default=250, help="that each clinic has measured")
     parser.add_argument("--pool", type=int, default=750)
+    parser.add_argument(
+        "--dose-error", type=float, default=1.2, help="the planning system's, as an SD in percent"
+    )
+    parser.add_argument("--trees", action="store_true", help="train only a token network, and one criteria")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     simulate = partial(
-        checked_plan, portal=OTHER_CLINIC, error_sd=DOSE_ERROR_SD, beams=1, mlc="millennium120"
+        checked_plan, portal=OTHER_CLINIC, error_sd=args.dose_error / 100, beams=1, mlc="millennium120"
     )
     pool = measured_plans(simulate, range(2 * TEST_SEEDS, 2 * TEST_SEEDS + args.pool))
+    recipe = TOKEN_NETWORK if args.trees else RECIPES["fine-tune"]
+    if args.trees:
+        pool = [replace(one, rates={AIM.criteria: one.rates[AIM.criteria]}, delivered=()) for one in pool]
     figures = {example.plan: example.planned[0].figures for example in pool}
     plans, results = sorted(figures), dict[str, list[dict[str, float]]]()
     for seed in range(args.clinics):
@@ -70,7 +82,9 @@ def main() -> None:
         }
         with TemporaryDirectory() as checkpoints:  # the network sees no figures, so it is trained once
             for name, examples in pools.items():
-                results.setdefault(name, []).append(row := trial(examples, own, seed, Path(checkpoints)))
+                results.setdefault(name, []).append(
+                    row := trial(examples, own, seed, recipe, Path(checkpoints))
+                )
                 print(f"clinic {seed + 1}, {name}: {row}", file=sys.stderr)
     if args.json:
         print(json.dumps(results))

@@ -4,6 +4,7 @@ python -m benchmarks.starter [REAL_DATA_FOLDER] [--plans N] [--model FOLDER] [--
 """
 
 import json
+import sys
 import time
 import zipfile
 from argparse import ArgumentParser
@@ -18,6 +19,7 @@ from ml_engine.bundles import Bundle
 from ml_engine.criteria import LABELS, TG218
 from ml_engine.delivery.model import Delivery, PlanBeam
 from ml_engine.dose_check.beam_choice import energy_of
+from ml_engine.errors import InputError
 from ml_engine.formats import parse_plan, read_log
 from ml_engine.gpr.examples import rate_table
 from ml_engine.gpr.inputs import field_input
@@ -35,10 +37,14 @@ def real_plans(folder: Path) -> dict[str, list[PlanBeam]]:
     patterns = "plans/*.dcm", "logs/with-plan/*/*.dcm", "dose/dicom/*/RP.dcm", "dose/dicom/*/rtplan.dcm"
     files = {path: path.read_bytes() for pattern in patterns for path in folder.glob(pattern)}
     files |= {path: zipfile.Path(path, "RP.dcm").read_bytes() for path in folder.glob("dose/planned/*.zip")}
-    return {
-        str(path.relative_to(folder)): [beam for beam in parse_plan(data).beams if beam.radiation == "PHOTON"]
-        for path, data in sorted(files.items())
-    }
+    plans = {}
+    for path, data in sorted(files.items()):
+        name = str(path.relative_to(folder))
+        try:
+            plans[name] = [beam for beam in parse_plan(data).beams if beam.radiation == "PHOTON"]
+        except InputError as error:
+            print(f"{name} is left out: {error}", file=sys.stderr)
+    return plans
 
 
 def worst_rates(predictor: Predictor, plans: dict[str, list[PlanBeam]]) -> dict[str, dict[str, float]]:
