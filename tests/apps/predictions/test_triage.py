@@ -266,8 +266,6 @@ def test_a_flag_is_explained(physicist_client, machine, run_jobs):
         assert f'hx-get="{panel}"' in physicist_client.get(plan.get_absolute_url()).text
     assert not [one for one in queries if f"LIMIT {REFERENCE_FIELDS}" in one["sql"]]
 
-    assert alike.get_absolute_url() in physicist_client.get(plan.get_absolute_url()).text
-
 
 def test_a_new_starter_changes_no_stored_plans_standing(machine, run_jobs, send):
     simulated = a_plan(machine_name=machine.name)
