@@ -362,7 +362,8 @@ def _records() -> None:
         RecordedBeam(plan.received_at, one.number, f"Field {one.number}", one.mu, 1)
         for one in plan.beams.all()
     ]
-    TreatmentRecord.objects.create(key="0", uid="2.25.0", original=plan.original, beams=beams)
+    assert plan.original
+    TreatmentRecord.objects.create(key="0", uid="2.25.0", original=plan.original, beams=tuple(beams))
     given = (
         "jsonb_build_object('at', s.started_at + (b - 1) * interval '2 minutes', 'fraction_number', s.number)"
     )

@@ -113,7 +113,7 @@ def real(pairs: Sequence[Pair]) -> dict[str, Any]:
 
 def by_depth(pairs: Sequence[Pair], results: Sequence[BeamScan]) -> dict[str, float]:
     """How much wider than the reference's the corrected penumbra is, in fields of 4 to 10 cm."""
-    errors_mm = defaultdict(list)
+    errors_mm: dict[Any, list[float]] = defaultdict(list)
     for pair, result in zip(pairs, results, strict=True):
         if pair.field_mm <= 100:
             found = evaluate.score(evaluate.NETWORK, pair, result)

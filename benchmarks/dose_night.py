@@ -55,7 +55,7 @@ def measure(zips: list[Path], logs: int) -> dict[str, float]:
             return time.perf_counter() - start_s, _workers_cpu_s() - cpu_s
 
         def fraction(day: int) -> dict[str, bytes]:
-            files = {}
+            files: dict[str, bytes] = {}
             for place, plan in enumerate(plans):
                 for beam in plan.beams:
                     field = deliver(beam, np.random.default_rng([day, beam.number]))

@@ -107,7 +107,10 @@ def recipes(
     elekta = BeamModel.load(FOLDER / "elekta-6x")
     head = elekta.head.model_copy(update={"source_sigma_mm": _HEAD.source_sigma_mm})
     start = sources.start("6X", varian, f"Fitted to {COLE}.{BORROWED_HEAD}", head)
-    paths = "beams/truebeam-6mv/depth_doses.csv", "scans/omnipro_table_csv/cole_6MV_microdiamond.csv"
+    paths: tuple[str, ...] = (
+        "beams/truebeam-6mv/depth_doses.csv",
+        "scans/omnipro_table_csv/cole_6MV_microdiamond.csv",
+    )
     large = [each for each in curves("6X", varian, TRUEBEAM_DEPTH_DOSES) if each.field_mm[0] > 250]
     yield "varian-6x", start, curves("6X", varian, *paths) + large, [], None
 

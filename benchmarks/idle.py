@@ -9,11 +9,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.scratch import core_seconds, use_installation
 
 QUIET_S = 20  # a tick has come and gone, and PostgreSQL has counted the start's transactions
-EMPTY_JOBS = {"deliveries.relink": {"field_ids": []}, "predictions.score_plans": {"plan_ids": []}}
+EMPTY_JOBS: dict[str, dict[str, Any]] = {
+    "deliveries.relink": {"field_ids": []},
+    "predictions.score_plans": {"plan_ids": []},
+}
 
 
 def _transactions() -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.uid import generate_uid
+from pydicom.uid import UID, generate_uid
 
 from ml_engine.delivery.mlc import identify_mlc
 from ml_engine.delivery.model import Delivery, PlanBeam, RTPlan
@@ -90,10 +90,10 @@ def _control_points(planned: Delivery) -> Delivery:
         note(middle, last)
     points = planned.at(np.unique(list(strays)).astype(float))
     layers = tuple(replace(one, x1_mm=one.x1_mm.round(2), x2_mm=one.x2_mm.round(2)) for one in points.layers)
-    middle = planned.at_even_mu(1).at(
+    halfway = planned.at_even_mu(1).at(
         np.zeros(len(points.mu))
     )  # a log begins with the move from the beam before
-    return replace(points, layers=layers, collimator_deg=middle.collimator_deg, couch_deg=middle.couch_deg)
+    return replace(points, layers=layers, collimator_deg=halfway.collimator_deg, couch_deg=halfway.couch_deg)
 
 
 def _mlc(delivery: Delivery) -> str:
@@ -202,7 +202,8 @@ class WithRealCTs(Patients):
 
     def logs(self, patient: int, day: int) -> Files:
         plan = self.courses[patient % len(self.courses)][1]
-        plan, files = replace(plan, uid=_uid(patient), patient_id=_identifier(patient)), {}
+        plan = replace(plan, uid=_uid(patient), patient_id=_identifier(patient))
+        files: Files = {}
         for index, beam in enumerate(plan.beams):
             field = deliver(beam, np.random.default_rng([patient, day, index]))
             files |= trajectory_files(plan, [field], _moment(patient, day, index))
@@ -218,7 +219,7 @@ def _for_patient(data: bytes, patient: int) -> bytes:
     dataset = _dataset(data)
     dataset.PatientID = _identifier(patient)
     if dataset.Modality == "RTPLAN":
-        dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = _uid(patient)
+        dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = UID(_uid(patient))
     elif dataset.Modality == "RTDOSE":
         dataset.ReferencedRTPlanSequence[0].ReferencedSOPInstanceUID = _uid(patient)
     dataset.save_as(stream := io.BytesIO())

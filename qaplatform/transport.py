@@ -21,6 +21,7 @@ WHILE_FULL_S = 0.05
 class Channel(pgmq.Channel):
     def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
         super()._put(queue, message, **options)
+        assert self.pgmq.pool
         with self.pgmq.pool.connection() as connection:
             connection.execute("SELECT pg_notify(%s, %s)", [BELL, queue])
 
@@ -39,11 +40,12 @@ class Transport(pgmq.Transport):
     def _listen(self, timeout_s: float) -> None:
         wait([self._listener.fileno()], timeout_s)  # psycopg's own waiting wakes ten times a second
         for heard in self._listener.notifies(timeout=0):
-            if heard.payload in self._callbacks:
+            if heard.payload in (self._callbacks or ()):
                 self._ask_at_s = 0.0
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         """Deliver a message, or raise TimeoutError."""
+        assert self.channels is not None and self.cycle is not None
         end_s = time.monotonic() + (ASK_ANYWAY_S if timeout is None else timeout)
         self._listen(0)  # listening begins before asking, so that no message falls between the two
         while True:

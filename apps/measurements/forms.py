@@ -181,7 +181,7 @@ class PointDoseCorrectionForm(CorrectingForm, PointDoseForm):
 
 
 class AttachmentForm(forms.Form):
-    files = FilesField(label="Files to attach", help_text=attaching.LIMITS)
+    files = FilesField(label="Files to attach", help_text=attaching.LIMITS)  # type: ignore[assignment]
 
 
 def _describe(plan: Plan, beam: Beam | None) -> str:

@@ -1,4 +1,5 @@
 from datetime import date
+from typing import Any
 
 from django.db import transaction
 
@@ -31,7 +32,7 @@ def _request(export: Export) -> Export:
     export.save()
     export.job = enqueue(EXPORT_JOB, by=export.requested_by, export_id=export.pk)
     export.save(update_fields=["job"])
-    period = {"since": export.since, "until": export.until} if export.since else {}
+    period: dict[str, Any] = {"since": export.since, "until": export.until} if export.since else {}
     record(
         export.requested_by,
         f"{export.kind}.requested",

@@ -39,10 +39,16 @@ class Spectrum(_Part):
 class Kernel(_Part):
     """Corrections to the published point kernels, which assume a parallel beam in endless water."""
 
-    electron_range: float = Field(1.0, ge=0.4, le=2, description="A factor on the electrons' range.")
-    far_scatter: float = Field(1.0, ge=0.4, le=2, description="A factor on the scattered photons' energy.")
-    near_scatter: float = Field(0.0, ge=-0.1, le=0.1, description="A share added to the short-range scatter.")
-    forwardness: float = Field(0.0, ge=-0.3, le=0.15, description="Added to the scatter's mean cosine.")
+    electron_range: float = Field(default=1.0, ge=0.4, le=2, description="A factor on the electrons' range.")
+    far_scatter: float = Field(
+        default=1.0, ge=0.4, le=2, description="A factor on the scattered photons' energy."
+    )
+    near_scatter: float = Field(
+        default=0.0, ge=-0.1, le=0.1, description="A share added to the short-range scatter."
+    )
+    forwardness: float = Field(
+        default=0.0, ge=-0.3, le=0.15, description="Added to the scatter's mean cosine."
+    )
 
 
 class Head(_Part):
@@ -50,7 +56,7 @@ class Head(_Part):
 
     source_sigma_mm: tuple[Annotated[float, Field(ge=0, le=5)], Annotated[float, Field(ge=0, le=5)]]  # x, y
     jaw_offset_mm: tuple[Offset, Offset] = Field(
-        (0, 0), description="How far out each X and Y jaw's edge acts."
+        default=(0, 0), description="How far out each X and Y jaw's edge acts."
     )
     narrow_share: Share
     narrow_sigma_mm: float = Field(ge=3, le=60)
@@ -62,7 +68,7 @@ class Head(_Part):
         description="Electrons' dose at the skin in an endless field, over the kerma."
     )
     contamination_range_mm: float = Field(ge=1, le=40)
-    contamination_sigma_mm: float = Field(60.0, ge=10, le=120)
+    contamination_sigma_mm: float = Field(default=60.0, ge=10, le=120)
 
     def monitor_factor(self, y_jaws_mm: np.ndarray) -> np.ndarray:
         """What an MU is worth with the Y jaws so far apart."""
@@ -78,10 +84,12 @@ class Leaves(_Part):
 class Calibration(_Part):
     """The dose that one MU gives on the axis of a square field in water."""
 
-    gy_per_mu: float = Field(0.01, ge=0.004, le=0.02)
-    depth_mm: float | None = Field(None, ge=5, le=300, description="None is the depth of the maximum.")
-    ssd_mm: float = Field(1000.0, ge=700, le=1200)
-    field_mm: float = Field(100.0, ge=40, le=400)
+    gy_per_mu: float = Field(default=0.01, ge=0.004, le=0.02)
+    depth_mm: float | None = Field(
+        default=None, ge=5, le=300, description="None is the depth of the maximum."
+    )
+    ssd_mm: float = Field(default=1000.0, ge=700, le=1200)
+    field_mm: float = Field(default=100.0, ge=40, le=400)
 
 
 class WedgeModel(_Part):
@@ -92,9 +100,9 @@ class WedgeModel(_Part):
     positions_mm: tuple[float, ...] = Field(min_length=2, max_length=100)
     transmission: tuple[Annotated[float, Field(gt=0, le=1.5)], ...]
     hardening: float = Field(
-        0.0, ge=-0.2, le=0.4, description="The share by which it lowers the attenuation."
+        default=0.0, ge=-0.2, le=0.4, description="The share by which it lowers the attenuation."
     )
-    scatter_share: Share = Field(0.0, description="Added to the head's wide scatter.")
+    scatter_share: Share = Field(default=0.0, description="Added to the head's wide scatter.")
 
     @model_validator(mode="after")
     def _check_table(self) -> Self:
@@ -119,7 +127,7 @@ class BeamModel(_Part):
     radial_fluence: tuple[Share, ...] = Field(min_length=len(RADII_MM), max_length=len(RADII_MM))
     leaves: Leaves
     calibration: Calibration = Calibration()
-    wedges: tuple[WedgeModel, ...] = Field((), max_length=50)
+    wedges: tuple[WedgeModel, ...] = Field(default=(), max_length=50)
 
     def with_leaves(self, **changes: float) -> "BeamModel":
         return self.model_copy(update={"leaves": Leaves(**(self.leaves.model_dump() | changes))})

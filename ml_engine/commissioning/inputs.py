@@ -26,8 +26,8 @@ class GivenFactors(_Input):
     values: tuple[tuple[FieldSize, float], ...]
     kind: Literal["total", "phantom"] = "total"
     is_certain: bool = False  # whether to use them even if they do not look like that kind
-    depth_mm: float | None = Field(None, ge=5, le=300)
-    ssd_mm: float | None = Field(None, ge=500, le=1500)
+    depth_mm: float | None = Field(default=None, ge=5, le=300)
+    ssd_mm: float | None = Field(default=None, ge=500, le=1500)
 
 
 class WedgeFactor(_Input):

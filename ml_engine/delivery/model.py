@@ -198,7 +198,9 @@ class RTPlan(PlanHeader):
     unread_beams: tuple[str, ...] = ()
     planned_on: date | None = None
     verifies: tuple[str, ...] = ()  # the UIDs of the plans that this one is a verification copy of
-    group_numbers: Mapping[int, int] = field(default_factory=dict)  # by which a dose names each fraction group
+    group_numbers: Mapping[int, int] = field(
+        default_factory=dict
+    )  # by which a dose names each fraction group
 
     @property
     def fractions(self) -> int | None:

@@ -83,7 +83,7 @@ def relative_dose(
             smooth_dose.add(smooth.electrons, sector.aim, np.ones_like(tables.radial), tables.contamination)
             photons = Released(coarse, _whole(coarse))
             photons.add(smooth.total, sector.aim, tables.radial, tables.scatter)
-            scattered.append((tables.scatter_moments, sector.aim, *photons.upright()))
+            scattered.append((tables.scatter_moments, sector.aim, photons.upright()[0]))
         return smooth_dose
 
     with ThreadPoolExecutor(threads) as pool:

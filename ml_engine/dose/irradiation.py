@@ -105,4 +105,4 @@ def _reason(plan_beam: PlanBeam, beam: BeamModel) -> str:
 
 def _wedge_model(plan_beam: PlanBeam, beam: BeamModel) -> WedgeModel | None:
     wedge = plan_beam.wedge
-    return wedge and beam.wedge_named(MOTORISED if wedge.kind == MOTORISED else wedge.name)
+    return beam.wedge_named(MOTORISED if wedge.kind == MOTORISED else wedge.name) if wedge else None

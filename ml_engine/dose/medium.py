@@ -36,7 +36,8 @@ class Medium:
         extra = -shape % times
         density = np.pad(self.density, [(n // 2, n - n // 2) for n in extra])
         for axis in range(3):
-            density = sum(density[(slice(None),) * axis + (slice(k, None, times),)] for k in range(times))
+            first, *others = (density[(slice(None),) * axis + (slice(k, None, times),)] for k in range(times))
+            density = sum(others, first)
         density = np.asarray(density / times**3, np.float32)
         origin_mm = self.grid.origin_mm + ((times - 1) / 2 - extra // 2) * self.voxel_mm
         grid = Grid(density.shape, vector([self.voxel_mm * times] * 3), vector(origin_mm))

@@ -94,10 +94,10 @@ def physics_of(beam: BeamModel, hardening: float = 0.0) -> Physics:
     missing = electrons[:, 0] @ np.exp(-lattice.RATES[:, None] * _DEPTHS_MM / forward)
     contamination = beam.head.contamination * np.exp(-_DEPTHS_MM / beam.head.contamination_range_mm)
     tables = kerma, scatter, kerma * (1 - missing), np.broadcast_to(contamination, kerma.shape)
-    kerma, scatter, built_up, contamination = (np.ascontiguousarray(each, np.float32) for each in tables)
+    to_electrons, to_photons, built_up, at_skin = (np.ascontiguousarray(each, np.float32) for each in tables)
     radial = np.interp(_RADII_MM, RADII_MM, beam.radial_fluence)
     photons = np.array([far_moments, near_moments]) / (mix @ far)
-    return Physics(kerma, scatter, built_up, contamination, radial, electrons, photons)
+    return Physics(to_electrons, to_photons, built_up, at_skin, radial, electrons, photons)
 
 
 def shares(moments: np.ndarray, along: np.ndarray, directions: np.ndarray, weights: np.ndarray) -> np.ndarray:

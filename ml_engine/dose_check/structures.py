@@ -125,7 +125,7 @@ def structures_of(
     doses_gy = {HIGH_DOSE: reference_gy}
     if len(fraction_gy) > 1:
         doses_gy |= {f"{HIGH_DOSE} of fraction group {group}": each for group, each in fraction_gy.items()}
-    treated = set()
+    treated: set[Structure] = set()
     for name, dose_gy in doses_gy.items():
         means_gy, in_body_gy = _treated_means_gy(targets, dose_gy, medium), dose_gy * medium.body
         treated |= means_gy.keys()

@@ -25,7 +25,9 @@ def test_a_physicist_reads_the_dose_check_and_a_fault(page, log_in, look, physic
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_role("heading", name="Goals in force")).to_be_visible()
 
-    send(case().files, fraction(0), fraction(1, beams=[0], bank_offset_mm=(2, 2)), fraction(1, beams=[1, 2, 3]))
+    send(
+        case().files, fraction(0), fraction(1, beams=[0], bank_offset_mm=(2, 2)), fraction(1, beams=[1, 2, 3])
+    )
     run_dose_jobs()
     page.goto(Plan.objects.get().get_absolute_url())
     look("dose-plan")

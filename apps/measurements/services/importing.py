@@ -204,7 +204,7 @@ def _take_over_held_rows(sheet: Sheet, report: ImportReport) -> None:
         is_same_file = earlier.original_id == sheet.original_id
         earlier.held_keys = [] if is_same_file else [key for key in earlier.held_keys if key not in keys]
         earlier.save(update_fields=["held_keys"])
-    sheet.held_keys = [key for key, is_held in rows if is_held]
+    sheet.held_keys = [key for key, is_held in rows if key and is_held]
 
 
 @transaction.atomic

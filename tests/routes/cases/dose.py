@@ -58,7 +58,9 @@ def withdraw(site):
 @submits("dose:read_again")
 def read_again(site):
     structure_set = Case.objects.get(pk=site.rows.case).structure_set
-    StructureSet.objects.filter(pk=structure_set.pk).update(facts=replace(structure_set.facts, has_contours=False))
+    StructureSet.objects.filter(pk=structure_set.pk).update(
+        facts=replace(structure_set.facts, has_contours=False)
+    )
     site.submit(site.open("dose:case", site.rows.case), "Read again")
     assert StructureSet.objects.latest("pk").replaces == structure_set
 
