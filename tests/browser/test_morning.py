@@ -41,7 +41,7 @@ def test_from_login_through_a_flagged_plan_to_its_audit_entry(page, log_in, look
 
 
 def test_a_morning_from_today_to_a_report_signed_by_two(page, log_in, look, physicist, make_user, send):
-    plan = a_plan(3, technique="vmat", complexity=1.0, beams=1)
+    plan = a_plan(5, technique="vmat", complexity=1.0, beams=1)
     send(plan_file(plan))
     log_in(physicist)
     expect(page.locator("#worklist tbody tr")).to_contain_text("Predicted to fail")

@@ -182,7 +182,7 @@ def test_the_starter_only_hints(department, run_jobs):
     )
     measure(plan, 99)
     assert (status(plan), row(plan).hint, today_rows()) == (Status.NOT_ASSESSED, "", ([], {"no_model": 1}))
-    failing = department.store(a_plan(3, 1, "vmat", complexity=1.0, machine_name="Linac 1"))
+    failing = department.store(a_plan(5, 1, "vmat", complexity=1.0, machine_name="Linac 1"))
     run_jobs()
     assert row(failing).hint == "Measure Arc 1 first"
     measure(failing, 80)
