@@ -14,6 +14,7 @@ from apps.accounts.services import save_user
 from apps.beams.demo import commission
 from apps.core.records import RecordField, as_stored
 from apps.deliveries.models import FieldDetail
+from apps.dose_checks import backlog
 from apps.jobs import runner
 from apps.jobs.models import Job
 from apps.machines.models import Machine
@@ -54,6 +55,7 @@ def logged_in():
 
 
 def run_jobs():
+    backlog.dispatch(everything=True)
     while job := Job.objects.filter(state="queued").order_by("id").first():
         runner.run(job.pk)
         job.refresh_from_db()
