@@ -41,7 +41,7 @@ def test_only_a_signed_beam_of_that_linac_energy_and_mlc_verifies(physicist, mac
     assert not generic.verifies and own.key != generic.key
     assert state(twin) == state(machine, "10X") == state(machine, mlc="hd120") == ("generic", None)
     assert beam_in_force(None, "6X", machine.mlc).state == "generic"
-    with pytest.raises(InputError, match="only photon beams"):
+    with pytest.raises(InputError, match="only photons"):
         beam_in_force(machine.pk, "9E", "")
 
 
