@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
-from datetime import timedelta
 
 from django.db.models import Case, F, When
 
@@ -13,11 +12,10 @@ from apps.deliveries.analysis import verdict_of
 from apps.deliveries.models import Field, FieldVerdict, Fraction
 from apps.deliveries.parts import Parts, Slot, slot_of
 from apps.plans.models import Beam, Plan
+from ml_engine.delivery.visits import NEW_FRACTION_AFTER, STILL_LEAVES
 
-# Twice-daily fractions are at least six hours apart.
-NEW_FRACTION_AFTER = timedelta(hours=4)
 NO_PATIENT = ("MACHINE_QA", "SERVICE")  # plan intents
-STILL_LEAVES = ("static", "dynamic_wedge", "arc")
+
 STOPPED_BEAM, STOPPED_SEQUENCE = ("interrupted", "resumed"), ("beams_not_started",)  # findings' codes
 _FRACTION_COLUMNS = ["number", "started_at", "missing_beams", "is_surplus", "is_regular"]
 _FIELD_COLUMNS = ["fraction_id", "is_repeat", "made_up", "verdict", "reason"]

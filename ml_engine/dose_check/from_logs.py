@@ -2,20 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ml_engine.delivery.analysis import analyse
 from ml_engine.delivery.matching import beam_signature, field_signature
 from ml_engine.delivery.model import MachineLog, RTPlan
 from ml_engine.delivery.named_plan import match_in_plan
 from ml_engine.delivery.technique import technique
+from ml_engine.delivery.visits import NEW_FRACTION_AFTER, STILL_LEAVES
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose
 from ml_engine.dose_check.prepared import Prepared
 from ml_engine.dose_check.results import FractionDose
 from ml_engine.errors import InputError
-
-NEW_FRACTION_AFTER = timedelta(hours=4)
-_STILL_LEAVES = ("static", "dynamic_wedge", "arc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +80,5 @@ def _unfinished(visits: list[Visit], rest: LoggedField) -> Visit | None:
 def dose_of_visit(prepared: Prepared, plan: RTPlan, visit: Visit) -> FractionDose:
     # A Clinac writes a Dynalog only when its leaves move.
     is_dynalog = visit.fields[0].field.log_format == "dynalog"
-    unlogged = [
-        beam.number for beam in plan.beams if is_dynalog and technique(beam.delivery) in _STILL_LEAVES
-    ]
+    unlogged = [beam.number for beam in plan.beams if is_dynalog and technique(beam.delivery) in STILL_LEAVES]
     return fraction_dose(prepared, plan, visit.fields, unlogged=unlogged)

@@ -104,7 +104,7 @@ class Anatomy:
         facts = json.loads(arrays["facts"].item())
         regions = tuple(
             Region(
-                **each,
+                **{key: each[key] for key in _REGION_FACTS if key in each},  # each release stored its own
                 inside=arrays[f"region_{n}"],
                 contours=Contours(arrays[f"slabs_{n}"], arrays[f"edges_{n}"])
                 if f"slabs_{n}" in arrays

@@ -63,8 +63,8 @@ def test_schemathesis_finds_no_server_error(application, api, plan, stored):
             statuses.add(case.call_and_validate(headers=headers, checks=CHECKS).status_code)
 
         check()
-        # A real dose takes seconds to calculate, and tests/routes opens one of each.
-        if rest == ["{id}"] and subject not in ("dose-checks", "delivered-doses"):
+        # These take seconds to make, and tests/routes opens one of each.
+        if rest == ["{id}"] and subject not in ("dose-checks", "delivered-doses", "incidents", "beam-models"):
             real = operation.Case(path_parameters={"id": ids[subject]})
             assert real.call_and_validate(headers=headers, checks=CHECKS).status_code == 200
     assert {200, 404, 422} <= statuses

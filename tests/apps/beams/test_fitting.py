@@ -117,7 +117,7 @@ def test_fields_that_the_leaves_shaped_are_validated_again_with_the_new_gap(
     run_jobs()
     after, before = (validation_on(one.card) for one in beam_versions())
     moved_mm = after.worst("penumbra_position_mm", held_out=True) - before.worst("penumbra_position_mm")
-    assert moved_mm == pytest.approx(0.95, abs=0.3)
+    assert moved_mm == pytest.approx(1.1, abs=0.3)  # half of the 2 mm gap, magnified at depth
 
 
 def test_the_demo_has_a_signed_beam_that_says_it_is_simulated(physicist, machine):
