@@ -126,7 +126,10 @@ def _kinds(plan: Plan, batch: PredictionBatch) -> list[tuple[str, ExampleField]]
     """Each beam, on the machine it was planned for and on any other that has delivered it."""
     delivered = batch.delivered_kinds[plan.pk]
     if plan.is_stand_in:
-        return [("", ExampleField(b"", {}, str(machine_id), *kind)) for machine_id, *kind in delivered]
+        return [
+            ("", ExampleField(b"", {}, str(machine_id), technique, energy))
+            for machine_id, technique, energy in delivered
+        ]
     machines = {plan.machine_id, *(machine_id for machine_id, _, _ in delivered)}
     beams = batch.beams[plan.pk]
     return [(str(beam), inputs.of_beam(beam, one, with_input=False)) for beam in beams for one in machines]

@@ -30,7 +30,7 @@ def test_bad_news_on_logs_reaches_their_plan(page, log_in, look, send, physicist
     look("logs-that-found-their-plan")
     page.get_by_role("link", name=str(stored(plan))).click()
     expect(page.locator("#standing")).to_contain_text("Measured 78.0%")
-    expect(page.get_by_text("at other angles")).to_be_visible()
+    expect(page.locator("#checks").get_by_text("at other angles")).to_be_visible()
     look("plan-with-inherited-news")
     sign(page, "Accept with a reason", "Measured on the wrong phantom")
     expect(page.locator("#standing")).to_contain_text("A second physicist must sign")

@@ -23,7 +23,7 @@ def test_from_login_through_a_flagged_plan_to_its_audit_entry(page, log_in, look
     look("today")
     first = page.locator("#worklist tbody tr").first
     expect(first).to_contain_text("Delivery fault")
-    expect(first).to_contain_text("Leaf bank B, 1 mm too open")
+    expect(page.locator("#causes")).to_contain_text("Leaf bank B, 1 mm too open")
     first.get_by_role("link", name=faulty.label).click()
     look("plan")
     expect(page.get_by_role("figure")).not_to_have_count(0)
