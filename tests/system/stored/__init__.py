@@ -1,4 +1,4 @@
-"""Backups of a small simulated installation, one for each release. Every later release must open them all.
+"""Backups of a small simulated installation, one for each earlier release. Every later release must open them all.
 
 ``python -m tests.system.stored`` adds this release's, and clinic_of_0_1_0.py shows how a fuller one was made.
 Never remake one of a release that anyone runs: if its test fails, a migration is wrong or missing.
