@@ -10,6 +10,7 @@ from apps.measurements.filtersets import PointDoseFilter
 from apps.measurements.models import PointDose
 from apps.measurements.services import point_doses
 from apps.measurements.tables import PointDoseTable
+from apps.measurements.views.history import with_history
 from apps.plans.models import Plan
 
 
@@ -32,14 +33,9 @@ def _of(plan: Plan) -> str:
 @requires(Can.VIEW)
 def point_dose_detail(request: Request, pk: int) -> HttpResponse:
     row = _opened(request, pk)
-    history = selectors.history(row)
     context = {
         "title": f"Chamber dose {row.pk}",
-        "row": row,
-        "history": history,
-        "latest": history[-1],
-        "is_current": row == history[-1] and not row.withdrawn,
-        "attachments": selectors.attachments(history),
+        **with_history(row),
     }
     return render(request, "measurements/point_dose.html", context)
 

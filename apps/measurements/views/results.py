@@ -16,6 +16,7 @@ from apps.measurements.filtersets import MeasurementFilter
 from apps.measurements.models import Measurement
 from apps.measurements.services import relinking
 from apps.measurements.tables import MeasurementTable, UnlinkedTable
+from apps.measurements.views.history import with_history
 from apps.plans.models import Plan
 from ml_engine.errors import InputError
 from ml_engine.formats.results import Result
@@ -92,14 +93,9 @@ def _link(row: Measurement) -> tuple[int | None, int | None]:
 @requires(Can.VIEW)
 def measurement_detail(request: Request, pk: int) -> HttpResponse:
     row = _opened(request, pk)
-    history = selectors.history(row)
     context = {
         "title": f"Measurement {row.pk}",
-        "row": row,
-        "history": history,
-        "latest": history[-1],
-        "is_current": row == history[-1] and not row.withdrawn,
-        "attachments": selectors.attachments(history),
+        **with_history(row),
         "needs_link": selectors.unlinked().filter(pk=pk).exists(),
     }
     return render(request, "measurements/detail.html", context)
