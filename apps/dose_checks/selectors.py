@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Sequence
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
@@ -63,11 +63,11 @@ def due() -> QuerySet[PlanDose]:
     return PlanDose.objects.filter(IS_DUE)
 
 
-def crashed(plan_ids: Iterable[int]) -> QuerySet[PlanDose]:
-    """Those whose newest logs have no dose, because its job failed or was cancelled."""
-    ended_badly = Job.State.FAILED, Job.State.CANCELLED
-    rows = PlanDose.objects.filter(plan__in=list(plan_ids), job__state__in=ended_badly)
-    return rows.exclude(fractions_asked_at=None).only("pk")
+def awaiting_dose(plan_ids: Iterable[int]) -> QuerySet[PlanDose]:
+    """Those whose newest logs have no dose yet. ``has_crashed`` says that its job failed or was cancelled."""
+    rows = PlanDose.objects.filter(plan__in=list(plan_ids)).exclude(fractions_asked_at=None).only("pk")
+    ended_badly = Job.objects.filter(pk=OuterRef("job"), state__in=(Job.State.FAILED, Job.State.CANCELLED))
+    return rows.annotate(has_crashed=Exists(ended_badly))
 
 
 def with_late_logs() -> QuerySet[PlanDose]:

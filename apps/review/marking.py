@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from apps.dose_checks.selectors import awaiting_dose
 from apps.dose_checks.status import CheckState
 from apps.measurements.models import ResultVerdict
 from apps.policy.rules import Measure
@@ -68,6 +69,8 @@ def _logs(checks: Checks) -> Said:
     if course.unlogged and not writes_no_log(checks.evidence):
         return State.WAITING, "A fraction has a treatment record, and no log yet."
     if course.has_logs:
+        if checks.needs.logs and checks.evidence.sources.rows_of(awaiting_dose)[checks.evidence.plan.pk]:
+            return State.WAITING, "The dose of its newest logs is still to be calculated."
         return State.PASSED, "Its logs show no fault."
     if writes_no_log(checks.evidence):
         return State.NOT_NEEDED, "Its machine writes no log of fields whose leaves are still."

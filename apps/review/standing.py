@@ -241,7 +241,7 @@ class Standing:
         late = " It was treated before it was checked." if self.treated_unchecked else ""
         logs = next(one for one in self.marks if one.check == Check.LOGS)
         if checks.needs.logs and logs.state not in (State.PASSED, State.NOT_NEEDED):
-            return Status.AWAITING_LOGS, f"By {classed.policy} it needs only its logs now.{late}"
+            return Status.AWAITING_LOGS, f"By {classed.policy} it needs only its logs now. {logs.words}{late}"
         return Status.PASSED, f"It has all that {classed.policy} asks of its class.{late}"
 
     @cached_property

@@ -123,7 +123,7 @@ def unknown_fractions(evidence: Evidence) -> Iterator[Point]:
     if not evidence.checks.needs.logs:
         return
     point = partial(Point, status=Status.NOT_ASSESSED, is_need=True, check=Check.LOGS)
-    if evidence.sources.rows_of(selectors.crashed)[evidence.plan.pk]:
+    if any(row.has_crashed for row in evidence.sources.rows_of(selectors.awaiting_dose)[evidence.plan.pk]):  # type: ignore[attr-defined]
         cause = replace(CRASHED, page=reverse("jobs:list"))
         yield point("need:delivered_dose", words="The dose of its newest logs is not known.", cause=cause)
     for row in evidence.sources.rows_of(_uncalculated)[evidence.plan.pk]:

@@ -82,6 +82,15 @@ def crash(*_, **__):
     raise RuntimeError
 
 
+def test_a_plan_has_not_passed_while_a_fractions_dose_is_queued(ward):
+    ward.sign(LOGS_ONLY)
+    for day in range(2):
+        ward.send(pieces(case().files, "RP"), fraction(day))
+        assert (row(ward.plan).status, today_rows()) == (Status.AWAITING_LOGS, ([], {}))
+        ward.calculate()
+        assert row(ward.plan).status == Status.PASSED
+
+
 def test_a_fraction_whose_job_fails_has_not_passed(ward, run_dose_jobs, monkeypatch):
     ward.sign(LOGS_ONLY)
     ward.send(pieces(case().files, "RP"), fraction())

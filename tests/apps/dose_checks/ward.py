@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from django.utils import timezone
 
-from apps.dose_checks import backlog, selectors
+from apps.dose_checks import selectors
 from apps.dose_checks.status import status_of
 from apps.plans.models import Plan
 from apps.review import services
@@ -32,11 +32,6 @@ def fraction(day=0, beams=range(4), **faults):
 
 
 class Ward(Department):
-    def calculate(self):
-        self.work()
-        backlog.dispatch()
-        self._run_jobs(queues=("cpu", "dose"))
-
     def receive(self, *files):
         self.send(*files)
         self.calculate()

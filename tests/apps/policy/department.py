@@ -6,6 +6,7 @@ from functools import cache
 
 from django.utils import timezone
 
+from apps.dose_checks import backlog
 from apps.intake.services import upload
 from apps.plans.services import import_plan
 from apps.policy import selectors, services
@@ -70,6 +71,11 @@ class Department:
 
     def work(self):
         self._run_jobs(queues=("intake", "cpu"))
+
+    def calculate(self):
+        self.work()
+        backlog.dispatch()
+        self._run_jobs(queues=("cpu", "dose"))
 
     def store(self, plan):
         return import_plan(plan_bytes(plan))[0]

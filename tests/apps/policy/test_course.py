@@ -51,6 +51,7 @@ def test_treated_before_it_was_checked_goes_by_when_things_happened(department, 
     assert (before.first_treatment_on, before.progress) == (days_ago(4), "fraction 2 of 26")
     assert before.cumulative_mu == pytest.approx(600, abs=0.5)
     measure(plan, 99, measured_at=at(measured_ago, 18))
+    department.calculate()
     assert (status(plan), row(plan).treated_unchecked) == (Status.PASSED, is_late)
     assert started_between(at(9, 0), at(0, 0)).filter(treated_unchecked=False).count() == (not is_late)
     department.sign(Rules((PlanClass("All", Needs(dose_check=True)),)))
@@ -124,6 +125,7 @@ def test_a_fraction_with_a_record_and_no_log_shows_in_any_order(department, orde
     assert (row(plan).progress, row(plan).cumulative_mu) == ("fraction 2 of 26", pytest.approx(600, abs=0.5))
     assert (marks(plan)["logs"], today_rows()) == ("missing", ([], {"unlogged:Linac 1": 1}))
     department.send(logs(kind, ago=2))
+    department.calculate()
     assert (status(plan), row(plan).fractions_given) == (Status.PASSED, 2)
 
 

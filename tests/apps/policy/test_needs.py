@@ -51,6 +51,7 @@ def test_an_unmodulated_plan_leaves_only_on_a_commissioned_beam_and_returns_on_a
     assert (status(plan), today_rows()) == (Status.AWAITING_LOGS, ([], {}))
     assert (marks(plan)["dose"], marks(plan)["logs"], row(plan).next_step) == ("passed", "waiting", "")
     department.send(logs(case().plan, ago=-1))
+    run_dose_jobs()
     assert (status(plan), row(plan).treated_unchecked) == (Status.PASSED, False)
 
     other = Machine.objects.create(name="Linac 2")

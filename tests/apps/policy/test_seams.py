@@ -88,6 +88,7 @@ def test_a_record_speaks_for_the_static_beam_of_a_clinac_beside_the_logs_of_the_
     kind = replace(simulated(1), beams=(moving, replace(still, number=2, name="Open")))
     plan, record = department.store(kind), session(kind, 1, ago=1)
     department.send(logs(replace(kind, beams=kind.beams[:1]), ago=1, dynalog=True))
+    department.calculate()
     assert status(plan) == Status.PASSED
     department.send(record_file(replace(record, beams=(record.beams[0], replace(record.beams[1], mu=300.0)))))
     assert status(plan) == Status.DELIVERY_FAULT and "300.0 MU, where 150.0 were due" in row(plan).reason
