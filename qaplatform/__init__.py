@@ -1,3 +1,3 @@
 """The project: settings, URLs, the Celery app and the launcher."""
 
-RELEASE = "0.3.0"
+RELEASE = "0.4.0"
