@@ -41,8 +41,8 @@ from apps.review.standing import Standing
 from apps.scans import demo as scans
 from ml_engine.criteria import TG218
 from ml_engine.delivery import model
-from ml_engine.dose_check.goals import parse_goals
 from ml_engine.formats.results import Result
+from ml_engine.planning.dvh_goals import parse_goals
 from ml_engine.progress import Progress
 from ml_engine.simulation.linac import deliver
 from ml_engine.simulation.log_files import save

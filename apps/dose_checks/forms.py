@@ -1,8 +1,8 @@
 from django import forms
 
 from apps.core.forms import ProseField
-from ml_engine.dose_check.goals import MAX_GOAL_LENGTH, MAX_GOALS, DoseGoal, parse_goals
 from ml_engine.errors import InputError
+from ml_engine.planning.dvh_goals import MAX_GOAL_LENGTH, MAX_GOALS, DoseGoal, parse_goals
 
 EXAMPLES = "PTV*: D95% >= 95%\nSpinal cord: D0.03cc < 45 Gy\nLung*: V20Gy < 30%\nParotid*: Dmean < 26 Gy"
 

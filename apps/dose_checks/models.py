@@ -13,7 +13,6 @@ from apps.imaging.models import AnatomyFacts
 from apps.jobs.models import Job
 from apps.machines.models import Machine, technique_choices
 from apps.plans.models import Plan
-from ml_engine.dose_check.goals import DoseGoal
 from ml_engine.dose_check.results import (
     CourseBasis,
     CourseDose,
@@ -23,6 +22,7 @@ from ml_engine.dose_check.results import (
     PlanCheck,
 )
 from ml_engine.patient.grid import Grid
+from ml_engine.planning.dvh_goals import DoseGoal
 
 
 class GoalSet(models.Model):

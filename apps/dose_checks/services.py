@@ -13,8 +13,8 @@ from apps.jobs.services import enqueue, enqueue_unless_queued
 from apps.plans.models import Plan
 from apps.plans.services import lock_plans
 from apps.plans.signals import evidence_changed
-from ml_engine.dose_check.goals import DoseGoal
 from ml_engine.errors import InputError
+from ml_engine.planning.dvh_goals import DoseGoal
 
 
 @transaction.atomic

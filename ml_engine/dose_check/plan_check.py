@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ml_engine.dose_check.comparison import Comparison
-from ml_engine.dose_check.goals import DoseGoal
 from ml_engine.dose_check.patient import BEYOND_BEAMS_MM
 from ml_engine.dose_check.points import beam_checks
 from ml_engine.dose_check.recalculation import Recalculation, Shot, beams_in_group, dose_of, shot_of
@@ -26,6 +25,7 @@ from ml_engine.patient.dose import Dose
 from ml_engine.patient.dvh import Dvh
 from ml_engine.patient.grid import Grid, vector
 from ml_engine.patient.positions import signs_of
+from ml_engine.planning.dvh_goals import DoseGoal
 
 GAP_ERROR_MM = 0.5
 CURVE_POINTS = 100

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ml_engine.criteria import Criteria
+from ml_engine.records import Record
 
 Level = Literal["within", "tolerance", "action"]
 Verdict = Literal["passed", "tolerance", "action", "unverified", "not_compared"]
@@ -14,14 +15,6 @@ OUTCOMES = {
     "tolerance": "beyond tolerance",
     "action": "beyond the action limit",
 }
-
-
-class Record(BaseModel):
-    """A frozen value whose fields are described by their docstrings."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True
-    )
 
 
 class GammaOptions(Record):

@@ -13,6 +13,7 @@ from ml_engine.patient.contours import Contours
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.grid import Grid, Vector
 from ml_engine.patient.roles import RoiRole
+from ml_engine.planning.dvh_goals import DoseGoal
 
 COUCH_TOLERANCE_DEG = 0.5  # within which a beam counts as coplanar
 
@@ -71,6 +72,7 @@ class PlanningCase:
     isocentre_mm: Vector
     structures: tuple[Structure, ...]
     goals: tuple[Goal, ...]
+    dvh_goals: tuple[DoseGoal, ...] = ()  # each names one structure exactly, and has its doses in Gy
 
     def __post_init__(self) -> None:
         self._check_grid()

@@ -109,11 +109,11 @@ def _text(path: Path) -> str:
 def _check(args: Namespace) -> tuple["Recalculation", "PlanCheck", dict[str, str]]:
     from ml_engine.beams.model import BeamModel
     from ml_engine.dose_check.beam_choice import choose_beams
-    from ml_engine.dose_check.goals import DoseGoal, parse_goals
     from ml_engine.dose_check.plan_check import check_plan
     from ml_engine.dose_check.recalculation import recalculate
     from ml_engine.formats.plan_case import load_plan_case
     from ml_engine.patient.calibration import DEFAULT_CALIBRATION, CtCalibration
+    from ml_engine.planning.dvh_goals import DoseGoal, parse_goals
 
     progress, calibration = progress_printer(), DEFAULT_CALIBRATION
     goals: tuple[DoseGoal, ...] = ()

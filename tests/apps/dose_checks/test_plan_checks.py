@@ -21,7 +21,7 @@ from apps.plans.signals import plan_stored
 from apps.registry.models import ModelStatus
 from apps.registry.services import move
 from apps.review.models import Kind, Review, Status
-from ml_engine.dose_check.goals import parse_goals
+from ml_engine.planning.dvh_goals import parse_goals
 from tests.apps.beams.signed import signed_beam
 from tests.apps.dose.test_dose_intake import edited
 from tests.apps.dose_checks.ward import case, pieces

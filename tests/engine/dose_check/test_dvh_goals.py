@@ -3,10 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from ml_engine.dose_check.goals import parse_goal, parse_goals
 from ml_engine.errors import InputError
 from ml_engine.patient.calibration import DEFAULT_CALIBRATION, CtCalibration
 from ml_engine.patient.dvh import Dvh
+from ml_engine.planning.dvh_goals import parse_goal, parse_goals
 
 # 200 cm³ with doses spread evenly from 0.01 to 60 Gy.
 RAMP = Dvh(200.0, np.arange(1, 6001) / 100, np.full(6000, 200 / 6000))

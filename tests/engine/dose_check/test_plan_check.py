@@ -7,13 +7,13 @@ import pytest
 
 from ml_engine.delivery.model import BeamInGroup, DosePoint
 from ml_engine.dose_check.beam_choice import choose_beams
-from ml_engine.dose_check.goals import parse_goals
 from ml_engine.dose_check.plan_check import check_plan, gamma_of
 from ml_engine.dose_check.recalculation import recalculate
 from ml_engine.dose_check.results import GammaOptions, PlanCheck, PlanLimits
 from ml_engine.dose_check.structures import HIGH_DOSE
 from ml_engine.patient.anatomy import Region
 from ml_engine.patient.dose import Dose
+from ml_engine.planning.dvh_goals import parse_goals
 from ml_engine.simulation.dose_case import simulate_case
 
 

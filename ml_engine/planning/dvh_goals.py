@@ -5,10 +5,10 @@ import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from ml_engine.dose_check.results import Record
 from ml_engine.errors import InputError
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.dvh import Dvh
+from ml_engine.records import Record
 
 MAX_GOALS, MAX_GOAL_LENGTH = 500, 200
 _NUMBER = r"\d+(?:[.,]\d+)?|\.\d+"
