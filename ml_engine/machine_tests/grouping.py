@@ -1,0 +1,109 @@
+"""Which sorted images make one test. The answer does not depend on the order in which they came."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from ml_engine.machine_tests.results import Angles, SortedImage, Test
+
+# An open field serves a VMAT test taken this close to it. Output and imager drift over longer times.
+OPEN_FIELD_WITHIN = timedelta(hours=12)
+# A longer pause between two images of a ball starts a new set.
+BALL_SET_PAUSE = timedelta(minutes=30)
+SAME_EDGE_MM = 4.0
+_SAME_ANGLE_DEG = 2.0
+_SAME_DISTANCE_MM = 10.0
+
+_Images = dict[str, SortedImage]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    test: Test | Literal["unknown"]
+    keys: tuple[str, ...]  # in the order that ``analyse`` takes: a VMAT test and then its open field
+    waiting: str = ""  # a sentence on why it cannot be analysed as it stands
+
+
+def group_images(images: Mapping[str, SortedImage]) -> list[Group]:
+    """Group images, under any keys, into tests in order of time. A second copy of an image is left out.
+
+    An open field may serve several repeats of a test. Every other image is in exactly one group.
+    """
+    ordered: _Images = {}
+    seen = set()
+    for key, image in sorted(images.items(), key=lambda item: (item[1].header.taken_at, item[0])):
+        if (identity := (image.fingerprint or key, image.header.taken_at, image.header.angles)) not in seen:
+            seen.add(identity)
+            ordered[key] = image
+    groups = [*_vmat_tests(ordered), *_ball_sets(ordered)]
+    used = {key for group in groups for key in group.keys}
+    for key, image in ordered.items():
+        if image.content == "picket_fence":
+            groups.append(Group(test="picket_fence", keys=(key,)))
+        elif key not in used:
+            is_open = image.content == "open_field"
+            reason = "It is an open field that no VMAT test matches." if is_open else image.reason
+            groups.append(Group(test="unknown", keys=(key,), waiting=reason))
+    place = {key: index for index, key in enumerate(ordered)}
+    return sorted(groups, key=lambda group: place[group.keys[0]])
+
+
+def _apart(one: SortedImage, other: SortedImage) -> timedelta:
+    """An image without a time is close only to another without one."""
+    times = [datetime.fromisoformat(time) for image in (one, other) if (time := image.header.taken_at)]
+    return abs(times[0] - times[1]) if len(times) == 2 else timedelta.max if times else timedelta()
+
+
+def _source(image: SortedImage) -> tuple[str, ...]:
+    header = image.header
+    return header.machine_name, header.station_name, header.serial_number, header.patient_identifier
+
+
+def _is_open_field_of(field: SortedImage, test: SortedImage) -> bool:
+    distances_mm = [image.header.source_distance_mm or 0 for image in (field, test)]
+    edges_mm = zip(field.field_mm or (), test.field_mm or (), strict=False)
+    return (
+        field.content == "open_field"
+        and _source(field) == _source(test)
+        and field.header.energy == test.header.energy
+        and _apart(field, test) <= OPEN_FIELD_WITHIN
+        and abs(distances_mm[0] - distances_mm[1]) <= _SAME_DISTANCE_MM
+        and all(abs(one - other) <= SAME_EDGE_MM for one, other in edges_mm)
+    )
+
+
+def _vmat_tests(images: _Images) -> Iterator[Group]:
+    fields = {key: image for key, image in images.items() if image.content == "open_field"}
+    for key, image in images.items():
+        if image.content == "dose_rate_gantry_speed" or image.content == "leaf_speed":
+            matches = {name: _apart(field, image) for name, field in fields.items() if _is_open_field_of(field, image)}
+            if matches:
+                yield Group(test=image.content, keys=(key, min(matches, key=matches.__getitem__)))
+            else:
+                yield Group(test=image.content, keys=(key,), waiting="It is waiting for its open field.")
+
+
+def _same_view(one: Angles, other: Angles) -> bool:
+    pairs = zip(vars(one).values(), vars(other).values(), strict=True)
+    return one.gantry_deg is not None and all(
+        abs(((a or 0) - (b or 0) + 180) % 360 - 180) <= _SAME_ANGLE_DEG for a, b in pairs
+    )
+
+
+def _ball_sets(images: _Images) -> Iterator[Group]:
+    sets: dict[tuple[str, ...], list[list[str]]] = {}
+    for key, image in images.items():
+        if image.content != "winston_lutz":
+            continue
+        own = sets.setdefault((*_source(image), image.header.energy), [])
+        if (
+            not own
+            or _apart(images[own[-1][-1]], image) > BALL_SET_PAUSE
+            or any(_same_view(images[one].header.angles, image.header.angles) for one in own[-1])
+        ):
+            own.append([])
+        own[-1].append(key)
+    for keys in (keys for own in sets.values() for keys in own):
+        waiting = "" if len(keys) > 1 else "It is waiting for the other images of its set."
+        yield Group(test="winston_lutz", keys=tuple(keys), waiting=waiting)

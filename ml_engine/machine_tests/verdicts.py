@@ -1,0 +1,79 @@
+"""Measured machine tests, held against a linac's limits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ml_engine.machine_tests.results import LeafPair, Measured, PicketFence, VmatTest, WinstonLutz
+
+# A fence measures to about this. A pair passes only if it is inside the limit by that much.
+LEAF_UNCERTAINTY_MM = 0.1
+STEREOTACTIC_ISOCENTRE_MM = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    leaf_mm: float = 0.5  # for a pair's position, and for its gap
+    segment_mean_percent: float = 1.5
+    segment_percent: float = 3.0
+    isocentre_mm: float = 2.0
+
+
+DEFAULT_LIMITS = Limits()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    passed: bool | None  # None is no verdict
+    reasons: tuple[str, ...]  # sentences: each failure, or else each doubt
+    failed_pairs: tuple[int, ...] = ()  # as ``LeafPair.pair`` counts
+
+
+def judge(measured: Measured, limits: Limits = DEFAULT_LIMITS) -> Verdict:
+    """A failure stands whatever else is in doubt, but nothing in doubt passes."""
+    pairs: dict[int, str] = {}
+    if isinstance(measured, PicketFence):
+        pairs = _failed_pairs(measured, limits)
+        failures = [*pairs.values(), *_failed_pickets(measured, limits)]
+    elif isinstance(measured, VmatTest):
+        failures = list(_failed_segments(measured, limits))
+    else:
+        failures = list(_failed_isocentre(measured, limits))
+    if failures:
+        return Verdict(passed=False, reasons=tuple(failures), failed_pairs=tuple(pairs))
+    return Verdict(passed=None if measured.doubts else True, reasons=measured.doubts)
+
+
+def _failed_pairs(fence: PicketFence, limits: Limits) -> dict[int, str]:
+    return {one.pair: f"Pair {one.number} is off." for one in fence.leaves if _is_off(one, limits)}
+
+
+def _is_off(pair: LeafPair, limits: Limits) -> bool:
+    return max(abs(pair.worst_offset_mm), abs(pair.worst_gap_mm)) >= limits.leaf_mm - LEAF_UNCERTAINTY_MM
+
+
+def _failed_pickets(fence: PicketFence, limits: Limits) -> Iterator[str]:
+    for number, error_mm in enumerate(fence.picket_errors_mm, 1):
+        if abs(error_mm) > limits.leaf_mm:
+            yield f"Picket {number} as a whole is {abs(error_mm):.2f} mm out of place."
+
+
+def _failed_segments(test: VmatTest, limits: Limits) -> Iterator[str]:
+    for number, segment in enumerate(test.segments, 1):
+        if abs(segment.deviation_percent) > limits.segment_percent:
+            yield (
+                f"Segment {number} deviates by {segment.deviation_percent:+.2f}%, "
+                f"and the limit is {limits.segment_percent:g}%."
+            )
+    if test.mean_deviation_percent > limits.segment_mean_percent:
+        yield (
+            f"The segments deviate by {test.mean_deviation_percent:.2f}% on average, "
+            f"and the limit is {limits.segment_mean_percent:g}%."
+        )
+
+
+def _failed_isocentre(test: WinstonLutz, limits: Limits) -> Iterator[str]:
+    limit = f"and the limit is {limits.isocentre_mm:g} mm"
+    if test.ball_offset_mm is not None and test.ball_offset_mm > limits.isocentre_mm:
+        yield f"The ball is {test.ball_offset_mm:.2f} mm from the radiation isocentre, {limit}."
+    if test.max_distance_mm > limits.isocentre_mm:
+        yield f"The ball is up to {test.max_distance_mm:.2f} mm from a field's centre, {limit}."
