@@ -77,7 +77,11 @@ def _vmat_tests(images: _Images) -> Iterator[Group]:
     fields = {key: image for key, image in images.items() if image.content == "open_field"}
     for key, image in images.items():
         if image.content == "dose_rate_gantry_speed" or image.content == "leaf_speed":
-            matches = {name: _apart(field, image) for name, field in fields.items() if _is_open_field_of(field, image)}
+            matches = {
+                name: _apart(field, image)
+                for name, field in fields.items()
+                if _is_open_field_of(field, image)
+            }
             if matches:
                 yield Group(test=image.content, keys=(key, min(matches, key=matches.__getitem__)))
             else:
