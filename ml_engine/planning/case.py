@@ -1,6 +1,7 @@
 """A patient ready to be planned: CT, structures and planning goals on one grid."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -14,6 +15,7 @@ from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.grid import Grid, Vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.dvh_goals import DoseGoal
+from ml_engine.planning.fields import Field, Geometry, gantry_angles, geometry_from
 
 COUCH_TOLERANCE_DEG = 0.5  # within which a beam counts as coplanar
 
@@ -143,8 +145,16 @@ class PlanningCase:
 class ReferencePlan:
     """A planning system's dose for the whole course, on its case's grid."""
 
-    gantry_deg: tuple[float, ...]
+    fields: Geometry
     dose_gy: np.ndarray
+
+    def __init__(self, fields: Iterable[Field | float], dose_gy: np.ndarray) -> None:
+        object.__setattr__(self, "fields", geometry_from(fields))
+        object.__setattr__(self, "dose_gy", dose_gy)
+
+    @property
+    def gantry_deg(self) -> tuple[float, ...]:
+        return gantry_angles(self.fields)
 
 
 def is_coplanar(couch_deg: float) -> bool:

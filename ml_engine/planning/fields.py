@@ -32,6 +32,11 @@ def geometry_from(fields: Iterable[Field | float]) -> Geometry:
     )
 
 
+def gantry_angles(fields: Iterable[Field]) -> tuple[float, ...]:
+    """The gantry angles of the fixed beams, sorted and each once."""
+    return tuple(sorted({field.gantry_deg for field in fields if not field.arc_deg}))
+
+
 def _standard(field: Field) -> Field:
     if not all(map(math.isfinite, (field.gantry_deg, field.couch_deg, *(field.isocentre_mm or ())))):
         raise InputError("every angle and isocentre must be a number")
