@@ -51,29 +51,32 @@ def parse_rt_image(data: bytes) -> PortalImage:
         values = read_frames(image, "image")[0] * slope + intercept
         if not np.isfinite(values).all():
             raise InputError("the image's dose scale is not a usable number")
-        unit = str(image.get("RescaleType") or "").upper()
         plans = image.get("ReferencedRTPlanSequence") or [{}]
         beam_number = image.get("ReferencedBeamNumber")
         return PortalImage(
             values,
-            unit,
+            _unit(image),
             *_geometry(image),
-            kind=_kind(image, unit),
+            kind=image_kind(image),
             patient_identifier=_text(image, "PatientID"),
             plan_uid=_text(plans[0], "ReferencedSOPInstanceUID"),
             beam_number=int(np.int32(beam_number)) if beam_number not in (None, "") else None,
             label=_text(image, "RTImageLabel"),
-            taken_at=_taken_at(image),
+            taken_at=time_taken(image),
         )
 
 
-def _kind(image: Any, unit: str) -> str:
+def _unit(image: Any) -> str:
+    return str(image.get("RescaleType") or "").upper()
+
+
+def image_kind(image: Any) -> str:
     words = " ".join(np.atleast_1d(image.get("ImageType") or "")).upper()
     if any(word in words for word in ("CALCULATED", "PREDICTED", "DRR", "FLUENCE")):
         return "predicted"
     # ACQUIRED_DOSE is Varian's word. In the standard's own, a calculated image is DERIVED and never acquired.
     was_acquired = "PORTAL" in words and ("ORIGINAL" in words or image.get("AcquisitionDate"))
-    return "measured" if "ACQUIRED" in words or (was_acquired and unit not in NO_DOSE_UNITS) else ""
+    return "measured" if "ACQUIRED" in words or (was_acquired and _unit(image) not in NO_DOSE_UNITS) else ""
 
 
 def _text(dataset: Any, keyword: str) -> str:
@@ -112,7 +115,7 @@ def _geometry(image: Any) -> tuple[np.ndarray, np.ndarray, float]:
     return first * sad_mm / sid_mm, turn @ steps * sad_mm / sid_mm, float(sid_mm)
 
 
-def _taken_at(image: Any) -> datetime | None:
+def time_taken(image: Any) -> datetime | None:
     for event in ("Acquisition", "Content"):
         if day := _text(image, f"{event}Date"):
             return datetime.fromisoformat(f"{day}T{_text(image, f'{event}Time') or '00'}")

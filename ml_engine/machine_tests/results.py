@@ -44,6 +44,8 @@ class ImageHeader:
     angles: Angles = Angles()
     energy: str = ""  # such as "6X"
     source_distance_mm: float | None = None
+    y_jaws_mm: tuple[float, float] | None = None
+    states_position: bool = False  # whether it says where the panel was, which is otherwise taken as centred
     is_dose: bool = False  # whether portal dosimetry could use it too
     ruled_out: str = ""  # why it cannot be a machine test, if the header shows that
 
