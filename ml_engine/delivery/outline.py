@@ -5,6 +5,19 @@ from dataclasses import dataclass
 
 from ml_engine.delivery.model import BeamInGroup, PlanHeader
 
+_FASTEST_FLATTENED_MU_PER_MIN = 700
+
+
+def meant_energy(energy: str, states_fluence_mode: bool, machine_name: str, mu_per_min: float | None) -> str:
+    """The energy, with FFF where a plan that states no fluence mode, as Pinnacle's, must mean that.
+
+    A machine named for FFF has flattened beams too, so the name alone is not enough.
+    """
+    is_fast = (mu_per_min or 0) > _FASTEST_FLATTENED_MU_PER_MIN
+    if not states_fluence_mode and energy.endswith("X") and "FFF" in machine_name.upper() and is_fast:
+        return energy.removesuffix("X") + "FFF"
+    return energy
+
 
 @dataclass(frozen=True)
 class BeamOutline:
@@ -14,9 +27,14 @@ class BeamOutline:
     radiation: str
     energy: str  # as in a Beam
     modifiers: tuple[str, ...]  # likewise
+    meant_energy: str  # see ``meant_energy``
+    mlc: str  # its key in ``MLCS``, or blank if it has none or one of no standard model
     gantry_deg: tuple[float, ...]
-    gantry_turns: bool
-    couch_deg: tuple[float, ...]  # about the isocentre, and about the couch's own column
+    turn_deg: tuple[
+        float, float
+    ]  # the furthest that the gantry gets from its first angle: anticlockwise (<= 0), clockwise
+    couch_deg: tuple[float, ...]  # about the isocentre
+    table_top_deg: tuple[float, ...]  # about the couch's own column
     tilts_deg: tuple[float, ...]  # the couch's pitch and roll, and the gantry's pitch
     source_distance_mm: float | None
     isocentre_mm: tuple[float, ...] | None  # DICOM patient coordinates

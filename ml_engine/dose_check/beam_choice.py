@@ -7,10 +7,9 @@ from ml_engine.beams.model import BeamModel
 from ml_engine.beams.shipped import shipped_beam
 from ml_engine.delivery.mlc import identify_mlc
 from ml_engine.delivery.model import PlanBeam, RTPlan
+from ml_engine.delivery.outline import meant_energy
 from ml_engine.dose.irradiation import refusal
 from ml_engine.errors import InputError
-
-_FASTEST_FLATTENED_MU_PER_MIN = 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,19 +21,7 @@ class BeamChoice:
 
 
 def energy_of(beam: PlanBeam) -> str:
-    """The beam's energy, with FFF where a plan that states no fluence mode, as Pinnacle's, must mean that.
-
-    A machine named for FFF has flattened beams too, so the name alone is not enough.
-    """
-    is_fast = (beam.dose_rate_mu_per_min or 0) > _FASTEST_FLATTENED_MU_PER_MIN
-    if (
-        not beam.states_fluence_mode
-        and beam.energy.endswith("X")
-        and "FFF" in beam.machine_name.upper()
-        and is_fast
-    ):
-        return beam.energy.removesuffix("X") + "FFF"
-    return beam.energy
+    return meant_energy(beam.energy, beam.states_fluence_mode, beam.machine_name, beam.dose_rate_mu_per_min)
 
 
 def mlc_of(beam: PlanBeam) -> str:

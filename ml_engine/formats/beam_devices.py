@@ -26,6 +26,16 @@ class Device:
 
 
 def read_devices(beam: Dataset) -> list[Device]:
+    return _devices(beam, beam.ControlPointSequence)
+
+
+def leaf_boundaries_mm(beam: Dataset) -> list[np.ndarray]:
+    """Each leaf layer's boundaries. Only the first control point is read."""
+    devices = _devices(beam, beam.ControlPointSequence[:1])
+    return [device.boundaries_mm for device in devices if device.boundaries_mm is not None]
+
+
+def _devices(beam: Dataset, points: list[Dataset]) -> list[Device]:
     enhanced = beam.get("EnhancedRTBeamLimitingDeviceSequence")
     classic = beam.get("BeamLimitingDeviceSequence")
     is_enhanced = enhanced and (
@@ -34,7 +44,7 @@ def read_devices(beam: Dataset) -> list[Device]:
     items = (enhanced if is_enhanced else classic) or []
     if not 0 < len(items) <= _MAX_DEVICES:
         raise InputError("its list of jaws and leaves is missing or damaged")
-    return (_enhanced if is_enhanced else _classic)(items, beam.ControlPointSequence)
+    return (_enhanced if is_enhanced else _classic)(items, points)
 
 
 def _classic(items: list[Dataset], points: list[Dataset]) -> list[Device]:

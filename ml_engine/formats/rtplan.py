@@ -12,6 +12,7 @@ from datetime import date
 import numpy as np
 from pydicom.dataset import Dataset
 
+from ml_engine.delivery.mlc import identify_mlc
 from ml_engine.delivery.model import (
     NO_JAW_MM,
     BeamInGroup,
@@ -24,9 +25,9 @@ from ml_engine.delivery.model import (
     RTPlan,
     Wedge,
 )
-from ml_engine.delivery.outline import BeamOutline, PlanOutline
+from ml_engine.delivery.outline import BeamOutline, PlanOutline, meant_energy
 from ml_engine.errors import InputError
-from ml_engine.formats.beam_devices import read_devices
+from ml_engine.formats.beam_devices import leaf_boundaries_mm, read_devices
 from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, MAX_MU, checked
 from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.patient.roles import StatedDose
@@ -228,9 +229,17 @@ def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_positio
         radiation=_radiation(item),
         energy=_energy(item),
         modifiers=_modifiers(item),
+        meant_energy=meant_energy(
+            _energy(item),
+            bool(item.get("PrimaryFluenceModeSequence")),
+            text(item, "TreatmentMachineName"),
+            (_optional(points[0], "DoseRateSet", 1) or (None,))[0],
+        ),
+        mlc=_mlc(item),
         gantry_deg=stated("GantryAngle"),
-        gantry_turns=points[0].get("GantryRotationDirection") in ("CW", "CC"),
-        couch_deg=stated("PatientSupportAngle", "TableTopEccentricAngle"),
+        turn_deg=_turn_deg(points),
+        couch_deg=stated("PatientSupportAngle"),
+        table_top_deg=stated("TableTopEccentricAngle"),
         tilts_deg=stated(*_TILTS),
         source_distance_mm=_number(item, "SourceAxisDistance"),
         isocentre_mm=isocentre_mm or None,
@@ -239,6 +248,33 @@ def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_positio
         groups_without_mu=tuple(group for group, mu in metersets.items() if mu is None),
         has_zero_mu=set(metersets.values()) == {0},
     )
+
+
+def _turn_deg(points: list[Dataset]) -> tuple[float, float]:
+    """How far the gantry gets each way. Between control points it goes the short way, but for ``_long_turn_deg``."""
+    angles_deg = [angle for point in points if (angle := _number(point, "GantryAngle")) is not None]
+    steps_deg = (np.diff(angles_deg) + 180) % 360 - 180
+    if len(points) == len(angles_deg) == 2:
+        steps_deg[0] = _long_turn_deg(*angles_deg, points[0].get("GantryRotationDirection")) or steps_deg[0]
+    turned_deg = np.cumsum([0, *steps_deg])
+    return float(turned_deg.min()), float(turned_deg.max())
+
+
+def _long_turn_deg(start_deg: float, end_deg: float, direction: str | None) -> float:
+    """The clockwise turn of an arc that is given by its two ends, if it goes the long way round, and else 0."""
+    if direction not in ("CW", "CC"):
+        return 0.0
+    sign = 1 if direction == "CW" else -1
+    turn_deg = (sign * (end_deg - start_deg)) % 360 or 360
+    return sign * turn_deg if turn_deg >= 179 else 0.0
+
+
+def _mlc(item: Dataset) -> str:
+    with suppress(
+        InputError, AttributeError, LookupError, TypeError, ValueError
+    ):  # an outline needs no leaves
+        return identify_mlc(leaf_boundaries_mm(item))
+    return ""
 
 
 def _optional(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
@@ -383,7 +419,7 @@ def _unmodelled(item: Dataset, outline: BeamOutline, frame_deg: float) -> tuple[
     isocentres_mm = [place for point in points if (place := _position_mm(point, "IsocenterPosition"))]
     found = {
         "a tilted couch or gantry": turned(outline.tilts_deg),
-        "a turned table top": turned(_number(point, "TableTopEccentricAngle") for point in points),
+        "a turned table top": turned(outline.table_top_deg),
         "a source that is not 1000 mm from the isocentre": abs((outline.source_distance_mm or 1000) - 1000)
         > 1,
         "an isocentre that moves": len(isocentres_mm) > 1 and np.ptp(isocentres_mm, axis=0).max() > 0.1,
@@ -469,11 +505,8 @@ def _shares(item: Dataset) -> np.ndarray:
 
 def _with_long_turns(delivery: Delivery, direction: str | None) -> Delivery:
     """Add samples to an arc that is given by its two ends and goes the long way round."""
-    if len(delivery.mu) > 2 or direction not in ("CW", "CC"):
-        return delivery
-    sign, (start, end) = 1 if direction == "CW" else -1, delivery.gantry_deg
-    turn_deg = sign * ((sign * (end - start)) % 360 or 360)
-    if abs(turn_deg) < 179:
+    start, end = delivery.gantry_deg[[0, -1]]
+    if len(delivery.mu) > 2 or not (turn_deg := _long_turn_deg(start, end, direction)):
         return delivery
     steps = np.linspace(0, 1, 5)
     return replace(delivery.at(steps), gantry_deg=(start + turn_deg * steps) % 360)

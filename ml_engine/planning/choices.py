@@ -1,14 +1,15 @@
 """A role, a dose and a weight for each structure: suggested from the files, then chosen by a person."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import Anatomy
-from ml_engine.patient.grid import Vector, vector
+from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole, StatedDose, guess_roles
 from ml_engine.planning.case import GoalKind, PlanningCase, Structure
+from ml_engine.planning.fields import rounded
 from ml_engine.planning.goals import make_case
 
 FROM_NAME = "read from its name"
@@ -117,8 +118,3 @@ def build_case(
     order = [structure.name for structure in case.structures]
     goals.sort(key=lambda goal: order.index(goal.structure))
     return replace(case, goals=tuple(goals), isocentre_mm=rounded(case.isocentre_mm))
-
-
-def rounded(isocentre_mm: Iterable[float]) -> Vector:
-    """The isocentre to 0.1 mm. Files round it differently, which would move the optimised dose."""
-    return vector([round(value, 1) + 0.0 for value in isocentre_mm])

@@ -1,13 +1,15 @@
 """Treatment fields: fixed beams and arcs. Angles follow IEC 61217."""
 
 import math
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ml_engine.errors import InputError
-from ml_engine.patient.grid import Vector
+from ml_engine.patient.grid import Vector, vector
 
 MAX_FIELDS = 200
+MIN_MV, MAX_MV = 4, 25
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,34 @@ class Field:
     isocentre_mm: Vector | None = None  # none: the case's
     energy: str = ""  # such as 10FFF; blank: the geometry's usual one
 
+    @property
+    def stop_deg(self) -> float:
+        return round(self.gantry_deg + self.arc_deg, 1) % 360
+
 
 Geometry = tuple[Field, ...]
+
+
+def arc(start_deg: float, turn_deg: float) -> Field:
+    """The arc that turns so far clockwise, or anticlockwise if negative. The way makes no difference to a dose."""
+    return Field(start_deg + min(turn_deg, 0), abs(turn_deg))
+
+
+def energy_named(text: str) -> str:
+    """An energy's standard name, such as 6X or 10FFF, from "6", "6 MV", "10x-fff" and the like. Blank stays blank."""
+    if not text:
+        return ""
+    found = re.fullmatch(r"(\d{1,2})(?:X|MV)?(FFF)?", re.sub(r"[\s_-]", "", text.upper()))
+    if not found or not MIN_MV <= int(found[1]) <= MAX_MV:
+        raise InputError(
+            f"{text[:16]} is not a photon energy of {MIN_MV} to {MAX_MV} MV, such as 6X or 10FFF"
+        )
+    return f"{int(found[1])}{found[2] or 'X'}"
+
+
+def rounded(isocentre_mm: Iterable[float]) -> Vector:
+    """The isocentre to 0.1 mm. Files round it differently, which would move the optimised dose."""
+    return vector([round(value, 1) + 0.0 for value in isocentre_mm])
 
 
 def geometry_from(fields: Iterable[Field | float]) -> Geometry:
@@ -43,4 +71,5 @@ def _standard(field: Field) -> Field:
     if not 0 <= field.arc_deg <= 360:
         raise InputError("an arc turns through at most 360°")
     gantry_deg, couch_deg = (round(angle % 360, 1) % 360 for angle in (field.gantry_deg, field.couch_deg))
-    return replace(field, gantry_deg=gantry_deg, arc_deg=round(field.arc_deg, 1), couch_deg=couch_deg)
+    centre_mm = rounded(field.isocentre_mm) if field.isocentre_mm else None
+    return Field(float(gantry_deg), round(float(field.arc_deg), 1), float(couch_deg), centre_mm, field.energy)

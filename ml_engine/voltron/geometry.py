@@ -1,7 +1,9 @@
 """Beam arrangements, and what the model covers."""
 
 import math
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from ml_engine.errors import InputError
 from ml_engine.patient.grid import bounding_box
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase, is_coplanar
+from ml_engine.planning.fields import Geometry, arc, geometry_from
+from ml_engine.planning.notation import parse_fields
 
 SOURCE_DISTANCE_MM = 1000.0
 MAX_BEAMS = 9
@@ -38,6 +42,48 @@ CONFIGURATIONS = {
     "C4": equispaced(6, 30),
     "C5": equispaced(4, 45),
 }
+_FULL_ARC = arc(181, 358)
+PRESETS: dict[str, Geometry] = {
+    name: geometry_from(fields)
+    for name, fields in {
+        **{f"{beams} equispaced": equispaced(beams) for beams in (5, 6, 7, 9)},
+        "6 equispaced from 30°": CONFIGURATIONS["C4"],
+        "4 equispaced from 45°": CONFIGURATIONS["C5"],
+        "4-field box": equispaced(4),
+        "Full arc": [_FULL_ARC],
+        "Half arc through 0°": [arc(270, 180)],
+        "Half arc through 90°": [arc(0, 179)],
+        "Half arc through 270°": [arc(181, 179)],
+        "Full arc and vertex arc": [_FULL_ARC, replace(arc(20, 140), couch_deg=270)],
+    }.items()
+}
+
+
+def parse_geometry(text: str, position: str = "HFS") -> Geometry:
+    """Read a preset's name, such as "9 equispaced" or "C3", or fields in the notation of ``parse_fields``."""
+    name = _plain(text)
+    named = {_plain(key): fields for key, fields in (PRESETS | CONFIGURATIONS).items()}
+    if name in named:
+        return geometry_from(named[name])
+    if found := re.fullmatch(r"(\d{1,3})equispaced(?:from(\d{1,3}(?:\.\d+)?))?", name):
+        return geometry_from(equispaced(int(found[1]), float(found[2] or 0)))
+    return parse_fields(text, position)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s°_-]", "", name).lower()
+
+
+def name_of(fields: Geometry) -> str:
+    """A preset's name, or else what the geometry is made of, such as "1 arc and 2 beams"."""
+    bare = geometry_from(replace(field, energy="") for field in fields)
+    if preset := next((name for name, each in PRESETS.items() if each == bare), ""):
+        return preset
+    if len(bare) > 2 and bare == geometry_from(equispaced(len(bare))):
+        return f"{len(bare)} equispaced"
+    arcs = sum(bool(field.arc_deg) for field in fields)
+    counts = {"arc": arcs, "beam": len(fields) - arcs}
+    return " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
 
 
 def parse_angles(text: str) -> tuple[float, ...]:

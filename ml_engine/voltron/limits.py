@@ -34,7 +34,9 @@ def check_case(case: PlanningCase, fields: Geometry = ()) -> None:
         reach_mm = _reach_mm(case, case.target_mask, centre_mm).max()
         if len(centres_mm) == 1 and reach_mm > MAX_TARGET_REACH_MM:
             raise InputError(f"a target reaches {reach_mm:.0f} mm from the isocentre, outside a 400 mm field")
-        if (reach_mm := math.hypot(*_reach_mm(case, case.patient_mask, centre_mm)[1:])) > MAX_PATIENT_REACH_MM:
+        if (
+            reach_mm := math.hypot(*_reach_mm(case, case.patient_mask, centre_mm)[1:])
+        ) > MAX_PATIENT_REACH_MM:
             raise InputError(f"the body reaches {reach_mm:.0f} mm from the isocentre, into the gantry's path")
 
 
