@@ -6,6 +6,7 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,12 @@ from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import outline_body
 from ml_engine.patient.grid import Grid, vector
 from ml_engine.patient.roles import RoiRole
-from ml_engine.planning.case import Goal, GoalKind, PlanningCase, ReferencePlan, Structure, is_coplanar
+from ml_engine.planning.case import Goal, GoalKind, PlanningCase, ReferencePlan, Structure
+from ml_engine.planning.dvh_goals import parse_goal
+from ml_engine.planning.fields import Field, Geometry, geometry_from
 from ml_engine.planning.goals import default_goals
+from ml_engine.planning.notation import parse_fields, written
+from ml_engine.planning.resolution import with_goals
 
 ARCHIVE_VERSION = 1
 MAX_ARCHIVE_VOXELS = 512 * 512 * 600
@@ -90,7 +95,9 @@ def read_case(source: Path | bytes) -> PlanningCase:
         spacing, origin, isocentre = (
             vector(arrays.read(name)) for name in ("spacing_mm", "origin_mm", "isocentre_mm")
         )
-        return PlanningCase(hu, spacing, origin, isocentre, structures, goals or default_goals(structures))
+        case = PlanningCase(hu, spacing, origin, isocentre, structures, goals or default_goals(structures))
+        lines = arrays.read("dvh_goals").tolist() if "dvh_goals" in arrays.names else []
+        return with_goals(case, map(parse_goal, lines)) if lines else case
 
 
 def _structures(arrays: _Arrays) -> tuple[Structure, ...]:
@@ -129,14 +136,22 @@ def _goal(entry: dict) -> Goal:
 def read_reference_plan(source: Path | bytes, case: PlanningCase) -> ReferencePlan:
     """Read a plan archive, whose dose must be on the case's grid."""
     with _opened(source) as arrays:
-        couch_deg = arrays.read("couch_angles_deg") if "couch_angles_deg" in arrays.names else ()
-        if not all(map(is_coplanar, couch_deg)):
-            raise InputError("a plan archive must hold coplanar beams, and this one has couch angles")
-        gantry_deg = tuple(map(float, arrays.read("gantry_angles_deg")))
+        fields = _fields(arrays)
         dose_gy = arrays.read("dose_gy", volume=True).astype(np.float32)
         if dose_gy.shape != case.hu.shape:
             raise InputError("the dose is not on the case's grid")
-        return ReferencePlan(gantry_deg, dose_gy)
+        return ReferencePlan(fields, dose_gy)
+
+
+def _fields(arrays: _Arrays) -> Geometry:
+    if "fields" in arrays.names:
+        return parse_fields(arrays.read("fields").item())
+    gantry_deg = arrays.read("gantry_angles_deg").tolist()
+    couch_deg = arrays.read("couch_angles_deg").tolist() if "couch_angles_deg" in arrays.names else []
+    if any(couch_deg) and len(couch_deg) != len(gantry_deg):
+        raise InputError("couch_angles_deg must have one angle for each of gantry_angles_deg")
+    pairs = zip(gantry_deg, couch_deg if any(couch_deg) else repeat(0), strict=False)
+    return geometry_from(Field(gantry, couch_deg=couch) for gantry, couch in pairs)
 
 
 def read_beamlet(source: Path | bytes) -> tuple[np.ndarray, Grid]:
@@ -180,13 +195,16 @@ def write_case(case: PlanningCase) -> bytes:
             "overlap_priority": [ranks.index(each.rank) + 1 for each in structures],
             "prescription_gy": [each.prescription_gy or math.nan for each in structures],
             "objectives_json": json.dumps(objectives),
+            **({"dvh_goals": lines} if (lines := list(map(str, case.written_goals))) else {}),
             **{f"mask_{each.name}": each.mask for each in structures},
         }
     )
 
 
 def write_reference_plan(plan: ReferencePlan) -> bytes:
-    return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg})
+    if plan.fields == tuple(map(Field, plan.gantry_deg)):
+        return _packed({"dose_gy": plan.dose_gy, "gantry_angles_deg": plan.gantry_deg})
+    return _packed({"dose_gy": plan.dose_gy, "fields": written(plan.fields)})
 
 
 def _packed(arrays: Mapping[str, "np.typing.ArrayLike"]) -> bytes:

@@ -26,6 +26,8 @@ from ml_engine.patient.dose import Dose
 from ml_engine.patient.grid import Grid
 from ml_engine.patient.positions import turned
 from ml_engine.planning.case import PlanningCase
+from ml_engine.planning.fields import Geometry, gantry_angles
+from ml_engine.planning.notation import written
 from ml_engine.progress import Progress, silent
 
 MAX_CASE_FILES = 10_000
@@ -158,7 +160,7 @@ def load_case(path: Path, structure_set: str = "", progress: Progress = silent) 
 
 
 def write_prediction_archive(
-    dose_gy: np.ndarray, grid: Grid, position: str, *, gantry_deg: tuple[float, ...], model: str
+    dose_gy: np.ndarray, grid: Grid, position: str, *, fields: Geometry, model: str, scale: float = 1.0
 ) -> bytes:
     """Write a predicted dose as an ``.npz``: like an RT Dose, in patient coordinates with axes ascending."""
     dose_gy, grid = turned(dose_gy, grid, position)
@@ -168,7 +170,9 @@ def write_prediction_archive(
         dose_gy=dose_gy,
         spacing_mm=grid.spacing_mm,
         origin_mm=grid.origin_mm,
-        gantry_angles_deg=gantry_deg,
+        gantry_angles_deg=gantry_angles(fields),
+        fields=written(fields, position),
+        scale_factor=scale,
         prediction=MARK,
         model=model,
     )

@@ -15,6 +15,8 @@ from ml_engine.formats.dicom import open_dicom, text
 from ml_engine.patient.dose import MAX_DOSE_GY, Dose
 from ml_engine.patient.grid import SAME_MM, Grid, vector
 from ml_engine.patient.positions import signs_of, turned
+from ml_engine.planning.fields import Geometry
+from ml_engine.planning.notation import describe
 
 MARK = "PREDICTION - NOT FOR TREATMENT"
 RECALCULATED_MARK = "RECALCULATED FOR QA - NOT FOR TREATMENT"
@@ -177,13 +179,15 @@ def write_prediction(
     position: str,
     identity: Mapping[str, str],
     *,
-    gantry_deg: tuple[float, ...],
+    fields: Geometry,
     model: str,
+    scale: float = 1.0,
 ) -> bytes:
     """An RT Dose in the CT's study and frame of reference, marked wherever a viewer may look."""
-    angles = ", ".join(f"{angle:g}" for angle in gantry_deg)
+    scaled = "Not scaled" if scale == 1 else f"Scaled by {scale:.4f}"
+    comment = f"Model: {model}. {scaled}. Fields: {describe(fields, position)}."
     dataset = dose_dataset(dose_gy, grid, position, identity)
-    return _marked(dataset, MARK, "PREDICTION", "Dose prediction", f"Gantry angles {angles}. Model: {model}.")
+    return _marked(dataset, MARK, "PREDICTION", "Dose prediction", comment)
 
 
 def write_recalculation(dose: Dose, position: str, identity: Mapping[str, str], comment: str) -> bytes:

@@ -16,10 +16,15 @@ _LESS_TUMOUR = re.compile(r"(?<=[a-z]{2})(?<!tv) ?(-|minus) ?i?[gi]tv.*")
 # TG-263 starts an aid's name with z or an underscore.
 _AID = re.compile(
     r"^(z(?!yg)|_|ns[_ ])|[a-z0-9]{2} ?(-|minus|sub|excl)[ _]?[pcgi]tv|[+!]|\d ?%"
-    r"|(?<![a-z])(ring|shell|opti?|avoid(ance)?|dummy|help|tuning|aux|temp|eval|prv|overlap|hot|cold|nt|rvr"
+    r"|(?<![a-z])(ring|shell|opti?(?![_ ]?n(e?rve?)?s?(?![a-z]))"
+    r"|avoid(ance)?|dummy|help|tuning|aux|temp|eval|prv|overlap|hot|cold|nt|rvr"
     r"|couch[a-z]*|table|bolus|wire|bbs?|marker|fiducials?|clips?|iso(dose|cent(er|re))?|dose|block|artifacts?"
     r"|normal ?tissue|(?<=tv[_ ])(all|total|sum))(?![a-z])"
+    # Shells on which fall-off is judged, and the joins and overlaps of other structures.
+    r"|(?<![a-z])(d ?\d+ ?cm|r50|rind|rim|fall ?off|gradient|borders?|anti|inside|outside|union)(?![a-z])"
+    r"|tv[\d_ ]*wall|tv[_ ]?\d+[_ ]?(and|&)[_ ]?([pcg]tv)?[_ ]?\d|[a-z0-9][_ ](in|out|not)[_ ]?[pcgi]tv"
 )
+_MARGIN = re.compile(r"\d ?[cm]m(?![a-z])")
 _AID_KINDS = {
     *("SUPPORT", "FIXATION", "BOLUS", "MARKER", "ISOCENTER", "REGISTRATION", "CONTROL", "DOSE_REGION"),
     *("CONTRAST_AGENT", "IRRAD_VOLUME", "TREATED_VOLUME", "BRACHY_CHANNEL", "BRACHY_ACCESSORY"),
@@ -50,6 +55,11 @@ class StatedDose:
 def _words(name: str) -> str:
     """Lower case, with "PTVopt" and "CordPRV" taken apart."""
     return re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=TV)(?=[a-z]{3})", " ", name).lower()
+
+
+def words_of(name: str) -> str:
+    """A name in lower-case words, without the tumour that is taken from an organ such as "Lungs-GTV"."""
+    return _LESS_TUMOUR.sub("", _words(name))
 
 
 def body_of(regions: Iterable[Region]) -> Region | None:
@@ -84,7 +94,7 @@ def guess_roles(
 
 
 def _guess(region: Region, stated: Sequence[StatedDose]) -> tuple[str, str]:
-    words = _LESS_TUMOUR.sub("", _words(region.name))
+    words = words_of(region.name)
     prescribed = [dose for dose in stated if dose.is_target and dose.is_for(region)]
     if any(dose.number is not None for dose in prescribed):
         return "target", "the RT Plan prescribes to it"
@@ -98,6 +108,8 @@ def _guess(region: Region, stated: Sequence[StatedDose]) -> tuple[str, str]:
         return "target", "named as a PTV"
     if _CLINICAL_TARGET.search(words) or region.kind in ("CTV", "GTV"):
         return "clinical", "a clinical target volume"
+    if _MARGIN.search(words):
+        return "aid", "a planning aid, named for a margin"
     if region.kind == "PTV":
         return "target", "typed PTV"
     if _TARGET.search(words) or prescribed:

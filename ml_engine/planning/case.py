@@ -11,10 +11,11 @@ import numpy as np
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import MAX_EXTENT_MM, SPACING_RANGE_MM, Anatomy, Region
 from ml_engine.patient.contours import Contours
-from ml_engine.patient.dose import MAX_DOSE_GY
+from ml_engine.patient.dose import MAX_DOSE_GY, Dose
+from ml_engine.patient.dvh import Dvh
 from ml_engine.patient.grid import Grid, Vector
 from ml_engine.patient.roles import RoiRole
-from ml_engine.planning.dvh_goals import DoseGoal
+from ml_engine.planning.dvh_goals import DoseGoal, GoalResult
 from ml_engine.planning.fields import Field, Geometry, gantry_angles, geometry_from
 
 COUCH_TOLERANCE_DEG = 0.5  # within which a beam counts as coplanar
@@ -37,6 +38,12 @@ class Structure:
     def __post_init__(self) -> None:
         if self.role == RoiRole.TARGET and not 0 < (self.prescription_gy or 0) <= MAX_DOSE_GY:
             raise InputError(f"target {self.name} needs a prescription above 0 and up to {MAX_DOSE_GY:g} Gy")
+
+    def dvh(self, dose: Dose, grid: Grid) -> Dvh:
+        """Its histogram: from its contours if it was drawn, and else from its mask, which is on ``grid``."""
+        if self.contours:
+            return Dvh.of_contours(self.contours, dose)
+        return Dvh.of_mask(self.mask, dose if dose.grid == grid else Dose(dose.on(grid), grid))
 
     @property
     def rank(self) -> float:
@@ -75,6 +82,7 @@ class PlanningCase:
     structures: tuple[Structure, ...]
     goals: tuple[Goal, ...]
     dvh_goals: tuple[DoseGoal, ...] = ()  # each names one structure exactly, and has its doses in Gy
+    unassessable: tuple[GoalResult, ...] = ()  # goals that name none of its structures
 
     def __post_init__(self) -> None:
         self._check_grid()
@@ -86,9 +94,9 @@ class PlanningCase:
                 raise InputError(f"structure {structure.name} is not a mask on the CT's grid")
         if not self.targets:
             raise InputError("the case has no target")
-        for goal in self.goals:
-            if goal.structure not in names:
-                raise InputError(f"a goal names {goal.structure}, which is not a structure of the case")
+        for named in [goal.structure for goal in self.goals] + [goal.structure for goal in self.dvh_goals]:
+            if named not in names:
+                raise InputError(f"a goal names {named}, which is not a structure of the case")
         asked_gy = {goal.structure: goal.dose_gy for goal in self.goals if goal.kind == GoalKind.DEVIATION}
         for target in self.targets:
             if not target.mask.any():
@@ -121,6 +129,11 @@ class PlanningCase:
     def anatomy(self) -> Anatomy:
         """The CT and structures alone."""
         return Anatomy(self.hu, self.grid, tuple(Region.of(each.name, each.mask) for each in self.structures))
+
+    @property
+    def written_goals(self) -> tuple[DoseGoal, ...]:
+        """Every dose-volume goal, whether or not it can be assessed."""
+        return (*self.dvh_goals, *(each.goal for each in self.unassessable))
 
     @property
     def targets(self) -> tuple[Structure, ...]:

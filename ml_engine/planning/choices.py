@@ -9,8 +9,11 @@ from ml_engine.patient.anatomy import Anatomy
 from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole, StatedDose, guess_roles
 from ml_engine.planning.case import GoalKind, PlanningCase, Structure
+from ml_engine.planning.dvh_goals import DoseGoal
 from ml_engine.planning.fields import rounded
 from ml_engine.planning.goals import make_case
+from ml_engine.planning.names import standard_name
+from ml_engine.planning.resolution import with_goals
 
 FROM_NAME = "read from its name"
 
@@ -27,7 +30,13 @@ class RoiChoice:
 
 def suggest(anatomy: Anatomy, stated: Sequence[StatedDose] = ()) -> tuple[RoiChoice, ...]:
     """A choice per region. A prescription that no file states is left open, or marked ``FROM_NAME``."""
-    guesses = guess_roles(anatomy.regions, stated)
+    guesses = [
+        # Planners also give this type to real organs that steer the optimiser.
+        (RoiRole.OAR, "an organ by its name")
+        if each.kind == "CONTROL" and standard_name(each.name)
+        else guess
+        for each, guess in zip(anatomy.regions, guess_roles(anatomy.regions, stated), strict=True)
+    ]
     targets = sum(role == RoiRole.TARGET for role, _ in guesses)
     unclaimed = [dose for dose in stated if dose.is_target and not any(map(dose.is_for, anatomy.regions))]
 
@@ -80,6 +89,7 @@ def build_case(
     choices: Sequence[RoiChoice],
     isocentre_mm: Vector | None = None,
     archived: PlanningCase | None = None,
+    dvh_goals: Sequence[DoseGoal] | None = None,
 ) -> PlanningCase:
     """The case that these choices describe. What an archive states holds wherever they leave it as it is."""
     regions = {region.name: region for region in anatomy.regions}
@@ -117,4 +127,6 @@ def build_case(
     ]
     order = [structure.name for structure in case.structures]
     goals.sort(key=lambda goal: order.index(goal.structure))
-    return replace(case, goals=tuple(goals), isocentre_mm=rounded(case.isocentre_mm))
+    case = replace(case, goals=tuple(goals), isocentre_mm=rounded(case.isocentre_mm))
+    written = archived.written_goals if archived and dvh_goals is None else dvh_goals or ()
+    return with_goals(case, written, [choice.name for choice in choices if not choice.role])

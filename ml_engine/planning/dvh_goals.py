@@ -69,6 +69,32 @@ class DoseGoal(Record):
         return float(dose_gy) * factor * (100 / prescription_gy if self.unit == "%" else 1)
 
 
+class GoalResult(Record):
+    """How one dose stands to a goal."""
+
+    goal: DoseGoal
+    """The goal. Once it is tied to a structure, it has that structure's name and its dose in Gy."""
+    value: float | None = None
+    """What the goal measures, in its unit; null if it cannot be assessed."""
+    why: str = ""
+    """Why it cannot be assessed."""
+
+    @property
+    def status(self) -> Literal["met", "missed", "not assessable"]:
+        if self.value is None:
+            return "not assessable"
+        return "met" if self.goal.is_met(self.value) else "missed"
+
+    @property
+    def value_text(self) -> str:
+        """The value, with as many decimals as it takes to see which side of the limit it is on."""
+        if (value := self.value) is None:
+            return ""
+        is_met = self.goal.is_met
+        decimals = next((n for n in (1, 2, 3) if is_met(round(value, n)) == is_met(value)), 4)
+        return f"{value:.{decimals}f}{'' if self.goal.unit == '%' else ' '}{self.goal.unit}"
+
+
 def _plain(name: str) -> str:
     return re.sub(r"[\s_]", "", name).casefold()
 

@@ -76,7 +76,7 @@ def without_overlaps(structures: Iterable[Structure]) -> dict[str, np.ndarray]:
 
 
 def goal_costs(case: PlanningCase, dose_gy: np.ndarray) -> list[float]:
-    """The cost of each goal on the CT's grid. To rank predictions, use their own ``goal_costs``."""
+    """The cost of each goal under a dose on the case's grid. It is NaN where the dose is unknown."""
     masks = without_overlaps(case.structures)
     costs = []
     for goal in case.goals:

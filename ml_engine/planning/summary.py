@@ -1,14 +1,17 @@
 """How a dose meets a case's prescriptions and goals. Results hold only JSON types."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ml_engine.patient.dose import Dose
-from ml_engine.patient.dvh import BIN_GY, Dvh
+from ml_engine.patient.dvh import BIN_GY, NEAR_MAXIMUM_CC, Dvh
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase, Structure
+from ml_engine.planning.coverage import Scaling
+from ml_engine.planning.dvh_goals import DoseGoal, GoalResult
+from ml_engine.planning.goals import goal_costs
 
 DVH_CURVE_POINTS = 160
 
@@ -40,27 +43,31 @@ class DoseSummary:
     max_gy: float
     conformity: float | None  # Paddick's index of all targets, at 95% of the lowest prescription
     costs: dict[str, float]  # of each structure's goals
-    cost: float | None  # ranks the predictions of one case, lower being better; none for any other dose
+    cost: float | None  # their sum, lower being better; none if the dose is unknown in part of a structure
+    goals: list[GoalResult] = field(default_factory=list)
+    scaling: Scaling | None = None  # of a prediction; none for a planned dose
+
+    @property
+    def missed(self) -> int:
+        return sum(each.status == "missed" for each in self.goals)
 
 
-def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) -> DoseSummary:
-    """Give each structure's histogram and cost. One that reaches where the dose is unknown has no histogram.
-
-    ``goal_costs`` are a prediction's own. A dose from another grid has none that would compare with them.
-    """
+def summarise(case: PlanningCase, dose: Dose, _: object = None) -> DoseSummary:
+    """Give the histograms, goals and costs of a dose. A structure that reaches where it is unknown has none."""
     dose_gy = dose.gy if dose.grid == case.grid else dose.on(case.grid)
-    histograms, covers_ct = [], not np.isnan(dose_gy).any()
+    on_ct, covers_ct = Dose(dose_gy, case.grid), not np.isnan(dose_gy).any()
+    histograms, dvhs = [], {}
     for each in case.structures:
-        dvh = (
-            Dvh.of_contours(each.contours, dose)
-            if each.contours
-            else Dvh.of_mask(each.mask, Dose(dose_gy, case.grid))
-        )
-        if dvh.is_known or (covers_ct and dvh.volumes_cc.size):  # a structure ends where the CT does
+        dvh = each.dvh(dose if each.contours else on_ct, case.grid)
+        if dvh.volumes_cc.size and (dvh.is_known or covers_ct):  # a structure ends where the CT does
             histograms.append(_histogram(case, each, dvh))
+            dvhs[each.name] = dvh
+    goals = [_result(goal, dvhs.get(goal.structure), case.prescription_gy) for goal in case.dvh_goals]
     costs: dict[str, float] = {}
-    for goal, cost in zip(case.goals, goal_costs, strict=False):
+    for goal, cost in zip(case.goals, goal_costs(case, dose_gy), strict=True):
         costs[goal.structure] = costs.get(goal.structure, 0) + cost
+    total = sum(costs.values())
+    costs = {name: cost for name, cost in costs.items() if not math.isnan(cost)}
 
     treated = dose_gy >= 0.95 * min(target.prescription_gy or 0 for target in case.targets)
     both, target, whole = (
@@ -69,7 +76,20 @@ def summarise(case: PlanningCase, dose: Dose, goal_costs: Sequence[float] = ()) 
     )
     conformity = None if np.isnan(dose_gy[case.target_mask]).any() else both**2 / (target * max(whole, 1))
     max_gy = float(np.fmax.reduce(dose_gy[case.patient_mask], initial=0))
-    return DoseSummary(histograms, max_gy, conformity, costs, sum(costs.values()) if costs else None)
+    whole_cost = None if math.isnan(total) else total
+    return DoseSummary(histograms, max_gy, conformity, costs, whole_cost, [*goals, *case.unassessable])
+
+
+def _result(goal: DoseGoal, dvh: Dvh | None, prescription_gy: float) -> GoalResult:
+    if not dvh:
+        return GoalResult(goal=goal, why="the structure is empty, or the dose does not cover it")
+    if goal.metric == "D" and goal.at_unit == "cc" and goal.at > max(dvh.volume_cc, NEAR_MAXIMUM_CC):
+        return GoalResult(goal=goal, why=f"the structure has only {dvh.volume_cc:.2f} cc")
+    if goal.metric == "D" and goal.at_unit == "cc" and goal.at > dvh.volume_cc:
+        return GoalResult(
+            goal=goal, value=float(dvh.doses_gy[-1])
+        )  # a maximum must not read as the least dose
+    return GoalResult(goal=goal, value=goal.value(dvh, prescription_gy))
 
 
 def _histogram(case: PlanningCase, structure: Structure, dvh: Dvh) -> Histogram:

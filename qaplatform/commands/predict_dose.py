@@ -139,6 +139,7 @@ def _predict(path: Path, args: Namespace) -> Report:
     from ml_engine.patient.positions import signs_of
     from ml_engine.patient.roles import with_body
     from ml_engine.planning.choices import archived_choices, build_case, suggest
+    from ml_engine.planning.fields import geometry_from
     from ml_engine.planning.goals import default_goals
     from ml_engine.planning.summary import summarise
     from ml_engine.voltron.geometry import check_case
@@ -167,14 +168,16 @@ def _predict(path: Path, args: Namespace) -> Report:
     dose_gy, model, position = prediction.dose_gy, prediction.model_name, anatomy.position
     if args.out.suffix.lower() == ".dcm":
         data = write_prediction(
-            dose_gy, case.grid, position, anatomy.identity, gantry_deg=angles, model=model
+            dose_gy, case.grid, position, anatomy.identity, fields=geometry_from(angles), model=model
         )
     else:
         on_ct_gy = dose_gy if imported.scanned == case.grid else linear(dose_gy, case.grid, imported.scanned)
-        data = write_prediction_archive(on_ct_gy, imported.scanned, position, gantry_deg=angles, model=model)
+        data = write_prediction_archive(
+            on_ct_gy, imported.scanned, position, fields=geometry_from(angles), model=model
+        )
     args.out.write_bytes(data)
 
-    summary = summarise(case, Dose(dose_gy, case.grid), prediction.goal_costs)
+    summary = summarise(case, Dose(dose_gy, case.grid))
     metrics = {each.name: {key: getattr(each, key) for key in DVH_METRICS} for each in summary.histograms}
     goals = {
         goal.structure: {"dose_gy": goal.dose_gy, "weight": goal.penalty} for goal in reversed(case.goals)

@@ -11,6 +11,7 @@ from ml_engine.formats.rtdose import MARK, decimals, item, read_dose, write_pred
 from ml_engine.patient.comparison import compare
 from ml_engine.patient.dose import Dose
 from ml_engine.patient.grid import Grid
+from ml_engine.planning.notation import parse_fields
 from ml_engine.planning.summary import summarise
 from ml_engine.simulation.case_files import CaseExport
 
@@ -94,9 +95,11 @@ def test_an_export_is_marked_in_patient_coordinates_and_never_taken_for_a_refere
     grid, export = replace(phantom.grid, origin_mm=(5.0, 10.0, 20.0)), CaseExport(phantom, "7", "Müller^Zoë")
     dose_gy = np.zeros(grid.shape, np.float32)
     dose_gy[1, 2, 3] = 61.5
-    data = write_prediction(dose_gy, grid, "HFP", export.identity, gantry_deg=(0, 90), model="A model")
+    fields = parse_fields("0 181:179@10")
+    data = write_prediction(dose_gy, grid, "HFP", export.identity, fields=fields, model="A model", scale=1.02)
     dataset = pydicom.dcmread(io.BytesIO(data))
     assert dataset.DoseComment == dataset.SeriesDescription == MARK
+    assert dataset.ImageComments.endswith("by 1.0200. Fields: 0°, arc 181° to 179° clockwise (couch 10°).")
     assert (dataset.PatientName, dataset.FrameOfReferenceUID) == ("Müller^Zoë", export.uid("frame"))
     assert dataset.pixel_array.max() * dataset.DoseGridScaling == pytest.approx(61.5, abs=0.001)
     hottest_mm = np.argwhere(dataset.pixel_array)[0][::-1] * 4 + np.array(dataset.ImagePositionPatient)
@@ -110,7 +113,7 @@ def test_histogram_metrics_of_a_known_dose(phantom):
     dose_gy = np.zeros(phantom.hu.shape, np.float32)
     dose_gy[target.mask] = np.linspace(50, 70, target.mask.sum())
     dose_gy[:6][cord.mask[:6]] = 30  # a quarter of the cord, 10 Gy over its limit
-    summary = summarise(phantom, Dose(dose_gy, phantom.grid), [5.0, 2.0, 1.0])
+    summary = summarise(phantom, Dose(dose_gy, phantom.grid))
     ptv, organ, _ = summary.histograms
     assert ptv.volume_cc == pytest.approx(4 / 3 * np.pi * 1.8**3, rel=0.05)
     expected = (50.4, 51, 60, 69.6, 60, 70)
@@ -121,7 +124,10 @@ def test_histogram_metrics_of_a_known_dose(phantom):
         [100, 100, 75, 0], abs=0.4
     )
     assert (organ.limit_gy, organ.above_limit_percent) == (20, 25)
-    assert (summary.costs["Cord"], summary.cost) == (2, 8)
+    assert summary.costs == pytest.approx(
+        {"PTV": 1000 * 20**2 / 12, "Cord": 300 * 10**2 / 4, "BODY": 0}, rel=0.01
+    )
+    assert summary.cost == sum(summary.costs.values())
 
 
 def test_a_partly_known_dose_gives_no_wrong_figures(phantom):

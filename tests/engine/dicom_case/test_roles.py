@@ -43,6 +43,13 @@ def suggested(phantom, names, *doses):
                 "PTV_Total",
             ],
         ),
+        ("target", ["PTV_Chestwall", "PTV chest wall", "PTV breast and nodes", "PTV_LN", "PTV 5mm"]),
+        ("oar", ["GREAT VESSELS:CONTROL", "CHEST WALL", "Rectal wall", "Opt Nerve L", "LUNGS-ITV's"]),
+        (
+            None,
+            ["D2CM LN:PTV", "D2cm", "PTV1_WALL:ORGAN", "ptv 4 AND 5", "PTV1&PTV2", "Borders:CTV", "R50:PTV"],
+        ),
+        (None, ["Rectum in PTV", "Parotid_out_PTV", "Skin 5mm", "Falloff:PTV", "Low Dose Region:CONTROL"]),
         (
             None,
             ["CouchSurface", "Anything:SUPPORT", "Dose 95[%]", "CTV", "GTVp:GTV", "ITV", "Body-PTV", "Body"],
