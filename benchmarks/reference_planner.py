@@ -1,10 +1,9 @@
 """Make reference doses with pyRadPlan 0.5.0, which needs an environment of its own.
 
-    python benchmarks/reference_planner.py beamlet FILE.npz
-    python benchmarks/reference_planner.py plans FOLDER/*.geometries.json
+    python benchmarks/reference_planner.py FOLDER/*.geometries.json
 
-``beamlet`` writes the dose of one beamlet in water, for ``fit_dose_physics``. ``plans`` optimises a plan for
-each geometry that ``simulate_phantoms`` listed, and skips those already there. It imports nothing of ours.
+``NAME.geometries.json`` lists sets of gantry angles for the case archive ``NAME.npz``. Each becomes a plan
+``NAME_C<k>.npz``, optimised on a 2.5 mm grid, unless that is there already. It imports nothing of ours.
 """
 
 import json
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+DOSE_GRID_MM = 2.5
 
 
 def planner_inputs(arrays: Any, gantry_deg: list[float]) -> tuple[Any, Any, Any]:
@@ -49,6 +50,7 @@ def planner_inputs(arrays: Any, gantry_deg: list[float]) -> tuple[Any, Any, Any]
         "bixel_width": 5.0,
         "iso_center": arrays["isocentre_mm"][::-1].copy(),
     }
+    plan.prop_dose_calc = {"dose_grid": ct.grid.resample(dict.fromkeys("xyz", DOSE_GRID_MM))}
     plan.prop_opt = {"solver": "scipy", "display": False}
     return ct, StructureSet(vois=vois, ct_image=ct), plan
 
@@ -70,34 +72,6 @@ def write_plans(listing: Path) -> None:
         print(path, flush=True)
 
 
-def write_beamlet(path: Path) -> None:
-    """Gantry 0° onto water whose surface is 100 mm above the isocentre."""
-    from pyRadPlan import calc_dose_influence, generate_stf
-
-    spacing_mm, origin_mm = np.full(3, 2.0), np.array([-64.0, -99.0, -64.0])
-    water = np.ones((65, 150, 65), bool)
-    target = np.zeros_like(water)
-    target[32, 50, 32] = True
-    arrays = {
-        "hu": np.zeros(water.shape),
-        "spacing_mm": spacing_mm,
-        "origin_mm": origin_mm,
-        "isocentre_mm": np.zeros(3),
-        "structure_names": np.array(["PTV", "BODY"]),
-        "structure_types": np.array(["TARGET", "OAR"]),
-        "overlap_priority": np.array([1, 2]),
-        "objectives_json": "[]",
-        "mask_PTV": target,
-        "mask_BODY": water,
-    }
-    ct, structures, plan = planner_inputs(arrays, [0.0])
-    plan.prop_stf["generator"] = "photonSingleBixel"
-    plan.prop_dose_calc = {"dose_grid": ct.grid}
-    influence = calc_dose_influence(ct, structures, generate_stf(ct, structures, plan), plan)
-    dose = influence.physical_dose.flat[0].toarray().reshape(water.shape)
-    np.savez_compressed(path, dose=dose, spacing_mm=spacing_mm, origin_mm=origin_mm)
-
-
 if __name__ == "__main__":
-    for argument in sys.argv[2:]:
-        {"beamlet": write_beamlet, "plans": write_plans}[sys.argv[1]](Path(argument))
+    for argument in sys.argv[1:]:
+        write_plans(Path(argument))

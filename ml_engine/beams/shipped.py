@@ -69,6 +69,11 @@ def nearest_beam(energy: str, mlc: str) -> BeamModel:
     return _on(beam.model_copy(update={"spectrum": spectrum, "wedges": ()}), energy, mlc)
 
 
+def has_leaves(mlc: str) -> bool:
+    """Whether generic beams exist for this MLC."""
+    return mlc in _LEAVES
+
+
 def _maker(mlc: str) -> str:
     if mlc == "mridian":
         raise InputError("the MRIdian's magnetic field is not modelled")

@@ -74,6 +74,16 @@ class Fluence:
     values: np.ndarray  # (rows, columns), in MU, without transmission
     grid: FluenceGrid
 
+    def on(self, grid: FluenceGrid) -> np.ndarray:
+        """Its mean over each pixel of another grid."""
+        own = self.grid
+
+        def shares(wanted_mm: np.ndarray, own_mm: np.ndarray) -> np.ndarray:
+            overlap_mm = (grid.pixel_mm + own.pixel_mm) / 2 - abs(wanted_mm[:, None] - own_mm)
+            return overlap_mm.clip(0, min(grid.pixel_mm, own.pixel_mm)) / grid.pixel_mm
+
+        return shares(grid.y_mm, own.y_mm) @ self.values @ shares(grid.x_mm, own.x_mm).T
+
     @property
     def mu_mm2(self) -> float:
         """The open area summed over MU."""

@@ -17,7 +17,7 @@ from ml_engine.dose.medium import Medium, water_tank
 from ml_engine.dose.release import Released
 from ml_engine.dose.scatter import scatter_dose
 from ml_engine.dose.spectrum import physics_of
-from ml_engine.dose.views import sectors_of
+from ml_engine.dose.views import Sector, sectors_of
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import Box, Grid, Vector, linear
 
@@ -50,8 +50,14 @@ def relative_dose(
     medium: Medium, irradiations: Sequence[Irradiation], within: Box | None = None, *, threads: int = THREADS
 ) -> np.ndarray:
     """The dose before the beams' calibrations, in units of the kerma that one MU gives at the isocentre in air."""
+    return dose_of_sectors(medium, sectors_of(irradiations), within, threads=threads)
+
+
+def dose_of_sectors(
+    medium: Medium, sectors: Sequence[Sector], within: Box | None = None, *, threads: int = THREADS
+) -> np.ndarray:
+    """As ``relative_dose``, for beams that are already cut up by direction."""
     within = within or _whole(medium)
-    sectors = sectors_of(irradiations)
     if not sectors:
         return np.zeros(medium.grid.crop(within).shape, np.float32)
     physics = [physics_of(each.beam, each.wedge.model.hardening if each.wedge else 0.0) for each in sectors]

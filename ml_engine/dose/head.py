@@ -9,6 +9,7 @@ from scipy.special import erf, ive
 
 from ml_engine.beams.model import Head
 from ml_engine.delivery.maps import Fluence, FluenceGrid, fluence
+from ml_engine.delivery.model import Delivery
 from ml_engine.dose.views import Part, Sector
 
 WIDE_SIGMA_MM = 75.0
@@ -27,9 +28,11 @@ class SmoothFluence:
 
 def direct(sector: Sector, parts: list[Part], pixel_mm: float) -> Fluence | None:
     """What passes through the opening in one view, blurred by the focal spot. None if nothing does."""
-    grid = FluenceGrid.around(*(part.delivery for part in parts), pixel_mm=pixel_mm, margin_mm=0)
+    jaws = [_jaws_for(each) if isinstance(each, Fluence) else each for _, each in parts]
+    grid = FluenceGrid.around(*jaws, pixel_mm=pixel_mm, margin_mm=0)
     values = _through_opening(sector, parts, grid)
-    lit = np.abs(values) > _NEGLIGIBLE * sum(abs(weight) * delivery.total_mu for weight, delivery in parts)
+    total_mu = sum(abs(part.weight) * each.total_mu for part, each in zip(parts, jaws, strict=True))
+    lit = np.abs(values) > _NEGLIGIBLE * total_mu
     rows, columns = np.flatnonzero(lit.any(axis=1)), np.flatnonzero(lit.any(axis=0))
     if not len(rows):
         return None
@@ -47,6 +50,9 @@ def smooth(sector: Sector) -> SmoothFluence:
     leaked = np.zeros_like(opening)
     passed = beam.leaves.transmission
     for weight, delivery in sector.parts:
+        if isinstance(delivery, Fluence):
+            leaked += weight * passed * fluence(_jaws_for(delivery), grid=_SMOOTH).values
+            continue
         # A point behind n layers gets passed ** n. Multiplied out, that is a sum over the layers left open.
         if count := len(delivery.layers):
             leaked += weight * passed**count * fluence(replace(delivery, layers=()), grid=_SMOOTH).values
@@ -74,9 +80,21 @@ def _through_opening(sector: Sector, parts: list[Part], grid: FluenceGrid) -> np
     """The fluence of the opening, less what would pass there if the leaves were shut."""
     values = np.zeros((grid.rows, grid.columns))
     for weight, delivery in parts:
-        share = (1 - sector.beam.leaves.transmission) ** len(delivery.layers)
-        values += weight * share * fluence(delivery, grid=grid).values
+        if isinstance(delivery, Fluence):
+            values += weight * delivery.on(grid)
+        else:
+            share = (1 - sector.beam.leaves.transmission) ** len(delivery.layers)
+            values += weight * share * fluence(delivery, grid=grid).values
     return values.astype(np.float32)
+
+
+def _jaws_for(wanted: Fluence) -> Delivery:
+    """Jaws around a map, for as many MU as leaves would need to sweep across it."""
+    grid = wanted.grid
+    mu = np.diff(wanted.values, axis=1, prepend=0).clip(0).sum(axis=1).max()
+    right_mm, top_mm = grid.left_mm + grid.columns * grid.pixel_mm, grid.bottom_mm + grid.rows * grid.pixel_mm
+    jaws_mm = np.tile([grid.left_mm, right_mm, grid.bottom_mm, top_mm], (2, 1))
+    return Delivery(np.array([0.0, mu]), (), jaws_mm, np.zeros(2), np.zeros(2))
 
 
 def _wedge(sector: Sector, grid: FluenceGrid) -> np.ndarray:

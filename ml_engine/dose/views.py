@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ml_engine.beams.model import BeamModel, Leaves
+from ml_engine.delivery.maps import Fluence
 from ml_engine.delivery.model import Delivery, LeafLayer, rotation_deg
 from ml_engine.dose.irradiation import Irradiation, PlacedWedge
 from ml_engine.errors import InputError
@@ -45,10 +46,10 @@ class Aim(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A stretch of one delivery, and the factor on its MU."""
+    """A stretch of one delivery, or a map that leaves are yet to be found for, and the factor on its MU."""
 
     weight: float
-    delivery: Delivery
+    delivery: Delivery | Fluence
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,6 +78,20 @@ def linear(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     return values
 
 
+def cubic(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """Catmull-Rom interpolation, which keeps an edge that straight lines would blur. The edge's value holds."""
+    values = values.astype(np.float32, copy=False)
+    for axis in range(3):
+        size = source.shape[axis]
+        apart = abs(source.index_of(target, axis).clip(0, size - 1) - np.arange(-1, size + 1)[:, None])
+        near, far = (1.5 * apart - 2.5) * apart**2 + 1, -0.5 * (apart - 1) * (apart - 2) ** 2
+        shares = np.select([apart < 1, apart < 2], [near, far])
+        shares[1] += shares[0]
+        shares[-2] += shares[-1]
+        values = np.tensordot(values, shares[1:-1].astype(np.float32), (0, 0))  # puts that axis last
+    return values
+
+
 def overlaps(ends_mm: np.ndarray, grid: Grid, axis: int) -> np.ndarray:
     """(voxels, stretches): the share of each voxel's length along an axis that each (start, end) covers."""
     centres_mm, step_mm = grid.axis_mm(axis)[:, None], grid.spacing_mm[axis]

@@ -10,6 +10,7 @@ from ml_engine.errors import InputError
 from ml_engine.gamma import pass_rate
 from ml_engine.patient.grid import bounding_box
 from ml_engine.planning.case import PlanningCase, ReferencePlan
+from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.model import DoseModel
 from ml_engine.voltron.predict import predict
 
@@ -41,9 +42,11 @@ def score(case: PlanningCase, reference_gy: np.ndarray, predicted_gy: np.ndarray
     )
 
 
-def score_parts(model: DoseModel, case: PlanningCase, plan: ReferencePlan) -> dict[str, DoseScore]:
+def score_parts(
+    model: DoseModel, case: PlanningCase, plan: ReferencePlan, equipment: Equipment = GENERIC
+) -> dict[str, DoseScore]:
     """The physics alone (where the model has it), each network, and the ensemble."""
-    prediction = predict(case, plan.gantry_deg, model, parts=True)
+    prediction = predict(case, plan.fields, model, parts=True, equipment=equipment)
     doses_gy = {**prediction.parts_gy, "ensemble": prediction.dose_gy}
     return {name: score(case, plan.dose_gy, dose_gy) for name, dose_gy in doses_gy.items()}
 

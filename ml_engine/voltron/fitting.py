@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
-from ml_engine.voltron.inputs import CHANNELS
 from ml_engine.voltron.networks import Voltron
 from ml_engine.voltron.patches import DOSE, SUPPORT, Patches
 
@@ -25,8 +24,8 @@ PAPER_PATCHES_PER_PLAN = 16 * 40  # per epoch, times epochs
 
 @dataclass(frozen=True)
 class DoseRecipe:
-    steps: int = 1000
-    batch: int = 2
+    steps: int = 300
+    batch: int = 1
     learning_rate: float = 1e-3
     seed: int = 42
 
@@ -44,9 +43,10 @@ class DoseRecipe:
 
 
 def loss_of(dose: Tensor, batch: Tensor) -> Tensor:
-    weight = batch[:, SUPPORT, None]
-    error = dose - batch[:, DOSE, None]
-    return ((error.square() + error.abs()) * weight).sum() / weight.sum().clamp(min=1)
+    """Each patch counts alike, however much of it is patient."""
+    weight, error = batch[:, SUPPORT], dose[:, 0] - batch[:, DOSE]
+    totals = ((error.square() + error.abs()) * weight).sum((1, 2, 3))
+    return (totals / weight.sum((1, 2, 3)).clamp(min=1)).mean()
 
 
 def fit(
@@ -70,7 +70,7 @@ def fit(
             _save(checkpoint, networks, optimiser, losses[:step])
             raise
         batch = patches.draw(recipe.batch, np.random.default_rng([recipe.seed, step]))
-        inputs = batch[:, :CHANNELS].contiguous(memory_format=torch.channels_last_3d)
+        inputs = batch[:, :DOSE]
         for number, network in enumerate(networks.values()):
             with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
                 loss = loss_of(network(inputs), batch)

@@ -1,98 +1,85 @@
-"""The 13 input channels: CT, targets, organs, the sum of the beam maps, and nine beam slots."""
+"""What the default networks see: the anatomy and the quick plan's dose, however many fields gave it."""
 
-import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from scipy.ndimage import distance_transform_edt
 
-from ml_engine.patient.grid import Grid, linear, nearest, vector
+from ml_engine.patient.dose import Dose
+from ml_engine.patient.grid import Grid, bounding_box, cubic, nearest, vector
 from ml_engine.patient.roles import RoiRole
-from ml_engine.planning.case import GoalKind, PlanningCase
-from ml_engine.voltron.geometry import MAX_BEAMS
-from ml_engine.voltron.physics import QuickPlan
+from ml_engine.planning.case import PlanningCase, Structure
+from ml_engine.planning.names import standard_name
 
-CT, TARGETS, ORGANS, TOTAL, FIRST_SLOT = range(5)
-CHANNELS = FIRST_SLOT + MAX_BEAMS
-FINEST_MM = 2.4  # finer CT voxels are grouped, so that the networks always see a similar scale
-MAX_NETWORK_VOXELS = 2_500_000  # and further while there are more than this, which bounds memory
-# The paper's beam map. Its depth-dose constants are not in its text; these are typical of 6 MV.
-LATERAL_SIGMA_VOXELS = 8.0
-ATTENUATION_PER_MM = 0.005
-BUILD_UP_MM = 5.0
+# Every preset has these three in the same places.
+CT, TARGETS, PHYSICS = 0, 1, 3
+PATIENT, NEAR, FAR, SLICE_SIZE, PIXEL_SIZE, FIRST_ORGAN = 2, 4, 5, 6, 7, 8
+ORGAN_CHANNELS = 8
+CHANNELS = FIRST_ORGAN + ORGAN_CHANNELS
+FALL_OFF_MM = {NEAR: 8.0, FAR: 40.0}
+# Voxels within these ranges, as (z, y, x), are kept, and any others are resampled to the usual size.
+USUAL_VOXEL_MM, FINEST_MM, COARSEST_MM = np.array([(2.5, 4.0, 4.0), (2.0, 3.4, 3.4), (3.3, 5.6, 5.6)])
+MAX_NETWORK_VOXELS = 2_500_000  # they are made coarser still while there are more, which bounds memory
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
     grid: Grid
-    channels: np.ndarray  # (13, z, y, x), float32
+    channels: np.ndarray  # (channel, z, y, x), float32
     support: np.ndarray  # where a network may put dose
 
 
-def _scaled_ct(hu: np.ndarray) -> np.ndarray:
+def scaled_ct(hu: np.ndarray) -> np.ndarray:
     return ((hu.astype(np.float32) + 1000) / 4000).clip(0, 1)
 
 
-def slots_for(gantry_deg: tuple[float, ...]) -> np.ndarray:
-    """The input slot of each beam. Slot k stands for k × 40°, and each beam takes the nearest it can have."""
-    apart_deg = np.subtract.outer(gantry_deg, np.arange(MAX_BEAMS) * 360 / MAX_BEAMS)
-    return linear_sum_assignment(((apart_deg + 180) % 360 - 180) ** 2)[1]
+def organ_of(structure: Structure) -> str:
+    """The organ's standard name without its side or plural, so that a mirrored patient keeps its channels."""
+    return (
+        re.sub(r"(_[LR]|(?<=id|ng|ye|ad)s)$", "", standard_name(structure.name))
+        if structure.role == RoiRole.OAR
+        else ""
+    )
 
 
-def plan_inputs(case: PlanningCase, plan: QuickPlan) -> Inputs:
-    """The default preset's channels. Doses, prescriptions and limits are shares of the highest prescription."""
-    grid = _network_grid(case.grid.crop(case.grid.covering(plan.grid)))
+def organs_of(case: PlanningCase) -> list[str]:
+    return sorted(set(map(organ_of, case.structures)) - {""})
+
+
+def plan_inputs(case: PlanningCase, physics: Dose, organs: Sequence[str]) -> Inputs:
+    """Doses and prescriptions are shares of the highest prescription."""
+    box = case.grid.covering(physics.grid)
+    grid = _network_grid(case.grid.crop(box).crop(bounding_box(case.patient_mask[box])))
     channels = np.zeros((CHANNELS, *grid.shape), np.float32)
     patient = nearest(case.patient_mask, case.grid, grid)
-    channels[CT] = _scaled_ct(nearest(case.hu, case.grid, grid)) * patient
-    for structure in case.structures:
-        if structure.role == RoiRole.TARGET:
-            channel, level = TARGETS, (structure.prescription_gy or 0) / case.prescription_gy
-        elif structure.role == RoiRole.OAR:
-            ceilings = (
-                g for g in case.goals if g.structure == structure.name and g.kind == GoalKind.OVERDOSE
-            )
-            limit_gy = min((goal.dose_gy for goal in ceilings), default=math.inf)
-            channel, level = ORGANS, max(1.2 - limit_gy / case.prescription_gy, 0.1)  # stricter is brighter
-        else:
-            continue
-        mask = nearest(structure.mask, case.grid, grid)
-        np.maximum(channels[channel], level, out=channels[channel], where=mask)
-    for slot, dose_gy in zip(slots_for(plan.gantry_deg), plan.beam_doses_gy, strict=True):
-        channels[FIRST_SLOT + slot] = linear(dose_gy / case.prescription_gy, plan.grid, grid)
-        channels[TOTAL] += channels[FIRST_SLOT + slot]
-    return Inputs(grid, channels, patient | (channels[TOTAL] > 0))
+    channels[PATIENT] = 1
+    channels[CT] = 2 * scaled_ct(nearest(case.hu, case.grid, grid))
+    channels[PHYSICS] = cubic(physics.gy, physics.grid, grid).clip(min=0) / case.prescription_gy
+    channels[SLICE_SIZE] = np.log(grid.spacing_mm[0] / USUAL_VOXEL_MM[0])
+    channels[PIXEL_SIZE] = np.log(grid.spacing_mm[1] / USUAL_VOXEL_MM[1])
+    levels: dict[float, np.ndarray] = {}
+    for each in case.targets:
+        level = (each.prescription_gy or 0) / case.prescription_gy
+        levels[level] = nearest(each.mask, case.grid, grid) | levels.get(level, False)
+    for level, mask in levels.items():
+        if mask.any():
+            np.maximum(channels[TARGETS], level * mask, out=channels[TARGETS])
+            away_mm = distance_transform_edt(~mask, grid.spacing_mm).astype(np.float32)
+            for channel, length_mm in FALL_OFF_MM.items():
+                np.maximum(channels[channel], level * np.exp(-away_mm / length_mm), out=channels[channel])
+    for each in case.structures:
+        if (organ := organ_of(each)) in organs:
+            channels[FIRST_ORGAN + organs.index(organ)][nearest(each.mask, case.grid, grid)] = 1
+    channels *= patient
+    return Inputs(grid, channels, patient)
 
 
 def _network_grid(part: Grid) -> Grid:
-    finest_mm = FINEST_MM
-    while True:
-        group = np.ceil(finest_mm / np.array(part.spacing_mm))
-        shape = np.ceil(part.shape / group).astype(int)
-        if shape.prod() <= MAX_NETWORK_VOXELS:
-            origin_mm = part.origin_mm + (group - 1) // 2 * part.spacing_mm
-            return Grid(tuple(shape.tolist()), vector(group * part.spacing_mm), vector(origin_mm))
-        finest_mm *= 1.1
-
-
-def paper_inputs(case: PlanningCase, gantry_deg: tuple[float, ...]) -> Inputs:
-    """The paper's channels, on the whole CT: binary masks, and a Gaussian times a depth dose per beam."""
-    channels = np.zeros((CHANNELS, *case.hu.shape), np.float32)
-    channels[CT] = _scaled_ct(case.hu)
-    channels[TARGETS] = case.target_mask
-    for structure in case.structures:
-        if structure.role == RoiRole.OAR:
-            channels[ORGANS][structure.mask] = 1
-    z, y, x = np.ix_(*(case.grid.axis_mm(axis) - case.isocentre_mm[axis] for axis in range(3)))
-    outline = case.patient_mask.any(axis=0, keepdims=True)
-    sigma_z_mm, _, sigma_mm = LATERAL_SIGMA_VOXELS * np.array(case.spacing_mm)
-    along_patient = np.exp(-0.5 * (z / sigma_z_mm) ** 2).astype(np.float32)
-    for slot, angle in enumerate(np.radians(gantry_deg)):
-        ahead_mm, aside_mm = y * np.cos(angle) - x * np.sin(angle), x * np.cos(angle) + y * np.sin(angle)
-        on_axis = outline & (abs(aside_mm) <= max(case.spacing_mm))
-        depth_mm = (ahead_mm - ahead_mm.min(where=on_axis, initial=0)).clip(min=0)
-        depth_dose = np.exp(-ATTENUATION_PER_MM * depth_mm) * -np.expm1(-depth_mm / BUILD_UP_MM)
-        in_plane = (depth_dose * np.exp(-0.5 * (aside_mm / sigma_mm) ** 2)).astype(np.float32)
-        channels[FIRST_SLOT + slot] = along_patient * in_plane
-    channels[TOTAL] = channels[FIRST_SLOT:].sum(axis=0)
-    return Inputs(case.grid, channels, np.ones(case.hu.shape, bool))
+    own_mm = np.array(part.spacing_mm)
+    spacing_mm = np.where((own_mm >= FINEST_MM) & (own_mm <= COARSEST_MM), own_mm, USUAL_VOXEL_MM)
+    while (shape := np.ceil(np.round(part.shape * own_mm / spacing_mm, 3))).prod() > MAX_NETWORK_VOXELS:
+        spacing_mm = spacing_mm * 1.1
+    origin_mm = part.origin_mm + (spacing_mm - own_mm) / 2
+    return Grid(tuple(shape.astype(int).tolist()), vector(spacing_mm), vector(origin_mm))

@@ -1,99 +1,75 @@
-"""A dose model in memory, and its bundle."""
+"""A dose model in memory, and its bundle. One without networks never loads torch."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch.nn import functional
 
-from ml_engine.bundles import SHIPPED, Bundle, Card
-from ml_engine.device import best_device
+from ml_engine.bundles import Bundle, Card
 from ml_engine.errors import InputError
-from ml_engine.planning.case import PlanningCase
-from ml_engine.progress import Progress, silent
-from ml_engine.voltron.beam_model import BeamModel
-from ml_engine.voltron.geometry import check_case
-from ml_engine.voltron.inputs import Inputs, paper_inputs, plan_inputs
-from ml_engine.voltron.networks import SIZE_MULTIPLE, Voltron
-from ml_engine.voltron.physics import QuickPlan, quick_plan
+from ml_engine.voltron.lattice_plan import PencilBeam
 from ml_engine.voltron.presets import Preset
+from ml_engine.voltron.shipped import folder_for
 
-SHIPPED_FOLDER = SHIPPED / "dose"
+if TYPE_CHECKING:
+    from ml_engine.voltron.networks import Voltron
+
 DOSE_MODEL_USE = (
-    "Compares coplanar photon beam arrangements of one to nine fixed beams before planning. "
+    "Compares arrangements of photon beams and arcs before planning. "
     "Its dose is a prediction of what a planner might reach: it is not deliverable and not for treatment."
 )
+SCALE = ":scale"  # ends the name of the tensor that turns another's whole numbers back into weights
 
 
 @dataclass(frozen=True, eq=False)
 class DoseModel:
     card: Card
-    beam: BeamModel
-    networks: Voltron
+    networks: "Voltron | None" = None  # none: the physics alone
+    pencil_beam: PencilBeam | None = None  # the physics of a model that was trained up to release 0.3.0
 
     @classmethod
-    def untrained(cls, name: str, beam: BeamModel, preset: Preset) -> "DoseModel":
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(42)
-            networks = _placed(Voltron(preset))
-        config = {"beam": asdict(beam), "preset": asdict(preset)}
-        return cls(Card("dose", name, DOSE_MODEL_USE, simulated=True, config=config), beam, networks)
+    def untrained(cls, name: str, preset: Preset) -> "DoseModel":
+        from ml_engine.voltron.networks import Voltron
+
+        card = Card("dose", name, DOSE_MODEL_USE, simulated=True, config={"preset": asdict(preset)})
+        return cls(card, Voltron.untrained(preset))
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> "DoseModel":
-        if bundle.card.task != "dose":
-            raise InputError(f"this is a {bundle.card.task} model, not a dose model")
-        if not all(np.isfinite(values).all() for values in bundle.tensors.values()):
+        card, tensors = bundle.card, bundle.tensors
+        if card.task != "dose":
+            raise InputError(f"this is a {card.task} model, not a dose model")
+        if not all(np.isfinite(values).all() for values in tensors.values()):
             raise InputError("the dose model's weights hold values that are not numbers")
         try:
-            config = bundle.card.config
-            model = cls.untrained(bundle.card.name, BeamModel(**config["beam"]), Preset(**config["preset"]))
-            if bundle.tensors:  # a fitted beam alone has none, and the untrained networks change nothing
-                model.networks.load_state_dict({key: torch.tensor(x) for key, x in bundle.tensors.items()})
+            if not card.config and not tensors:
+                return cls(card)
+            preset = Preset(**card.config["preset"])
+            model = cls.untrained(card.name, preset)
+            # Up to 0.3.0 a fitted pencil beam alone was a model too, and its untrained networks change nothing.
+            if model.networks and (tensors or not preset.slots):
+                weights = {
+                    key: x * tensors.get(key + SCALE, 1) for key, x in tensors.items() if SCALE not in key
+                }
+                model.networks.take(weights)
+            beam = PencilBeam(**card.config["beam"]) if preset.slots and preset.residual else None
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError("the dose model's card does not describe its weights") from error
-        return replace(model, card=bundle.card)
+        return replace(model, card=card, pencil_beam=beam)
 
     def to_bundle(self) -> Bundle:
-        return Bundle(
-            self.card, {key: x.half().cpu().numpy() for key, x in self.networks.state_dict().items()}
-        )
-
-    def inputs(
-        self, case: PlanningCase, gantry_deg: tuple[float, ...], progress: Progress = silent
-    ) -> tuple[Inputs, QuickPlan | None]:
-        """The networks' input channels, with the quick plan that they hold if the preset uses one."""
-        if not self.networks.preset.residual:
-            check_case(case)
-            return paper_inputs(case, gantry_deg), None
-        plan = quick_plan(case, gantry_deg, self.beam, progress)
-        return plan_inputs(case, plan), plan
-
-    @torch.inference_mode()
-    def run(self, channels: np.ndarray) -> np.ndarray:
-        """Each network's dose as a share of the prescription: (network, z, y, x)."""
-        volume = torch.as_tensor(channels, device=best_device()).float()[None]
-        if self.networks.preset.residual:
-            z, y, x = channels.shape[1:]
-            padding = (0, -x % SIZE_MULTIPLE, 0, -y % SIZE_MULTIPLE, 0, -z % SIZE_MULTIPLE)
-            doses = self.networks(functional.pad(volume, padding))[..., :z, :y, :x]
-        else:
-            from monai.inferers.utils import sliding_window_inference
-
-            window = [self.networks.preset.patch] * 3
-            doses = sliding_window_inference(
-                volume, window, 1, self.networks, overlap=0.5, mode="gaussian", sigma_scale=0.125
-            )
-        return doses[0].contiguous().cpu().numpy()
-
-
-def _placed(networks: Voltron) -> Voltron:
-    # The networks stay in training mode: they have no dropout or running statistics, and in evaluation mode
-    # torch's transformer takes a path whose memory grows with the square of the volume.
-    return networks.to(best_device(), memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        """The default's large kernels are kept as bytes, with a scale for each output, and the rest as halves."""
+        tensors = {}
+        for key, weights in self.networks.weights().items() if self.networks else ():
+            if self.networks and not self.networks.preset.slots and weights.shape[2:] == (3, 3, 3):
+                scale = abs(weights).max(axis=(1, 2, 3, 4), keepdims=True).clip(1e-12) / np.float32(127)
+                tensors |= {key: np.rint(weights / scale).astype(np.int8), key + SCALE: scale}
+            else:
+                tensors[key] = weights.astype(np.float16)
+        return Bundle(self.card, tensors)
 
 
 @cache
-def shipped_model() -> DoseModel:
-    return DoseModel.from_bundle(Bundle.load(SHIPPED_FOLDER))
+def shipped_model(site: str = "") -> DoseModel:
+    return DoseModel.from_bundle(Bundle.load(folder_for(site)))

@@ -1,17 +1,19 @@
 """SOTA-UNet3D, Res-UNet3D and Trans-UNet3D: one four-level U-Net with three kinds of block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ml_engine.voltron.inputs import CHANNELS, TOTAL
+from ml_engine.device import best_device
+from ml_engine.voltron import inputs, slots
 from ml_engine.voltron.presets import NETWORKS, Preset
 
-SIZE_MULTIPLE = 8
+FINE_WIDTH = 8  # channels of the default's last layers, which work on single voxels
 HOTTEST_SHARE = 1.5  # of the prescription: what the paper's sigmoid spans, since no reference maximum exists
 RESIDUAL_SHARE = 0.25  # of the prescription per unit of output, which keeps the first steps small
 
@@ -97,6 +99,11 @@ class UpBlock(nn.Module):
         return self.pointwise(self.depthwise(x))
 
 
+def light_up_block(before: int, after: int) -> nn.Module:
+    """Without the depthwise step the pointwise one can come first, where it costs an eighth."""
+    return nn.Sequential(Conv3d(before, after, 1), nn.Upsample(scale_factor=2, mode="trilinear"))
+
+
 class Transformer(nn.Module):
     """One encoder layer over the bottleneck's voxels."""
 
@@ -117,29 +124,65 @@ BLOCKS: dict[str, Callable[[int, int, bool], nn.Module]] = {
 }
 
 
+class FineHead(nn.Module):
+    """Shares each coarse voxel's features out among its eight fine ones, whose own inputs then sharpen the edges."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.share = nn.Linear(width, 8 * FINE_WIDTH)
+        self.own = nn.Linear(inputs.CHANNELS, FINE_WIDTH)
+        self.last = nn.Linear(FINE_WIDTH, 1)
+
+    def forward(self, coarse: Tensor, blocks: Tensor) -> Tensor:
+        features = self.share(coarse.movedim(1, -1)).unflatten(-1, (8, FINE_WIDTH))
+        values = self.last(functional.gelu(features + self.own(blocks)))
+        batch, z, y, x = blocks.shape[:4]
+        interleaved = values.view(batch, z, y, x, 2, 2, 2).permute(0, 1, 4, 2, 5, 3, 6)
+        return interleaved.reshape(batch, 1, 2 * z, 2 * y, 2 * x)
+
+
+def in_blocks(volume: Tensor) -> Tensor:
+    """(batch, z, y, x, 8, channel): each cube of eight voxels at one place of a grid that is half as fine."""
+    batch, channels, z, y, x = volume.shape
+    cubes = volume.reshape(batch, channels, z // 2, 2, y // 2, 2, x // 2, 2).permute(0, 2, 4, 6, 3, 5, 7, 1)
+    return cubes.reshape(batch, z // 2, y // 2, x // 2, 8, channels)
+
+
 class UNet3D(nn.Module):
-    """Maps (batch, 13, z, y, x), each size a multiple of 8, to dose as a share of the prescription."""
+    """Maps (batch, channel, z, y, x) to dose as a share of the prescription.
+
+    The default does its work on a grid that is half as fine, which costs an eighth.
+    """
 
     def __init__(self, kind: str, preset: Preset) -> None:
         super().__init__()
         self.residual = preset.residual
         widths = [min(preset.width * 2**level, preset.max_width) for level in range(4)]
         block, norm = BLOCKS[kind], preset.group_norm
-        self.encoder = nn.ModuleList(block(a, b, norm) for a, b in pairwise([CHANNELS, *widths]))
+        self.stem = None if preset.slots else nn.Linear(8 * inputs.CHANNELS, widths[0])
+        first = slots.CHANNELS if preset.slots else widths[0]
+        self.encoder = nn.ModuleList(block(a, b, norm) for a, b in pairwise([first, *widths]))
         self.bottleneck = Transformer(widths[-1]) if kind == "trans" else nn.Identity()
         rising = list(pairwise(reversed(widths)))
-        self.up = nn.ModuleList(UpBlock(a, b) for a, b in rising)
+        self.up = nn.ModuleList((UpBlock if preset.slots else light_up_block)(a, b) for a, b in rising)
         # The default trains on patches and sees whole patients, whose air would dilute a mean.
         pool: Any = torch.amax if preset.residual else torch.mean
         self.gates = nn.ModuleList(AttentionGate(b, pool) for _, b in rising)
         self.decoder = nn.ModuleList(block(2 * b, b, norm) for _, b in rising)
-        self.head = Conv3d(widths[0], 1, 1)
-        if preset.residual:  # untrained, it returns the quick plan unchanged
-            for parameter in self.head.parameters():
-                nn.init.zeros_(parameter)
+        self.head = Conv3d(widths[0], 1, 1) if preset.slots else FineHead(widths[0])
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        x, skips = self.encoder[0](inputs), []
+    def forward(self, volume: Tensor) -> Tensor:
+        if self.stem:
+            blocks = in_blocks(volume)
+            output = self.head(self._levels(self.stem(blocks.flatten(-2)).movedim(-1, 1)), blocks).float()
+        else:
+            output = self.head(self._levels(volume.contiguous(memory_format=torch.channels_last_3d))).float()
+        if self.residual:
+            return volume[:, inputs.PHYSICS, None] + RESIDUAL_SHARE * output
+        return HOTTEST_SHARE * output.sigmoid()
+
+    def _levels(self, x: Tensor) -> Tensor:
+        x, skips = self.encoder[0](x), []
         for block in list(self.encoder)[1:]:
             skips.append(x)
             x = block(functional.max_pool3d(x, 2))
@@ -147,10 +190,7 @@ class UNet3D(nn.Module):
         for up, gate, block in zip(self.up, self.gates, self.decoder, strict=True):
             x = up(x)
             x = block(torch.cat([gate(skips.pop(), x), x], 1))
-        output = self.head(x).float()
-        if self.residual:
-            return inputs[:, TOTAL, None] + RESIDUAL_SHARE * output
-        return HOTTEST_SHARE * output.sigmoid()
+        return x
 
 
 class Voltron(nn.ModuleDict):
@@ -159,7 +199,47 @@ class Voltron(nn.ModuleDict):
     def __init__(self, preset: Preset) -> None:
         super().__init__({kind: UNet3D(kind, preset) for kind in NETWORKS})
         self.preset = preset
+        if preset.residual:
+            self.forget_corrections()
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.contiguous(memory_format=torch.channels_last_3d)
-        return torch.cat([network(inputs) for network in self.values()], 1)
+    def forget_corrections(self) -> None:
+        """From now on return the quick plan unchanged, until training says otherwise."""
+        for network in self.values():
+            head = network.get_submodule("head" if self.preset.slots else "head.last")
+            for parameter in head.parameters():
+                nn.init.zeros_(parameter)
+
+    @classmethod
+    def untrained(cls, preset: Preset) -> "Voltron":
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(42)
+            networks = cls(preset)
+        # The networks stay in training mode: they have no dropout or running statistics, and in evaluation mode
+        # torch's transformer takes a path whose memory grows with the square of the volume.
+        return networks.to(best_device(), memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {key: values.cpu().numpy() for key, values in self.state_dict().items()}
+
+    def take(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
+
+    def forward(self, volume: Tensor) -> Tensor:
+        return torch.cat([network(volume) for network in self.values()], 1)
+
+    @torch.inference_mode()
+    def run(self, channels: np.ndarray) -> np.ndarray:
+        """Each network's dose for a whole patient, as a share of the prescription: (network, z, y, x)."""
+        volume = torch.as_tensor(channels, device=best_device()).float()[None]
+        if self.preset.residual:
+            (z, y, x), multiple = channels.shape[1:], self.preset.size_multiple
+            padding = (0, -x % multiple, 0, -y % multiple, 0, -z % multiple)
+            doses = self(functional.pad(volume, padding))[..., :z, :y, :x]
+        else:
+            from monai.inferers.utils import sliding_window_inference
+
+            window = [self.preset.patch] * 3
+            doses = sliding_window_inference(
+                volume, window, 1, self, overlap=0.5, mode="gaussian", sigma_scale=0.125
+            )
+        return doses[0].contiguous().cpu().numpy()

@@ -1,58 +1,18 @@
 """Beamlet weights that meet the goals: projected L-BFGS on squared misses."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 
-from ml_engine.progress import Progress
+from ml_engine.progress import Progress, silent
+from ml_engine.voltron.objectives import Objectives
 from ml_engine.voltron.pencil import Influence
 
-MAX_ITERATIONS = 500
 MEMORY = 10
-CONVERGENCE = 1e-5  # stop once a step lowers the cost by less than this share, on average over a round
 STEP_LENGTHS = [0.4**tries for tries in range(12)]
 ROUND = 20  # steps between two evaluations of every point
-WATCH_SHARE = 0.1  # a point within this share of the highest goal dose of its ceiling is watched
-
-
-@dataclass(frozen=True)
-class Objectives:
-    """One row per goal and point. The cost is the sum of ``weight × miss²``."""
-
-    point: np.ndarray
-    dose_gy: np.ndarray
-    weight: np.ndarray
-    floor_gy: np.ndarray  # the least that a miss can be: 0 under a ceiling, −∞ for a prescription
-
-    @classmethod
-    def joined(cls, parts: tuple["Objectives", ...]) -> "Objectives":
-        return cls(
-            *(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls))
-        )
-
-    def cost(self, dose_gy: np.ndarray) -> tuple[float, np.ndarray]:
-        """The cost of a dose per row, and its derivative by each of those doses."""
-        miss_gy = np.maximum(dose_gy - self.dose_gy, self.floor_gy)
-        slope = 2 * self.weight * miss_gy
-        return float(np.sum(slope * miss_gy, dtype=float)) / 2, slope
-
-    def at(self, rows: np.ndarray) -> "Objectives":
-        return Objectives(self.point[rows], self.dose_gy[rows], self.weight[rows], self.floor_gy[rows])
-
-
-class _Cost:
-    """The cost over the points that are, or may soon be, missing a goal. Most of a body is far from it."""
-
-    def __init__(self, influence: Influence, objectives: Objectives, weights: np.ndarray) -> None:
-        dose_gy = influence.beam_doses(weights).sum(axis=0)[objectives.point]
-        margin_gy = WATCH_SHARE * objectives.dose_gy[objectives.floor_gy < 0].max()
-        near = dose_gy > np.maximum(objectives.dose_gy - margin_gy, objectives.dose_gy / 2)
-        self.objectives = objectives.at(np.flatnonzero(near | (objectives.floor_gy < 0)))
-        self.influence = influence.at(self.objectives.point)
-
-    def value(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.objectives.cost(self.influence.beam_doses(weights).sum(axis=0))
+FIRST_ROUNDS = (1, 2, 3, 6, 8)  # shorter, while the dose still changes fast
 
 
 @njit(cache=True, fastmath=True)
@@ -95,36 +55,81 @@ def _direction(
     return direction * free
 
 
-def optimise(influence: Influence, objectives: Objectives, progress: Progress) -> np.ndarray:
-    """Find the beamlet weights. Starting from no dose, without preconditioning, picks the gentlest good plan."""
-    weights = np.zeros(len(influence.beamlets), np.float32)
-    steps, changes = np.zeros((2, MEMORY, len(weights)), np.float32)
-    round_value = np.inf
-    for iteration in range(MAX_ITERATIONS):
-        if iteration % ROUND == 0 or iteration in (1, 3, 6, 12):
-            progress(iteration / MAX_ITERATIONS, "optimising beamlets")
-            cost = _Cost(influence, objectives, weights)
-            value, slope = cost.value(weights)
-            gradient = cost.influence.transpose(slope)
-            if iteration % ROUND == 0:
-                if abs(round_value - value) <= CONVERGENCE * ROUND * value:
+@njit(cache=True, fastmath=True)
+def _roughness(weights: np.ndarray, pairs: np.ndarray, penalties: np.ndarray) -> tuple[float, np.ndarray]:
+    """The cost of the steps between neighbouring beamlets, and its gradient."""
+    value, gradient = 0.0, np.zeros_like(weights)
+    for n in range(len(penalties)):
+        a, b = np.uint64(pairs[0, n]), np.uint64(pairs[1, n])
+        pull = penalties[n] * (weights[a] - weights[b])
+        value += pull * (weights[a] - weights[b])
+        gradient[a] += 2 * pull
+        gradient[b] -= 2 * pull
+    return value, gradient
+
+
+@dataclass(eq=False)
+class Optimiser:
+    """Starting from no dose, without preconditioning, it finds the gentlest of the good plans."""
+
+    influence: Influence
+    objectives: Objectives
+    smoothing: np.ndarray  # for each beam, the penalty on a squared step between two of its beamlets
+
+    def __post_init__(self) -> None:
+        count, (_, rows, columns) = len(self.influence.beamlets), self.influence.lattice
+        self.weights = np.zeros(count, np.float32)
+        self.value = np.inf
+        self._offset_gy = np.zeros(self.influence.cells.shape[1], np.float32)
+        self._pairs = self.influence.neighbours()
+        self._penalties = np.float32(
+            self.smoothing[self.influence.beamlets[self._pairs[0]] // (rows * columns)]
+        )
+        self._steps, self._changes = np.zeros((2, MEMORY, count), np.float32)
+        self._taken = 0
+
+    def dose_gy(self) -> np.ndarray:
+        return self.influence.beam_doses(self.weights).sum(axis=0) + self._offset_gy
+
+    def correct(self, true_gy: np.ndarray) -> None:
+        """From now on, add what the beamlets' doses miss of a better calculation of the present weights."""
+        self._offset_gy += true_gy - self.dose_gy()
+
+    def run(self, steps: int, progress: Progress = silent, *, steer: bool = True) -> None:
+        rounds = [*(() if self.weights.any() else FIRST_ROUNDS), *[ROUND] * (steps // ROUND)]
+        for number, length in enumerate(rounds):
+            progress(number / len(rounds), "optimising beamlets")
+            dose_gy = self.dose_gy()
+            if steer and length == ROUND:
+                self.objectives.steer(dose_gy)
+            self._round(dose_gy, length)
+
+    def _round(self, dose_gy: np.ndarray, length: int) -> None:
+        cost = self.objectives.near(dose_gy)
+        influence, offset_gy = self.influence.at(cost.points), self._offset_gy[cost.points]
+
+        def judged(weights: np.ndarray, points_gy: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            (value, slope), (rough, pull) = cost(points_gy), _roughness(weights, self._pairs, self._penalties)
+            return value + rough, slope, pull
+
+        self.value, slope, pull = judged(self.weights, dose_gy[cost.points])
+        gradient = influence.transpose(slope) + pull
+        for _ in range(length):
+            free = ((self.weights > 0) | (gradient < 0)).astype(np.float32)
+            direction = _direction(gradient, free, self._steps, self._changes, self._taken)
+            if not self._taken:  # no curvature is known yet, so take the best step of a parabola
+                moved_gy = influence.beam_doses(direction).sum(axis=0)[cost.bands.point]
+                if not (curvature := 2 * float(cost.bands.weight @ np.square(moved_gy, dtype=float))):
+                    return
+                direction *= -float(gradient @ direction) / curvature
+            for share in STEP_LENGTHS:
+                trial = np.maximum(self.weights + share * direction, 0)
+                value, slope, pull = judged(trial, influence.beam_doses(trial).sum(axis=0) + offset_gy)
+                if value < self.value:
                     break
-                round_value = value
-        free = ((weights > 0) | (gradient < 0)).astype(np.float32)
-        direction = _direction(gradient, free, steps, changes, iteration)
-        if iteration == 0:  # no curvature is known yet, so scale the step to give doses of the right size
-            dose_gy = cost.influence.beam_doses(direction).sum(axis=0) * cost.objectives.weight
-            if not dose_gy.any():
-                break
-            direction *= np.sum(cost.objectives.dose_gy * cost.objectives.weight) / dose_gy.sum()
-        for length in STEP_LENGTHS:
-            trial = np.maximum(weights + length * direction, 0)
-            trial_value, slope = cost.value(trial)
-            if trial_value < value:
-                break
-        else:
-            continue  # nothing helps among the watched points; the next evaluation of all of them decides
-        trial_gradient = cost.influence.transpose(slope)
-        steps[iteration % MEMORY], changes[iteration % MEMORY] = trial - weights, trial_gradient - gradient
-        weights, value, gradient = trial, trial_value, trial_gradient
-    return weights
+            else:
+                return  # nothing helps among the watched points; the next round looks at all of them
+            next_gradient, slot = influence.transpose(slope) + pull, self._taken % MEMORY
+            self._steps[slot], self._changes[slot] = trial - self.weights, next_gradient - gradient
+            self.weights, self.value, gradient = trial, value, next_gradient
+            self._taken += 1

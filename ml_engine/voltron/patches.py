@@ -1,7 +1,7 @@
-"""Training patches, drawn and augmented on the device that trains.
+"""Training patches, drawn and varied on the device that trains. The default's often hold the whole patient.
 
-A sample is one plan as a (15, z, y, x) tensor: the inputs, the reference dose as a share of the prescription,
-and the support.
+A sample is one plan as a (channel, z, y, x) tensor: the inputs, the reference dose as a share of the
+prescription, and the support.
 """
 
 import numpy as np
@@ -11,18 +11,21 @@ from torch.nn import functional
 
 from ml_engine.patient.grid import linear
 from ml_engine.planning.case import PlanningCase, ReferencePlan
-from ml_engine.voltron.geometry import MAX_BEAMS
-from ml_engine.voltron.inputs import CHANNELS, CT, FIRST_SLOT, TARGETS, Inputs
+from ml_engine.voltron.inputs import CT, PATIENT, PIXEL_SIZE, SLICE_SIZE, TARGETS, Inputs
 from ml_engine.voltron.presets import Preset
+from ml_engine.voltron.shipped import SLOTS
+from ml_engine.voltron.slots import FIRST_SLOT
 
-DOSE, SUPPORT = CHANNELS, CHANNELS + 1
+DOSE, SUPPORT = -2, -1
 TARGET_SHARE = 0.7  # of patches are centred in a target, and the rest anywhere in the patient
 JITTER_VOXELS = 8
+WARPED_SHARE, PAPER_WARPED_SHARE = 0.7, 0.3
+WARP_MODE = "bilinear"
 MAX_TURN_DEG = 15.0
 MAX_STRETCH = 0.1
-CT_NOISE = CT_SHIFT = 0.005  # 20 HU
+CT_NOISE = CT_SHIFT = 0.005
 CENTRES_KEPT = 2000
-MIRRORED_SLOTS = [FIRST_SLOT + -slot % MAX_BEAMS for slot in range(MAX_BEAMS)]
+MIRRORED_SLOTS = [FIRST_SLOT + -slot % SLOTS for slot in range(SLOTS)]
 
 
 def make_sample(inputs: Inputs, case: PlanningCase, plan: ReferencePlan) -> np.ndarray:
@@ -41,21 +44,30 @@ class Patches:
 
     def draw(self, count: int, rng: np.random.Generator) -> Tensor:
         noise = torch.Generator(self.device).manual_seed(int(rng.integers(2**31)))
-        return torch.stack([self._patch(rng, noise) for _ in range(count)])
+        numbers, size = rng.integers(len(self.samples), size=count), np.full(3, self.preset.patch)
+        if not self.preset.slots:  # no larger than the patients need
+            needed = np.minimum(np.max([self.samples[n].shape[1:] for n in numbers], axis=0), size)
+            size = needed + -needed % self.preset.size_multiple
+        return torch.stack([self._patch(number, size, rng, noise) for number in numbers])
 
-    def _patch(self, rng: np.random.Generator, noise: torch.Generator) -> Tensor:
-        number = rng.integers(len(self.samples))
-        choices = self.centres[number][int(rng.random() > TARGET_SHARE)]
+    def _patch(
+        self, number: int, size: np.ndarray, rng: np.random.Generator, noise: torch.Generator
+    ) -> Tensor:
+        preset, choices = self.preset, self.centres[number][int(rng.random() > TARGET_SHARE)]
         centre = rng.choice(choices) + rng.integers(-JITTER_VOXELS, JITTER_VOXELS + 1, 3)
-        patch = _cut(self.samples[number], centre, self.preset.patch).to(self.device).float()
+        patch = _cut(self.samples[number], centre, size).to(self.device).float()
 
-        # The default's slots stand for directions, which a left-right flip swaps and a front-back flip has not.
-        flipped = [axis for axis in ((1, 3) if self.preset.residual else (1, 2, 3)) if rng.random() < 0.5]
+        # A quick plan's beams stand for directions, which a left-right flip swaps and a front-back flip has not.
+        flipped = [axis for axis in ((1, 3) if preset.residual else (1, 2, 3)) if rng.random() < 0.5]
         patch = patch.flip(flipped)
-        if self.preset.residual and 3 in flipped:
-            patch[FIRST_SLOT:CHANNELS] = torch.stack([patch[slot] for slot in MIRRORED_SLOTS])
-        if rng.random() < 0.3:
-            patch = _warped(patch, rng)
+        if preset.residual and preset.slots and 3 in flipped:
+            patch[FIRST_SLOT:DOSE] = torch.stack([patch[slot] for slot in MIRRORED_SLOTS])
+        if rng.random() < (PAPER_WARPED_SHARE if preset.slots else WARPED_SHARE):
+            along, across = 1 + rng.uniform(-MAX_STRETCH, MAX_STRETCH, 2)
+            patch = _warped(patch, rng.uniform(-MAX_TURN_DEG, MAX_TURN_DEG), along, across)
+            if not preset.slots:
+                patch[SLICE_SIZE] += np.log(along) * patch[PATIENT]
+                patch[PIXEL_SIZE] += np.log(across) * patch[PATIENT]
         ct = patch[CT]
         inside = ct > 0
         if rng.random() < 0.15:
@@ -73,25 +85,24 @@ def _some_voxels(mask: np.ndarray) -> np.ndarray:
     return voxels[:: len(voxels) // CENTRES_KEPT + 1].copy()
 
 
-def _cut(sample: Tensor, centre: np.ndarray, size: int) -> Tensor:
-    """A cube about the centre, moved inside the volume where it fits and padded with zeros where not."""
+def _cut(sample: Tensor, centre: np.ndarray, size: np.ndarray) -> Tensor:
+    """A box about the centre, moved inside the volume where it fits and padded with zeros where not."""
     spare = np.array(sample.shape[1:]) - size
     starts = np.clip(centre - size // 2, np.minimum(spare, 0), np.maximum(spare, 0))
-    z, y, x = (slice(max(start, 0), start + size) for start in starts)
+    z, y, x = (slice(max(start, 0), stop) for start, stop in zip(starts, starts + size, strict=True))
     part = sample[:, z, y, x]
     before = np.maximum(-starts, 0)
     padding = np.column_stack([before, size - before - part.shape[1:]])[::-1]
     return functional.pad(part, padding.ravel().tolist())
 
 
-def _warped(patch: Tensor, rng: np.random.Generator) -> Tensor:
-    """Turned about the patient's long axis and stretched."""
-    turn = np.radians(rng.uniform(-MAX_TURN_DEG, MAX_TURN_DEG))
-    cos, sin = np.cos(turn), np.sin(turn)
-    matrix = np.array([[cos, -sin, 0, 0], [sin, cos, 0, 0], [0, 0, 1, 0]])
-    matrix *= 1 + rng.uniform(-MAX_STRETCH, MAX_STRETCH, (3, 1))
-    where = functional.affine_grid(patch.new_tensor(matrix)[None], [1, *patch.shape], align_corners=False)
-    return functional.grid_sample(patch[None], where, align_corners=False)[0]
+def _warped(patch: Tensor, turn_deg: float, along: float, across: float) -> Tensor:
+    """Turned about the patient's long axis, with voxels that are so many times as long."""
+    cos, sin = across * np.cos(np.radians(turn_deg)), across * np.sin(np.radians(turn_deg))
+    aspect = patch.shape[2] / patch.shape[3]
+    matrix = [[cos, -sin * aspect, 0, 0], [sin / aspect, cos, 0, 0], [0, 0, along, 0]]
+    where = functional.affine_grid(patch.new_tensor([matrix]), [1, *patch.shape], align_corners=False)
+    return functional.grid_sample(patch[None], where, WARP_MODE, align_corners=False)[0]
 
 
 def _smoothed(volume: Tensor, sigma_voxels: float) -> Tensor:

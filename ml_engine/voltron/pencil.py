@@ -6,21 +6,21 @@ not depend on how many threads there are.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numba import njit, prange
 
+from ml_engine.beams.model import SOURCE_AXIS_MM
+from ml_engine.delivery.maps import Fluence, FluenceGrid
+from ml_engine.dose.views import Aim
 from ml_engine.patient.grid import Grid
-from ml_engine.voltron.beam_model import BEAMLET_MM, COMPONENTS, REACH, BeamModel
-from ml_engine.voltron.geometry import SOURCE_DISTANCE_MM
+from ml_engine.voltron.beamlets import BEAMLET_MM, COMPONENTS, DEPTH_STEP_MM, Lateral
 
-PAD = REACH + 3  # empty cells around the beamlets: the scatter's reach, and room for the 4 × 4 stencil
 PHASES = 256  # positions between two beamlets at which the primary profile is tabulated
-DEPTH_STEP_MM = 0.25
-MAX_DEPTH_MM = 1000.0
 RAY_STEP_MM = 2.5
-HALF_FIELD_MM = 300.0  # past any target that the model covers, with its margin and divergence
+HALF_FIELD = 40  # beamlets from the axis to the edge of a linac's largest field
 f32 = np.float32
 u32 = np.uint32  # unsigned indices spare Numba its check for negative ones
 
@@ -30,6 +30,7 @@ class Influence:
     """A linear map from the weights of the open beamlets to the dose at a list of points."""
 
     lattice: tuple[int, int, int]  # beams, rows, columns
+    corners_mm: np.ndarray  # (beam, y x): the centre of each beam's first cell
     beamlets: np.ndarray  # flat indices of the open beamlets in the lattice
     cells: np.ndarray  # (beam, point): the lattice cell that the point's ray crosses; 0 when out of reach
     terms: np.ndarray  # (beam, point, 6): position in the cell, then primary and three scatter factors
@@ -40,10 +41,41 @@ class Influence:
         """The same map for only these points."""
         return replace(self, cells=self.cells.take(points, 1), terms=self.terms.take(points, 1))
 
+    def of(self, beams: Sequence[int]) -> "Influence":
+        """The same map for only these beams."""
+        chosen = list(beams)
+        is_open = self.laid(np.ones(len(self.beamlets)))[chosen]
+        arrays = {name: getattr(self, name)[chosen] for name in ("corners_mm", "cells", "terms")}
+        return replace(self, lattice=is_open.shape, beamlets=np.flatnonzero(is_open), **arrays)
+
+    def laid(self, weights: np.ndarray) -> np.ndarray:
+        """The weights on the lattice."""
+        lattice = np.zeros(self.lattice, f32)
+        lattice.ravel()[self.beamlets] = weights
+        return lattice
+
+    def maps(self, weights: np.ndarray) -> list[Fluence | None]:
+        """Each beam's fluence, cut to its lit beamlets. A beam with none has no map."""
+        found: list[Fluence | None] = []
+        for values, corner_mm in zip(self.laid(weights), self.corners_mm, strict=True):
+            if not values.any():
+                found.append(None)
+                continue
+            rows, columns = (np.flatnonzero(values.any(axis=other)) for other in (1, 0))
+            bottom_mm, left_mm = corner_mm + BEAMLET_MM * (np.array([rows[0], columns[0]]) - 0.5)
+            lit = values[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+            found.append(Fluence(lit, FluenceGrid(left_mm, bottom_mm, BEAMLET_MM, *lit.shape)))
+        return found
+
+    def neighbours(self) -> np.ndarray:
+        """(2, pair): the numbers of open beamlets that lie side by side."""
+        number = self.laid(np.arange(1, len(self.beamlets) + 1)).ravel().astype(int) - 1
+        beside = np.concatenate([number[self.beamlets + step] for step in (1, self.lattice[2])])
+        return np.array([np.tile(np.arange(len(self.beamlets)), 2), beside])[:, beside >= 0]
+
     def beam_doses(self, weights: np.ndarray) -> np.ndarray:
         """The dose that these beamlet weights give, as (beam, point)."""
-        fluence = np.zeros((self.lattice[0], self.lattice[1] * self.lattice[2]), f32)
-        fluence.ravel()[self.beamlets] = weights
+        fluence = self.laid(weights).reshape(self.lattice[0], -1)
         doses = np.zeros(self.cells.shape, f32)
         _forward(fluence, self.lattice[2], self.cells, self.terms, self.profile, self.scatter, doses)
         return doses
@@ -60,58 +92,62 @@ class Influence:
 
 
 def build_influence(
-    model: BeamModel,
-    gantry_deg: tuple[float, ...],
+    lateral: Lateral,
+    beams: Sequence[tuple[Aim, np.ndarray]],
     density: np.ndarray,
     grid: Grid,
     points_mm: np.ndarray,
     aims_mm: np.ndarray,
-    fill_gaps: bool = False,
 ) -> Influence:
-    """Open the beamlets that cross ``aims_mm``. The grid and all positions are relative to the isocentre."""
-    angles = np.radians(gantry_deg)
-    half_size = round(HALF_FIELD_MM / BEAMLET_MM)
-    opened = np.zeros((len(angles), 2 * half_size + 1, 2 * half_size + 1), bool)
-    _open_beamlets(angles, aims_mm, opened)
-    if fill_gaps:
-        opened[:, 1:-1] |= opened[:, :-2] & opened[:, 2:]
-        opened[:, :, 1:-1] |= opened[:, :, :-2] & opened[:, :, 2:]
-    rows, columns = (np.flatnonzero(opened.any(axis=(0, other))) for other in (2, 1))
-    opened = np.pad(
-        opened[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], [(0, 0), *[(PAD, PAD)] * 2]
-    )
-    corner_mm = BEAMLET_MM * (np.array([rows[0], columns[0]]) - half_size - PAD) + model.offset_mm[::-1]
+    """Open the beamlets that cross ``aims_mm``. Each beam is given as its aim and its depth factors."""
+    axes = np.array([aim.axes for aim, _ in beams])
+    sources_mm = np.array([aim.isocentre_mm for aim, _ in beams]) - SOURCE_AXIS_MM * axes[:, 2]
+    whole = np.zeros((len(beams), 2 * HALF_FIELD + 1, 2 * HALF_FIELD + 1), bool)
+    _open_beamlets(axes, sources_mm, aims_mm, np.array(lateral.offset_mm), whole)
+    # Aims that lie further apart than the beamlets would leave closed strips between them.
+    whole[:, 1:-1] |= whole[:, :-2] & whole[:, 2:]
+    whole[:, :, 1:-1] |= whole[:, :, :-2] & whole[:, :, 2:]
+    beam, *cell = np.nonzero(whole)
+    pad = len(lateral.scatter) // 2 + 3  # empty cells: the scatter's reach, and room for the 4 × 4 stencil
+    firsts = np.column_stack([whole.any(axis=other).argmax(axis=1) for other in (2, 1)]) - pad
+    placed = np.array(cell) - firsts[beam].T
+    rows, columns = (placed.max(axis=1, initial=pad) + pad + 1).tolist()
+    beamlets = np.ravel_multi_index((beam, *placed), (len(beams), rows, columns))
+    corners_mm = BEAMLET_MM * (firsts - HALF_FIELD) + lateral.offset_mm
 
-    curves = model.depth_curves(np.arange(0, MAX_DEPTH_MM, DEPTH_STEP_MM))
-    factors = np.column_stack([curves @ np.array(model.weights)[:, 0], curves]).astype(f32)
-    cells = np.zeros((len(angles), len(points_mm)), u32)
+    cells = np.zeros((len(beams), len(points_mm)), u32)
     terms = np.zeros((*cells.shape, 3 + COMPONENTS), f32)
-    place = (np.array(grid.origin_mm), np.array(grid.spacing_mm))
-    _trace(angles, np.pad(density, 1), *place, points_mm, corner_mm, *opened.shape[1:], factors, cells, terms)
+    spacing_mm = np.array(grid.spacing_mm)
+    matter = np.pad(density, 1), grid.origin_mm - spacing_mm, spacing_mm
+    factors = np.array([each for _, each in beams], f32)
+    _trace(axes, sources_mm, *matter, points_mm, corners_mm, rows, columns, factors, cells, terms)
     phases = (np.arange(PHASES + 1) + 0.5) / PHASES
-    profile = model.profile(BEAMLET_MM * (phases[:, None] - np.arange(-1, 3))).astype(f32)
-    scatter = model.scatter_table().reshape(2 * REACH + 1, -1)
-    return Influence(opened.shape, np.flatnonzero(opened), cells, terms, profile, scatter)
+    profile = lateral.profile(BEAMLET_MM * (phases[:, None] - np.arange(-1, 3))).astype(f32)
+    scatter = lateral.scatter.reshape(len(lateral.scatter), -1).astype(f32)
+    return Influence((len(beams), rows, columns), corners_mm, beamlets, cells, terms, profile, scatter)
 
 
-@njit(cache=True, error_model="numpy", inline="always")
-def _seen_from_source(point: np.ndarray, sin: float, cos: float) -> tuple[float, float, float]:
-    """Where the point's ray crosses the isocentre plane (along z, across), and its distance down the axis."""
-    along = SOURCE_DISTANCE_MM + point[1] * cos - point[2] * sin
-    scale = SOURCE_DISTANCE_MM / along
-    return point[0] * scale, (point[2] * cos + point[1] * sin) * scale, along
+@njit(cache=True, error_model="numpy", fastmath=True, inline="always")
+def _seen_from_source(point: np.ndarray, axes: np.ndarray, source: np.ndarray) -> tuple[float, float, float]:
+    """The y and x at which the point's ray crosses the isocentre plane, and its distance down the axis."""
+    a, b, c = point[0] - source[0], point[1] - source[1], point[2] - source[2]
+    along = max(axes[2, 0] * a + axes[2, 1] * b + axes[2, 2] * c, 1.0)
+    scale = SOURCE_AXIS_MM / along
+    y = axes[1, 0] * a + axes[1, 1] * b + axes[1, 2] * c
+    x = axes[0, 0] * a + axes[0, 1] * b + axes[0, 2] * c
+    return y * scale, x * scale, along
 
 
 @njit(cache=True, error_model="numpy")
-def _open_beamlets(angles: np.ndarray, aims_mm: np.ndarray, opened: np.ndarray) -> None:
-    half_size = opened.shape[1] // 2
-    for beam in range(len(angles)):
-        sin, cos = math.sin(angles[beam]), math.cos(angles[beam])
+def _open_beamlets(
+    axes: np.ndarray, sources_mm: np.ndarray, aims_mm: np.ndarray, offset_mm: np.ndarray, opened: np.ndarray
+) -> None:
+    for beam in range(len(axes)):
         for aim in range(len(aims_mm)):
-            v, u, _ = _seen_from_source(aims_mm[aim], sin, cos)
-            row, column = int(np.rint(v / BEAMLET_MM)), int(np.rint(u / BEAMLET_MM))
-            if abs(row) <= half_size and abs(column) <= half_size:
-                opened[beam, row + half_size, column + half_size] = True
+            v, u, _ = _seen_from_source(aims_mm[aim], axes[beam], sources_mm[beam])
+            row, column = np.rint((v - offset_mm[0]) / BEAMLET_MM), np.rint((u - offset_mm[1]) / BEAMLET_MM)
+            if min(row, column) >= -HALF_FIELD and max(row, column) < HALF_FIELD:
+                opened[beam, int(row) + HALF_FIELD, int(column) + HALF_FIELD] = True
 
 
 @njit(cache=True, error_model="numpy", fastmath=True, inline="always")
@@ -130,7 +166,8 @@ def _trilinear(volume: np.ndarray, a: float, b: float, c: float) -> float:
 
 @njit(cache=True, error_model="numpy", fastmath=True)
 def _trace_beam(
-    angle: float,
+    axes: np.ndarray,
+    source_mm: np.ndarray,
     density: np.ndarray,
     origin_mm: np.ndarray,
     spacing_mm: np.ndarray,
@@ -142,67 +179,60 @@ def _trace_beam(
     cells: np.ndarray,
     terms: np.ndarray,
 ) -> None:
-    sin, cos = math.sin(angle), math.cos(angle)
-    first, last = np.inf, -np.inf
-    for point in range(len(points_mm)):
-        along = _seen_from_source(points_mm[point], sin, cos)[2]
-        first, last = min(first, along), max(last, along)
-    for j in range(density.shape[1]):
-        for k in range(density.shape[2]):
-            y, x = origin_mm[1] + (j - 1) * spacing_mm[1], origin_mm[2] + (k - 1) * spacing_mm[2]
-            along = SOURCE_DISTANCE_MM + y * cos - x * sin
-            if along < first and density[:, j, k].any():
-                first = along
-    first -= 2 * spacing_mm.max()  # the rays start in the air before the nearest tissue
+    start = (source_mm - origin_mm) / spacing_mm
+    first = last = 0.0  # how far down the axis the density's box starts and ends
+    for k in range(3):
+        near, far = -start[k] * spacing_mm[k] * axes[2, k], density.shape[k] * spacing_mm[k] * axes[2, k]
+        first, last = first + near + min(far, 0.0), last + near + max(far, 0.0)
 
-    # Radiological depth along a fan of rays, two to a beamlet each way.
-    pitch = BEAMLET_MM / 2
-    depths = np.zeros((2 * rows, 2 * columns, int((last - first) / RAY_STEP_MM) + 3), f32)
-    for row in range(2 * rows):
-        for column in range(2 * columns):
-            v = (corner_mm[0] + row * pitch) / SOURCE_DISTANCE_MM
-            u = (corner_mm[1] + column * pitch) / SOURCE_DISTANCE_MM
+    # Radiological depth along a fan of rays, one through each beamlet.
+    depths = np.zeros((rows, columns, int((last - first) / RAY_STEP_MM) + 3), f32)
+    for row in range(rows):
+        for column in range(columns):
+            v = (corner_mm[0] + row * BEAMLET_MM) / SOURCE_AXIS_MM
+            u = (corner_mm[1] + column * BEAMLET_MM) / SOURCE_AXIS_MM
+            z = (axes[2, 0] + v * axes[1, 0] + u * axes[0, 0]) / spacing_mm[0]
+            y = (axes[2, 1] + v * axes[1, 1] + u * axes[0, 1]) / spacing_mm[1]
+            x = (axes[2, 2] + v * axes[1, 2] + u * axes[0, 2]) / spacing_mm[2]
             length, depth = RAY_STEP_MM * math.sqrt(1 + u * u + v * v), 0.0
             for step in range(1, depths.shape[2]):
                 along = first + (step - 0.5) * RAY_STEP_MM
-                ahead = along - SOURCE_DISTANCE_MM
-                z = (v * along - origin_mm[0]) / spacing_mm[0] + 1
-                y = (ahead * cos + u * along * sin - origin_mm[1]) / spacing_mm[1] + 1
-                x = (u * along * cos - ahead * sin - origin_mm[2]) / spacing_mm[2] + 1
-                depth += length * _trilinear(density, z, y, x)
+                here = _trilinear(density, start[0] + z * along, start[1] + y * along, start[2] + x * along)
+                depth += length * here
                 depths[row, column, step] = depth
 
     for point in range(len(points_mm)):
-        v, u, along = _seen_from_source(points_mm[point], sin, cos)
+        v, u, along = _seen_from_source(points_mm[point], axes, source_mm)
         down, across = (v - corner_mm[0]) / BEAMLET_MM, (u - corner_mm[1]) / BEAMLET_MM
         if 1 <= down < rows - 2 and 1 <= across < columns - 2:
             cells[point] = int(down) * columns + int(across)
             terms[point, 0], terms[point, 1] = down - int(down), across - int(across)
-            depth = _trilinear(depths, 2 * down, 2 * across, (along - first) / RAY_STEP_MM)
+            depth = _trilinear(depths, down, across, (along - first) / RAY_STEP_MM)
             entry = min(int(depth / DEPTH_STEP_MM + 0.5), len(factors) - 1)
-            inverse_square = (SOURCE_DISTANCE_MM / along) ** 2 / (1 + (u * u + v * v) / SOURCE_DISTANCE_MM**2)
+            inverse_square = (SOURCE_AXIS_MM / along) ** 2 / (1 + (u * u + v * v) / SOURCE_AXIS_MM**2)
             for term in range(1 + COMPONENTS):
                 terms[point, 2 + term] = factors[entry, term] * inverse_square
 
 
 @njit(cache=True, parallel=True)
 def _trace(
-    angles: np.ndarray,
+    axes: np.ndarray,
+    sources_mm: np.ndarray,
     density: np.ndarray,
     origin_mm: np.ndarray,
     spacing_mm: np.ndarray,
     points_mm: np.ndarray,
-    corner_mm: np.ndarray,
+    corners_mm: np.ndarray,
     rows: int,
     columns: int,
     factors: np.ndarray,
     cells: np.ndarray,
     terms: np.ndarray,
 ) -> None:
-    for b in prange(len(angles)):
+    for b in prange(len(axes)):
         _trace_beam(
-            angles[b], density, origin_mm, spacing_mm, points_mm, corner_mm,
-            rows, columns, factors, cells[b], terms[b],
+            axes[b], sources_mm[b], density, origin_mm, spacing_mm, points_mm, corners_mm[b],
+            rows, columns, factors[b], cells[b], terms[b],
         )  # fmt: skip
 
 
@@ -216,6 +246,7 @@ def _forward(
     scatter: np.ndarray,
     doses: np.ndarray,
 ) -> None:
+    reach = len(scatter) // 2
     for beam in prange(len(fluences)):
         fluence = fluences[beam]
         spread = np.empty(len(fluence) * COMPONENTS, f32)
@@ -225,7 +256,7 @@ def _forward(
             weight = fluence[beamlet]
             if weight != 0:
                 for row in range(len(scatter)):
-                    start = (beamlet + (row - REACH) * columns - REACH) * COMPONENTS
+                    start = (beamlet + (row - reach) * columns - reach) * COMPONENTS
                     for at in range(scatter.shape[1]):
                         spread[np.uint64(start + at)] += weight * scatter[row, at]
         for point in range(cells.shape[1]):
@@ -262,6 +293,7 @@ def _backward(
     scatter: np.ndarray,
     results: np.ndarray,
 ) -> None:
+    reach = len(scatter) // 2
     for beam in prange(len(results)):
         result = results[beam]
         gathered = np.empty(len(result) * COMPONENTS, f32)
@@ -290,7 +322,7 @@ def _backward(
             if is_open[beam, beamlet]:
                 total = f32(0)
                 for row in range(len(scatter)):
-                    start = (beamlet + (row - REACH) * columns - REACH) * COMPONENTS
+                    start = (beamlet + (row - reach) * columns - reach) * COMPONENTS
                     for at in range(scatter.shape[1]):
                         total += gathered[np.uint64(start + at)] * scatter[row, at]
                 result[beamlet] += total

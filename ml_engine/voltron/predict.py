@@ -8,59 +8,76 @@ import numpy as np
 from ml_engine.bundles import Bundle
 from ml_engine.patient.grid import linear
 from ml_engine.planning.case import PlanningCase
+from ml_engine.planning.fields import Field, Geometry, geometry_from
 from ml_engine.planning.goals import goal_costs
 from ml_engine.progress import Progress, silent, within
-from ml_engine.voltron.geometry import check_coverage
-from ml_engine.voltron.inputs import TOTAL
+from ml_engine.voltron.basis import basis_of
+from ml_engine.voltron.equipment import GENERIC, Equipment
+from ml_engine.voltron.experience import notes_on, only_geometry
+from ml_engine.voltron.inputs import PHYSICS
 from ml_engine.voltron.model import DoseModel, shipped_model
 from ml_engine.voltron.presets import NETWORKS
 
 
 @dataclass(frozen=True, eq=False)
 class PredictedDose:
-    dose_gy: np.ndarray  # float32 on the case's grid, for the whole course
-    gantry_deg: tuple[float, ...]  # canonical
+    dose_gy: np.ndarray  # float32 on the case's grid, for the whole course, and not normalised
+    fields: Geometry
     model_name: str
-    goal_costs: list[float]  # one per goal; their sum ranks the geometries of a case
+    goal_costs: list[float]  # of this dose, one per goal
     parts_gy: dict[str, np.ndarray]  # when asked for: the physics alone, and each network
+    spread_gy: np.ndarray | None  # the standard deviation of the networks' doses, if the model has any
+    beam_names: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def gantry_deg(self) -> tuple[float, ...]:
+        return tuple(sorted({field.gantry_deg for field in self.fields}))
 
 
 def predict(
     case: PlanningCase,
-    gantry_deg: Iterable[float],
+    fields: Iterable[Field | float],
     bundle: Bundle | DoseModel | None = None,
     progress: Progress = silent,
     *,
     parts: bool = False,
+    equipment: Equipment = GENERIC,
 ) -> PredictedDose:
-    """Predict the dose for these gantry angles. Beams or a case that the model does not cover raise InputError."""
-    angles = check_coverage(gantry_deg)
+    """Predict the dose of these fields or gantry angles. What the model does not cover raises InputError."""
+    fields = geometry_from(fields)
     model = DoseModel.from_bundle(bundle) if isinstance(bundle, Bundle) else bundle or shipped_model()
-    inputs, plan = model.inputs(case, angles, within(progress, 0, 0.5))
-    progress(0.5, "running the networks")
-    shares = model.run(inputs.channels)
+    known = only_geometry(model.card, fields)
+    basis = basis_of(model, case, fields, equipment, within(progress, 0, 0.45 if known else 0.9))
+    dose_gy = np.zeros(case.hu.shape, np.float32) if basis.physics_gy is None else basis.physics_gy
+    parts_gy = {"physics": dose_gy} if parts and basis.physics_gy is not None else {}
+    # Networks that know one geometry would paint its beams over any other, so they correct that geometry's
+    # quick plan, and the physics alone accounts for the difference.
+    inputs = (basis_of(model, case, known, equipment, within(progress, 0.45, 0.9)) if known else basis).inputs
+    spread_gy = None
+    if model.networks and inputs:
+        progress(0.9, "running the networks")
+        shares = model.networks.run(inputs.channels)
+        if basis.physics_gy is not None:
+            shares -= inputs.channels[PHYSICS]
+        corrections_gy = shares * inputs.support * np.float32(case.prescription_gy)
+        box = case.grid.covering(inputs.grid)
 
-    # The networks may see a coarser grid than the CT's, so only their correction is brought back from it.
-    box = case.grid.covering(plan.grid if plan else case.grid)
-    part = case.grid.crop(box)
-    physics_gy = linear(plan.beam_doses_gy.sum(axis=0), plan.grid, part) if plan else np.float32(0)
-    base = inputs.channels[TOTAL] if plan else np.zeros_like(shares[0])
+        def added(base_gy: np.ndarray, change_gy: np.ndarray) -> np.ndarray:
+            """The networks may see a coarser grid than the CT's, so only their change is brought back from it."""
+            sum_gy = base_gy.copy()
+            sum_gy[box] = (base_gy[box] + linear(change_gy, inputs.grid, case.grid.crop(box))).clip(min=0)
+            return sum_gy
 
-    def on_case_grid(share: np.ndarray) -> np.ndarray:
-        correction_gy = (share - base) * inputs.support * np.float32(case.prescription_gy)
-        dose_gy = np.zeros(case.hu.shape, np.float32)
-        np.maximum(physics_gy + linear(correction_gy, inputs.grid, part), 0, out=dose_gy[box])
-        return dose_gy
-
-    named = {**({"physics": base} if plan else {}), **dict(zip(NETWORKS, shares, strict=True))}
-    parts_gy = {name: on_case_grid(share) for name, share in named.items() if parts}
-    mean = shares.mean(axis=0)
-    dose_gy = on_case_grid(mean)
-    if plan:
-        # On the CT's grid, interpolation blurs a target's edge, which costs a conformal plan more than a poor one.
-        correction_gy = linear((mean - base) * inputs.support, inputs.grid, plan.grid) * case.prescription_gy
-        costs = plan.goal_costs(plan.beam_doses_gy.sum(axis=0) + correction_gy)
-    else:
-        costs = goal_costs(case, dose_gy)
+        if parts:
+            parts_gy |= {
+                name: added(dose_gy, own) for name, own in zip(NETWORKS, corrections_gy, strict=True)
+            }
+        spread_gy = added(np.zeros_like(dose_gy), corrections_gy.std(axis=0, ddof=1))
+        dose_gy = added(dose_gy, corrections_gy.mean(axis=0))
+    notes = (*basis.notes, *notes_on(model.card, case, fields))
+    costs = goal_costs(case, dose_gy)
     progress(1.0, "done")
-    return PredictedDose(dose_gy, angles, model.card.name, costs, parts_gy)
+    return PredictedDose(
+        dose_gy, fields, model.card.name, costs, parts_gy, spread_gy, basis.beam_names, notes
+    )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,17 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ml_engine.bundles import Bundle
+from ml_engine.bundles import Bundle, Card
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import plan_paths, read_case, read_reference_plan
 from ml_engine.planning.case import PlanningCase, ReferencePlan
 from ml_engine.progress import Progress, silent, within
+from ml_engine.voltron.basis import basis_of
+from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.evaluate import DoseScore, mean_score, score, score_parts
+from ml_engine.voltron.experience import ranges_of, traits_of
 from ml_engine.voltron.fitting import DoseRecipe, fit
-from ml_engine.voltron.geometry import check_coverage
+from ml_engine.voltron.inputs import ORGAN_CHANNELS, organs_of
 from ml_engine.voltron.model import DoseModel, shipped_model
 from ml_engine.voltron.patches import make_sample
 from ml_engine.voltron.predict import predict
+from ml_engine.voltron.shipped import SITES, check_fields, folder_for
 
 MIN_DOSE_PATIENTS = 3
 HELD_OUT_SHARE = 0.2
@@ -34,6 +39,7 @@ class DoseExample:
     key: str  # changes whenever the case or its dose does
     patient: str
     load: Callable[[], tuple[PlanningCase, ReferencePlan]]
+    equipment: Equipment = GENERIC
 
 
 def archive_examples(folder: Path) -> list[DoseExample]:
@@ -73,13 +79,15 @@ def fine_tune(
     held_out: Collection[str] | None = None,
     simulated: bool = False,
 ) -> Bundle:
-    """Train a copy of ``base``, by default the shipped model. Called again, it goes on where it stopped.
+    """Train a copy of ``base``, by default the general model. Called again, it goes on where it stopped.
 
     The card's metrics compare the result with ``base`` and with the physics alone on the held-out patients,
     who take no part in training or in choosing the weights.
     """
     base = base or shipped_model().to_bundle()
-    before, model = DoseModel.from_bundle(base), DoseModel.from_bundle(base)
+    before, model = DoseModel.from_bundle(base), _trainable(base)
+    networks = model.networks
+    assert networks
     seen = base.card.data.get("trained_on", [])
     held_out = hold_out(examples, seen) if held_out is None else set(held_out)
     examples = sorted(examples, key=lambda example: example.key)
@@ -88,17 +96,26 @@ def fine_tune(
     if not training:
         raise InputError("no plan is left to train on")
 
+    traits, organs = [], Counter[str]()
+    for number, example in enumerate(examples):  # a bad one should stop the job now, not after the training
+        progress(0.03 * number / len(examples), f"reading plan {number + 1} of {len(examples)}")
+        case, plan = _loaded(example, model.card)
+        if example.patient not in held_out:
+            traits.append(traits_of(case, plan.fields))
+            organs.update(organs_of(case))
+    if not networks.preset.slots and "organs" not in model.card.config:
+        commonest = sorted(organ for organ, _ in organs.most_common(ORGAN_CHANNELS))
+        model = replace(model, card=replace(model.card, config={**model.card.config, "organs": commonest}))
+
     work_folder.mkdir(parents=True, exist_ok=True)
     samples = []
     for number, example in enumerate(training):
-        progress(0.1 * number / len(training), f"preparing plan {number + 1} of {len(training)}")
+        progress(0.03 + 0.12 * number / len(training), f"preparing plan {number + 1} of {len(training)}")
         samples.append(np.load(prepare(model, example, work_folder), mmap_mode="c"))
-    for example in validation:  # a bad one should stop the job now, not after the training
-        _loaded(example)
     fingerprint = _digest([example.key for example in training])
     start = hashlib.sha256(b"".join(base.to_files().values())).hexdigest()
     checkpoint = work_folder / f"checkpoint-{_digest([fingerprint, start, asdict(recipe)])}.safetensors"
-    losses = fit(model.networks, samples, recipe, checkpoint, within(progress, 0.1, 0.9))
+    losses = fit(networks, samples, recipe, checkpoint, within(progress, 0.15, 0.92))
 
     data = {
         "trained_on": sorted({*seen, *(example.patient for example in training)}),
@@ -108,26 +125,40 @@ def fine_tune(
         "base": base.card.name,
         "recipe": asdict(recipe),
     }
-    card = replace(base.card, name=name, simulated=simulated, data=data, metrics={})
+    ranges = {} if networks.preset.slots else ranges_of(traits)
+    card = replace(model.card, name=name, simulated=simulated, input_ranges=ranges, data=data, metrics={})
     bundle = replace(model, card=card).to_bundle()
-    stored = DoseModel.from_bundle(bundle)  # validate the weights as they are kept, in half precision
-    metrics = _validate(before, stored, validation, within(progress, 0.9, 1))
+    stored = DoseModel.from_bundle(bundle)  # validate the weights as they are kept, which is rounded
+    metrics = _validate(before, stored, validation, within(progress, 0.92, 1))
     progress(1.0, "done")
     return replace(bundle, card=replace(card, metrics={**metrics, "losses": losses}))
 
 
+def _trainable(base: Bundle) -> DoseModel:
+    """The physics alone is given networks that know what anatomy and dose look like, but correct nothing yet."""
+    model = DoseModel.from_bundle(base)
+    if model.networks:
+        return model
+    donor = DoseModel.from_bundle(Bundle.load(folder_for(SITES[0])))
+    assert donor.networks
+    donor.networks.forget_corrections()
+    return replace(donor, card=replace(base.card, config={"preset": donor.card.config["preset"]}))
+
+
 def prepare(model: DoseModel, example: DoseExample, work_folder: Path) -> Path:
     """The file that holds an example's sample, made if it is not there yet."""
-    path = work_folder / f"sample-{_digest([example.key, model.card.config])}.npy"
+    path = work_folder / f"sample-{_digest([example.key, model.card.config, repr(example.equipment)])}.npy"
     if not path.exists():
-        case, plan = _loaded(example)
+        case, plan = _loaded(example, model.card)
+        inputs = basis_of(model, case, plan.fields, example.equipment).inputs
+        assert inputs
         partial = path.with_suffix(".partial.npy")
-        np.save(partial, make_sample(model.inputs(case, plan.gantry_deg)[0], case, plan))
+        np.save(partial, make_sample(inputs, case, plan))
         partial.replace(path)
     return path
 
 
-def _loaded(example: DoseExample) -> tuple[PlanningCase, ReferencePlan]:
+def _loaded(example: DoseExample, card: Card) -> tuple[PlanningCase, ReferencePlan]:
     try:
         case, plan = example.load()
         if plan.dose_gy.shape != case.hu.shape or not np.isfinite(plan.dose_gy).all():
@@ -138,7 +169,8 @@ def _loaded(example: DoseExample) -> tuple[PlanningCase, ReferencePlan]:
             raise InputError(
                 f"its target gets {median_gy:.1f} Gy, but is prescribed {case.prescription_gy:g} Gy"
             )
-        return case, replace(plan, gantry_deg=check_coverage(plan.gantry_deg))
+        check_fields(card, plan.fields)
+        return case, plan
     except InputError as error:
         raise InputError(f"plan {example.key}: {error}") from error
 
@@ -149,9 +181,15 @@ def _validate(
     rows: list[dict[str, DoseScore]] = []
     for number, example in enumerate(examples):
         progress(number / len(examples), f"validating on plan {number + 1} of {len(examples)}")
-        case, plan = _loaded(example)
-        base = score(case, plan.dose_gy, predict(case, plan.gantry_deg, before).dose_gy)
-        rows.append({"base": base, **score_parts(after, case, plan)})
+        case, plan = _loaded(example, after.card)
+        row = score_parts(after, case, plan, example.equipment)
+        if before.networks:
+            base = score(
+                case, plan.dose_gy, predict(case, plan.fields, before, equipment=example.equipment).dose_gy
+            )
+        else:
+            base = row["physics"]
+        rows.append({"base": base, **row})
     if not rows:
         return {}
     means = {part: mean_score(row[part] for row in rows) for part in rows[0]}

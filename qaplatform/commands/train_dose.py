@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ml_engine.voltron.shipped import SITES, folder_for
 from qaplatform.console import progress_printer
 
 
@@ -14,12 +15,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--work", type=Path, metavar="DIR", help="samples and checkpoints (default: OUT.work)"
     )
     parser.add_argument("--base", type=Path, metavar="DIR", help="the model to start from (default: shipped)")
+    parser.add_argument(
+        "--site", choices=SITES, help="start from this site's shipped model, and train for it"
+    )
     parser.add_argument("--preset", choices=["default", "paper"], help="start from untrained networks")
-    parser.add_argument("--width", type=int, help="with --preset: channels at full resolution")
-    parser.add_argument("--patch", type=int, help="with --preset: voxels along a patch's edge")
+    parser.add_argument("--width", type=int, help="with --preset: channels at the top level")
+    parser.add_argument("--patch", type=int, help="with --preset: the most voxels along a patch's edge")
     parser.add_argument("--only", metavar="C0", help="train on this configuration's plans alone")
-    parser.add_argument("--steps", type=int, help="default: 1000, or the paper's 640 patches a plan")
-    parser.add_argument("--batch", type=int, default=2)
+    parser.add_argument("--steps", type=int, help="default: 300, or the paper's 640 patches a plan")
+    parser.add_argument("--batch", type=int, help="default: 1, or 2 for the paper's preset")
     parser.add_argument("--learning-rate", type=float, default=1e-3)
     validation = parser.add_mutually_exclusive_group()
     validation.add_argument(
@@ -35,21 +39,25 @@ def run(args: Namespace) -> int:
     from ml_engine.bundles import Bundle
     from ml_engine.errors import InputError
     from ml_engine.voltron.fitting import PAPER_PATCHES_PER_PLAN, DoseRecipe
-    from ml_engine.voltron.model import SHIPPED_FOLDER, DoseModel
+    from ml_engine.voltron.model import DoseModel
     from ml_engine.voltron.presets import default_preset, paper_preset
     from ml_engine.voltron.train import archive_examples, fine_tune
 
-    base = Bundle.load(args.base or SHIPPED_FOLDER)
     sizes = {key: value for key in ("width", "patch") if (value := getattr(args, key)) is not None}
     if args.preset:
         preset = {"default": default_preset, "paper": paper_preset}[args.preset](**sizes)
-        base = DoseModel.untrained("Untrained", DoseModel.from_bundle(base).beam, preset).to_bundle()
+        base = DoseModel.untrained("Untrained", preset).to_bundle()
+        if args.site:
+            base.card.config["site"] = args.site
     elif sizes:
         raise InputError("--width and --patch need --preset: a trained model keeps its size")
+    else:
+        base = Bundle.load(args.base or folder_for(args.site or ""))
 
     examples = [example for folder in args.folders for example in archive_examples(folder)]
     examples = [example for example in examples if not args.only or f"_{args.only} " in example.key]
-    paper_steps = PAPER_PATCHES_PER_PLAN * len(examples) // max(args.batch, 1)
+    batch = args.batch if args.batch is not None else 2 if args.preset == "paper" else DoseRecipe.batch
+    paper_steps = PAPER_PATCHES_PER_PLAN * len(examples) // max(batch, 1)
     steps = (
         args.steps if args.steps is not None else paper_steps if args.preset == "paper" else DoseRecipe.steps
     )
@@ -60,7 +68,7 @@ def run(args: Namespace) -> int:
         base,
         progress_printer(every_s=10),
         name=args.name,
-        recipe=DoseRecipe(steps, args.batch, args.learning_rate),
+        recipe=DoseRecipe(steps, batch, args.learning_rate),
         held_out={example.patient for example in validation} if validation or args.no_validation else None,
         simulated=args.simulated,
     )
