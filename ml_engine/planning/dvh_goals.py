@@ -51,7 +51,7 @@ class DoseGoal(Record):
         return f"{self.structure}: {self.text}"
 
     def is_for(self, name: str) -> bool:
-        return fnmatchcase(_plain(name), _plain(self.structure).replace("[", "[[]"))
+        return is_named(name, self.structure)
 
     def is_met(self, value: float) -> bool:
         return bool(_COMPARISONS[self.comparison](value, self.limit))
@@ -93,6 +93,11 @@ class GoalResult(Record):
         is_met = self.goal.is_met
         decimals = next((n for n in (1, 2, 3) if is_met(round(value, n)) == is_met(value)), 4)
         return f"{value:.{decimals}f}{'' if self.goal.unit == '%' else ' '}{self.goal.unit}"
+
+
+def is_named(name: str, pattern: str) -> bool:
+    """Whether a name fits a pattern, in which * stands for anything. Case, spaces and underscores do not count."""
+    return fnmatchcase(_plain(name), _plain(pattern).replace("[", "[[]"))
 
 
 def _plain(name: str) -> str:

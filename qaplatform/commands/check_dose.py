@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from ml_engine.errors import InputError
 from qaplatform.commands.inspect_dose import DOSES
-from qaplatform.console import Report, cause, print_table, progress_printer
+from qaplatform.console import Report, print_table, progress_printer
+from qaplatform.option_files import naming, read_beams, read_calibration, read_goals
 
 if TYPE_CHECKING:
     from ml_engine.dose_check.recalculation import Recalculation
     from ml_engine.dose_check.results import PlanCheck, StructureCheck
 
-_MAX_TEXT_BYTES = 1_000_000
 _WHEN_BAD: Report = {
     **dict.fromkeys(("verdict", "gamma_pass_rate", "target_difference_percent", "delivered")),
     **{"beams": [], "structures": [], "notes": []},
@@ -80,59 +80,24 @@ def run(args: Namespace) -> int:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        raise InputError(f"{path.name or path}: {cause(error)}") from error
-
-
-@contextmanager
 def _noting(path: Path, errors: list[str]) -> Iterator[None]:
     """Go on past a file that cannot be used."""
     try:
-        with _naming(path):
+        with naming(path):
             yield
     except InputError as error:
         errors.append(str(error))
 
 
-def _text(path: Path) -> str:
-    from ml_engine.formats.text import decode
-
-    with path.open("rb") as file:
-        if len(data := file.read(_MAX_TEXT_BYTES + 1)) > _MAX_TEXT_BYTES:
-            raise InputError("the file is larger than 1 MB")
-    return decode(data)
-
-
 def _check(args: Namespace) -> tuple["Recalculation", "PlanCheck", dict[str, str]]:
-    from ml_engine.beams.model import BeamModel
     from ml_engine.dose_check.beam_choice import choose_beams
     from ml_engine.dose_check.plan_check import check_plan
     from ml_engine.dose_check.recalculation import recalculate
     from ml_engine.formats.plan_case import load_plan_case
-    from ml_engine.patient.calibration import DEFAULT_CALIBRATION, CtCalibration
-    from ml_engine.planning.dvh_goals import DoseGoal, parse_goals
 
-    progress, calibration = progress_printer(), DEFAULT_CALIBRATION
-    goals: tuple[DoseGoal, ...] = ()
-    if args.ct_calibration:
-        with _naming(args.ct_calibration):
-            calibration = CtCalibration.parse(_text(args.ct_calibration), args.ct_calibration.name)
-    if args.goals:
-        with _naming(args.goals):
-            goals = parse_goals(_text(args.goals))
-    models: dict[Path, BeamModel] = {}
-    for folder in args.beam:
-        with _naming(folder):
-            model = BeamModel.load(folder)
-            if any(
-                (one.energy, one.mlc) == (model.energy, model.mlc) and one != model for one in models.values()
-            ):
-                raise InputError(f"another beam model is given for {model.energy} on the same MLC")
-            models[folder] = model
-    with _naming(args.case):
+    progress, calibration = progress_printer(), read_calibration(args.ct_calibration)
+    goals, models = read_goals(args.goals), read_beams(args.beam)
+    with naming(args.case):
         case = load_plan_case(args.case, args.plan, lambda done, doing: progress(done / 2, doing))
         beams = choose_beams(case.plan, models.values())
         unused = [
