@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ml_engine.planning.case import PlanningCase, Structure
+from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.dvh_goals import DoseGoal, GoalResult
 from ml_engine.planning.names import standard_name
 
@@ -13,27 +13,27 @@ def with_goals(case: PlanningCase, written: Iterable[DoseGoal], left_out: Sequen
 
     A dose in % is a share of a target's own prescription, and of the highest one for any other structure.
     """
-    goals, unassessable = [], []
+    structures, goals, unassessable = {each.name: each for each in case.structures}, [], []
     for goal in written:
-        named = _named(goal, case.structures)
+        named = [structures[name] for name in _named(goal, list(structures))]
         goals += [_in_gy(goal, each.name, each.prescription_gy or case.prescription_gy) for each in named]
         if not named:
             why = "the case has no such structure"
-            if ignored := next((name for name in left_out if goal.is_for(name)), None):
-                why = f"{ignored} is left out; give it a role to have it assessed"
+            if ignored := _named(goal, left_out):
+                why = f"{ignored[0]} is left out; give it a role to have it assessed"
             unassessable.append(GoalResult(goal=goal, why=why))
     return replace(
         case, dvh_goals=tuple(dict.fromkeys(goals)), unassessable=tuple(dict.fromkeys(unassessable))
     )
 
 
-def _named(goal: DoseGoal, structures: Sequence[Structure]) -> list[Structure]:
-    """The structure of exactly that name, else those that match it, else the same organ under another name."""
+def _named(goal: DoseGoal, names: Sequence[str]) -> list[str]:
+    """The name that is exactly the goal's, else those that match it, else other names for the same organ."""
     organ = "" if "*" in goal.structure else standard_name(goal.structure)
     return (
-        [each for each in structures if each.name == goal.structure]
-        or [each for each in structures if goal.is_for(each.name)]
-        or [each for each in structures if organ and standard_name(each.name) == organ]
+        [name for name in names if name == goal.structure]
+        or [name for name in names if goal.is_for(name)]
+        or [name for name in names if organ and standard_name(name) == organ]
     )
 
 

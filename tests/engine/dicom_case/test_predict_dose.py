@@ -5,7 +5,9 @@ import numpy as np
 import pydicom
 import pytest
 
+from ml_engine.beams.shipped import shipped_beam
 from ml_engine.formats.case_archive import write_case
+from ml_engine.planning.goals import goal_costs
 from ml_engine.simulation.case_files import CaseExport, zipped
 from qaplatform.cli import main
 
@@ -44,8 +46,58 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
     )
     assert "limit 19.5 Gy (the default)" in said
     assert "so defaults were used" in said
-    assert not report["notes"]  # the archive states every goal
+    assert "defaults" not in str(report["notes"])  # the archive states every goal
     assert np.load("c.npz")["dose_gy"][phantom.target_mask].mean() == pytest.approx(30, abs=3)
+
+
+@pytest.fixture
+def predicted(command, phantom, tmp_path):
+    (tmp_path / "case.npz").write_bytes(write_case(phantom))
+
+    def run(*arguments):
+        (report,) = json.loads(command("case.npz", *arguments, "--out", "a.npz", "--json")[1])
+        return report
+
+    return run
+
+
+def test_the_ranking_the_figures_and_the_file_are_of_one_dose(predicted, phantom):
+    goals = ("--goal", "Cord: Dmean < 30 Gy", "--goal", "Liver: Dmean < 30 Gy")
+    report = predicted("--gantry", "180", "--gantry", "270:90@10", *goals)
+    assert [each["notation"] for each in report["ranking"]] == ["270:90@10", "180"]
+    assert [each["predicted"]["PTV"]["d95_gy"] for each in report["ranking"]] == pytest.approx(
+        [60] * 2, abs=0.01
+    )
+    assert [each["status"] for each in report["goals"]] == ["met", "not assessable"]
+    saved = np.load("a.npz")
+    assert (saved["fields"], saved["scale_factor"]) == (report["notation"], report["scale_factor"])
+    assert sum(goal_costs(phantom, saved["dose_gy"])) == pytest.approx(report["cost"])
+    assert saved["dose_gy"][phantom.structures[1].mask].mean() == pytest.approx(
+        report["goals"][0]["value"], abs=0.01
+    )
+    assert report.keys() == predicted("--gantry", "?").keys()
+
+
+def test_one_geometry_is_scaled_only_to_a_stated_coverage(predicted):
+    assert predicted("--gantry", "C5")["scale_factor"] == 1
+    asked = ("--gantry", "C5", "--goal", "PTV: D95% >= 60 Gy")
+    unscaled, unscaled_gy = predicted(*asked, "--no-normalise"), np.load("a.npz")["dose_gy"]
+    scaled = predicted(*asked)
+    assert unscaled["scale_factor"] == 1 != scaled["scale_factor"]
+    assert np.allclose(np.load("a.npz")["dose_gy"], unscaled_gy * scaled["scale_factor"])
+    assert scaled["coverage"]["unscaled_gy"] == unscaled["structures"][0]["predicted"]["d95_gy"]
+
+
+def test_the_linacs_own_beam_is_used_and_never_passed_over(predicted, tmp_path):
+    shipped_beam("10FFF", "hd120").model_copy(update={"name": "Ours"}).save(tmp_path / "beam")
+    assert predicted("--gantry", "0", "--beam", "beam")["beams"] == ["Ours"]
+    assert "is for 10FFF on hd120" in predicted("--gantry", "0", "--beam", "beam", "--energy", "6")["error"]
+    assert predicted("--gantry", "0/6FFF", "--mlc", "Agility")["beams"] == ["Generic Elekta 6FFF, Agility"]
+
+
+def test_a_suggestion_is_ranked_with_the_given_geometry(predicted):
+    report = predicted("--suggest", "2", "--gantry", "180")
+    assert [each["geometry"] for each in report["ranking"]] == ["2 beams", "1 beam"]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +108,15 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
         ("--gantry C0 --prescription 6000 --out a.npz", "up to 200 Gy"),
         ("--gantry C0 --prescription Liver=60 --out a.npz", "no structure is named 'Liver'"),
         ("--gantry C0 --ignore PTV60 --out a.npz", "no target was recognised"),
-        ("--gantry 0,1,2,3,4,5,6,7,8,9 --prescription 60 --out a.npz", "not 10"),
+        ("--gantry 51,4 --prescription 60 --out a.npz", "may be one number or two"),
+        ("--gantry C0 --arcs --out a.npz", "--arcs goes with --suggest"),
+        ("--gantry C0 --template liver --out a.npz", "no such template"),
+        ("--gantry C0 --site liver --out a.npz", "--site takes head-and-neck or general"),
+        ("--gantry C0 --goal PTV60:V20<30% --out a.npz", "V20Gy or V20%"),
+        ("--gantry C0 --goals none.txt --out a.npz", "none.txt: No such file"),
+        ("--gantry C0 --energy 6E --out a.npz", "not a photon energy"),
+        ("--gantry C0 --beam . --out a.npz", "not a beam model's folder"),
+        ("--suggest 0 --prescription 60 --out a.npz", "not 0"),
         ("--gantry C0 --prescription 60 --out a.txt", ".dcm or .npz"),
         ("--gantry C0 --prescription 60 --out RP.dcm", "not overwritten"),
     ],

@@ -15,9 +15,12 @@ from ml_engine.formats.case_archive import read_case, read_reference_plan, write
 from ml_engine.patient.grid import Grid, linear
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import ReferencePlan, Structure
+from ml_engine.planning.fields import geometry_from
 from ml_engine.planning.goals import default_goals, goal_costs, make_case, without_overlaps
+from ml_engine.planning.notation import parse_fields, written
 from ml_engine.simulation.phantoms import random_phantom
-from ml_engine.voltron.geometry import CONFIGURATIONS, check_case, check_coverage, parse_angles
+from ml_engine.voltron.geometry import CONFIGURATIONS
+from ml_engine.voltron.limits import check_case
 
 
 def edited(case, **changes):
@@ -57,9 +60,7 @@ def test_a_real_archive(real_data):
     }
     assert [each.name for each in case.structures if each.role == RoiRole.BODY] == ["BODY"]
     for name, angles in CONFIGURATIONS.items():
-        assert (
-            check_coverage(read_reference_plan(folder / f"HN_OPENKBP1_{name}.npz", case).gantry_deg) == angles
-        )
+        assert read_reference_plan(folder / f"HN_OPENKBP1_{name}.npz", case).fields == geometry_from(angles)
 
 
 def test_an_archive_without_goals_gets_the_defaults(case):
@@ -113,28 +114,17 @@ def test_a_plan_must_lie_on_its_cases_grid(case):
         read_reference_plan(write_reference_plan(ReferencePlan((0.0,), np.ones((2, 2, 2)))), case)
 
 
-@pytest.mark.parametrize(
-    ("settings", "reason"),
-    [
-        ({"gantry_deg": range(0, 360, 36)}, "1 to 9 beam directions, not 10"),
-        ({"gantry_deg": []}, "not 0"),
-        ({"gantry_deg": [np.nan]}, "must be a number"),
-        ({"couch_deg": [0, 270]}, "couch at 270°"),
-        ({"couch_deg": [np.nan]}, "coplanar"),
-        ({"radiation": ["PHOTON", "PROTON"]}, "not proton beams"),
-        ({"arcs": True}, "not arcs"),
-    ],
-)
-def test_beams_outside_the_model_are_refused(settings, reason):
-    with pytest.raises(InputError, match=reason):
-        check_coverage(**{"gantry_deg": [0], **settings})
+def test_a_plan_archive_keeps_its_fields(case):
+    def read(**arrays):
+        np.savez(buffer := io.BytesIO(), dose_gy=case.hu, **arrays)
+        return written(read_reference_plan(buffer.getvalue(), case).fields)
 
-
-def test_angles_as_people_type_them():
-    assert parse_angles(" c5") == parse_angles("315°; 45°, 135 -135") == (45, 135, 225, 315)
-    assert check_coverage([359.99, 0], couch_deg=[359.9], radiation=["PHOTON"]) == (0,)
-    with pytest.raises(InputError, match="such as 0,72,144"):
-        parse_angles("C9")
+    for text in ("0 72", "0/10X 181:179@10 at (1 2 3)"):
+        plan = write_reference_plan(ReferencePlan(parse_fields(text), case.hu))
+        assert written(read_reference_plan(plan, case).fields) == text
+    assert read(gantry_angles_deg=[90, 0], couch_angles_deg=[270, 0]) == "0 90@270"
+    with pytest.raises(InputError, match="one angle for each"):
+        read(gantry_angles_deg=[90, 0], couch_angles_deg=[270])
 
 
 def test_cases_outside_the_model_are_refused(case):
