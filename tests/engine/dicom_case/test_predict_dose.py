@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pydicom
@@ -7,6 +8,7 @@ import pytest
 
 from ml_engine.beams.shipped import shipped_beam
 from ml_engine.formats.case_archive import write_case
+from ml_engine.planning.fields import Field
 from ml_engine.planning.goals import goal_costs
 from ml_engine.simulation.case_files import CaseExport, zipped
 from qaplatform.cli import main
@@ -51,8 +53,20 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
 
 
 @pytest.fixture
-def predicted(command, phantom, tmp_path):
+def predicted(command, phantom, tmp_path, monkeypatch):
+    """The command's report, with a quick stand-in for the physics: more fields and arcs give a more even dose."""
     (tmp_path / "case.npz").write_bytes(write_case(phantom))
+
+    def predict(case, fields, model, progress, equipment):
+        spread_gy = 8 / sum(1 + field.arc_deg / 90 for field in fields)
+        dose_gy = np.where(case.patient_mask, 21, 0).astype(np.float32)
+        dose_gy[case.target_mask] = np.linspace(
+            60 - spread_gy / 2, 60 + spread_gy / 2, case.target_mask.sum()
+        )
+        beams = tuple({equipment.beam_for(field.energy).name for field in fields})
+        return SimpleNamespace(dose_gy=dose_gy, model_name=model.card.name, beam_names=beams, notes=())
+
+    monkeypatch.setattr("ml_engine.voltron.predict.predict", predict)
 
     def run(*arguments):
         (report,) = json.loads(command("case.npz", *arguments, "--out", "a.npz", "--json")[1])
@@ -95,9 +109,25 @@ def test_the_linacs_own_beam_is_used_and_never_passed_over(predicted, tmp_path):
     assert predicted("--gantry", "0/6FFF", "--mlc", "Agility")["beams"] == ["Generic Elekta 6FFF, Agility"]
 
 
-def test_a_suggestion_is_ranked_with_the_given_geometry(predicted):
-    report = predicted("--suggest", "2", "--gantry", "180")
-    assert [each["geometry"] for each in report["ranking"]] == ["2 beams", "1 beam"]
+def test_a_suggestion_is_ranked_with_the_given_geometry(predicted, monkeypatch):
+    def search(case, count, arcs, *_):
+        return tuple(Field(100.0 * number, 90.0 * arcs) for number in range(count))
+
+    monkeypatch.setattr("ml_engine.voltron.search.suggest_geometry", search)
+    report = predicted("--suggest", "2", "--arcs", "--gantry", "180")
+    assert [each["geometry"] for each in report["ranking"]] == ["2 arcs", "1 beam"]
+    assert predicted("--suggest", "3")["gantry_deg"] == [0, 100, 200]
+
+
+def test_a_template_sets_goals_and_warns_and_a_site_does_not(predicted):
+    report = predicted("--gantry", "C3", "--template", "lung", "--prescription", "P*=50", "--no-normalise")
+    assert ("Cord", "D0.03cc < 50 Gy", "met") in [
+        (g["structure"], g["goal"], g["status"]) for g in report["goals"]
+    ]
+    assert "not meant for a prescription of 50 Gy" in report["notes"][0]
+    report = predicted("--gantry", "C3", "--site", "lung")
+    assert (report["goals"], report["scale_factor"]) == ([], 1)
+    assert "no model of its own" in report["notes"][0]
 
 
 @pytest.mark.parametrize(
