@@ -9,6 +9,7 @@ PARTS = {
     "Reference: files and commands": [
         "logs-and-plans",
         "dose-check-command",
+        "dose-goals",
         "histograms",
         "gamma",
         "api",

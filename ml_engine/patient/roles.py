@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from ml_engine.patient.anatomy import Anatomy, Region, outline_body, unused_name
 
+FOR_WANT_OF_A_PTV = ", and there is no PTV"
 _BODY = re.compile(r"(body|external|extern|patient|outer ?contour|outline)( ?\d| contour)?")
 _PLANNING_TARGET = re.compile(r"(?<![a-z])[a-z]?ptv")
 _CLINICAL_TARGET = re.compile(r"(?<![a-z])i?[cgi]tv")
@@ -86,7 +87,7 @@ def guess_roles(
     body = body_of(regions)
     guesses = [("body", "the body's outline") if each is body else _guess(each, stated) for each in regions]
     roles = {"body": RoiRole.BODY, "target": RoiRole.TARGET, "organ": RoiRole.OAR, "clinical": RoiRole.TARGET}
-    remark = ", and there is no PTV"
+    remark = FOR_WANT_OF_A_PTV
     if any(kind == "target" for kind, _ in guesses):
         del roles["clinical"]
         remark = ", and there is a planning target"

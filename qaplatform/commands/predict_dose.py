@@ -105,8 +105,8 @@ def _check_out(out: Path) -> None:
 
 
 def _chosen(suggested: Sequence["RoiChoice"], args: Namespace) -> list["RoiChoice"]:
-    from ml_engine.patient.roles import RoiRole
-    from ml_engine.planning.choices import FROM_NAME
+    from ml_engine.patient.roles import FOR_WANT_OF_A_PTV, RoiRole
+    from ml_engine.planning.choices import FROM_NAME, RoiChoice
     from ml_engine.planning.dvh_goals import is_named
 
     choices = {choice.name: choice for choice in suggested}
@@ -146,6 +146,13 @@ def _chosen(suggested: Sequence["RoiChoice"], args: Namespace) -> list["RoiChoic
         matched = [each for each in targets if name not in choices and is_named(each.name, name or "*")]
         for choice in matched if matched and "*" in (name or "*") else [find(name)]:
             change(choice, RoiRole.TARGET, dose_gy, weight)
+    # Clinical volumes only stood in for a planning target, so they step down once one is named.
+    if any(each.role == RoiRole.TARGET and each.why == FROM_COMMAND_LINE for each in choices.values()):
+        for each in choices.values():
+            if each.why.endswith(FOR_WANT_OF_A_PTV) and each.dose_source != FROM_COMMAND_LINE:
+                choices[each.name] = RoiChoice(
+                    each.name, None, why="a clinical volume, and another target is named"
+                )
 
     targets = [choice for choice in choices.values() if choice.role == RoiRole.TARGET]
     if not targets:
@@ -258,8 +265,12 @@ def _predict(path: Path, args: Namespace) -> Report:
     archived, position = imported.archived, imported.anatomy.position
     anatomy = imported.anatomy if archived else with_body(imported.anatomy)
     plan, plans = _plan(imported, args)
+    # A plan of several energies keeps them on show, unless its usual one is replaced.
+    is_mixed = len({field.energy for field in plan.fields}) > 1 and not args.energy
     geometries = [
-        plan.fields_for(plan.energy) if text == OF_THE_PLAN else parse_geometry(text, position)
+        plan.fields_for("" if is_mixed else plan.energy)
+        if text == OF_THE_PLAN
+        else parse_geometry(text, position)
         for text in _asked(args)
     ]
     equipment = _equipment(plan, args)

@@ -119,6 +119,15 @@ def test_a_suggestion_is_ranked_with_the_given_geometry(predicted, monkeypatch):
     assert predicted("--suggest", "3")["gantry_deg"] == [0, 100, 200]
 
 
+def test_the_real_breast_boost_needs_only_its_target_named(command, predicted, real_data):
+    case = real_data / "dose/planned/eclipse_breast_imrt.zip"
+    (report,) = json.loads(
+        command(case, "--prescription", "Tumor Bed Block=14", "--out", "a.dcm", "--json")[1]
+    )
+    assert [each["name"] for each in report["structures"] if each["role"] == "target"] == ["Tumor Bed Block"]
+    assert report["notation"] == "0/6X 56/6X 150/10X 327/10X"
+
+
 def test_a_template_sets_goals_and_warns_and_a_site_does_not(predicted):
     report = predicted("--gantry", "C3", "--template", "lung", "--prescription", "P*=50", "--no-normalise")
     assert ("Cord", "D0.03cc < 50 Gy", "met") in [
