@@ -9,6 +9,7 @@ from ml_engine.planning.choices import RoiChoice
 from ml_engine.planning.dvh_goals import DoseGoal, parse_goal
 from ml_engine.planning.names import standard_name
 
+_MAX_FRACTION_GY = 2.2  # which admits an integrated boost such as 66 Gy in 30
 _QUANTEC = "The organ limits are QUANTEC's (Marks et al. 2010), with each maximum taken as D0.03cc."
 # What serves where an organ was not drawn under its own name. Each holds the organ.
 _STAND_INS = {
@@ -39,13 +40,17 @@ class Template:
             lines += [f"{name}: {goal}" for name in names for goal in goals]
         return tuple(map(parse_goal, dict.fromkeys(lines)))
 
-    def caution(self, choices: Sequence[RoiChoice]) -> str:
-        """A warning if the prescription is not one that the limits are meant for."""
+    def caution(self, choices: Sequence[RoiChoice], fractions: int | None = None) -> str:
+        """A warning if the prescription, in so many fractions, is not one that the limits are meant for."""
         (least_gy, most_gy), dose_gy = self.prescriptions_gy, _highest_gy(choices)
-        if dose_gy is None or least_gy <= dose_gy <= most_gy:
+        if dose_gy is None:
             return ""
+        is_hypofractionated = fractions and dose_gy / fractions > _MAX_FRACTION_GY
+        if least_gy <= dose_gy <= most_gy and not is_hypofractionated:
+            return ""
+        course = f"{dose_gy:g} Gy" + f" in {fractions} fraction{'s' * (fractions != 1)}" * bool(fractions)
         return (
-            f"The template is not meant for a prescription of {dose_gy:g} Gy, so meeting its limits "
+            f"The template is not meant for a prescription of {course}, so meeting its limits "
             f"does not show that an organ is safe. {self.assumes}"
         )
 

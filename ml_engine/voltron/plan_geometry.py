@@ -31,6 +31,7 @@ class PlanGeometry:
     caution: str = ""
     energy: str = ""  # of most of its beams
     mlc: str = ""  # blank if it has none, or one of no standard model
+    fractions: int | None = None  # of all its groups together, if each states them
 
     @property
     def gantry_deg(self) -> tuple[float, ...]:
@@ -65,6 +66,7 @@ def geometry_of(plan: PlanOutline, position: str) -> PlanGeometry:
         caution=_caution(beams),
         energy=_commonest([_energy(beam) for beam in beams]),
         mlc=_commonest([beam.mlc for beam in beams]),
+        fractions=_fractions(plan),
     )
 
 
@@ -122,6 +124,11 @@ def _isocentres(beams: list[BeamOutline], position: str) -> list[Vector | None]:
         near = (each for each in centres_mm if each and np.abs(own_mm - each).max() <= SAME_ISOCENTRE_MM)
         centres_mm.append(next(near, vector(own_mm)))
     return centres_mm
+
+
+def _fractions(plan: PlanOutline) -> int | None:
+    counts = list(plan.fractions_by_group.values())
+    return sum(filter(None, counts)) if counts and all(counts) else None
 
 
 def _commonest(values: list[str]) -> str:

@@ -282,7 +282,7 @@ def _predict(path: Path, args: Namespace) -> Report:
     if template:
         goals = [*template.goals_for(choices), *goals]
         notes += [
-            template.caution(choices) or f"Template {template.label}: {template.assumes}",
+            template.caution(choices, plan.fractions) or f"Template {template.label}: {template.assumes}",
             template.source,
         ]
     if archived and args.default_goals:

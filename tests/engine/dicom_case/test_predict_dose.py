@@ -122,9 +122,12 @@ def test_a_suggestion_is_ranked_with_the_given_geometry(predicted, monkeypatch):
 def test_the_real_breast_boost_needs_only_its_target_named(command, predicted, real_data):
     case = real_data / "dose/planned/eclipse_breast_imrt.zip"
     (report,) = json.loads(
-        command(case, "--prescription", "Tumor Bed Block=14", "--out", "a.dcm", "--json")[1]
+        command(
+            case, "--prescription", "Tumor Bed Block=14", "--template", "breast", "--out", "a.dcm", "--json"
+        )[1]
     )
     assert [each["name"] for each in report["structures"] if each["role"] == "target"] == ["Tumor Bed Block"]
+    assert any("not meant for a prescription of 14 Gy in 7 fractions" in note for note in report["notes"])
     assert report["notation"] == "0/6X 56/6X 150/10X 327/10X"
 
 

@@ -193,6 +193,8 @@ def test_a_template_takes_the_cases_names_and_keeps_what_it_lacks():
     ]
     assert (template.model_site, template.caution(choices)) == ("head-and-neck", "")
     assert "not meant for a prescription of 70 Gy" in TEMPLATES["brain"].caution(choices)
+    assert "70 Gy in 20 fractions" in template.caution(choices, 20)
+    assert not template.caution(choices, 33)
     with pytest.raises(InputError, match="choose from head-and-neck"):
         template_named("liver")
 
