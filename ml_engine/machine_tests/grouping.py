@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import zip_longest
 from typing import Literal
 
 from ml_engine.machine_tests.results import Angles, SortedImage, Test
@@ -11,7 +12,8 @@ from ml_engine.machine_tests.results import Angles, SortedImage, Test
 OPEN_FIELD_WITHIN = timedelta(hours=12)
 # A longer pause between two images of a ball starts a new set.
 BALL_SET_PAUSE = timedelta(minutes=30)
-SAME_EDGE_MM = 4.0
+_RETAKE_WITHIN = timedelta(minutes=3)
+SAME_EDGE_MM = 6.0
 _SAME_ANGLE_DEG = 2.0
 _SAME_DISTANCE_MM = 10.0
 
@@ -96,18 +98,35 @@ def _same_view(one: Angles, other: Angles) -> bool:
 
 
 def _ball_sets(images: _Images) -> Iterator[Group]:
-    sets: dict[tuple[str, ...], list[list[str]]] = {}
+    by_beam: dict[tuple[str, ...], list[str]] = {}
     for key, image in images.items():
-        if image.content != "winston_lutz":
-            continue
-        own = sets.setdefault((*_source(image), image.header.energy), [])
-        if (
-            not own
-            or _apart(images[own[-1][-1]], image) > BALL_SET_PAUSE
-            or any(_same_view(images[one].header.angles, image.header.angles) for one in own[-1])
-        ):
-            own.append([])
-        own[-1].append(key)
-    for keys in (keys for own in sets.values() for keys in own):
-        waiting = "" if len(keys) > 1 else "It is waiting for the other images of its set."
-        yield Group(test="winston_lutz", keys=tuple(keys), waiting=waiting)
+        if image.content == "winston_lutz":
+            by_beam.setdefault((*_source(image), image.header.energy), []).append(key)
+    for keys in by_beam.values():
+        sets: list[list[str]] = []
+        for key, following in zip_longest(keys, keys[1:]):
+            if not sets or _starts_a_set(
+                [images[one] for one in sets[-1]], images[key], images.get(following)
+            ):
+                sets.append([])
+            sets[-1].append(key)
+        for one in sets:
+            waiting = "" if len(one) > 1 else "It is waiting for the other images of its set."
+            yield Group(test="winston_lutz", keys=tuple(one), waiting=waiting)
+
+
+def _starts_a_set(earlier: list[SortedImage], image: SortedImage, following: SortedImage | None) -> bool:
+    """A set may take one view again, as before each axis. Two different views again begin a repeat of the set."""
+
+    def is_repeat(later: SortedImage) -> bool:
+        return any(_same_view(one.header.angles, later.header.angles) for one in earlier)
+
+    if (pause := _apart(earlier[-1], image)) > BALL_SET_PAUSE:
+        return True
+    if not following or _apart(image, following) > BALL_SET_PAUSE:
+        return is_repeat(image) and pause > _RETAKE_WITHIN
+    return (
+        is_repeat(image)
+        and is_repeat(following)
+        and not _same_view(image.header.angles, following.header.angles)
+    )

@@ -16,6 +16,7 @@ TESTS: dict[Test, str] = {
     "leaf_speed": "Leaf speed",
     "winston_lutz": "Winston-Lutz",
 }
+SEGMENTS: dict[Test, int] = {"dose_rate_gantry_speed": 7, "leaf_speed": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +98,7 @@ class PicketFence:
 @dataclass(frozen=True, kw_only=True)
 class Segment:
     position_mm: float  # along the leaves' travel, from the field's centre
-    ratio_percent: float  # of the open field
+    ratio_percent: float  # of the open field, each image scaled to its own brightest
     deviation_percent: float  # from the mean of all segments
 
 
@@ -107,6 +108,7 @@ class VmatTest:
     segments: tuple[Segment, ...]
     mean_deviation_percent: float  # these two are unsigned
     max_deviation_percent: float
+    segment_length_mm: float = 100.0
     doubts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -3,16 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ml_engine.delivery.faults import leaf_numbers
 from ml_engine.machine_tests.results import LeafPair, Measured, PicketFence, VmatTest, WinstonLutz
 
-# A fence measures to about this. A pair passes only if it is inside the limit by that much.
-LEAF_UNCERTAINTY_MM = 0.1
+LEAF_UNCERTAINTY_MM = 0.1  # a fence measures to about this
+# The limit is on the true error, and blur makes one pair's 0.5 mm read as little as 0.3 mm. So a pair fails from
+# these shares of the limit. The reading at a single picket is noisier than the mean, and needs more.
+OFFSET_SHARE, PICKET_OFFSET_SHARE = 0.6, 0.8
+GAP_SHARE, PICKET_GAP_SHARE = 0.8, 1.4
 STEREOTACTIC_ISOCENTRE_MM = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     leaf_mm: float = 0.5  # for a pair's position, and for its gap
+    picket_width_mm: float | None = (
+        None  # the same plan's at baseline, without which a whole bank can shift unseen
+    )
     segment_mean_percent: float = 1.5
     segment_percent: float = 3.0
     isocentre_mm: float = 2.0
@@ -44,17 +51,36 @@ def judge(measured: Measured, limits: Limits = DEFAULT_LIMITS) -> Verdict:
 
 
 def _failed_pairs(fence: PicketFence, limits: Limits) -> dict[int, str]:
-    return {one.pair: f"Pair {one.number} is off." for one in fence.leaves if _is_off(one, limits)}
+    faults = {one.pair: fault for one in fence.leaves if (fault := _fault(one, limits.leaf_mm))}
+    faults |= dict.fromkeys(fence.lost_pairs, "has a picket missing or far out of place")
+    numbers = leaf_numbers(fence.pairs)
+    return {pair: f"Pair {numbers[pair]} {faults[pair]}." for pair in sorted(faults, key=numbers.__getitem__)}
 
 
-def _is_off(pair: LeafPair, limits: Limits) -> bool:
-    return max(abs(pair.worst_offset_mm), abs(pair.worst_gap_mm)) >= limits.leaf_mm - LEAF_UNCERTAINTY_MM
+def _fault(pair: LeafPair, limit_mm: float) -> str:
+    faults = []
+    if abs(pair.offset_mm) >= OFFSET_SHARE * limit_mm:
+        faults.append(f"{abs(pair.offset_mm):.2f} mm out of place")
+    elif abs(pair.worst_offset_mm) >= PICKET_OFFSET_SHARE * limit_mm:
+        faults.append(f"{abs(pair.worst_offset_mm):.2f} mm out of place at one picket")
+    if abs(pair.gap_mm) >= GAP_SHARE * limit_mm:
+        faults.append(f"{abs(pair.gap_mm):.2f} mm too {'wide' if pair.gap_mm > 0 else 'narrow'}")
+    elif abs(gap_mm := pair.worst_gap_mm) >= PICKET_GAP_SHARE * limit_mm:
+        faults.append(f"{abs(gap_mm):.2f} mm too {'wide' if gap_mm > 0 else 'narrow'} at one picket")
+    return f"reads {' and '.join(faults)}" if faults else ""
 
 
 def _failed_pickets(fence: PicketFence, limits: Limits) -> Iterator[str]:
     for number, error_mm in enumerate(fence.picket_errors_mm, 1):
-        if abs(error_mm) > limits.leaf_mm:
+        if abs(error_mm) >= limits.leaf_mm:
             yield f"Picket {number} as a whole is {abs(error_mm):.2f} mm out of place."
+    if limits.picket_width_mm is not None:
+        change_mm = fence.picket_width_mm - limits.picket_width_mm
+        if abs(change_mm) >= OFFSET_SHARE * limits.leaf_mm:
+            yield (
+                f"All pickets are {abs(change_mm):.2f} mm {'wider' if change_mm > 0 else 'narrower'} than the "
+                "baseline, as when a whole bank has shifted."
+            )
 
 
 def _failed_segments(test: VmatTest, limits: Limits) -> Iterator[str]:

@@ -1,0 +1,175 @@
+"""A portal image made ready to measure: cleaned, bright where the beam is, and at the isocentre's scale."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from ml_engine.errors import InputError
+from ml_engine.formats.dicom import OpenedFile, open_dicom
+from ml_engine.formats.rtimage import MAX_IMAGE_BYTES, parse_rt_image
+
+MM_PER_INCH = 25.4
+_USUAL_AXIS_DISTANCE_MM = 1000.0
+_RIM_MM = 1.5  # a panel's outermost pixels are often dead or saturated
+_LEAST_PIXELS = 64
+_LEAST_SIGNAL_TO_NOISE = 5.0
+_ODD_PIXEL = 0.3  # of the image's range, from its neighbours
+_ODD_CLUSTER = 0.6  # of the image's range, beyond that range
+_LEAST_BAND = 8  # rows
+_COARSE_MM = 0.7
+_LEAST_TURN_DEG = 0.15  # less moves a leaf's middle by under 0.3 mm at 100 mm, and is not worth resampling
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """As seen from the source: x grows along a row, and y towards the first row."""
+
+    values: np.ndarray  # about 0 in the dark and 1 at the brightest
+    pixel_mm: float
+    centre_mm: complex = 0j  # x + iy, from the beam's axis
+    is_seen: np.ndarray | None = None  # once turned, which pixels are on the panel
+
+    @property
+    def x_mm(self) -> np.ndarray:
+        return self.centre_mm.real + _centred(self.values.shape[1]) * self.pixel_mm
+
+    @property
+    def y_mm(self) -> np.ndarray:
+        return self.centre_mm.imag - _centred(self.values.shape[0]) * self.pixel_mm
+
+    @cached_property
+    def coarse(self) -> "Frame":
+        """Averaged to pixels of about 0.7 mm, which is enough to tell what it shows."""
+        step = max(1, round(_COARSE_MM / self.pixel_mm))
+        rows, columns = (count // step * step for count in self.values.shape)
+        kept = self.cut(slice(0, rows), slice(0, columns))
+        total = sum(kept.values[row::step, column::step] for row in range(step) for column in range(step))
+        return Frame(np.asarray(total) / step**2, self.pixel_mm * step, kept.centre_mm)
+
+    def cut(self, rows: slice, columns: slice) -> "Frame":
+        centre_mm = complex(self.x_mm[columns].mean(), self.y_mm[rows].mean())
+        is_seen = None if self.is_seen is None else self.is_seen[rows, columns]
+        return Frame(self.values[rows, columns], self.pixel_mm, centre_mm, is_seen)
+
+    def within(self, left_mm: float, right_mm: float, bottom_mm: float, top_mm: float) -> "Frame":
+        rows = np.searchsorted(-self.y_mm, [-top_mm, -bottom_mm])
+        return self.cut(slice(*rows), slice(*np.searchsorted(self.x_mm, [left_mm, right_mm])))
+
+    def moved(self, by_mm: complex) -> "Frame":
+        return replace(self, centre_mm=self.centre_mm + by_mm)
+
+    def sampled(self, points_mm: np.ndarray, order: int = 3) -> np.ndarray:
+        """Its values at points x + iy. Beyond the panel, they are those of the nearest edge."""
+        x_mm, y_mm, room_mm = points_mm.real, points_mm.imag, 8 * self.pixel_mm
+        near = self.within(
+            x_mm.min() - room_mm, x_mm.max() + room_mm, y_mm.min() - room_mm, y_mm.max() + room_mm
+        )
+        return ndimage.map_coordinates(near.values, near._places(points_mm), order=order, mode="nearest")
+
+    def around(self, centre_mm: complex, size_mm: complex, pixel_mm: float, order: int = 1) -> "Frame":
+        """Resampled to a width + i height about a point."""
+        shape = (round(side_mm / pixel_mm) for side_mm in (size_mm.imag, size_mm.real))
+        return Frame(self.sampled(centre_mm + grid_mm(*shape, pixel_mm=pixel_mm), order), pixel_mm, centre_mm)
+
+    def _places(self, points_mm: np.ndarray) -> np.ndarray:
+        return np.array([self.y_mm[0] - points_mm.imag, points_mm.real - self.x_mm[0]]) / self.pixel_mm
+
+    def turned(self, angle_deg: float, order: int = 3) -> "Frame":
+        """The frame of a collimator at this angle, in which the leaves travel along x."""
+        quarters = round(angle_deg / 90)
+        values = np.rot90(self.values, -quarters)
+        upright = Frame(values, self.pixel_mm, self.centre_mm * (-1j) ** quarters)
+        if abs(rest_deg := angle_deg - 90 * quarters) < _LEAST_TURN_DEG:
+            return upright
+        turn = np.exp(1j * np.radians(rest_deg))
+        shape = np.abs([[turn.real, turn.imag], [turn.imag, turn.real]]) @ values.shape
+        points_mm = upright.centre_mm + turn * grid_mm(*np.rint(shape).astype(int), self.pixel_mm)
+        rows, columns = upright._places(points_mm)
+        is_seen = (
+            (rows >= 0) & (rows <= values.shape[0] - 1) & (columns >= 0) & (columns <= values.shape[1] - 1)
+        )
+        return Frame(upright.sampled(points_mm, order), self.pixel_mm, upright.centre_mm / turn, is_seen)
+
+
+def _centred(count: int) -> np.ndarray:
+    return np.arange(count) - (count - 1) / 2
+
+
+def grid_mm(rows: int, columns: int, pixel_mm: float) -> np.ndarray:
+    """The points x + iy of a frame's pixels, from its centre."""
+    return (_centred(columns) - 1j * _centred(rows)[:, None]) * pixel_mm
+
+
+def read_frame(data: bytes) -> tuple[Frame, str]:
+    """The image and a fingerprint of its pixels. InputError if it is blank or damaged."""
+    with open_dicom(bytes(data), max_bytes=MAX_IMAGE_BYTES) as dataset:
+        if not (pixels := dataset.get("PixelData") or dataset.get("FloatPixelData")):
+            raise InputError("the file holds no image; it may be cut short")
+        dataset.RadiationMachineSAD = dataset.get("RadiationMachineSAD") or _USUAL_AXIS_DISTANCE_MM
+        opened = OpenedFile(data)
+        opened.dataset = dataset
+    image = parse_rt_image(opened)
+    values, (down_mm, along_mm) = image.values.astype(np.float32), [1, 1j] @ image.steps_mm
+    if not math.isclose(abs(down_mm), abs(along_mm), rel_tol=1e-3):
+        raise InputError("the image's pixels are not square")
+    pixel_mm, half_mm = abs(along_mm), (np.array(values.shape) - 1) / 2 @ [down_mm, along_mm]
+    centre_mm = complex(*image.first_pixel_mm) + half_mm
+    if abs(centre_mm) > 0.95 * pixel_mm * min(
+        values.shape
+    ):  # some writers give the position's y the wrong sign
+        centre_mm = 0j
+    if (down_mm / along_mm).imag > 0:
+        values = values[::-1]
+    rim = math.ceil(_RIM_MM / pixel_mm)
+    if min(values.shape) - 2 * rim < _LEAST_PIXELS or pixel_mm > 1.5:
+        raise InputError("the image is too small or too coarse for a machine test")
+    panel = Frame(_cleaned(values[rim:-rim, rim:-rim]), float(pixel_mm))
+    frame = panel.turned(-float(np.angle(along_mm, deg=True))).moved(centre_mm)
+    return frame, hashlib.sha256(pixels).hexdigest()
+
+
+def _median_of_nine(values: np.ndarray) -> np.ndarray:
+    """Each pixel's 3 × 3 median, twenty times faster than SciPy's filter: every patient's image passes here."""
+
+    def ordered(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, ...]:
+        low, high = np.minimum(a, b), np.maximum(a, b)
+        return np.minimum(low, c), np.maximum(low, np.minimum(high, c)), np.maximum(high, c)
+
+    padded = np.pad(values, 1, mode="reflect")
+    by_rank = ordered(padded[:-2], padded[1:-1], padded[2:])
+    nearest = (ordered(one[:, :-2], one[:, 1:-1], one[:, 2:])[2 - rank] for rank, one in enumerate(by_rank))
+    return ordered(*nearest)[1]
+
+
+def _cleaned(values: np.ndarray) -> np.ndarray:
+    """Only odd pixels are replaced, since a filter over all of them would blunt the pickets."""
+    smooth = _median_of_nine(values)
+    broad = _median_of_nine(smooth[::2, ::2])
+    low, high = float(broad.min()), float(broad.max())
+    span, grain = high - low, np.abs(values - smooth)
+    if span <= _LEAST_SIGNAL_TO_NOISE * 1.5 * np.median(grain[::3, ::3]):
+        raise InputError("the image is blank: it shows no beam")
+    values = np.where(grain > _ODD_PIXEL * span, smooth, values)
+    rows, columns = np.nonzero(np.abs(values - (low + high) / 2) > (0.5 + _ODD_CLUSTER) * span)
+    values[rows, columns] = broad[rows // 2, columns // 2]
+    _refuse_part_missing(smooth)
+    # Tags on the scale's direction are often wrong. The panel's edge is mostly outside the beam.
+    edge = np.median(np.concatenate([broad[0], broad[-1], broad[:, 0], broad[:, -1]]))
+    return (values - low) / span if edge - low <= high - edge else (high - values) / span
+
+
+def _refuse_part_missing(values: np.ndarray) -> None:
+    """A read-out that broke off leaves a band of one value, with no penumbra towards it."""
+    for lines in (values, values.T):
+        ranges = np.ptp(lines, axis=1)
+        is_flat = ranges == 0
+        borders = np.flatnonzero(np.diff(is_flat))
+        is_abrupt = np.maximum(ranges[borders], ranges[borders + 1]) > _ODD_PIXEL * ranges.max()
+        # An image drawn without noise or blur has such borders too, but on both sides of its field.
+        is_drawn = len(borders) > 2 or (is_flat[0] and is_flat[-1] and is_abrupt.all())
+        if is_abrupt.any() and is_flat.sum() > _LEAST_BAND and not is_drawn:
+            raise InputError("part of the image is missing: a band of it holds one value")

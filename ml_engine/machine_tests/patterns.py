@@ -1,0 +1,200 @@
+"""The shapes by which tests are recognised: pickets, segments, a plain rectangle and a ball in a field.
+
+They say what an image is and where pylinac is to look. No result is measured here.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy import ndimage, signal
+
+from ml_engine.machine_tests.frame import Frame
+
+Box = tuple[float, float, float, float]  # left, right, bottom and top, in mm
+
+LEAST_PICKETS = 3
+_LEAST_LENGTH_MM = 30.0
+_WIDEST_PICKET = 0.55  # of the spacing. Wider strips are a VMAT test's segments.
+_LEAST_CONTRAST = 0.2
+_JOINT_MM = 3.5  # how far a joint between segments may reach from its even place
+_LEAST_JOINT = 0.012  # of the field's height
+_LARGEST_BALL_MM = 14.0
+_BALL_REACH_MM = 20.0  # from the field's centre
+
+
+@dataclass(frozen=True)
+class Pickets:
+    centres_mm: np.ndarray
+    width_mm: float
+    ends_mm: tuple[float, float]  # bottom and top
+    straightness: float  # the share of rows that show the same pickets
+    height: float  # over the ground between them, as a share of the brightest
+    runs_off: bool  # whether an end is the image's own
+
+    @property
+    def is_fence(self) -> bool:
+        return len(self.centres_mm) >= LEAST_PICKETS
+
+
+@dataclass(frozen=True)
+class Ball:
+    centre_mm: complex
+    diameter_mm: float
+
+
+def slant_deg(frame: Frame) -> float:
+    """How far the image's straight edges are turned from its rows and columns, from −45° to 45°."""
+    smooth = ndimage.gaussian_filter(frame.coarse.values, 1.5)
+    slopes = (ndimage.sobel(smooth, 1, mode="nearest") - 1j * ndimage.sobel(smooth, 0))[6:-6, 6:-6]
+    slopes = slopes[np.abs(slopes) > 0.2 * np.abs(slopes).max()]
+    # Edges at right angles agree once their directions are taken four times.
+    return float(np.angle((slopes**4 / np.abs(slopes) ** 2).sum(), deg=True)) / 4
+
+
+def _ends_mm(profile: np.ndarray, at_mm: np.ndarray, level: float) -> tuple[float, float]:
+    """The outermost crossings of a level, or the profile's own ends."""
+    first, last = np.flatnonzero(profile >= level)[[0, -1]]
+    ends = (
+        np.interp(level, profile[[outside, inside]], at_mm[[outside, inside]])
+        for inside, outside in ((first, max(first - 1, 0)), (last, min(last + 1, len(profile) - 1)))
+    )
+    low_mm, high_mm = sorted(map(float, ends))
+    return low_mm, high_mm
+
+
+def lit_box(frame: Frame, level: float = 0.35) -> Box:
+    """Around all that is lit. The level is under a half, for the sloping top of an unflattened beam."""
+    values = ndimage.uniform_filter(frame.values, 3)
+    level *= values.max()
+    return *_ends_mm(values.max(axis=0), frame.x_mm, level), *_ends_mm(values.max(axis=1), frame.y_mm, level)
+
+
+def _middle_rows(frame: Frame, box: Box) -> np.ndarray:
+    margin_mm = 0.05 * (box[3] - box[2])
+    return frame.values[(frame.y_mm >= box[2] + margin_mm) & (frame.y_mm <= box[3] - margin_mm)]
+
+
+def find_pickets(frame: Frame) -> Pickets | None:
+    """Narrow bright lines along y, however few."""
+    # A leaf left open is many times brighter than a picket, so the level is one that many rows reach.
+    tops = np.sort(frame.values.max(axis=1))
+    level = tops[-min(len(tops), round(_LEAST_LENGTH_MM / frame.pixel_mm))]
+    if level < 0.03:
+        return None
+    frame = replace(frame, values=np.minimum(frame.values / level, 1.5))
+    box = lit_box(frame, 0.2)
+    if box[3] - box[2] < _LEAST_LENGTH_MM:
+        return None
+    rows = _middle_rows(frame, box)
+    profile = np.median(rows, axis=0)
+    peaks, found = signal.find_peaks(
+        profile, prominence=0.15 * np.ptp(profile), width=0, wlen=80 / frame.pixel_mm
+    )
+    if not len(peaks) or np.ptp(profile) < 0.1:
+        return None
+    centres_mm = frame.x_mm[0] + (found["left_ips"] + found["right_ips"]) / 2 * frame.pixel_mm
+    width_mm = float(np.median(found["widths"])) * frame.pixel_mm
+    spacing_mm = np.median(np.diff(centres_mm)) if len(peaks) > 1 else 30.0
+    if width_mm > min(_WIDEST_PICKET * spacing_mm, 25):
+        return None
+    # Whole pickets only: one that the panel's edge cuts has no centre. A broad peak is a step in the background.
+    room_mm = np.minimum(centres_mm - frame.x_mm[0], frame.x_mm[-1] - centres_mm)
+    is_whole = (room_mm > width_mm) & (found["prominences"] > 0.25 * np.median(found["prominences"]))
+    is_whole &= found["prominences"] > _LEAST_CONTRAST * profile[peaks]
+    if not is_whole.any():
+        return None
+    aside = max(2, round(min(spacing_mm / 2, 2 * width_mm) / frame.pixel_mm))
+    ridges = frame.values - ndimage.grey_opening(frame.values, (1, 2 * aside + 1))
+    heights = ndimage.maximum_filter1d(ridges, 3, axis=1)[:, peaks[is_whole]]
+    along = np.median(heights, axis=1)
+    ends_mm = _ends_mm(along, frame.y_mm, 0.4 * np.median(along[along > 0.15 * along.max()]))
+    inside = heights[(frame.y_mm >= ends_mm[0]) & (frame.y_mm <= ends_mm[1])]
+    straightness = float((inside > 0.3 * np.median(inside, axis=0)).all(axis=1).mean())
+    if ends_mm[1] - ends_mm[0] < max(_LEAST_LENGTH_MM, 5 * width_mm):
+        return None
+    height = float(np.median(found["prominences"]))
+    runs_off = ends_mm[0] < frame.y_mm[-1] + 1 or ends_mm[1] > frame.y_mm[0] - 1
+    return Pickets(centres_mm[is_whole], width_mm, ends_mm, straightness, height, bool(runs_off))
+
+
+def is_rectangle(frame: Frame, box: Box) -> bool:
+    """Whether the box is lit from edge to edge, with every row shaped like the others."""
+    if min(box[1] - box[0], box[3] - box[2]) < _LEAST_LENGTH_MM:
+        return False
+    inside = ndimage.uniform_filter(frame.within(box[0] + 4, box[1] - 4, box[2] + 4, box[3] - 4).values, 3)
+    expected = np.outer(inside.mean(axis=1), inside.mean(axis=0)) / inside.mean()
+    return bool(np.percentile(np.abs(inside - expected), 99) < 0.08 * inside.max())
+
+
+def _profile(frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """Across the field, within its penumbras."""
+    inside = frame.within(box[0] + 6, box[1] - 6, box[2], box[3])
+    profile = _middle_rows(inside, box).mean(axis=0)
+    return inside.x_mm, profile / np.median(profile)
+
+
+def is_plain(frame: Frame, box: Box) -> bool:
+    """Whether a rectangle is smooth and symmetric along x, as an open field is."""
+    x_mm, profile = _profile(frame, box)
+    smooth = np.polynomial.Polynomial.fit(x_mm, profile, 6)(x_mm)
+    is_centred = abs(box[0] + box[1]) < 0.5 * (box[1] - box[0])
+    slope = abs(profile[0] - profile[-1])
+    return bool(np.abs(profile - smooth).max() < 0.03 and slope < 0.15 and is_centred)
+
+
+def segment_edges_mm(box: Box, count: int) -> np.ndarray:
+    return np.linspace(box[0], box[1], count + 1)
+
+
+def count_segments(frame: Frame, box: Box) -> int:
+    """How many equal strips along y a rectangle was given in, by the lines where they meet. 0 if none shows."""
+    x_mm, profile = _profile(frame, box)
+    if profile.max() > 2:
+        return 0
+    found = [0]
+    for count in range(3, min(12, int((box[1] - box[0]) / 14)) + 1):
+        edges_mm = segment_edges_mm(box, count)
+        joints = [_bump(x_mm, profile, at_mm) for at_mm in edges_mm[1:-1]]
+        middles = [_bump(x_mm, profile, (a + b) / 2, 1) for a, b in pairwise(edges_mm)]
+        if min(joints) > max(_LEAST_JOINT, 2.5 * float(np.median(middles))):
+            found.append(count)
+    return found[-1]
+
+
+def _bump(x_mm: np.ndarray, profile: np.ndarray, at_mm: float, reach_mm: float = _JOINT_MM) -> float:
+    """How far the profile near a place strays from the line between its two sides."""
+    sides_mm = at_mm + np.array([-1, 1]) * (reach_mm + 3)
+    sides = np.interp(sides_mm[:, None] + [-1, 0, 1], x_mm, profile).mean(axis=1)
+    near_mm = at_mm + np.linspace(-reach_mm, reach_mm, 15)
+    return float(np.abs(np.interp(near_mm, x_mm, profile) - np.interp(near_mm, sides_mm, sides)).max())
+
+
+def find_ball(frame: Frame, box: Box) -> Ball | None:
+    """One round shadow inside the field, near its middle."""
+    reach_mm = _BALL_REACH_MM + _LARGEST_BALL_MM
+    x_mm, y_mm = (box[0] + box[1]) / 2, (box[2] + box[3]) / 2
+    patch = frame.within(x_mm - reach_mm, x_mm + reach_mm, y_mm - reach_mm, y_mm + reach_mm)
+    smooth = ndimage.gaussian_filter(patch.values, 0.4 / patch.pixel_mm)
+    # What a row's or a column's profile dips by. The lesser of the two leaves out rods and lines.
+    size = round(1.3 * _LARGEST_BALL_MM / patch.pixel_mm) | 1
+    depth = np.minimum(*(ndimage.grey_closing(smooth, shape) for shape in ((1, size), (size, 1)))) - smooth
+    deepest = depth.max()
+    if deepest < 0.03 * smooth.max():
+        return None
+    labels, _ = ndimage.label(depth > deepest / 2)
+    rows, columns = np.nonzero(labels == labels.flat[depth.argmax()])
+    points_mm = patch.x_mm[columns] + 1j * patch.y_mm[rows]
+    centre_mm, diameter_mm = points_mm.mean(), 2 * patch.pixel_mm * np.sqrt(len(rows) / np.pi)
+    is_round = np.abs(points_mm - centre_mm).max() < 0.75 * diameter_mm
+    is_alone = len(rows) > 0.8 * np.count_nonzero(labels)
+    if not (is_round and is_alone and 1.2 < diameter_mm < _LARGEST_BALL_MM):
+        return None
+    return Ball(complex(centre_mm), float(diameter_mm))
+
+
+def is_compact(frame: Frame, box: Box) -> bool:
+    """Whether the lit area is one convex patch that looks the same upside down, as a square or a circle does."""
+    lit = ndimage.binary_fill_holes(frame.within(*box).values > 0.35 * frame.values.max())
+    lit_inside = ndimage.binary_erosion(lit)
+    return bool(lit.mean() > 0.45 and (lit_inside & ~lit[::-1, ::-1]).sum() < 0.05 * lit.sum())

@@ -1,0 +1,120 @@
+"""Tells what an RT Image shows, from its pixels and its plan. Names and labels play no part."""
+
+from dataclasses import dataclass, replace
+
+import imagecodecs
+import numpy as np
+from scipy import ndimage
+
+from ml_engine.delivery.model import PlanBeam, RTPlan
+from ml_engine.machine_tests import patterns
+from ml_engine.machine_tests.frame import Frame, read_frame
+from ml_engine.machine_tests.header import read_header
+from ml_engine.machine_tests.planned import beam_of, is_modulated, planned_fence, with_planned_angles
+from ml_engine.machine_tests.results import SEGMENTS, Content, SortedImage
+
+_LEAST_STRAIGHTNESS = 0.6
+_PREVIEW_PIXELS = 640
+_SMALL_FIELD_MM = 50.0
+_LARGEST_BALL_FIELD_MM = 160.0
+
+
+@dataclass(frozen=True)
+class Sight:
+    content: Content
+    reason: str
+    turn_deg: float = 0.0  # by which a fence's or a VMAT test's leaves come to travel along x
+
+
+_OTHER = Sight("other", "It shows none of the machine tests, and may be a patient's image.")
+
+
+def sort_image(data: bytes, plan: RTPlan | None = None) -> SortedImage:
+    """InputError if the image is blank or damaged."""
+    header = read_header(data)
+    if header.ruled_out:
+        return SortedImage(content="other", reason=header.ruled_out, header=header)
+    frame, fingerprint = read_frame(data)
+    beam = beam_of(header, plan)
+    sight = _with_plan(look_at(frame), beam)
+    left, right, bottom, top = (round(edge_mm, 1) for edge_mm in patterns.lit_box(frame.coarse))
+    return SortedImage(
+        content=sight.content,
+        reason=sight.reason,
+        header=replace(header, angles=with_planned_angles(header.angles, beam)),
+        fingerprint=fingerprint,
+        field_mm=(left, right, bottom, top),
+    )
+
+
+def preview(data: bytes) -> bytes:
+    """The whole image as a small WebP, for a person who is to name it."""
+    values = read_frame(data)[0].values
+    shrunk = ndimage.zoom(values, _PREVIEW_PIXELS / max(values.shape), order=1)
+    grey = (255 * shrunk.clip(0, 1)).astype(np.uint8)
+    return bytes(imagecodecs.webp_encode(np.dstack([grey] * 3), level=80, lossless=False))
+
+
+def _with_plan(sight: Sight, beam: PlanBeam | None) -> Sight:
+    if beam and is_modulated(beam):
+        if sight.content in ("other", "unclear", "open_field"):
+            return Sight("other", "Its plan moves the leaves as for a patient.")
+        return Sight("unclear", f"{sight.reason} But its plan moves the leaves as for a patient.")
+    if sight.content != "picket_fence" and planned_fence(beam):
+        return Sight("unclear", "Its plan is a picket fence, but the image does not look like one.")
+    return sight
+
+
+def look_at(frame: Frame) -> Sight:
+    slant_deg = patterns.slant_deg(frame)
+    upright = frame.coarse.turned(slant_deg, order=1)
+    views = {slant_deg: upright, slant_deg + 90: upright.turned(90)}
+    rectangle = _as_rectangle(views)
+    if rectangle and rectangle.content in SEGMENTS:  # the joints of overlapping segments look like pickets
+        return rectangle
+    return _as_fence(views) or _as_ball(frame, upright) or rectangle or _OTHER
+
+
+def _as_fence(views: dict[float, Frame]) -> Sight | None:
+    found = [(pickets, turn) for turn, view in views.items() if (pickets := patterns.find_pickets(view))]
+    if not found:
+        return None
+    pickets, turn_deg = max(found, key=lambda one: (one[0].is_fence, one[0].height * one[0].straightness))
+    count = len(pickets.centres_mm)
+    if pickets.straightness < _LEAST_STRAIGHTNESS:
+        broken = Sight("unclear", f"It shows {count} broken lines, which may be a picket fence.", turn_deg)
+        return broken if count > patterns.LEAST_PICKETS else None
+    if not pickets.is_fence:
+        lines = "one narrow line" if count == 1 else "two narrow lines"
+        return Sight("unclear", f"It shows {lines}, too few for a picket fence.", turn_deg)
+    return Sight("picket_fence", f"It shows {count} pickets.", turn_deg)
+
+
+def _side_mm(box: patterns.Box) -> float:
+    return max(box[1] - box[0], box[3] - box[2])
+
+
+def _as_ball(frame: Frame, upright: Frame) -> Sight | None:
+    box = patterns.lit_box(upright)
+    if _side_mm(box) > _LARGEST_BALL_FIELD_MM or not patterns.is_compact(upright, box):
+        return None
+    if patterns.find_ball(frame, patterns.lit_box(frame.coarse)):
+        return Sight("winston_lutz", "It shows a ball in a field.")
+    if _side_mm(box) < _SMALL_FIELD_MM:
+        return Sight("unclear", "It shows a small field with no ball inside. A ball may be at its edge.")
+    return None
+
+
+def _as_rectangle(views: dict[float, Frame]) -> Sight | None:
+    boxes = {turn_deg: patterns.lit_box(view) for turn_deg, view in views.items()}
+    if not all(patterns.is_rectangle(views[turn_deg], box) for turn_deg, box in boxes.items()):
+        return None
+    count, turn_deg = max((patterns.count_segments(views[turn], box), turn) for turn, box in boxes.items())
+    for test, segments in SEGMENTS.items():
+        if count == segments:
+            return Sight(test, f"It shows {count} segments side by side.", turn_deg)
+    if count:
+        return Sight("unclear", f"It shows {count} segments, and Varian's VMAT tests have 7 and 4.", turn_deg)
+    if all(patterns.is_plain(views[turn_deg], box) for turn_deg, box in boxes.items()):
+        return Sight("open_field", "It shows an open field.")
+    return Sight("unclear", "It shows an uneven rectangle, which is neither an open field nor a known test.")

@@ -1,0 +1,79 @@
+"""Varian's two VMAT tests. pylinac divides each segment by the open field."""
+
+from types import SimpleNamespace
+
+import numpy as np
+from pylinac.core.image import ArrayImage
+from pylinac.vmat import DRGS
+
+from ml_engine.errors import InputError
+from ml_engine.machine_tests import patterns
+from ml_engine.machine_tests.frame import MM_PER_INCH, Frame
+from ml_engine.machine_tests.grouping import SAME_EDGE_MM
+from ml_engine.machine_tests.results import SEGMENTS, TESTS, Segment, Test, VmatTest
+from ml_engine.machine_tests.sorting import look_at
+
+SEGMENT_MM = (5.0, 100.0)  # as Varian's procedure has it
+_MARGIN_MM = 25.0
+
+
+class _KnownImages(DRGS):
+    """pylinac guesses which image is the open field, and centres the segments on that. Both are known here."""
+
+    def _identify_images(self, image1: ArrayImage, image2: ArrayImage) -> None:
+        self.dmlc_image, self.open_image = image1, image2
+
+    def _roi_profiles(self, image1: ArrayImage, image2: ArrayImage) -> list[SimpleNamespace]:
+        return [SimpleNamespace(center_idx=image1.center.x)] * 2
+
+
+def measure_vmat(
+    test: Test, frame: Frame, open_field: Frame, collimator_deg: float | None
+) -> tuple[VmatTest, Frame]:
+    """The result, and the test's field upright and centred."""
+    sight, open_sight = look_at(frame), look_at(open_field)
+    if sight.content not in (test, "unclear"):
+        raise InputError(f"it is no {TESTS[test].lower()} test. {sight.reason}")
+    if open_sight.content != "open_field":
+        raise InputError(f"the image given as its open field is none. {open_sight.reason}")
+    turn_deg = sight.turn_deg + 180 * round(((collimator_deg or 0) - sight.turn_deg) / 180)
+    views = [one.turned(turn_deg, order=1) for one in (frame, open_field)]
+    box, open_box = (patterns.lit_box(view) for view in views)
+    if np.abs(np.subtract(box, open_box)).max() > SAME_EDGE_MM:
+        raise InputError("its open field has another size or place, and so belongs to another test")
+
+    centre_mm, size_mm = (
+        complex(box[0] + box[1], box[2] + box[3]) / 2,
+        complex(box[1] - box[0], box[3] - box[2]),
+    )
+    shown, plain = (view.around(centre_mm, size_mm + _MARGIN_MM * (2 + 2j), frame.pixel_mm) for view in views)
+    edges_mm = patterns.segment_edges_mm(box, SEGMENTS[test]) - centre_mm.real
+    offsets_mm = (edges_mm[1:] + edges_mm[:-1]) / 2
+    images = [ArrayImage(one.values.clip(1e-6), dpi=MM_PER_INCH / one.pixel_mm) for one in (shown, plain)]
+    found = _KnownImages(images, ground=False, check_inversion=False)
+    length_mm = round(min(SEGMENT_MM[1], 0.8 * size_mm.imag), 1)
+    found.analyze(
+        segment_size_mm=(SEGMENT_MM[0], length_mm),
+        roi_config={str(at_mm): {"offset_mm": at_mm} for at_mm in offsets_mm},
+    )
+    doubts = []
+    if sight.content != test:
+        doubts.append(f"The image does not show the {SEGMENTS[test]} segments of this test.")
+    if min(box[0] - views[0].x_mm[0], views[0].x_mm[-1] - box[1]) < 1:
+        doubts.append("The field runs off the panel.")
+    result = VmatTest(
+        test=test,  # type: ignore[arg-type]
+        segments=tuple(
+            Segment(
+                position_mm=round(float(at_mm), 1),
+                ratio_percent=round(float(one.r_corr), 2),
+                deviation_percent=round(float(one.r_dev), 3),
+            )
+            for at_mm, one in zip(offsets_mm, found.segments, strict=True)
+        ),
+        mean_deviation_percent=round(float(found.avg_abs_r_deviation), 3),
+        max_deviation_percent=round(float(found.max_r_deviation), 3),
+        segment_length_mm=length_mm,
+        doubts=tuple(doubts),
+    )
+    return result, shown
