@@ -13,7 +13,7 @@ import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.patient.anatomy import outline_body
-from ml_engine.patient.grid import Grid, vector
+from ml_engine.patient.grid import vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import Goal, GoalKind, PlanningCase, ReferencePlan, Structure
 from ml_engine.planning.dvh_goals import parse_goal
@@ -152,13 +152,6 @@ def _fields(arrays: _Arrays) -> Geometry:
         raise InputError("couch_angles_deg must have one angle for each of gantry_angles_deg")
     pairs = zip(gantry_deg, couch_deg if any(couch_deg) else repeat(0), strict=False)
     return geometry_from(Field(gantry, couch_deg=couch) for gantry, couch in pairs)
-
-
-def read_beamlet(source: Path | bytes) -> tuple[np.ndarray, Grid]:
-    """One beamlet's dose in water, for fitting the physics."""
-    with _opened(source) as arrays:
-        dose = arrays.read("dose", volume=True).astype(float)
-        return dose, Grid(dose.shape, vector(arrays.read("spacing_mm")), vector(arrays.read("origin_mm")))
 
 
 def plan_paths(folder: Path) -> dict[Path, list[Path]]:

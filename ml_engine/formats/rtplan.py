@@ -255,7 +255,8 @@ def _turn_deg(points: list[Dataset]) -> tuple[float, float]:
     angles_deg = [angle for point in points if (angle := _number(point, "GantryAngle")) is not None]
     steps_deg = (np.diff(angles_deg) + 180) % 360 - 180
     if len(points) == len(angles_deg) == 2:
-        steps_deg[0] = _long_turn_deg(*angles_deg, points[0].get("GantryRotationDirection")) or steps_deg[0]
+        direction = points[0].get("GantryRotationDirection")
+        steps_deg[0] = _long_turn_deg(angles_deg[0], angles_deg[1], direction) or steps_deg[0]
     turned_deg = np.cumsum([0, *steps_deg])
     return float(turned_deg.min()), float(turned_deg.max())
 

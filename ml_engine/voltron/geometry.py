@@ -11,7 +11,7 @@ from ml_engine.errors import InputError
 from ml_engine.patient.grid import bounding_box
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase, is_coplanar
-from ml_engine.planning.fields import Geometry, arc, geometry_from
+from ml_engine.planning.fields import Geometry, geometry_from
 from ml_engine.planning.notation import parse_fields
 
 SOURCE_DISTANCE_MM = 1000.0
@@ -42,20 +42,16 @@ CONFIGURATIONS = {
     "C4": equispaced(6, 30),
     "C5": equispaced(4, 45),
 }
-_FULL_ARC = arc(181, 358)
 PRESETS: dict[str, Geometry] = {
-    name: geometry_from(fields)
-    for name, fields in {
-        **{f"{beams} equispaced": equispaced(beams) for beams in (5, 6, 7, 9)},
-        "6 equispaced from 30°": CONFIGURATIONS["C4"],
-        "4 equispaced from 45°": CONFIGURATIONS["C5"],
-        "4-field box": equispaced(4),
-        "Full arc": [_FULL_ARC],
-        "Half arc through 0°": [arc(270, 180)],
-        "Half arc through 90°": [arc(0, 179)],
-        "Half arc through 270°": [arc(181, 179)],
-        "Full arc and vertex arc": [_FULL_ARC, replace(arc(20, 140), couch_deg=270)],
-    }.items()
+    **{f"{beams} equispaced": geometry_from(equispaced(beams)) for beams in (5, 6, 7, 9)},
+    "6 equispaced from 30°": geometry_from(CONFIGURATIONS["C4"]),
+    "4 equispaced from 45°": geometry_from(CONFIGURATIONS["C5"]),
+    "4-field box": geometry_from(equispaced(4)),
+    "Full arc": parse_fields("181:179"),
+    "Half arc through 0°": parse_fields("270:90"),
+    "Half arc through 90°": parse_fields("0:179"),
+    "Half arc through 270°": parse_fields("181:0"),
+    "Full arc and vertex arc": parse_fields("181:179 20:160@270"),
 }
 
 

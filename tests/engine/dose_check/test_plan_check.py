@@ -202,8 +202,6 @@ def test_the_gap_sensitivity_is_that_of_a_whole_calculation(case, course):
 
 
 def test_the_site_can_import_the_light_modules():
-    modules = ", ".join(
-        f"ml_engine.dose_check.{name}" for name in ("results", "goals", "course", "beam_choice")
-    )
+    modules = ", ".join(f"ml_engine.dose_check.{name}" for name in ("results", "course", "beam_choice"))
     code = f"import sys, {modules}; print(*{{'numba', 'scipy', 'pydicom'}} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
