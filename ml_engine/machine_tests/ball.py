@@ -24,7 +24,9 @@ def measure_ball(frames: Iterable[Frame], angles: Sequence[Angles]) -> tuple[Win
     """The result, and each image about its field's centre."""
     patches, balls = zip(*(_patch(frame, number) for number, frame in enumerate(frames, 1)), strict=True)
     diameter_mm = float(np.median([ball.diameter_mm for ball in balls]))
-    found = PylinacSet([_as_file(patches[place], one, place) for place, one in enumerate(angles)])
+    found = PylinacSet(
+        [_as_file(*view, place) for place, view in enumerate(zip(patches, balls, angles, strict=True))]
+    )
     try:
         with warnings.catch_warnings(action="ignore"):  # it uses names that scikit-image is retiring
             found.analyze(bb_size_mm=diameter_mm)
@@ -70,11 +72,13 @@ def _patch(frame: Frame, number: int) -> tuple[Frame, patterns.Ball]:
         raise InputError(f"the field of image {number} runs off the panel")
     side_mm = 1.5 * max(right - left, top - bottom) + 10
     centre_mm = complex(left + right, bottom + top) / 2
-    return frame.around(centre_mm, side_mm * (1 + 1j), max(_FINE_MM, side_mm / _MOST_PIXELS), order=3), ball
+    patch = frame.around(centre_mm, side_mm * (1 + 1j), max(_FINE_MM, side_mm / _MOST_PIXELS), order=3)
+    return patch, ball
 
 
-def _as_file(patch: Frame, angles: Angles, place: int) -> io.BytesIO:
-    pixels = np.rint(patch.values.clip(0, 1.5) * 40_000).astype(np.uint16)
+def _as_file(patch: Frame, ball: patterns.Ball, angles: Angles, place: int) -> io.BytesIO:
+    """The field's top is cut flat, or pylinac would take a patch of noise for the ball."""
+    pixels = np.rint(patch.values.clip(0, min(ball.rim_level, 1.5)) * 40_000).astype(np.uint16)
     gantry, collimator, couch = (angle or 0.0 for angle in vars(angles).values())
     dpi, tags = MM_PER_INCH / patch.pixel_mm, {"InstanceNumber": place}
     file = io.BytesIO()

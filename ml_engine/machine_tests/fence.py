@@ -30,8 +30,9 @@ _JAW_PENUMBRA_MM, _JAW_LOSS = 4.0, 0.25
 _LEAST_PAIRS = 8
 _UNEVEN_MM = 3.0  # a picket further than this from an even place was probably planned there
 _SCALE_ERROR = 0.015
+_BEYOND_GAP_MM = (-0.5, 4.0)  # what blur and rounded leaf ends can add to a picket's width
 _PANEL_SAG_MM = 2.0
-_HIDDEN_MM = 0.15  # how much more narrower leaves must read for them to be taken
+_HIDDEN_MM = (0.15, 0.25)  # narrower leaves are taken if they show this much more error in position or gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,9 @@ class Readings:
     lost: np.ndarray  # pairs
 
     @property
-    def largest_offset_mm(self) -> float:
-        return float(np.abs(self.offsets_mm.mean(axis=1)).max())
+    def largest_mm(self) -> np.ndarray:
+        """In position and in gap."""
+        return np.abs(np.mean([self.offsets_mm, self.gaps_mm], axis=2)).max(axis=1)
 
 
 def measure_fence(
@@ -135,7 +137,7 @@ def _read_by_best_leaves(setting: Setting, stated: Leaves | None) -> Readings:
     narrowest = min(others, key=lambda one: np.diff(one.strips_mm).min(), default=likeliest)
     if np.diff(narrowest.strips_mm).min() < np.diff(likeliest.strips_mm).min():
         finer = _read(setting, narrowest)
-        if finer.largest_offset_mm > readings.largest_offset_mm + _HIDDEN_MM:
+        if (finer.largest_mm > readings.largest_mm + _HIDDEN_MM).any():
             return finer
     return readings
 
@@ -293,9 +295,9 @@ def _picket_errors_mm(found_mm: np.ndarray, setting: Setting) -> tuple[np.ndarra
         return np.array([]), ["Its pickets are unevenly spaced. If they are meant to be, send its plan."]
     if setting.planned and abs(line.slope - 1) > _SCALE_ERROR:
         doubts.append(f"Its pickets' spacing is {line.slope - 1:+.1%} off the plan's.")
-    if setting.planned and setting.header.states_position:
-        if (shift_mm := abs(np.median(found_mm - places))) > _PANEL_SAG_MM:
-            doubts.append(f"The whole fence is {shift_mm:.1f} mm from its planned place.")
+    shift_mm = abs(np.median(found_mm - places))
+    if setting.planned and setting.header.states_position and shift_mm > _PANEL_SAG_MM:
+        doubts.append(f"The whole fence is {shift_mm:.1f} mm from its planned place.")
     return errors_mm, doubts
 
 
@@ -303,8 +305,9 @@ def _doubts(setting: Setting, readings: Readings) -> Iterator[str]:
     if (count := len(set(readings.pairs))) < _LEAST_PAIRS:
         yield f"It shows only {count} pairs."
     if setting.planned:
-        if readings.width_mm < setting.planned.gap_mm - 0.5 or readings.width_mm > setting.planned.gap_mm + 4:
-            yield f"Its pickets are {readings.width_mm:.1f} mm wide, and the plan's gap is {setting.planned.gap_mm:.1f} mm."
+        width_mm, gap_mm = readings.width_mm, setting.planned.gap_mm
+        if not _BEYOND_GAP_MM[0] < width_mm - gap_mm < _BEYOND_GAP_MM[1]:
+            yield f"Its pickets are {width_mm:.1f} mm wide, and the plan's gap is {gap_mm:.1f} mm."
         if setting.is_turn_known:
             return
     # Without a plan, a closed pair at the end of the fence shows only as a fence that is shorter at that end.

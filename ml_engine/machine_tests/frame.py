@@ -3,9 +3,10 @@
 import hashlib
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
+from pydicom.dataset import Dataset
 from scipy import ndimage
 
 from ml_engine.errors import InputError
@@ -43,11 +44,12 @@ class Frame:
 
     @cached_property
     def coarse(self) -> "Frame":
-        """Averaged to pixels of about 0.7 mm, which is enough to tell what it shows."""
+        """Smoothed to pixels of about 0.7 mm, which is enough to tell what it shows."""
         step = max(1, round(_COARSE_MM / self.pixel_mm))
         rows, columns = (count // step * step for count in self.values.shape)
         kept = self.cut(slice(0, rows), slice(0, columns))
-        total = sum(kept.values[row::step, column::step] for row in range(step) for column in range(step))
+        smooth = _median_of_nine(kept.values)
+        total = sum(smooth[row::step, column::step] for row in range(step) for column in range(step))
         return Frame(np.asarray(total) / step**2, self.pixel_mm * step, kept.centre_mm)
 
     def cut(self, rows: slice, columns: slice) -> "Frame":
@@ -110,6 +112,7 @@ def read_frame(data: bytes) -> tuple[Frame, str]:
         if not (pixels := dataset.get("PixelData") or dataset.get("FloatPixelData")):
             raise InputError("the file holds no image; it may be cut short")
         dataset.RadiationMachineSAD = dataset.get("RadiationMachineSAD") or _USUAL_AXIS_DISTANCE_MM
+        _drop_false_position(dataset)
         opened = OpenedFile(data)
         opened.dataset = dataset
     image = parse_rt_image(opened)
@@ -118,10 +121,6 @@ def read_frame(data: bytes) -> tuple[Frame, str]:
         raise InputError("the image's pixels are not square")
     pixel_mm, half_mm = abs(along_mm), (np.array(values.shape) - 1) / 2 @ [down_mm, along_mm]
     centre_mm = complex(*image.first_pixel_mm) + half_mm
-    if abs(centre_mm) > 0.95 * pixel_mm * min(
-        values.shape
-    ):  # some writers give the position's y the wrong sign
-        centre_mm = 0j
     if (down_mm / along_mm).imag > 0:
         values = values[::-1]
     rim = math.ceil(_RIM_MM / pixel_mm)
@@ -130,6 +129,15 @@ def read_frame(data: bytes) -> tuple[Frame, str]:
     panel = Frame(_cleaned(values[rim:-rim, rim:-rim]), float(pixel_mm))
     frame = panel.turned(-float(np.angle(along_mm, deg=True))).moved(centre_mm)
     return frame, hashlib.sha256(pixels).hexdigest()
+
+
+def _drop_false_position(dataset: Dataset) -> None:
+    """Some writers give a first pixel that is nowhere near the panel's corner. The image is then centred."""
+    position_mm, spacing_mm = dataset.get("RTImagePosition"), dataset.get("ImagePlanePixelSpacing")
+    if position_mm and spacing_mm and not dataset.get("RTImageOrientation"):
+        corner_mm = complex(-dataset.Columns, dataset.Rows) * spacing_mm[0] / 2
+        if abs(complex(*position_mm) - corner_mm) > 0.5 * abs(corner_mm):
+            del dataset.RTImagePosition
 
 
 def _median_of_nine(values: np.ndarray) -> np.ndarray:
@@ -154,12 +162,20 @@ def _cleaned(values: np.ndarray) -> np.ndarray:
     if span <= _LEAST_SIGNAL_TO_NOISE * 1.5 * np.median(grain[::3, ::3]):
         raise InputError("the image is blank: it shows no beam")
     values = np.where(grain > _ODD_PIXEL * span, smooth, values)
-    rows, columns = np.nonzero(np.abs(values - (low + high) / 2) > (0.5 + _ODD_CLUSTER) * span)
+    is_beyond = np.abs(values - (low + high) / 2) > (0.5 + _ODD_CLUSTER) * span
+    rows, columns = np.nonzero(is_beyond | _is_spot(values, _ODD_PIXEL * span))
     values[rows, columns] = broad[rows // 2, columns // 2]
     _refuse_part_missing(smooth)
     # Tags on the scale's direction are often wrong. The panel's edge is mostly outside the beam.
     edge = np.median(np.concatenate([broad[0], broad[-1], broad[:, 0], broad[:, -1]]))
     return (values - low) / span if edge - low <= high - edge else (high - values) / span
+
+
+def _is_spot(values: np.ndarray, by: float) -> np.ndarray:
+    """Pixels far above or below all eight that lie three pixels away. A picket runs on in some direction."""
+    (rows, columns), padded = values.shape, np.pad(values, 3, mode="reflect")
+    ring = [padded[r : r + rows, c : c + columns] for r in (0, 3, 6) for c in (0, 3, 6) if (r, c) != (3, 3)]
+    return (values > reduce(np.maximum, ring) + by) | (values < reduce(np.minimum, ring) - by)
 
 
 def _refuse_part_missing(values: np.ndarray) -> None:

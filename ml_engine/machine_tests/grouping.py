@@ -1,6 +1,6 @@
 """Which sorted images make one test. The answer does not depend on the order in which they came."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import zip_longest
@@ -13,7 +13,7 @@ OPEN_FIELD_WITHIN = timedelta(hours=12)
 # A longer pause between two images of a ball starts a new set.
 BALL_SET_PAUSE = timedelta(minutes=30)
 _RETAKE_WITHIN = timedelta(minutes=3)
-SAME_EDGE_MM = 6.0
+_OPEN_MARGIN_MM = (-5.0, 9.0)  # by which an open field may reach beyond its test, on each side
 _SAME_ANGLE_DEG = 2.0
 _SAME_DISTANCE_MM = 10.0
 
@@ -62,16 +62,23 @@ def _source(image: SortedImage) -> tuple[str, ...]:
     return header.machine_name, header.station_name, header.serial_number, header.patient_identifier
 
 
+def is_same_field(open_mm: Sequence[float], test_mm: Sequence[float]) -> bool:
+    """Each is left, right, bottom and top. The open fields of the two tests differ by 20 mm in width."""
+    margins_mm = (
+        way * (one - other) for way, one, other in zip((-1, 1, -1, 1), open_mm, test_mm, strict=True)
+    )
+    return all(_OPEN_MARGIN_MM[0] <= margin_mm <= _OPEN_MARGIN_MM[1] for margin_mm in margins_mm)
+
+
 def _is_open_field_of(field: SortedImage, test: SortedImage) -> bool:
     distances_mm = [image.header.source_distance_mm or 0 for image in (field, test)]
-    edges_mm = zip(field.field_mm or (), test.field_mm or (), strict=False)
     return (
         field.content == "open_field"
         and _source(field) == _source(test)
         and field.header.energy == test.header.energy
         and _apart(field, test) <= OPEN_FIELD_WITHIN
         and abs(distances_mm[0] - distances_mm[1]) <= _SAME_DISTANCE_MM
-        and all(abs(one - other) <= SAME_EDGE_MM for one, other in edges_mm)
+        and (not (field.field_mm and test.field_mm) or is_same_field(field.field_mm, test.field_mm))
     )
 
 

@@ -15,6 +15,7 @@ Box = tuple[float, float, float, float]  # left, right, bottom and top, in mm
 
 LEAST_PICKETS = 3
 _LEAST_LENGTH_MM = 30.0
+_LEAST_SPACING_MM = 4.0
 _WIDEST_PICKET = 0.55  # of the spacing. Wider strips are a VMAT test's segments.
 _LEAST_CONTRAST = 0.2
 _JOINT_MM = 3.5  # how far a joint between segments may reach from its even place
@@ -41,6 +42,7 @@ class Pickets:
 class Ball:
     centre_mm: complex
     diameter_mm: float
+    rim_level: float  # of the frame's values, most of the way from its shadow up to the field
 
 
 def slant_deg(frame: Frame) -> float:
@@ -96,7 +98,8 @@ def find_pickets(frame: Frame) -> Pickets | None:
     centres_mm = frame.x_mm[0] + (found["left_ips"] + found["right_ips"]) / 2 * frame.pixel_mm
     width_mm = float(np.median(found["widths"])) * frame.pixel_mm
     spacing_mm = np.median(np.diff(centres_mm)) if len(peaks) > 1 else 30.0
-    if width_mm > min(_WIDEST_PICKET * spacing_mm, 25):
+    is_crowded = np.diff(centres_mm).min(initial=np.inf) < _LEAST_SPACING_MM
+    if is_crowded or not 0.8 < width_mm < min(_WIDEST_PICKET * spacing_mm, 25):
         return None
     # Whole pickets only: one that the panel's edge cuts has no centre. A broad peak is a step in the background.
     room_mm = np.minimum(centres_mm - frame.x_mm[0], frame.x_mm[-1] - centres_mm)
@@ -107,7 +110,7 @@ def find_pickets(frame: Frame) -> Pickets | None:
     aside = max(2, round(min(spacing_mm / 2, 2 * width_mm) / frame.pixel_mm))
     ridges = frame.values - ndimage.grey_opening(frame.values, (1, 2 * aside + 1))
     heights = ndimage.maximum_filter1d(ridges, 3, axis=1)[:, peaks[is_whole]]
-    along = np.median(heights, axis=1)
+    along = np.median(ndimage.maximum_filter1d(ridges, 2 * aside + 1, axis=1)[:, peaks[is_whole]], axis=1)
     ends_mm = _ends_mm(along, frame.y_mm, 0.4 * np.median(along[along > 0.15 * along.max()]))
     inside = heights[(frame.y_mm >= ends_mm[0]) & (frame.y_mm <= ends_mm[1])]
     straightness = float((inside > 0.3 * np.median(inside, axis=0)).all(axis=1).mean())
@@ -131,7 +134,7 @@ def _profile(frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """Across the field, within its penumbras."""
     inside = frame.within(box[0] + 6, box[1] - 6, box[2], box[3])
     profile = _middle_rows(inside, box).mean(axis=0)
-    return inside.x_mm, profile / np.median(profile)
+    return inside.x_mm, profile / max(float(np.median(profile)), 1e-6)
 
 
 def is_plain(frame: Frame, box: Box) -> bool:
@@ -143,23 +146,28 @@ def is_plain(frame: Frame, box: Box) -> bool:
     return bool(np.abs(profile - smooth).max() < 0.03 and slope < 0.15 and is_centred)
 
 
-def segment_edges_mm(box: Box, count: int) -> np.ndarray:
-    return np.linspace(box[0], box[1], count + 1)
+def even_segments_mm(box: Box, count: int) -> np.ndarray:
+    return box[0] + (np.arange(count) + 0.5) * (box[1] - box[0]) / count
 
 
-def count_segments(frame: Frame, box: Box) -> int:
-    """How many equal strips along y a rectangle was given in, by the lines where they meet. 0 if none shows."""
+def find_segments_mm(frame: Frame, box: Box) -> np.ndarray:
+    """The centres of the equal strips along y that a rectangle was given in, if any show."""
+    whole = _middle_rows(frame, box).mean(axis=0)
+    is_lit = np.r_[False, whole > 0.5 * np.percentile(whole[whole > 0.35 * whole.max()], 75), False]
+    starts, ends = np.flatnonzero(np.diff(is_lit)).reshape(-1, 2).T
+    widths = ends - starts
+    if len(widths) > 2 and np.ptp(widths) < 0.3 * widths.mean():  # with dark gaps between them
+        is_wide = widths.mean() > max(_WIDEST_PICKET * np.diff(starts).mean(), 10 / frame.pixel_mm)
+        return (frame.x_mm[starts] + frame.x_mm[ends - 1]) / 2 if is_wide else np.array([])
+
     x_mm, profile = _profile(frame, box)
-    if profile.max() > 2:
-        return 0
-    found = [0]
-    for count in range(3, min(12, int((box[1] - box[0]) / 14)) + 1):
-        edges_mm = segment_edges_mm(box, count)
-        joints = [_bump(x_mm, profile, at_mm) for at_mm in edges_mm[1:-1]]
-        middles = [_bump(x_mm, profile, (a + b) / 2, 1) for a, b in pairwise(edges_mm)]
-        if min(joints) > max(_LEAST_JOINT, 2.5 * float(np.median(middles))):
-            found.append(count)
-    return found[-1]
+    clearness = {0: 1.0}
+    for count in range(3, min(12, int((box[1] - box[0]) / 14)) + 1) if profile.max() < 2 else ():
+        centres_mm = even_segments_mm(box, count)
+        joint = min(_bump(x_mm, profile, (a + b) / 2) for a, b in pairwise(centres_mm))
+        ripple = float(np.median([_bump(x_mm, profile, at_mm, 1) for at_mm in centres_mm]))
+        clearness[count] = joint / max(_LEAST_JOINT, 2.5 * ripple)
+    return even_segments_mm(box, max(clearness, key=clearness.__getitem__))
 
 
 def _bump(x_mm: np.ndarray, profile: np.ndarray, at_mm: float, reach_mm: float = _JOINT_MM) -> float:
@@ -190,7 +198,7 @@ def find_ball(frame: Frame, box: Box) -> Ball | None:
     is_alone = len(rows) > 0.8 * np.count_nonzero(labels)
     if not (is_round and is_alone and 1.2 < diameter_mm < _LARGEST_BALL_MM):
         return None
-    return Ball(complex(centre_mm), float(diameter_mm))
+    return Ball(complex(centre_mm), float(diameter_mm), float(smooth.flat[depth.argmax()] + 0.8 * deepest))
 
 
 def is_compact(frame: Frame, box: Box) -> bool:

@@ -72,7 +72,10 @@ def look_at(frame: Frame) -> Sight:
     rectangle = _as_rectangle(views)
     if rectangle and rectangle.content in SEGMENTS:  # the joints of overlapping segments look like pickets
         return rectangle
-    return _as_fence(views) or _as_ball(frame, upright) or rectangle or _OTHER
+    ball = _as_ball(frame, upright)
+    if ball and ball.content == "winston_lutz":
+        return ball
+    return _as_fence(views) or ball or rectangle or _OTHER
 
 
 def _as_fence(views: dict[float, Frame]) -> Sight | None:
@@ -109,7 +112,9 @@ def _as_rectangle(views: dict[float, Frame]) -> Sight | None:
     boxes = {turn_deg: patterns.lit_box(view) for turn_deg, view in views.items()}
     if not all(patterns.is_rectangle(views[turn_deg], box) for turn_deg, box in boxes.items()):
         return None
-    count, turn_deg = max((patterns.count_segments(views[turn], box), turn) for turn, box in boxes.items())
+    count, turn_deg = max(
+        (len(patterns.find_segments_mm(views[turn], box)), turn) for turn, box in boxes.items()
+    )
     for test, segments in SEGMENTS.items():
         if count == segments:
             return Sight(test, f"It shows {count} segments side by side.", turn_deg)

@@ -2,14 +2,13 @@
 
 from types import SimpleNamespace
 
-import numpy as np
 from pylinac.core.image import ArrayImage
 from pylinac.vmat import DRGS
 
 from ml_engine.errors import InputError
 from ml_engine.machine_tests import patterns
 from ml_engine.machine_tests.frame import MM_PER_INCH, Frame
-from ml_engine.machine_tests.grouping import SAME_EDGE_MM
+from ml_engine.machine_tests.grouping import is_same_field
 from ml_engine.machine_tests.results import SEGMENTS, TESTS, Segment, Test, VmatTest
 from ml_engine.machine_tests.sorting import look_at
 
@@ -38,8 +37,8 @@ def measure_vmat(
         raise InputError(f"the image given as its open field is none. {open_sight.reason}")
     turn_deg = sight.turn_deg + 180 * round(((collimator_deg or 0) - sight.turn_deg) / 180)
     views = [one.turned(turn_deg, order=1) for one in (frame, open_field)]
-    box, open_box = (patterns.lit_box(view) for view in views)
-    if np.abs(np.subtract(box, open_box)).max() > SAME_EDGE_MM:
+    box, open_box = (patterns.lit_box(view.coarse) for view in views)
+    if not is_same_field(open_box, box):
         raise InputError("its open field has another size or place, and so belongs to another test")
 
     centre_mm, size_mm = (
@@ -47,8 +46,9 @@ def measure_vmat(
         complex(box[1] - box[0], box[3] - box[2]),
     )
     shown, plain = (view.around(centre_mm, size_mm + _MARGIN_MM * (2 + 2j), frame.pixel_mm) for view in views)
-    edges_mm = patterns.segment_edges_mm(box, SEGMENTS[test]) - centre_mm.real
-    offsets_mm = (edges_mm[1:] + edges_mm[:-1]) / 2
+    centres_mm = patterns.find_segments_mm(views[0].coarse, box)
+    is_shown = len(centres_mm) == SEGMENTS[test]
+    offsets_mm = (centres_mm if is_shown else patterns.even_segments_mm(box, SEGMENTS[test])) - centre_mm.real
     images = [ArrayImage(one.values.clip(1e-6), dpi=MM_PER_INCH / one.pixel_mm) for one in (shown, plain)]
     found = _KnownImages(images, ground=False, check_inversion=False)
     length_mm = round(min(SEGMENT_MM[1], 0.8 * size_mm.imag), 1)
@@ -57,7 +57,7 @@ def measure_vmat(
         roi_config={str(at_mm): {"offset_mm": at_mm} for at_mm in offsets_mm},
     )
     doubts = []
-    if sight.content != test:
+    if not is_shown:
         doubts.append(f"The image does not show the {SEGMENTS[test]} segments of this test.")
     if min(box[0] - views[0].x_mm[0], views[0].x_mm[-1] - box[1]) < 1:
         doubts.append("The field runs off the panel.")

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from ml_engine.delivery.mlc import MLCS
+from ml_engine.delivery.model import Delivery, LeafLayer, PlanBeam, RTPlan
 from ml_engine.formats.rtdose import item
 from ml_engine.simulation.portal_file import portal_image_bytes
 
@@ -134,6 +135,30 @@ def picket_fence(
         boxes.append((*field_mm, line_mm - _LINE_MM / 2, line_mm + _LINE_MM / 2, _LINE_TRANSMISSION * count))
     dose = _exposed(imager, boxes, collimator_deg)
     return imager.write(dose, "Picket fence", (gantry_deg, collimator_deg, 0), **tags)
+
+
+def fence_plan(
+    uid: str,
+    *,
+    mlc: str = "millennium120",
+    collimator_deg: float = 0.0,
+    pickets_mm: Sequence[float] = PICKETS_MM,
+    gap_mm: float = 4.0,
+    jaws_mm: tuple[float, float] = (-100.0, 100.0),
+) -> RTPlan:
+    """The plan of ``picket_fence``, step and shoot."""
+    edges_mm = MLCS[mlc].boundaries_mm[0]
+    centres_mm = np.repeat(pickets_mm, 2)[:, None] + np.zeros(len(edges_mm) - 1)
+    points = np.ones(len(centres_mm))
+    delivery = Delivery(
+        mu=10.0 * ((np.arange(len(points)) + 1) // 2),
+        layers=(LeafLayer(edges_mm, centres_mm - gap_mm / 2, centres_mm + gap_mm / 2),),
+        jaws_mm=np.outer(points, [min(pickets_mm) - 15, max(pickets_mm) + 15, *jaws_mm]),
+        gantry_deg=0 * points,
+        collimator_deg=collimator_deg * points,
+    )
+    beam = PlanBeam(1, "Picket fence", delivery, "6X", IMAGER.machine_name)
+    return RTPlan(uid, "Picket fence", IMAGER.patient_identifier, "", (beam,), {1: 1}, intent="MACHINE_QA")
 
 
 def vmat_test(

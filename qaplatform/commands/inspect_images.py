@@ -162,4 +162,5 @@ def _figures(measured: "Measured") -> str:
     if measured.test == "winston_lutz":
         in_3d = "" if measured.ball_offset_mm is None else f", and {measured.ball_offset_mm:.2f} mm in 3D"
         return f"Ball from the isocentre: up to {measured.max_distance_mm:.2f} mm in an image{in_3d}."
-    return f"Deviation: {measured.mean_deviation_percent:.2f}% on average, {measured.max_deviation_percent:.2f}% at most."
+    mean, most = measured.mean_deviation_percent, measured.max_deviation_percent
+    return f"Deviation: {mean:.2f}% on average, and {most:.2f}% at most."
