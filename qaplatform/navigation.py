@@ -24,6 +24,7 @@ MENU = {
     "Measurements": {"Passing rates": "measurements:list", "Chamber doses": "measurements:point_doses"},
     "Machines": {
         "Linacs": "machines:list",
+        "Machine tests": "machine_qa:overview",
         "Incidents": "incidents:list",
         "Beam models": "beams:overview",
         "Water-tank scans": "scans:list",

@@ -61,6 +61,7 @@ INSTALLED_APPS = [
     "apps.beams",
     "apps.dose_checks",
     "apps.incidents",
+    "apps.machine_qa",
     "apps.predictions",
     "apps.upgrades",
     "apps.review",

@@ -15,6 +15,7 @@ urlpatterns = [
     path("dose-checks/", include("apps.dose_checks.urls")),
     path("intake/", include("apps.intake.urls")),
     path("jobs/", include("apps.jobs.urls")),
+    path("machine-tests/", include("apps.machine_qa.urls")),
     path("machines/", include("apps.machines.urls")),
     path("manual/", include("apps.manual.urls")),
     path("measurements/", include("apps.measurements.urls")),

@@ -115,6 +115,7 @@ class Alert(models.Model):
         MEASUREMENT = "measurement"
         DOSE = "dose"
         INCIDENT = "incident"
+        TEST = "test", "Machine test"
         FIELD = "field"
         RUN = "run"
         LINAC = "linac"

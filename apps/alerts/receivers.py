@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django.urls import reverse
@@ -7,6 +8,7 @@ from apps.audit.services import digest
 from apps.dashboard.completeness import Notice
 from apps.incidents.models import Incident
 from apps.intake.models import Run
+from apps.machine_qa.models import Result
 from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.selectors import why_doubted
 from apps.review.standing import Standing
@@ -18,6 +20,10 @@ def alert_on_failures(standings: list[Standing], **_: Any) -> None:
 
 def alert_on_incident(incident: Incident, **_: Any) -> None:
     watch.alert_on_incident(incident)
+
+
+def alert_on_machine_tests(results: Sequence[Result], **_: Any) -> None:
+    watch.alert_on_machine_tests(results)
 
 
 def alert_on_failed_run(run: Run, **_: Any) -> None:

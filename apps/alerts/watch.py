@@ -1,7 +1,7 @@
 """Raises alerts. Labels, names and people's words can identify a patient, so none is ever copied into one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from django.utils import timezone
@@ -15,6 +15,7 @@ from apps.incidents.selectors import plan_findings
 from apps.intake.models import Folder, Run
 from apps.intake.selectors import RUN_TOO_LONG
 from apps.jobs import clock
+from apps.machine_qa.models import Result
 from apps.machines.selectors import clinic
 from apps.measurements.models import Measurement, PointDose, PointVerdict, ResultVerdict
 from apps.measurements.selectors import unlinked
@@ -23,7 +24,7 @@ from apps.review.points import Point
 from apps.review.standing import Standing
 from ml_engine.dose_check.results import signed
 
-UNLINKED_IS_NEWS_FOR = timedelta(days=7)
+IS_NEWS_FOR = timedelta(days=7)
 
 
 def _raise(*alerts: Alert) -> None:
@@ -98,7 +99,7 @@ def _of_doses(standing: Standing, points: list[Point]) -> Iterator[Alert]:
 def alert_on_unlinked_failures() -> None:
     """Raise an alert for each recent failed result without a plan, since no review shows it."""
     results = unlinked().filter(plan=None, verdict=ResultVerdict.ACTION)
-    recent = results.filter(recorded_at__gt=timezone.now() - UNLINKED_IS_NEWS_FOR)
+    recent = results.filter(recorded_at__gt=timezone.now() - IS_NEWS_FOR)
     _raise(*(_of_result(result, None) for result in recent.order_by("pk")))
 
 
@@ -134,6 +135,19 @@ def alert_on_incident(incident: Incident) -> None:
     text += " It has been reopened." if signatures else ""
     key = f"incident:{incident.pk}:{signatures}:{incident.is_action}"
     _raise(Alert(key=key, kind=Alert.Kind.INCIDENT, text=text, page=incident.get_absolute_url()))
+
+
+def alert_on_machine_tests(results: Sequence[Result]) -> None:
+    """Of recent failures that open no incident. One that is taken back unsent is dropped."""
+    for one in results:
+        if not one.is_failed or one.series.part:
+            continue
+        key = f"machine_test:{one.first_pk}"
+        if not one.counts:
+            Alert.objects.filter(key=key, mail=None).delete()
+        elif timezone.now() - one.taken_at < IS_NEWS_FOR:
+            text = f"{one.machine}, {one.name}: {one.summary}"
+            _raise(Alert(key=key, kind=Alert.Kind.TEST, text=text, page=one.get_absolute_url()))
 
 
 def alert_on_model(version: ModelVersion, key: str, words: str) -> None:

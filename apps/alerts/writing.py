@@ -9,6 +9,7 @@ from django.template.defaultfilters import pluralize
 from apps.alerts.models import Alert, MailServer
 from apps.dashboard.completeness import Completeness
 from apps.dashboard.last_night import LastNight
+from apps.dashboard.problems import of_machine_tests
 from apps.intake.models import COUNT_LABELS
 from apps.machines.selectors import clinic
 from apps.review.selectors import worklist_counts
@@ -18,6 +19,7 @@ HEADINGS = {
     Alert.Kind.MEASUREMENT: "measurement{s} under the action limit",
     Alert.Kind.DOSE: "dose{s} beyond the action limit",
     Alert.Kind.INCIDENT: "incident{s} on a linac",
+    Alert.Kind.TEST: "failed machine test{s}",
     Alert.Kind.FIELD: "field{s} at action level",
     Alert.Kind.MODEL: "doubt{s} about a model",
     Alert.Kind.RUN: "failed run{s}",
@@ -78,11 +80,13 @@ def digest(day: date) -> tuple[str, str]:
         + (" (silent)" if linac.is_silent else "")
         for linac in completeness.linacs
     ]
+    tests = [f"- {one.words}\n  {site}{one.page}" for one in of_machine_tests()]
     gap = "" if completeness.is_complete else "INCOMPLETE, "
     return _letter(
         f"digest {day}: {gap}{_counted(sum(waiting.values()), 'plan{s}')} waiting",
         [believable, *notices],
         ["Worklist:", *worklist] if worklist else ["No plan is waiting."],
+        tests and ["Machine tests:", *tests],
         last_run,
         linacs and ["Newest log:", *linacs],
     )

@@ -21,6 +21,7 @@ from apps.intake.selectors import RUN_TOO_LONG
 from apps.jobs import clock
 from apps.jobs import selectors as jobs
 from apps.jobs.models import Queue
+from apps.machine_qa.selectors import images_of_tests, unsettled_images
 from apps.machines.models import Machine
 from apps.machines.selectors import clinic
 from apps.measurements.selectors import FAILING_VERDICTS, undecided_sheets, unlinked, unpaired_images
@@ -160,7 +161,11 @@ class Completeness:
                 sheets[0].get_absolute_url(),
                 "warn",
             )
-        if count := unpaired_images().filter(kind="measured").count():
+        if count := unsettled_images().count():
+            text = f"{_counted(count, 'image')} of machine tests with no result, waiting for a person or an image."
+            yield Notice(text, reverse("machine_qa:images", query={"unsettled": "on"}), "warn")
+        of_tests = images_of_tests().values("original")
+        if count := unpaired_images().filter(kind="measured").exclude(original__in=of_tests).count():
             text = f"{_counted(count, 'measured portal image')} with no predicted image to compare with."
             yield Notice(text, reverse("measurements:images"), "warn")
 

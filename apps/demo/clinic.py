@@ -17,7 +17,7 @@ from apps.audit.services import save_and_record
 from apps.beams import demo as beams
 from apps.beams.selectors import beam_in_force
 from apps.core.access import Role
-from apps.demo import story
+from apps.demo import machine_tests, story
 from apps.dose import demo as dose
 from apps.dose_checks import backlog
 from apps.dose_checks.selectors import goals_in_force
@@ -209,6 +209,10 @@ class Demo:
     def _has_begun(self, patient: story.Patient) -> bool:
         return Plan.objects.filter(uid=story.case_of(patient).plan.uid, fields__isnull=False).exists()
 
+    def _test_machines(self, days: range) -> None:
+        runs = (machine_tests.populate(self.user, one, self.day_zero, days) for one in self.machines.values())
+        self.runs += filter(None, runs)
+
     def _read_folders(self) -> None:
         self.wait(read_folders(Run.Trigger.NIGHTLY, intake.watched()).group)
 
@@ -219,9 +223,11 @@ class Demo:
         with in_group(GROUP):
             if not done.exists():
                 self._history()
+                self._test_machines(range(story.FIRST_DAY, last + 1))
                 self._treat(range(story.GO_LIVE_DAY, last + 1), story.NEW_PATIENTS)
                 self._calculate_dose()
             elif days := range(max(int(done.read_text()) + 1, last + story.FIRST_DAY), last + 1):
+                self._test_machines(days)
                 self._treat(days, ())  # their delivered doses, perhaps hundreds, follow once the site is up
             else:
                 self._read_folders()

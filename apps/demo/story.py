@@ -30,6 +30,8 @@ DRIFT_LINAC, DRIFT_LEAF = "Linac B", (1, 29)  # leaf A30
 DRIFT_FROM_DAY, DRIFT_MM_A_DAY = -20, 0.019
 # On day 0, after the morning's test. It widens a sliding window by a twentieth, and an open field by far less.
 BANK_LINAC, BANK_FAULT, BANK_FROM_HOUR = "Linac A", Faults(bank_offset_mm=(0.0, 1.0)), 8
+# From day 0, by pair. The encoders read true, so the logs show nothing, and only the picket fence does.
+ENCODER_LINAC, ENCODER_ERRORS_MM = "Linac A", {24: 0.9}
 INTERRUPTED = (-3, 0, 1)  # day, appointment and beam
 TEST_LINAC, TEST_HOUR = "Linac A", 7
 # Today's planning system models its linacs closely, so that a measurement fails only for a fault.

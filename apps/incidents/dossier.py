@@ -57,6 +57,20 @@ class Dossier:
         return [one for one in self.sightings if one.field_id]
 
     @property
+    def of_tests(self) -> list[Sighting]:
+        return [one for one in self.sightings if one.failed_test]
+
+    def refusal(self, kind: Entry.Kind = Entry.Kind.RETURN) -> str:
+        """Why it cannot be closed in this way now; empty if it can."""
+        if kind == Entry.Kind.MISTAKE and self.of_tests:
+            return (
+                "It rests on a failed machine test. If that is a mistake, correct or withdraw it on its page."
+            )
+        if waiting := [one for one in self.of_tests if one.awaits_a_pass]:
+            return f"The return to use cannot be signed yet. {waiting[-1].answer}"
+        return ""
+
+    @property
     def drift(self) -> Sighting | None:
         return next((one for one in self.sightings if one.source == Sighting.Source.DRIFT), None)
 
@@ -111,6 +125,8 @@ class Dossier:
     def why_reopened(self) -> str:
         if self.incident.state != State.REOPENED:
             return ""
+        if self.uncovered and self.of_tests:
+            return "A failed test has come to light since the signature, or a pass that it relied on is gone."
         if count := len(self.uncovered):
             fields = "1 field" if count == 1 else f"{count} fields"
             return f"The signature does not cover {fields} that came to light, or turned out worse, after it."
@@ -134,7 +150,7 @@ class Dossier:
             found.append(
                 f"The fault was seen on {last_day}, after the last service on {self.services[-1].day}."
             )
-        if not self.later_fields:
+        if not (self.later_fields or self.of_tests):
             found.append("No log has come from this linac since the fault was last seen.")
         return found
 
@@ -143,7 +159,7 @@ class Dossier:
         """The fingerprint of what a signer is shown."""
         return digest(
             [
-                [(one.key, one.error) for one in self.sightings],
+                [(one.key, one.error, one.answer) for one in self.sightings],
                 [(one.plan.pk, one.fractions, one.dose_change) for one in self.plans],
                 [one.pk for one in self.services],
                 list(self.incident.entries.values_list("pk", flat=True)),

@@ -17,17 +17,18 @@ class State(models.TextChoices):
     REOPENED = "reopened", "Reopened"
     RETURNED = "returned", "Returned to use"
     MISTAKEN = "mistaken", "A mistake"
-    LAPSED = "lapsed", "No log shows it"
+    LAPSED = "lapsed", "Nothing shows it"
 
 
 OPEN_STATES = (State.OPEN, State.REOPENED)
+OF_TESTS = "test:"  # begins the part of an incident that machine tests open, such as "test:output:6X"
 
 
 class Incident(models.Model):
     """One spell in which one part of a linac was at fault. ``services`` works the row out from what points to it."""
 
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="incidents")
-    part = models.TextField()  # a faults.Part's key
+    part = models.TextField()  # a faults.Part's key, or see OF_TESTS
     name = models.TextField()  # the vendor's, such as "Leaf A31"
     state = models.CharField(max_length=10, choices=State, default=State.OPEN)
     error = models.TextField()  # of its worst sighting
@@ -66,6 +67,10 @@ class Incident(models.Model):
         return self.state in OPEN_STATES
 
     @property
+    def is_of_tests(self) -> bool:
+        return self.part.startswith(OF_TESTS)
+
+    @property
     def tone(self) -> str:
         if self.is_open:
             return "bad" if self.is_action else "warn"
@@ -73,6 +78,8 @@ class Incident(models.Model):
 
     @property
     def next_step(self) -> str:
+        if self.is_open and self.is_of_tests:
+            return "Pass the test again, then sign its return to use"
         if self.state == State.REOPENED:
             return "Read what is new, then sign again"
         return "Put it right, then sign its return to use" if self.is_open else ""
@@ -89,6 +96,7 @@ class Sighting(models.Model):
         LOG = "log", "Delivery log"
         DRIFT = "drift", "Leaf trend"
         REPORT = "report", "Report"
+        TEST = "test", "Machine test"
 
     incident = models.ForeignKey(Incident, models.PROTECT, related_name="sightings")
     source = models.CharField(max_length=10, choices=Source)
@@ -99,6 +107,12 @@ class Sighting(models.Model):
     size = models.FloatField(default=0)  # to tell the worst, where the source measures it
     is_action = models.BooleanField(default=False)
     is_void = models.BooleanField(default=False)  # its log no longer shows it, or its report was withdrawn
+    # Of a machine test. These ids are of a result's first version, so that a correction keeps them.
+    failed_test = models.BigIntegerField(null=True)
+    passed_test = models.BigIntegerField(null=True)  # the later pass that answers it
+    answer = models.TextField(
+        blank=True, default="", db_default=""
+    )  # that pass, or what one must be, in words
 
     class Meta:
         ordering = ["seen_at", "id"]
@@ -110,7 +124,12 @@ class Sighting(models.Model):
     @property
     def key(self) -> str:
         """What a signature must have covered. It is stored, so its spelling never changes."""
-        return f"sighting:{self.pk}:action" if self.is_action else f"sighting:{self.pk}"
+        key = f"sighting:{self.pk}:action" if self.is_action else f"sighting:{self.pk}"
+        return f"{key}:passed:{self.passed_test}" if self.passed_test else key
+
+    @property
+    def awaits_a_pass(self) -> bool:
+        return bool(self.failed_test and not self.passed_test)
 
 
 class Entry(models.Model):

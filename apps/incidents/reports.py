@@ -30,6 +30,10 @@ def incident_pdf(request: Request, dossier: Dossier) -> HttpResponse:
             ("Patients touched", incident.patient_count),
         ]
     )
+    if dossier.of_tests:
+        report.heading("Failed machine tests")
+        rows = [[when(one.seen_at), one.error, one.answer] for one in dossier.of_tests]
+        report.table(["Done", "Test", "Repeat"], rows, [3, 6, 8])
     report.heading("Plans delivered with the fault")
     report.table(
         ["Patient", "Plan", "When", "Fields", "Worst error", "Change in dose"],

@@ -1,6 +1,7 @@
 """Gathers sightings into incidents, and records what people do about them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time
 
 from django.db import transaction
@@ -28,21 +29,21 @@ class _Gathering:
 
     def __init__(self) -> None:
         lock(LOCK)
-        self.spells: dict[tuple[int, Part], list[Incident]] = {}
+        self.spells: dict[tuple[int, str], list[Incident]] = {}
         self.touched: set[int] = set()
         self.new: set[int] = set()
 
-    def incident_at(self, machine_id: int, part: Part, name: str, at: datetime) -> Incident:
+    def incident_at(self, machine_id: int, part: str, name: str, at: datetime) -> Incident:
         """The part's first incident that had not ended by then, which may be a new one."""
         if (machine_id, part) not in self.spells:
-            own = Incident.objects.filter(machine=machine_id, part=part.key)
+            own = Incident.objects.filter(machine=machine_id, part=part)
             real = own.exclude(state__in=[State.MISTAKEN, State.LAPSED])
             self.spells[machine_id, part] = list(real.order_by(F("ended_at").asc(nulls_last=True)))
         spells = self.spells[machine_id, part]
         incident = next((one for one in spells if not one.ended_at or at <= one.ended_at), None)
         if not incident:
             incident = Incident.objects.create(
-                machine_id=machine_id, part=part.key, name=name, began_at=at, last_seen_at=at
+                machine_id=machine_id, part=part, name=name, began_at=at, last_seen_at=at
             )
             spells.append(incident)
             self.new.add(incident.pk)
@@ -71,7 +72,9 @@ def gather_fields(field_ids: Sequence[int]) -> None:
     for field in fields:
         for fault in field.detail.faults:
             sighting = unconfirmed.pop((field.pk, field.machine_id, fault.part.key), None) or Sighting(
-                incident=gathering.incident_at(field.machine_id, fault.part, fault.name, field.delivered_at),
+                incident=gathering.incident_at(
+                    field.machine_id, fault.part.key, fault.name, field.delivered_at
+                ),
                 source=Sighting.Source.LOG,
                 field=field,
             )
@@ -93,10 +96,51 @@ def note_drift(
     if signed.filter(incident__machine=machine, incident__part=part.key).exists():
         return
     Sighting.objects.update_or_create(
-        incident=gathering.incident_at(machine.pk, part, part.name(pairs), timezone.now()),
+        incident=gathering.incident_at(machine.pk, part.key, part.name(pairs), timezone.now()),
         source=Sighting.Source.DRIFT,
         defaults={"seen_at": began_at, "error": f"drifting: {what}", "page": page},
     )
+    gathering.finish()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailedTest:
+    """A machine test that has failed. ``Sighting`` says what the rest is."""
+
+    machine_id: int
+    part: str
+    name: str
+    seen_at: datetime
+    error: str
+    size: float
+    page: str
+    passed_test: int | None
+    answer: str
+
+
+@transaction.atomic
+def gather_tests(tests: Mapping[int, FailedTest | None]) -> None:
+    """Make the sightings of these machine tests agree with them. None is one that no longer counts as failed."""
+    gathering = _Gathering()
+    earlier = Sighting.objects.filter(failed_test__in=tests).exclude(incident__state=State.LAPSED)
+    unconfirmed = {
+        (one.failed_test, one.incident.machine_id, one.incident.part): one
+        for one in earlier.select_related("incident")
+    }
+    gathering.touched |= {one.incident_id for one in unconfirmed.values()}
+    for pk, test in tests.items():
+        if test:
+            sighting = unconfirmed.pop((pk, test.machine_id, test.part), None) or Sighting(
+                incident=gathering.incident_at(test.machine_id, test.part, test.name, test.seen_at),
+                source=Sighting.Source.TEST,
+                failed_test=pk,
+                is_action=True,
+            )
+            sighting.seen_at, sighting.error, sighting.size = test.seen_at, test.error, test.size
+            sighting.page, sighting.passed_test, sighting.answer = test.page, test.passed_test, test.answer
+            sighting.is_void = False
+            sighting.save()
+    Sighting.objects.filter(pk__in=[one.pk for one in unconfirmed.values()]).update(is_void=True)
     gathering.finish()
 
 
@@ -105,7 +149,7 @@ def report(user: User, machine: Machine, part: Part, name: str, seen_at: datetim
     """A person has seen a fault that logs may not show. It joins the part's open incident, if there is one."""
     require_reason(text)
     gathering = _Gathering()
-    incident = gathering.incident_at(machine.pk, part, name, timezone.now())
+    incident = gathering.incident_at(machine.pk, part.key, name, timezone.now())
     sighting = Sighting.objects.create(
         incident=incident, source=Sighting.Source.REPORT, seen_at=seen_at, error="reported as faulty"
     )
@@ -135,6 +179,8 @@ def close(user: User, incident: Incident, kind: Entry.Kind, text: str, *, seen: 
     if not incident.is_open:
         raise InputError("This incident is no longer open.")
     dossier = Dossier(incident)
+    if refusal := dossier.refusal(kind):
+        raise InputError(refusal)
     signature = sign(
         user, f"incident.{kind}", kind.label, incident, seen=seen, current=dossier.evidence, reason=text
     )
@@ -220,5 +266,5 @@ def _bring_up_to_date(incident: Incident, *, is_new: bool = False) -> None:
         verb = "opened" if is_new else "worsened" if was_open else "reopened"
         record(None, f"incident.{verb}", f"The {incident} {verb}: {incident.title}", subject=incident)
     elif incident.state == State.LAPSED:
-        record(None, "incident.lapsed", f"No log shows {incident} any more", subject=incident)
+        record(None, "incident.lapsed", f"Nothing shows {incident} any more", subject=incident)
     incident_changed.send(Incident, incident=incident)

@@ -15,7 +15,7 @@ from apps.incidents import charts, selectors, services
 from apps.incidents.dossier import Dossier
 from apps.incidents.filtersets import IncidentFilter
 from apps.incidents.forms import CloseForm, ReportForm
-from apps.incidents.models import OPEN_STATES, Entry, Incident
+from apps.incidents.models import OF_TESTS, OPEN_STATES, Entry, Incident
 from apps.incidents.tables import IncidentTable
 from apps.machines.forms import ServiceForm
 from apps.machines.models import Machine, ServiceEvent
@@ -23,6 +23,7 @@ from apps.machines.services import record_service
 
 USUAL_SERVICE = {
     "leaf": ServiceEvent.Kind.MLC,
+    "leaves": ServiceEvent.Kind.MLC,
     "bank": ServiceEvent.Kind.MLC,
     "output": ServiceEvent.Kind.OUTPUT,
 }
@@ -110,7 +111,7 @@ def service(request: Request, pk: int) -> HttpResponse:
         record_service(request.user, incident.machine, **form.cleaned_data)
         return incident
 
-    kind = USUAL_SERVICE.get(incident.part.partition(":")[0], ServiceEvent.Kind.OTHER)
+    kind = USUAL_SERVICE.get(incident.part.removeprefix(OF_TESTS).partition(":")[0], ServiceEvent.Kind.OTHER)
     form = ServiceForm(**posted(request), initial={"day": timezone.localdate, "kind": lambda: kind})
     return form_page(
         request, form, save, title=f"Record a service of {incident.machine}", lead=incident.title
@@ -121,6 +122,9 @@ def _closing_page(request: Request, pk: int, kind: Entry.Kind, label: str, **pag
     dossier = opened(request, pk)
     if not dossier.incident.is_open:
         messages.warning(request, "Nothing was signed, because this incident is no longer open.")
+        return redirect(dossier.incident)
+    if refusal := dossier.refusal(kind):
+        messages.warning(request, refusal)
         return redirect(dossier.incident)
 
     def save(form: CloseForm) -> Incident:

@@ -79,10 +79,14 @@ class UploadForm(forms.Form):
     uploads = FilesField(
         label="Files",
         allow_empty_file=True,
-        help_text="Linac logs with their sidecars or partners, DICOM files and water-tank scans, plain, gzipped or "
-        "zipped: up to 1,000 at once.",
+        help_text="Linac logs with their sidecars or partners, DICOM files, Machine Performance Checks and "
+        "water-tank scans, plain, gzipped or zipped: up to 1,000 at once.",
     )
-    machine = forms.ModelChoiceField(Machine.objects.all(), required=False, help_text="Needed for logs.")
+    machine = forms.ModelChoiceField(
+        Machine.objects.all(),
+        required=False,
+        help_text="Needed for logs, and for test images that name no linac.",
+    )
 
     def clean_uploads(self) -> list[Any]:
         if large := next((file for file in self.cleaned_data["uploads"] if file.size > MAX_FILE_BYTES), None):

@@ -3,7 +3,15 @@
 # A page of docs/ that is not named here is listed at the end.
 PARTS = {
     "Start here": ["first-morning", "not-replaced", "glossary"],
-    "How to: every day": ["daily-use", "dose-checks", "measurements", "incidents", "trends", "reports"],
+    "How to: every day": [
+        "daily-use",
+        "dose-checks",
+        "measurements",
+        "machine-tests",
+        "incidents",
+        "trends",
+        "reports",
+    ],
     "How to: physics": ["policy", "scans", "beam-models", "commissioning", "dose"],
     "How to: run the platform": ["installation", "nightly-run", "connections", "operations"],
     "Reference: files and commands": [
@@ -59,6 +67,12 @@ HELP = {
     "intake:folder_withdraw": "nightly-run#correct-or-withdraw-a-folder",
     "intake:run": "nightly-run#counts",
     "jobs": "nightly-run#work-that-did-not-get-done",
+    "machine_qa": "machine-tests",
+    "machine_qa:add": "machine-tests#readings",
+    "machine_qa:image": "machine-tests#when-an-image-needs-a-person",
+    "machine_qa:images": "machine-tests#portal-images",
+    "machine_qa:import": "machine-tests#sheets",
+    "machine_qa:schedule": "machine-tests#set-a-schedule",
     "machines": "daily-use#set-limits-and-record-service",
     "measurements": "measurements",
     "measurements:add_point_dose": "measurements#chamber-doses",
@@ -90,5 +104,6 @@ HELP = {
     "trends:control": "trends#process-limits",
     "trends:dose": "trends#dose",
     "trends:leaves": "trends#leaf-drift",
+    "trends:machine_test": "machine-tests#trends-and-reports",
     "upgrades": "operations#upgrading",
 }

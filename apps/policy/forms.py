@@ -40,6 +40,11 @@ class RulesForm(forms.Form):
         validators=list(PLAUSIBLE_DAYS),
         help_text="Plans that began before this day were verified without the platform. Their faults still show.",
     )
+    overdue_tests_stop_clearance = forms.BooleanField(
+        label="No model clears a plan on a linac whose leaf or output test is overdue",
+        required=False,
+        help_text="Only a test in the linac's schedule can be overdue. A failed one always stops clearance.",
+    )
     follows = forms.IntegerField(widget=forms.HiddenInput)
 
 
@@ -103,8 +108,7 @@ class PolicyForms:
     """The whole page: the settings, a form for each class, and a blank one for a new class."""
 
     def __init__(self, rules: Rules, follows: int, **posted: Any) -> None:
-        initial = {"test_patterns": rules.test_patterns, "go_live_on": rules.go_live_on, "follows": follows}
-        self.settings = RulesForm(**posted, initial=initial)
+        self.settings = RulesForm(**posted, initial=vars(rules) | {"follows": follows})
         self.classes = _ClassForms(
             **posted,
             initial=[vars(one) | vars(one.needs) for one in rules.classes],
@@ -119,7 +123,12 @@ class PolicyForms:
         """A new class without a place goes first, where it can be reached."""
         in_order = sorted(self.classes.ordered_forms, key=lambda form: form.cleaned_data["ORDER"] or 0)
         data = self.settings.cleaned_data
-        return Rules(tuple(form.plan_class for form in in_order), data["test_patterns"], data["go_live_on"])
+        return Rules(
+            tuple(form.plan_class for form in in_order),
+            data["test_patterns"],
+            data["go_live_on"],
+            data["overdue_tests_stop_clearance"],
+        )
 
 
 class _BaseClassForms(forms.BaseFormSet):

@@ -130,6 +130,7 @@ class Rules:
     classes: tuple[PlanClass, ...]  # the first that fits decides, and the last takes any plan
     test_patterns: tuple[str, ...] = ()  # the IDs of machine-test patients
     go_live_on: date | None = None
+    overdue_tests_stop_clearance: bool = False  # a linac's scheduled tests of leaves and output
 
     def is_machine_test(self, patient_id: str) -> bool:
         return matches(patient_id, self.test_patterns)
@@ -162,6 +163,8 @@ class Rules:
             said.append(f"Patients with an ID like {_either(self.test_patterns)} are machine tests.")
         if self.go_live_on:
             said.append(f"Plans from before {self.go_live_on} were verified without the platform.")
+        if self.overdue_tests_stop_clearance:
+            said.append("No model clears a plan on a linac whose leaf or output test is overdue.")
         return said
 
 
@@ -180,4 +183,5 @@ OFFERED = Rules(
         PlanClass("Unmodulated", Needs(dose_check=True, logs=True)),
     ),
     test_patterns=("QA_*", "QA-*", "QA *", "* QA", "ZZZ*", "QQQ*", "*PHANTOM*"),
+    overdue_tests_stop_clearance=True,
 )

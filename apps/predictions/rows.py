@@ -7,10 +7,10 @@ from functools import cache, cached_property, partial
 
 from apps.deliveries.parts import Slot, slot_of
 from apps.deliveries.selectors import fields as deliveries
-from apps.incidents.models import Incident
-from apps.incidents.selectors import open_by_machine
+from apps.machine_qa import holds
 from apps.machines.limits import LimitBook, RateLimits
 from apps.plans.models import Beam, Plan
+from apps.policy.models import Policy
 from apps.predictions import copies, in_use, inputs, selectors
 from apps.predictions.models import RATE_COLUMNS, Prediction
 from apps.registry.models import ModelVersion
@@ -63,7 +63,10 @@ def worst_of_each(rows: Iterable[PredictedField]) -> list[PredictedField]:
 class PredictionBatch:
     """The data that triage reads, by plan id. Each part takes a few queries for any number of plans."""
 
-    def __init__(self, plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> None:
+    def __init__(
+        self, plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook, policy: Policy | None
+    ) -> None:
+        self._policy = policy
         self.plans, self._book = {plan.pk: plan for plan in plans}, book
         self.beams = {pk: beams.get(pk, []) for pk in self.plans}
         self.limits = cache(book.rates)
@@ -108,9 +111,8 @@ class PredictionBatch:
         return kinds
 
     @cached_property
-    def incidents(self) -> dict[int, Incident]:
-        """The open one of each linac that has any."""
-        return open_by_machine()
+    def stopped_linacs(self) -> dict[int, str]:
+        return holds.stopped_linacs(self._policy)
 
     @cached_property
     def doubts_from_copies(self) -> dict[int, str]:

@@ -9,6 +9,7 @@ from django.db import models
 from apps.core.charts import Figure
 from apps.machines.limits import LimitBook
 from apps.plans.models import Beam, Plan
+from apps.policy.models import Policy
 from apps.predictions import audit_sample, charts, in_use, inputs
 from apps.predictions.explanations import Explanation
 from apps.predictions.rows import PredictedField, PredictionBatch, worst_of_each
@@ -71,9 +72,11 @@ class Triage:
         return self.explanation.lines if self.explanation else []
 
 
-def triage_all(plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook) -> dict[int, Triage]:
+def triage_all(
+    plans: Sequence[Plan], beams: Mapping[int, list[Beam]], book: LimitBook, policy: Policy | None
+) -> dict[int, Triage]:
     """Triage these plans, given each one's beams, and return the results by plan id."""
-    batch = PredictionBatch(plans, beams, book)
+    batch = PredictionBatch(plans, beams, book, policy)
     starter = next(iter(batch.starters), None)
     signatures = Signatures(ModelVersion.objects.filter(task=Task.GPR))
     return {plan.pk: _triage(plan, batch, starter, signatures) for plan in plans}
@@ -158,8 +161,8 @@ def _why_measure(plan: Plan, batch: PredictionBatch, version: ModelVersion, clai
     if not cutoff.clears([row.rate for row in rows]).all():
         return f"Failures have been predicted as high as {floored(cutoff.rate_percent)}%."
     for machine_id in (plan.machine_id, *(kind[0] for kind in batch.delivered_kinds[plan.pk])):
-        if incident := batch.incidents.get(machine_id or 0):
-            return incident.why_not_cleared
+        if why := batch.stopped_linacs.get(machine_id or 0):
+            return why
     if audit_sample.is_drawn(plan):
         return "That is low risk, but this plan is in the random tenth that is measured to check the model."
     return batch.doubts_from_copies.get(plan.pk, "")

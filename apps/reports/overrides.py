@@ -8,6 +8,7 @@ from django.db.models import OuterRef, Subquery
 
 from apps.accounts.models import User
 from apps.deliveries.models import Removal
+from apps.machine_qa.models import Entry, Verdict
 from apps.measurements.models import Measurement, PointDose, PointVerdict
 from apps.measurements.selectors import FAILING_VERDICTS
 from apps.plans.models import Plan
@@ -78,7 +79,26 @@ def _deliveries_set_aside(period: Period) -> Iterator[Override]:
         yield Override(first.at, first.plan, what, first.user, first.reason)
 
 
+def _tests_set_aside(period: Period) -> Iterator[Override]:
+    ended = Entry.objects.filter(
+        kind__in=[Entry.Kind.CORRECTED, Entry.Kind.WITHDRAWN], **_within("at", period)
+    )
+    for entry in (
+        ended.exclude(signature=None)
+        .filter(result__verdict=Verdict.FAILED)
+        .select_related("result__machine", "by")
+    ):
+        test = entry.result
+        what = f"A failed machine test was {entry.get_kind_display().lower()}: {test.machine}, {test.name}, {test.when}"
+        yield Override(entry.at, None, what, entry.by, entry.text)
+
+
 def overrides(period: Period) -> list[Override]:
     """Oldest first."""
-    found = [*_decisions(period), *_undone_failures(period), *_deliveries_set_aside(period)]
+    found = [
+        *_decisions(period),
+        *_undone_failures(period),
+        *_deliveries_set_aside(period),
+        *_tests_set_aside(period),
+    ]
     return sorted(found, key=lambda one: one.at)

@@ -1,6 +1,7 @@
 """The audit pack: how QA was done in a period, as a PDF and as a spreadsheet."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -13,6 +14,8 @@ from apps.core.exports import spreadsheet
 from apps.core.pdf import Report, when
 from apps.incidents.models import CLOSING
 from apps.incidents.selectors import entries_in_force, in_period
+from apps.machine_qa import selectors as tests
+from apps.machine_qa.models import Schedule
 from apps.machines.limits import changes_of
 from apps.machines.models import LimitSet, Machine
 from apps.machines.selectors import clinic
@@ -23,6 +26,7 @@ from apps.registry.models import Transition
 from apps.reports.models import Export
 from apps.reports.overrides import overrides
 from apps.review.selectors import started_between
+from apps.trends import machine_tests
 from apps.trends.metrics import moments
 from apps.trends.models import Section, Span
 from apps.trends.month import Month
@@ -94,13 +98,18 @@ class Pack:
         return Section("Overrides", header, rows, (2, 2, 2, 4.5, 2, 5))
 
     def _months(self) -> Iterator[Month]:
-        """Each machine's months with deliveries that lie at least partly in the period, and are over."""
+        """Each machine's months with deliveries or tests that lie at least partly in the period, and are over."""
         day, machines = self.since, list(Machine.objects.all())
         while day <= self.until and (last := period_of(day, Span.MONTH)[1]) < timezone.localdate():
             self.progress(
                 0.5 * (day - self.since).days / ((self.until - self.since).days + 1), f"Reading {day:%Y-%m}"
             )
-            yield from (month for machine in machines if (month := Month(machine, day)).fields.exists())
+            for month in (Month(machine, day) for machine in machines):
+                if (
+                    month.fields.exists()
+                    or tests.in_period(*month.period).filter(machine=month.machine).exists()
+                ):
+                    yield month
             day = last + timedelta(days=1)
 
     def months(self) -> tuple[Section, Section]:
@@ -132,6 +141,35 @@ class Pack:
             rows.append([one.pk, one.machine, one.title, when(one.began_at), one.patient_count, state])
         header = ["No.", "Machine", "Fault", "First seen", "Patients", "State now"]
         return Section("Incidents", header, rows, (0.8, 2, 4, 2, 1.5, 6))
+
+    def machine_tests(self) -> Section:
+        each = {one: machine_tests.summary(one, self.start, self.end) for one in Machine.objects.all()}
+        rows = [[machine, *row] for machine, section in each.items() for row in section.rows]
+        return Section(
+            machine_tests.TESTS, ["Machine", *machine_tests.HEADER], rows, (2.5, *machine_tests.WIDTHS)
+        )
+
+    def failed_tests(self) -> Section:
+        section = machine_tests.with_outcomes(machine_tests.failures(self.start, self.end))
+        return replace(section, header=[*section.header[:-1], "Outcome now"])
+
+    def schedules(self) -> Section:
+        signed = Schedule.objects.filter(signature__signed_at__lt=self.end).select_related(
+            "machine", "signature"
+        )
+        rows = [
+            [
+                when(one.signature.signed_at),
+                one.machine,
+                "\n".join(lines),
+                when(one.applies_from),
+                one.signature.name,
+                one.reason,
+            ]
+            for one, lines in tests.schedule_changes(signed)
+        ]
+        header = ["Time", "Machine", "Change", "Applies from", "By", "Reason"]
+        return Section("History of test schedules", header, rows, (2, 2, 6, 2, 2, 3))
 
     def policies(self) -> Section:
         rows = [
@@ -190,8 +228,8 @@ def _pdf(export: Export, summary: str, sections: list[Section], check: chain.Cha
         report.notice(f"The audit trail is not intact: {check.problem}.")
     report.text(summary)
     report.text(
-        "A plan counts from its first log or treatment record. Machine tests, and plans from before go-live, are "
-        "left out. The three histories run from the start of the installation to the end of the period."
+        "A plan counts from its first log or treatment record. Plans of machine tests, and plans from before "
+        "go-live, are left out. The histories run from the start of the installation to the end of the period."
     )
     for section in sections:
         report.heading(section.heading)
@@ -214,7 +252,8 @@ def make(export: Export, progress: Progress) -> tuple[str, dict[str, bytes]]:
     state = f"Not intact: {check.problem}" if check.problem else "Intact"
     sections = [
         *(checked, pack.treated_unchecked(), overridden, unsigned, signed, incidents),
-        *(pack.policies(), pack.limits(), pack.models()),
+        *(pack.machine_tests(), pack.failed_tests()),
+        *(pack.policies(), pack.limits(), pack.schedules(), pack.models()),
         Section(
             "Audit trail",
             ["State", "Entries checked", "Last of them"],

@@ -245,7 +245,7 @@ class Sources:
 
     @cached_property
     def triages(self) -> dict[int, Triage]:
-        return triage_all(self.plans, self.beams, LimitBook())
+        return triage_all(self.plans, self.beams, LimitBook(), next(reversed(self.policies), None))
 
     @cached_property
     def finished(self) -> set[int]:

@@ -133,6 +133,7 @@ def control(
     baseline: Baseline | None,
     events: Events,
     tolerance: float | None,
+    limits: Sequence[float] = (),
 ) -> Figure:
     """A control chart of single results, with the baseline's process limits."""
     zone = timezone.get_current_timezone()
@@ -151,6 +152,7 @@ def control(
     if tolerance and not metric.is_rate and tolerance > 2 * max(value for _, value, _ in points):
         tolerance = None  # so far off that it would flatten the results
     shapes = [limit_line(tolerance, f"Tolerance {tolerance:g}", GREY, "dashdot")] if tolerance else []
+    shapes += [limit_line(limit, f"Limit {limit:g}", GREY, "dashdot") for limit in limits]
     if baseline:
         outside = [point for point in points if baseline.outside(point[1])]
         marker = {"symbol": "x", "size": 8, "color": RED}

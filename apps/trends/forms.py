@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from apps.audit.forms import SignatureForm
 from apps.core.forms import PLAUSIBLE_DAYS, DateInput, ProseField
+from apps.machine_qa import selectors as machine_tests
 from apps.machines.limits import LimitBook
 from apps.machines.models import Machine, technique_choices
 from apps.trends import selectors
@@ -179,3 +180,23 @@ class MonthForm(forms.Form):
 
 class MonthSignatureForm(SignatureForm):
     reason = ProseField(label="Comment", required=False)
+
+
+class MachineTestForm(PeriodForm):
+    test = _depending("Test")
+    baseline_since = _day("Baseline from")
+    baseline_until = _day("Baseline to")
+    field_order = ["test"]
+
+    def clean(self) -> dict[str, Any]:
+        """By default, the year up to the test's latest result."""
+        assert self.machine
+        data, done = self.cleaned_data, machine_tests.series_of(self.machine)
+        self.series = self.choose("test", {one.key: one for one in done})
+        if self.series and not data.get("until"):
+            latest = machine_tests.of_series(machine_tests.results(), self.machine.pk, self.series)[0]
+            data["until"] = max(timezone.localdate(latest.taken_at), data.get("since") or date.min)
+        if data.get("until") and not data.get("since"):
+            data["since"] = max(data["until"] - timedelta(days=365), PLAUSIBLE_DAYS[0].limit_value)
+        self.selection = self.period()
+        return data

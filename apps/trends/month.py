@@ -20,11 +20,13 @@ from apps.deliveries.models import Field, FieldVerdict
 from apps.deliveries.wording import causes
 from apps.dose_checks.models import CheckVerdict, DeliveredVerdict
 from apps.dose_checks.selectors import checks, current_doses
+from apps.incidents.models import OF_TESTS
 from apps.incidents.selectors import in_period
 from apps.machines.models import Machine, technique_choices
 from apps.predictions.models import RATE_COLUMNS
 from apps.registry.models import ModelVersion
-from apps.trends import leaves, outcomes, selectors
+from apps.trends import leaves, machine_tests, outcomes, selectors
+from apps.trends.machine_tests import FAILED_TESTS, TESTS
 from apps.trends.metrics import METRICS, during, measured_points, moments, scored
 from apps.trends.models import Section, SignedMonth, Span
 from apps.trends.periods import period_of
@@ -37,8 +39,14 @@ MOST_FINDINGS = 40
 UNSIGNED_COLUMNS = "Columns marked * show how things stand today, and are no part of a signature."
 DOSE_CHECKS, DELIVERED_DOSE = "Dose checks", "Delivered dose"
 FINDINGS, DOSE_FINDINGS, INCIDENTS = "Findings", "Dose findings", "Incidents"
-ADDED_IN_0_3 = {DOSE_CHECKS, DELIVERED_DOSE, DOSE_FINDINGS, INCIDENTS}
-OUTCOMES = {FINDINGS: outcomes.of_fields, DOSE_FINDINGS: outcomes.of_doses, INCIDENTS: outcomes.of_incidents}
+# Tables that a signature of an earlier release may lack.
+ADDED_LATER = {DOSE_CHECKS, DELIVERED_DOSE, DOSE_FINDINGS, INCIDENTS, TESTS, FAILED_TESTS}
+OUTCOMES = {
+    FINDINGS: outcomes.of_fields,
+    DOSE_FINDINGS: outcomes.of_doses,
+    INCIDENTS: outcomes.of_incidents,
+    FAILED_TESTS: machine_tests.with_outcomes,
+}
 LIMITS = {
     "Leaf RMS (mm)": ("leaf_rms_tolerance_mm", "leaf_rms_action_mm"),
     "Leaf 95th (mm)": ("leaf_p95_tolerance_mm", "leaf_p95_action_mm"),
@@ -219,8 +227,14 @@ class Month:
 
     def _incidents(self) -> Section:
         # Neither its worst error nor its state, which later days change.
-        found = in_period(*self.period, self.machine).values_list("began_at", "pk", "name")
-        rows = [[_minute(began_at), pk, name] for began_at, pk, name in found]
+        # Old tests that are imported later are listed as failed tests, and undo no signature of the months between.
+        found = in_period(*self.period, self.machine).exclude(
+            part__startswith=OF_TESTS, opened_at__gte=self.period[1]
+        )
+        rows = [
+            [_minute(began_at), pk, name]
+            for began_at, pk, name in found.values_list("began_at", "pk", "name")
+        ]
         return Section(INCIDENTS, ["First seen", "No.", "Part"], rows)
 
     def _drift(self) -> Section:
@@ -254,6 +268,8 @@ class Month:
         parts = (
             self._deliveries,
             self._incidents,
+            lambda: machine_tests.summary(self.machine, *self.period),
+            lambda: machine_tests.failures(*self.period, self.machine),
             self._drift,
             self._services,
             self._dose_checks,
@@ -292,7 +308,7 @@ class Month:
     @cached_property
     def signed_tables_now(self) -> list[Section]:
         """The current tables, without those that did not exist when it was last signed."""
-        lacking = ADDED_IN_0_3 - self._as_signed[-1].keys() if self.signatures else set()
+        lacking = ADDED_LATER - self._as_signed[-1].keys() if self.signatures else set()
         return [one for one in self.current if one.topic not in lacking]
 
     @property

@@ -1,7 +1,7 @@
 """A machine's month as a PDF."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from textwrap import fill
 from typing import Any
 
@@ -11,13 +11,18 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from apps.core.pdf import Report
+from apps.machine_qa.selectors import series_of
 from apps.trends import leaves, selectors
+from apps.trends.machine_tests import Course
 from apps.trends.metrics import DOSE_METRICS, METRICS, Metric
 from apps.trends.month import UNSIGNED_COLUMNS, Month
 from apps.trends.selectors import Selection
 from ml_engine.criteria import STANDARD, TG218
 from ml_engine.trends.drift import offset_limit_mm
 from ml_engine.trends.leaves import OFFSET
+
+LIMIT = {"color": "#b3261e", "linestyle": "--", "linewidth": 0.8}
+MOST_TESTS_PLOTTED = 14  # they fill a page
 
 
 def _add(report: Report, heading: str, figure: Figure, caption: str) -> None:
@@ -32,17 +37,20 @@ def _days_axis(axes: Any, selection: Selection, service_days: list[int]) -> None
         axes.axvline(day, color="#333333", linestyle=":", linewidth=1)
 
 
-def _results(axes: Any, selection: Selection, metric: Metric, tolerance: float | None) -> None:
-    points = list(selection.points(metric).values_list("at", "value"))
+def _points(axes: Any, points: list[tuple[datetime, float]]) -> None:
     moments = [timezone.localtime(at) for at, _ in points]
     days = [at.day - 0.5 + (at.hour + at.minute / 60) / 24 for at in moments]
     axes.plot(days, [value for _, value in points], ".", color="#1b5fa8", markersize=2.5)
+
+
+def _results(axes: Any, selection: Selection, metric: Metric, tolerance: float | None) -> None:
+    _points(axes, points := list(selection.points(metric).values_list("at", "value")))
     axes.set_title(f"{metric.heading}\n{fill(selection.about(metric), 65)}".strip(), fontsize=6.5, loc="left")
     if not points:
         axes.set(yticks=[])
         axes.text(0.5, 0.5, "No results", transform=axes.transAxes, horizontalalignment="center")
     elif tolerance:
-        axes.axhline(tolerance, color="#b3261e", linestyle="--", linewidth=0.8)
+        axes.axhline(tolerance, **LIMIT)
 
 
 def _plots(report: Report, month: Month, service_days: list[int]) -> None:
@@ -75,6 +83,26 @@ def _dose_plots(report: Report, month: Month, service_days: list[int]) -> None:
         _results(axes := figure.add_subplot(rows, 2, place), selection, metric, None)
         _days_axis(axes, selection, service_days)
     _add(report, "Dose, by day of the month", figure, "Each point is one dose check, or one fraction.")
+
+
+def _test_plots(report: Report, month: Month, service_days: list[int]) -> None:
+    selection = month.selection
+    every = (
+        Course.of(month.machine, one, selection.since, selection.until) for one in series_of(month.machine)
+    )
+    if not (courses := [one for one in every if len(one.results) > 1][:MOST_TESTS_PLOTTED]):
+        return
+    rows = (len(courses) + 1) // 2
+    figure = report.figure(33 * rows)
+    for place, course in enumerate(courses, 1):
+        _points(axes := figure.add_subplot(rows, 2, place), [(at, value) for at, value, _ in course.points])
+        axes.set_title(f"{course.series}: {course.metric.heading}", fontsize=6.5, loc="left")
+        for limit in course.limits:
+            axes.axhline(limit, **LIMIT)
+        _days_axis(axes, selection, service_days)
+    _add(
+        report, "Machine tests, by day of the month", figure, "Those done more than once. Dashed: the limit."
+    )
 
 
 def _leaf_map(report: Report, month: Month, service_days: list[int]) -> None:
@@ -115,6 +143,7 @@ def month_report(month: Month) -> Report:
     service_days = [event.day.day for event in selectors.services_in(month.selection)]
     _plots(report, month, service_days)
     _dose_plots(report, month, service_days)
+    _test_plots(report, month, service_days)
     _leaf_map(report, month, service_days)
     report.facts([("Evidence (SHA-256)", month.evidence)])
     return report

@@ -9,5 +9,6 @@ urlpatterns = [
     path("worst/", views.worst, name="worst"),
     path("control/", views.control_chart, name="control"),
     path("<int:pk>/leaves/", views.leaf_history, name="leaves"),
+    path("<int:pk>/tests/", views.machine_test, name="machine_test"),
     path("<int:pk>/month/", views.month, name="month"),
 ]

@@ -16,6 +16,7 @@ from apps.core.forms import form_page
 from apps.core.lists import export_if_asked, page_of
 from apps.machines.models import Machine, technique_choices
 from apps.trends import charts, control, forms, leaves, selectors, services, tables
+from apps.trends.machine_tests import Course
 from apps.trends.metrics import DOSE_METRICS, Metric
 from apps.trends.month import UNSIGNED_COLUMNS, Month
 from apps.trends.periods import period_of
@@ -163,6 +164,35 @@ def control_chart(request: Request) -> HttpResponse:
         "table": page_of(request, table),
     }
     return render(request, "trends/control.html", _frame("Control chart", form, selection.machine) | context)
+
+
+@requires(Can.VIEW)
+def machine_test(request: Request, pk: int) -> HttpResponse:
+    """One machine test over time, as a control chart."""
+    machine = get_object_or_404(Machine, pk=pk)
+    form = forms.MachineTestForm(request.GET, machine)
+    context = _frame("Machine tests", form, machine) | {"is_behind": False, "advised": ADVISED_RESULTS}
+    if form.is_valid() and form.series:
+        selection, baseline = form.selection, None
+        course = context["course"] = Course.of(machine, form.series, selection.since, selection.until)
+        if points := course.points:
+            try:
+                baseline = course.baseline(
+                    *(form.cleaned_data[f"baseline_{end}"] for end in ("since", "until"))
+                )
+            except InputError as error:
+                context["problem"] = str(error)
+            events = charts.service_marks(selectors.services_in(selection))
+            context |= {
+                "selection": selection,
+                "metric": course.metric,
+                "baseline": baseline,
+                "shown": len(points),
+                "is_cut": len(points) == control.MOST_SHOWN,
+                "outside": baseline and sum(bool(baseline.outside(value)) for _, value, _ in points),
+                "figure": charts.control(course.metric, points, baseline, events, None, course.limits),
+            }
+    return render(request, "trends/machine_test.html", context)
 
 
 @requires(Can.VIEW)

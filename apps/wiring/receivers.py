@@ -25,6 +25,8 @@ from apps.incidents.signals import incident_changed
 from apps.intake import receivers as intake
 from apps.intake.signals import run_finished
 from apps.jobs.handlers import job_finished
+from apps.machine_qa import receivers as machine_qa
+from apps.machine_qa.signals import holds_changed, results_changed
 from apps.machines.signals import (
     limits_changed,
     machine_changed,
@@ -74,7 +76,7 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     ],
     structure_set_read: [dose.update_case_anatomy, dose_checks.check_plans_on_structures],
     dose_added: [plans.link_plan_to_dose, dose.update_cases_of_dose, dose_checks.check_plans_of_dose],
-    plan_stored: [dose.update_cases_of_plan, dose_checks.check_plan],
+    plan_stored: [dose.update_cases_of_plan, dose_checks.check_plan, machine_qa.analyse_with_plan],
     # Models.
     model_added: [beams.compare_with_scans],
     set_changed: [beams.follow_the_scans],
@@ -90,7 +92,12 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
     dose_basis_changed: [dose_checks.recheck_plans],
     scanners_wanted: [dose_checks.scanners_met],
     # Machines. Trends are rebuilt once the times that they summarise have moved.
-    machine_changed: [plans.find_machines_of_plans, deliveries.follow_the_mlc, beams.follow_the_mlc],
+    machine_changed: [
+        plans.find_machines_of_plans,
+        deliveries.follow_the_mlc,
+        beams.follow_the_mlc,
+        machine_qa.follow_the_machine,
+    ],
     limits_changed: [review.follow_the_limits],
     service_recorded: [
         predictions.recheck_models_after_service,
@@ -99,6 +106,8 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         incidents.follow_the_service,
     ],
     incident_changed: [review.follow_the_limits, alerts.alert_on_incident],
+    holds_changed: [review.follow_the_limits],
+    results_changed: [alerts.alert_on_machine_tests],
     service_withdrawn: [
         predictions.recheck_models_after_service,
         beams.follow_the_service,
@@ -109,6 +118,7 @@ RECEIVERS: dict[Signal, list[Callable[..., Any]]] = {
         deliveries.keep_clock_times,
         scans.keep_clock_times,
         trends.rebuild_summaries,
+        machine_qa.keep_clock_times,
         incidents.keep_clock_times,
         review.follow_the_limits,
     ],

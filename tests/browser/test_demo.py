@@ -47,6 +47,15 @@ def test_today_is_short_and_tells_the_story(today):
         assert status in row and "Simulated" in row
 
 
+def test_a_failed_fence_stops_clearance_and_parts_from_the_logs(today):
+    stopped = "No model clears a plan on Linac A while its incident is open: Leaves, picket fence failed at pair 24."
+    today.locator("#worklist tr", has_text="To measure").get_by_role("link", name="Adrenal").click()
+    today.get_by_text(stopped).get_by_role("link").click()
+    assert not today.get_by_role("link", name="Sign the return to use").count()
+    today.get_by_role("link", name="Picket fence failed at pair 24").click()
+    assert "suspect the encoder" in today.locator("#leaves tr", has_text="Failed").inner_text()
+
+
 def test_one_fault_matters_to_a_sliding_window_and_not_to_open_fields(demo):
     rows = demo.site.sql(
         "SELECT m.name, d.technique, d.verdict, count(*) FROM dose_checks_delivereddose d"

@@ -23,6 +23,7 @@ from apps.intake.models import Arrival, Folder
 from apps.intake.services import upload
 from apps.jobs import runner
 from apps.jobs.models import Job
+from apps.machine_qa.services import readings, results
 from apps.machines.models import Machine, ServiceEvent
 from apps.machines.services import record_service
 from apps.measurements import services as measurements
@@ -39,12 +40,14 @@ from ml_engine.delivery.faults import Part
 from ml_engine.formats.results import Result, open_table
 from ml_engine.patient.calibration import DEFAULT_CALIBRATION
 from ml_engine.simulation.case_files import CaseExport
+from ml_engine.simulation.machine_tests import performance_check, picket_fence
 from ml_engine.simulation.phantoms import small_phantom
 from ml_engine.simulation.portal import portal_images
 from ml_engine.simulation.portal_file import portal_image_bytes
 from ml_engine.simulation.scans import SimulatedLinac
 from tests.apps.beams.signed import fitted_beam
 from tests.apps.dose_checks import ward
+from tests.apps.machine_qa.linac import OUTPUTS, Linac, imager, seen
 from tests.apps.predictions.clinic import constant_model
 from tests.simulated import MONDAY, a_plan, fraction_of, log_of, plan_file
 from tests.support import PASSWORD
@@ -175,6 +178,31 @@ def _incident_rows(user):
     return {"incident": incident, "incident_note": incidents.add_note(user, incident, "Called the engineer")}
 
 
+def _machine_test_rows(user):
+    """On a linac of its own too."""
+    linac = Linac(Machine.objects.create(name="Tested linac", mlc="millennium120"), user, None)
+    linac.schedule(replace(OUTPUTS[0], interval="yearly"))
+    folder, check = performance_check(taken_at=MONDAY)
+    files = {"fence.dcm": picket_fence(imager(-1)), f"{folder}/Results.csv": check}
+    upload(files.items(), linac.machine, user)
+    run_jobs()
+    reading = linac.read(100.4)
+    (signed,) = readings.import_sheet(
+        user, "output.csv", b"", [replace(readings.Reading.of(reading), value=99.1)]
+    )
+    results.sign_results(user, [signed], "", seen=seen(signed))
+    mpc, fence = linac.results[:2]
+    return {
+        "tested_machine": linac.machine,
+        "reading": reading,
+        "signed_reading": signed,
+        "reading_sheet": signed.sheet,
+        "performance_check": mpc,
+        "fence": fence,
+        "fence_image": fence.images.get(),
+    }
+
+
 def make_rows():
     chief = save_user(None, User(username="chief", roles=["physicist", "administrator"]), PASSWORD)
     colleague = save_user(None, User(username="colleague", roles=["physicist"]), PASSWORD)
@@ -199,6 +227,8 @@ def make_rows():
     Job.objects.filter(state="queued").update(state="cancelled")  # or the next rows would run the training
     rows |= _dose_check_rows(chief, machine)
     rows |= _incident_rows(chief)
+    Job.objects.filter(state="queued").update(state="cancelled")
+    rows |= _machine_test_rows(chief)
     rows |= {f"shipped_{one.task}": one for one in ModelVersion.objects.filter(shipped=True)}
     Job.objects.filter(state="queued").update(state="cancelled")  # so that a case runs its own jobs alone
     return SimpleNamespace(**{name: getattr(row, "pk", row) for name, row in rows.items()})

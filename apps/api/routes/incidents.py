@@ -18,7 +18,10 @@ router = Router(tags=["Incidents"])
 class IncidentOut(Out):
     id: int
     machine_id: int
-    part: str = Field(description='Such as "leaf:1:30": the bank (0 is DICOM\'s X1) and the pair, from 0.')
+    part: str = Field(
+        description='Such as "leaf:1:30": the bank (0 is DICOM\'s X1) and the pair, from 0. '
+        'Of failed machine tests, such as "test:leaves" or "test:output:6X".'
+    )
     title: str = Field(description="The part, in its vendor's name, and its worst error.")
     state: str = one_of(models.State)
     is_open: bool = Field(description="While it is, no model clears a plan on the linac.")

@@ -45,6 +45,7 @@ class PolicyOut(Out):
     classes: list[PlanClassOut] = at("rules.classes", description="The first that fits decides.")
     test_patterns: list[str] = at("rules.test_patterns", description="The IDs of machine-test patients.")
     go_live_on: date | None = at("rules.go_live_on")
+    overdue_tests_stop_clearance: bool = at("rules.overdue_tests_stop_clearance")
 
 
 class SharedCauseOut(Out):

@@ -2,7 +2,7 @@ from apps.accounts.models import User
 from apps.imaging.services import receive_dicom
 from apps.intake.importers.base import Candidate, FileImporter
 from apps.intake.models import Arrival
-from apps.measurements.services.comparing import receive_image
+from apps.machine_qa.services.images import receive_rt_image
 from apps.plans.services import receive_plan
 from apps.plans.treatment_records import receive_record
 from ml_engine.errors import InputError
@@ -25,7 +25,6 @@ def _store_imaging(data: bytes, user: User | None) -> tuple[str, bool]:
 BY_MODALITY = {
     "RTPLAN": _store_plan,
     "RTRECORD": receive_record,
-    "RTIMAGE": receive_image,
     "CT": _store_imaging,
     "RTSTRUCT": _store_imaging,
     "RTDOSE": _store_imaging,
@@ -46,6 +45,8 @@ class DicomImporter(FileImporter):
         from ml_engine.formats.dicom import OpenedFile
 
         modality = (opened := OpenedFile.of(data)).modality
+        if modality == "RTIMAGE":
+            return receive_rt_image(opened, arrival.machine, arrival.run.by)
         if modality not in BY_MODALITY:
             raise InputError(f"DICOM files of modality {modality or 'unknown'} are not used")
         return BY_MODALITY[modality](opened, arrival.run.by)

@@ -18,6 +18,9 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from apps.intake.models import Run
+from apps.machine_qa.kinds import Series
+from apps.machine_qa.services import readings
+from apps.machines.models import Machine
 from apps.measurements.services import point_doses
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
@@ -39,12 +42,14 @@ def application(stored):
 
 
 def test_schemathesis_finds_no_server_error(application, api, plan, stored):
+    output = readings.Reading(Machine.objects.first(), Series("daily_output", "6X"), timezone.now(), 100)
     ids = {
         "plans": plan.pk,
         "fields": plan.fields.first().pk,
         "runs": Run.objects.get().pk,
         "results": stored["id"],
         "point-doses": point_doses.add(None, plan, point_doses.Reading(2, 2, timezone.now(), "CC13")).pk,
+        "machine-tests": readings.add(None, output)[0].pk,
     }
     headers = {"Authorization": api.defaults["HTTP_AUTHORIZATION"]}
     schema = schemathesis.openapi.from_wsgi("/api/openapi.json", application, headers=headers)

@@ -83,7 +83,7 @@ def test_whatever_a_folder_skips_is_listed_by_name(night, tmp_path, physicist_cl
     (tmp_path / ".snapshot").mkdir()
     run = night({"a.bin.bak": b"?", ".draft.bin": b"?", "old.7z": b"7z"})
     assert named("skipped") == {
-        "a.bin.bak": "it is not a linac log, a DICOM file or a water-tank scan",
+        "a.bin.bak": "it is not a linac log, a DICOM file, a Machine Performance Check or a water-tank scan",
         ".draft.bin": "its name starts with a dot",
         ".snapshot": "its name starts with a dot",
     }

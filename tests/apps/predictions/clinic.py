@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.machines.limits import LimitBook
 from apps.measurements import services as measurements
 from apps.plans.services import import_plan
+from apps.policy.selectors import in_force
 from apps.predictions.triage import triage_all
 from apps.registry import services
 from apps.registry.scopes import Scope
@@ -53,7 +54,7 @@ def measure(plan, rate, *, beam=None, days_ago=0, **facts):
 
 def verdict(plan):
     plan.refresh_from_db()
-    return triage_all([plan], {plan.pk: list(plan.beams.all())}, LimitBook())[plan.pk]
+    return triage_all([plan], {plan.pk: list(plan.beams.all())}, LimitBook(), in_force())[plan.pk]
 
 
 def constant_model(

@@ -245,9 +245,9 @@ def test_many_plans_take_the_queries_of_one(model, machine, run_jobs, django_ass
     plans = [arrive(machine, beams=2, technique=kind) for kind in ("step_and_shoot", "static") * 2]
     run_jobs()
     beams, book = {plan.pk: list(plan.beams.all()) for plan in plans}, LimitBook()
-    # The models, signatures, logs' machines, incidents, copies, and two for each model's rates.
-    with django_assert_num_queries(9):
-        found = triage_all(plans, beams, book)
+    # The models, signatures, logs' machines, incidents, two for machine tests, copies, and two for each model's rates.
+    with django_assert_num_queries(11):
+        found = triage_all(plans, beams, book, None)
     assert [one.outcome for one in found.values()] == [Outcome.LOW_RISK, Outcome.NOT_ASSESSED] * 2
 
 

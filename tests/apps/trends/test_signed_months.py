@@ -12,7 +12,7 @@ from apps.machines.services import record_service, set_limits, withdraw_service
 from apps.trends import selectors, services
 from apps.trends.metrics import METRICS
 from apps.trends.models import DriftWarning, SignedMonth
-from apps.trends.month import ADDED_IN_0_3, Month
+from apps.trends.month import ADDED_LATER, Month
 from tests.apps.trends.rows import day, noon
 
 MARCH, APRIL, MAY = (date(2025, month, 1) for month in (3, 4, 5))
@@ -98,7 +98,7 @@ def sign_as_an_earlier_release(user, machine):
     tables = [
         replace(one, rows=old_rows.get(one.topic, one.rows))
         for one in month.current
-        if one.topic not in ADDED_IN_0_3
+        if one.topic not in ADDED_LATER
     ]
     evidence = digest([machine.pk, month.name, [(one.heading, one.rows) for one in tables]])
     return sign(user, "month.reviewed", month.meaning, machine, seen=evidence, current=evidence), tables

@@ -1,0 +1,113 @@
+"""Machine tests over time, and as the tables of a month's report and of the audit pack."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from statistics import fmean
+from typing import Any
+
+from django.utils import timezone
+
+from apps.incidents.selectors import sightings
+from apps.machine_qa import selectors
+from apps.machine_qa.kinds import Series
+from apps.machine_qa.models import Result, Schedule, Verdict
+from apps.machines.models import Machine
+from apps.trends.control import MOST_SHOWN, Baseline
+from apps.trends.metrics import Metric, moments
+from apps.trends.models import Section
+from ml_engine.trends.control import ADVISED_RESULTS, process_limits
+
+TESTS, FAILED_TESTS = "Machine tests", "Failed machine tests"
+HEADER, WIDTHS = ["Test", "Due", *Verdict.labels, "Mean", "Worst", "Limit"], (5, 2.5, 1.6, 1.6, 2, 2, 2, 2)
+Point = tuple[datetime, float, int]
+
+
+@dataclass(frozen=True)
+class Course:
+    """One test's results in a period, oldest first."""
+
+    series: Series
+    results: list[Result]  # those that have a figure
+
+    @classmethod
+    def of(cls, machine: Machine, series: Series, since: date, until: date) -> "Course":
+        period = selectors.in_period(*moments(since, until, timezone.get_current_timezone()))
+        latest = selectors.of_series(period, machine.pk, series).only("taken_at", "figures", "verdict")
+        return cls(series, [one for one in latest[:MOST_SHOWN] if one.figures][::-1])
+
+    @property
+    def metric(self) -> Metric:
+        figure, kind = self.results[-1].figures[0], self.series.about
+        worst: Any = "either" if kind.has_baseline or kind.part == "output" else "high"
+        return Metric(self.series.key, figure.label, figure.unit, 2, worst, figure.label, "machine_qa:result")
+
+    @property
+    def points(self) -> list[Point]:
+        return [(one.taken_at, one.figures[0].value, one.pk) for one in self.results]
+
+    @property
+    def limits(self) -> list[float]:
+        """Those that the latest result was held to."""
+        if not (limit := self.results[-1].figures[0].limit):
+            return []
+        return [limit, -limit] if self.metric.worst == "either" else [limit]
+
+    def baseline(self, since: date | None, until: date | None) -> Baseline:
+        """Of the passes between these days, or by default of the first twenty. A failure is no sound process."""
+        days = [(timezone.localdate(one.taken_at), one) for one in self.results if not one.is_failed]
+        chosen = [(day, one) for day, one in days if (since or day) <= day <= (until or day)]
+        chosen = chosen if until else chosen[:ADVISED_RESULTS]
+        process = process_limits([one.figures[0].value for _, one in chosen])
+        return Baseline(self.metric, chosen[0][0], chosen[-1][0], process)
+
+
+def _figures(results: Sequence[Result]) -> list[str | None]:
+    if not (figures := [one.figures[0] for one in results if one.figures]):
+        return [None] * 3
+    worst = max(figures, key=lambda one: abs(one.value))
+    mean = replace(worst, value=fmean(one.value for one in figures))
+    return [mean.text, worst.text, ", ".join(sorted({one.limit_text for one in figures} - {""})) or None]
+
+
+def summary(machine: Machine, start: datetime, end: datetime) -> Section:
+    """A row for each test that was done, or that was scheduled at the end. Nothing that later days change."""
+    schedule = machine.test_schedules.filter(signature__signed_at__lt=end).last() or Schedule(items=[])
+    found: dict[Series, list[Result]] = defaultdict(
+        list, {one.series: [] for one in schedule.items if one.interval}
+    )
+    for result in selectors.in_period(start, end).filter(machine=machine).defer(*selectors.BULKY):
+        found[result.series].append(result)
+    rows = []
+    for series in sorted(found, key=lambda one: one.place):
+        counts = Counter(one.verdict for one in found[series])
+        due = schedule.item(series).interval.capitalize() or "Not scheduled"
+        rows.append([str(series), due, *(counts[one] for one in Verdict), *_figures(found[series])])
+    return Section(TESTS, HEADER, rows, WIDTHS)
+
+
+def failures(start: datetime, end: datetime, machine: Machine | None = None) -> Section:
+    failed = selectors.for_lists(selectors.in_period(start, end).filter(verdict=Verdict.FAILED)).reverse()
+    rows = [
+        [one.when, one.pk, one.name if machine else f"{one.machine}: {one.name}", one.summary]
+        for one in (failed.filter(machine=machine) if machine else failed)
+    ]
+    return Section(FAILED_TESTS, ["Done", "No.", "Test", "Result"], rows)
+
+
+def with_outcomes(section: Section) -> Section:
+    """Adds to a table of ``failures`` what came of each. Later days change that, so it is not signed."""
+    results = Result.objects.defer(*selectors.BULKY).in_bulk([row[1] for row in section.rows])
+    seen = sightings().filter(failed_test__in=[one.first_pk for one in results.values()])
+    incidents = {one.failed_test: one.incident for one in seen.select_related("incident")}
+
+    def outcome(result: Result) -> str:
+        if not result.counts:
+            return result.status
+        if incident := incidents.get(result.first_pk):
+            return f"Incident {incident.pk}: {incident.get_state_display().lower()}"
+        return "Signed" if result.is_signed else "Not signed yet"
+
+    rows = [[*row, outcome(results[row[1]])] for row in section.rows]
+    return replace(section, header=[*section.header, "Outcome*"], rows=rows, widths=(2.4, 1, 3.5, 7, 3))
