@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from apps.dose import selectors
 from apps.dose.models import Case, Reference
-from apps.dose.services import geometries
+from apps.dose.services import geometries, setups
 from apps.files.services import read
 from apps.imaging.selectors import anatomy_of, doses_of
 from apps.imaging.volumes import store_volume
@@ -19,14 +19,13 @@ from ml_engine.formats.rtdose import read_dose
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.choices import FROM_NAME, archived_choices, suggest
-from ml_engine.voltron.geometry import check_coverage
 from ml_engine.voltron.plan_geometry import PlanGeometry
 
 
 @transaction.atomic
 def update(case_id: int) -> None:
     """Read the case's planned doses, suggest its roles, and queue the predictions of its plans."""
-    case = geometries.locked(case_id)
+    case = setups.locked(case_id)
     if not case.structure_set.anatomy_id or case.structure_set.is_replaced:
         return
     if file := case.structure_set.file:
@@ -56,13 +55,13 @@ def update(case_id: int) -> None:
     # A plan is predicted before anyone has confirmed the roles only if no prescription or body is guessed.
     targets = [each for each in case.suggestions if each.role == RoiRole.TARGET]
     is_all_stated = (
-        any(plan.gantry_deg for plan in planned)
+        any(plan.fields for plan in planned)
         and all(target.dose_gy and target.dose_source != FROM_NAME for target in targets)
         and all(region.number is not None for region in anatomy.regions)
     )
     if not case.setup and (archived or is_all_stated):
         with suppress(InputError):  # whoever confirms the roles is told
-            geometries.set_up(None, case, case.suggestions, confirmed=bool(archived))
+            setups.put_in_force(None, case, setups.suggested_wishes(case), confirmed=bool(archived))
     geometries.follow_plans(case)
 
 
@@ -70,7 +69,7 @@ def _read_archived(reference: Reference, archived: PlanningCase) -> None:
     plan = read_reference_plan(read(reference.original_id), archived)
     if plan.dose_gy.min() < 0:
         raise InputError("the dose is negative in places")
-    reference.plan = PlanGeometry(reference.label, gantry_deg=check_coverage(plan.gantry_deg))
+    reference.plan = PlanGeometry(reference.label, fields=plan.fields)
     reference.dose = store_volume(plan.dose_gy)
 
 

@@ -1,11 +1,14 @@
-"""What workers calculate and store: a predicted dose, and its comparison with a planned one."""
+"""What workers calculate and store: a predicted dose, the best angles, and a comparison with a planned dose."""
 
+import numpy as np
 from django.db import transaction
 
 from apps.core.records import this_release
 from apps.dose import selectors
-from apps.dose.models import Comparison, DosePrediction
-from apps.dose.services import geometries
+from apps.dose.equipment import InForce
+from apps.dose.models import Comparison, DosePrediction, Search
+from apps.dose.records import BeamUsed, Disagreement, MadeWith
+from apps.dose.services import geometries, setups
 from apps.files.services import read
 from apps.imaging import volumes
 from apps.registry.selectors import bundle_of
@@ -14,6 +17,9 @@ from ml_engine.errors import InputError
 from ml_engine.formats.rtdose import read_dose
 from ml_engine.patient.comparison import compare
 from ml_engine.patient.dose import Dose
+from ml_engine.planning.assessment import assess
+from ml_engine.planning.case import PlanningCase
+from ml_engine.planning.fields import Field
 from ml_engine.planning.summary import summarise
 from ml_engine.progress import Progress
 
@@ -22,28 +28,57 @@ CRITERIA = Criteria.from_label("3%/3mm")
 
 def predict_dose(row: DosePrediction, progress: Progress) -> None:
     """Store its dose and metrics, and queue comparisons with the plans that have the same beams."""
+    from ml_engine.voltron.basis import OWN_BEAM
     from ml_engine.voltron.predict import predict
 
     if row.dose_id:
         return
     if not row.setup.can_predict:
         raise InputError(f"The model is {row.setup.version.status}.")
-    case = selectors.planning_case(row)
-    result = predict(case, row.gantry_deg, bundle_of(row.setup.version), progress)
-    row.dose = volumes.store_volume(result.dose_gy)
-    row.summary = summarise(case, Dose(result.dose_gy, case.grid), result.goal_costs)
+    case = selectors.planning_case(row.setup, row.isocentre_mm)
+    chosen = selectors.equipment_of(row, InForce(row.setup.case))
+    bundle = bundle_of(row.setup.version)
+    result = predict(case, selectors.placed(row), bundle, progress, equipment=chosen.equipment)
+    dose_gy, row.summary = assess(case, result.dose_gy, normalise=True)
+    row.dose, row.made_with = volumes.store_volume(dose_gy), chosen.record(result.beam_names, result.notes)
+    if result.beam_names == (OWN_BEAM,):
+        row.made_with = MadeWith((BeamUsed(OWN_BEAM),), notes=result.notes)
+    if result.spread_gy is not None:
+        spread_gy = result.spread_gy * (row.summary.scaling.factor if row.summary.scaling else 1)
+        row.spread, row.disagreements = volumes.store_volume(spread_gy), _disagreements(case, spread_gy)
     row.release = this_release()
     with transaction.atomic():
-        current = geometries.locked(row.setup.case_id)
+        current = setups.locked(row.setup.case_id)
         row.save()
         geometries.follow_plans(current)
+
+
+def _disagreements(case: PlanningCase, spread_gy: np.ndarray) -> dict[str, Disagreement]:
+    return {
+        each.name: Disagreement(float(inside_gy.mean()), float(np.percentile(inside_gy, 98)))
+        for each in case.structures
+        if (inside_gy := spread_gy[each.mask]).size
+    }
+
+
+def search_geometry(row: Search, progress: Progress) -> None:
+    """Store the best angles or arc spans, and queue their prediction."""
+    from ml_engine.voltron.search import suggest_geometry
+
+    if row.found:
+        return
+    setup = row.setup
+    machine, mlc = selectors.linac_of(setup)
+    chosen = InForce(setup.case).choose([Field(0)], machine and machine.pk, mlc, setup.energy)
+    case = selectors.planning_case(setup, setup.isocentre_mm)
+    geometries.finish_search(row, suggest_geometry(case, row.count, row.arcs, chosen.equipment, progress))
 
 
 def compare_doses(row: Comparison) -> None:
     """Store its gamma map, its errors and the metrics of the planned dose."""
     if row.gamma_map_id:
         return
-    case = selectors.planning_case(row.prediction)
+    case = selectors.planning_case(row.prediction.setup, row.prediction.isocentre_mm)
     reference_gy = volumes.read_volume(row.reference.dose_id)
     result = compare(
         reference_gy,

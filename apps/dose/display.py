@@ -1,20 +1,24 @@
 """Doses arranged for pages: tables of their metrics, histograms and the viewer's settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.urls import reverse
 
 from apps.core import charts
 from apps.dose import selectors
-from apps.dose.models import Case, Comparison, DosePrediction, Reference, Setup, angles_text
+from apps.dose.models import Case, Comparison, DosePrediction, Reference, Setup
+from apps.dose.records import Disagreement
 from apps.imaging.colours import structure_colours
 from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning import goals as defaults
 from ml_engine.planning.choices import RoiChoice
+from ml_engine.planning.dvh_goals import DoseGoal, GoalResult
+from ml_engine.planning.ranking import Place
 from ml_engine.planning.summary import DoseSummary, Histogram
+from ml_engine.voltron.plan_geometry import PlanGeometry
 
 DEFAULTS = {
     "organ_percent": 100 * defaults.ORGAN_SHARE,
@@ -30,6 +34,10 @@ ORGAN_METRICS = {
     "near_max_gy": "D0.03cc (Gy)",
     "above_limit_percent": "Above the limit (%)",
 }
+DISAGREEMENTS = {
+    "mean_gy": "Networks' disagreement, mean (Gy)",
+    "near_max_gy": "Networks' disagreement, top 2% (Gy)",
+}
 
 
 @dataclass(frozen=True)
@@ -40,15 +48,18 @@ class ShownDose:
     detail: str
     summary: DoseSummary | None
     volume_url: str
+    disagreements: dict[str, Disagreement] = field(default_factory=dict)
 
     @classmethod
     def predicted(cls, prediction: DosePrediction) -> "ShownDose":
         url = volume_url(prediction.setup.case_id, "predicted", prediction.pk)
-        return cls(f"Predicted {prediction}", prediction.angles, prediction.summary, url)
+        return cls(
+            f"Predicted {prediction}", prediction.described, prediction.summary, url, prediction.disagreements
+        )
 
     @classmethod
     def planned(cls, reference: Reference, comparison: Comparison | None) -> "ShownDose":
-        detail = angles_text(reference.plan.gantry_deg) if reference.plan else ""
+        detail = reference.case.described(reference.plan.fields) if reference.plan else ""
         url = volume_url(reference.case_id, "planned", reference.pk)
         return cls(str(reference), detail, comparison.summary if comparison else None, url)
 
@@ -86,12 +97,9 @@ def metric_groups(setup: Setup, sides: list[ShownDose]) -> list[dict[str, Any]]:
     """For the whole dose and then each structure, rows of (label, digits, a value for each dose)."""
     histograms, summaries = [side.histograms for side in sides], [side.summary for side in sides]
     whole = {"cost": ("Goal cost", 0), "conformity": ("Conformity index", 2), "max_gy": ("Maximum (Gy)", 1)}
-    groups = [
-        {
-            "name": "Whole dose",
-            "rows": [(*whole[key], [getattr(s, key, None) for s in summaries]) for key in whole],
-        }
-    ]
+    factors = [summary.scaling.factor if summary and summary.scaling else None for summary in summaries]
+    overall = [(*whole[key], [getattr(summary, key, None) for summary in summaries]) for key in whole]
+    groups = [{"name": "Whole dose", "rows": [("Scaled by", 3, factors)] * any(factors) + overall}]
     for each in structures(setup):
         name, metrics = each["name"], TARGET_METRICS if each["role"] == RoiRole.TARGET else ORGAN_METRICS
         rows = [
@@ -102,35 +110,57 @@ def metric_groups(setup: Setup, sides: list[ShownDose]) -> list[dict[str, Any]]:
             )
             for key, label in metrics.items()
         ]
+        if any(side.disagreements for side in sides):
+            rows += [
+                (label, 2, [getattr(side.disagreements.get(name), key, None) for side in sides])
+                for key, label in DISAGREEMENTS.items()
+            ]
         costs = [summary and summary.costs.get(name) for summary in summaries]
         groups.append(each | {"rows": [*rows, ("Goal cost", 0, costs)]})
     return groups
 
 
-def ranking(setup: Setup, predictions: list[DosePrediction]) -> list[dict[str, Any]]:
-    """A row of the ranking table for each prediction. They must be given best first."""
-    plans, target = selectors.plans_of(setup.case), setup.targets[0].name
-    best = predictions[0].summary.cost if predictions and predictions[0].summary else 0
-    rows = []
-    for prediction in predictions:
-        costs = prediction.summary.costs if prediction.summary else {}
+def goal_rows(sides: list[ShownDose]) -> list[tuple[DoseGoal, list[GoalResult | None]]]:
+    """Each DVH goal, with its result under each dose."""
+    results = [{each.goal: each for each in side.summary.goals} if side.summary else {} for side in sides]
+    goals = dict.fromkeys(goal for own in results for goal in own)
+    return [(goal, [own.get(goal) for own in results]) for goal in goals]
+
+
+def ranking(setup: Setup) -> list[dict[str, Any]]:
+    """The ranking table's parts: one for each set of doses that are alike, and one for those without a rank."""
+    predictions, plans = selectors.geometries(setup), selectors.plans_of(setup.case)
+    searches = list(setup.searches.filter(found__isnull=False))
+
+    def row(prediction: DosePrediction, place: Place | None = None) -> dict[str, Any]:
+        statuses = [each.status for each in prediction.summary.goals] if prediction.summary else []
         compared = (each for each in prediction.comparisons.all() if each.gamma_map_id and each.same_beams)
-        rows.append(
-            {
-                "prediction": prediction,
-                "plans": [plan.label for plan in plans if prediction.has_beams_of(plan)],
-                "own_isocentre": prediction.isocentre_mm != setup.isocentre_mm,
-                "behind_percent": 100 * (sum(costs.values()) / best - 1) if best else None,
-                "d95_gy": getattr(ShownDose.predicted(prediction).histograms.get(target), "d95_gy", None),
-                "costliest": max(costs, key=costs.__getitem__, default=""),
-                "comparison": next(compared, None),
-            }
-        )
-    return rows
+        return {
+            "prediction": prediction,
+            "place": place,
+            "plans": [plan.label for plan in plans if prediction.has_beams_of(plan)],
+            "searches": [each for each in searches if each.found == prediction.geometry],
+            "met": statuses.count("met"),
+            "assessed": statuses.count("met") + statuses.count("missed"),
+            "unassessed": statuses.count("not assessable"),
+            "comparison": next(compared, None),
+        }
+
+    parts: list[dict[str, Any]] = [
+        {"first": ranked[0][0], "rows": [row(*each) for each in ranked]}
+        for ranked in selectors.rankings(predictions)
+    ]
+    if others := [row(each) for each in predictions if not selectors.likeness(each)]:
+        parts.append({"rows": others})
+    return parts
+
+
+def _model_refusal(setup: Setup | None, plan: PlanGeometry) -> str:
+    return selectors.why_not_predicted(setup.version, setup.geometry_of(plan)) if setup else ""
 
 
 def plan_rows(case: Case) -> list[dict[str, Any]]:
-    """A row for each of the case's plans, with its angles and what a prediction of it leaves out."""
+    """A row for each of the case's plans, with its fields and what a prediction of it leaves out."""
     stored, rows = selectors.stored_plans(case), []
     for plan in stored or selectors.plans_of(case):
         cautions = [plan.caution] if plan.caution else []
@@ -142,7 +172,8 @@ def plan_rows(case: Case) -> list[dict[str, Any]]:
             {
                 "plan": plan,
                 "stored": stored.get(plan),
-                "angles": angles_text(plan.gantry_deg),
+                "described": case.described(plan.fields_for(plan.energy)),
+                "refusal": plan.refusal or _model_refusal(case.setup, plan),
                 "cautions": cautions,
             }
         )
@@ -170,6 +201,19 @@ def dvh_figure(setup: Setup, sides: list[ShownDose]) -> charts.Figure:
     layout: dict[str, Any] = {"xaxis": {"rangemode": "tozero"}, "yaxis": {"range": [0, 102]}}
     layout["annotations"] = [mark | {"showarrow": False}]  # the chart can be saved as a picture
     return charts.figure(traces, "Dose (Gy)", "Volume (%)", height=440, **layout)
+
+
+def drawn_fields(prediction: DosePrediction) -> list[dict[str, Any]]:
+    """Its fields, as the viewer marks them."""
+    return [
+        {
+            "gantry": each.gantry_deg,
+            "arc": each.arc_deg,
+            "couch": each.couch_deg,
+            "isocentre": each.isocentre_mm or prediction.setup.isocentre_mm,
+        }
+        for each in prediction.geometry
+    ]
 
 
 def viewer(

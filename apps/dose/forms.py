@@ -1,18 +1,31 @@
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from django import forms
 from django.conf import settings
 
+from apps.beams.selectors import BeamsInForce
 from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
-from apps.dose.models import Case, Comparison
+from apps.dose.models import Case, Comparison, Setup
+from apps.dose.services.setups import Wishes, suggested_wishes, todays_wishes
+from apps.dose_checks.forms import GoalsField
+from apps.dose_checks.selectors import goals_in_force
+from apps.machines.models import Machine
 from apps.registry.models import ModelStatus, ModelVersion
+from ml_engine.beams.model import nominal_mv
+from ml_engine.beams.shipped import shipped_beams
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.choices import RoiChoice
+from ml_engine.planning.dvh_goals import DoseGoal
+from ml_engine.planning.notation import HELP, MAX_LENGTH
+from ml_engine.planning.templates import TEMPLATES
 
 ROLES = {"": "Leave out", RoiRole.TARGET: "Target", RoiRole.OAR: "Organ", RoiRole.BODY: "Body"}
+MAX_SUGGESTED = {"beams": 18, "arcs": 3}
 
 
 class UploadForm(forms.Form):
@@ -43,37 +56,79 @@ class VersionField(forms.ModelChoiceField):
         return f"{obj}: {obj.get_status_display().lower()}{scope}"
 
 
-def _starting_choices(case: Case) -> list[RoiChoice]:
+def _starting_wishes(case: Case) -> Wishes:
     """What was last confirmed, for this case or for the one that it replaces; and else what is suggested."""
     replaced = case.structure_set.replaces
-    setups = (case.setup, replaced.case.setup if replaced else None)
-    confirmed = next((setup.choices for setup in setups if setup and setup.confirmed_at), ())
-    by_name = {choice.name: choice for choice in confirmed}
-    return [by_name.get(choice.name, choice) for choice in case.suggestions]
+    setups: tuple[Setup | None, ...] = (case.setup, replaced.case.setup if replaced else None)
+    if not (setup := next((each for each in setups if each and each.confirmed_at), None)):
+        return suggested_wishes(case)
+    wishes, by_name = todays_wishes(setup), {choice.name: choice for choice in setup.choices}
+    usual = selectors.default_version(case.site, setup.template)
+    is_own_choice = wishes.version != usual and (wishes.version != setup.version or setup.can_predict)
+    choices = [by_name.get(choice.name, choice) for choice in case.suggestions]
+    return replace(wishes, choices=choices, version=wishes.version if is_own_choice else None)
+
+
+def _energies(*others: str) -> list[str]:
+    """Those of every shipped and signed beam."""
+    signed = (use.energy for use in BeamsInForce().uses())
+    energies = {*others, *filter(None, signed), *(beam.energy for beam in shipped_beams())}
+    return sorted(energies, key=lambda energy: (nominal_mv(energy), len(energy)))
+
+
+def _lines(goals: Iterable[DoseGoal]) -> str:
+    return "\n".join(map(str, goals))
+
+
+def _subject(line: str) -> str:
+    """What a goal's line is about: all that comes before its limit."""
+    return re.split("[<>≤≥]", "".join(line.casefold().split()))[0]
 
 
 class GoalsForm(forms.Form):
-    """A role, a dose and a weight for each of a case's structures."""
+    """A role, a dose and a weight for each of a case's structures, with its DVH goals, linac and model."""
 
     anatomy = forms.CharField(widget=forms.HiddenInput)
+    template = forms.ChoiceField(
+        label="Site template",
+        choices={"": "None"} | {key: each.label for key, each in TEMPLATES.items()},
+        required=False,
+    )
+    dvh_goals = GoalsField(label="DVH goals")
+    filled = forms.CharField(widget=forms.HiddenInput, required=False)  # the lines that the template gave
+    machine = forms.ModelChoiceField(
+        Machine.objects.all(),
+        label="Linac",
+        required=False,
+        empty_label="None: use a generic beam",
+        help_text="Its commissioned beam is used where it has one. An RT Plan keeps its own linac and energies.",
+    )
 
     def __init__(self, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        setup = case.setup
-        self.shown = _starting_choices(case)
-        sites = {site: site for site in [*selectors.signed_sites(), case.site]} | {"": "Any other"}
+        self.case, start = case, _starting_wishes(case)
+        self.shown, template = start.choices, TEMPLATES.get(start.template)
+        self.initial |= {
+            "template": start.template,
+            "dvh_goals": _lines(start.dvh_goals),
+            "filled": _lines(template.goals_for(start.choices)) if template else "",
+            "machine": start.machine and start.machine.pk,
+            "energy": start.energy,
+            "site": case.site,
+            "version": start.version and start.version.pk,
+        }
+        energies = {energy: energy for energy in _energies(start.energy)}
+        self.fields["energy"] = forms.ChoiceField(choices=energies, required=False)
         self.fields["site"] = forms.ChoiceField(
-            choices=sites,
+            label="Commissioned site",
+            choices={site: site for site in [*selectors.signed_sites(), case.site]} | {"": "Any other"},
             required=False,
-            initial=case.site,
             help_text="The sites that a model has been commissioned for.",
         )
-        is_own_choice = setup and setup.can_predict and setup.version != selectors.default_version(case.site)
         self.fields["version"] = VersionField(
             label="Model",
             required=False,
-            initial=setup.version_id if setup and is_own_choice else None,
-            empty_label="The one commissioned for the site, or else the shipped one",
+            empty_label="The one commissioned for the site, or else the shipped one for the template",
         )
         self.fields["anatomy"].initial = case.structure_set.anatomy_id
         for number, choice in enumerate(self.shown):
@@ -101,7 +156,7 @@ class GoalsForm(forms.Form):
     def choices(self) -> list[RoiChoice]:
         choices = []
         for before, fields in self.rows():
-            role, dose_gy, weight = (self.cleaned_data[field.name] for field in fields)
+            role, dose_gy, weight = (self.cleaned_data.get(field.name) for field in fields)
             role = RoiRole(role) if role else None
             why = before.why if role == before.role else "chosen here"
             entered = "" if dose_gy is None else "entered here"
@@ -111,6 +166,60 @@ class GoalsForm(forms.Form):
             )
         return choices
 
+    def _template_goals(self) -> tuple[DoseGoal, ...]:
+        template = TEMPLATES.get(self.cleaned_data.get("template", ""))
+        return template.goals_for(self.choices()) if template else ()
+
+    def wishes(self) -> Wishes:
+        given = self.cleaned_data
+        goals = given["dvh_goals"] or (() if given["filled"] else self._template_goals())
+        energy = given["energy"] or self.initial["energy"]
+        return Wishes(self.choices(), goals, given["template"], given["machine"], energy, given["version"])
+
+    def clinic_goals(self) -> list[DoseGoal]:
+        """Those of the clinic's goals for dose checks that name one of the structures."""
+        goals = in_force.goals if (in_force := goals_in_force()) else ()
+        return [goal for goal in goals if any(goal.is_for(choice.name) for choice in self.shown)]
+
+    def fill_in(self, *, from_clinic: bool) -> None:
+        """Add the clinic's goals to the text, or put the template's in place of the last template's.
+
+        Lines that were typed or changed stay, and no second goal is added for what one of them limits.
+        """
+        self.is_valid()
+        self.data = data = self.data.copy()  # type: ignore[attr-defined]
+        offered = _lines(self.clinic_goals() if from_clinic else self._template_goals()).splitlines()
+        filled = data.get("filled", "").splitlines()
+        lines = [line for line in data.get("dvh_goals", "").splitlines() if line.strip()]
+        own = [line for line in lines if line not in filled]
+        added = [line for line in offered if _subject(line) not in map(_subject, own)]
+        if from_clinic:  # the clinic's limit outranks a template's
+            rest = [line for line in lines if _subject(line) not in map(_subject, added)]
+            data["dvh_goals"] = "\n".join([*rest, *added])
+        else:
+            data["dvh_goals"], data["filled"] = "\n".join([*added, *own]), "\n".join(offered)
+        self.errors.pop("dvh_goals", None)
+
+    def template_notes(self) -> list[str]:
+        """What the chosen template assumes, and where its limits come from."""
+        if not (template := TEMPLATES.get(self["template"].value())):
+            return []
+        caution = template.caution(
+            self.choices() if self.is_bound else self.shown, selectors.fractions_of(self.case)
+        )
+        return [caution or template.assumes, template.source, "Check the goals against your own protocol."]
+
+
+class SearchForm(forms.Form):
+    count = forms.IntegerField(min_value=1)
+    kind = forms.ChoiceField(choices={kind: kind for kind in MAX_SUGGESTED})
+
+    def clean(self) -> None:
+        if (kind := self.cleaned_data.get("kind")) and self.cleaned_data.get("count", 0) > MAX_SUGGESTED[
+            kind
+        ]:
+            raise forms.ValidationError(f"A search finds at most {MAX_SUGGESTED[kind]} {kind}.")
+
 
 class TrainingForm(forms.Form):
     name = forms.CharField(max_length=100, help_text="Such as the site and the year. Name no patient.")
@@ -118,8 +227,8 @@ class TrainingForm(forms.Form):
     steps = forms.IntegerField(
         min_value=1,
         max_value=100_000,
-        initial=1000,
-        help_text="A step takes seconds on a CPU, far less on a GPU.",
+        required=False,
+        help_text="Leave this empty for the usual number, which suits a computer without a GPU.",
     )
     simulated = forms.BooleanField(label="These plans are of phantoms or simulated patients", required=False)
     examples = forms.TypedMultipleChoiceField(
@@ -139,9 +248,9 @@ class TrainingForm(forms.Form):
 
 class WithdrawForm(forms.Form):
     gantry = forms.CharField(
-        label="The right gantry angles",
+        label="The right fields",
         required=False,
-        max_length=200,
-        help_text="Leave this empty to withdraw the geometry without another.",
+        max_length=MAX_LENGTH,
+        help_text=f"{HELP} Leave this empty to withdraw the geometry without another.",
     )
     reason = ProseField()

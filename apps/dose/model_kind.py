@@ -17,14 +17,17 @@ class FineTuningOptions(RunOptions):
     name: str
     base: int  # a ModelVersion's id
     examples: list[int]  # each Comparison names a case, its goals, beams and planned dose
-    steps: int
+    steps: int | None  # none: the recipe's usual number
     simulated: bool
 
     def facts(self) -> Facts:
         return [
             ("Name", self.name),
             ("Starts", f"From {ModelVersion.objects.defer('card').get(pk=self.base)}"),
-            ("Learns from", f"{len(self.examples)} plans, in {self.steps:,} steps"),
+            (
+                "Learns from",
+                f"{len(self.examples)} plans" + (f", in {self.steps:,} steps" if self.steps else ""),
+            ),
         ]
 
 
@@ -52,11 +55,15 @@ class DoseKind(ModelKind, task=Task.DOSE):
         return "It is the only dose model in use, so no dose can be predicted until it is brought back."
 
     def uses_by_status(self) -> dict[str, str]:
-        unsigned = (
-            "It predicts, uncommissioned, for cases whose site has no commissioned model."
-            if self.version.shipped
-            else "It predicts only for cases where someone chooses it."
-        )
+        site = selectors.model_site(self.version)
+        if self.version != selectors.default_version(template=site):
+            unsigned = "It predicts only for cases where someone chooses it."
+        elif site:
+            unsigned = (
+                f"It predicts, uncommissioned, for cases with the {site} template and no commissioned model."
+            )
+        else:
+            unsigned = "It predicts, uncommissioned, for cases whose site has no commissioned model."
         return {
             ModelStatus.TRAINED: unsigned,
             ModelStatus.SHADOW: unsigned,

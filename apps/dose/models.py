@@ -1,33 +1,33 @@
-from collections.abc import Iterable
+from dataclasses import replace
 
 import pgtrigger
 from django.conf import settings
 from django.db import models
-from django.template.defaultfilters import pluralize
+from django.db.models.functions import MD5, Cast
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.db import frozen
 from apps.core.records import RecordField, release_field
+from apps.dose.records import Disagreement, MadeWith, fields_from_angles, plan_with_fields
 from apps.files.models import StoredFile
 from apps.imaging.models import AnatomyFacts, Patient, StructureSet
 from apps.jobs.models import Job
+from apps.machines.models import Machine
 from apps.registry.models import ModelStatus, ModelVersion
 from apps.registry.scopes import Use
 from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import Goal
-from ml_engine.planning.choices import RoiChoice, rounded
+from ml_engine.planning.choices import RoiChoice
+from ml_engine.planning.dvh_goals import DoseGoal
+from ml_engine.planning.fields import Geometry, geometry_from, rounded
+from ml_engine.planning.notation import describe, written
 from ml_engine.planning.summary import DoseSummary
-from ml_engine.voltron.geometry import CONFIGURATIONS
+from ml_engine.voltron.geometry import PRESETS, name_of
 from ml_engine.voltron.plan_geometry import PlanGeometry
 
 USABLE = (ModelStatus.TRAINED, ModelStatus.SHADOW, ModelStatus.COMMISSIONED)
-Angles = tuple[float, ...]
-
-
-def angles_text(gantry_deg: Iterable[float]) -> str:
-    return ", ".join(f"{angle:g}°" for angle in gantry_deg)
 
 
 class Case(models.Model):
@@ -75,6 +75,10 @@ class Case(models.Model):
     def facts(self) -> AnatomyFacts:
         return self.structure_set.known
 
+    def described(self, fields: Geometry) -> str:
+        """Fields in words, with any isocentres in this patient's DICOM coordinates."""
+        return describe(fields, self.facts.position)
+
     @property
     def person(self) -> str:
         """An opaque key that is the same for one patient's cases. Without an ID, the CT stands for them."""
@@ -113,7 +117,7 @@ class Reference(models.Model):
     original = models.ForeignKey(StoredFile, models.PROTECT, related_name="+")
     label = models.TextField()
     plan_uid = models.TextField(blank=True)
-    plan = RecordField(PlanGeometry, null=True)  # the beams that gave it, once they are known
+    plan = RecordField(PlanGeometry, upgrades=[plan_with_fields], null=True)  # its beams, once they are known
     dose = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
     refusal = models.TextField(blank=True)
 
@@ -126,19 +130,37 @@ class Reference(models.Model):
 
 
 class Setup(models.Model):
-    """A case's roles, goals and model. Geometries are ranked within one set-up, so any change makes another."""
+    """A case's roles, goals, linac and model. Geometries are ranked within one set-up, so any change makes another."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="setups")
     choices = RecordField(tuple[RoiChoice, ...])
     goals = RecordField(tuple[Goal, ...])  # the choices with their defaults filled in
+    dvh_goals = RecordField(tuple[DoseGoal, ...], default=tuple)  # as they were written
+    template = models.TextField(blank=True, db_default="")  # the key of the one that they started from
     isocentre_mm = RecordField(Vector)
+    machine = models.ForeignKey(Machine, models.PROTECT, null=True, related_name="+")
+    # Of the fields that state none. Releases up to 0.3.0 left it blank, and predicted every energy alike.
+    energy = models.TextField(blank=True, db_default="")
+    release = release_field()
     version = models.ForeignKey(ModelVersion, models.PROTECT, related_name="+")
     confirmed_at = models.DateTimeField(null=True)  # none: only suggested, so that a plan could be predicted
     confirmed_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True)  # none: an archive
 
     class Meta:
         ordering = ["-id"]
-        triggers = [frozen("case", "choices", "goals", "isocentre_mm", "version")]
+        triggers = [
+            frozen(
+                "case",
+                "choices",
+                "goals",
+                "dvh_goals",
+                "template",
+                "isocentre_mm",
+                "machine",
+                "energy",
+                "version",
+            )
+        ]
 
     def __str__(self) -> str:
         return f"goals {self.pk} of dose case {self.case_id}"
@@ -148,6 +170,23 @@ class Setup(models.Model):
         """The targets, by falling prescription."""
         targets = (each for each in self.choices if each.role == RoiRole.TARGET)
         return sorted(targets, key=lambda each: -(each.dose_gy or 0))
+
+    def standard(self, fields: Geometry, isocentre_mm: Vector | None = None) -> Geometry:
+        """Fields in the form in which they are compared: each states only how it differs from this set-up.
+
+        ``isocentre_mm`` is that of the fields that state none, if it is not the set-up's.
+        """
+        standard = []
+        for field in fields:
+            centre_mm = rounded(field.isocentre_mm or isocentre_mm or self.isocentre_mm)
+            own_mm = None if centre_mm == self.isocentre_mm else centre_mm
+            energy = field.energy if self.energy not in ("", field.energy) else ""
+            standard.append(replace(field, isocentre_mm=own_mm, energy=energy))
+        return geometry_from(standard)
+
+    def geometry_of(self, plan: PlanGeometry | None) -> Geometry:
+        """A plan's fields in the ``standard`` form. A plan that is unknown or refused has none."""
+        return self.standard(plan.fields, plan.isocentre_mm) if plan and plan.fields else ()
 
     @property
     def can_predict(self) -> bool:
@@ -178,36 +217,68 @@ class DosePrediction(models.Model):
     """One beam arrangement, and its dose once the job has run."""
 
     setup = models.ForeignKey(Setup, models.PROTECT, related_name="predictions")
-    gantry_deg = RecordField(Angles)
-    isocentre_mm = RecordField(Vector)  # to a tenth of a millimetre
+    fields = RecordField(Geometry, upgrades=[fields_from_angles])
+    isocentre_mm = RecordField(Vector)  # of its first field, to a tenth of a millimetre
+    machine = models.ForeignKey(Machine, models.PROTECT, null=True, related_name="+")
+    mlc = models.TextField(blank=True, db_default="")
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+")
+    # The one dose that is ranked, shown, compared and exported. Its summary says how it was scaled.
     dose = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")
     summary = RecordField(DoseSummary, null=True)
+    made_with = RecordField(MadeWith, null=True)  # none: by a release up to 0.3.0
+    spread = models.ForeignKey(StoredFile, models.PROTECT, null=True, related_name="+")  # none: no networks
+    disagreements = RecordField(dict[str, Disagreement], default=dict)  # by structure
     release = release_field()
 
     class Meta:
         ordering = ["id"]
         triggers = [_final_once("dose")]
         constraints = [
-            models.UniqueConstraint(fields=["setup", "gantry_deg", "isocentre_mm"], name="one_per_geometry")
+            models.UniqueConstraint(  # many fields are too long for an index
+                "setup", MD5(Cast("fields", models.TextField())), "isocentre_mm", name="one_per_geometry"
+            )
         ]
 
     def __str__(self) -> str:
-        names = [name for name, angles in CONFIGURATIONS.items() if angles == self.gantry_deg]
-        count = len(self.gantry_deg)
-        return names[0] if names else f"{count} beam{pluralize(count)} (no. {self.pk})"
+        name = name_of(self.geometry)
+        return name if PRESETS.get(name) == self.geometry else f"{name} (no. {self.pk})"
 
     def get_absolute_url(self) -> str:
         return reverse("dose:prediction", args=[self.pk])
 
     @property
-    def angles(self) -> str:
-        return angles_text(self.gantry_deg)
+    def geometry(self) -> Geometry:
+        return self.setup.standard(self.fields, self.isocentre_mm)
+
+    @property
+    def described(self) -> str:
+        return self.setup.case.described(self.geometry)
+
+    @property
+    def written(self) -> str:
+        """Its fields as they are typed."""
+        return written(self.geometry, self.setup.case.facts.position)
 
     def has_beams_of(self, plan: PlanGeometry | None) -> bool:
-        if not plan or plan.gantry_deg != self.gantry_deg:
-            return False
-        return self.isocentre_mm == rounded(plan.isocentre_mm or self.setup.isocentre_mm)
+        return self.geometry == self.setup.geometry_of(plan)
+
+
+class Search(models.Model):
+    """A search for the best angles or arc spans under a set-up's goals."""
+
+    setup = models.ForeignKey(Setup, models.PROTECT, related_name="searches")
+    count = models.PositiveSmallIntegerField()
+    arcs = models.BooleanField()
+    job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+")
+    found = RecordField(Geometry, null=True)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["setup", "count", "arcs"], name="one_per_search")]
+
+    def __str__(self) -> str:
+        kind = "arc" if self.arcs else "beam"
+        return f"the best {kind}" if self.count == 1 else f"the best {self.count} {kind}s"
 
 
 class Comparison(models.Model):
@@ -249,20 +320,20 @@ class Comparison(models.Model):
 
 
 class Withdrawal(models.Model):
-    """Gantry angles that were tried on a case by mistake. Their predictions are kept, but no longer ranked."""
+    """Fields that were tried on a case by mistake. Their predictions are kept, but no longer ranked."""
 
     case = models.ForeignKey(Case, models.PROTECT, related_name="withdrawals")
-    gantry_deg = RecordField(Angles)
-    instead_deg = RecordField(Angles, null=True)  # the angles that were meant, if it is a correction
+    fields = RecordField(Geometry, upgrades=[fields_from_angles])
+    instead = RecordField(Geometry, upgrades=[fields_from_angles], null=True)  # what was meant, if corrected
     reason = models.TextField()
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
     at = models.DateTimeField(default=timezone.now)
-    ended_at = models.DateTimeField(null=True)  # when someone asked for the angles again
+    ended_at = models.DateTimeField(null=True)  # when someone asked for them again
 
     class Meta:
         ordering = ["id"]
-        triggers = [frozen("case", "gantry_deg", "instead_deg", "reason", "user", "at")]
+        triggers = [frozen("case", "fields", "instead", "reason", "user", "at")]
 
     def __str__(self) -> str:
-        instead = f"corrected to {angles_text(self.instead_deg)}" if self.instead_deg else "withdrawn"
-        return f"{angles_text(self.gantry_deg)}, {instead}"
+        instead = f"corrected to {self.case.described(self.instead)}" if self.instead else "withdrawn"
+        return f"{self.case.described(self.fields)}, {instead}"

@@ -1,23 +1,33 @@
+import re
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from apps.audit.services import digest
-from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Setup, Withdrawal
+from apps.core.records import this_release
+from apps.dose.equipment import Chosen, InForce
+from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Reference, Search, Setup, Withdrawal
 from apps.files.services import read
 from apps.imaging.selectors import anatomy_of
 from apps.jobs.models import Job
+from apps.machines.models import Machine
 from apps.plans.models import Plan
 from apps.plans.selectors import outline_of, plans_on, structure_sets_of
-from apps.registry.models import ModelVersion, Task
+from apps.registry.models import ModelStatus, ModelVersion, Task
 from apps.registry.scopes import Use
 from apps.registry.selectors import Signatures, versions
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case
+from ml_engine.patient.grid import Vector
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.choices import build_case
+from ml_engine.planning.fields import Geometry
+from ml_engine.planning.ranking import Place, rank
+from ml_engine.planning.templates import TEMPLATES
 from ml_engine.voltron.plan_geometry import PlanGeometry, geometry_of
+from ml_engine.voltron.shipped import check_fields
 
 # A planned dose further than this from the prescription is one phase's, or was planned to another.
 MAX_TARGET_MISS = 0.15
@@ -34,7 +44,7 @@ def cases_of_plan(plan: Plan) -> QuerySet[Case]:
 
 
 def geometry(plan: Plan, case: Case) -> PlanGeometry:
-    """A plan's beam angles and isocentre in this case. If it cannot be read, ``refusal`` says why."""
+    """A plan's fields and isocentres in this case. If it cannot be read, ``refusal`` says why."""
     try:
         outline = outline_of(plan.original_id or "")
         doses = outline.doses if plan.prescriptions is None else plan.prescriptions
@@ -46,7 +56,9 @@ def geometry(plan: Plan, case: Case) -> PlanGeometry:
 def stored_plans(case: Case) -> dict[PlanGeometry, Plan]:
     """The case's RT Plans by their geometry. Where two have the same, one that can be checked is given."""
     plans = plans_on(case.structure_set) if case.structure_set.facts else ()
-    return {geometry(plan, case): plan for plan in sorted(plans, key=lambda plan: not plan.not_checkable)}
+    found = [(geometry(plan, case), plan) for plan in sorted(plans, key=lambda plan: not plan.not_checkable)]
+    # An export without MU states no fractions, and is the same plan for all that.
+    return dict({replace(own, fractions=None): (own, plan) for own, plan in found}.values())
 
 
 def plans_of(case: Case) -> list[PlanGeometry]:
@@ -56,26 +68,117 @@ def plans_of(case: Case) -> list[PlanGeometry]:
     return list(stored_plans(case))
 
 
+def fractions_of(case: Case) -> int | None:
+    """The fewest fractions that any of its plans states."""
+    return min((plan.fractions for plan in plans_of(case) if plan.fractions), default=None)
+
+
+def plan_of(reference: Reference) -> PlanGeometry | None:
+    """The beams that gave a planned dose, as this release reads them. An earlier one refused more and read less."""
+    plans = plans_on(reference.case.structure_set) if reference.plan and reference.plan_uid else ()
+    own = [plan for plan in plans if plan.uid == reference.plan_uid]
+    return geometry(own[-1], reference.case) if own else reference.plan
+
+
 def archived(case: Case) -> PlanningCase | None:
     """The case as its archive states it, or none if it came as DICOM."""
     return read_case(read(sha256)) if (sha256 := case.structure_set.archive_id) else None
 
 
-def planning_case(prediction: DosePrediction) -> PlanningCase:
+def planning_case(setup: Setup, isocentre_mm: Vector) -> PlanningCase:
     """The case to predict on, with the goals as they were stored, whatever the defaults have since become."""
-    setup, case = prediction.setup, prediction.setup.case
-    built = build_case(anatomy_of(case.structure_set), setup.choices, prediction.isocentre_mm, archived(case))
-    return replace(built, goals=setup.goals)
+    anatomy, stated = anatomy_of(setup.case.structure_set), archived(setup.case)
+    return replace(
+        build_case(anatomy, setup.choices, isocentre_mm, stated, setup.dvh_goals), goals=setup.goals
+    )
+
+
+def placed(prediction: DosePrediction) -> Geometry:
+    """Its fields as they are predicted: only those away from its own isocentre state theirs."""
+    centres_mm = [field.isocentre_mm or prediction.setup.isocentre_mm for field in prediction.geometry]
+    return tuple(
+        replace(field, isocentre_mm=None if centre_mm == prediction.isocentre_mm else centre_mm)
+        for field, centre_mm in zip(prediction.geometry, centres_mm, strict=True)
+    )
+
+
+def linac_of(setup: Setup, plan: PlanGeometry | None = None) -> tuple[Machine | None, str]:
+    """The linac and the MLC that give a plan's fields, or else the fields that are tried on the case."""
+    plans = stored_plans(setup.case)
+    if plan and plan in plans and (own := plans[plan].machine):
+        return own, plan.mlc or own.mlc
+    chosen_mlc = setup.machine.mlc if setup.machine else ""
+    if plan and plan.mlc:
+        return setup.machine if chosen_mlc in ("", plan.mlc) else None, plan.mlc
+    own_plans = (each for each in plans if not setup.machine or plans[each].machine_id == setup.machine_id)
+    return setup.machine, chosen_mlc or next((each.mlc for each in own_plans if each.mlc), "")
+
+
+def equipment_of(prediction: DosePrediction, in_force: InForce) -> Chosen:
+    """What is in force now for its fields."""
+    return in_force.choose(
+        prediction.geometry, prediction.machine_id, prediction.mlc, prediction.setup.energy
+    )
+
+
+def why_not_predicted(version: ModelVersion, fields: Geometry) -> str:
+    """Why a model cannot predict these fields, if it cannot."""
+    try:
+        check_fields(version.card, fields)
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+def why_outdated(setup: Setup) -> str:
+    """Why predicting its geometries again would give other doses, if it would."""
+    if setup.release != this_release():
+        return "An earlier release set this case up."
+    in_force = InForce(setup.case)
+    for each in setup.predictions.filter(made_with__isnull=False).defer("summary"):
+        if each.made_with and each.made_with.key not in ("", equipment_of(each, in_force).key):
+            return "A beam or the CT calibration has changed since these doses were predicted."
+    return ""
 
 
 def usable_versions() -> QuerySet[ModelVersion]:
     return versions(Task.DOSE, *USABLE).defer("card")
 
 
-def default_version(site: str = "") -> ModelVersion | None:
-    """The model in force for the site, else the shipped one. No other is ever taken up unasked."""
-    has_current_goals = Signatures(ModelVersion.objects.filter(task=Task.DOSE)).in_force(Use(site=site))
-    return has_current_goals[0] if has_current_goals else usable_versions().filter(shipped=True).first()
+def model_site(version: ModelVersion) -> str:
+    """The site that a model was shipped for. It is blank for the general one."""
+    return str(version.card.config.get("site") or "")
+
+
+def _shipped(site: str) -> ModelVersion | None:
+    """The newest shipped model of a site, or else the general one."""
+    shipped = list(versions(Task.DOSE, *USABLE).filter(shipped=True))
+    return next((one for wanted in (site, "") for one in shipped if model_site(one) == wanted), None)
+
+
+def default_version(site: str = "", template: str = "") -> ModelVersion | None:
+    """The model in force for the site, else the template's shipped one. No other is ever taken up unasked."""
+    signed = Signatures(ModelVersion.objects.filter(task=Task.DOSE)).in_force(Use(site=site))
+    return signed[0] if signed else _shipped(TEMPLATES[template].model_site if template in TEMPLATES else "")
+
+
+def todays_version(setup: Setup) -> ModelVersion:
+    """Its model, unless that is one that an earlier release shipped and nobody has commissioned."""
+    version = setup.version
+    if setup.release != this_release() and version.shipped and version.status != ModelStatus.COMMISSIONED:
+        return _shipped(model_site(version)) or version
+    return version
+
+
+def signed_site_of(template: str) -> str:
+    """The commissioned site that has a template's name, such as "Head & Neck" or "H&N" for head and neck."""
+
+    def plain(name: str) -> str:
+        letters = re.sub(r"\band\b|[\W_]", "", name.casefold())
+        return {"hn": "headneck"}.get(letters, letters)
+
+    names = {plain(template), plain(TEMPLATES[template].label)} if template in TEMPLATES else set()
+    return next((site for site in signed_sites() if plain(site) in names), "")
 
 
 def signed_sites() -> list[str]:
@@ -83,29 +186,42 @@ def signed_sites() -> list[str]:
     return sorted({site for version in versions(Task.DOSE).defer("card") for site in version.scope.sites})
 
 
-def withdrawal_of(case: Case, predictions: Iterable[DosePrediction]) -> dict[DosePrediction, Withdrawal]:
-    """The withdrawal of each prediction that has one. A stored plan's own beams are never withdrawn."""
-    standing = {one.gantry_deg: one for one in case.withdrawals.filter(ended_at=None)}
-    plans = plans_of(case) if standing else []
-    return {
-        each: standing[each.gantry_deg]
-        for each in predictions
-        if each.gantry_deg in standing and not any(map(each.has_beams_of, plans))
-    }
+def standing_withdrawals(setup: Setup) -> dict[Geometry, Withdrawal]:
+    return {setup.standard(one.fields): one for one in setup.case.withdrawals.filter(ended_at=None)}
+
+
+def withdrawal_of(setup: Setup, predictions: Iterable[DosePrediction]) -> dict[DosePrediction, Withdrawal]:
+    """The withdrawal of each of its predictions that has one. A stored plan's own beams are never withdrawn."""
+    standing = standing_withdrawals(setup)
+    for plan in plans_of(setup.case) if standing else ():
+        standing.pop(setup.geometry_of(plan), None)
+    return {each: standing[each.geometry] for each in predictions if each.geometry in standing}
 
 
 def geometries(setup: Setup) -> list[DosePrediction]:
     """The set-up's predictions that are not withdrawn."""
     predictions = setup.predictions.select_related("job").prefetch_related("comparisons__reference")
-    withdrawn = withdrawal_of(setup.case, predictions)
+    withdrawn = withdrawal_of(setup, predictions)
     return [each for each in predictions if each not in withdrawn]
 
 
-def ranked(setup: Setup) -> list[DosePrediction]:
-    """The set-up's predictions, best first by the goals, and then those without a dose yet."""
-    return sorted(
-        geometries(setup), key=lambda each: (not each.summary, each.summary and each.summary.cost, each.pk)
-    )
+def likeness(prediction: DosePrediction) -> tuple[Any, ...] | None:
+    """What two doses must share to be ranked together. One that is not at equal coverage is like no other."""
+    if not (made := prediction.made_with):
+        return None
+    return prediction.setup_id, prediction.release, made.beams, made.key
+
+
+def rankings(predictions: Iterable[DosePrediction]) -> list[list[tuple[DosePrediction, Place]]]:
+    """A ranking for each set of predictions that are alike, best first. The largest set comes first."""
+    alike: dict[tuple[Any, ...], list[DosePrediction]] = {}
+    for each in predictions:
+        if key := likeness(each):
+            alike.setdefault(key, []).append(each)
+    return [
+        [(some[place.index], place) for place in rank([each.summary for each in some if each.summary])]
+        for some in sorted(alike.values(), key=len, reverse=True)
+    ]
 
 
 def activity(case: Case) -> tuple[bool, str]:
@@ -117,6 +233,7 @@ def activity(case: Case) -> tuple[bool, str]:
         case.structure_set.job_id,
         *predictions.values_list("job", flat=True),
         *comparisons.values_list("job", flat=True),
+        *Search.objects.filter(setup__case=case, setup=case.setup_id).values_list("job", flat=True),
     ]
     states = list(Job.objects.filter(pk__in=[pk for pk in jobs if pk]).values_list("pk", "state"))
     busy = bool(case.structure_set.due_at) or any(state in Job.UNFINISHED for _, state in states)
@@ -125,10 +242,7 @@ def activity(case: Case) -> tuple[bool, str]:
 
 def own_comparisons() -> list[Comparison]:
     """The comparisons of each planned dose with the prediction of its own beams, but for replaced cases."""
-    rows = Comparison.objects.exclude(gamma_map=None).filter(
-        reference__case__structure_set__replacement=None,
-        prediction__gantry_deg=F("reference__plan__gantry_deg"),
-    )
+    rows = Comparison.objects.exclude(gamma_map=None).filter(reference__case__structure_set__replacement=None)
     related = ("prediction__setup", "reference__case__structure_set__patient")
     unread = ("prediction__summary", "reference__case__suggestions")
     return [each for each in rows.select_related(*related).defer(*unread) if each.same_beams]

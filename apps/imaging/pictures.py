@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -49,8 +49,10 @@ def pictures_of(anatomy: Anatomy) -> bytes:
     return data.getvalue()
 
 
-def slice_at(pictures: bytes, z_mm: float, stated: Sequence[StatedDose] = ()) -> Slice | None:
-    """None if the CT does not reach that far, or shows only air there."""
+def slice_at(
+    pictures: bytes, z_mm: float, stated: Sequence[StatedDose] = (), target_names: Collection[str] = ()
+) -> Slice | None:
+    """None if the CT does not reach that far, or shows only air there. Unless named, the targets are guessed."""
     arrays = np.load(io.BytesIO(pictures))
     facts = json.loads(arrays["facts"].item())
     grid = Grid(
@@ -67,7 +69,7 @@ def slice_at(pictures: bytes, z_mm: float, stated: Sequence[StatedDose] = ()) ->
     targets = {
         region.name: _outlines_mm(region, grid)
         for region, (role, _) in zip(regions, guess_roles(regions, stated), strict=True)
-        if role == RoiRole.TARGET and region.inside.size
+        if (region.name in target_names if target_names else role == RoiRole.TARGET) and region.inside.size
     }
     return Slice(arrays[f"grey_{index}"], arrays[f"x_{index}"], arrays[f"y_{index}"], targets)
 

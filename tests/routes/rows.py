@@ -16,7 +16,7 @@ from apps.audit.models import Entry
 from apps.beams.services import set_ct_table
 from apps.deliveries.models import Field
 from apps.dose import services as dose
-from apps.dose.services import geometries
+from apps.dose.services import geometries, setups
 from apps.dose_checks import fractions, updating
 from apps.incidents import services as incidents
 from apps.intake.models import Arrival, Folder
@@ -94,7 +94,7 @@ def predicted_case(user, patient_id):
     (case,) = dose.upload(user, files).cases.values()
     run_jobs()
     case.refresh_from_db()
-    geometries.confirm(user, case, case.suggestions)
+    geometries.confirm(user, case, setups.suggested_wishes(case))
     run_jobs()
     case.refresh_from_db()
     return case

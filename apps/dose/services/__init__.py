@@ -133,11 +133,20 @@ def upload(user: User | None, files: Iterable[tuple[str, IO[bytes]]]) -> Upload:
 
 
 def start_training(
-    user: User, name: str, base: ModelVersion, examples: Sequence[Comparison], steps: int, *, simulated: bool
+    user: User,
+    name: str,
+    base: ModelVersion,
+    examples: Sequence[Comparison],
+    steps: int | None,
+    *,
+    simulated: bool,
 ) -> Run:
     """Start fine-tuning ``base`` on these planned doses, if they are fit for that and of enough patients."""
     if reason := next(filter(None, map(selectors.why_not_trainable, examples)), ""):
         raise InputError(f"A plan cannot be learned from: {reason}.")
+    for each in examples:
+        if why := selectors.why_not_predicted(base, each.prediction.geometry):
+            raise InputError(f"{base} cannot learn from {each.plan_text}: {why}.")
     if (count := len({each.reference.case.person for each in examples})) < MIN_TRAINING_PATIENTS:
         raise InputError(
             f"Fine-tuning needs plans of at least {MIN_TRAINING_PATIENTS} patients, not {count}."

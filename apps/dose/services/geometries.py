@@ -1,8 +1,6 @@
-"""Setting a case up, and asking for predictions and comparisons."""
+"""Asking for predictions, searches and comparisons."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterable
 
 from django.db import transaction
 from django.utils import timezone
@@ -10,24 +8,15 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.audit.services import record
 from apps.dose import selectors
-from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Reference, Setup, angles_text
-from apps.imaging import services as imaging
-from apps.imaging.selectors import anatomy_of
-from apps.jobs.services import enqueue
-from apps.registry.models import ModelVersion
+from apps.dose.models import Case, Comparison, DosePrediction, Reference, Search, Setup
+from apps.dose.services.setups import Wishes, locked, put_in_force, todays_wishes
+from apps.jobs.models import Job
+from apps.jobs.services import enqueue, retry
 from ml_engine.errors import InputError
-from ml_engine.patient.grid import Vector
-from ml_engine.patient.roles import RoiRole
-from ml_engine.planning.choices import RoiChoice, build_case, rounded
-from ml_engine.voltron.geometry import check_case, check_coverage
+from ml_engine.planning.fields import Field, Geometry, geometry_from
+from ml_engine.voltron.plan_geometry import PlanGeometry
 
 MAX_GEOMETRIES = 100  # of one set-up
-
-
-def locked(case_id: int) -> Case:
-    """The case as it is now, which nothing else sets up or predicts on until this transaction ends."""
-    imaging.locked(Case.objects.values_list("structure_set", flat=True).get(pk=case_id))
-    return Case.objects.get(pk=case_id)
 
 
 def _refuse_if_replaced(case: Case) -> None:
@@ -35,110 +24,145 @@ def _refuse_if_replaced(case: Case) -> None:
         raise InputError("This case has been read again. Go on in the case that replaces it.")
 
 
-def set_up(
-    user: User | None,
-    case: Case,
-    choices: Sequence[RoiChoice],
-    version: ModelVersion | None = None,
-    *,
-    confirmed: bool,
-) -> Setup:
-    """Put these roles, goals and model in force, on a locked case. Its geometries are predicted again."""
-    if not (version := version or selectors.default_version(case.site)) or version.status not in USABLE:
-        raise InputError("no dose model is in use for this site; choose one, or bring one back under Models")
-    if not any(choice.role == RoiRole.BODY for choice in choices):
-        raise InputError("one structure must be the body: what lies outside every structure counts as air")
-    before = case.setup
-    centre_mm = next((plan.isocentre_mm for plan in selectors.plans_of(case) if plan.isocentre_mm), None)
-    built = build_case(anatomy_of(case.structure_set), choices, centre_mm, selectors.archived(case))
-    check_case(built)
-    imaging.freeze(case.structure_set)
-    facts = {"goals": built.goals, "isocentre_mm": built.isocentre_mm, "version": version}
-    roles = [choice.role for choice in choices]
-    earlier = (each for each in case.setups.filter(**facts) if [c.role for c in each.choices] == roles)
-    setup = next(earlier, None) or case.setups.create(choices=tuple(choices), **facts)
-    if confirmed:
-        setup.confirmed_at, setup.confirmed_by = timezone.now(), user
-        setup.save(update_fields=["confirmed_at", "confirmed_by"])
-    case.setup = setup
-    case.save(update_fields=["setup", "site"])
-    summary = f"{'Confirmed' if user else 'Took from its files'} the {setup}"
-    details: dict[str, Any] = {
-        "goals": list(map(asdict, setup.goals)),
-        "model": version.sha256,
-        "site": case.site,
-    }
-    record(user, "dose.set_up", summary, subject=case, patient=case.patient_identifier, **details)
-    for prediction in selectors.geometries(before) if before else ():
-        _request(user, setup, prediction.gantry_deg)
+def _change_setup(user: User, case: Case, wishes: Wishes, *, confirmed: bool) -> Setup:
+    """Put a set-up in force, and predict the case's geometries under it."""
+    plans, before = selectors.plans_of(case), selectors.geometries(case.setup) if case.setup else []
+    # A plan's fields come again from the plan, at its own isocentre and energy.
+    tried = [each for each in before if not any(map(each.has_beams_of, plans))]
+    setup = put_in_force(user, case, wishes, confirmed=confirmed)
+    follow_plans(case)
+    for each in tried:
+        if why := selectors.why_not_predicted(setup.version, each.geometry):
+            raise InputError(f"{each} cannot be predicted: {why}. Withdraw it, or choose another model.")
+        _request(user, setup, setup.standard(each.geometry))
     return setup
 
 
 @transaction.atomic
-def confirm(
-    user: User, case: Case, choices: Sequence[RoiChoice], version: ModelVersion | None = None, site: str = ""
-) -> Setup:
-    """Confirm a case's roles and goals. Without a ``version``, the model in force for the ``site`` is used."""
+def confirm(user: User, case: Case, wishes: Wishes, site: str = "") -> Setup:
+    """Confirm a case's roles and goals. Without a ``site``, it is the commissioned one of the template's name."""
     seen, case = case.structure_set.anatomy_id, locked(case.pk)
     if not seen or case.structure_set.anatomy_id != seen:
         raise InputError("More of the CT has arrived. Look at the case again.")
     _refuse_if_replaced(case)
-    case.site = site
-    setup = set_up(user, case, choices, version, confirmed=True)
-    follow_plans(case)
-    return setup
+    case.site = site or selectors.signed_site_of(wishes.template)
+    return _change_setup(user, case, wishes, confirmed=True)
 
 
 @transaction.atomic
-def add_geometry(user: User | None, case: Case, gantry_deg: Iterable[float]) -> DosePrediction:
-    """Predict these angles, in any order, unless that has been asked before."""
+def renew(user: User, case: Case) -> Setup:
+    """The case's set-up, made anew if the release, a beam or the CT calibration has changed since its doses."""
     _refuse_if_replaced(case := locked(case.pk))
-    angles, setup = check_coverage(gantry_deg), case.setup
-    if not setup or not setup.confirmed_at:
+    if not (setup := case.setup):
         raise InputError("Confirm the roles and prescriptions first.")
-    if not setup.can_predict:
+    wishes = todays_wishes(setup)
+    if wishes.version == setup.version and not setup.can_predict:
         raise InputError(f"The model is {setup.version.status}. Choose another under Roles and goals.")
+    if not selectors.why_outdated(setup):
+        return setup
+    renewed = _change_setup(user, case, wishes, confirmed=False)
+    renewed.confirmed_at, renewed.confirmed_by = setup.confirmed_at, setup.confirmed_by
+    renewed.save(update_fields=["confirmed_at", "confirmed_by"])
+    return renewed
+
+
+def _open_setup(user: User, case: Case) -> Setup:
+    """The set-up under which one more geometry can be tried. This locks the case."""
+    setup = renew(user, case)
+    if not setup.confirmed_at:
+        raise InputError("Confirm the roles and prescriptions first.")
     if len(selectors.geometries(setup)) >= MAX_GEOMETRIES:
         raise InputError(f"A case holds at most {MAX_GEOMETRIES} geometries for one set of goals.")
-    if case.withdrawals.filter(gantry_deg=angles, ended_at=None).update(ended_at=timezone.now()):
-        summary = f"Brought back {angles_text(angles)} in {case}"
+    return setup
+
+
+def _check(setup: Setup, fields: Geometry) -> None:
+    if why := selectors.why_not_predicted(setup.version, fields):
+        raise InputError(f"{why}. Choose another model under Roles and goals.")
+    grid = setup.case.facts.grid
+    for centre_mm in filter(None, (field.isocentre_mm for field in fields)):
+        if not all(grid.axis_mm(n)[0] <= at_mm <= grid.axis_mm(n)[-1] for n, at_mm in enumerate(centre_mm)):
+            raise InputError(
+                "An isocentre lies outside the CT. Give its x, y and z in mm, as the viewer shows them."
+            )
+
+
+@transaction.atomic
+def add_geometry(user: User, case: Case, fields: Iterable[Field | float]) -> DosePrediction:
+    """Predict these fields, in any order, unless that has been asked before."""
+    setup = _open_setup(user, case)
+    geometry = setup.standard(geometry_from(fields))
+    _check(setup, geometry)
+    while withdrawal := selectors.standing_withdrawals(setup).get(geometry):
+        withdrawal.ended_at = timezone.now()
+        withdrawal.save(update_fields=["ended_at"])
+        summary = f"Brought back {case.described(geometry)} in {case}"
         record(user, "dose.restored", summary, subject=case, patient=case.patient_identifier)
-    return _request(user, setup, angles)
+    return _request(user, setup, geometry)
+
+
+@transaction.atomic
+def start_search(user: User, case: Case, count: int, *, arcs: bool) -> Search:
+    """Search for the best ``count`` angles or arc spans. Under the same goals, an earlier answer stands."""
+    setup = _open_setup(user, case)
+    _check(setup, geometry_from(Field(number, 90 * arcs) for number in range(count)))
+    search, is_new = setup.searches.get_or_create(count=count, arcs=arcs)
+    if is_new:
+        search.job = enqueue("dose.search", by=user, search=search.pk)
+        search.save()
+        summary = f"Asked for {search} in {case}"
+        record(user, "dose.searched", summary, subject=case, patient=case.patient_identifier)
+    elif search.found:
+        add_geometry(user, case, search.found)
+    elif search.job and search.job.state in (Job.State.FAILED, Job.State.CANCELLED):
+        retry(user, search.job)
+    return search
+
+
+@transaction.atomic
+def finish_search(search: Search, found: Geometry) -> None:
+    """Keep the answer, and predict it: also under the case's present goals, if those have changed meanwhile."""
+    case = locked(search.setup.case_id)
+    search.found = search.setup.standard(found)
+    search.save(update_fields=["found"])
+    if (setup := case.setup) and not case.structure_set.is_replaced:
+        _request(search.job.requested_by if search.job else None, setup, setup.standard(search.found))
 
 
 @transaction.atomic
 def withdraw_geometry(
-    user: User, prediction: DosePrediction, reason: str, instead_deg: Iterable[float] | None = None
+    user: User, prediction: DosePrediction, reason: str, instead: Iterable[Field | float] | None = None
 ) -> None:
-    """Take its angles out of the case's ranking, under any goals. With ``instead_deg``, predict those."""
-    case = locked(prediction.setup.case_id)
+    """Take its fields out of the case's ranking, under any goals. With ``instead``, predict those."""
+    case, setup = locked(prediction.setup.case_id), prediction.setup
     if any(map(prediction.has_beams_of, selectors.plans_of(case))):
         raise InputError("These are the beams of a stored RT Plan, so they cannot be changed here.")
-    if selectors.withdrawal_of(case, [prediction]):
+    if selectors.withdrawal_of(setup, [prediction]):
         raise InputError("This geometry has already been withdrawn.")
-    instead = None if instead_deg is None else check_coverage(instead_deg)
-    if instead == prediction.gantry_deg:
-        raise InputError("These are the same angles. Give the right ones, or none to withdraw the geometry.")
-    done = case.withdrawals.create(
-        gantry_deg=prediction.gantry_deg, instead_deg=instead, reason=reason, user=user
-    )
+    meant = None if instead is None else geometry_from(instead)
+    if meant and setup.standard(meant) == prediction.geometry:
+        raise InputError("These are the same fields. Give the right ones, or none to withdraw the geometry.")
+    done = case.withdrawals.create(fields=prediction.geometry, instead=meant, reason=reason, user=user)
     summary = f"Geometry {done} in {case}"
     record(user, "dose.withdrawn", summary, subject=case, reason=reason, patient=case.patient_identifier)
-    if instead:
-        add_geometry(user, case, instead)
+    if meant:
+        add_geometry(user, case, meant)
 
 
 def _request(
-    user: User | None, setup: Setup, gantry_deg: tuple[float, ...], isocentre_mm: Vector | None = None
+    user: User | None, setup: Setup, geometry: Geometry, plan: PlanGeometry | None = None
 ) -> DosePrediction:
-    prediction, is_new = setup.predictions.get_or_create(
-        gantry_deg=gantry_deg, isocentre_mm=rounded(isocentre_mm or setup.isocentre_mm)
-    )
-    if is_new:
-        prediction.job = enqueue("dose.predict", by=user, prediction=prediction.pk)
-        prediction.save()
-        summary = f"Asked for the dose of {prediction.angles} in {setup.case}"
-        record(user, "dose.requested", summary, subject=setup.case, patient=setup.case.patient_identifier)
+    """The prediction of a geometry in its standard form, queued if it is new. The case is locked."""
+    for known in setup.predictions.defer("summary"):
+        if known.geometry == geometry:
+            return known
+    machine, mlc = selectors.linac_of(setup, plan)
+    centre_mm = geometry[0].isocentre_mm or setup.isocentre_mm
+    prediction = setup.predictions.create(fields=geometry, isocentre_mm=centre_mm, machine=machine, mlc=mlc)
+    prediction.job = enqueue("dose.predict", by=user, prediction=prediction.pk)
+    prediction.save()
+    summary = f"Asked for the dose of {prediction.described} in {setup.case}"
+    record(user, "dose.requested", summary, subject=setup.case, patient=setup.case.patient_identifier)
     return prediction
 
 
@@ -147,9 +171,12 @@ def follow_plans(case: Case) -> None:
     if not (setup := case.setup):
         return
     for plan in selectors.plans_of(case) if setup.can_predict else ():
-        if not plan.refusal:
-            _request(None, setup, plan.gantry_deg, plan.isocentre_mm)
+        if (geometry := setup.geometry_of(plan)) and not selectors.why_not_predicted(setup.version, geometry):
+            _request(None, setup, geometry, plan)
     references = list(case.references.exclude(dose=None))
+    for reference in references:
+        reference.plan = selectors.plan_of(reference)
+        reference.save(update_fields=["plan"])
     for prediction in setup.predictions.exclude(dose=None).defer("summary"):
         for reference in references:
             if prediction.has_beams_of(reference.plan):

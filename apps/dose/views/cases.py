@@ -1,7 +1,8 @@
 from typing import Any
 
 from django.contrib import messages
-from django.http import Http404, HttpResponse
+from django.db.models import F
+from django.http import Http404, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
@@ -12,10 +13,10 @@ from apps.core.access import Can, Request, requires
 from apps.core.exports import download
 from apps.core.forms import form_page, posted, showing_errors
 from apps.core.lists import list_page
-from apps.dose import display, selectors, services
+from apps.dose import dial, display, selectors, services
 from apps.dose.filtersets import CaseFilter
-from apps.dose.forms import GoalsForm, UploadForm, WithdrawForm
-from apps.dose.models import Case, Comparison, DosePrediction
+from apps.dose.forms import GoalsForm, SearchForm, UploadForm, WithdrawForm
+from apps.dose.models import Case, Comparison, DosePrediction, Setup
 from apps.dose.services import geometries
 from apps.dose.tables import CaseTable
 from apps.imaging import volumes
@@ -23,10 +24,14 @@ from apps.imaging.selectors import files_without_structure_set
 from apps.imaging.services import read_again
 from ml_engine.errors import InputError
 from ml_engine.patient.positions import POSITIONS
-from ml_engine.voltron.geometry import CONFIGURATIONS, MAX_BEAMS, parse_angles
+from ml_engine.planning.notation import HELP
+from ml_engine.planning.ranking import RULE
+from ml_engine.planning.templates import TEMPLATES
+from ml_engine.voltron.geometry import PRESETS, parse_geometry
 
 SIDE_BY_SIDE = 6
 ERRORS_SHOWN = 10
+KEPT_LENGTH = 1000  # of a typed geometry that comes back in the page's address
 
 
 def _opened(request: Request, case: Case) -> dict[str, Any]:
@@ -100,24 +105,61 @@ def _results(request: Request, pk: int) -> dict[str, Any]:
         "withdrawals": case.withdrawals.select_related("user"),
     }
     if setup := case.setup:
-        predictions = selectors.ranked(setup)
-        sides = [display.ShownDose.predicted(each) for each in predictions if each.summary][:SIDE_BY_SIDE]
-        ranking, groups = display.ranking(setup, predictions), display.metric_groups(setup, sides)
-        context |= {"setup": setup, "ranking": ranking, "sides": sides, "groups": groups}
+        ranking = display.ranking(setup)
+        finished = [
+            row["prediction"] for part in ranking for row in part["rows"] if row["prediction"].summary
+        ]
+        context |= _side_by_side(setup, list(map(display.ShownDose.predicted, finished[:SIDE_BY_SIDE])))
+        context |= {
+            "ranking": ranking,
+            "rankings": sum("first" in part for part in ranking),
+            "rule": RULE,
+            "finished": len(finished),
+            "searches": setup.searches.filter(found__isnull=True).select_related("job"),
+            "outdated": not case.structure_set.is_replaced and selectors.why_outdated(setup),
+            "notes": dict.fromkeys(
+                note for each in finished if each.made_with for note in each.made_with.notes
+            ),
+        }
     return context
+
+
+def _side_by_side(setup: Setup, sides: list[display.ShownDose]) -> dict[str, Any]:
+    template = TEMPLATES.get(setup.template)
+    return {
+        "setup": setup,
+        "site_template": template,
+        "caution": template and template.caution(setup.choices, selectors.fractions_of(setup.case)),
+        "sides": sides,
+        "goal_rows": display.goal_rows(sides),
+        "groups": display.metric_groups(setup, sides),
+    }
 
 
 @requires(Can.VIEW)
 def case_detail(request: Request, pk: int) -> HttpResponse:
     context = _results(request, pk)
     if setup := context.get("setup"):
-        dial = {"configurations": CONFIGURATIONS, "maxBeams": MAX_BEAMS}
         context |= {
-            "dial": dial,
+            "presets": PRESETS,
+            "notation": HELP,
             "structures": display.structures(setup),
-            "angles": request.GET.get("gantry", ""),
+            "isocentre": dial.xyz(setup.isocentre_mm, setup.case),
+            "typed": request.GET.get("gantry", ""),
         }
     return render(request, "dose/case.html", {"title": "Dose case", **context})
+
+
+@requires(Can.VIEW)
+def case_fields(request: Request, pk: int) -> HttpResponse:
+    """What the dial draws for a text. Only the server reads the notation."""
+    return JsonResponse(dial.reading(request.GET.get("gantry", ""), _read_case(pk)))
+
+
+@requires(Can.VIEW)
+def case_slice(request: Request, pk: int) -> HttpResponse:
+    setup = get_object_or_404(Setup, case__pk=pk, case__setup=F("pk"))
+    return JsonResponse(dial.picture(request.GET.get("at", ""), setup))
 
 
 @requires(Can.VIEW)
@@ -136,12 +178,13 @@ def case_goals(request: Request, pk: int) -> HttpResponse:
     case = _read_case(pk)
 
     def save(form: GoalsForm) -> Case:
-        geometries.confirm(
-            request.user, case, form.choices(), form.cleaned_data["version"], form.cleaned_data["site"]
-        )
+        geometries.confirm(request.user, case, form.wishes(), form.cleaned_data["site"])
         return case
 
     form = GoalsForm(case, **posted(request))
+    if "fill" in request.POST:
+        form.fill_in(from_clinic=request.POST["fill"] == "clinic")
+        return render(request, "dose/dvh_goals.html", {"form": form})
     rows = [(choice, case.facts.volumes_cc[choice.name], fields) for choice, fields in form.rows()]
     viewer = display.viewer(case, form.shown)
     context = _opened(request, case)
@@ -153,12 +196,48 @@ def case_goals(request: Request, pk: int) -> HttpResponse:
 @require_POST
 def case_predict(request: Request, pk: int) -> HttpResponse:
     case = _read_case(pk)
+    typed = request.POST.get("gantry", "")
     with showing_errors(request):
-        prediction = geometries.add_geometry(request.user, case, parse_angles(request.POST.get("gantry", "")))
+        prediction = geometries.add_geometry(request.user, case, parse_geometry(typed, case.facts.position))
+        _say_if_renewed(request, case, prediction.setup)
         if prediction.dose_id:
             messages.info(request, f"{prediction} has already been predicted.")
-    query = {"gantry": request.POST.get("gantry", "")[:200]}
-    return redirect(reverse("dose:case", args=[pk], query=query))
+    return redirect(
+        reverse("dose:case", args=[pk], query={"gantry": typed} if len(typed) <= KEPT_LENGTH else None)
+    )
+
+
+def _say_if_renewed(request: Request, case: Case, setup: Setup) -> None:
+    if setup.pk != case.setup_id:
+        messages.info(
+            request, "The case's other geometries are predicted again, so that all can be ranked alike."
+        )
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def case_search(request: Request, pk: int) -> HttpResponse:
+    case, form = _read_case(pk), SearchForm(request.POST)
+    with showing_errors(request):
+        if not form.is_valid():
+            raise InputError(" ".join(form.non_field_errors()) or "Say how many beams or arcs to search for.")
+        count, arcs = form.cleaned_data["count"], form.cleaned_data["kind"] == "arcs"
+        search = geometries.start_search(request.user, case, count, arcs=arcs)
+        _say_if_renewed(request, case, search.setup)
+        if search.found:
+            messages.info(
+                request, f"The search for {search} has already found {case.described(search.found)}."
+            )
+    return redirect(case)
+
+
+@requires(Can.PHYSICS)
+@require_POST
+def case_renew(request: Request, pk: int) -> HttpResponse:
+    case = _read_case(pk)
+    with showing_errors(request):
+        geometries.renew(request.user, case)
+    return redirect(case)
 
 
 @requires(Can.PHYSICS)
@@ -176,9 +255,9 @@ def prediction_withdraw(request: Request, pk: int) -> HttpResponse:
     case = prediction.setup.case
 
     def save(form: WithdrawForm) -> Case:
-        angles = form.cleaned_data["gantry"]
-        instead_deg = parse_angles(angles) if angles else None
-        geometries.withdraw_geometry(request.user, prediction, form.cleaned_data["reason"], instead_deg)
+        typed = form.cleaned_data["gantry"]
+        instead = parse_geometry(typed, case.facts.position) if typed else None
+        geometries.withdraw_geometry(request.user, prediction, form.cleaned_data["reason"], instead)
         return case
 
     _opened(request, case)
@@ -186,8 +265,8 @@ def prediction_withdraw(request: Request, pk: int) -> HttpResponse:
         request,
         WithdrawForm(**posted(request)),
         save,
-        title=f"Correct or withdraw the geometry {prediction.angles}",
-        lead="It leaves the ranking and stays listed with your reason. Predict its angles again to bring it back.",
+        title=f"Correct or withdraw the geometry {prediction.described}",
+        lead="It leaves the ranking and stays listed with your reason. Predict its fields again to bring it back.",
     )
 
 
@@ -200,10 +279,10 @@ def case_anatomy(request: Request, pk: int) -> HttpResponse:
 @requires(Can.VIEW)
 def case_volume(request: Request, pk: int, kind: str, number: int) -> HttpResponse:
     case = _read_case(pk)
+    predictions = DosePrediction.objects.filter(setup__case=case, pk=number)
     stored = {
-        "predicted": DosePrediction.objects.filter(setup__case=case, pk=number).values_list(
-            "dose", flat=True
-        ),
+        "predicted": predictions.values_list("dose", flat=True),
+        "spread": predictions.values_list("spread", flat=True),
         "planned": case.references.filter(pk=number).values_list("dose", flat=True),
         "gamma": Comparison.objects.filter(reference__case=case, pk=number).values_list(
             "gamma_map", flat=True
@@ -230,22 +309,23 @@ def prediction_detail(request: Request, pk: int) -> HttpResponse:
         sides.append(display.ShownDose.planned(reference, comparison))
     doses: list[dict[str, Any]] = [{"name": side.name, "url": side.volume_url} for side in sides]
     for dose, each in zip(doses, beams, strict=False):
-        dose |= {"gantry": each.gantry_deg, "isocentre": each.isocentre_mm}
+        dose |= {"fields": display.drawn_fields(each)}
     gamma = comparison and comparison.gamma_map_id and display.volume_url(case.pk, "gamma", comparison.pk)
-    shown = {"doses": doses, "gamma": gamma, "prescription": setup.targets[0].dose_gy}
-    options = {key: f"Predicted {each}: {each.angles}" for key, each in others.items()}
+    spread = prediction.spread_id and display.volume_url(case.pk, "spread", pk)
+    shown = {"doses": doses, "gamma": gamma, "spread": spread, "prescription": setup.targets[0].dose_gy}
+    options = {key: f"Predicted {each}: {each.described}" for key, each in others.items()}
     context = {
         "title": "Predicted dose",
         "prediction": prediction,
-        "withdrawal": selectors.withdrawal_of(case, [prediction]).get(prediction),
-        "setup": setup,
+        "withdrawal": selectors.withdrawal_of(setup, [prediction]).get(prediction),
+        "predictions": beams,
+        "pair": next((ranked for ranked in selectors.rankings(beams) if len(ranked) == 2), None),
         "against": against,
         "options": options | {key: str(each) for key, each in planned.items()},
         "reference": reference,
         "same_beams": reference and prediction.has_beams_of(reference.plan),
         "comparison": comparison,
-        "sides": sides,
-        "groups": display.metric_groups(setup, sides),
+        **_side_by_side(setup, sides),
         "dvh": display.dvh_figure(setup, sides),
         "viewer": display.viewer(case, setup.choices, prediction.isocentre_mm, **shown),
     }
@@ -267,17 +347,20 @@ def prediction_export(request: Request, pk: int) -> HttpResponse:
     prediction = _finished(pk)
     setup, case = prediction.setup, prediction.setup.case
     _opened(request, case)
-    if selectors.withdrawal_of(case, [prediction]) or case.structure_set.is_replaced:
+    if selectors.withdrawal_of(setup, [prediction]) or case.structure_set.is_replaced:
         messages.error(
             request, "A geometry that was withdrawn, or whose case was read again, cannot be exported."
         )
         return redirect(prediction)
+    beams = prediction.made_with.beams if prediction.made_with else ()
+    scaling = prediction.summary and prediction.summary.scaling
     data = write_prediction(
         volumes.read_volume(prediction.dose_id),
         case.facts.grid,
         case.facts.position,
         case.facts.identity,
-        gantry_deg=prediction.gantry_deg,
-        model=f"{setup.version}, {setup.standing}",
+        fields=prediction.geometry,
+        model=f"{setup.version}, {setup.standing}" + "".join(f"; beam {beam.name}" for beam in beams),
+        scale=scaling.factor if scaling else 1.0,
     )
     return download(data, f"prediction-{pk}-not-for-treatment.dcm", "application/dicom")

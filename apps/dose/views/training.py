@@ -8,18 +8,22 @@ from apps.dose import selectors, services
 from apps.dose.forms import TrainingForm
 from apps.registry.models import Run, Task
 from apps.registry.views import run_list
+from ml_engine.planning.templates import TEMPLATES
 
 
 @requires(Can.VIEW)
 def training_list(request: Request) -> HttpResponse:
-    sites = {site: site for site in selectors.signed_sites()}
-    sites["Any other" if sites else "Any"] = ""
+    defaults = {site: selectors.default_version(site) for site in selectors.signed_sites()}
+    for key, template in TEMPLATES.items():
+        if template.model_site and not selectors.signed_site_of(key):
+            defaults[f"{template.label}, by its template"] = selectors.default_version(template=key)
+    defaults["Any other"] = selectors.default_version()
     return run_list(
         request,
         Task.DOSE,
         title="Dose models",
         template="dose/training.html",
-        defaults=[(label, selectors.default_version(site)) for label, site in sites.items()],
+        defaults=defaults.items(),
     )
 
 
@@ -43,7 +47,7 @@ def training_add(request: Request) -> HttpResponse:
         TrainingForm(fit, **posted(request)),
         save,
         title="Fine-tune the dose model",
-        lead="On cases that have an RT Plan of fixed coplanar beams and its RT Dose, of at least three patients.",
+        lead="On cases that have an RT Plan and its RT Dose, of at least three patients.",
         submit="Start",
         template="dose/train.html",
         unfit=[(each, reason) for each, reason in reasons.items() if reason],

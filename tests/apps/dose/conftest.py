@@ -4,7 +4,7 @@ import pytest
 
 from apps.dose import services
 from apps.dose.models import Case
-from apps.dose.services import geometries
+from apps.dose.services import geometries, setups
 from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 
@@ -35,7 +35,7 @@ def upload(physicist, run_jobs):
 def confirmed(upload, physicist, run_jobs):
     def make(files):
         (case,) = upload(files).cases.values()
-        geometries.confirm(physicist, case, case.suggestions)
+        geometries.confirm(physicist, case, setups.suggested_wishes(case))
         run_jobs()
         case.refresh_from_db()
         return case

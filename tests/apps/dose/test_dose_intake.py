@@ -50,7 +50,7 @@ def test_files_in_any_order_and_twice_make_one_predicted_and_compared_case(
     case, comparison = Case.objects.get(), Comparison.objects.get()
     assert (case.status, case.patient.identifier) == ("Roles to confirm", "P-1")
     assert np.array_equal(imaging.anatomy_of(case.structure_set).hu, export.case.hu)
-    assert comparison.prediction.gantry_deg == (0, 120, 240)
+    assert comparison.prediction.written == "0 120 240"
     predicted_gy = volumes.read_volume(comparison.prediction.dose_id)
     assert comparison.mae_gy == pytest.approx(abs(predicted_gy - planned_gy)[planned_gy > 0].mean(), abs=0.01)
     assert predicted_gy[export.case.target_mask].mean() > 45
@@ -125,17 +125,19 @@ def test_an_imported_plan_is_predicted_when_its_case_is_stored_and_its_geometry_
     assert list(selectors.cases_of_plan(early)) == [case]
     another_set = pydicom.dcmread(io.BytesIO(export.plan([5]))).ReferencedStructureSetSequence
     another_set[0].ReferencedSOPInstanceUID = "1.2.3"
+    prone = pydicom.dcmread(io.BytesIO(export.plan([5]))).PatientSetupSequence
+    prone[0].PatientPosition = "HFP"
     for data in (
         export.plan([90, 0], "The same beams"),
         export.plan([10, 200], "New beams"),
-        export.plan(range(10), "Too many"),
+        edited(export.plan([40], "Prone"), PatientSetupSequence=prone),
         edited(export.plan([20], "Redrawn"), ReferencedStructureSetSequence=another_set),
         edited(export.plan([30], "Not theirs"), PatientID="P-2"),
     ):
         import_plan(data)
     run_jobs()
-    assert [each.gantry_deg for each in DosePrediction.objects.exclude(dose=None)] == [(0, 90), (10, 200)]
-    assert "not 10" in selectors.plans_of(case)[-1].refusal
+    assert [each.written for each in DosePrediction.objects.exclude(dose=None)] == ["0 90", "10 200"]
+    assert "position is HFP" in selectors.plans_of(case)[-1].refusal
 
 
 def test_nothing_is_predicted_on_a_guessed_prescription(export, upload):
@@ -180,10 +182,15 @@ def test_an_archive_states_its_own_goals_and_gives_what_its_dicom_gives(export, 
 
     body_default = pydicom.dcmread(io.BytesIO(export.plan([0, 120]))).DoseReferenceSequence[:2]
     upload(export.files(()) | {"RP": edited(export.plan([0, 120]), DoseReferenceSequence=body_default)})
-    from_archive, from_dicom = DosePrediction.objects.all()
-    assert from_archive.dose_id == from_dicom.dose_id
+    # Contours and masks give slightly different histograms, which steer the optimiser and set the factor.
+    from_archive, from_dicom = (
+        volumes.read_volume(each.dose_id) / each.summary.scaling.factor
+        for each in DosePrediction.objects.all()
+    )
+    assert abs(from_archive - from_dicom).max() < 0.3
 
 
 def test_the_demo_queues_two_geometries_once(physicist):
     assert demo.populate(physicist) == demo.populate(physicist)
-    assert [str(each) for each in DosePrediction.objects.filter(job__state="queued")] == ["C0", "C3"]
+    queued = Case.objects.get().setup.predictions.filter(job__state="queued")
+    assert list(map(str, queued)) == ["5 equispaced", "Full arc"]

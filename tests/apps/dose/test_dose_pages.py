@@ -22,7 +22,7 @@ from apps.registry.kinds import kind_of
 from apps.registry.models import ModelStatus, Run
 from apps.registry.services import move, register
 from ml_engine.errors import InputError
-from ml_engine.voltron.model import DoseModel, shipped_model
+from ml_engine.voltron.model import DoseModel
 from ml_engine.voltron.presets import default_preset
 from tests.pages import open_form
 from tests.support import PASSWORD
@@ -36,9 +36,7 @@ def goals(case, **changes):
 @pytest.fixture
 def quick_model(db):
     """Narrow networks on small patches, in use for new cases."""
-    return register(
-        DoseModel.untrained("Quick", shipped_model().beam, default_preset(8, 16)).to_bundle(), shipped=True
-    )
+    return register(DoseModel.untrained("Quick", default_preset(8, 16)).to_bundle(), shipped=True)
 
 
 def test_roles_are_confirmed_before_geometries_are_tried(export, upload, physicist_client, run_jobs):
@@ -61,7 +59,8 @@ def test_roles_are_confirmed_before_geometries_are_tried(export, upload, physici
     assert not case.setups.exists()
 
     assert "default limit 39 Gy" in post("goals", goals(case))
-    assert "not 10" in post("predict", {"gantry": "0 1 2 3 4 5 6 7 8 9"})
+    assert "is not a field" in post("predict", {"gantry": "0 12o"})
+    assert "outside the CT" in post("predict", {"gantry": "0 at (0 0 900)"})
     for angles in ("90", "0, 120, 240", "240;360;120"):
         post("predict", {"gantry": angles})
     token = selectors.activity(Case.objects.get())[1]
@@ -69,7 +68,8 @@ def test_roles_are_confirmed_before_geometries_are_tried(export, upload, physici
     assert physicist_client.get(polled).status_code == 204
     run_jobs()
     assert "Compare the best two" in physicist_client.get(polled).text
-    assert [each.gantry_deg for each in selectors.ranked(case.setups.get())] == [(0, 120, 240), (90,)]
+    (ranked,) = selectors.rankings(DosePrediction.objects.all())
+    assert [each.written for each, _ in ranked] == ["0 120 240", "90"]
 
     first = DosePrediction.objects.first()
     post("goals", goals(case))
@@ -228,7 +228,9 @@ def test_a_geometry_is_corrected_withdrawn_and_brought_back(
     run_jobs()
 
     def ranked():
-        return sorted(list(each.gantry_deg) for each in selectors.ranked(Case.objects.get().setup))
+        return sorted(
+            [f.gantry_deg for f in each.fields] for each in selectors.geometries(Case.objects.get().setup)
+        )
 
     def change(prediction, **typed):
         form = open_form(physicist_client, f"{prediction.get_absolute_url()}withdraw/")
@@ -236,8 +238,8 @@ def test_a_geometry_is_corrected_withdrawn_and_brought_back(
 
     assert "beams of a stored RT Plan" in change(planned)
     assert "required" in change(typo, reason="")
-    assert "same angles" in change(typo, gantry="19, 10")
-    assert "not 10" in change(typo, gantry="0 1 2 3 4 5 6 7 8 9")
+    assert "same fields" in change(typo, gantry="19, 10")
+    assert "is not a field" in change(typo, gantry="10 19o")
     assert ranked() == [[0, 120], [10, 19]]
     assert "10°, 19°, corrected to 10°, 190°" in change(typo, gantry="10, 190")
     assert ranked() == [[0, 120], [10, 190]]
@@ -248,6 +250,6 @@ def test_a_geometry_is_corrected_withdrawn_and_brought_back(
 
     change(DosePrediction.objects.last())
     physicist_client.post(f"{case.get_absolute_url()}goals/", goals(case, **{"dose-0": 30}))
-    assert [each.gantry_deg for each in Case.objects.get().setup.predictions.all()] == [(0, 120)]
+    assert [each.written for each in Case.objects.get().setup.predictions.all()] == ["0 120"]
     geometries.add_geometry(physicist, case, [10, 19])
     assert ranked() == [[0, 120], [10, 19]]

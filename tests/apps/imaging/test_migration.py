@@ -71,7 +71,8 @@ def test_a_case_with_its_plan_and_dose_comes_through_whole(released):  # noqa: F
     assert case.structure_set.lacks_contours and case.structure_set.due_at
     read = anatomy_of(case.structure_set)
     assert read.volume_cc(*read.regions) == 0.512
-    assert case.references.get().plan.gantry_deg == selectors.plans_of(case)[0].gantry_deg == (0, 90)
+    for plan in (case.references.get().plan, selectors.plans_of(case)[0]):
+        assert [field.gantry_deg for field in plan.fields] == [0, 90]
     assert stored.not_checkable and not Plan.objects.exists()
 
     runner.run(Job.objects.get(kind="plans.complete").pk)

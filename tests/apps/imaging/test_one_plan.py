@@ -93,10 +93,7 @@ def test_a_plan_without_mu_is_predicted_and_never_looks_checked(physicist, physi
     run_jobs()
     plan = Plan.with_uncheckable.get()
     assert receive_plan(without_mu) == (plan, False)
-    assert (plan.structure_set, DosePrediction.objects.get().gantry_deg) == (
-        StructureSet.objects.get(),
-        (0, 90),
-    )
+    assert (plan.structure_set, DosePrediction.objects.get().written) == (StructureSet.objects.get(), "0 90")
     assert "cannot be checked" in Arrival.objects.get(state="rejected").cause
     assert not (Review.objects.exists() or plans_matching("P-1") or plan.patient.plans.exists())
     assert physicist_client.get(plan.get_absolute_url()).status_code == 404

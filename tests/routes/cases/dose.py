@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from apps.dose.models import Case, Comparison, DosePrediction
+from apps.dose.models import Case, Comparison, DosePrediction, Setup
 from apps.imaging.models import StructureSet
 from apps.registry.models import Run
 from tests.routes.rows import case_files, predicted_case, run_jobs
@@ -11,6 +11,8 @@ GZIP = b"\x1f\x8b"
 opens("dose:list", shows="P-40")
 opens("dose:case", "case", shows="P-40")
 opens("dose:progress", "case", shows="D95%", query=lambda rows: {"setup": rows.setup})
+opens("dose:fields", "case", shows="1 arc", query={"gantry": "330:30@90"})
+opens("dose:slice", "case", shows='"sides": "APRL"')
 opens("dose:anatomy", "case", shows=GZIP)
 opens("dose:volume", "case", "volume_kind", "prediction", shows=GZIP)
 opens("dose:prediction", "prediction", shows="not for treatment")
@@ -32,13 +34,26 @@ def goals(site):
 
 @submits("dose:predict")
 def predict(site):
-    site.submit(site.open("dose:case", site.rows.case), gantry="45, 90")
-    assert DosePrediction.objects.latest("pk").gantry_deg == (45, 90)
+    site.submit(site.open("dose:case", site.rows.case), "Predict", gantry="45, 90")
+    assert DosePrediction.objects.latest("pk").written == "45 90"
+
+
+@submits("dose:search")
+def search(site):
+    page = site.submit(site.open("dose:case", site.rows.case), "Suggest", count=3)
+    assert "Searching for the best 3 beams" in page.text
+
+
+@submits("dose:renew")
+def renew(site):
+    Setup.objects.update(release="0.3.0")
+    site.submit(site.open("dose:case", site.rows.case), "Predict again")
+    assert Case.objects.get(pk=site.rows.case).setup.predictions.get().job.state == "queued"
 
 
 @submits("dose:compare")
 def compare(site):
-    site.submit(site.open("dose:case", site.rows.case), gantry="45")
+    site.submit(site.open("dose:case", site.rows.case), "Predict", gantry="45")
     run_jobs()
     other = DosePrediction.objects.latest("pk")
     page = site.open("dose:prediction", other.pk, query={"against": f"planned-{site.rows.planned_dose}"})
@@ -48,10 +63,10 @@ def compare(site):
 
 @submits("dose:withdraw")
 def withdraw(site):
-    site.submit(site.open("dose:case", site.rows.case), gantry="0, 13")
+    site.submit(site.open("dose:case", site.rows.case), "Predict", gantry="0, 13")
     page = site.open("dose:withdraw", DosePrediction.objects.latest("pk").pk)
     page = site.submit(page, gantry="0, 130", reason="A typing slip")
-    assert DosePrediction.objects.latest("pk").gantry_deg == (0, 130)
+    assert DosePrediction.objects.latest("pk").written == "0 130"
     assert "A typing slip" in page.text
 
 

@@ -1,9 +1,10 @@
-// What a row of the viewer lays over the CT: a dose, a difference or a gamma map.
+// What a row of the viewer lays over the CT: a dose, a difference, a gamma map or the networks' disagreement.
 import { slice } from "./volumes.js";
 
 export const ISODOSES = [[107, "#ff7bff"], [95, "#fff36b"], [80, "#ffb84d"], [50, "#8cffc4"], [30, "#9cc9ff"]];
 const DOSE = [[48, 18, 160], [30, 130, 255], [20, 215, 160], [190, 235, 40], [255, 150, 20], [200, 15, 10]];
 const DIFFERENCE = [[20, 60, 230], [90, 170, 255], [200, 200, 200], [255, 150, 70], [225, 20, 20]];
+const SPREAD = [[70, 20, 130], [200, 50, 140], [255, 150, 40], [255, 255, 140]];
 const GAMMA = [[25, 80, 190], [150, 215, 255], [255, 200, 40], [225, 20, 20]];
 
 function blend(stops, share) {
@@ -48,4 +49,12 @@ export function gammaLayer(volume, shape) {
   // The colour jumps at 1, where a point starts to fail.
   const colour = (share) => (share < 0.5 ? blend(GAMMA.slice(0, 2), 2 * share) : blend(GAMMA.slice(2), 2 * share - 1));
   return layer(facts, 0, 2, colour, () => 2);
+}
+
+// The scale is a fixed share of the prescription, so that a small disagreement also looks small.
+export function spreadLayer(volume, shape, prescription) {
+  const high = 0.05 * prescription;
+  const name = "The networks' disagreement";
+  const facts = { name, unit: " Gy", cut: (axis, index) => slice(volume, shape, axis, index) };
+  return layer(facts, 0, high, (share) => blend(SPREAD, share), (value) => Math.min((8 * value) / high, 2));
 }

@@ -1,5 +1,5 @@
 // Three planes through one point, in a row for each dose. The patient is shown as they lie on the couch.
-import { ISODOSES, differenceLayer, doseLayer, gammaLayer } from "./layers.js";
+import { ISODOSES, differenceLayer, doseLayer, gammaLayer, spreadLayer } from "./layers.js";
 import { PLANES, fetchAnatomy, fetchVolume, slice, trace } from "./volumes.js";
 
 const SIDES = [["F", "H"], ["A", "P"], ["R", "L"]]; // where each patient coordinate falls, and rises
@@ -151,14 +151,7 @@ class Viewer {
 
     Object.assign(context, { font: "11px system-ui", textAlign: "center", textBaseline: "middle", fillStyle: "#fff" });
     Object.assign(context, { shadowColor: "#000", shadowBlur: 3 });
-    for (const deg of axis === 0 ? (layer.gantry ?? []) : []) {
-      const centre = placing.transformPoint({ x: this.index(layer.isocentre, 2), y: this.index(layer.isocentre, 1) });
-      const [x, y] = [Math.sin((deg * Math.PI) / 180), -Math.cos((deg * Math.PI) / 180)];
-      const room = (from, towards, size) => (towards > 0 ? size - 20 - from : from - 20) / Math.abs(towards);
-      const reach = Math.min(room(centre.x, x, width), room(centre.y, y, height));
-      context.setTransform(new DOMMatrix().scale(devicePixelRatio).translate(centre.x, centre.y).rotate(deg));
-      context.fill(new Path2D(`M0,${10 - reach} l-4,-12 h8 Z`));
-    }
+    for (const field of axis === 0 ? (layer.fields ?? []) : []) this.drawField(context, placing, field, width, height);
     context.setTransform(new DOMMatrix().scale(devicePixelRatio));
     const ends = (along) => (this.anatomy.signs[along] > 0 ? SIDES[along] : [...SIDES[along]].reverse());
     const [[left, right], rows] = [ends(across), ends(down)];
@@ -168,19 +161,40 @@ class Viewer {
     context.fillText(top, width / 2, 9);
     context.fillText(bottom, width / 2, height - 8);
   }
+
+  // An arrow for a fixed beam and a curve for an arc, where the source falls on the axial plane.
+  drawField(context, placing, { gantry, arc, couch, isocentre }, width, height) {
+    const centre = placing.transformPoint({ x: this.index(isocentre, 2), y: this.index(isocentre, 1) });
+    const radians = (deg) => (deg * Math.PI) / 180;
+    const towards = (deg) => [Math.sin(radians(deg)) * Math.cos(radians(couch)), -Math.cos(radians(deg))];
+    context.setTransform(new DOMMatrix().scale(devicePixelRatio).translate(centre.x, centre.y));
+    if (arc) {
+      const [path, radius] = [new Path2D(), 0.5 * Math.min(width, height) - 20];
+      for (let step = 0; step <= 90; step++) path.lineTo(...towards(gantry + (arc * step) / 90).map((part) => part * radius));
+      Object.assign(context, { strokeStyle: "#ffffffc0", lineWidth: 2 }).stroke(path);
+      return;
+    }
+    const [x, y] = towards(gantry);
+    const room = (from, along, size) => (along > 0 ? size - 20 - from : from - 20) / Math.abs(along);
+    const reach = Math.min(room(centre.x, x, width), room(centre.y, y, height)) * (x * x + y * y);
+    context.rotate(Math.atan2(x, -y));
+    context.fill(new Path2D(`M0,${10 - reach} l-4,-12 h8 Z`));
+  }
 }
 
 async function start(root) {
   const settings = JSON.parse(root.querySelector("script").textContent);
-  const [anatomy, gamma, ...doses] = await Promise.all([
+  const [anatomy, gamma, spread, ...doses] = await Promise.all([
     fetchAnatomy(settings.anatomy),
     settings.gamma && fetchVolume(settings.gamma),
+    settings.spread && fetchVolume(settings.spread),
     ...settings.doses.map(({ url }) => fetchVolume(url)),
   ]);
   const layers = doses.map((volume, n) => doseLayer(settings.doses[n], volume, anatomy.shape, settings.prescription));
   if (settings.difference) layers.push(differenceLayer(layers[1], layers[0], settings.difference));
   else if (layers.length === 2) layers.push(differenceLayer(...layers, "Difference, first less second"));
   if (gamma) layers.push(gammaLayer(gamma, anatomy.shape));
+  if (spread) layers.push(spreadLayer(spread, anatomy.shape, settings.prescription));
   new Viewer(root, settings, anatomy, layers.length ? layers : [{ name: "CT and contours" }]);
 }
 
