@@ -52,7 +52,7 @@ class DoseSummary:
         return sum(each.status == "missed" for each in self.goals)
 
 
-def summarise(case: PlanningCase, dose: Dose, _: object = None) -> DoseSummary:
+def summarise(case: PlanningCase, dose: Dose) -> DoseSummary:
     """Give the histograms, goals and costs of a dose. A structure that reaches where it is unknown has none."""
     dose_gy = dose.gy if dose.grid == case.grid else dose.on(case.grid)
     on_ct, covers_ct = Dose(dose_gy, case.grid), not np.isnan(dose_gy).any()

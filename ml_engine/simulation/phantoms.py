@@ -7,8 +7,9 @@ import numpy as np
 from ml_engine.patient.grid import Grid, vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import GoalKind, PlanningCase, Structure
+from ml_engine.planning.fields import gantry_angles, geometry_from
 from ml_engine.planning.goals import make_case
-from ml_engine.voltron.geometry import MAX_BEAMS, canonical, equispaced
+from ml_engine.voltron.geometry import equispaced
 
 AIR_HU, LUNG_HU, BONE_HU = -1000, -720, 700
 
@@ -109,8 +110,9 @@ def _targets_and_organs(
 def random_geometry(seed: int) -> tuple[float, ...]:
     """Three to nine beams: evenly spaced, unevenly spaced, or gathered on one side."""
     rng = np.random.default_rng([seed, 1])
-    beams, first_deg = int(rng.integers(3, MAX_BEAMS + 1)), rng.choice([0, int(rng.integers(360))])
+    beams, first_deg = int(rng.integers(3, 10)), rng.choice([0, int(rng.integers(360))])
     if (style := rng.random()) < 0.4:
         return equispaced(beams, first_deg)
     step_deg = (360 if style < 0.8 else 220) / beams
-    return canonical(np.round(first_deg + step_deg * (np.arange(beams) + rng.uniform(-0.3, 0.3, beams))))
+    steps = np.arange(beams) + rng.uniform(-0.3, 0.3, beams)
+    return gantry_angles(geometry_from(np.round(first_deg + step_deg * steps)))

@@ -11,7 +11,7 @@ from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.grid import Vector, vector
 from ml_engine.patient.positions import signs_of
 from ml_engine.patient.roles import StatedDose
-from ml_engine.planning.fields import Field, Geometry, energy_named, gantry_angles, geometry_from
+from ml_engine.planning.fields import Field, Geometry, energy_named, geometry_from
 from ml_engine.voltron.geometry import SOURCE_DISTANCE_MM
 
 SAME_ISOCENTRE_MM = 1.0
@@ -32,10 +32,6 @@ class PlanGeometry:
     energy: str = ""  # of most of its beams
     mlc: str = ""  # blank if it has none, or one of no standard model
     fractions: int | None = None  # of all its groups together, if each states them
-
-    @property
-    def gantry_deg(self) -> tuple[float, ...]:
-        return gantry_angles(self.fields)
 
     def fields_for(self, energy: str) -> Geometry:
         """The fields as they would be typed where ``energy`` is the usual one."""
