@@ -120,11 +120,15 @@ def metric_groups(setup: Setup, sides: list[ShownDose]) -> list[dict[str, Any]]:
     return groups
 
 
-def goal_rows(sides: list[ShownDose]) -> list[tuple[DoseGoal, list[GoalResult | None]]]:
-    """Each DVH goal, with its result under each dose."""
-    results = [{each.goal: each for each in side.summary.goals} if side.summary else {} for side in sides]
-    goals = dict.fromkeys(goal for own in results for goal in own)
-    return [(goal, [own.get(goal) for own in results]) for goal in goals]
+def goal_rows(sides: list[ShownDose]) -> list[tuple[DoseGoal, list[GoalResult | None], str]]:
+    """Each DVH goal with its result under each dose, and the reason if none can be assessed for the same one."""
+    by_goal = [{each.goal: each for each in side.summary.goals} if side.summary else {} for side in sides]
+    rows = []
+    for goal in dict.fromkeys(goal for own in by_goal for goal in own):
+        results = [own.get(goal) for own in by_goal]
+        reasons = {result.why for result in results if result}
+        rows.append((goal, results, reasons.pop() if len(reasons) == 1 else ""))
+    return rows
 
 
 def ranking(setup: Setup) -> list[dict[str, Any]]:

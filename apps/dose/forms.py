@@ -1,5 +1,3 @@
-import re
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +7,7 @@ from django.conf import settings
 from apps.beams.selectors import BeamsInForce
 from apps.core.forms import FilesField, ProseField
 from apps.dose import selectors
+from apps.dose.goals_text import GoalsText
 from apps.dose.models import Case, Comparison, Setup
 from apps.dose.services.setups import Wishes, suggested_wishes, todays_wishes
 from apps.dose_checks.forms import GoalsField
@@ -20,7 +19,7 @@ from ml_engine.beams.shipped import shipped_beams
 from ml_engine.patient.dose import MAX_DOSE_GY
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.choices import RoiChoice
-from ml_engine.planning.dvh_goals import DoseGoal
+from ml_engine.planning.dvh_goals import MAX_GOAL_LENGTH, MAX_GOALS, parse_goals
 from ml_engine.planning.notation import HELP, MAX_LENGTH
 from ml_engine.planning.templates import TEMPLATES
 
@@ -76,15 +75,6 @@ def _energies(*others: str) -> list[str]:
     return sorted(energies, key=lambda energy: (nominal_mv(energy), len(energy)))
 
 
-def _lines(goals: Iterable[DoseGoal]) -> str:
-    return "\n".join(map(str, goals))
-
-
-def _subject(line: str) -> str:
-    """What a goal's line is about: all that comes before its limit."""
-    return re.split("[<>≤≥]", "".join(line.casefold().split()))[0]
-
-
 class GoalsForm(forms.Form):
     """A role, a dose and a weight for each of a case's structures, with its DVH goals, linac and model."""
 
@@ -95,7 +85,7 @@ class GoalsForm(forms.Form):
         required=False,
     )
     dvh_goals = GoalsField(label="DVH goals")
-    filled = forms.CharField(widget=forms.HiddenInput, required=False)  # the lines that the template gave
+    filled = forms.CharField(widget=forms.HiddenInput, required=False, max_length=MAX_GOALS * MAX_GOAL_LENGTH)
     machine = forms.ModelChoiceField(
         Machine.objects.all(),
         label="Linac",
@@ -110,8 +100,8 @@ class GoalsForm(forms.Form):
         self.shown, template = start.choices, TEMPLATES.get(start.template)
         self.initial |= {
             "template": start.template,
-            "dvh_goals": _lines(start.dvh_goals),
-            "filled": _lines(template.goals_for(start.choices)) if template else "",
+            "dvh_goals": "\n".join(map(str, start.dvh_goals)),
+            "filled": "\n".join(map(str, template.goals_for(start.choices))) if template else "",
             "machine": start.machine and start.machine.pk,
             "energy": start.energy,
             "site": case.site,
@@ -166,38 +156,33 @@ class GoalsForm(forms.Form):
             )
         return choices
 
-    def _template_goals(self) -> tuple[DoseGoal, ...]:
+    def _template_lines(self) -> list[str]:
         template = TEMPLATES.get(self.cleaned_data.get("template", ""))
-        return template.goals_for(self.choices()) if template else ()
+        return list(map(str, template.goals_for(self.choices()))) if template else []
+
+    def _text(self) -> GoalsText:
+        return GoalsText.of(self.data.get("dvh_goals", ""), self.data.get("filled", ""))
 
     def wishes(self) -> Wishes:
-        given = self.cleaned_data
-        goals = given["dvh_goals"] or (() if given["filled"] else self._template_goals())
-        energy = given["energy"] or self.initial["energy"]
+        """The template's lines follow any role or prescription that was changed after they were filled in."""
+        given, text = self.cleaned_data, self._text().with_template(self._template_lines(), restore=False)
+        goals, energy = parse_goals("\n".join(text.lines)), given["energy"] or self.initial["energy"]
         return Wishes(self.choices(), goals, given["template"], given["machine"], energy, given["version"])
 
-    def clinic_goals(self) -> list[DoseGoal]:
+    def clinic_lines(self) -> list[str]:
         """Those of the clinic's goals for dose checks that name one of the structures."""
         goals = in_force.goals if (in_force := goals_in_force()) else ()
-        return [goal for goal in goals if any(goal.is_for(choice.name) for choice in self.shown)]
+        return [str(goal) for goal in goals if any(goal.is_for(choice.name) for choice in self.shown)]
 
     def fill_in(self, *, from_clinic: bool) -> None:
-        """Add the clinic's goals to the text, or put the template's in place of the last template's.
-
-        Lines that were typed or changed stay, and no second goal is added for what one of them limits.
-        """
+        """Add the clinic's goals to the posted text, or put the template's in place of the last template's."""
         self.is_valid()
-        self.data = data = self.data.copy()  # type: ignore[attr-defined]
-        offered = _lines(self.clinic_goals() if from_clinic else self._template_goals()).splitlines()
-        filled = data.get("filled", "").splitlines()
-        lines = [line for line in data.get("dvh_goals", "").splitlines() if line.strip()]
-        own = [line for line in lines if line not in filled]
-        added = [line for line in offered if _subject(line) not in map(_subject, own)]
-        if from_clinic:  # the clinic's limit outranks a template's
-            rest = [line for line in lines if _subject(line) not in map(_subject, added)]
-            data["dvh_goals"] = "\n".join([*rest, *added])
+        if from_clinic:
+            text = self._text().with_clinic(self.clinic_lines())
         else:
-            data["dvh_goals"], data["filled"] = "\n".join([*added, *own]), "\n".join(offered)
+            text = self._text().with_template(self._template_lines(), restore=True)
+        self.data = data = self.data.copy()  # type: ignore[attr-defined]
+        data["dvh_goals"], data["filled"] = "\n".join(text.lines), "\n".join(text.filled)
         self.errors.pop("dvh_goals", None)
 
     def template_notes(self) -> list[str]:

@@ -1,6 +1,7 @@
 // The gantry dial. The text box is the truth: the server reads it, and the dial draws that and writes to it.
 const RADIUS = 88;
 const SLICE_RADIUS = 74;
+const MOST_REACH_MM = 200; // half of the largest field; what lies further from the isocentre is cut off
 const STEP_DEG = 5; // with Shift held, 1°
 const TYPING_MS = 200;
 
@@ -51,7 +52,7 @@ function slicePicture({ shape: [height, width], grey, x, y, targets, sides }) {
   canvas.getContext("2d").putImageData(pixels, 0, 0);
   const [halfX, halfY] = [(x[1] - x[0]) / (2 * width - 2), (y[1] - y[0]) / (2 * height - 2)];
   const box = { x: x[0] - halfX, y: y[0] - halfY, width: 2 * halfX * width, height: 2 * halfY * height };
-  const zoom = SLICE_RADIUS / Math.max(...[...x, ...y].map(Math.abs));
+  const zoom = SLICE_RADIUS / Math.min(Math.max(...[...x, ...y].map(Math.abs)), MOST_REACH_MM);
   const image = shape("image", { href: canvas.toDataURL(), preserveAspectRatio: "none", ...box });
   const outlines = targets.map((line) => shape("polygon", { class: "target", points: line.join(" ") }));
   const labels = [0, 180, 270, 90].map((deg, n) => shape("text", { class: "side", ...at(deg, SLICE_RADIUS - 7) }, sides[n]));
