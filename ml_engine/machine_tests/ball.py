@@ -78,7 +78,7 @@ def _patch(frame: Frame, number: int) -> tuple[Frame, patterns.Ball]:
 
 def _as_file(patch: Frame, ball: patterns.Ball, angles: Angles, place: int) -> io.BytesIO:
     """The field's top is cut flat, or pylinac would take a patch of noise for the ball."""
-    pixels = np.rint(patch.values.clip(0, min(ball.rim_level, 1.5)) * 40_000).astype(np.uint16)
+    pixels = np.rint(patch.values.clip(0, min(ball.level - 0.2 * ball.depth, 1.5)) * 40_000).astype(np.uint16)
     gantry, collimator, couch = (angle or 0.0 for angle in vars(angles).values())
     dpi, tags = MM_PER_INCH / patch.pixel_mm, {"InstanceNumber": place}
     file = io.BytesIO()

@@ -7,7 +7,7 @@ import numpy as np
 from pylinac.core.image import ArrayImage
 from pylinac.picketfence import MLCArrangement
 from pylinac.picketfence import PicketFence as PylinacFence
-from scipy import ndimage, optimize, stats
+from scipy import ndimage, optimize, special, stats
 
 from ml_engine.delivery.faults import leaf_numbers
 from ml_engine.delivery.mlc import mlc_key
@@ -23,6 +23,7 @@ from ml_engine.machine_tests.sorting import look_at
 # A narrow picket answers a wider gap with more height and hardly any more width. With this many mm for each
 # doubling of the height, the two add up to the change in the gap, for gaps from 1.5 mm up.
 GAP_PER_HEIGHT_MM = 1.7
+_BLUR_MM = 0.75  # the standard deviation of a source and panel together, taken as the same for all
 _STEP_MM = 0.125
 _ACROSS_LEAF = np.linspace(0.15, -0.15, 5)  # only a leaf's middle is free of its neighbours
 _SOUND_HEIGHT = (0.4, 2.5)  # against the neighbours. Outside it a picket is missing, or a leaf left open.
@@ -58,8 +59,12 @@ class Readings:
     offsets_mm: np.ndarray
     gaps_mm: np.ndarray
     pickets_mm: np.ndarray
-    width_mm: float
+    widths_mm: np.ndarray  # of the pickets
     lost: np.ndarray  # pairs
+
+    @property
+    def width_mm(self) -> float:
+        return float(np.median(self.widths_mm))
 
     @property
     def largest_mm(self) -> np.ndarray:
@@ -99,6 +104,7 @@ def measure_fence(
         max_offset_mm=max(abs(one.offset_mm) for one in pairs),
         max_gap_mm=max(abs(one.gap_mm) for one in pairs),
         lost_pairs=tuple(np.unique(readings.lost).tolist()),
+        picket_gaps_mm=_rounded(readings.widths_mm - readings.width_mm),
         doubts=tuple(dict.fromkeys(doubts)),
         notes=tuple(notes),
     )
@@ -177,10 +183,11 @@ def _read(setting: Setting, leaves: Leaves) -> Readings:
     to_end_mm = np.abs(middles_mm[:, None] + setting.lines.shift_mm - setting.pickets.ends_mm).min(axis=1)
     at_jaw = (to_end_mm < _JAW_PENUMBRA_MM)[:, None]
     excess -= np.where(at_jaw, np.clip(excess, -_JAW_LOSS, 0), 0)
-    gaps_mm = openings_mm - np.median(openings_mm, axis=0) + GAP_PER_HEIGHT_MM * excess
-    width_mm = float(np.median(openings_mm))
+    picket_widths_mm = np.median(openings_mm, axis=0)
+    gaps_mm = openings_mm - picket_widths_mm + GAP_PER_HEIGHT_MM * excess
+    offsets_mm, gaps_mm = (_unblurred(one, middles_mm, widths_mm) for one in (positions_mm - pickets_mm, gaps_mm))
     return Readings(
-        leaves, pairs[is_whole], positions_mm - pickets_mm, gaps_mm, pickets_mm, width_mm, pairs[~is_whole]
+        leaves, pairs[is_whole], offsets_mm, gaps_mm, pickets_mm, picket_widths_mm, pairs[~is_whole]
     )
 
 
@@ -250,6 +257,13 @@ def _excess_heights(heights: np.ndarray, middles_mm: np.ndarray, widths_mm: np.n
         return np.expm1(-fit.fun)
 
     return np.apply_along_axis(excess, 0, np.log(heights))
+
+
+def _unblurred(errors_mm: np.ndarray, middles_mm: np.ndarray, widths_mm: np.ndarray) -> np.ndarray:
+    """Take back what neighbours add to each other's readings: a tenth for leaves of 2.5 mm, and nothing for 5 mm."""
+    apart_mm = np.abs(middles_mm[:, None] - middles_mm)
+    shares = special.ndtr((widths_mm / 2 - apart_mm) / _BLUR_MM) - special.ndtr((-widths_mm / 2 - apart_mm) / _BLUR_MM)
+    return np.linalg.solve(shares / shares.sum(axis=1, keepdims=True), errors_mm)
 
 
 def _pairs(readings: Readings) -> Iterator[LeafPair]:

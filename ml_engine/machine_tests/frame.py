@@ -25,6 +25,10 @@ _COARSE_MM = 0.7
 _LEAST_TURN_DEG = 0.15  # less moves a leaf's middle by under 0.3 mm at 100 mm, and is not worth resampling
 
 
+class UnfitImage(InputError):
+    """A sound image on a grid that no machine test has. It may still serve portal dosimetry."""
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """As seen from the source: x grows along a row, and y towards the first row."""
@@ -118,14 +122,14 @@ def read_frame(data: bytes) -> tuple[Frame, str]:
     image = parse_rt_image(opened)
     values, (down_mm, along_mm) = image.values.astype(np.float32), [1, 1j] @ image.steps_mm
     if not math.isclose(abs(down_mm), abs(along_mm), rel_tol=1e-3):
-        raise InputError("the image's pixels are not square")
+        raise UnfitImage("its pixels are not square")
     pixel_mm, half_mm = abs(along_mm), (np.array(values.shape) - 1) / 2 @ [down_mm, along_mm]
     centre_mm = complex(*image.first_pixel_mm) + half_mm
     if (down_mm / along_mm).imag > 0:
         values = values[::-1]
     rim = math.ceil(_RIM_MM / pixel_mm)
     if min(values.shape) - 2 * rim < _LEAST_PIXELS or pixel_mm > 1.5:
-        raise InputError("the image is too small or too coarse for a machine test")
+        raise UnfitImage("it is too small or too coarse")
     panel = Frame(_cleaned(values[rim:-rim, rim:-rim]), float(pixel_mm))
     frame = panel.turned(-float(np.angle(along_mm, deg=True))).moved(centre_mm)
     return frame, hashlib.sha256(pixels).hexdigest()

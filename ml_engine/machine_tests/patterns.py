@@ -30,6 +30,7 @@ class Pickets:
     width_mm: float
     ends_mm: tuple[float, float]  # bottom and top
     straightness: float  # the share of rows that show the same pickets
+    are_alike: bool  # in width and height, and in how they vary along their length
     height: float  # over the ground between them, as a share of the brightest
     runs_off: bool  # whether an end is the image's own
 
@@ -42,7 +43,8 @@ class Pickets:
 class Ball:
     centre_mm: complex
     diameter_mm: float
-    rim_level: float  # of the frame's values, most of the way from its shadow up to the field
+    level: float  # of the field around it
+    depth: float  # of its shadow
 
 
 def slant_deg(frame: Frame) -> float:
@@ -116,9 +118,19 @@ def find_pickets(frame: Frame) -> Pickets | None:
     straightness = float((inside > 0.3 * np.median(inside, axis=0)).all(axis=1).mean())
     if ends_mm[1] - ends_mm[0] < max(_LEAST_LENGTH_MM, 5 * width_mm):
         return None
+    are_alike = _are_alike(found["widths"][is_whole], inside)
     height = float(np.median(found["prominences"]))
     runs_off = ends_mm[0] < frame.y_mm[-1] + 1 or ends_mm[1] > frame.y_mm[0] - 1
-    return Pickets(centres_mm[is_whole], width_mm, ends_mm, straightness, height, bool(runs_off))
+    return Pickets(centres_mm[is_whole], width_mm, ends_mm, straightness, are_alike, height, bool(runs_off))
+
+
+def _are_alike(widths: np.ndarray, heights: np.ndarray) -> bool:
+    """``heights`` has a column for each picket. A beam's profile changes them only gradually."""
+    usual = np.median(heights, axis=0)
+    if usual.min() <= 0 or widths.max() > 1.6 * widths.min() or np.abs(np.diff(np.log(usual))).max(initial=0) > 0.6:
+        return False
+    shares = heights / usual
+    return bool(np.median(np.abs(shares - np.median(shares, axis=1, keepdims=True)).mean(axis=1)) < 0.08)
 
 
 def is_rectangle(frame: Frame, box: Box) -> bool:
@@ -188,7 +200,8 @@ def find_ball(frame: Frame, box: Box) -> Ball | None:
     size = round(1.3 * _LARGEST_BALL_MM / patch.pixel_mm) | 1
     depth = np.minimum(*(ndimage.grey_closing(smooth, shape) for shape in ((1, size), (size, 1)))) - smooth
     deepest = depth.max()
-    if deepest < 0.03 * smooth.max():
+    level = float(smooth.flat[depth.argmax()] + deepest)
+    if deepest < 0.04 * smooth.max() or level < 0.6 * smooth.max():
         return None
     labels, _ = ndimage.label(depth > deepest / 2)
     rows, columns = np.nonzero(labels == labels.flat[depth.argmax()])
@@ -198,11 +211,22 @@ def find_ball(frame: Frame, box: Box) -> Ball | None:
     is_alone = len(rows) > 0.8 * np.count_nonzero(labels)
     if not (is_round and is_alone and 1.2 < diameter_mm < _LARGEST_BALL_MM):
         return None
-    return Ball(complex(centre_mm), float(diameter_mm), float(smooth.flat[depth.argmax()] + 0.8 * deepest))
+    return Ball(complex(centre_mm), float(diameter_mm), level, float(deepest))
+
+
+def _about_its_middle(frame: Frame, box: Box) -> np.ndarray:
+    centre_mm, size_mm = complex(box[0] + box[1], box[2] + box[3]) / 2, complex(box[1] - box[0], box[3] - box[2])
+    return frame.around(centre_mm, size_mm + (2 + 2j) * frame.pixel_mm, frame.pixel_mm).values / frame.values.max()
 
 
 def is_compact(frame: Frame, box: Box) -> bool:
-    """Whether the lit area is one convex patch that looks the same upside down, as a square or a circle does."""
-    lit = ndimage.binary_fill_holes(frame.within(*box).values > 0.35 * frame.values.max())
-    lit_inside = ndimage.binary_erosion(lit)
-    return bool(lit.mean() > 0.45 and (lit_inside & ~lit[::-1, ::-1]).sum() < 0.05 * lit.sum())
+    """Whether the lit area is one patch that is its own mirror image, as a square or a circle is."""
+    lit = ndimage.binary_fill_holes(_about_its_middle(frame, box) > 0.35)
+    unmatched = ndimage.binary_erosion(lit) & ~(lit[::-1] & lit[:, ::-1])
+    return bool(lit.mean() > 0.4 and unmatched.sum() < 0.015 * lit.sum())
+
+
+def unevenness(frame: Frame, box: Box) -> float:
+    """How much a compact field differs from itself upside down. A ball and its rod cover too little to count."""
+    values = _about_its_middle(frame, box)
+    return float(np.median(np.abs(values - values[::-1, ::-1])[values > 0.6]))

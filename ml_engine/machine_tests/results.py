@@ -91,6 +91,7 @@ class PicketFence:
     max_offset_mm: float  # these two are unsigned
     max_gap_mm: float
     lost_pairs: tuple[int, ...] = ()  # inside the fence, but with a picket missing or far out of place
+    picket_gaps_mm: tuple[float, ...] = ()  # how much wider each whole picket is than the others
     doubts: tuple[str, ...] = ()  # sentences on why it cannot pass, whatever it reads
     notes: tuple[str, ...] = ()
 

@@ -8,14 +8,15 @@ from scipy import ndimage
 
 from ml_engine.delivery.model import PlanBeam, RTPlan
 from ml_engine.machine_tests import patterns
-from ml_engine.machine_tests.frame import Frame, read_frame
+from ml_engine.machine_tests.frame import Frame, UnfitImage, read_frame
 from ml_engine.machine_tests.header import read_header
 from ml_engine.machine_tests.planned import beam_of, is_modulated, planned_fence, with_planned_angles
 from ml_engine.machine_tests.results import SEGMENTS, Content, SortedImage
 
 _LEAST_STRAIGHTNESS = 0.6
 _PREVIEW_PIXELS = 640
-_SMALL_FIELD_MM = 50.0
+_UNEVEN_FIELD = 0.06
+_TINY_FIELD_MM, _SMALL_FIELD_MM = 23.0, 50.0
 _LARGEST_BALL_FIELD_MM = 160.0
 
 
@@ -34,7 +35,10 @@ def sort_image(data: bytes, plan: RTPlan | None = None) -> SortedImage:
     header = read_header(data)
     if header.ruled_out:
         return SortedImage(content="other", reason=header.ruled_out, header=header)
-    frame, fingerprint = read_frame(data)
+    try:
+        frame, fingerprint = read_frame(data)
+    except UnfitImage as error:
+        return SortedImage(content="other", reason=f"It is no machine test: {error}.", header=header)
     beam = beam_of(header, plan)
     sight = _with_plan(look_at(frame), beam)
     left, right, bottom, top = (round(edge_mm, 1) for edge_mm in patterns.lit_box(frame.coarse))
@@ -84,9 +88,12 @@ def _as_fence(views: dict[float, Frame]) -> Sight | None:
         return None
     pickets, turn_deg = max(found, key=lambda one: (one[0].is_fence, one[0].height * one[0].straightness))
     count = len(pickets.centres_mm)
-    if pickets.straightness < _LEAST_STRAIGHTNESS:
-        broken = Sight("unclear", f"It shows {count} broken lines, which may be a picket fence.", turn_deg)
-        return broken if count > patterns.LEAST_PICKETS else None
+    if pickets.straightness < _LEAST_STRAIGHTNESS or not pickets.are_alike:
+        is_regular = count > 4 and np.std(steps_mm := np.diff(pickets.centres_mm)) < 0.1 * steps_mm.mean()
+        broken = Sight("unclear", f"It shows {count} unequal lines, which may be a picket fence.", turn_deg)
+        return broken if is_regular else None
+    if count <= patterns.LEAST_PICKETS and pickets.height < 0.5:
+        return None
     if not pickets.is_fence:
         lines = "one narrow line" if count == 1 else "two narrow lines"
         return Sight("unclear", f"It shows {lines}, too few for a picket fence.", turn_deg)
@@ -98,11 +105,17 @@ def _side_mm(box: patterns.Box) -> float:
 
 
 def _as_ball(frame: Frame, upright: Frame) -> Sight | None:
+    """A ball far off centre spoils a very small field's shape. Such an image must not pass for a patient's."""
     box = patterns.lit_box(upright)
-    if _side_mm(box) > _LARGEST_BALL_FIELD_MM or not patterns.is_compact(upright, box):
+    is_tiny = _side_mm(box) < _TINY_FIELD_MM
+    is_compact = _side_mm(box) < _LARGEST_BALL_FIELD_MM and patterns.is_compact(upright, box)
+    unevenness = patterns.unevenness(upright, box) if is_compact else 1.0
+    if unevenness > _UNEVEN_FIELD and not is_tiny:
         return None
-    if patterns.find_ball(frame, patterns.lit_box(frame.coarse)):
-        return Sight("winston_lutz", "It shows a ball in a field.")
+    if is_compact and (ball := patterns.find_ball(frame, patterns.lit_box(frame.coarse))):
+        if ball.depth > (1.5 if is_tiny else 4) * unevenness:
+            return Sight("winston_lutz", "It shows a ball in a field.")
+        return Sight("unclear", "It shows a faint round shadow in an uneven field, which may be a ball.")
     if _side_mm(box) < _SMALL_FIELD_MM:
         return Sight("unclear", "It shows a small field with no ball inside. A ball may be at its edge.")
     return None

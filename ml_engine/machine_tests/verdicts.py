@@ -74,6 +74,9 @@ def _failed_pickets(fence: PicketFence, limits: Limits) -> Iterator[str]:
     for number, error_mm in enumerate(fence.picket_errors_mm, 1):
         if abs(error_mm) >= limits.leaf_mm:
             yield f"Picket {number} as a whole is {abs(error_mm):.2f} mm out of place."
+    for number, gap_mm in enumerate(fence.picket_gaps_mm, 1):
+        if abs(gap_mm) >= PICKET_GAP_SHARE * limits.leaf_mm:
+            yield f"Picket {number} as a whole is {abs(gap_mm):.2f} mm too {'wide' if gap_mm > 0 else 'narrow'}."
     if limits.picket_width_mm is not None:
         change_mm = fence.picket_width_mm - limits.picket_width_mm
         if abs(change_mm) >= OFFSET_SHARE * limits.leaf_mm:
