@@ -185,7 +185,9 @@ def _read(setting: Setting, leaves: Leaves) -> Readings:
     excess -= np.where(at_jaw, np.clip(excess, -_JAW_LOSS, 0), 0)
     picket_widths_mm = np.median(openings_mm, axis=0)
     gaps_mm = openings_mm - picket_widths_mm + GAP_PER_HEIGHT_MM * excess
-    offsets_mm, gaps_mm = (_unblurred(one, middles_mm, widths_mm) for one in (positions_mm - pickets_mm, gaps_mm))
+    offsets_mm, gaps_mm = (
+        _unblurred(one, middles_mm, widths_mm) for one in (positions_mm - pickets_mm, gaps_mm)
+    )
     return Readings(
         leaves, pairs[is_whole], offsets_mm, gaps_mm, pickets_mm, picket_widths_mm, pairs[~is_whole]
     )
@@ -262,7 +264,9 @@ def _excess_heights(heights: np.ndarray, middles_mm: np.ndarray, widths_mm: np.n
 def _unblurred(errors_mm: np.ndarray, middles_mm: np.ndarray, widths_mm: np.ndarray) -> np.ndarray:
     """Take back what neighbours add to each other's readings: a tenth for leaves of 2.5 mm, and nothing for 5 mm."""
     apart_mm = np.abs(middles_mm[:, None] - middles_mm)
-    shares = special.ndtr((widths_mm / 2 - apart_mm) / _BLUR_MM) - special.ndtr((-widths_mm / 2 - apart_mm) / _BLUR_MM)
+    shares = special.ndtr((widths_mm / 2 - apart_mm) / _BLUR_MM) - special.ndtr(
+        (-widths_mm / 2 - apart_mm) / _BLUR_MM
+    )
     return np.linalg.solve(shares / shares.sum(axis=1, keepdims=True), errors_mm)
 
 

@@ -25,6 +25,7 @@ class Group:
     test: Test | Literal["unknown"]
     keys: tuple[str, ...]  # in the order that ``analyse`` takes: a VMAT test and then its open field
     waiting: str = ""  # a sentence on why it cannot be analysed as it stands
+    doubt: str = ""  # a sentence on why it cannot pass, whatever it reads
 
 
 def group_images(images: Mapping[str, SortedImage]) -> list[Group]:
@@ -119,7 +120,17 @@ def _ball_sets(images: _Images) -> Iterator[Group]:
             sets[-1].append(key)
         for one in sets:
             waiting = "" if len(one) > 1 else "It is waiting for the other images of its set."
-            yield Group(test="winston_lutz", keys=tuple(one), waiting=waiting)
+            yield Group(test="winston_lutz", keys=tuple(one), waiting=waiting, doubt=_left_out(one, images))
+
+
+def _left_out(keys: list[str], images: _Images) -> str:
+    """The image in which the ball was not found may be the one in which it is furthest out."""
+    own = [images[key] for key in keys]
+    for image in images.values():
+        is_among = min(_apart(image, one) for one in own) <= _RETAKE_WITHIN
+        if is_among and image.content == "unclear" and _source(image) == _source(own[0]):
+            return "An unclear image was taken with this set, and may belong to it."
+    return ""
 
 
 def _starts_a_set(earlier: list[SortedImage], image: SortedImage, following: SortedImage | None) -> bool:

@@ -1,7 +1,7 @@
 """Sorts a heap of files into machine tests and judges each, without a database."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ml_engine.delivery.model import RTPlan
 from ml_engine.errors import InputError
@@ -92,4 +92,6 @@ def _analysed(
     from ml_engine.machine_tests.analysis import analyse  # pylinac takes two seconds to import
 
     contents, angles = [files[key]() for key in group.keys], [images[key].header.angles for key in group.keys]
-    return analyse(group.test, contents, mlc=mlc, plan=plan, angles=angles, limits=limits, draw=draw)
+    found = analyse(group.test, contents, mlc=mlc, plan=plan, angles=angles, limits=limits, draw=draw)
+    doubts = (*found.measured.doubts, *filter(None, [group.doubt]))
+    return replace(found, measured=replace(found.measured, doubts=doubts))

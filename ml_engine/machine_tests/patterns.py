@@ -127,7 +127,11 @@ def find_pickets(frame: Frame) -> Pickets | None:
 def _are_alike(widths: np.ndarray, heights: np.ndarray) -> bool:
     """``heights`` has a column for each picket. A beam's profile changes them only gradually."""
     usual = np.median(heights, axis=0)
-    if usual.min() <= 0 or widths.max() > 1.6 * widths.min() or np.abs(np.diff(np.log(usual))).max(initial=0) > 0.6:
+    if (
+        usual.min() <= 0
+        or widths.max() > 1.6 * widths.min()
+        or np.abs(np.diff(np.log(usual))).max(initial=0) > 0.6
+    ):
         return False
     shares = heights / usual
     return bool(np.median(np.abs(shares - np.median(shares, axis=1, keepdims=True)).mean(axis=1)) < 0.08)
@@ -215,8 +219,14 @@ def find_ball(frame: Frame, box: Box) -> Ball | None:
 
 
 def _about_its_middle(frame: Frame, box: Box) -> np.ndarray:
-    centre_mm, size_mm = complex(box[0] + box[1], box[2] + box[3]) / 2, complex(box[1] - box[0], box[3] - box[2])
-    return frame.around(centre_mm, size_mm + (2 + 2j) * frame.pixel_mm, frame.pixel_mm).values / frame.values.max()
+    centre_mm, size_mm = (
+        complex(box[0] + box[1], box[2] + box[3]) / 2,
+        complex(box[1] - box[0], box[3] - box[2]),
+    )
+    return (
+        frame.around(centre_mm, size_mm + (2 + 2j) * frame.pixel_mm, frame.pixel_mm).values
+        / frame.values.max()
+    )
 
 
 def is_compact(frame: Frame, box: Box) -> bool:

@@ -113,7 +113,7 @@ def _as_ball(frame: Frame, upright: Frame) -> Sight | None:
     if unevenness > _UNEVEN_FIELD and not is_tiny:
         return None
     if is_compact and (ball := patterns.find_ball(frame, patterns.lit_box(frame.coarse))):
-        if ball.depth > (1.5 if is_tiny else 4) * unevenness:
+        if is_tiny or ball.depth > 4 * unevenness:
             return Sight("winston_lutz", "It shows a ball in a field.")
         return Sight("unclear", "It shows a faint round shadow in an uneven field, which may be a ball.")
     if _side_mm(box) < _SMALL_FIELD_MM:

@@ -33,7 +33,7 @@ def measure_vmat(
     sight, open_sight = look_at(frame), look_at(open_field)
     if sight.content not in (test, "unclear"):
         raise InputError(f"it is no {TESTS[test].lower()} test. {sight.reason}")
-    if open_sight.content != "open_field":
+    if open_sight.content not in ("open_field", "unclear"):
         raise InputError(f"the image given as its open field is none. {open_sight.reason}")
     turn_deg = sight.turn_deg + 180 * round(((collimator_deg or 0) - sight.turn_deg) / 180)
     views = [one.turned(turn_deg, order=1) for one in (frame, open_field)]

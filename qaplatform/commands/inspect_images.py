@@ -157,8 +157,14 @@ def _describe(finding: "Finding") -> Iterator[str]:
 
 
 def _figures(measured: "Measured") -> str:
+    from ml_engine.machine_tests.verdicts import DEFAULT_LIMITS, GAP_SHARE, OFFSET_SHARE
+
     if measured.test == "picket_fence":
-        return f"Largest errors: {measured.max_offset_mm:.2f} mm in position and {measured.max_gap_mm:.2f} mm in gap."
+        limit_mm = DEFAULT_LIMITS.leaf_mm
+        return (
+            f"Largest errors: {measured.max_offset_mm:.2f} mm in position (fails from {OFFSET_SHARE * limit_mm:g}) "
+            f"and {measured.max_gap_mm:.2f} mm in gap (fails from {GAP_SHARE * limit_mm:g})."
+        )
     if measured.test == "winston_lutz":
         in_3d = "" if measured.ball_offset_mm is None else f", and {measured.ball_offset_mm:.2f} mm in 3D"
         return f"Ball from the isocentre: up to {measured.max_distance_mm:.2f} mm in an image{in_3d}."

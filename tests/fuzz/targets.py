@@ -29,7 +29,8 @@ from ml_engine.formats import (
     sheets,
 )
 from ml_engine.formats.trajectory_file import crc
-from ml_engine.simulation import log_files
+from ml_engine.machine_tests.performance_check import read_performance_check
+from ml_engine.simulation import log_files, machine_tests
 from ml_engine.simulation import scans as tank
 from ml_engine.simulation.case_files import CaseExport, zipped
 from ml_engine.simulation.linac import deliver
@@ -131,6 +132,11 @@ def plan():
 @target
 def portal_image():
     return [portal_image_bytes(np.eye(12), taken_at=AT, plan_uid="1.2")], rtimage.parse_rt_image
+
+
+@target
+def performance_check():
+    return [machine_tests.performance_check(leaf_errors_mm={})[1]], read_performance_check
 
 
 @target
