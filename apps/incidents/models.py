@@ -79,7 +79,9 @@ class Incident(models.Model):
     @property
     def next_step(self) -> str:
         if self.is_open and self.is_of_tests:
-            return "Pass the test again, then sign its return to use"
+            if self.sightings.filter(is_void=False, passed_test=None).exists():
+                return "Pass the test again, then sign its return to use"
+            return "It has passed since: sign its return to use"
         if self.state == State.REOPENED:
             return "Read what is new, then sign again"
         return "Put it right, then sign its return to use" if self.is_open else ""

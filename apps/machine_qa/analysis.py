@@ -66,7 +66,7 @@ def _analysed(machine: Machine, test: str, images: Sequence[Image]) -> Result:
         source=Result.Source.IMAGES,
         key=_key(test, images),
         picture=files.store(found.picture),
-        **judging.of_images(found.measured, standard),
+        **judging.of_images(found.measured, standard, images[0].as_sorted.header.energy),
     )
 
 
@@ -125,7 +125,9 @@ def _needs_settling(group: Group, images: Sequence[Image]) -> bool:
     return not (group.waiting or was_settled) and any(one.state != State.HELD for one in own)
 
 
-def analyse_new_images(machine: Machine, progress: Progress) -> None:
+def analyse_new_images(machine: Machine, progress: Progress) -> set[str]:
+    """Gives the kinds of test that it met."""
+    met: set[str] = set()
     usable = Image.objects.filter(machine=machine).exclude(state=State.DISMISSED).exclude(content="unclear")
     with holding(f"test images {machine.pk}"):
         while first := usable.filter(state=State.NEW).order_by("taken_at").first():
@@ -140,5 +142,7 @@ def analyse_new_images(machine: Machine, progress: Progress) -> None:
                 if is_near and _needs_settling(group, images):
                     progress(done / len(groups), f"Test {done + 1} of {len(groups)}")
                     _settle(machine, group, images)
+                    met.add(group.test)
             if first.key in by_key and not any(first.key in group.keys for group in groups):
                 _mark([first], State.SPARE, "It is a copy of another image.")
+    return met

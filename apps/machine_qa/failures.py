@@ -14,6 +14,7 @@ from apps.machine_qa import judging, selectors
 from apps.machine_qa.kinds import GUARDING_KINDS
 from apps.machine_qa.models import Result, Verdict
 from apps.machines.selectors import clinic
+from ml_engine.delivery.faults import leaf_numbers
 from ml_engine.machine_tests.results import PicketFence
 from ml_engine.machine_tests.verdicts import DEFAULT_LIMITS, judge
 
@@ -38,10 +39,10 @@ def _answers(later: Result, failure: Result) -> bool:
     if not later.measured:
         # A typed figure names no pair or angle, so it answers only another typed one.
         return not failure.measured and abs(later.figures[0].value) <= first.limit
-    if isinstance(fence := later.measured, PicketFence) and not (
-        failure.setup in ("", later.setup)
-        and {one.pair for one in fence.leaves}.issuperset(failure.failed_pairs)
-    ):
+    if failure.setup not in ("", later.setup):
+        return False
+    shown = {one.pair for one in later.measured.leaves} if isinstance(later.measured, PicketFence) else set()
+    if not shown.issuperset(failure.failed_pairs):
         return False
     segment_limit = (others and others[0].limit) or DEFAULT_LIMITS.segment_percent
     return bool(
@@ -54,20 +55,24 @@ def _answers(later: Result, failure: Result) -> bool:
 def passes_after(failure: Result) -> Iterator[Result]:
     """The passes that answer a failure, earliest first: of the same linac, test and energy, and surely later."""
     passed = selectors.results().filter(verdict=Verdict.PASSED, taken_at__gt=_done_by(failure))
+    # A clock that is a little ahead must not put a pass after a failure that had not yet happened.
+    passed = passed.filter(recorded_at__gte=min(failure.taken_at, failure.recorded_at))
     own = selectors.of_series(passed, failure.machine_id, failure.series).order_by("taken_at", "pk")
     return (later for later in own.iterator(20) if _answers(later, failure))
-
-
-def failed_numbers(result: Result) -> list[int]:
-    """The vendor's numbers of a fence's failed pairs."""
-    leaves = result.measured.leaves if isinstance(result.measured, PicketFence) else ()
-    return [one.number for one in leaves if one.pair in result.failed_pairs]
 
 
 def _error(failure: Result) -> str:
     label = failure.series.about.label
     said = f"{label if label.startswith('MPC') else label.lower()} failed"
-    if len(numbers := failed_numbers(failure)) > MOST_PAIRS_NAMED:
+    if label.startswith(failure.series.part_name):  # the incident's title begins with that
+        said = "VMAT test failed"
+    fence = failure.measured
+    numbers = (
+        sorted(leaf_numbers(fence.pairs)[one] for one in failure.failed_pairs)
+        if isinstance(fence, PicketFence)
+        else []
+    )
+    if len(numbers) > MOST_PAIRS_NAMED:
         return f"{said} at {len(numbers)} pairs"
     if numbers:
         return f"{said} at pair{'s' * (len(numbers) > 1)} {get_text_list(list(map(str, numbers)), 'and')}"
@@ -82,9 +87,12 @@ def _answer(failure: Result, later: Result | None) -> str:
         return f"A later test must pass ({failure.name}), {get_text_list(list(needs), 'and')}."
     said = f"Done on {later.when}. {later.summary}"
     if later.baseline != failure.baseline:
-        said += (
-            f" Its baseline is {later.baseline or 0:g}, but the failed test's was {failure.baseline or 0:g}."
-        )
+        now, then = ("not set" if one.baseline is None else f"{one.baseline:g}" for one in (later, failure))
+        said += f" Its baseline is {now}, but the failed test's was {then}."
+    if later.first_id:
+        said += " It has been corrected or judged again."
+    if any(one.is_retimed for one in later.images.all()):
+        said += " Its time is a person's word, and not the image's."
     return said
 
 

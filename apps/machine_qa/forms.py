@@ -26,10 +26,9 @@ MAX_ITEMS, BLANK_ITEMS = 200, 3
 CHOOSE = {"": "Choose one"}
 
 
-def _linac(**options: Any) -> forms.ModelChoiceField:
-    return forms.ModelChoiceField(
-        Machine.objects.all(), label="Linac", **{"empty_label": "Choose one"} | options
-    )
+def _linac(if_empty: str = "") -> forms.ModelChoiceField:
+    options: dict[str, Any] = {"required": not if_empty, "empty_label": if_empty or CHOOSE[""]}
+    return forms.ModelChoiceField(Machine.objects.all(), label="Linac", **options)
 
 
 def _energy(help_text: str = "") -> forms.CharField:
@@ -68,7 +67,7 @@ class ChangeForm(SignatureForm):
             self.fields["password"] = password
 
     @property
-    def signed(self) -> dict[str, str]:
+    def signed(self) -> dict[str, Any]:
         """The reason and ``seen`` that the services take."""
         seen = self.cleaned_data["evidence"] if "password" in self.fields else ""
         return {"reason": self.cleaned_data["reason"], "seen": seen}
@@ -96,7 +95,7 @@ class ReadingForm(forms.Form):
 
     def reading(self, old: Result | None = None) -> Reading:
         data = self.cleaned_data
-        taken_at = _moment(data["taken_at"] or timezone.now(), old and old.taken_at)
+        taken_at = _moment(data["taken_at"] or timezone.now(), old.taken_at if old else None)
         return Reading(
             data["machine"],
             Series.of(data["kind"], data["energy"]),
@@ -119,7 +118,7 @@ class CorrectionForm(ChangeForm, ReadingForm):
 
 class SheetForm(forms.Form):
     file = BytesField(MAX_SHEET_BYTES, label="CSV or xlsx file")
-    machine = _linac(required=False, empty_label="As its Linac column says")
+    machine = _linac("As its Linac column says")
     kind = forms.ChoiceField(
         label="Test", required=False, choices={"": "As its Test column says"} | READING_KINDS
     )
@@ -131,7 +130,7 @@ class SheetForm(forms.Form):
 
 class AddImageForm(forms.Form):
     file = BytesField(MAX_IMAGE_BYTES, label="RT Image")
-    machine = _linac(required=False, empty_label="As the image says")
+    machine = _linac("As the image says")
 
 
 def _angle(label: str) -> forms.FloatField:
@@ -158,7 +157,7 @@ class AlikeForm(ChangeForm):
         return self.others if self.cleaned_data.get("alike") else []
 
     @property
-    def signed(self) -> dict[str, str]:
+    def signed(self) -> dict[str, Any]:
         """The page showed the failures of the whole session, and the signature is for those that are set aside."""
         signed = super().signed
         if signed["seen"] and not self.chosen_others:
@@ -176,7 +175,11 @@ class NameForm(AlikeForm):
     field_order = ["content", "machine", "alike"]
 
     def __init__(self, request: Request, image: Image) -> None:
-        initial = {"content": image.content, "machine": image.machine_id, "taken_at": image.taken_at}
+        initial: dict[str, Any] = {
+            "content": image.content,
+            "machine": image.machine_id,
+            "taken_at": image.taken_at,
+        }
         initial |= asdict(image.angles) | {"alike": lambda: not image.machine_id}
         words = "The same linac for the {} of this session"
         super().__init__(request, image, selectors.images_alike(image), words, initial=initial)
@@ -222,7 +225,10 @@ class ItemForm(forms.Form):
         """A stored test keeps its name, and shows only the values that it can have."""
         kind = series.about
         self.fields["kind"].widget, self.fields["energy"].widget = forms.HiddenInput(), forms.HiddenInput()
-        defaults = {"baseline": "" if kind.reading == "ratio" else 0, "limit": kind.limit or ""}
+        defaults = {
+            "baseline": "" if kind.reading == "ratio" or kind.is_fence else 0,
+            "limit": kind.limit or "",
+        }
         for name, default in (defaults | {"segment_limit": kind.segment_limit}).items():
             self.fields[name].widget.attrs["placeholder"] = default and f"{default:g}"
         for name in ("interval", *defaults, "segment_limit"):

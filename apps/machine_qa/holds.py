@@ -6,6 +6,7 @@ It is worked out as it is asked for, so a dead worker or scheduler cannot hide a
 from collections.abc import Iterator
 
 from django.db import transaction
+from django.utils import timezone
 
 from apps.core.db import lock
 from apps.incidents.selectors import open_by_machine
@@ -28,8 +29,8 @@ def _holds(policy: Policy | None) -> Iterator[tuple[int, str, str]]:
     ):
         yield pk, name, f"a test has no verdict: {Series(*series)}"
     if policy and policy.rules.overdue_tests_stop_clearance:
-        for one in due.overdue():
-            if one.series.part:
+        for one in due.dues():
+            if one.series.part and one.overdue_at <= timezone.now():  # in service or not
                 yield one.machine.pk, one.machine.name, f"a test is overdue: {one.series}"
 
 

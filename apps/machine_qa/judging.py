@@ -58,7 +58,12 @@ def standard_for(schedules: Sequence[Schedule], series: Series, taken_at: dateti
 def of_reading(series: Series, reading: float, standard: Standard) -> Columns:
     kind = series.about
     baseline = standard.baseline if kind.has_baseline else None
-    columns = {"reading": reading, "baseline": baseline, "verdict": Verdict.NOT_ASSESSED, "figures": []}
+    columns: Columns = {
+        "reading": reading,
+        "baseline": baseline,
+        "verdict": Verdict.NOT_ASSESSED,
+        "figures": [],
+    }
     if kind.reading == "ratio" and baseline is None:
         return columns | {"summary": "It has no baseline. Set one in the linac's schedule."}
     difference = reading - (baseline or 0)
@@ -123,23 +128,25 @@ def _summary(reasons: Sequence[str], figures: Sequence[Figure]) -> str:
     return " ".join([*reasons[:MOST_REASONS], *([f"And {more} more."] if more > 0 else [])])
 
 
-def _setup(measured: Measured) -> str:
-    """Gravity loads the leaves differently at each angle, so a fence at one says nothing of another.
+def _setup(measured: Measured, energy: str) -> str:
+    """What a repeat must share with it: a VMAT test's energy, or the gantry angle at which gravity loads a fence.
 
     Fences stand at right angles. Any other angle is one that the gantry passed in an arc.
     """
+    if isinstance(measured, VmatTest):
+        return energy
     if not isinstance(measured, PicketFence) or (gantry_deg := measured.angles.gantry_deg) is None:
         return ""
     nearest_deg = 90 * round(gantry_deg / 90)
     return f"gantry {nearest_deg % 360}°" if abs(gantry_deg - nearest_deg) <= SAME_ANGLE_DEG else ""
 
 
-def of_images(measured: Measured, standard: Standard) -> Columns:
+def of_images(measured: Measured, standard: Standard, energy: str) -> Columns:
     verdict, figures = judge(measured, standard.for_images), _figures(measured, standard.for_images)
     return {
         "measured": measured,
         "baseline": standard.baseline,
-        "setup": _setup(measured),
+        "setup": _setup(measured, energy),
         "figures": figures,
         "failed_pairs": list(verdict.failed_pairs),
         "verdict": {True: Verdict.PASSED, False: Verdict.FAILED, None: Verdict.NOT_ASSESSED}[verdict.passed],

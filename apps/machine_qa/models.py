@@ -134,6 +134,14 @@ class Image(models.Model):
         return self.as_sorted.header.patient_identifier
 
     @property
+    def is_retimed(self) -> bool:
+        """Whether a person gave it its time. Ask in the clinic's time zone."""
+        stated = self.as_sorted.header.taken_at
+        return not (
+            self.taken_at and stated.startswith(f"{timezone.localtime(self.taken_at):%Y-%m-%dT%H:%M}")
+        )
+
+    @property
     def as_named(self) -> SortedImage:
         """As the engine groups it, with what a person has put right."""
         taken_at = self.taken_at.isoformat() if self.taken_at else ""
@@ -193,7 +201,7 @@ class Result(models.Model):
     machine = models.ForeignKey(Machine, models.PROTECT, related_name="test_results", db_index=False)
     kind = models.CharField("test", max_length=30, choices=kind_choices)
     energy = models.CharField(max_length=16, blank=True)
-    setup = models.TextField(blank=True)  # of a fence, such as "gantry 90°"
+    setup = models.TextField(blank=True)  # of a fence, such as "gantry 90°"; of a VMAT test, its energy
     taken_at = models.DateTimeField("done")
     has_time = models.BooleanField(default=True)  # False where a sheet gave only the day
     source = models.CharField(max_length=10, choices=Source)

@@ -134,7 +134,8 @@ def read_sheet(
 
     The linac, test and energy are for a sheet that has no such column.
     """
-    reader, found, problems = _Reader(data, machine, kind, energy, date_order), [], []
+    reader, problems = _Reader(data, machine, kind, energy, date_order), []
+    found: list[Reading] = []
     for line in reader.table.lines:
         try:
             found += reader.readings(line)

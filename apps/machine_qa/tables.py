@@ -3,10 +3,12 @@ import django_tables2 as tables
 from apps.core.lists import WIDE_ONLY, BadgeColumn
 from apps.machine_qa.models import Result
 
+UNBROKEN = {"td": {"class": "text-nowrap"}}
+
 
 class ResultTable(tables.Table):
-    taken_at = tables.Column(attrs={"td": {"class": "text-nowrap"}})
-    machine = tables.Column(accessor="machine__name", verbose_name="Linac")
+    taken_at = tables.Column(attrs=UNBROKEN)
+    machine = tables.Column(accessor="machine__name", verbose_name="Linac", attrs=UNBROKEN)
     name = tables.Column("Test", linkify=True, order_by=("kind", "energy"))
     status = BadgeColumn("Verdict", order_by="verdict")
     reading = tables.Column(visible=False)

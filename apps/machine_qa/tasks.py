@@ -1,6 +1,7 @@
 from apps.jobs.handlers import Context, job, periodic
 from apps.jobs.models import Queue
 from apps.machine_qa import holds
+from apps.machine_qa.kinds import GUARDING_KINDS
 from apps.machine_qa.services import images
 from apps.machines.models import Machine
 
@@ -10,8 +11,8 @@ def analyse(context: Context, machine_id: int) -> None:
     """On the queue with the low priority, so that the night's logs never wait for it."""
     from apps.machine_qa.analysis import analyse_new_images
 
-    analyse_new_images(Machine.objects.get(pk=machine_id), context.report)
-    holds.tell_the_worklist(anyway=True)
+    met = analyse_new_images(Machine.objects.get(pk=machine_id), context.report)
+    holds.tell_the_worklist(anyway=not met.isdisjoint(GUARDING_KINDS))
 
 
 @job(images.SORT_JOB, Queue.CPU, "Sort test images by their plan")

@@ -184,18 +184,25 @@ class MonthSignatureForm(SignatureForm):
 
 class MachineTestForm(PeriodForm):
     test = _depending("Test")
+    figure = _depending("Figure")
     baseline_since = _day("Baseline from")
     baseline_until = _day("Baseline to")
-    field_order = ["test"]
+    field_order = ["test", "figure"]
 
     def clean(self) -> dict[str, Any]:
         """By default, the year up to the test's latest result."""
         assert self.machine
         data, done = self.cleaned_data, machine_tests.series_of(self.machine)
-        self.series = self.choose("test", {one.key: one for one in done})
-        if self.series and not data.get("until"):
+        self.series, labels = self.choose("test", {one.key: one for one in done}), {"": "The main one"}
+        if self.series:
             latest = machine_tests.of_series(machine_tests.results(), self.machine.pk, self.series)[0]
-            data["until"] = max(timezone.localdate(latest.taken_at), data.get("since") or date.min)
+            labels |= {one.label: one.label for one in latest.figures[1:]}
+            data["until"] = data.get("until") or max(
+                timezone.localdate(latest.taken_at), data.get("since") or date.min
+            )
+        if data.get("figure") not in labels:  # it was of the test that was shown before
+            data["figure"] = ""
+        self.choose("figure", labels)
         if data.get("until") and not data.get("since"):
             data["since"] = max(data["until"] - timedelta(days=365), PLAUSIBLE_DAYS[0].limit_value)
         self.selection = self.period()

@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.incidents.selectors import sightings
 from apps.machine_qa import selectors
 from apps.machine_qa.kinds import Series
-from apps.machine_qa.models import Result, Schedule, Verdict
+from apps.machine_qa.models import Figure, Result, Schedule, Verdict
 from apps.machines.models import Machine
 from apps.trends.control import MOST_SHOWN, Baseline
 from apps.trends.metrics import Metric, moments
@@ -26,40 +26,49 @@ Point = tuple[datetime, float, int]
 
 @dataclass(frozen=True)
 class Course:
-    """One test's results in a period, oldest first."""
+    """One figure of one test in a period, oldest first."""
 
     series: Series
-    results: list[Result]  # those that have a figure
+    shown: list[tuple[Result, Figure]]
+    is_first_figure: bool
 
     @classmethod
-    def of(cls, machine: Machine, series: Series, since: date, until: date) -> "Course":
+    def of(cls, machine: Machine, series: Series, since: date, until: date, label: str = "") -> "Course":
+        """Without a ``label``, each result's first figure."""
         period = selectors.in_period(*moments(since, until, timezone.get_current_timezone()))
         latest = selectors.of_series(period, machine.pk, series).only("taken_at", "figures", "verdict")
-        return cls(series, [one for one in latest[:MOST_SHOWN] if one.figures][::-1])
+        shown = [
+            (result, figure)
+            for result in latest[:MOST_SHOWN]
+            if (figure := next((one for one in result.figures if label in ("", one.label)), None))
+        ]
+        return cls(series, shown[::-1], not label)
 
     @property
     def metric(self) -> Metric:
-        figure, kind = self.results[-1].figures[0], self.series.about
-        worst: Any = "either" if kind.has_baseline or kind.part == "output" else "high"
+        figure, kind = self.shown[-1][1], self.series.about
+        is_size = figure.limit and not kind.has_baseline and not kind.is_performance_check
+        is_size = is_size or (kind.is_performance_check and self.is_first_figure and kind.part != "output")
+        worst: Any = "high" if is_size else "either"
         return Metric(self.series.key, figure.label, figure.unit, 2, worst, figure.label, "machine_qa:result")
 
     @property
     def points(self) -> list[Point]:
-        return [(one.taken_at, one.figures[0].value, one.pk) for one in self.results]
+        return [(result.taken_at, figure.value, result.pk) for result, figure in self.shown]
 
     @property
     def limits(self) -> list[float]:
         """Those that the latest result was held to."""
-        if not (limit := self.results[-1].figures[0].limit):
+        if not (limit := self.shown[-1][1].limit):
             return []
         return [limit, -limit] if self.metric.worst == "either" else [limit]
 
     def baseline(self, since: date | None, until: date | None) -> Baseline:
         """Of the passes between these days, or by default of the first twenty. A failure is no sound process."""
-        days = [(timezone.localdate(one.taken_at), one) for one in self.results if not one.is_failed]
+        days = [(timezone.localdate(one.taken_at), figure) for one, figure in self.shown if not one.is_failed]
         chosen = [(day, one) for day, one in days if (since or day) <= day <= (until or day)]
         chosen = chosen if until else chosen[:ADVISED_RESULTS]
-        process = process_limits([one.figures[0].value for _, one in chosen])
+        process = process_limits([one.value for _, one in chosen])
         return Baseline(self.metric, chosen[0][0], chosen[-1][0], process)
 
 

@@ -21,7 +21,7 @@ from ml_engine.criteria import STANDARD, TG218
 from ml_engine.trends.drift import offset_limit_mm
 from ml_engine.trends.leaves import OFFSET
 
-LIMIT = {"color": "#b3261e", "linestyle": "--", "linewidth": 0.8}
+LIMIT: dict[str, Any] = {"color": "#b3261e", "linestyle": "--", "linewidth": 0.8}
 MOST_TESTS_PLOTTED = 14  # they fill a page
 
 
@@ -90,7 +90,7 @@ def _test_plots(report: Report, month: Month, service_days: list[int]) -> None:
     every = (
         Course.of(month.machine, one, selection.since, selection.until) for one in series_of(month.machine)
     )
-    if not (courses := [one for one in every if len(one.results) > 1][:MOST_TESTS_PLOTTED]):
+    if not (courses := [one for one in every if len(one.shown) > 1][:MOST_TESTS_PLOTTED]):
         return
     rows = (len(courses) + 1) // 2
     figure = report.figure(33 * rows)

@@ -174,7 +174,9 @@ def machine_test(request: Request, pk: int) -> HttpResponse:
     context = _frame("Machine tests", form, machine) | {"is_behind": False, "advised": ADVISED_RESULTS}
     if form.is_valid() and form.series:
         selection, baseline = form.selection, None
-        course = context["course"] = Course.of(machine, form.series, selection.since, selection.until)
+        course = context["course"] = Course.of(
+            machine, form.series, selection.since, selection.until, form.cleaned_data["figure"]
+        )
         if points := course.points:
             try:
                 baseline = course.baseline(

@@ -27,7 +27,11 @@ from ml_engine.formats import parse_plan
 from ml_engine.machine_tests.results import Angles, ImageHeader, SortedImage
 
 ANALYSE_JOB, SORT_JOB = "machine_qa.analyse", "machine_qa.sort_again"
-MAY_BE_PATIENTS = ("open_field", "winston_lutz", "unclear")  # so portal dosimetry gets them too
+LIKE_PATIENTS = (
+    "winston_lutz",
+    "unclear",
+)  # a predicted image for the same field shows that one is a patient's
+MAY_BE_PATIENTS = ("open_field", *LIKE_PATIENTS)  # so portal dosimetry gets them too
 State = Image.State
 
 
@@ -59,16 +63,29 @@ def sort(data: bytes) -> SortedImage | None:
         if _has_prediction(header):
             return None  # a patient's blank field is a failed measurement
         raise
-    is_patients = found.content == "other" or (
-        found.content in ("unclear", "winston_lutz") and _has_prediction(header)
-    )
+    is_patients = found.content == "other" or (found.content in LIKE_PATIENTS and _has_prediction(header))
     return None if is_patients else found
+
+
+@transaction.atomic
+def _leave_to_portal_dosimetry() -> None:
+    """Those whose predicted image has come after them."""
+    waiting = Image.objects.filter(
+        state__in=[State.NEW, *Image.UNSETTLED], content__in=LIKE_PATIENTS, named_by=None
+    )
+    for image in waiting.exclude(plan_uid=""):
+        if image.as_sorted.header.is_dose and _has_prediction(image.as_sorted.header):
+            lock(results.LOCK)
+            why = "Its field has a predicted image, so portal dosimetry has it as a patient's."
+            waiting.filter(pk=image.pk).update(state=State.DISMISSED, problem=why)
 
 
 def receive_rt_image(data: bytes, given: Machine | None, by: User | None) -> tuple[str, bool]:
     """Hand an RT Image to the machine tests, to portal dosimetry or to both. Gives its page and whether it is new."""
     if not (found := sort(data)):
-        return receive_image(data, by)
+        received = receive_image(data, by)
+        _leave_to_portal_dosimetry()
+        return received
     image, is_new = keep(found, data, given, by)
     if found.header.is_dose and (found.content in MAY_BE_PATIENTS or _has_prediction(found.header)):
         with suppress(InputError):
@@ -217,7 +234,7 @@ def name(
         _settle(one)
         summary = f"Named {one}: {one.get_content_display()}, on {machine}"
         facts = {"taken_at": one.taken_at, **asdict(one.angles)}
-        record(user, "test_image.named", summary, subject=one, reason=reason, **facts)  # type: ignore[arg-type]
+        record(user, "test_image.named", summary, subject=one, reason=reason, **facts)
     _queue([machine.pk])
     results.announce(resting)
     return image
@@ -230,7 +247,7 @@ def dismiss(user: User, images: Sequence[Image], reason: str, seen: str = "") ->
     lock(results.LOCK)
     resting = _take_back(user, images, reason, seen)
     for image in images:
-        image.state, image.problem = State.DISMISSED, f"Dismissed by {user}: {reason}"
+        image.state, image.problem = State.DISMISSED, f"{user}: {reason}"
         image.save(update_fields=["state", "problem"])
         record(user, "test_image.dismissed", f"Dismissed {image}", subject=image, reason=reason)
     results.announce(resting)

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from django.db import transaction
 from django.db.models import Model
+from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit.models import Signature
@@ -42,7 +43,7 @@ def announce(results: Sequence[Result]) -> None:
 
 def store(user: User | None, result: Result) -> Result:
     """Hold LOCK, and ``announce`` it afterwards."""
-    result.recorded_by = user
+    result.recorded_by, result.recorded_at = user, timezone.now()
     result.save()
     summary = f"{result.machine}, {result.name}: {result.status.lower()}. {result.summary}"
     record(user, "machine_test.recorded", summary, subject=result, reason=result.comment)

@@ -53,8 +53,8 @@ def check(item: Item) -> None:
     kind = item.series.about
     if item.baseline is not None and not (kind.has_baseline or kind.is_fence):
         raise InputError(f"{kind.label} has no baseline.")
-    if item.baseline is not None and item.baseline <= 0 and kind.reading == "ratio":
-        raise InputError(f"The baseline of {item.series} is the reading that you expect, such as 100.")
+    if item.baseline is not None and item.baseline <= 0 and (kind.reading == "ratio" or kind.is_fence):
+        raise InputError(f"The baseline of {item.series} is the reading that you expect, so it is above 0.")
     if item.limit is not None and kind.is_performance_check:
         raise InputError(f"{kind.label} is judged by the thresholds in Varian's own file.")
     if item.segment_limit is not None and not kind.segment_limit:

@@ -73,7 +73,8 @@ def sign_passes(request: Request, pk: int) -> HttpResponse:
         SignForm(request, selectors.fingerprint(shown)),
         save,
         title=f"Sign the passed tests of {machine}",
-        lead="Your signature covers the results below. One that failed or has no verdict is signed on its own page.",
+        lead=f"Your signature covers the results below, which are the latest {MOST_SIGNED_AT_ONCE} at most. "
+        "One that failed or has no verdict is signed on its own page.",
         submit=f"Sign {len(shown)} result{'s' * (len(shown) > 1)}",
         template="machine_qa/with_results.html",
         table=unpaged(ResultTable(shown, exclude=["is_signed"])),

@@ -82,6 +82,13 @@ def test_a_pass_of_another_time_energy_test_or_linac_answers_nothing(linac, fail
     assert not other.stopped
 
 
+def test_a_pass_from_a_clock_that_is_ahead_answers_no_failure_that_follows_it(linac):
+    linac.schedule()
+    linac.read(100, 0.002)
+    linac.read(104)
+    assert_cannot_return(linac)
+
+
 def test_the_order_of_arrival_changes_nothing(linac):
     linac.schedule()
     for order in permutations([(104, -4), (100, -3), (96, -2)]):

@@ -21,7 +21,7 @@ from ml_engine.simulation.machine_tests import performance_check, picket_fence, 
 from tests.apps.machine_qa.linac import imager, on, seen
 from tests.pages import open_form
 from tests.routes.rows import portal_files
-from tests.simulated import MONDAY, a_plan, log_of
+from tests.simulated import MONDAY, a_plan, log_of, plan_file
 
 
 def check_file(day, **options):
@@ -45,6 +45,27 @@ def test_a_fence_stops_clearance_from_its_arrival_until_a_like_one_passes(linac)
     linac.send(picket_fence(imager(-1)))
     linac.close()
     assert not linac.stopped
+
+
+def test_a_vmat_test_is_answered_only_at_its_energy(linac):
+    linac.send(*vmat_test("dose_rate_gantry_speed", imager(-3, energy="10X"), errors_percent={2: 6}))
+    linac.send(*vmat_test("dose_rate_gantry_speed", imager(-1)))
+    assert [one.verdict for one in linac.results] == ["failed", "passed"]
+    with pytest.raises(InputError, match="gantry speed, 10X"):
+        linac.close()
+
+
+def test_a_fence_that_comes_before_its_plan_is_analysed_again_with_it(linac):
+    plan = a_plan()
+    dataset = pydicom.dcmread(io.BytesIO(picket_fence(imager(-1), offsets_mm={30: 0.8})))
+    dataset.ReferencedRTPlanSequence = [pydicom.Dataset()]
+    dataset.ReferencedRTPlanSequence[0].ReferencedSOPInstanceUID = plan.uid
+    dataset.save_as(image := io.BytesIO())
+    linac.send(image.getvalue())
+    linac.send(*plan_file(plan).items(), analyse=False)
+    assert Image.objects.get().state == "new"
+    linac.work()
+    assert [one.verdict for one in linac.results] == ["failed"] and linac.incident.is_open
 
 
 def test_pickets_wider_than_their_baseline_fail(linac):
@@ -88,7 +109,8 @@ def test_a_patients_image_goes_to_portal_dosimetry_and_a_broken_one_is_rejected(
     blank.save_as(blanked := io.BytesIO())
     run = linac.send(*portal_files(0), fence[: len(fence) // 2], blanked.getvalue())
     assert list(run.arrivals.order_by("pk").values_list("state", flat=True)).count("rejected") == 2
-    assert portal.Image.objects.count() == 2 and not Image.objects.exists() and not Result.objects.exists()
+    assert portal.Image.objects.count() == 2 and not Result.objects.exists()
+    assert not Image.objects.exclude(state="dismissed").exists()
 
 
 def test_another_linacs_image_waits_for_a_person_whose_word_then_holds(linac, physicist_client):
@@ -176,4 +198,5 @@ def test_the_real_month_and_the_real_checks(linac, real_data):
     assert [
         kinds.count(one) for one in ("picket_fence", "dose_rate_gantry_speed", "leaf_speed", "mpc_beam")
     ] == [5, 1, 1, 3]
-    assert {one.verdict for one in linac.results} == {"passed"} and not linac.stopped
+    assert [one.kind for one in linac.results if one.verdict != "passed"] == ["dose_rate_gantry_speed"]
+    assert Image.objects.get(state="held").content == "unclear"  # a slit of the jaws

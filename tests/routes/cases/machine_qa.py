@@ -16,6 +16,12 @@ opens("machine_qa:images", shows="Tested linac")
 opens("machine_qa:preview", "fence_image", shows="WEBP")
 opens("machine_qa:image_original", "fence_image", shows="RTIMAGE")
 opens("trends:machine_test", "tested_machine", shows="Upper process limit")
+opens(
+    "trends:machine_test",
+    "tested_machine",
+    shows="Picket width (mm)",
+    query={"test": "picket_fence:", "figure": "Picket width"},
+)
 opens("api:list_machine_tests", shows="picket_fence")
 opens("api:get_machine_test", "reading", shows="100.4")
 opens("api:list_scheduled_tests", shows="due_on")
