@@ -9,8 +9,10 @@ from ml_engine.planning.summary import DoseSummary
 
 CLOSE_COST = 0.1  # of the lower cost
 CLOSE_VALUE = 0.01  # of a goal's limit, or of the structure's volume
+NARROW_MISS_COST = 2  # what a miss within CLOSE_VALUE multiplies the cost by, for the order alone
 RULE = (
     "Geometries that cover the target come first, then those that miss fewer goals, then those of lower cost. "
+    f"A goal missed by under {CLOSE_VALUE:.0%} gives way to a cost that is under half. "
     f"Two are too close to call if their costs are within {CLOSE_COST:.0%} and no goal clearly parts them."
 )
 
@@ -35,7 +37,13 @@ def rank(summaries: Sequence[DoseSummary]) -> list[Place]:
 
 
 def _key(summary: DoseSummary) -> tuple[bool, int, float]:
-    return not _covers(summary), summary.missed, _cost(summary)
+    """A planner would mend a narrow miss, so it must not put a far better dose behind a poor one."""
+    narrow = summary.missed - _clear_misses(summary)
+    return not _covers(summary), _clear_misses(summary), _cost(summary) * NARROW_MISS_COST**narrow
+
+
+def _clear_misses(summary: DoseSummary) -> int:
+    return sum(each.status == "missed" and _is_far(each, each.goal.limit) for each in summary.goals)
 
 
 def _covers(summary: DoseSummary) -> bool:
@@ -60,11 +68,18 @@ def _against(this: DoseSummary, above: DoseSummary) -> tuple[bool, str]:
         return False, "It could not cover the target."
     others = {each.goal: each for each in above.goals}
     parting = [each for each in this.goals if _clearly_differ(each, others.get(each.goal))]
-    costs_more = _cost(this) > (1 + CLOSE_COST) * _cost(above)
-    if not parting and not costs_more:
+    costs_more, costs_less = (
+        _cost(a) > (1 + CLOSE_COST) * _cost(b) for a, b in ((this, above), (above, this))
+    )
+    if not (parting or costs_more or costs_less):
         return True, "It is too close to the one above to call."
     if (more := this.missed - above.missed) > 0:
-        return False, f"It misses {more} more goal{'s' * (more > 1)} than the one above."
+        but = ", though narrowly" * (_clear_misses(this) == _clear_misses(above))
+        return False, f"It misses {more} more goal{'s' * (more > 1)} than the one above{but}."
+    if _clear_misses(this) > _clear_misses(above):
+        return False, f"It misses more goals by over {CLOSE_VALUE:.0%} than the one above."
+    if more < 0:
+        return False, f"The one above misses more goals, but by under {CLOSE_VALUE:.0%}, and costs far less."
     if parting:
         cost = "costs more" if costs_more else "costs about the same"
         return not costs_more, f"It misses as many goals as the one above, but other ones, and {cost}."
@@ -73,6 +88,11 @@ def _against(this: DoseSummary, above: DoseSummary) -> tuple[bool, str]:
 
 def _clearly_differ(one: GoalResult, other: GoalResult | None) -> bool:
     """Whether one meets a goal and the other misses it, and by more than a hair between them."""
-    if not other or one.value is None or other.value is None or one.status == other.status:
+    if not other or other.value is None or one.status == other.status:
         return False
-    return abs(one.value - other.value) > CLOSE_VALUE * (100 if one.goal.unit == "%" else one.goal.limit)
+    return _is_far(one, other.value)
+
+
+def _is_far(result: GoalResult, value: float) -> bool:
+    hair = CLOSE_VALUE * (100 if result.goal.unit == "%" else result.goal.limit)
+    return result.value is not None and abs(result.value - value) > hair

@@ -152,6 +152,15 @@ def test_a_goal_missed_by_a_hair_does_not_part_two_geometries():
     assert [(each.index, each.too_close) for each in places] == [(1, False), (0, True)]
 
 
+def test_a_narrow_miss_gives_way_only_to_a_far_lower_cost():
+    case = asked("Cord: Dmean < 15 Gy")
+    doses = dose(55, 65), dose(59, 61, 15.05), dose(58.8, 61.2)
+    places = rank([assess(case, each, normalise=False)[1] for each in doses])
+    assert [(each.index, each.too_close) for each in places] == [(2, False), (1, False), (0, False)]
+    assert places[1].why == "It misses 1 more goal than the one above, though narrowly."
+    assert places[2].why == "The one above misses more goals, but by under 1%, and costs far less."
+
+
 @pytest.mark.parametrize(
     ("expected", "names"),
     [
