@@ -1,20 +1,26 @@
 """What runs inside the stored installation: filling it, and later opening everything in it."""
 
 import html
+import io
 import re
 from collections import Counter
 from urllib.parse import parse_qs, urljoin, urlsplit
 
+import numpy as np
+import pydicom
 from django.apps import apps
+from django.db.models import F
 from django.test import Client
-from django.urls import resolve
+from django.urls import resolve, reverse
 
 from apps.accounts.models import User
 from apps.accounts.services import save_user
 from apps.beams.demo import commission
 from apps.core.records import RecordField, as_stored
 from apps.deliveries.models import FieldDetail
+from apps.dose.models import DosePrediction
 from apps.dose_checks import backlog
+from apps.imaging.volumes import read_volume
 from apps.jobs import runner
 from apps.jobs.models import Job
 from apps.machines.models import Machine
@@ -107,8 +113,20 @@ def read_every_record():
     assert count > 20
 
 
+def export_predicted_doses():
+    """Each exports as it was stored, unscaled, and is offered for predicting again in place of being ranked."""
+    client = logged_in()
+    for each in DosePrediction.objects.exclude(dose=None).filter(setup__case__setup=F("setup")):
+        page = client.get(each.setup.case.get_absolute_url()).text
+        assert each.described in page and "Not ranked" in page and "Predict again" in page
+        dataset = pydicom.dcmread(io.BytesIO(client.get(reverse("dose:export", args=[each.pk])).content))
+        exported_gy = dataset.pixel_array * float(dataset.DoseGridScaling)
+        assert np.allclose(exported_gy, read_volume(each.dose_id), atol=0.01)
+
+
 def walk():
     read_every_record()
+    export_predicted_doses()
     assert "review:report" in open_everything()  # as it is before the upgrade's jobs have run
     run_jobs()
     for version in ModelVersion.objects.all():

@@ -120,7 +120,9 @@ def dose_model():
     page = open_form(client, "/dose/4/", "Predict").submit("Predict", gantry="45, 135, 270", follow=True)
     assert page.status_code == 200
     run_jobs()
-    assert "45°, 135°, 270°" in client.get("/dose/4/").text
+    after = client.get("/dose/4/").text
+    assert "45°, 135°, 270°" in after and str(version) in after
+    assert "Compare the best two" in after and "Not ranked" not in after
 
 
 def check():
