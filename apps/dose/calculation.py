@@ -68,8 +68,7 @@ def search_geometry(row: Search, progress: Progress) -> None:
     if row.found:
         return
     setup = row.setup
-    machine, mlc = selectors.linac_of(setup)
-    chosen = InForce(setup.case).choose([Field(0)], machine and machine.pk, mlc, setup.energy)
+    chosen = InForce(setup.case).choose([Field(0)], *selectors.linac_of(setup), setup.energy)
     case = selectors.planning_case(setup, setup.isocentre_mm)
     geometries.finish_search(row, suggest_geometry(case, row.count, row.arcs, chosen.equipment, progress))
 

@@ -32,7 +32,7 @@ class Chosen:
 
     def record(self, beam_names: Iterable[str], notes: Iterable[str]) -> MadeWith:
         """What a prediction that used these beams was made with."""
-        own = {beam.model.name: BeamUsed(beam.name, beam.version and beam.version.pk) for beam in self.signed}
+        own = {beam.model.name: BeamUsed(beam.name, beam.version.pk) for beam in self.signed if beam.version}
         beams = tuple(own.get(name, BeamUsed(name)) for name in sorted(beam_names))
         return MadeWith(beams, self.calibration.name, self.key, (*self.notes, *notes))
 

@@ -98,7 +98,7 @@ class GoalsForm(forms.Form):
         super().__init__(**kwargs)
         self.case, start = case, _starting_wishes(case)
         self.shown, template = start.choices, TEMPLATES.get(start.template)
-        self.initial |= {
+        self.initial = {
             "template": start.template,
             "dvh_goals": "\n".join(map(str, start.dvh_goals)),
             "filled": "\n".join(map(str, template.goals_for(start.choices))) if template else "",

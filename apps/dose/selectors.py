@@ -12,7 +12,6 @@ from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Reference
 from apps.files.services import read
 from apps.imaging.selectors import anatomy_of
 from apps.jobs.models import Job
-from apps.machines.models import Machine
 from apps.plans.models import Plan
 from apps.plans.selectors import outline_of, plans_on, structure_sets_of
 from apps.registry.models import ModelStatus, ModelVersion, Task
@@ -102,16 +101,16 @@ def placed(prediction: DosePrediction) -> Geometry:
     )
 
 
-def linac_of(setup: Setup, plan: PlanGeometry | None = None) -> tuple[Machine | None, str]:
-    """The linac and the MLC that give a plan's fields, or else the fields that are tried on the case."""
+def linac_of(setup: Setup, plan: PlanGeometry | None = None) -> tuple[int | None, str]:
+    """The id of the linac that gives a plan's fields, or else those that are tried on the case; and its MLC."""
     plans = stored_plans(setup.case)
     if plan and plan in plans and (own := plans[plan].machine):
-        return own, plan.mlc or own.mlc
+        return own.pk, plan.mlc or own.mlc
     chosen_mlc = setup.machine.mlc if setup.machine else ""
     if plan and plan.mlc:
-        return setup.machine if chosen_mlc in ("", plan.mlc) else None, plan.mlc
-    own_plans = (each for each in plans if not setup.machine or plans[each].machine_id == setup.machine_id)
-    return setup.machine, chosen_mlc or next((each.mlc for each in own_plans if each.mlc), "")
+        return setup.machine_id if chosen_mlc in ("", plan.mlc) else None, plan.mlc
+    own_plans = (each for each in plans if setup.machine_id in (None, plans[each].machine_id))
+    return setup.machine_id, chosen_mlc or next((each.mlc for each in own_plans if each.mlc), "")
 
 
 def equipment_of(prediction: DosePrediction, in_force: InForce) -> Chosen:

@@ -62,9 +62,8 @@ def _example(comparison: Comparison) -> "DoseExample":
 
     setup, plan = comparison.prediction.setup, selectors.plan_of(comparison.reference)
     assert plan
-    machine, mlc = selectors.linac_of(setup, plan)
     fields = plan.fields_for(energy := plan.energy or setup.energy)
-    chosen = InForce(setup.case).choose(fields, machine and machine.pk, mlc, energy)
+    chosen = InForce(setup.case).choose(fields, *selectors.linac_of(setup, plan), energy)
     return DoseExample(
         str(comparison.pk), setup.case.person, partial(_planned, comparison, fields), chosen.equipment
     )

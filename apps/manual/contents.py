@@ -52,6 +52,7 @@ HELP = {
     "deliveries:move": "daily-use#move-a-log-to-the-right-linac",
     "deliveries:settle": "daily-use#settle-a-doubtful-link",
     "dose": "dose",
+    "dose:goals": "dose#set-a-case-up",
     "dose:train": "dose#fine-tune-on-your-own-plans",
     "dose:training": "dose#fine-tune-on-your-own-plans",
     "dose_checks": "dose-checks",

@@ -93,6 +93,12 @@ def add_geometry(user: User, case: Case, fields: Iterable[Field | float]) -> Dos
     setup = _open_setup(user, case)
     geometry = setup.standard(geometry_from(fields))
     _check(setup, geometry)
+    return _try(user, setup, geometry)
+
+
+def _try(user: User | None, setup: Setup, geometry: Geometry) -> DosePrediction:
+    """Predict a geometry, which ends any withdrawal of it."""
+    case = setup.case
     while withdrawal := selectors.standing_withdrawals(setup).get(geometry):
         withdrawal.ended_at = timezone.now()
         withdrawal.save(update_fields=["ended_at"])
@@ -126,7 +132,7 @@ def finish_search(search: Search, found: Geometry) -> None:
     search.found = search.setup.standard(found)
     search.save(update_fields=["found"])
     if (setup := case.setup) and not case.structure_set.is_replaced:
-        _request(search.job.requested_by if search.job else None, setup, setup.standard(search.found))
+        _try(search.job.requested_by if search.job else None, setup, setup.standard(search.found))
 
 
 @transaction.atomic
@@ -156,9 +162,11 @@ def _request(
     for known in setup.predictions.defer("summary"):
         if known.geometry == geometry:
             return known
-    machine, mlc = selectors.linac_of(setup, plan)
+    machine_id, mlc = selectors.linac_of(setup, plan)
     centre_mm = geometry[0].isocentre_mm or setup.isocentre_mm
-    prediction = setup.predictions.create(fields=geometry, isocentre_mm=centre_mm, machine=machine, mlc=mlc)
+    prediction = setup.predictions.create(
+        fields=geometry, isocentre_mm=centre_mm, machine_id=machine_id, mlc=mlc
+    )
     prediction.job = enqueue("dose.predict", by=user, prediction=prediction.pk)
     prediction.save()
     summary = f"Asked for the dose of {prediction.described} in {setup.case}"

@@ -85,7 +85,7 @@ def put_in_force(user: User | None, case: Case, wishes: Wishes, *, confirmed: bo
     built = build_case(anatomy, wishes.choices, _isocentre_mm(case), selectors.archived(case), dvh_goals)
     check_case(built)
     imaging.freeze(case.structure_set)
-    facts = {"goals": built.goals, "dvh_goals": dvh_goals, "isocentre_mm": built.isocentre_mm}
+    facts: dict[str, Any] = {"goals": built.goals, "dvh_goals": dvh_goals, "isocentre_mm": built.isocentre_mm}
     facts |= {
         "template": wishes.template,
         "machine": wishes.machine,
