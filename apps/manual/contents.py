@@ -27,6 +27,7 @@ PARTS = {
         "passing-rates",
         "deconvolution",
         "dose-model",
+        "machine-test-methods",
         "performance",
         "architecture",
         "changelog",

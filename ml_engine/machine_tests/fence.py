@@ -200,7 +200,7 @@ def _is_due(setting: Setting, middles_mm: np.ndarray, widths_mm: np.ndarray, pai
     low_mm, high_mm = middles_mm - room_mm, middles_mm + room_mm
     is_seen = np.ones(len(upright.y_mm), bool)
     if upright.is_seen is not None:
-        is_seen = upright.is_seen[:, np.searchsorted(upright.x_mm, setting.pickets.centres_mm)].all(axis=1)
+        is_seen &= upright.is_seen[:, np.searchsorted(upright.x_mm, setting.pickets.centres_mm)].all(axis=1)
     seen_mm = upright.y_mm[is_seen] - shift_mm
     is_due = (low_mm > seen_mm.min(initial=np.inf)) & (high_mm < seen_mm.max(initial=-np.inf))
     bottom_mm, top_mm = np.array(setting.pickets.ends_mm) - shift_mm
@@ -224,7 +224,9 @@ def _edges_mm(bands: np.ndarray, centres_mm: np.ndarray, reach: int) -> np.ndarr
     """By pylinac, as (strips, pickets, 2) from the bands' first column."""
     count, rows, columns = bands.shape
     fence = PylinacFence(None, mlc=MLCArrangement([(count, rows * _STEP_MM)], offset=_STEP_MM / 4))
-    fence.image = ArrayImage(bands.reshape(-1, columns) / bands.max(), dpi=MM_PER_INCH / _STEP_MM)
+    fence.image = ArrayImage(
+        patterns.untied(bands.reshape(-1, columns) / bands.max()), dpi=MM_PER_INCH / _STEP_MM
+    )
     try:
         fence.analyze(
             orientation="Up-Down",

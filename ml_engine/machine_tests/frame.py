@@ -57,7 +57,8 @@ class Frame:
         return Frame(np.asarray(total) / step**2, self.pixel_mm * step, kept.centre_mm)
 
     def cut(self, rows: slice, columns: slice) -> "Frame":
-        centre_mm = complex(self.x_mm[columns].mean(), self.y_mm[rows].mean())
+        middle_row, middle_column = ((one.start + one.stop - 1) / 2 for one in (rows, columns))
+        centre_mm = complex(self.x_mm[0], self.y_mm[0]) + complex(middle_column, -middle_row) * self.pixel_mm
         is_seen = None if self.is_seen is None else self.is_seen[rows, columns]
         return Frame(self.values[rows, columns], self.pixel_mm, centre_mm, is_seen)
 
@@ -78,8 +79,8 @@ class Frame:
 
     def around(self, centre_mm: complex, size_mm: complex, pixel_mm: float, order: int = 1) -> "Frame":
         """Resampled to a width + i height about a point."""
-        shape = (round(side_mm / pixel_mm) for side_mm in (size_mm.imag, size_mm.real))
-        return Frame(self.sampled(centre_mm + grid_mm(*shape, pixel_mm=pixel_mm), order), pixel_mm, centre_mm)
+        rows, columns = (round(side_mm / pixel_mm) for side_mm in (size_mm.imag, size_mm.real))
+        return Frame(self.sampled(centre_mm + _grid_mm(rows, columns, pixel_mm), order), pixel_mm, centre_mm)
 
     def _places(self, points_mm: np.ndarray) -> np.ndarray:
         return np.array([self.y_mm[0] - points_mm.imag, points_mm.real - self.x_mm[0]]) / self.pixel_mm
@@ -92,8 +93,8 @@ class Frame:
         if abs(rest_deg := angle_deg - 90 * quarters) < _LEAST_TURN_DEG:
             return upright
         turn = np.exp(1j * np.radians(rest_deg))
-        shape = np.abs([[turn.real, turn.imag], [turn.imag, turn.real]]) @ values.shape
-        points_mm = upright.centre_mm + turn * grid_mm(*np.rint(shape).astype(int), self.pixel_mm)
+        height, width = np.abs([[turn.real, turn.imag], [turn.imag, turn.real]]) @ values.shape
+        points_mm = upright.centre_mm + turn * _grid_mm(round(height), round(width), self.pixel_mm)
         rows, columns = upright._places(points_mm)
         is_seen = (
             (rows >= 0) & (rows <= values.shape[0] - 1) & (columns >= 0) & (columns <= values.shape[1] - 1)
@@ -105,7 +106,7 @@ def _centred(count: int) -> np.ndarray:
     return np.arange(count) - (count - 1) / 2
 
 
-def grid_mm(rows: int, columns: int, pixel_mm: float) -> np.ndarray:
+def _grid_mm(rows: int, columns: int, pixel_mm: float) -> np.ndarray:
     """The points x + iy of a frame's pixels, from its centre."""
     return (_centred(columns) - 1j * _centred(rows)[:, None]) * pixel_mm
 

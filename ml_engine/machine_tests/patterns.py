@@ -3,6 +3,7 @@
 They say what an image is and where pylinac is to look. No result is measured here.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -79,6 +80,11 @@ def _middle_rows(frame: Frame, box: Box) -> np.ndarray:
     return frame.values[(frame.y_mm >= box[2] + margin_mm) & (frame.y_mm <= box[3] - margin_mm)]
 
 
+def untied(values: np.ndarray) -> np.ndarray:
+    """With a slope too slight to matter. Two equal points on a flat top would each count as a whole peak."""
+    return values + 1e-10 * np.arange(values.shape[-1])
+
+
 def find_pickets(frame: Frame) -> Pickets | None:
     """Narrow bright lines along y, however few."""
     # A leaf left open is many times brighter than a picket, so the level is one that many rows reach.
@@ -91,10 +97,11 @@ def find_pickets(frame: Frame) -> Pickets | None:
     if box[3] - box[2] < _LEAST_LENGTH_MM:
         return None
     rows = _middle_rows(frame, box)
-    profile = np.median(rows, axis=0)
-    peaks, found = signal.find_peaks(
-        profile, prominence=0.15 * np.ptp(profile), width=0, wlen=80 / frame.pixel_mm
-    )
+    profile = untied(np.median(rows, axis=0))
+    with warnings.catch_warnings(action="ignore"):  # of flat tops wider than the window, which are no pickets
+        peaks, found = signal.find_peaks(
+            profile, prominence=0.15 * np.ptp(profile), width=0, wlen=80 / frame.pixel_mm
+        )
     if not len(peaks) or np.ptp(profile) < 0.1:
         return None
     centres_mm = frame.x_mm[0] + (found["left_ips"] + found["right_ips"]) / 2 * frame.pixel_mm
@@ -137,9 +144,13 @@ def _are_alike(widths: np.ndarray, heights: np.ndarray) -> bool:
     return bool(np.median(np.abs(shares - np.median(shares, axis=1, keepdims=True)).mean(axis=1)) < 0.08)
 
 
+def is_large(box: Box) -> bool:
+    return min(box[1] - box[0], box[3] - box[2]) >= _LEAST_LENGTH_MM
+
+
 def is_rectangle(frame: Frame, box: Box) -> bool:
     """Whether the box is lit from edge to edge, with every row shaped like the others."""
-    if min(box[1] - box[0], box[3] - box[2]) < _LEAST_LENGTH_MM:
+    if not is_large(box):
         return False
     inside = ndimage.uniform_filter(frame.within(box[0] + 4, box[1] - 4, box[2] + 4, box[3] - 4).values, 3)
     expected = np.outer(inside.mean(axis=1), inside.mean(axis=0)) / inside.mean()

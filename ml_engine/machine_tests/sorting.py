@@ -1,4 +1,4 @@
-"""Tells what an RT Image shows, from its pixels and its plan. Names and labels play no part."""
+"""Tells what an RT Image shows, from its pixels and its plan. File names play no part."""
 
 from dataclasses import dataclass, replace
 
@@ -64,7 +64,7 @@ def _with_plan(sight: Sight, beam: PlanBeam | None) -> Sight:
         if sight.content in ("other", "unclear", "open_field"):
             return Sight("other", "Its plan moves the leaves as for a patient.")
         return Sight("unclear", f"{sight.reason} But its plan moves the leaves as for a patient.")
-    if sight.content != "picket_fence" and planned_fence(beam):
+    if sight.content not in ("picket_fence", *SEGMENTS) and planned_fence(beam):
         return Sight("unclear", "Its plan is a picket fence, but the image does not look like one.")
     return sight
 

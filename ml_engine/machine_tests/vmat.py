@@ -38,6 +38,8 @@ def measure_vmat(
     turn_deg = sight.turn_deg + 180 * round(((collimator_deg or 0) - sight.turn_deg) / 180)
     views = [one.turned(turn_deg, order=1) for one in (frame, open_field)]
     box, open_box = (patterns.lit_box(view.coarse) for view in views)
+    if not patterns.is_large(box):
+        raise InputError("its field is too small for a VMAT test")
     if not is_same_field(open_box, box):
         raise InputError("its open field has another size or place, and so belongs to another test")
 

@@ -124,7 +124,7 @@ def picket_fence(
     edges_mm = MLCS[mlc].boundaries_mm[0].clip(*jaws_mm)
     centres_mm = np.array(pickets_mm)
     boxes: list[Sequence[float]] = []
-    for pair in np.flatnonzero(np.diff(edges_mm)) + 1:
+    for pair in (np.flatnonzero(np.diff(edges_mm)) + 1).tolist():
         at_mm = centres_mm + (offsets_mm or {}).get(pair, 0)
         half_mm = np.maximum(gap_mm + np.array((gaps_mm or {}).get(pair, 0)), 0) / 2
         sides_mm = zip(at_mm - half_mm, at_mm + half_mm, strict=True)

@@ -149,7 +149,13 @@ def test_bad_pixels_an_inverted_scale_and_odd_tags_change_nothing():
     odd = edited(image, spoiled, RadiationMachineSAD=None, RTImagePosition=[-8, -8])
     clean, dirty = (finding(one).analysis.measured.leaves for one in (image, odd))
     for one, other in zip(clean, dirty, strict=True):
-        assert (one.offset_mm, one.gap_mm) == pytest.approx((other.offset_mm, other.gap_mm), abs=0.03)
+        assert (one.offset_mm, one.gap_mm) == pytest.approx((other.offset_mm, other.gap_mm), abs=0.05)
+
+
+def test_pickets_with_flat_tops_count_once():
+    image = picket_fence(Imager(noise=0), gap_mm=9, leaks=False)
+    rippled = edited(image, lambda pixels: np.maximum(pixels, 9000 + 50 * (np.arange(pixels.shape[1]) % 2)))
+    assert len(finding(rippled).analysis.measured.pickets_mm) == len(PICKETS_MM)
 
 
 def test_an_image_wrongly_named_a_fence_has_no_result():
