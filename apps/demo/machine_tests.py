@@ -1,4 +1,4 @@
-"""The simulated clinic's machine tests: each morning's output, and picket fences, of which one fails."""
+"""The simulated clinic's machine tests: each morning's output, and one linac's picket fence, which fails."""
 
 from datetime import date, datetime, time
 
@@ -18,13 +18,17 @@ from ml_engine.simulation.machine_tests import Imager, picket_fence
 
 BASELINE = 100.0
 OUTPUT_NOISE_PERCENT, OUTPUT_DRIFT_PERCENT_A_DAY = 0.25, 0.015
-SCHEDULE = (Item("daily_output", "6X", Interval.DAILY, BASELINE), Item("picket_fence", "", Interval.WEEKLY))
+OUTPUT, FENCE = (
+    Item("daily_output", "6X", Interval.DAILY, BASELINE),
+    Item("picket_fence", "", Interval.WEEKLY),
+)
 
 
 def _schedule(user: User, machine: Machine, day_zero: date) -> None:
     began_at = timezone.make_aware(datetime.combine(story.working_day(day_zero, story.FIRST_DAY), time()))
+    items = [OUTPUT, FENCE] if machine.name == story.ENCODER_LINAC else [OUTPUT]
     seen = schedules.fingerprint(machine)
-    schedules.set_schedule(user, machine, SCHEDULE, "Simulated schedule.", seen=seen, applies_from=began_at)
+    schedules.set_schedule(user, machine, items, "Simulated schedule.", seen=seen, applies_from=began_at)
 
 
 def _outputs(user: User, machine: Machine, day_zero: date, days: range) -> None:
@@ -40,8 +44,7 @@ def _outputs(user: User, machine: Machine, day_zero: date, days: range) -> None:
 def _fence(machine: Machine, day_zero: date, day: int) -> bytes:
     taken_at = datetime.combine(story.working_day(day_zero, day), time(6, 50))
     imager = Imager(machine_name=machine.name, taken_at=taken_at, patient_identifier="QA_SIM_MLC", seed=day)
-    offsets_mm = story.ENCODER_ERRORS_MM if machine.name == story.ENCODER_LINAC else {}
-    return picket_fence(imager, mlc=machine.mlc, offsets_mm=offsets_mm)
+    return picket_fence(imager, mlc=machine.mlc, offsets_mm=story.ENCODER_ERRORS_MM)
 
 
 def populate(user: User, machine: Machine, day_zero: date, days: range) -> Run | None:
@@ -49,7 +52,7 @@ def populate(user: User, machine: Machine, day_zero: date, days: range) -> Run |
     if not machine.test_schedules.exists():
         _schedule(user, machine, day_zero)
     _outputs(user, machine, day_zero, days)
-    fence_days = [day for day in days if day >= 0 and day % 5 == 0]
+    fence_days = [day for day in days if day >= 0 and day % 5 == 0 and machine.name == story.ENCODER_LINAC]
     return (
         upload([("fence.dcm", _fence(machine, day_zero, fence_days[-1]))], machine, None)
         if fence_days

@@ -76,9 +76,8 @@ def _store(new: Result, images: Sequence[Image]) -> None:
     if any((one.key, one.measured) == (new.key, new.measured) for one in earlier):
         return
     replaced = [one for one in earlier if new.is_failed or not one.is_failed]
-    for old in replaced:
-        results.mark_ended(None, old, Result.State.CORRECTED, "It was analysed again, with what came later.")
-        new.first_id = old.first_pk
+    results.mark_ended(None, replaced, Result.State.CORRECTED, "It was analysed again, with what came later.")
+    new.first_id = replaced[-1].first_pk if replaced else None
     results.store(None, new).images.set(images)
     results.announce([*replaced, new])
 

@@ -66,18 +66,27 @@ def end(
         signature = sign(
             user, "machine_test.set_aside", meaning, subject, seen=seen, current=current, reason=reason
         )
-    for result in results:
-        mark_ended(user, result, state, reason, signature)
+    mark_ended(user, results, state, reason, signature)
 
 
 def mark_ended(
-    user: User | None, result: Result, state: Result.State, reason: str, signature: Signature | None = None
+    user: User | None,
+    results: Sequence[Result],
+    state: Result.State,
+    reason: str,
+    signature: Signature | None = None,
 ) -> None:
     """The platform itself calls this only where no bad news is lost."""
-    result.state = state
-    result.save(update_fields=["state"])
-    Entry.objects.create(result=result, kind=state, text=reason, by=user, signature=signature)
-    record(user, f"machine_test.{state}", f"{state.label} {result}", subject=result, reason=reason)
+    if not (ids := [one.pk for one in results]):
+        return
+    Result.objects.filter(pk__in=ids).update(state=state)
+    for result in results:
+        result.state = state
+    Entry.objects.bulk_create(
+        Entry(result=one, kind=state, text=reason, by=user, signature=signature) for one in results
+    )
+    summary = f"{state.label} {results[0]}" + (f" and {len(ids) - 1:,} more" if ids[1:] else "")
+    record(user, f"machine_test.{state}", summary, subject=results[0], reason=reason, results=ids)
 
 
 def locked(result: Result) -> Result:

@@ -119,6 +119,8 @@ def _judge_again(user: User, schedules: Sequence[Schedule]) -> None:
     readings = selectors.results().filter(reached, machine=newest.machine, reading__isnull=False)
     for old in readings.select_related("machine"):
         if is_judged_differently(old, new := Reading.of(old).in_place_of(old, schedules)):
-            results.mark_ended(user, old, Result.State.CORRECTED, "It was judged by a new baseline or limit.")
+            results.mark_ended(
+                user, [old], Result.State.CORRECTED, "It was judged by a new baseline or limit."
+            )
             changed += [old, results.store(user, new)]
     results.announce(changed)
