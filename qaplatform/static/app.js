@@ -76,3 +76,19 @@ document.addEventListener("change", ({ target }) => {
   if (!target.dataset.checkAll) return;
   for (const box of document.getElementsByName(target.dataset.checkAll)) box.checked = target.checked;
 });
+// In English, a number box drops a comma, so 14,5 would become 145. It becomes a point instead.
+const hadComma = new WeakSet();
+document.addEventListener("beforeinput", (event) => {
+  if (event.target.type !== "number" || !event.data?.includes(",")) return;
+  event.preventDefault();
+  hadComma.add(event.target);
+  document.execCommand("insertText", false, event.data.replaceAll(",", "."));
+});
+// 1,000 may also be a thousand. It is refused until the box has been emptied and filled in without the comma.
+document.addEventListener("input", ({ target }) => {
+  if (!hadComma.has(target)) return;
+  const { value, validity } = target;
+  const advice = `A comma may mark decimals or thousands. Empty the box, and type ${value} or ${value.replace(".", "")}.`;
+  target.setCustomValidity(/^-?[1-9]\d{0,2}\.\d{3}$/.test(value) ? advice : "");
+  if (!value && !validity.badInput) hadComma.delete(target);
+});

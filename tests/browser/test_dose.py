@@ -19,7 +19,12 @@ def test_from_upload_to_two_compared_geometries(page, menu, log_in, look, physic
     page.get_by_role("link", name="Confirm roles and goals").click()
     expect(page.get_by_label("Cord role")).to_have_value("oar")
     page.get_by_label("PTV dose").fill("60")
-    page.get_by_label("Cord dose").fill("20")
+    page.get_by_label("Cord dose").press_sequentially("19,5")
+    expect(page.get_by_label("Cord dose")).to_have_value("19.5")
+    weight = page.get_by_label("Cord weight")
+    weight.press_sequentially("1,000")
+    assert "decimals or thousands" in weight.evaluate("box => box.validationMessage")
+    weight.clear()
     page.get_by_label("DVH goals").fill("Cord: Dmean < 30 Gy")
     page.get_by_label("Site template").select_option("Lung")
     expect(page.get_by_label("DVH goals")).to_have_value(
