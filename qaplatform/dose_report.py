@@ -8,6 +8,7 @@ from ml_engine.patient.positions import signs_of
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.choices import RoiChoice
 from ml_engine.planning.coverage import Scaling
+from ml_engine.planning.disagreement import Disagreement
 from ml_engine.planning.fields import Geometry, gantry_angles
 from ml_engine.planning.notation import describe, written
 from ml_engine.planning.ranking import rank
@@ -32,6 +33,7 @@ class Tried:
     model: str
     beams: tuple[str, ...]
     notes: tuple[str, ...]
+    disagreements: dict[str, Disagreement]  # by structure; empty for a model without networks
 
     @property
     def scaling(self) -> Scaling:
@@ -119,6 +121,7 @@ def _metrics(tried: Tried) -> dict[str, Report]:
     return {
         each.name: {key: getattr(each, key) for key in DVH_METRICS}
         | {"unscaled_d95_gy": round(each.d95_gy / tried.scaling.factor, 3)}
+        | {"disagreement": asdict(spread) if (spread := tried.disagreements.get(each.name)) else None}
         for each in tried.summary.histograms
     }
 
@@ -160,4 +163,7 @@ def _structure_lines(each: Report) -> Iterator[str]:
     role = "organ" if each["role"] == "oar" else each["role"]
     yield f"{each['name']}: {role} ({each['why']}), {goal} ({each['dose_source'] or 'the default'})"
     if got := each["predicted"]:
-        yield f"    predicted mean {got['mean_gy']:.1f}, D95% {got['d95_gy']:.1f}, D2% {got['d2_gy']:.1f} Gy"
+        text = f"predicted mean {got['mean_gy']:.1f}, D95% {got['d95_gy']:.1f}, D2% {got['d2_gy']:.1f} Gy"
+        if spread := got["disagreement"]:
+            text += f"; the networks disagree by {spread['mean_gy']:.1f} Gy on average"
+        yield f"    {text}"

@@ -33,13 +33,13 @@ def _text(path: Path) -> str:
     return decode(data)
 
 
-def read_goals(path: Path | None) -> tuple["DoseGoal", ...]:
+def read_goals(path: Path | None, *, customary: bool = False) -> tuple["DoseGoal", ...]:
     from ml_engine.planning.dvh_goals import parse_goals
 
     if not path:
         return ()
     with naming(path):
-        return parse_goals(_text(path))
+        return parse_goals(_text(path), customary=customary)
 
 
 def read_calibration(path: Path | None) -> "CtCalibration":

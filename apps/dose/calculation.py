@@ -1,13 +1,12 @@
 """What workers calculate and store: a predicted dose, the best angles, and a comparison with a planned dose."""
 
-import numpy as np
 from django.db import transaction
 
 from apps.core.records import this_release
 from apps.dose import selectors
 from apps.dose.equipment import InForce
 from apps.dose.models import Comparison, DosePrediction, Search
-from apps.dose.records import BeamUsed, Disagreement, MadeWith
+from apps.dose.records import BeamUsed, MadeWith
 from apps.dose.services import geometries, setups
 from apps.files.services import read
 from apps.imaging import volumes
@@ -18,7 +17,7 @@ from ml_engine.formats.rtdose import read_dose
 from ml_engine.patient.comparison import compare
 from ml_engine.patient.dose import Dose
 from ml_engine.planning.assessment import assess
-from ml_engine.planning.case import PlanningCase
+from ml_engine.planning.disagreement import disagreements
 from ml_engine.planning.fields import Field
 from ml_engine.planning.summary import summarise
 from ml_engine.progress import Progress
@@ -44,21 +43,13 @@ def predict_dose(row: DosePrediction, progress: Progress) -> None:
     if result.beam_names == (OWN_BEAM,):
         row.made_with = MadeWith((BeamUsed(OWN_BEAM),), notes=result.notes)
     if result.spread_gy is not None:
-        spread_gy = result.spread_gy * (row.summary.scaling.factor if row.summary.scaling else 1)
-        row.spread, row.disagreements = volumes.store_volume(spread_gy), _disagreements(case, spread_gy)
+        spread_gy = result.spread_gy * row.summary.scale_factor
+        row.spread, row.disagreements = volumes.store_volume(spread_gy), disagreements(case, spread_gy)
     row.release = this_release()
     with transaction.atomic():
         current = setups.locked(row.setup.case_id)
         row.save()
         geometries.follow_plans(current)
-
-
-def _disagreements(case: PlanningCase, spread_gy: np.ndarray) -> dict[str, Disagreement]:
-    return {
-        each.name: Disagreement(float(inside_gy.mean()), float(np.percentile(inside_gy, 98)))
-        for each in case.structures
-        if (inside_gy := spread_gy[each.mask]).size
-    }
 
 
 def search_geometry(row: Search, progress: Progress) -> None:

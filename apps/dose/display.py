@@ -9,12 +9,13 @@ from django.urls import reverse
 from apps.core import charts
 from apps.dose import selectors
 from apps.dose.models import Case, Comparison, DosePrediction, Reference, Setup
-from apps.dose.records import Disagreement
+from apps.dose.records import MadeWith
 from apps.imaging.colours import structure_colours
 from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning import goals as defaults
 from ml_engine.planning.choices import RoiChoice
+from ml_engine.planning.disagreement import Disagreement
 from ml_engine.planning.dvh_goals import DoseGoal, GoalResult
 from ml_engine.planning.ranking import Place
 from ml_engine.planning.summary import DoseSummary, Histogram
@@ -151,10 +152,14 @@ def ranking(setup: Setup) -> list[dict[str, Any]]:
         }
 
     parts: list[dict[str, Any]] = [
-        {"first": ranked[0][0], "rows": [row(*each) for each in ranked]}
+        {
+            "first": ranked[0][0],
+            "made": MadeWith.of_all([each.made_with for each, _ in ranked if each.made_with]),
+            "rows": [row(*each) for each in ranked],
+        }
         for ranked in selectors.rankings(predictions)
     ]
-    if others := [row(each) for each in predictions if not selectors.likeness(each)]:
+    if others := [row(each) for each in predictions if not each.made_with]:
         parts.append({"rows": others})
     return parts
 

@@ -6,6 +6,7 @@ from django.conf import settings
 
 from apps.beams.selectors import BeamsInForce
 from apps.core.forms import FilesField, ProseField
+from apps.core.stamps import FIELD_CHANGED
 from apps.dose import selectors
 from apps.dose.goals_text import GoalsText
 from apps.dose.models import Case, Comparison, Setup
@@ -84,7 +85,7 @@ class GoalsForm(forms.Form):
         choices={"": "None"} | {key: each.label for key, each in TEMPLATES.items()},
         required=False,
     )
-    dvh_goals = GoalsField(label="DVH goals")
+    dvh_goals = GoalsField(label="DVH goals", customary=True)
     filled = forms.CharField(widget=forms.HiddenInput, required=False, max_length=MAX_GOALS * MAX_GOAL_LENGTH)
     machine = forms.ModelChoiceField(
         Machine.objects.all(),
@@ -98,6 +99,8 @@ class GoalsForm(forms.Form):
         super().__init__(**kwargs)
         self.case, start = case, _starting_wishes(case)
         self.shown, template = start.choices, TEMPLATES.get(start.template)
+        self.unsaved_goals: list[str] = []
+        self._posted = self._text()
         self.initial = {
             "template": start.template,
             "dvh_goals": "\n".join(map(str, start.dvh_goals)),
@@ -134,6 +137,13 @@ class GoalsForm(forms.Form):
             for key in ("role", "dose", "weight"):
                 self.fields[f"{key}-{number}"].widget.attrs["aria-label"] = f"{choice.name} {key}"
 
+    def add_error(self, field: str | None, error: Any) -> None:
+        """Once a colleague's goals are in the box, the template's lines are theirs too. Ours are shown below it."""
+        super().add_error(field, error)
+        if field == "dvh_goals" and error == FIELD_CHANGED:
+            self.data["filled"] = self.initial["filled"]  # type: ignore[index]
+            self.unsaved_goals = [line for line in self._posted.own if line not in self._text().lines]
+
     def clean_anatomy(self) -> str:
         if self.cleaned_data["anatomy"] != self.fields["anatomy"].initial:
             self.add_error(None, "More of the CT has arrived. Open this page again.")
@@ -166,7 +176,8 @@ class GoalsForm(forms.Form):
     def wishes(self) -> Wishes:
         """The template's lines follow any role or prescription that was changed after they were filled in."""
         given, text = self.cleaned_data, self._text().with_template(self._template_lines(), restore=False)
-        goals, energy = parse_goals("\n".join(text.lines)), given["energy"] or self.initial["energy"]
+        goals = parse_goals("\n".join(text.lines), customary=True)
+        energy = given["energy"] or self.initial["energy"]
         return Wishes(self.choices(), goals, given["template"], given["machine"], energy, given["version"])
 
     def clinic_lines(self) -> list[str]:

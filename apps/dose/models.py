@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.core.db import frozen
 from apps.core.records import RecordField, release_field
-from apps.dose.records import Disagreement, MadeWith, fields_from_angles, plan_with_fields
+from apps.dose.records import MadeWith, fields_from_angles, plan_with_fields
 from apps.files.models import StoredFile
 from apps.imaging.models import AnatomyFacts, Patient, StructureSet
 from apps.jobs.models import Job
@@ -20,6 +20,7 @@ from ml_engine.patient.grid import Vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import Goal
 from ml_engine.planning.choices import RoiChoice
+from ml_engine.planning.disagreement import Disagreement
 from ml_engine.planning.dvh_goals import DoseGoal
 from ml_engine.planning.fields import Geometry, geometry_from, rounded
 from ml_engine.planning.notation import describe, written

@@ -1,5 +1,6 @@
 """What this app's JSON columns hold, beside the engine's own records, and how their earlier forms are read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +21,11 @@ class MadeWith:
     key: str = ""  # differs whenever a signed beam's numbers or the calibration's do
     notes: tuple[str, ...] = ()
 
-
-@dataclass(frozen=True)
-class Disagreement:
-    """The standard deviation among the networks' doses, over a structure's voxels."""
-
-    mean_gy: float
-    near_max_gy: float  # only 2% of the voxels have more
+    @classmethod
+    def of_all(cls, alike: Sequence["MadeWith"]) -> "MadeWith":
+        """Every beam of doses that are ranked together, and their one calibration."""
+        beams = {beam for each in alike for beam in each.beams}
+        return cls(tuple(sorted(beams, key=lambda beam: beam.name)), alike[0].calibration)
 
 
 def fields_from_angles(gantry_deg: list[float]) -> list[dict[str, float]]:

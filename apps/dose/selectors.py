@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from apps.audit.services import digest
 from apps.core.records import this_release
 from apps.dose.equipment import Chosen, InForce
 from apps.dose.models import USABLE, Case, Comparison, DosePrediction, Reference, Search, Setup, Withdrawal
+from apps.dose.records import MadeWith
 from apps.files.services import read
 from apps.imaging.selectors import anatomy_of
 from apps.jobs.models import Job
@@ -204,19 +205,27 @@ def geometries(setup: Setup) -> list[DosePrediction]:
     return [each for each in predictions if each not in withdrawn]
 
 
-def likeness(prediction: DosePrediction) -> tuple[Any, ...] | None:
-    """What two doses must share to be ranked together. One that is not at equal coverage is like no other."""
-    if not (made := prediction.made_with):
-        return None
-    return prediction.setup_id, prediction.release, made.beams, made.key
+def _likeness(prediction: DosePrediction, made: MadeWith, in_force: InForce) -> tuple[Any, ...]:
+    """What two doses must share to be ranked together. Their energies may differ, as part of their geometry."""
+    shared = prediction.setup_id, prediction.release
+    if made.key != equipment_of(prediction, in_force).key:  # the beams of another time, or a model's own
+        return *shared, made.beams, made.key
+    are_signed = frozenset(beam.version_id is not None for beam in made.beams)
+    return *shared, are_signed, prediction.machine_id if any(are_signed) else None, prediction.mlc
 
 
-def rankings(predictions: Iterable[DosePrediction]) -> list[list[tuple[DosePrediction, Place]]]:
-    """A ranking for each set of predictions that are alike, best first. The largest set comes first."""
+def rankings(predictions: Sequence[DosePrediction]) -> list[list[tuple[DosePrediction, Place]]]:
+    """A ranking for each set of a case's predictions that are alike, best first. The largest set comes first.
+
+    Those without ``made_with`` are unfinished or not at equal coverage, and are left out.
+    """
+    if not predictions:
+        return []
     alike: dict[tuple[Any, ...], list[DosePrediction]] = {}
+    in_force = InForce(predictions[0].setup.case)
     for each in predictions:
-        if key := likeness(each):
-            alike.setdefault(key, []).append(each)
+        if each.made_with:
+            alike.setdefault(_likeness(each, each.made_with, in_force), []).append(each)
     return [
         [(some[place.index], place) for place in rank([each.summary for each in some if each.summary])]
         for some in sorted(alike.values(), key=len, reverse=True)

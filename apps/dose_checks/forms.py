@@ -12,7 +12,8 @@ EXAMPLES = "PTV*: D95% >= 95%\nSpinal cord: D0.03cc < 45 Gy\nLung*: V20Gy < 30%\
 class GoalsField(forms.CharField):
     """DVH goals as text, one a line. It cleans to the goals."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, customary: bool = False, **kwargs: Any) -> None:
+        self.customary = customary
         super().__init__(
             required=False,
             max_length=MAX_GOALS * MAX_GOAL_LENGTH,
@@ -24,7 +25,7 @@ class GoalsField(forms.CharField):
 
     def clean(self, value: Any) -> tuple[DoseGoal, ...]:
         try:
-            return parse_goals(super().clean(value))
+            return parse_goals(super().clean(value), customary=self.customary)
         except InputError as error:
             raise forms.ValidationError(str(error)) from None
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -160,9 +160,17 @@ def load_case(path: Path, structure_set: str = "", progress: Progress = silent) 
 
 
 def write_prediction_archive(
-    dose_gy: np.ndarray, grid: Grid, position: str, *, fields: Geometry, model: str, scale: float = 1.0
+    dose_gy: np.ndarray,
+    grid: Grid,
+    position: str,
+    *,
+    fields: Geometry,
+    model: str,
+    scale: float = 1.0,
+    spread_gy: np.ndarray | None = None,
 ) -> bytes:
     """Write a predicted dose as an ``.npz``: like an RT Dose, in patient coordinates with axes ascending."""
+    spread: dict[str, Any] = {} if spread_gy is None else {"spread_gy": turned(spread_gy, grid, position)[0]}
     dose_gy, grid = turned(dose_gy, grid, position)
     np.savez_compressed(
         data := io.BytesIO(),
@@ -175,6 +183,7 @@ def write_prediction_archive(
         scale_factor=scale,
         prediction=MARK,
         model=model,
+        **spread,
     )
     return data.getvalue()
 

@@ -1,7 +1,7 @@
 """DICOM RT Dose: a planning system's dose read, and a prediction written as one."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -181,11 +181,13 @@ def write_prediction(
     *,
     fields: Geometry,
     model: str,
+    beams: Sequence[str] = (),
     scale: float = 1.0,
 ) -> bytes:
     """An RT Dose in the CT's study and frame of reference, marked wherever a viewer may look."""
     scaled = "Not scaled" if scale == 1 else f"Scaled by {scale:.4f}"
-    comment = f"Model: {model}. {scaled}. Fields: {describe(fields, position)}."
+    made_with = "; beam ".join([model, *beams])
+    comment = f"Model: {made_with}. {scaled}. Fields: {describe(fields, position)}."
     dataset = dose_dataset(dose_gy, grid, position, identity)
     return _marked(dataset, MARK, "PREDICTION", "Dose prediction", comment)
 

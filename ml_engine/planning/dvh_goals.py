@@ -20,6 +20,7 @@ _GOAL = re.compile(
 _UNITS = {"%": "%", "gy": "Gy", "cgy": "Gy", "cc": "cc", "cm3": "cc", "cm³": "cc", "ml": "cc"}
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _WHOLE = {"mean": ("mean", 0.0), "max": ("max", 0.0), "min": ("min", 0.0), "median": ("D", 50.0)}
+_MOST_BARE_GY, _BARE_PERCENT = 80, (90, 120)
 _EXAMPLES = '"D95% >= 50 Gy", "V20Gy < 30%", "Dmean < 26 Gy" or "D0.03cc < 45 Gy"'
 
 
@@ -104,7 +105,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_]", "", name).casefold()
 
 
-def parse_goals(text: str) -> tuple[DoseGoal, ...]:
+def parse_goals(text: str, *, customary: bool = False) -> tuple[DoseGoal, ...]:
     """Read one goal a line, each after its structure and a colon."""
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if len(lines) > MAX_GOALS:
@@ -112,14 +113,17 @@ def parse_goals(text: str) -> tuple[DoseGoal, ...]:
     goals = []
     for number, line in lines:
         try:
-            goals.append(parse_goal(line))
+            goals.append(parse_goal(line, customary=customary))
         except InputError as error:
             raise InputError(f"Line {number}: {error}") from None
     return tuple(goals)
 
 
-def parse_goal(line: str) -> DoseGoal:
-    """Read a goal such as "Spinal cord: D0.03cc < 45 Gy"."""
+def parse_goal(line: str, *, customary: bool = False) -> DoseGoal:
+    """Read a goal such as "Spinal cord: D0.03cc < 45 Gy".
+
+    With ``customary``, V20 is V20Gy and V95 is V95%. A goal that decides a plan's verdict must state its unit.
+    """
     if len(line) > MAX_GOAL_LENGTH:
         raise InputError(f"A goal may have at most {MAX_GOAL_LENGTH} characters.")
     structure, _, written = line.rpartition(":")
@@ -133,8 +137,9 @@ def parse_goal(line: str) -> DoseGoal:
     if found["whole"]:
         (metric, at), at_unit = _WHOLE[found["whole"]], "%"
     elif found["kind"] == "v" and not found["at_unit"]:
-        # V20 means 20 Gy and V95 means 95% of the prescription, so a bare number cannot be trusted.
-        raise InputError(f"Say whether V{found['at']} means V{found['at']}Gy or V{found['at']}%.")
+        metric, at = "V", _amount(found["at"], "%")[0]
+        if not (at_unit := _customary_unit(at) if customary else ""):
+            raise InputError(f"Say whether V{found['at']} means V{found['at']}Gy or V{found['at']}%.")
     else:
         metric, (at, at_unit) = found["kind"].upper(), _amount(found["at"], found["at_unit"] or "%")
     (volume, volume_unit), (dose, dose_unit) = (
@@ -151,6 +156,11 @@ def parse_goal(line: str) -> DoseGoal:
     return DoseGoal.model_validate(
         what | {"structure": structure.strip(), "comparison": comparison, "limit": limit, "unit": unit}
     )
+
+
+def _customary_unit(dose: float) -> str:
+    least, most = _BARE_PERCENT
+    return "Gy" if dose <= _MOST_BARE_GY else "%" if least <= dose <= most else ""
 
 
 def _amount(number: str, unit: str) -> tuple[float, str]:

@@ -48,6 +48,10 @@ class DoseSummary:
     scaling: Scaling | None = None  # of a prediction; none for a planned dose
 
     @property
+    def scale_factor(self) -> float:
+        return self.scaling.factor if self.scaling else 1.0
+
+    @property
     def missed(self) -> int:
         return sum(each.status == "missed" for each in self.goals)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ml_engine.errors import InputError
-from qaplatform import dose_report
+from qaplatform import dose_report, role_options
 from qaplatform.console import Report, progress_printer, report_files
 from qaplatform.option_files import naming, read_beams, read_calibration, read_goals
 
@@ -18,19 +18,17 @@ if TYPE_CHECKING:
     from ml_engine.bundles import Bundle
     from ml_engine.formats.case_sources import ImportedCase
     from ml_engine.planning.case import PlanningCase
-    from ml_engine.planning.choices import RoiChoice
     from ml_engine.planning.dvh_goals import DoseGoal
     from ml_engine.planning.fields import Geometry
     from ml_engine.planning.templates import Template
     from ml_engine.voltron.equipment import Equipment
     from ml_engine.voltron.plan_geometry import PlanGeometry
 
-FROM_COMMAND_LINE = "given on the command line"
 OF_THE_PLAN = "plan"
 GENERAL = "general"
 
 
-def _goal(text: str) -> tuple[str, float, float | None]:
+def _goal(text: str) -> role_options.NamedDose:
     name, _, numbers = text.rpartition("=")
     dose, _, weight = numbers.partition(":")
     try:
@@ -104,67 +102,6 @@ def _check_out(out: Path) -> None:
         raise InputError(f"{out.name} exists and is not an earlier prediction, so it is not overwritten")
 
 
-def _chosen(suggested: Sequence["RoiChoice"], args: Namespace) -> list["RoiChoice"]:
-    from ml_engine.patient.roles import FOR_WANT_OF_A_PTV, RoiRole
-    from ml_engine.planning.choices import FROM_NAME, RoiChoice
-    from ml_engine.planning.dvh_goals import is_named
-
-    choices = {choice.name: choice for choice in suggested}
-
-    def find(name: str) -> "RoiChoice":
-        alike = [choice for choice in choices.values() if choice.name.casefold() == name.casefold()]
-        if name not in choices and len(alike) != 1:
-            raise InputError(f"no structure is named {name!r}; there are {', '.join(choices)}")
-        return choices.get(name) or alike[0]
-
-    def change(
-        choice: "RoiChoice", role: RoiRole | None, dose_gy: float | None, weight: float | None
-    ) -> None:
-        same = role == choice.role
-        weight = choice.weight if weight is None and same else weight
-        changes = {
-            "role": role,
-            "dose_gy": dose_gy,
-            "weight": weight,
-            "why": choice.why if same else FROM_COMMAND_LINE,
-        }
-        choices[choice.name] = replace(choice, **changes, dose_source=FROM_COMMAND_LINE)  # type: ignore[arg-type]
-
-    for choice in suggested if args.default_goals else ():
-        kept = {} if choice.role == RoiRole.TARGET else {"dose_gy": None, "dose_source": ""}
-        choices[choice.name] = replace(choice, weight=None, **kept)  # type: ignore[arg-type]
-    for name in args.ignore:
-        change(find(name), None, None, None)
-    for name, dose_gy, weight in args.limit:
-        change(find(name), RoiRole.BODY if find(name).role == RoiRole.BODY else RoiRole.OAR, dose_gy, weight)
-    for name, dose_gy, weight in args.prescription:
-        targets = [choice for choice in choices.values() if choice.role == RoiRole.TARGET]
-        if not name and len(targets) != 1:
-            raise InputError(
-                f'there are {len(targets)} targets: name one, as in --prescription NAME=GY, or all, as in "*=GY"'
-            )
-        matched = [each for each in targets if name not in choices and is_named(each.name, name or "*")]
-        for choice in matched if matched and "*" in (name or "*") else [find(name)]:
-            change(choice, RoiRole.TARGET, dose_gy, weight)
-    # Clinical volumes only stood in for a planning target, so they step down once one is named.
-    if any(each.role == RoiRole.TARGET and each.why == FROM_COMMAND_LINE for each in choices.values()):
-        for each in choices.values():
-            if each.why.endswith(FOR_WANT_OF_A_PTV) and each.dose_source != FROM_COMMAND_LINE:
-                choices[each.name] = RoiChoice(
-                    each.name, None, why="a clinical volume, and another target is named"
-                )
-
-    targets = [choice for choice in choices.values() if choice.role == RoiRole.TARGET]
-    if not targets:
-        raise InputError(f"no target was recognised among {', '.join(choices)}: give --prescription NAME=GY")
-    if unstated := [each for each in targets if each.dose_gy is None or each.dose_source == FROM_NAME]:
-        names = ", ".join(each.name for each in unstated)
-        raise InputError(
-            f"the files state no single prescription for {names}: give --prescription NAME=GY or --ignore NAME"
-        )
-    return list(choices.values())
-
-
 def _plan(imported: "ImportedCase", args: Namespace) -> tuple["PlanGeometry", list["PlanGeometry"]]:
     """The plan that gives the isocentre and the defaults, which is blank if none does, and all that were asked for."""
     from ml_engine.voltron.plan_geometry import PlanGeometry, geometry_of
@@ -234,12 +171,12 @@ def _model(template: "Template | None", args: Namespace) -> tuple["Bundle", list
 def _typed_goals(args: Namespace) -> list["DoseGoal"]:
     from ml_engine.planning.dvh_goals import parse_goal
 
-    goals = list(read_goals(args.goals))
+    goals = list(read_goals(args.goals, customary=True))
     if args.goals and not goals:
         raise InputError(f"{args.goals.name}: it holds no goal")
     for text in args.goal:
         try:
-            goals.append(parse_goal(text))
+            goals.append(parse_goal(text, customary=True))
         except InputError as error:
             raise InputError(f"--goal {text[:60]!r}: {error}") from None
     return goals
@@ -278,7 +215,10 @@ def _predict(path: Path, args: Namespace) -> Report:
     notes += _unused_beams(equipment, geometries)
 
     stated = [dose for each in plans for dose in each.doses]
-    choices = _chosen(archived_choices(archived) if archived else suggest(anatomy, stated), args)
+    suggested = archived_choices(archived) if archived else suggest(anatomy, stated)
+    if args.default_goals:
+        suggested = tuple(map(role_options.with_default_goals, suggested))
+    choices = role_options.chosen(suggested, args.ignore, args.limit, args.prescription)
     if template:
         goals = [*template.goals_for(choices), *goals]
         notes += [
@@ -294,8 +234,8 @@ def _predict(path: Path, args: Namespace) -> Report:
         check_fields(bundle.card, fields)
         check_case(case, fields)
 
-    tried, dose_gy = _try(case, geometries, bundle, equipment, args)
-    _write(args.out, dose_gy, dose_report.best_of(tried), case, imported)
+    tried, volumes_gy = _try(case, geometries, bundle, equipment, args)
+    _write(args.out, volumes_gy, dose_report.best_of(tried), case, imported)
     report = dose_report.report(case, choices, tried, position)
     return {"out": str(args.out), **report, "notes": [*anatomy.notes, *notes, *report["notes"]]}
 
@@ -306,11 +246,12 @@ def _try(
     bundle: "Bundle",
     equipment: "Equipment",
     args: Namespace,
-) -> tuple[list[dose_report.Tried], "np.ndarray"]:
-    """Every geometry's figures, and the dose of the best."""
+) -> tuple[list[dose_report.Tried], list["np.ndarray"]]:
+    """Every geometry's figures. Then the dose of the best, followed by its networks' spread if it has any."""
     # These take seconds to load, so after every check.
     from ml_engine.planning.assessment import assess
     from ml_engine.planning.coverage import stated_coverage_goal
+    from ml_engine.planning.disagreement import disagreements
     from ml_engine.progress import within
     from ml_engine.voltron.model import DoseModel
     from ml_engine.voltron.predict import predict
@@ -325,30 +266,51 @@ def _try(
     normalise = not args.no_normalise and (count > 1 or stated_coverage_goal(case) is not None)
     tried = []
     for done, fields in enumerate(geometries):
-        got = predict(
-            case, fields, model, within(progress, done / count, (done + 1) / count), equipment=equipment
-        )
+        prefix = f"geometry {done + 1} of {count}: " * (count > 1)
+        share = within(progress, done / count, (done + 1) / count, prefix)
+        got = predict(case, fields, model, share, equipment=equipment)
         dose_gy, summary = assess(case, got.dose_gy, normalise)
-        tried.append(dose_report.Tried(fields, summary, got.model_name, got.beam_names, got.notes))
+        spread_gy = None if got.spread_gy is None else got.spread_gy * summary.scale_factor
+        spread = {} if spread_gy is None else disagreements(case, spread_gy)
+        tried.append(dose_report.Tried(fields, summary, got.model_name, got.beam_names, got.notes, spread))
         if dose_report.best_of(tried) is tried[-1]:
-            best_gy = dose_gy
+            best_gy = [dose_gy] if spread_gy is None else [dose_gy, spread_gy]
     return tried, best_gy
 
 
 def _write(
-    out: Path, dose_gy: "np.ndarray", best: dose_report.Tried, case: "PlanningCase", imported: "ImportedCase"
+    out: Path,
+    volumes_gy: list["np.ndarray"],
+    best: dose_report.Tried,
+    case: "PlanningCase",
+    imported: "ImportedCase",
 ) -> None:
     from ml_engine.formats.case_sources import write_prediction_archive
     from ml_engine.formats.rtdose import write_prediction
     from ml_engine.patient.grid import linear
 
     position, grid, identity = imported.anatomy.position, imported.scanned, imported.anatomy.identity
-    fields, model, scale = best.fields, best.model, best.scaling.factor
+    fields, model, scale = best.fields, best.model, best.summary.scale_factor
     if out.suffix.lower() == ".dcm":
         data = write_prediction(
-            dose_gy, case.grid, position, identity, fields=fields, model=model, scale=scale
+            volumes_gy[0],
+            case.grid,
+            position,
+            identity,
+            fields=fields,
+            model=model,
+            beams=best.beams,
+            scale=scale,
         )
     else:
-        on_ct_gy = dose_gy if grid == case.grid else linear(dose_gy, case.grid, grid)
-        data = write_prediction_archive(on_ct_gy, grid, position, fields=fields, model=model, scale=scale)
+        dose_gy, *spread_gy = (gy if grid == case.grid else linear(gy, case.grid, grid) for gy in volumes_gy)
+        data = write_prediction_archive(
+            dose_gy,
+            grid,
+            position,
+            fields=fields,
+            model=model,
+            scale=scale,
+            spread_gy=next(iter(spread_gy), None),
+        )
     out.write_bytes(data)

@@ -1,6 +1,7 @@
 """Asking for predictions, searches and comparisons."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from django.db import transaction
 from django.utils import timezone
@@ -11,7 +12,7 @@ from apps.dose import selectors
 from apps.dose.models import Case, Comparison, DosePrediction, Reference, Search, Setup
 from apps.dose.services.setups import Wishes, locked, put_in_force, todays_wishes
 from apps.jobs.models import Job
-from apps.jobs.services import enqueue, retry
+from apps.jobs.services import cancel, enqueue, retry
 from ml_engine.errors import InputError
 from ml_engine.planning.fields import Field, Geometry, geometry_from
 from ml_engine.voltron.plan_geometry import PlanGeometry
@@ -25,7 +26,8 @@ def _refuse_if_replaced(case: Case) -> None:
 
 
 def _change_setup(user: User, case: Case, wishes: Wishes, *, confirmed: bool) -> Setup:
-    """Put a set-up in force, and predict the case's geometries under it."""
+    """Put a set-up in force. The case's geometries are predicted under it, and its searches start again."""
+    searching = list(Search.objects.filter(setup=case.setup_id, job__state__in=Job.UNFINISHED))
     plans, before = selectors.plans_of(case), selectors.geometries(case.setup) if case.setup else []
     # A plan's fields come again from the plan, at its own isocentre and energy.
     tried = [each for each in before if not any(map(each.has_beams_of, plans))]
@@ -35,6 +37,12 @@ def _change_setup(user: User, case: Case, wishes: Wishes, *, confirmed: bool) ->
         if why := selectors.why_not_predicted(setup.version, each.geometry):
             raise InputError(f"{each} cannot be predicted: {why}. Withdraw it, or choose another model.")
         _request(user, setup, setup.standard(each.geometry))
+    for search in searching:
+        if search.job and search.setup_id != setup.pk:
+            with suppress(InputError):  # it has just ended
+                cancel(user, search.job)
+            if not selectors.why_not_predicted(setup.version, _like_the_answer(search.count, search.arcs)):
+                _search(user, setup, search.count, search.arcs)
     return setup
 
 
@@ -97,21 +105,33 @@ def add_geometry(user: User, case: Case, fields: Iterable[Field | float]) -> Dos
 
 
 def _try(user: User | None, setup: Setup, geometry: Geometry) -> DosePrediction:
-    """Predict a geometry, which ends any withdrawal of it."""
+    """Predict a geometry, which ends any withdrawal of it, and takes up a job that failed or was cancelled."""
     case = setup.case
     while withdrawal := selectors.standing_withdrawals(setup).get(geometry):
         withdrawal.ended_at = timezone.now()
         withdrawal.save(update_fields=["ended_at"])
         summary = f"Brought back {case.described(geometry)} in {case}"
         record(user, "dose.restored", summary, subject=case, patient=case.patient_identifier)
-    return _request(user, setup, geometry)
+    prediction = _request(user, setup, geometry)
+    _retry_if_ended_badly(user, prediction.job)
+    return prediction
 
 
 @transaction.atomic
 def start_search(user: User, case: Case, count: int, *, arcs: bool) -> Search:
     """Search for the best ``count`` angles or arc spans. Under the same goals, an earlier answer stands."""
     setup = _open_setup(user, case)
-    _check(setup, geometry_from(Field(number, 90 * arcs) for number in range(count)))
+    _check(setup, _like_the_answer(count, arcs))
+    return _search(user, setup, count, arcs)
+
+
+def _like_the_answer(count: int, arcs: bool) -> Geometry:
+    """Fields that a model takes if, and only if, it would take those that a search finds."""
+    return geometry_from(Field(number, 90 * arcs) for number in range(count))
+
+
+def _search(user: User, setup: Setup, count: int, arcs: bool) -> Search:
+    case = setup.case
     search, is_new = setup.searches.get_or_create(count=count, arcs=arcs)
     if is_new:
         search.job = enqueue("dose.search", by=user, search=search.pk)
@@ -119,20 +139,25 @@ def start_search(user: User, case: Case, count: int, *, arcs: bool) -> Search:
         summary = f"Asked for {search} in {case}"
         record(user, "dose.searched", summary, subject=case, patient=case.patient_identifier)
     elif search.found:
-        add_geometry(user, case, search.found)
-    elif search.job and search.job.state in (Job.State.FAILED, Job.State.CANCELLED):
-        retry(user, search.job)
+        _try(user, setup, search.found)
+    else:
+        _retry_if_ended_badly(user, search.job)
     return search
+
+
+def _retry_if_ended_badly(user: User | None, job: Job | None) -> None:
+    if job and job.state in (Job.State.FAILED, Job.State.CANCELLED):
+        retry(user, job)
 
 
 @transaction.atomic
 def finish_search(search: Search, found: Geometry) -> None:
-    """Keep the answer, and predict it: also under the case's present goals, if those have changed meanwhile."""
-    case = locked(search.setup.case_id)
-    search.found = search.setup.standard(found)
+    """Keep the answer, and predict it if the case still has the goals that it was found for."""
+    case, setup = locked(search.setup.case_id), search.setup
+    search.found = setup.standard(found)
     search.save(update_fields=["found"])
-    if (setup := case.setup) and not case.structure_set.is_replaced:
-        _try(search.job.requested_by if search.job else None, setup, setup.standard(search.found))
+    if case.setup_id == setup.pk and not case.structure_set.is_replaced:
+        _try(search.job.requested_by if search.job else None, setup, search.found)
 
 
 @transaction.atomic

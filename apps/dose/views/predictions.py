@@ -82,14 +82,14 @@ def prediction_export(request: Request, pk: int) -> HttpResponse:
         )
         return redirect(prediction)
     beams = prediction.made_with.beams if prediction.made_with else ()
-    scaling = prediction.summary and prediction.summary.scaling
     data = write_prediction(
         volumes.read_volume(prediction.dose_id),
         case.facts.grid,
         case.facts.position,
         case.facts.identity,
         fields=prediction.geometry,
-        model=f"{setup.version}, {setup.standing}" + "".join(f"; beam {beam.name}" for beam in beams),
-        scale=scaling.factor if scaling else 1.0,
+        model=f"{setup.version}, {setup.standing}",
+        beams=[beam.name for beam in beams],
+        scale=prediction.summary.scale_factor if prediction.summary else 1.0,
     )
     return download(data, f"prediction-{pk}-not-for-treatment.dcm", "application/dicom")

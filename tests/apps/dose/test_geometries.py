@@ -15,6 +15,7 @@ from apps.dose.services import geometries, setups
 from apps.dose_checks.services import set_goals
 from apps.imaging import volumes
 from apps.jobs.models import Job
+from apps.jobs.services import cancel
 from apps.registry.models import ModelStatus
 from apps.registry.scopes import Scope
 from apps.registry.services import move, register
@@ -104,6 +105,32 @@ def test_a_signed_beam_is_used_and_other_beams_are_ranked_apart(
     move(physicist, signed, ModelStatus.SUSPENDED, "In doubt")
     chosen = selectors.equipment_of(waiting, selectors.InForce(case))
     assert not chosen.equipment.beams and "is suspended" in chosen.notes[0]
+
+
+def test_energies_are_ranked_together(case, confirm, physicist, physicist_client, run_jobs):
+    confirm()
+    for fields in ([0], [Field(0), Field(90, energy="10X")]):
+        geometries.add_geometry(physicist, case, fields)
+    run_jobs()
+    (part,) = physicist_client.get(case.get_absolute_url()).context["ranking"]
+    assert [row["place"].rank for row in part["rows"]] == [1, 2]
+    assert [beam.name.split()[2] for beam in part["made"].beams] == ["10X,", "6X,"]
+
+
+def test_a_search_starts_again_under_new_goals(case, confirm, physicist):
+    first = confirm()
+    old = geometries.start_search(physicist, case, 2, arcs=False)
+    new = confirm(dvh_goals=parse_goals("Cord: Dmean < 9 Gy")).searches.get()
+    assert [Job.objects.get(pk=each.job_id).state for each in (old, new)] == ["cancelled", "queued"]
+    geometries.finish_search(old, (Field(0), Field(90)))  # it was too late to stop
+    assert not DosePrediction.objects.exists()
+    assert confirm() == first and first.predictions.get().written == "0 90"
+
+
+def test_predicting_again_takes_up_a_cancelled_job(case, confirm, physicist):
+    confirm()
+    cancel(physicist, geometries.add_geometry(physicist, case, [0]).job)
+    assert Job.objects.get(pk=geometries.add_geometry(physicist, case, [0]).job_id).state == "queued"
 
 
 def test_other_goals_keep_each_plan_at_its_own_isocentre(
@@ -205,6 +232,23 @@ def test_the_form_merges_the_template_and_the_clinics_goals(case, physicist, phy
     assert [line for line in lines if line.startswith(("Cord", "Rectum"))] == ["Cord: D0.03cc < 40 Gy"]
     open_form(physicist_client, url).submit()
     assert case.setups.count() == 1
+
+
+def test_a_colleagues_goals_stand_and_ours_are_not_lost(case, physicist_client):
+    url = f"{case.get_absolute_url()}goals/"
+    ours, theirs = open_form(physicist_client, url), open_form(physicist_client, url)
+    template = "PTV: D95% >= 100%\nPTV: D2% <= 110%"
+    theirs.submit(template="brain", filled=template, dvh_goals="PTV: D95% >= 100%")  # one line deleted
+    refused = ours.submit(dvh_goals="Cord: V20 < 30%").context["form"]
+    assert refused.unsaved_goals == ["Cord: V20 < 30%"]
+    physicist_client.post(url, {key: refused.data.getlist(key) for key in refused.data if key != "stamp"})
+    assert case.setups.count() == 1
+
+
+def test_a_goal_on_the_screen_is_not_dropped_for_a_like_one():
+    filled = ["A: Dmean < 4 Gy", "B: D95% >= 50 Gy"]
+    text = GoalsText([filled[0], "A: Dmean < 9 Gy", "B: D95% < 53 Gy"], filled[:1])
+    assert set(text.with_template(filled, restore=False).lines) == {*text.lines, filled[1]}
 
 
 def test_changed_and_deleted_goals_outlast_the_template():

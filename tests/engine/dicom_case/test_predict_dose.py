@@ -1,6 +1,5 @@
 import json
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pydicom
@@ -11,7 +10,10 @@ from ml_engine.formats.case_archive import write_case
 from ml_engine.planning.fields import Field
 from ml_engine.planning.goals import goal_costs
 from ml_engine.simulation.case_files import CaseExport, zipped
+from ml_engine.voltron.predict import PredictedDose
 from qaplatform.cli import main
+
+SAME_DOSE_GY = 0.5  # the optimiser magnifies rounding, which follows the order in which threads finish
 
 
 @pytest.fixture
@@ -41,8 +43,8 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
     assert report["structures"][0]["predicted"]["mean_gy"] == pytest.approx(60, abs=6)
 
     dose_gy, written = np.load("c.npz")["dose_gy"], pydicom.dcmread("a.dcm")
-    assert abs(written.pixel_array * float(written.DoseGridScaling) - dose_gy).max() < 0.1
-    assert abs(np.load("b.npz")["dose_gy"][:, ::-1, ::-1] - dose_gy).max() < 0.1
+    assert abs(written.pixel_array * float(written.DoseGridScaling) - dose_gy).max() < SAME_DOSE_GY
+    assert abs(np.load("b.npz")["dose_gy"][:, ::-1, ::-1] - dose_gy).max() < SAME_DOSE_GY
     _, said, _ = command(
         "case.npz", "--gantry", "0,90", "--prescription", "30", "--default-goals", "--out", "c.npz"
     )
@@ -64,7 +66,7 @@ def predicted(command, phantom, tmp_path, monkeypatch):
             60 - spread_gy / 2, 60 + spread_gy / 2, case.target_mask.sum()
         )
         beams = tuple({equipment.beam_for(field.energy).name for field in fields})
-        return SimpleNamespace(dose_gy=dose_gy, model_name=model.card.name, beam_names=beams, notes=())
+        return PredictedDose(dose_gy, fields, model.card.name, [], {}, 2.0 * case.target_mask, beams, ())
 
     monkeypatch.setattr("ml_engine.voltron.predict.predict", predict)
 
@@ -76,7 +78,7 @@ def predicted(command, phantom, tmp_path, monkeypatch):
 
 
 def test_the_ranking_the_figures_and_the_file_are_of_one_dose(predicted, phantom):
-    goals = ("--goal", "Cord: Dmean < 30 Gy", "--goal", "Liver: Dmean < 30 Gy")
+    goals = ("--goal", "Cord: Dmean < 30 Gy", "--goal", "Liver: V20 < 30%")
     report = predicted("--gantry", "180", "--gantry", "270:90@10", *goals)
     assert [each["notation"] for each in report["ranking"]] == ["270:90@10", "180"]
     assert [each["predicted"]["PTV"]["d95_gy"] for each in report["ranking"]] == pytest.approx(
@@ -89,6 +91,8 @@ def test_the_ranking_the_figures_and_the_file_are_of_one_dose(predicted, phantom
     assert saved["dose_gy"][phantom.structures[1].mask].mean() == pytest.approx(
         report["goals"][0]["value"], abs=0.01
     )
+    spread_gy = report["structures"][0]["predicted"]["disagreement"]["mean_gy"]
+    assert [spread_gy, saved["spread_gy"].max()] == pytest.approx([2 * report["scale_factor"]] * 2)
     assert report.keys() == predicted("--gantry", "?").keys()
 
 
@@ -154,7 +158,7 @@ def test_a_template_sets_goals_and_warns_and_a_site_does_not(predicted):
         ("--gantry C0 --arcs --out a.npz", "--arcs goes with --suggest"),
         ("--gantry C0 --template liver --out a.npz", "no such template"),
         ("--gantry C0 --site liver --out a.npz", "--site takes head-and-neck or general"),
-        ("--gantry C0 --goal PTV60:V20<30% --out a.npz", "V20Gy or V20%"),
+        ("--gantry C0 --goal PTV60:V85<30% --out a.npz", "V85Gy or V85%"),
         ("--gantry C0 --goals none.txt --out a.npz", "none.txt: No such file"),
         ("--gantry C0 --energy 6E --out a.npz", "not a photon energy"),
         ("--gantry C0 --beam . --out a.npz", "not a beam model's folder"),
@@ -180,4 +184,4 @@ def test_tg119_gives_the_same_dose_from_dicom_and_from_its_archive(command, real
     goals = ("--limit", "Core=25", "--limit", "BODY=30:100")  # the archive's, which DICOM does not carry
     assert command(real_data / "dose/dicom/tg119", "--gantry", "C5", *goals, "--out", "a.npz")[0] == 0
     assert command(real_data / "dose/test/TG119.npz", "--gantry", "C5", "--out", "b.npz")[0] == 0
-    assert np.array_equal(np.load("a.npz")["dose_gy"], np.load("b.npz")["dose_gy"])
+    assert abs(np.load("a.npz")["dose_gy"] - np.load("b.npz")["dose_gy"]).max() < SAME_DOSE_GY

@@ -34,6 +34,13 @@ def test_goals_as_clinics_write_them(written, text, value, is_met):
     assert goal.is_met(goal.value(RAMP, 50)) == is_met
 
 
+def test_a_bare_v_has_its_customary_unit_where_that_is_allowed():
+    goals = parse_goals("Lung: V20 < 30%\nPTV: v95 ≥ 98%\nLung: V20% < 30%", customary=True)
+    assert [goal.text for goal in goals] == ["V20Gy < 30%", "V95% >= 98%", "V20% < 30%"]
+    with pytest.raises(InputError, match="V2000Gy or V2000%"):
+        parse_goal("Lung: V2000 < 30%", customary=True)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
