@@ -9,6 +9,13 @@ from ml_engine.simulation.case_files import CaseExport
 from ml_engine.simulation.phantoms import small_phantom
 
 
+@pytest.fixture(autouse=True)
+def brief_optimiser(monkeypatch):
+    """These tests follow a dose through the site, and the engine's tests judge how good it is."""
+    for name in ("STEPS", "STEPS_WITH_DVH_GOALS"):
+        monkeypatch.setattr(f"ml_engine.voltron.physics.{name}", (10,))
+
+
 @pytest.fixture(scope="session")
 def export():
     return CaseExport(small_phantom(), "P-1", "<b>Simulated</b>")
