@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
+from threading import Event
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ml_engine.dose.irradiation import Irradiation
 from ml_engine.dose.medium import Medium, water_tank
 from ml_engine.dose.release import Released
 from ml_engine.dose.scatter import scatter_dose
-from ml_engine.dose.spectrum import physics_of
+from ml_engine.dose.spectrum import Physics, physics_of
 from ml_engine.dose.views import Sector, sectors_of
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import Box, Grid, Vector, linear
@@ -71,25 +72,24 @@ def dose_of_sectors(
         grid.shape, [(each.electron_moments, way) for each, way in zip(physics, along, strict=True)]
     )
     coarse = medium.coarser(max(round(_SCATTER_VOXEL_MM / medium.voxel_mm), 1))
-    scattered = []
-    waiting = iter(range(len(sectors)))
+    # Sums are taken in the sectors' order, since an optimiser would magnify any difference in their rounding.
+    scattered, added = [], [Event() for _ in sectors]
 
-    def release(_: int) -> Released:
-        """Work on sectors until none is left. Returns the smooth part of their dose, which needs no transport."""
+    def release(first: int) -> Released:
+        """Work on one thread's sectors. Returns the smooth part of their dose, which needs no transport."""
         kerma, smooth_dose = Released(medium, box), Released(medium, within)
-        for n in waiting:
-            sector, tables = sectors[n], physics[n]
-            for aim, parts in sector.views.items():
-                if fluence := head.direct(sector, parts, medium.voxel_mm / _PIXELS_PER_VOXEL):
-                    kerma.add(_widened(fluence, tables.forward_mm), aim, tables.radial, tables.kerma)
-            for volume in kerma.upright():
-                electrons.add(n, volume)
-            smooth = head.smooth(sector)
-            smooth_dose.add(smooth.indirect, sector.aim, tables.radial, tables.built_up)
-            smooth_dose.add(smooth.electrons, sector.aim, np.ones_like(tables.radial), tables.contamination)
-            photons = Released(coarse, _whole(coarse))
-            photons.add(smooth.total, sector.aim, tables.radial, tables.scatter)
-            scattered.append((tables.scatter_moments, sector.aim, photons.upright()[0]))
+        try:
+            for n in range(first, len(sectors), threads):
+                scatter = _release(sectors[n], physics[n], kerma, smooth_dose, coarse)
+                if n:
+                    added[n - 1].wait()
+                scattered.append((physics[n].scatter_moments, sectors[n].aim, scatter))
+                for volume in kerma.upright():
+                    electrons.add(n, volume)
+                added[n].set()
+        finally:  # a thread that fails must not leave another waiting
+            for turn in added[first::threads]:
+                turn.set()
         return smooth_dose
 
     with ThreadPoolExecutor(threads) as pool:
@@ -102,6 +102,21 @@ def dose_of_sectors(
         for volume in each.upright():
             result += volume
     return result
+
+
+def _release(
+    sector: Sector, tables: Physics, kerma: Released, smooth_dose: Released, coarse: Medium
+) -> np.ndarray:
+    """Add a sector to the kerma and the smooth dose. Returns the energy that it scatters in the coarse medium."""
+    for aim, parts in sector.views.items():
+        if fluence := head.direct(sector, parts, kerma.medium.voxel_mm / _PIXELS_PER_VOXEL):
+            kerma.add(_widened(fluence, tables.forward_mm), aim, tables.radial, tables.kerma)
+    smooth = head.smooth(sector)
+    smooth_dose.add(smooth.indirect, sector.aim, tables.radial, tables.built_up)
+    smooth_dose.add(smooth.electrons, sector.aim, np.ones_like(tables.radial), tables.contamination)
+    photons = Released(coarse, _whole(coarse))
+    photons.add(smooth.total, sector.aim, tables.radial, tables.scatter)
+    return photons.upright()[0]
 
 
 def _electron_reach(medium: Medium, box: Box, forward_mm: float) -> int:

@@ -112,6 +112,16 @@ def test_the_dose_of_a_difference_is_the_difference_of_the_doses():
     )
 
 
+def test_threads_give_the_same_bits_each_time_and_pass_on_a_failure(monkeypatch):
+    medium, shots = lumpy(), [Irradiation(arc(2), BEAM, CENTRE)]
+    assert np.array_equal(calculate(medium, shots, threads=3), calculate(medium, shots, threads=3))
+
+    first, smooth = sectors_of(shots)[0].aim, head.smooth
+    monkeypatch.setattr(head, "smooth", lambda sector: 1 / 0 if sector.aim == first else smooth(sector))
+    with pytest.raises(ZeroDivisionError):
+        calculate(medium, shots, threads=3)
+
+
 def test_a_box_has_the_dose_of_the_whole():
     medium, shots = lumpy(), [Irradiation(arc(2), BEAM, CENTRE)]
     box = slice(24, 29), slice(20, 31), slice(27, 30)
