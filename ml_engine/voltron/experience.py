@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,9 @@ def only_geometry(card: Card, fields: Geometry) -> Geometry | None:
     known = card.input_ranges.get("geometry")
     if not known or known == _angles(fields) or len(centres := {each.isocentre_mm for each in fields}) > 1:
         return None
-    return geometry_from(Field(*angles, isocentre_mm=centre) for centre in centres for angles in known)
+    return geometry_from(
+        replace(Field(*angles), isocentre_mm=centre) for centre in centres for angles in known
+    )
 
 
 def notes_on(card: Card, case: PlanningCase, fields: Geometry) -> list[str]:

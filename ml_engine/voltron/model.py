@@ -50,7 +50,9 @@ class DoseModel:
             # Up to 0.3.0 a fitted pencil beam alone was a model too, and its untrained networks change nothing.
             if model.networks and (tensors or not preset.slots):
                 weights = {
-                    key: x * tensors.get(key + SCALE, 1) for key, x in tensors.items() if SCALE not in key
+                    key: x * tensors[key + SCALE] if x.dtype == np.int8 else x
+                    for key, x in tensors.items()
+                    if SCALE not in key
                 }
                 model.networks.take(weights)
             beam = PencilBeam(**card.config["beam"]) if preset.slots and preset.residual else None
@@ -60,7 +62,7 @@ class DoseModel:
 
     def to_bundle(self) -> Bundle:
         """The default's large kernels are kept as bytes, with a scale for each output, and the rest as halves."""
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for key, weights in self.networks.weights().items() if self.networks else ():
             if self.networks and not self.networks.preset.slots and weights.shape[2:] == (3, 3, 3):
                 scale = abs(weights).max(axis=(1, 2, 3, 4), keepdims=True).clip(1e-12) / np.float32(127)

@@ -82,9 +82,8 @@ class Optimiser:
         self.value = np.inf
         self._offset_gy = np.zeros(self.influence.cells.shape[1], np.float32)
         self._pairs = self.influence.neighbours()
-        self._penalties = np.float32(
-            self.smoothing[self.influence.beamlets[self._pairs[0]] // (rows * columns)]
-        )
+        beams = self.influence.beamlets[self._pairs[0]] // (rows * columns)
+        self._penalties = self.smoothing[beams].astype(np.float32)
         self._steps, self._changes = np.zeros((2, MEMORY, count), np.float32)
         self._taken = 0
 

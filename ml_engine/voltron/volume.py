@@ -50,7 +50,7 @@ class Volume:
         density = np.ascontiguousarray(averaged(calibration.density(case.hu[box]) * patient, own, grid))
         voxels = {each.name: _voxels(each.mask, case.grid, grid) for each in case.structures}
         share = math.prod(case.spacing_mm) / VOXEL_MM**3
-        counts = {each.name: np.count_nonzero(each.mask) * share for each in case.structures}
+        counts = {each.name: int(np.count_nonzero(each.mask)) * share for each in case.structures}
         body, target = np.zeros((2, *grid.shape), bool)
         for each in case.structures:
             body.ravel()[voxels[each.name]] = True
