@@ -26,8 +26,10 @@ class Direction:
     span_deg: float = 0.0  # of gantry angle, about the aim's, over which an arc gives this map
 
 
-def directions_of(fields: Geometry, isocentre_mm: Vector, equipment: Equipment) -> list[Direction]:
-    step_deg = max(ARC_STEP_DEG, sum(field.arc_deg for field in fields) / MOST_ARC_DIRECTIONS)
+def directions_of(
+    fields: Geometry, isocentre_mm: Vector, equipment: Equipment, least_step_deg: float = ARC_STEP_DEG
+) -> list[Direction]:
+    step_deg = max(least_step_deg, sum(field.arc_deg for field in fields) / MOST_ARC_DIRECTIONS)
     found = []
     for field in fields:
         # Files round the isocentre differently, and the optimiser would magnify even a micrometre.

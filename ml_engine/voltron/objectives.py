@@ -7,7 +7,7 @@ import numpy as np
 
 from ml_engine.patient.dvh import Dvh
 from ml_engine.planning.case import GoalKind, PlanningCase
-from ml_engine.planning.coverage import coverage_goal
+from ml_engine.planning.coverage import MAX_FACTOR, coverage_goal
 from ml_engine.planning.dvh_goals import DoseGoal
 from ml_engine.voltron.volume import Points
 
@@ -30,7 +30,8 @@ class Bands:
 
     @classmethod
     def of(cls, points: np.ndarray, low_gy: float, high_gy: float, weights: np.ndarray) -> "Bands":
-        return cls(points, *(np.full(len(points), gy, f32) for gy in (low_gy, high_gy)), weights.astype(f32))
+        lows_gy, highs_gy = (np.full(len(points), gy, f32) for gy in (low_gy, high_gy))
+        return cls(points, lows_gy, highs_gy, weights.astype(f32))
 
     @classmethod
     def joined(cls, parts: list["Bands"]) -> "Bands":
@@ -148,6 +149,16 @@ class Objectives:
         self.goals = [steered(goal) for goal in case.dvh_goals if len(members[goal.structure])]
         self.coverage = steered(coverage_goal(case))
 
+    def covering(self, dose_gy: np.ndarray) -> float:
+        """The factor by which the ranking will scale this dose: to its coverage, and its median at least."""
+        floors = self.coverage, replace(self.coverage, hottest=0.5, limit_gy=self.prescription_gy)
+        needed = max(each.limit_gy / max(each.level_gy(dose_gy), 1e-6) for each in floors)
+        return min(needed, MAX_FACTOR)
+
+    def cost_of(self, dose_gy: np.ndarray) -> float:
+        cost = self.near(dose_gy)
+        return cost(dose_gy[cost.points])[0]
+
     def _scale(self, dose_gy: np.ndarray) -> float:
         """The factor that will bring this dose to its coverage, and under which the goals are judged."""
         reached_gy = self.coverage.level_gy(dose_gy) + self.coverage.bias_gy
@@ -179,8 +190,8 @@ class Objectives:
         watched_gy = np.maximum(bands.high_gy - WATCH_SHARE * self.prescription_gy, bands.high_gy / 2)
         bands = bands.at(np.flatnonzero((dose_gy[bands.point] > watched_gy) | (bands.low_gy > -np.inf)))
         used = np.zeros(len(dose_gy), bool)
-        for each in (bands, *means):
-            used[each.point] = True
+        for points in (bands.point, *(each.point for each in means)):
+            used[points] = True
         number = np.cumsum(used) - 1
         renumbered = [replace(each, point=number[each.point]) for each in means]
         return Cost(np.flatnonzero(used), replace(bands, point=number[bands.point]), renumbered)

@@ -75,6 +75,14 @@ class Problem:
         return Optimiser(influence, objectives, smoothing * scale)
 
 
+def points_for(directions: int) -> int:
+    return int(np.clip(POINTS_TIMES_DIRECTIONS / directions, FEWEST_POINTS, MOST_POINTS))
+
+
+def stages_for(case: PlanningCase) -> tuple[int, ...]:
+    return STEPS_WITH_DVH_GOALS if case.dvh_goals else STEPS
+
+
 def quick_plan(
     case: PlanningCase,
     fields: Geometry,
@@ -84,12 +92,11 @@ def quick_plan(
     """The beamlets' doses are only near the engine's, so the optimiser goes on from each of its calculations."""
     check_case(case, fields)
     directions = directions_of(fields, case.isocentre_mm, equipment)
-    budget = int(np.clip(POINTS_TIMES_DIRECTIONS / len(directions), FEWEST_POINTS, MOST_POINTS))
-    problem = Problem.of(case, directions, equipment, budget)
+    problem = Problem.of(case, directions, equipment, points_for(len(directions)))
     volume, optimiser = problem.volume, problem.optimiser()
     # Dose is kept for a voxel beyond the skin, so that interpolation does not cool the skin.
     kept = maximum_filter(volume.medium.body, 3)
-    stages = STEPS_WITH_DVH_GOALS if case.dvh_goals else STEPS
+    stages = stages_for(case)
     for number, steps in enumerate(stages):
         optimiser.run(steps, within(progress, number / len(stages), (number + 0.7) / len(stages)))
         if not optimiser.weights.any():

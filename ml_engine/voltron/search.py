@@ -1,52 +1,38 @@
-"""The best few gantry angles or arc spans for a case, found with rough plans on a coarse sample of it."""
+"""The best few gantry angles or arc spans for a case.
+
+Rough plans propose them, but misjudge a cost by several per cent. So full plans decide, and the obvious geometry
+is always among those: equispaced beams, or a whole turn.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import count as counting
 
 import numpy as np
 
 from ml_engine.errors import InputError
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.fields import Field, Geometry, geometry_from
+from ml_engine.planning.ranking import rank
 from ml_engine.progress import Progress, silent, within
-from ml_engine.voltron.directions import directions_of
 from ml_engine.voltron.equipment import GENERIC, Equipment
+from ml_engine.voltron.geometry import equispaced
 from ml_engine.voltron.limits import check_case
-from ml_engine.voltron.physics import Problem
+from ml_engine.voltron.trials import FullPlan, RoughPlans
 
 MOST_BEAMS, MOST_ARCS = 18, 3
-STEP_DEG = 10  # between candidates
-CANDIDATES = 360 // STEP_DEG
-POINTS = 12_000
-STEPS = 20  # of the optimiser in a rough plan, after its first short rounds
-# The search stops after so much work, counted in lit beamlets and points for each beam tried. A limit in
-# seconds would give another answer on a busy computer.
-WORK = 16_000_000
-BEAMLET_WORK = 9  # points that cost as much as one beamlet
+BEAMS = [Field(angle) for angle in range(0, 360, 10)]
+PIECES = [Field(angle % 360, 15) for angle in range(180, 540, 15)]  # from 180°, which a gantry cannot pass
+WHOLE_TURN = frozenset(range(len(PIECES)))
+BLOCKS = [frozenset((first, first + 1)) for first in range(0, len(PIECES), 2)]  # what an arc is shortened by
+MOVES = ((2, -2, len(BEAMS) // 2 + 1), (1, -1), (4, -4), (2, -2), (1, -1))  # of one beam, in candidates
+DESCENTS = 3
 LEAST_GAIN = 0.003  # of the cost: a smaller gain is the rough plans' noise
 SHORTER_ARC_LOSS = 0.05  # of the cost, which a shorter arc may add
+ROUGH_ARC_LOSS = 0.15  # rough plans put that loss at two or three times what it is
 
-
-class _Trials:
-    """Rough plans of one case, each from some of the candidate directions."""
-
-    def __init__(
-        self, case: PlanningCase, fields: Sequence[Field], equipment: Equipment, progress: Progress
-    ) -> None:
-        directions = directions_of(tuple(fields), case.isocentre_mm, equipment)
-        self.problem = Problem.of(case, directions, equipment, POINTS)
-        self.progress, self.work = progress, 0.0
-        self.costs: dict[frozenset[int], float] = {}
-
-    def cost(self, chosen: frozenset[int]) -> float:
-        if chosen not in self.costs:
-            self.progress(min(self.work / WORK, 1), f"trying geometry {len(self.costs) + 1}")
-            optimiser = self.problem.optimiser(sorted(chosen))
-            optimiser.run(STEPS, steer=False)
-            self.costs[chosen] = optimiser.value
-            self.work += optimiser.influence.cells.size + BEAMLET_WORK * len(optimiser.weights)
-        return self.costs[chosen]
+Chosen = frozenset[int]  # numbers of candidates
 
 
 def suggest_geometry(
@@ -61,60 +47,106 @@ def suggest_geometry(
     if not 1 <= count <= most:
         raise InputError(f"the search covers 1 to {most} {kind}, not {count}")
     check_case(case)
-    # Arcs count from 180°, which a gantry cannot pass.
-    first_deg, arc_deg = (180, STEP_DEG) if arcs else (0, 0)
-    candidates = [Field((first_deg + STEP_DEG * n) % 360, arc_deg) for n in range(CANDIDATES)]
-    trials = _Trials(case, candidates, equipment, within(progress, 0.05, 1))
+    obvious = _arcs(WHOLE_TURN, count) if arcs else geometry_from(equispaced(count))
+    rough = RoughPlans(case, PIECES if arcs else BEAMS, obvious, equipment, within(progress, 0.05, 0.4))
+    proposed = (_ever_shorter if arcs else _good_beams)(rough, count)
+    plans, done = rough.full_plans_left, counting()
+
+    def planned(fields: Geometry) -> FullPlan:
+        start = 0.4 + 0.6 * next(done) / plans
+        return FullPlan.of(case, fields, equipment, within(progress, start, start + 0.6 / plans))
+
     if arcs:
-        return geometry_from(_arc(candidates[first], length) for first, length in _best_spans(trials, count))
-    return geometry_from(candidates[n] for n in _best_beams(trials, count))
+        costs = [rough.cost(each) for each in proposed]
+        return _shortest([_arcs(each, count) for each in proposed], costs, planned, plans)
+    rivals = [geometry_from(BEAMS[n] for n in chosen) for chosen in proposed]
+    usual, others = planned(obvious), [each for each in rivals if each != obvious][: plans - 1]
+    finalists = [usual, *(each for each in map(planned, others) if each.beats(usual))]
+    return finalists[rank([each.summary for each in finalists])[0].index].fields
 
 
-def _best_beams(trials: _Trials, count: int) -> frozenset[int]:
-    """Start from the best even spread, over the circle or a half of it. Then move one beam at a time."""
-    starts = [
-        frozenset(round(first + span * n / count) % CANDIDATES for n in range(count))
-        for span, firsts in (
-            (CANDIDATES, range(0, math.ceil(CANDIDATES / count), 2)),
-            (20, range(0, CANDIDATES, 6)),
-        )
+def _good_beams(rough: RoughPlans, count: int) -> list[Chosen]:
+    """Sets of beams, the likeliest first: the best even spreads, and where descents from them end."""
+    size = len(BEAMS)
+    spreads = {
+        frozenset(round(first + span * n / count) % size for n in range(count)): None
+        for span, firsts in ((size, range(0, math.ceil(size / count), 2)), (20, range(0, size, 6)))
         for first in firsts
-    ]
-    best = min(starts, key=trials.cost)
-    for moves in ((2, -2, CANDIDATES // 2 + 1), (1, -1), (4, -4), (2, -2), (1, -1)):
+    }
+    starts = sorted(spreads, key=rough.cost)[:DESCENTS]
+    ends = sorted((_descend(rough, start) for start in starts), key=rough.cost)
+    # Near neighbours share the rough plans' error, so unlike sets come before them.
+    unlike = [each for pair in zip(ends, starts, strict=True) for each in pair]
+    return list(dict.fromkeys([*unlike, *sorted(rough.costs, key=rough.cost)]))
+
+
+def _descend(rough: RoughPlans, best: Chosen) -> Chosen:
+    """Move one beam at a time, wherever that lowers the cost."""
+    for moves in MOVES:
         for beam in sorted(best):
-            if trials.work > WORK:
+            if not rough.has_time:
                 return best
-            moved = [best - {beam} | {to} for move in moves if (to := (beam + move) % CANDIDATES) not in best]
-            rival = min(moved, key=trials.cost, default=best)
-            if trials.cost(rival) < (1 - LEAST_GAIN) * trials.cost(best):
+            moved = [best - {beam} | {to} for move in moves if (to := (beam + move) % len(BEAMS)) not in best]
+            rival = min(moved, key=rough.cost, default=best)
+            if rough.cost(rival) < (1 - LEAST_GAIN) * rough.cost(best):
                 best = rival
     return best
 
 
-def _best_spans(trials: _Trials, count: int) -> list[tuple[int, int]]:
-    """Each arc's first candidate and length. A full arc is never worse, so find what can be left out cheaply."""
-    kept = frozenset(range(CANDIDATES))
-    allowed = (1 + SHORTER_ARC_LOSS) * trials.cost(kept)
-    blocks = [frozenset(range(first, first + 3)) for first in range(0, CANDIDATES, 3)]
-    for block in sorted(blocks, key=lambda block: trials.cost(kept - block)) * 2:
-        rest = kept - block
-        if 1 <= len(_runs(rest)) <= count and trials.work < WORK and trials.cost(rest) <= allowed:
-            kept = rest
-    spans = _runs(kept)
-    while len(spans) < count and max(length for _, length in spans) > 1:  # split the longest
-        first, length = spans.pop(int(np.argmax([length for _, length in spans])))
-        spans += [(first, length // 2), (first + length // 2, length - length // 2)]
-    return spans
+def _shortest(
+    shorter: list[Geometry], rough_costs: list[float], planned: Callable[[Geometry], FullPlan], plans: int
+) -> Geometry:
+    """The last of ever shorter arcs that ranks with the first, by bisection."""
+    good, bad = 0, len(shorter)
+    if bad > 1:
+        whole = planned(shorter[0])
+        safe = (1 + SHORTER_ARC_LOSS) * rough_costs[0]  # there may be time for one try alone
+        tried = max([1, *(n for n, cost in enumerate(rough_costs) if cost <= safe)])
+        for _ in range(plans - 1):
+            is_good = planned(shorter[tried]).beats(whole, SHORTER_ARC_LOSS)
+            good, bad = (tried, bad) if is_good else (good, tried)
+            if (tried := (good + bad) // 2) == good:
+                break
+    return shorter[good]
 
 
-def _runs(chosen: frozenset[int]) -> list[tuple[int, int]]:
+def _ever_shorter(rough: RoughPlans, count: int) -> list[Chosen]:
+    """A whole turn, and what is left of it as one block after another goes, the least useful first."""
+    shorter = [WHOLE_TURN]
+    allowed = (1 + ROUGH_ARC_LOSS) * rough.cost(shorter[0])
+    # A block seldom gets cheaper to lose as others go, so only the one that was cheapest is tried again.
+    losses = dict.fromkeys(BLOCKS, -math.inf)
+    while True:
+        kept = shorter[-1]
+        spare = [
+            each for each in BLOCKS if each < kept and len(_runs(kept - each)) <= count <= len(kept - each)
+        ]
+        if not spare:
+            return shorter
+        block = min(spare, key=losses.__getitem__)
+        is_settled = kept - block in rough.costs or (losses[block] > -math.inf and not rough.has_time)
+        losses[block] = rough.cost(kept - block) - rough.cost(kept)
+        if is_settled:
+            if rough.cost(kept - block) > allowed:
+                return shorter
+            shorter.append(kept - block)
+
+
+def _runs(chosen: Chosen) -> list[tuple[int, int]]:
+    """The first number and the length of each unbroken run."""
     firsts, lasts = ([n for n in sorted(chosen) if n + step not in chosen] for step in (-1, 1))
     return [(first, last - first + 1) for first, last in zip(firsts, lasts, strict=True)]
 
 
-def _arc(start: Field, length: int) -> Field:
+def _arcs(chosen: Chosen, count: int) -> Geometry:
+    runs = _runs(chosen)
+    while len(runs) < count:  # split the longest
+        first, length = runs.pop(int(np.argmax([length for _, length in runs])))
+        runs += [(first, length // 2), (first + length // 2, length - length // 2)]
+    return geometry_from(_arc(*run) for run in runs)
+
+
+def _arc(first: int, length: int) -> Field:
     """Clinics stop a degree short of 180°, where the gantry's direction would be ambiguous."""
-    late = int(start.gantry_deg == 180)
-    early = int((start.gantry_deg + length * STEP_DEG) % 360 == 180)
-    return replace(start, gantry_deg=start.gantry_deg + late, arc_deg=length * STEP_DEG - late - early)
+    start, late, early = PIECES[first], first == 0, first + length == len(PIECES)
+    return replace(start, gantry_deg=start.gantry_deg + late, arc_deg=length * start.arc_deg - late - early)
