@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from ml_engine.simulation.phantoms import small_phantom
-from ml_engine.voltron.model import shipped_model
+from ml_engine.voltron.model import DoseModel
+from ml_engine.voltron.presets import default_preset
 
 
 @pytest.fixture(scope="session")
@@ -11,8 +12,9 @@ def case():
 
 
 @pytest.fixture(scope="session")
-def beam():
-    return shipped_model().beam
+def narrow():
+    """The default networks, as small as they can be. Untrained, they correct nothing."""
+    return DoseModel.untrained("Narrow", default_preset(width=8, patch=32)).to_bundle()
 
 
 @pytest.fixture

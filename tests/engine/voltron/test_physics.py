@@ -1,132 +1,160 @@
+"""The quick plan, on a simulated water cylinder."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import nnls
 
 from ml_engine.errors import InputError
-from ml_engine.patient.grid import Grid, linear, nearest
+from ml_engine.patient.calibration import CtCalibration
+from ml_engine.patient.grid import Grid
 from ml_engine.patient.roles import RoiRole
+from ml_engine.planning.assessment import assess
 from ml_engine.planning.case import Structure
-from ml_engine.planning.goals import default_goals
-from ml_engine.progress import silent
-from ml_engine.voltron.beam_model import fit_beam_model
-from ml_engine.voltron.optimise import Objectives, optimise
-from ml_engine.voltron.pencil import build_influence
-from ml_engine.voltron.physics import quick_plan
+from ml_engine.planning.dvh_goals import parse_goals
+from ml_engine.planning.goals import default_goals, goal_costs, make_case
+from ml_engine.planning.resolution import with_goals
+from ml_engine.voltron.equipment import GENERIC, Equipment
+from ml_engine.voltron.geometry import parse_geometry
+from ml_engine.voltron.physics import on_case_grid, quick_plan
 
-WATER = Grid((41, 41, 41), (5.0, 5.0, 5.0), (-100.0, -100.0, -100.0))
-ISOCENTRE = np.zeros((1, 3))
-
-
-def influence_at(beam, points_mm, gantry_deg=(0.0,), density=None, aims_mm=ISOCENTRE):
-    density = np.ones(WATER.shape, np.float32) if density is None else density
-    return build_influence(beam, gantry_deg, density, WATER, np.array(points_mm, float), aims_mm)
+TARGET_MM = np.array([0, -6, 8])
 
 
-def open_field(beam, points_mm, **settings):
-    """100 × 100 mm"""
-    steps = np.arange(-50.0, 51, 5)
-    aims_mm = np.array([(z, 0, x) for z in steps for x in steps])
-    influence = influence_at(beam, points_mm, aims_mm=aims_mm, **settings)
-    return influence.beam_doses(np.ones(len(influence.beamlets)))[0]
+def dose_of(case, text, equipment=GENERIC):
+    return on_case_grid(quick_plan(case, parse_geometry(text), equipment), case)
 
 
-def dose_of(case, beam, gantry_deg):
-    plan = quick_plan(case, gantry_deg, beam)
-    return linear(plan.beam_doses_gy.sum(axis=0), plan.grid, case.grid)
+def ball(grid, centre_mm, radius_mm):
+    z, y, x = np.ix_(*(grid.axis_mm(axis) - centre_mm[axis] for axis in range(3)))
+    return z**2 + y**2 + x**2 <= radius_mm**2
 
 
-def test_an_open_field_has_the_depth_dose_and_edges_of_6_mv(beam):
-    depths_mm = np.arange(2.5, 201, 2.5)
-    curve = open_field(beam, [(0, depth - 102.5, 0) for depth in depths_mm])
-    assert 10 <= depths_mm[curve.argmax()] <= 20
-    assert 0.62 < curve[depths_mm == 100] / curve.max() < 0.68
-    assert 0.55 < curve[depths_mm == 200] / curve[depths_mm == 100] < 0.60
-    centre, edge, diverged_centre, diverged_edge = open_field(
-        beam, [(0, 0, 0), (0, 0, 52.5), (0, 80, 0), (52.5 * 1.08, 80, 0)]
+def beside_gy(case, dose_gy, offset_mm):
+    """The mean dose about a place, which is given from the target's centre."""
+    return dose_gy[ball(case.grid, TARGET_MM + offset_mm, 6)].mean()
+
+
+@pytest.fixture(scope="module")
+def three_gy(case):
+    return dose_of(case, "0 120 240")
+
+
+def test_the_plan_covers_its_target_to_the_edge_and_leaves_the_air_alone(case, three_gy):
+    target = assess(case, three_gy, normalise=False)[1].histograms[0]
+    assert target.d50_gy == pytest.approx(60, rel=0.005)
+    assert 0.95 * 60 < target.d98_gy < target.d2_gy < 1.05 * 60
+    assert three_gy.min() == 0 and not three_gy[:, 0].any()
+
+
+def test_a_stricter_limit_spares_the_organ(case, three_gy):
+    cord = case.structures[1].mask
+    strict_gy = dose_of(replace(case, goals=default_goals(case.structures, {"Cord": 5})), "0 120 240")
+    assert 18 < three_gy[cord].max() < 25
+    assert strict_gy[cord].max() < 0.6 * three_gy[cord].max()
+
+
+def test_more_fields_cost_less_also_beyond_nine(case, three_gy):
+    one, twelve = (sum(goal_costs(case, dose_of(case, text))) for text in ("0", "12 equispaced"))
+    assert one > 2 * sum(goal_costs(case, three_gy)) > 2 * 1.2 * twelve > 0
+
+
+def test_an_arc_leaves_no_streaks_and_is_hotter_on_its_own_side(case, three_gy):
+    def ring_gy(dose_gy):
+        angles = np.radians(np.arange(20, 161, 10))
+        return np.array([beside_gy(case, dose_gy, (0, -42 * np.cos(a), 42 * np.sin(a))) for a in angles])
+
+    arc_gy = dose_of(case, "0:179")
+    assert np.median(arc_gy[case.target_mask]) == pytest.approx(60, rel=0.01)
+    assert ring_gy(arc_gy).min() > 0.5 * ring_gy(arc_gy).max()
+    assert ring_gy(three_gy).min() < 0.2 * ring_gy(three_gy).max()
+    left_gy, right_gy = (beside_gy(case, arc_gy, (0, 0, x_mm)) for x_mm in (38, -38))
+    assert left_gy > 1.1 * right_gy
+
+
+def test_a_couch_angle_brings_a_beam_in_through_the_vertex(case, three_gy):
+    vertex_gy = dose_of(case, "0 90 90@270")
+    above, below = (beside_gy(case, vertex_gy, (z_mm, 0, 0)) for z_mm in (38, -38))
+    assert above > 1.25 * below > 10
+    assert beside_gy(case, three_gy, (38, 0, 0)) < 2
+
+
+def test_two_isocentres_treat_what_one_field_cannot_reach(case):
+    """The cylinder is 48 cm long here, with a target at each end."""
+    body = replace(case.structures[2], mask=case.patient_mask.repeat(5, axis=0))
+    ct = case.hu.repeat(5, axis=0), case.spacing_mm, (-238.0, *case.origin_mm[1:])
+    grid = Grid(body.mask.shape, *ct[1:])
+    targets = [
+        Structure(f"PTV{n}", RoiRole.TARGET, ball(grid, (z_mm, -6, 8), 14), gy)
+        for n, (z_mm, gy) in enumerate([(-210, 60.0), (210, 40.0)])
+    ]
+    long = make_case(*ct, [*targets, body])
+    dose_gy = dose_of(long, "0 90 at (8 -6 -210) 0 90 at (8 -6 210)")
+    assert [np.median(dose_gy[each.mask]) for each in targets] == pytest.approx([60, 40], rel=0.03)
+    assert dose_gy[60].max() < 0.5
+    with pytest.raises(InputError, match="outside a 400 mm field"):
+        dose_of(long, "0 90")
+    with pytest.raises(InputError, match="target PTV1 reaches outside every field"):
+        dose_of(long, "0 at (8 -6 -210) 90 at (8 -6 -200)")
+
+
+def test_the_energy_and_the_linacs_own_beam_set_the_depth_dose(case):
+    def skin_and_exit(dose_gy):
+        return np.array([dose_gy[11:13, row, 19:21].mean() for row in (3, 27)]) / 60
+
+    own = GENERIC.beam_for("6X").model_copy(update={"spectrum": GENERIC.beam_for("15X").spectrum})
+    shipped = skin_and_exit(dose_of(case, "0"))
+    for harder_gy in (dose_of(case, "0/15X"), dose_of(case, "0", Equipment((own,)))):
+        skin, way_out = skin_and_exit(harder_gy) / shipped
+        assert skin < 0.6 and 1.05 < way_out < 1.12
+
+
+def test_the_scanners_calibration_sets_the_density(case):
+    def fall(dose_gy):
+        return beside_gy(case, dose_gy, (0, 0, -55)) / beside_gy(case, dose_gy, (0, 0, 35))
+
+    bone = replace(case, hu=np.where(case.patient_mask, 1000, case.hu).astype(np.int16))
+    tables = (CtCalibration(name="Ours", points=((-1000, 0), (0, 1), (1000, each))) for each in (1.2, 2.2))
+    light, dense = (fall(dose_of(bone, "90", Equipment(calibration=each))) for each in tables)
+    assert dense / light == pytest.approx(0.72, abs=0.06)  # 9 cm more of water, at about 3.6% each
+
+
+def test_dose_volume_goals_are_met_that_a_plan_without_them_misses(case, three_gy):
+    written = (
+        "PTV: D98% >= 60 Gy\nPTV: D2% < 64 Gy\nCord: Dmean < 4 Gy\nCord: V10Gy < 15%\nCord: D0.03cc < 16 Gy"
     )
-    assert [edge / centre, diverged_edge / diverged_centre] == pytest.approx([0.5, 0.5], abs=0.05)
+    asked = with_goals(case, parse_goals(written))
+    assert [each.status for each in assess(asked, three_gy)[1].goals][2:] == ["missed"] * 3
+    summary = assess(asked, dose_of(asked, "0 120 240"))[1]
+    assert [each.status for each in summary.goals] == ["met"] * 5
+    assert summary.scaling.factor == pytest.approx(1, abs=0.01)
 
 
-def test_lung_counts_as_the_water_that_it_holds(beam):
-    lung, gap = np.ones((2, *WATER.shape), np.float32)
-    lung[:, 4:12], gap[:, 4:10] = 0.25, 0
-    behind = [open_field(beam, [(0, 0, 0)], density=density)[0] for density in (lung, gap, None)]
-    assert behind[0] == pytest.approx(behind[1], rel=0.002)
-    assert 1.07 < behind[0] / behind[2] < 1.13  # about 3% for each of the three missing centimetres
+def test_a_goal_that_cannot_be_met_does_not_ruin_the_target(case):
+    asked = with_goals(case, parse_goals("Cord: Dmax < 0.1 Gy"))
+    summary = assess(asked, dose_of(asked, "0 120 240"))[1]
+    assert summary.missed == 1
+    assert summary.scaling.covers
+    assert summary.histograms[0].d2_gy < 1.12 * 60
 
 
-@pytest.mark.parametrize(("gantry_deg", "side"), [(0, (0, -1, 0)), (90, (0, 0, 1)), (225, (0, 0.7, -0.7))])
-def test_a_beam_enters_from_its_side(beam, gantry_deg, side):
-    points_mm = np.outer([70, -70], side)
-    entrance, way_out = influence_at(beam, points_mm, (gantry_deg,)).beam_doses(np.ones(1))[0]
-    assert entrance > 2 * way_out > 0
+def test_an_organ_smaller_than_a_dose_voxel_is_still_spared(case):
+    """The CT's slices are 0.8 mm apart, and the lens lies on one, in the way of the beam from the front."""
+    structures = [replace(each, mask=each.mask.repeat(5, axis=0)) for each in case.structures]
+    lens = np.zeros_like(structures[0].mask)
+    lens[60, 6, 20] = True
+    structures.append(Structure("Lens", RoiRole.OAR, lens))
+    thin = case.hu.repeat(5, axis=0), (0.8, 4, 4), np.subtract(case.origin_mm, (1.6, 0, 0)), structures
+    free, spared = (dose_of(make_case(*thin, limits_gy={"Lens": gy}), "0 120 240")[lens] for gy in (60, 2))
+    assert spared < 0.4 * free
 
 
-def test_the_transpose_is_exact(beam, rng):
-    points_mm, aims_mm = rng.uniform(-90, 90, (500, 3)), rng.uniform(-30, 30, (60, 3))
-    influence = influence_at(beam, points_mm, (10.0, 133.0), aims_mm=aims_mm)
-    weights, slopes = rng.random(len(influence.beamlets)), rng.random(500)
-    forward = influence.beam_doses(weights).sum(axis=0) @ slopes
-    assert forward == pytest.approx(influence.transpose(slopes) @ weights, rel=1e-5)
+def test_neither_the_couch_nor_how_a_file_rounds_the_isocentre_changes_the_dose(case, three_gy):
+    hu = np.where(case.patient_mask, case.hu, 500).astype(np.int16)
+    other = replace(case, hu=hu, isocentre_mm=tuple(np.add(case.isocentre_mm, 0.004)))
+    assert np.array_equal(dose_of(other, "0 120 240"), three_gy)
 
 
-def test_the_optimiser_finds_the_least_squares_optimum(beam, rng):
-    points_mm = rng.uniform(-15, 15, (400, 3))
-    influence = influence_at(beam, points_mm, (0.0, 100.0), aims_mm=points_mm[:60])
-    wanted_gy = np.where(points_mm[:, 2] > 0, 60, 5).astype(np.float32)
-    ones = np.ones(400, np.float32)
-    weights = optimise(influence, Objectives(np.arange(400), wanted_gy, ones, -np.inf * ones), silent)
-    matrix = np.stack([influence.beam_doses(unit).sum(axis=0) for unit in np.eye(len(weights))], axis=1)
-    assert weights.min() == 0
-    assert np.linalg.norm(matrix @ weights - wanted_gy) == pytest.approx(nnls(matrix, wanted_gy)[1], rel=1e-3)
-
-
-def test_fitting_recovers_a_known_beam(beam):
-    other = replace(beam, attenuation_per_mm=0.0035, penumbra_sigma_mm=2.4, offset_mm=[0.5, -0.3])
-    grid = Grid((21, 41, 21), (3.0, 5.0, 3.0), (-30.0, -100.0, -30.0))
-    points_mm = grid.points_mm(np.ones(grid.shape, bool))
-    dose = influence_at(other, points_mm).beam_doses(np.ones(1)).reshape(grid.shape)
-    fitted, misfit_percent = fit_beam_model(dose.astype(float), grid)
-    assert misfit_percent < 0.2
-    assert fitted.penumbra_sigma_mm == pytest.approx(2.4, abs=0.05)
-    assert fitted.offset_mm == pytest.approx([0.5, -0.3], abs=0.05)
-
-
-def test_the_plan_gives_the_prescription_and_heeds_a_limit(case, beam):
-    angles, cord = (0, 72, 144, 216, 288), case.structures[1].mask
-    strict, loose = (
-        dose_of(replace(case, goals=default_goals(case.structures, {"Cord": gy})), beam, angles)
-        for gy in (5, 60)
-    )
-    assert np.median(loose[case.target_mask]) == pytest.approx(60, rel=0.03)
-    assert strict[cord].max() < 0.7 * loose[cord].max()
-
-
-def test_the_couch_outside_the_body_changes_nothing(case, beam):
-    couch = replace(case, hu=np.where(case.patient_mask, case.hu, 500).astype(np.int16))
-    assert np.array_equal(dose_of(couch, beam, (0, 180)), dose_of(case, beam, (0, 180)))
-
-
-def test_an_organ_between_the_dose_voxels_is_still_spared(case, beam):
-    plan = quick_plan(case, (0, 120, 240), beam)
-    sampled = nearest(np.arange(case.hu.size).reshape(case.hu.shape), case.grid, plan.grid)
-    dose_gy = dose_of(case, beam, (0, 120, 240))
-    missed = ~np.isin(np.arange(case.hu.size).reshape(case.hu.shape), sampled) & ~case.target_mask
-    missed[:, 7:] = missed[:, :4] = False  # in the way of the beam from the front
-    lens = np.zeros_like(missed)
-    lens.flat[(dose_gy * missed).argmax()] = True
-    structures = (*case.structures, Structure("Lens", RoiRole.OAR, lens))
-    spared = replace(case, structures=structures, goals=default_goals(structures, {"Cord": 20, "Lens": 2}))
-    assert dose_of(spared, beam, (0, 120, 240))[lens] < 0.6 * dose_gy[lens]
-
-
-def test_a_target_in_air_is_refused(case, beam):
+def test_a_target_in_air_is_refused(case):
     with pytest.raises(InputError, match="target PTV lies in air"):
-        quick_plan(replace(case, hu=np.full_like(case.hu, -1000)), (0, 90), beam)
-
-
-def test_how_a_file_rounds_the_isocentre_changes_nothing(case, beam):
-    exact, rounded = (replace(case, isocentre_mm=(z, -6, 8)) for z in (0.142129, 0.142))
-    assert np.array_equal(dose_of(exact, beam, (0, 120, 240)), dose_of(rounded, beam, (0, 120, 240)))
+        dose_of(replace(case, hu=np.full_like(case.hu, -1000)), "0 90")
