@@ -6,6 +6,7 @@ import numpy as np
 import pydicom
 
 from ml_engine.machine_tests.inspection import inspect_files
+from ml_engine.simulation.machine_tests import picket_fence
 
 
 def findings(*files, mlc=""):
@@ -27,6 +28,12 @@ def edited(data, change=None, **tags):
     file = io.BytesIO()
     image.save_as(file)
     return file.getvalue()
+
+
+def ragged_fence(imager):
+    """Every pair is up to 3 mm out, and half the bank 7 mm more."""
+    offsets_mm = np.random.default_rng(0).uniform(-3, 3, 61) + 7 * (np.arange(61) > 30)
+    return picket_fence(imager, offsets_mm=dict(enumerate(offsets_mm)), gap_mm=1.5)
 
 
 def spoiled(pixels):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import timedelta
+from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 from django.db import transaction
@@ -11,7 +12,7 @@ from django.db import transaction
 from apps.audit.services import digest
 from apps.core.db import holding, lock
 from apps.files import services as files
-from apps.machine_qa import judging, selectors
+from apps.machine_qa import doubts, judging, selectors
 from apps.machine_qa.kinds import Series
 from apps.machine_qa.models import Image, Result
 from apps.machine_qa.services import results
@@ -20,6 +21,8 @@ from apps.machines.models import Machine
 from apps.plans.models import Plan
 from ml_engine.errors import InputError
 from ml_engine.machine_tests.grouping import Group, group_images
+from ml_engine.machine_tests.results import PicketFence
+from ml_engine.machine_tests.verdicts import doubted
 from ml_engine.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -38,7 +41,7 @@ def _mark(images: Sequence[Image], state: State, problem: str = "") -> None:
     Image.objects.filter(pk__in=[one.pk for one in images]).update(state=state, problem=problem)
 
 
-def _analysed(machine: Machine, test: str, images: Sequence[Image]) -> Result:
+def _analysed(machine: Machine, test: str, images: Sequence[Image], doubt: str) -> Result:
     """Its result, unsaved. InputError means that there is none."""
     from ml_engine.machine_tests.analysis import analyse
 
@@ -59,6 +62,10 @@ def _analysed(machine: Machine, test: str, images: Sequence[Image]) -> Result:
     except Exception as error:  # one odd image must not keep the linac's other tests from their verdicts
         logger.exception("Test image %s could not be analysed", images[0].pk)
         raise InputError(f"the analysis stopped on an error ({type(error).__name__})") from error
+    measured, energy = found.measured, images[0].as_sorted.header.energy
+    if isinstance(measured, PicketFence) and standard.baseline is None:
+        setup = judging.setup_of(measured, energy)
+        doubt = doubts.of_fence(images[0], measured, setup, standard.for_images.leaf_mm)
     return Result(
         machine=machine,
         kind=test,
@@ -66,7 +73,7 @@ def _analysed(machine: Machine, test: str, images: Sequence[Image]) -> Result:
         source=Result.Source.IMAGES,
         key=_key(test, images),
         picture=files.store(found.picture),
-        **judging.of_images(found.measured, standard, images[0].as_sorted.header.energy),
+        **judging.of_images(doubted(measured, doubt), standard, energy),
     )
 
 
@@ -82,17 +89,28 @@ def _store(new: Result, images: Sequence[Image]) -> None:
     results.announce([*replaced, new])
 
 
-def _setting(machine: Machine, images: Sequence[Image]) -> tuple[str, bool]:
-    """What an analysis reads beside the images, as it is now: the linac's MLC, and whether their plan is here."""
+class _Setting(NamedTuple):
+    """What an analysis reads beside the images."""
+
+    mlc: str
+    has_plan: bool
+    doubt: str
+
+
+def _setting(machine: Machine, images: Sequence[Image]) -> _Setting:
     machine.refresh_from_db()
-    return machine.mlc, Plan.with_uncheckable.filter(uid=images[0].plan_uid).exclude(original=None).exists()
+    return _Setting(
+        machine.mlc,
+        Plan.with_uncheckable.filter(uid=images[0].plan_uid).exclude(original=None).exists(),
+        doubts.of_ball_set(images) if images[0].content == "winston_lutz" else "",
+    )
 
 
 def _settle(machine: Machine, group: Group, images: list[Image]) -> None:
     result, problem, setting = None, group.waiting, _setting(machine, images)
     if not problem:
         try:
-            result = _analysed(machine, group.test, images)
+            result = _analysed(machine, group.test, images, setting.doubt)
         except InputError as error:
             problem = f"It has no verdict: {str(error).rstrip('.')}."
     with transaction.atomic():
@@ -120,7 +138,7 @@ def _needs_settling(group: Group, images: Sequence[Image]) -> bool:
     own = [one for one in images if one.content != "open_field"]
     if any(one.state == State.NEW for one in images):
         return True
-    was_settled = Result.objects.filter(key=_key(group.test, images)).exists()
+    was_settled = selectors.results().filter(key=_key(group.test, images)).exists()
     return not (group.waiting or was_settled) and any(one.state != State.HELD for one in own)
 
 

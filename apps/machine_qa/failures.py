@@ -28,6 +28,13 @@ def _done_by(failure: Result) -> datetime:
     return min(failure.taken_at + timedelta(days=1, seconds=-1), failure.recorded_at)
 
 
+def _is_other_fence(later: Result, failure: Result) -> bool:
+    """Whether a fence that failed at no known right angle is followed by one of another field."""
+    if failure.setup or not all(isinstance(one.measured, PicketFence) for one in (later, failure)):
+        return False
+    return not later.images.get().as_sorted.header.is_same_field(failure.images.get().as_sorted.header)
+
+
 def _answers(later: Result, failure: Result) -> bool:
     """Whether a pass looked at what failed, and found it within the limits that it failed."""
     if failure.performance_check and later.performance_check:
@@ -40,6 +47,8 @@ def _answers(later: Result, failure: Result) -> bool:
         # A typed figure names no pair or angle, so it answers only another typed one.
         return not failure.measured and abs(later.figures[0].value) <= first.limit
     if failure.setup not in ("", later.setup):
+        return False
+    if later.taken_at - failure.taken_at < selectors.ROUND_OF_FENCES and _is_other_fence(later, failure):
         return False
     shown = {one.pair for one in later.measured.leaves} if isinstance(later.measured, PicketFence) else set()
     if not shown.issuperset(failure.failed_pairs):
@@ -89,6 +98,8 @@ def _answer(failure: Result, later: Result | None) -> str:
     if later.baseline != failure.baseline:
         now, then = ("not set" if one.baseline is None else f"{one.baseline:g}" for one in (later, failure))
         said += f" Its baseline is {now}, but the failed test's was {then}."
+    if _is_other_fence(later, failure):
+        said += " It is of another field than the one that failed, and may be at another gantry angle."
     if later.first_id:
         said += " It has been corrected or judged again."
     if any(one.is_retimed for one in later.images.all()):

@@ -89,7 +89,7 @@ class ReadingForm(forms.Form):
         label="Reading",
         help_text="In the unit of its baseline. For a fence or an isocentre, the largest error in mm.",
     )
-    taken_at = MomentField(label="Done at", required=False, help_text="Leave it empty for now.")
+    taken_at = MomentField(label="Done at", required=False, help_text="Empty means now.")
     device = forms.CharField(max_length=200, required=False)
     comment = ProseField(required=False)
 
@@ -151,6 +151,10 @@ class AlikeForm(ChangeForm):
         self.fields["alike"].label = words.format(f"{len(others)} other image{'s' * (len(others) > 1)}")
         if not others:
             del self.fields["alike"]
+        if "password" in self.fields and not any(one.is_failed for one in self.own):
+            self.fields[
+                "password"
+            ].help_text = "One of the other images is of a failed test, which a tick sets aside."
 
     @property
     def chosen_others(self) -> list[Image]:
@@ -269,7 +273,7 @@ class ScheduleForm(SignatureForm):
         required=False,
         widget=DateInput,
         validators=list(PLAUSIBLE_DAYS),
-        help_text="Leave it empty for now. Readings that passed since an earlier day are judged again.",
+        help_text="Empty means now. Readings that passed since an earlier day are judged again.",
     )
     reason = ProseField()
 

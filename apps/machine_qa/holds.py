@@ -6,6 +6,7 @@ It is worked out as it is asked for, so a dead worker or scheduler cannot hide a
 from collections.abc import Iterator
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.core.db import lock
@@ -20,10 +21,15 @@ from apps.policy.selectors import in_force
 
 def _holds(policy: Policy | None) -> Iterator[tuple[int, str, str]]:
     unread = Image.objects.filter(
-        state__in=[Image.State.NEW, *Image.UNSETTLED], content__in=GUARDING_KINDS, machine__isnull=False
+        Q(content__in=GUARDING_KINDS) | Q(content="unclear", as_sorted__may_be_faulty=True),
+        state__in=[Image.State.NEW, *Image.UNSETTLED],
+        machine__isnull=False,
     )
     for pk, name, content in unread.order_by("pk").values_list("machine", "machine__name", "content"):
-        yield pk, name, f"a test's image has not been analysed: {KINDS[content].label}"
+        if content in KINDS:
+            yield pk, name, f"a test's image has not been analysed: {KINDS[content].label}"
+        else:
+            yield pk, name, "an unclear image may be of a failed test"
     for pk, name, *series in selectors.without_verdict().values_list(
         "machine", "machine__name", "kind", "energy"
     ):

@@ -128,7 +128,7 @@ def _summary(reasons: Sequence[str], figures: Sequence[Figure]) -> str:
     return " ".join([*reasons[:MOST_REASONS], *([f"And {more} more."] if more > 0 else [])])
 
 
-def _setup(measured: Measured, energy: str) -> str:
+def setup_of(measured: Measured, energy: str) -> str:
     """What a repeat must share with it: a VMAT test's energy, or the gantry angle at which gravity loads a fence.
 
     Fences stand at right angles. Any other angle is one that the gantry passed in an arc.
@@ -146,7 +146,7 @@ def of_images(measured: Measured, standard: Standard, energy: str) -> Columns:
     return {
         "measured": measured,
         "baseline": standard.baseline,
-        "setup": _setup(measured, energy),
+        "setup": setup_of(measured, energy),
         "figures": figures,
         "failed_pairs": list(verdict.failed_pairs),
         "verdict": {True: Verdict.PASSED, False: Verdict.FAILED, None: Verdict.NOT_ASSESSED}[verdict.passed],

@@ -11,6 +11,8 @@ from apps.machines.models import Machine
 
 BULKY = ("measured", "performance_check")
 SAME_SESSION = timedelta(hours=12)
+# Fences that follow one another so closely are a round of gantry angles, whether or not their images say so.
+ROUND_OF_FENCES = timedelta(minutes=30)
 
 
 def results() -> QuerySet[Result]:
@@ -73,6 +75,9 @@ def without_verdict() -> QuerySet[Result]:
     """Tests of leaves or output that may have failed, and that neither a later verdict nor a signature has settled."""
     same = {name: OuterRef(name) for name in ("machine", "kind", "energy", "setup")}
     later = assessed().filter(taken_at__gt=OuterRef("taken_at"), **same)
+    later = later.exclude(
+        Q(kind="picket_fence", setup="") & Q(taken_at__lt=OuterRef("taken_at") + ROUND_OF_FENCES)
+    )
     return unsigned().filter(~Exists(later), verdict=Verdict.NOT_ASSESSED, kind__in=GUARDING_KINDS)
 
 
@@ -127,13 +132,14 @@ def results_of_images(images: Iterable[Image]) -> list[Result]:
     return list(results().filter(pk__in=Result.objects.filter(images__in=images).values("pk")))
 
 
+def images_around(image: Image) -> QuerySet[Image]:
+    """The others of its linac and session that are not dismissed. An image without a time goes by its arrival."""
+    column, at = ("taken_at", image.taken_at) if image.taken_at else ("received_at", image.received_at)
+    near = Image.objects.filter(**{f"{column}__range": (at - SAME_SESSION, at + SAME_SESSION)})
+    return near.filter(machine=image.machine_id).exclude(pk=image.pk).exclude(state=Image.State.DISMISSED)
+
+
 def images_alike(image: Image) -> list[Image]:
     """The others of its session that are filed under the same linac, or like it under none."""
-    others = Image.objects.filter(machine=image.machine_id, imager=image.imager).exclude(pk=image.pk)
-    column, at = ("taken_at", image.taken_at) if image.taken_at else ("received_at", image.received_at)
-    near = others.filter(**{f"{column}__range": (at - SAME_SESSION, at + SAME_SESSION)})
-    return [
-        one
-        for one in near.exclude(state=Image.State.DISMISSED).order_by("taken_at", "pk")
-        if one.patient_identifier == image.patient_identifier
-    ]
+    near = images_around(image).filter(imager=image.imager).order_by("taken_at", "pk")
+    return [one for one in near if one.patient_identifier == image.patient_identifier]

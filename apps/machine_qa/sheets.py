@@ -32,6 +32,7 @@ COLUMNS = {
 }
 _ENERGY = re.compile(r"\d{1,2}(?:\.5)?(?:(?:x|mv)?fff|x|mv|mev|e)")
 _ENERGY_COLUMN = re.compile(rf"(?:output|dose)?({_ENERGY.pattern})(?:output|dose)?(?:%|nc|c?gy)?")
+_LIKE_ENERGY = re.compile(rf"{_ENERGY.pattern}|^[xe]?\d|srs|fff|photon|electron")
 _TESTS = {header_key(name): key for key, label in READING_KINDS.items() for name in (key, label)}
 
 
@@ -40,18 +41,26 @@ class _Reader:
         self.table, self.zone = open_table(data), clinic().zone
         self.machine, self.kind, self.energy = machine, kind, energy
         self.machine_called = cache(machine_called)
-        self.columns: dict[str, str] = {}
-        for name, pattern in COLUMNS.items():
-            keys = [key for key in self.table.header if re.fullmatch(pattern, key)]
-            if len(keys) > 1 or self.table.repeated.intersection(keys):
-                raise InputError(f"more than one column could hold the {name}; rename the others")
-            self.columns[name] = keys[0] if keys else ""
         matches = filter(None, map(_ENERGY_COLUMN.fullmatch, self.table.header))
         self.energies = {match[0]: match[1] for match in matches}
+        self.columns = {name: self._column(name) for name in COLUMNS}
         self._check_layout()
         self.dates = Dates(
             (self._cell(line, "date") for line in self.table.lines), date_order, self.table.epoch
         )
+
+    def _column(self, name: str) -> str:
+        keys = [key for key in self.table.header if re.fullmatch(COLUMNS[name], key)]
+        if name == "reading" and (
+            keys[1:] or self.energies
+        ):  # a Result beside them may only say Pass or Fail
+            keys = [key for key in keys if self._has_numbers(key)]
+        if name != "comment" and (keys[1:] or self.table.repeated.intersection(keys)):
+            raise InputError(f"more than one column could hold the {name}; rename the others")
+        return keys[0] if keys else ""
+
+    def _has_numbers(self, key: str) -> bool:
+        return any(re.search(r"\d", line.cells.get(key, "")) for line in self.table.lines)
 
     def _check_layout(self) -> None:
         if not self.columns["date"]:
@@ -60,7 +69,7 @@ class _Reader:
         if len(named) < len(self.energies) or self.table.repeated & self.energies.keys():
             raise InputError("more than one column is of the same energy")
         for key, name in self.table.header.items():
-            if self.energies and key not in self.energies and _ENERGY.search(key):
+            if self.energies and key not in self.energies and _LIKE_ENERGY.search(key):
                 raise InputError(
                     f"the column {name} may hold readings; name it by its energy alone, or remove it"
                 )

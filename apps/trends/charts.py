@@ -134,11 +134,12 @@ def control(
     events: Events,
     tolerance: float | None,
     limits: Sequence[float] = (),
+    failed: Sequence[tuple[datetime, float, int]] = (),
 ) -> Figure:
     """A control chart of single results, with the baseline's process limits."""
     zone = timezone.get_current_timezone()
 
-    def trace(name: str, some: list[tuple[datetime, float, int]], **style: Any) -> dict[str, Any]:
+    def trace(name: str, some: Sequence[tuple[datetime, float, int]], **style: Any) -> dict[str, Any]:
         return {
             "name": name,
             "x": [at.astimezone(zone).isoformat(" ")[:19] for at, _, _ in some],
@@ -149,6 +150,9 @@ def control(
         }
 
     traces = [trace("Results", points, **_style(0) | {"line": {"width": 0.6, "color": "#9db8d6"}})]
+    if failed:
+        ring = {"symbol": "circle-open", "size": 15, "color": RED, "line": {"width": 2}}
+        traces.append(trace("Failed", failed, mode="markers", marker=ring))
     if tolerance and not metric.is_rate and tolerance > 2 * max(value for _, value, _ in points):
         tolerance = None  # so far off that it would flatten the results
     shapes = [limit_line(tolerance, f"Tolerance {tolerance:g}", GREY, "dashdot")] if tolerance else []

@@ -57,6 +57,11 @@ class Course:
         return [(result.taken_at, figure.value, result.pk) for result, figure in self.shown]
 
     @property
+    def failed(self) -> list[Point]:
+        """A test can fail by another figure, so the limit alone does not show these."""
+        return [point for point, (result, _) in zip(self.points, self.shown, strict=True) if result.is_failed]
+
+    @property
     def limits(self) -> list[float]:
         """Those that the latest result was held to."""
         if not (limit := self.shown[-1][1].limit):

@@ -37,10 +37,10 @@ def _days_axis(axes: Any, selection: Selection, service_days: list[int]) -> None
         axes.axvline(day, color="#333333", linestyle=":", linewidth=1)
 
 
-def _points(axes: Any, points: list[tuple[datetime, float]]) -> None:
+def _points(axes: Any, points: list[tuple[datetime, float]], **style: Any) -> None:
     moments = [timezone.localtime(at) for at, _ in points]
     days = [at.day - 0.5 + (at.hour + at.minute / 60) / 24 for at in moments]
-    axes.plot(days, [value for _, value in points], ".", color="#1b5fa8", markersize=2.5)
+    axes.plot(days, [value for _, value in points], ".", **{"color": "#1b5fa8", "markersize": 2.5} | style)
 
 
 def _results(axes: Any, selection: Selection, metric: Metric, tolerance: float | None) -> None:
@@ -96,12 +96,16 @@ def _test_plots(report: Report, month: Month, service_days: list[int]) -> None:
     figure = report.figure(33 * rows)
     for place, course in enumerate(courses, 1):
         _points(axes := figure.add_subplot(rows, 2, place), [(at, value) for at, value, _ in course.points])
+        _points(axes, [(at, value) for at, value, _ in course.failed], color=LIMIT["color"], markersize=7)
         axes.set_title(f"{course.series}: {course.metric.heading}", fontsize=6.5, loc="left")
         for limit in course.limits:
             axes.axhline(limit, **LIMIT)
         _days_axis(axes, selection, service_days)
     _add(
-        report, "Machine tests, by day of the month", figure, "Those done more than once. Dashed: the limit."
+        report,
+        "Machine tests, by day of the month",
+        figure,
+        "Those done more than once. Dashed: the limit. Red: failed.",
     )
 
 

@@ -192,7 +192,9 @@ def machine_test(request: Request, pk: int) -> HttpResponse:
                 "shown": len(points),
                 "is_cut": len(points) == control.MOST_SHOWN,
                 "outside": baseline and sum(bool(baseline.outside(value)) for _, value, _ in points),
-                "figure": charts.control(course.metric, points, baseline, events, None, course.limits),
+                "figure": charts.control(
+                    course.metric, points, baseline, events, None, course.limits, course.failed
+                ),
             }
     return render(request, "trends/machine_test.html", context)
 

@@ -309,6 +309,10 @@ def _picket_errors_mm(found_mm: np.ndarray, setting: Setting) -> tuple[np.ndarra
         places = np.r_[0, np.cumsum(np.rint(steps).clip(1))]
         if places[-1] >= len(places):
             doubts.append("A picket seems to be missing. If the fence is meant to be uneven, send its plan.")
+        if _stops_short(found_mm, setting.upright):
+            doubts.append(
+                "Its pickets lie to one side, as when the beam stopped. If they are meant to, send its plan."
+            )
     line = stats.siegelslopes(found_mm, places)
     errors_mm = found_mm - line.intercept - line.slope * places
     if not setting.planned and np.abs(errors_mm).max() > _UNEVEN_MM:
@@ -319,6 +323,13 @@ def _picket_errors_mm(found_mm: np.ndarray, setting: Setting) -> tuple[np.ndarra
     if setting.planned and setting.header.states_position and shift_mm > _PANEL_SAG_MM:
         doubts.append(f"The whole fence is {shift_mm:.1f} mm from its planned place.")
     return errors_mm, doubts
+
+
+def _stops_short(found_mm: np.ndarray, upright: Frame) -> bool:
+    """Whether three more pickets would fit on the panel at one side, to mirror those at the other."""
+    reach_mm = np.abs(found_mm).max()
+    due_mm = np.clip([-reach_mm, reach_mm], upright.x_mm[0], upright.x_mm[-1])
+    return bool(np.abs(due_mm - found_mm[[0, -1]]).max() > 2.5 * np.median(np.diff(found_mm)))
 
 
 def _doubts(setting: Setting, readings: Readings) -> Iterator[str]:

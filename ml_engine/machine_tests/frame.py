@@ -21,6 +21,7 @@ _LEAST_SIGNAL_TO_NOISE = 5.0
 _ODD_PIXEL = 0.3  # of the image's range, from its neighbours
 _ODD_CLUSTER = 0.6  # of the image's range, beyond that range
 _LEAST_BAND = 8  # rows
+_LEAST_CROSSINGS = 6  # the sides of three pickets
 _COARSE_MM = 0.7
 _LEAST_TURN_DEG = 0.15  # less moves a leaf's middle by under 0.3 mm at 100 mm, and is not worth resampling
 
@@ -171,9 +172,18 @@ def _cleaned(values: np.ndarray) -> np.ndarray:
     rows, columns = np.nonzero(is_beyond | _is_spot(values, _ODD_PIXEL * span))
     values[rows, columns] = broad[rows // 2, columns // 2]
     _refuse_part_missing(smooth)
-    # Tags on the scale's direction are often wrong. The panel's edge is mostly outside the beam.
-    edge = np.median(np.concatenate([broad[0], broad[-1], broad[:, 0], broad[:, -1]]))
-    return (values - low) / span if edge - low <= high - edge else (high - values) / span
+    return (high - values) / span if _is_inverted(broad > (low + high) / 2) else (values - low) / span
+
+
+def _is_inverted(is_high: np.ndarray) -> bool:
+    """Tags on the scale's direction are often wrong. The panel's edge is mostly outside the beam.
+
+    A fence that overflows the panel can light more than half of its edge, but not of its area.
+    """
+    edges = is_high[0], is_high[-1], is_high[:, 0], is_high[:, -1]
+    of_edge, of_area = np.concatenate(edges).mean(), is_high.mean()
+    is_striped = max(np.count_nonzero(np.diff(edge)) for edge in edges) >= _LEAST_CROSSINGS
+    return bool((of_area if is_striped and abs(of_area - 0.5) > abs(of_edge - 0.5) else of_edge) > 0.5)
 
 
 def _is_spot(values: np.ndarray, by: float) -> np.ndarray:

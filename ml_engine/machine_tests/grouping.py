@@ -1,6 +1,6 @@
 """Which sorted images make one test. The answer does not depend on the order in which they came."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import zip_longest
@@ -15,7 +15,7 @@ BALL_SET_PAUSE = timedelta(minutes=30)
 _RETAKE_WITHIN = timedelta(minutes=3)
 _OPEN_MARGIN_MM = (-5.0, 9.0)  # by which an open field may reach beyond its test, on each side
 _SAME_ANGLE_DEG = 2.0
-_SAME_DISTANCE_MM = 10.0
+SAME_DISTANCE_MM = 10.0
 
 _Images = dict[str, SortedImage]
 
@@ -78,7 +78,7 @@ def _is_open_field_of(field: SortedImage, test: SortedImage) -> bool:
         and _source(field) == _source(test)
         and field.header.energy == test.header.energy
         and _apart(field, test) <= OPEN_FIELD_WITHIN
-        and abs(distances_mm[0] - distances_mm[1]) <= _SAME_DISTANCE_MM
+        and abs(distances_mm[0] - distances_mm[1]) <= SAME_DISTANCE_MM
         and (not (field.field_mm and test.field_mm) or is_same_field(field.field_mm, test.field_mm))
     )
 
@@ -120,13 +120,13 @@ def _ball_sets(images: _Images) -> Iterator[Group]:
             sets[-1].append(key)
         for one in sets:
             waiting = "" if len(one) > 1 else "It is waiting for the other images of its set."
-            yield Group(test="winston_lutz", keys=tuple(one), waiting=waiting, doubt=_left_out(one, images))
+            doubt = left_out([images[key] for key in one], images.values())
+            yield Group(test="winston_lutz", keys=tuple(one), waiting=waiting, doubt=doubt)
 
 
-def _left_out(keys: list[str], images: _Images) -> str:
-    """The image in which the ball was not found may be the one in which it is furthest out."""
-    own = [images[key] for key in keys]
-    for image in images.values():
+def left_out(own: Sequence[SortedImage], others: Iterable[SortedImage]) -> str:
+    """A set's doubt. The image in which the ball was not found may be the one in which it is furthest out."""
+    for image in others:
         is_among = min(_apart(image, one) for one in own) <= _RETAKE_WITHIN
         if is_among and image.content == "unclear" and _source(image) == _source(own[0]):
             return "An unclear image was taken with this set, and may belong to it."

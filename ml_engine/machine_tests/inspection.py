@@ -11,12 +11,11 @@ from ml_engine.machine_tests.grouping import Group, group_images
 from ml_engine.machine_tests.header import read_header
 from ml_engine.machine_tests.results import Analysis, SortedImage
 from ml_engine.machine_tests.sorting import sort_image
-from ml_engine.machine_tests.verdicts import DEFAULT_LIMITS, Limits, Verdict, judge
+from ml_engine.machine_tests.verdicts import DEFAULT_LIMITS, Limits, Verdict, doubted, judge
 from ml_engine.progress import Progress, silent
 
-Files = Mapping[
-    str, Callable[[], bytes]
-]  # by name, what reads each. Only one test's images are held at a time.
+# By name, what reads each. Only one test's images are held at a time.
+Files = Mapping[str, Callable[[], bytes]]
 
 
 @dataclass(frozen=True)
@@ -93,5 +92,4 @@ def _analysed(
 
     contents, angles = [files[key]() for key in group.keys], [images[key].header.angles for key in group.keys]
     found = analyse(group.test, contents, mlc=mlc, plan=plan, angles=angles, limits=limits, draw=draw)
-    doubts = (*found.measured.doubts, *filter(None, [group.doubt]))
-    return replace(found, measured=replace(found.measured, doubts=doubts))
+    return replace(found, measured=doubted(found.measured, group.doubt))

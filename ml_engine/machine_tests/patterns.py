@@ -144,17 +144,36 @@ def _are_alike(widths: np.ndarray, heights: np.ndarray) -> bool:
     return bool(np.median(np.abs(shares - np.median(shares, axis=1, keepdims=True)).mean(axis=1)) < 0.08)
 
 
+def has_even_lines(frame: Frame) -> bool:
+    """Whether many rows, each taken alone, cross lines at one even spacing. So do a fence's, however faulty."""
+    step = max(1, round(2 / frame.pixel_mm))
+    rows = untied(frame.values[::step])
+    rise = 0.25 * np.ptp(np.percentile(rows, [3, 97]))
+    spacings_mm = []
+    for row in rows:
+        steps_mm = np.diff(signal.find_peaks(row, prominence=rise)[0]) * frame.pixel_mm
+        if len(steps_mm) >= 4 and (usual_mm := np.median(steps_mm)) > 2 * _LEAST_SPACING_MM:
+            spacings_mm += [usual_mm] * bool(np.mean(np.abs(steps_mm / usual_mm - 1) < 0.1) >= 0.75)
+    alike = np.abs(np.divide.outer(spacings_mm, spacings_mm) - 1) < 0.05
+    return bool(alike.sum(axis=0).max(initial=0) * step * frame.pixel_mm >= 2 * _LEAST_LENGTH_MM)
+
+
 def is_large(box: Box) -> bool:
     return min(box[1] - box[0], box[3] - box[2]) >= _LEAST_LENGTH_MM
 
 
-def is_rectangle(frame: Frame, box: Box) -> bool:
-    """Whether the box is lit from edge to edge, with every row shaped like the others."""
+def is_centred(box: Box) -> bool:
+    """Along x, and roughly."""
+    return abs(box[0] + box[1]) < 0.5 * (box[1] - box[0])
+
+
+def is_rectangle(frame: Frame, box: Box, percent: float = 99) -> bool:
+    """Whether the box is lit from edge to edge, with so much of it shaped like the other rows."""
     if not is_large(box):
         return False
     inside = ndimage.uniform_filter(frame.within(box[0] + 4, box[1] - 4, box[2] + 4, box[3] - 4).values, 3)
     expected = np.outer(inside.mean(axis=1), inside.mean(axis=0)) / inside.mean()
-    return bool(np.percentile(np.abs(inside - expected), 99) < 0.08 * inside.max())
+    return bool(np.percentile(np.abs(inside - expected), percent) < 0.08 * inside.max())
 
 
 def _profile(frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -168,9 +187,8 @@ def is_plain(frame: Frame, box: Box) -> bool:
     """Whether a rectangle is smooth and symmetric along x, as an open field is."""
     x_mm, profile = _profile(frame, box)
     smooth = np.polynomial.Polynomial.fit(x_mm, profile, 6)(x_mm)
-    is_centred = abs(box[0] + box[1]) < 0.5 * (box[1] - box[0])
     slope = abs(profile[0] - profile[-1])
-    return bool(np.abs(profile - smooth).max() < 0.03 and slope < 0.15 and is_centred)
+    return bool(np.abs(profile - smooth).max() < 0.03 and slope < 0.15 and is_centred(box))
 
 
 def even_segments_mm(box: Box, count: int) -> np.ndarray:

@@ -50,6 +50,12 @@ class ImageHeader:
     is_dose: bool = False  # whether portal dosimetry could use it too
     ruled_out: str = ""  # why it cannot be a machine test, if the header shows that
 
+    def is_same_field(self, other: "ImageHeader") -> bool:
+        """Whether both are images of one planned field, as far as they say."""
+        if self.plan_uid and other.plan_uid and None not in (self.beam_number, other.beam_number):
+            return (self.plan_uid, self.beam_number) == (other.plan_uid, other.beam_number)
+        return (self.patient_identifier, self.label) == (other.patient_identifier, other.label)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SortedImage:
@@ -58,6 +64,7 @@ class SortedImage:
     content: Content
     reason: str  # a sentence
     header: ImageHeader
+    may_be_faulty: bool = False  # it is unclear in the way that a fence or a VMAT test of faulty leaves is
     fingerprint: str = ""  # the same for the same pixels under another UID
     field_mm: tuple[float, float, float, float] | None = None  # the lit area's left, right, bottom and top
 

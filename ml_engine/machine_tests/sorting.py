@@ -16,6 +16,7 @@ from ml_engine.machine_tests.results import SEGMENTS, Content, SortedImage
 _LEAST_STRAIGHTNESS = 0.6
 _PREVIEW_PIXELS = 640
 _UNEVEN_FIELD = 0.06
+_WHOLE_PERCENT = 80  # of a VMAT test in which a few leaves went astray
 _TINY_FIELD_MM, _SMALL_FIELD_MM = 23.0, 50.0
 _LARGEST_BALL_FIELD_MM = 160.0
 
@@ -25,9 +26,14 @@ class Sight:
     content: Content
     reason: str
     turn_deg: float = 0.0  # by which a fence's or a VMAT test's leaves come to travel along x
+    may_be_faulty: bool = False
 
 
 _OTHER = Sight("other", "It shows none of the machine tests, and may be a patient's image.")
+
+
+def _maybe_faulty(reason: str, turn_deg: float = 0.0) -> Sight:
+    return Sight("unclear", reason, turn_deg, may_be_faulty=True)
 
 
 def sort_image(data: bytes, plan: RTPlan | None = None) -> SortedImage:
@@ -45,6 +51,7 @@ def sort_image(data: bytes, plan: RTPlan | None = None) -> SortedImage:
     return SortedImage(
         content=sight.content,
         reason=sight.reason,
+        may_be_faulty=sight.may_be_faulty,
         header=replace(header, angles=with_planned_angles(header.angles, beam)),
         fingerprint=fingerprint,
         field_mm=(left, right, bottom, top),
@@ -63,9 +70,10 @@ def _with_plan(sight: Sight, beam: PlanBeam | None) -> Sight:
     if beam and is_modulated(beam):
         if sight.content in ("other", "unclear", "open_field"):
             return Sight("other", "Its plan moves the leaves as for a patient.")
-        return Sight("unclear", f"{sight.reason} But its plan moves the leaves as for a patient.")
+        reason = f"{sight.reason} But its plan moves the leaves as for a patient."
+        return Sight("unclear", reason, may_be_faulty=sight.content != "winston_lutz")
     if sight.content not in ("picket_fence", *SEGMENTS) and planned_fence(beam):
-        return Sight("unclear", "Its plan is a picket fence, but the image does not look like one.")
+        return _maybe_faulty("Its plan is a picket fence, but the image does not look like one.")
     return sight
 
 
@@ -79,7 +87,20 @@ def look_at(frame: Frame) -> Sight:
     ball = _as_ball(frame, upright)
     if ball and ball.content == "winston_lutz":
         return ball
-    return _as_fence(views) or ball or rectangle or _OTHER
+    return _as_fence(views) or ball or rectangle or _as_wreck(frame, views) or _OTHER
+
+
+def _as_wreck(frame: Frame, views: dict[float, Frame]) -> Sight | None:
+    """The worse the leaves, the less a test looks like one. It must not then pass for a patient's image."""
+    # Ragged pickets can mislead the slant, so the panel's own axes are tried too.
+    if any(map(patterns.has_even_lines, (*views.values(), frame.coarse, frame.coarse.turned(90)))):
+        return _maybe_faulty("It shows broken lines at even steps, which may be a picket fence.")
+    for turn_deg, view in views.items():
+        box = patterns.lit_box(view)
+        is_field = patterns.is_centred(box) and patterns.is_rectangle(view, box, _WHOLE_PERCENT)
+        if is_field and len(patterns.find_segments_mm(view, box)) in SEGMENTS.values():
+            return _maybe_faulty("It shows segments with a flaw, which may be a VMAT test.", turn_deg)
+    return None
 
 
 def _as_fence(views: dict[float, Frame]) -> Sight | None:
@@ -90,7 +111,7 @@ def _as_fence(views: dict[float, Frame]) -> Sight | None:
     count = len(pickets.centres_mm)
     if pickets.straightness < _LEAST_STRAIGHTNESS or not pickets.are_alike:
         is_regular = count > 4 and np.std(steps_mm := np.diff(pickets.centres_mm)) < 0.1 * steps_mm.mean()
-        broken = Sight("unclear", f"It shows {count} unequal lines, which may be a picket fence.", turn_deg)
+        broken = _maybe_faulty(f"It shows {count} unequal lines, which may be a picket fence.", turn_deg)
         return broken if is_regular else None
     if count <= patterns.LEAST_PICKETS and pickets.height < 0.5:
         return None
@@ -132,7 +153,7 @@ def _as_rectangle(views: dict[float, Frame]) -> Sight | None:
         if count == segments:
             return Sight(test, f"It shows {count} segments side by side.", turn_deg)
     if count:
-        return Sight("unclear", f"It shows {count} segments, and Varian's VMAT tests have 7 and 4.", turn_deg)
+        return _maybe_faulty(f"It shows {count} segments, and Varian's VMAT tests have 7 and 4.", turn_deg)
     if all(patterns.is_plain(views[turn_deg], box) for turn_deg, box in boxes.items()):
         return Sight("open_field", "It shows an open field.")
     return Sight("unclear", "It shows an uneven rectangle, which is neither an open field nor a known test.")

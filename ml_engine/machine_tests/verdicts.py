@@ -1,7 +1,7 @@
 """Measured machine tests, held against a linac's limits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ml_engine.delivery.faults import leaf_numbers
 from ml_engine.machine_tests.results import LeafPair, Measured, PicketFence, VmatTest, WinstonLutz
@@ -17,9 +17,7 @@ STEREOTACTIC_ISOCENTRE_MM = 1.0
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     leaf_mm: float = 0.5  # for a pair's position, and for its gap
-    picket_width_mm: float | None = (
-        None  # the same plan's at baseline, without which a whole bank can shift unseen
-    )
+    picket_width_mm: float | None = None  # the same plan's at baseline, to show a whole bank's shift
     segment_mean_percent: float = 1.5
     segment_percent: float = 3.0
     isocentre_mm: float = 2.0
@@ -50,6 +48,19 @@ def judge(measured: Measured, limits: Limits = DEFAULT_LIMITS) -> Verdict:
     return Verdict(passed=None if measured.doubts else True, reasons=measured.doubts)
 
 
+def doubted(measured: Measured, *doubts: str) -> Measured:
+    """With more reasons why it cannot pass. Empty ones are left out."""
+    return replace(measured, doubts=(*measured.doubts, *filter(None, doubts)))
+
+
+def width_change(fence: PicketFence, before_mm: float, limit_mm: float) -> str:
+    """Words such as "0.50 mm wider", or none if the change is within the limit."""
+    change_mm = fence.picket_width_mm - before_mm
+    if abs(change_mm) < OFFSET_SHARE * limit_mm:
+        return ""
+    return f"{abs(change_mm):.2f} mm {'wider' if change_mm > 0 else 'narrower'}"
+
+
 def _failed_pairs(fence: PicketFence, limits: Limits) -> dict[int, str]:
     faults = {one.pair: fault for one in fence.leaves if (fault := _fault(one, limits.leaf_mm))}
     faults |= dict.fromkeys(fence.lost_pairs, "has a picket missing or far out of place")
@@ -77,13 +88,8 @@ def _failed_pickets(fence: PicketFence, limits: Limits) -> Iterator[str]:
     for number, gap_mm in enumerate(fence.picket_gaps_mm, 1):
         if abs(gap_mm) >= PICKET_GAP_SHARE * limits.leaf_mm:
             yield f"Picket {number} as a whole is {abs(gap_mm):.2f} mm too {'wide' if gap_mm > 0 else 'narrow'}."
-    if limits.picket_width_mm is not None:
-        change_mm = fence.picket_width_mm - limits.picket_width_mm
-        if abs(change_mm) >= OFFSET_SHARE * limits.leaf_mm:
-            yield (
-                f"All pickets are {abs(change_mm):.2f} mm {'wider' if change_mm > 0 else 'narrower'} than the "
-                "baseline, as when a whole bank has shifted."
-            )
+    if limits.picket_width_mm and (change := width_change(fence, limits.picket_width_mm, limits.leaf_mm)):
+        yield f"All pickets are {change} than the baseline, as when a whole bank has shifted."
 
 
 def _failed_segments(test: VmatTest, limits: Limits) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 from pylinac.core.image import ArrayImage
 from pylinac.vmat import DRGS
+from scipy import ndimage
 
 from ml_engine.errors import InputError
 from ml_engine.machine_tests import patterns
@@ -14,6 +16,7 @@ from ml_engine.machine_tests.sorting import look_at
 
 SEGMENT_MM = (5.0, 100.0)  # as Varian's procedure has it
 _MARGIN_MM = 25.0
+_STRAY = 0.25  # the leakage between sound leaves gives up to 0.06
 
 
 class _KnownImages(DRGS):
@@ -24,6 +27,19 @@ class _KnownImages(DRGS):
 
     def _roi_profiles(self, image1: ArrayImage, image2: ArrayImage) -> list[SimpleNamespace]:
         return [SimpleNamespace(center_idx=image1.center.x)] * 2
+
+
+def _stray_share(shown: Frame, plain: Frame, box: patterns.Box, centres_mm: np.ndarray) -> float:
+    """How far any row strays within its segment. pylinac's mean over 100 mm hides one leaf."""
+    strays = []
+    for at_mm in centres_mm:
+        test, field = (
+            one.within(at_mm - 2.5, at_mm + 2.5, box[2] + 6, box[3] - 6).values.mean(axis=1)
+            for one in (shown, plain)
+        )
+        ratios = ndimage.uniform_filter1d(test / field.clip(0.01), max(1, round(1.5 / shown.pixel_mm)))
+        strays.append(np.abs(ratios / max(np.median(ratios), 0.01) - 1).max())
+    return float(max(strays))
 
 
 def measure_vmat(
@@ -63,6 +79,10 @@ def measure_vmat(
         doubts.append(f"The image does not show the {SEGMENTS[test]} segments of this test.")
     if min(box[0] - views[0].x_mm[0], views[0].x_mm[-1] - box[1]) < 1:
         doubts.append("The field runs off the panel.")
+    if (stray := _stray_share(shown, plain, box, offsets_mm + centre_mm.real)) > _STRAY:
+        doubts.append(
+            f"A strip of it is {stray:.0%} off the rest of its segment, as when a leaf is stuck or slow."
+        )
     result = VmatTest(
         test=test,  # type: ignore[arg-type]
         segments=tuple(

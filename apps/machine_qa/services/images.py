@@ -27,10 +27,8 @@ from ml_engine.formats import parse_plan
 from ml_engine.machine_tests.results import Angles, ImageHeader, SortedImage
 
 ANALYSE_JOB, SORT_JOB = "machine_qa.analyse", "machine_qa.sort_again"
-LIKE_PATIENTS = (
-    "winston_lutz",
-    "unclear",
-)  # a predicted image for the same field shows that one is a patient's
+# A predicted image for the same field shows that one of these is a patient's.
+LIKE_PATIENTS = ("winston_lutz", "unclear")
 MAY_BE_PATIENTS = ("open_field", *LIKE_PATIENTS)  # so portal dosimetry gets them too
 State = Image.State
 
@@ -78,6 +76,7 @@ def _leave_to_portal_dosimetry() -> None:
             lock(results.LOCK)
             why = "Its field has a predicted image, so portal dosimetry has it as a patient's."
             waiting.filter(pk=image.pk).update(state=State.DISMISSED, problem=why)
+            _follow_unclear(image)
 
 
 def receive_rt_image(data: bytes, given: Machine | None, by: User | None) -> tuple[str, bool]:
@@ -110,6 +109,13 @@ def _settle(image: Image, doubts: Sequence[str] = ()) -> None:
     held = State.SPARE if image.content == "open_field" else State.HELD
     image.state, image.problem = held if said else State.NEW, " ".join(said)
     image.save()
+    _follow_unclear(image)
+
+
+def _follow_unclear(image: Image) -> None:
+    """A Winston-Lutz set has no verdict while an unclear image may belong to it."""
+    if image.as_sorted.content == "unclear" and image.machine_id and image.taken_at:
+        analyse_again(selectors.images_around(image).filter(content="winston_lutz", imager=image.imager))
 
 
 def _queue(machine_ids: Iterable[int | None]) -> None:
@@ -227,6 +233,8 @@ def name(
     image.refresh_from_db()
     others = list(Image.objects.filter(pk__in=[one.pk for one in alike]).exclude(machine=machine))
     resting = _take_back(user, [image, *others], reason, seen)
+    for one in (image, *others):
+        _follow_unclear(one)  # where it was
     image.content, image.taken_at, image.angles = content, taken_at, angles
     for one in (image, *others):
         if one.machine != machine:
@@ -249,6 +257,7 @@ def dismiss(user: User, images: Sequence[Image], reason: str, seen: str = "") ->
     for image in images:
         image.state, image.problem = State.DISMISSED, f"{user}: {reason}"
         image.save(update_fields=["state", "problem"])
+        _follow_unclear(image)
         record(user, "test_image.dismissed", f"Dismissed {image}", subject=image, reason=reason)
     results.announce(resting)
 

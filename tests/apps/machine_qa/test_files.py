@@ -10,18 +10,28 @@ from apps.dashboard.completeness import Completeness
 from apps.intake.models import Arrival, Folder, Run
 from apps.intake.services import read_folders
 from apps.jobs.models import Job
+from apps.machine_qa import selectors
 from apps.machine_qa.beside_logs import beside_logs
 from apps.machine_qa.models import Image, Item, Result
-from apps.machine_qa.services import images, performance_checks
+from apps.machine_qa.services import images, performance_checks, results
 from apps.machines.models import Machine
 from apps.machines.services import save_machine
 from apps.measurements import models as portal
 from ml_engine.errors import InputError
-from ml_engine.simulation.machine_tests import performance_check, picket_fence, vmat_test, winston_lutz
+from ml_engine.simulation.machine_tests import (
+    CARDINAL_VIEWS,
+    performance_check,
+    picket_fence,
+    vmat_test,
+    winston_lutz,
+)
 from tests.apps.machine_qa.linac import imager, on, seen
+from tests.machine_images import ragged_fence
 from tests.pages import open_form
 from tests.routes.rows import portal_files
 from tests.simulated import MONDAY, a_plan, log_of, plan_file
+
+SMALL = {"pixel_mm": 0.392, "shape": (160, 160)}
 
 
 def check_file(day, **options):
@@ -75,6 +85,53 @@ def test_pickets_wider_than_their_baseline_fail(linac):
     assert "wider than the baseline" in linac.results[1].summary and linac.stopped
 
 
+def test_without_a_baseline_a_shifted_bank_has_no_verdict_until_it_is_signed(linac):
+    other_field = picket_fence(imager(-4), gap_mm=3, RTImageLabel="Narrow")
+    linac.send(picket_fence(imager(-5)), other_field, picket_fence(imager(-3), gap_mm=5))
+    *sound, shifted = linac.results
+    assert {one.verdict for one in sound} == {"passed"} and "no verdict: Picket fence" in linac.stopped
+    assert "mm wider than in the fence of" in shifted.summary
+    results.sign_results(linac.user, [shifted], "A new calibration", seen=seen(shifted))
+    linac.send(picket_fence(imager(-2), gap_mm=5))
+    assert linac.results[-1].verdict == "passed" and not linac.stopped
+
+
+def test_the_next_fence_of_a_round_without_angles_settles_nothing(linac):
+    def fence(minutes, label, **errors):
+        return picket_fence(
+            imager(minutes / 1440 - 1, states_angles=False, seed=minutes), RTImageLabel=label, **errors
+        )
+
+    linac.send(fence(0, "G270", offsets_mm={30: 0.8}), fence(1, "G0", gaps_mm={50: -4}), fence(2, "G90"))
+    assert [one.verdict for one in linac.results] == ["failed", "not_assessed", "passed"]
+    assert linac.incident.sightings.get().awaits_a_pass and selectors.without_verdict().exists()
+    linac.send(fence(9, "G270"))
+    linac.close()
+
+
+def test_a_fence_too_faulty_to_recognise_holds_the_linac(linac):
+    linac.send(ragged_fence(imager(-1)))
+    assert linac.results == [] and "an unclear image may be of a failed test" in linac.stopped
+
+
+def test_a_set_has_no_verdict_while_an_unclear_image_may_belong_to_it(linac):
+    small = imager(-1, **SMALL)
+    linac.send(*winston_lutz(small, field_mm=16))
+    linac.send(*winston_lutz(small.later(4), ball_mm=(8, 0, 0), views=[(0, 0, 90)], field_mm=16))
+    assert [one.verdict for one in linac.results] == ["not_assessed"] and not linac.stopped
+    images.dismiss(linac.user, [Image.objects.get(content="unclear")], "The ball was knocked")
+    linac.work()
+    assert [one.verdict for one in linac.results] == ["passed"]
+
+
+def test_a_set_that_another_joined_for_a_time_gets_its_own_result_back(linac):
+    small = imager(-1, **SMALL)
+    moved = winston_lutz(small.later(5), ball_mm=(0, 3, 0), views=CARDINAL_VIEWS[:2], field_mm=16)
+    for files in (winston_lutz(small, field_mm=16), moved[:1], moved[1:]):
+        linac.send(*files)
+    assert [(one.verdict, one.images.count()) for one in linac.results] == [("passed", 4), ("failed", 2)]
+
+
 def test_an_old_pass_under_a_new_date_is_no_new_test(linac):
     linac.send(passed := picket_fence(imager(-5)))
     assert linac.send(passed).arrivals.get().state == "duplicate"
@@ -91,9 +148,9 @@ def test_an_analysis_that_breaks_gives_no_verdict_and_holds_the_linac(linac, mon
     assert not linac.stopped
 
 
-@pytest.mark.parametrize("step", [1, -1])
-def test_images_make_the_same_tests_in_any_order(linac, step):
-    for data in [*vmat_test("leaf_speed", imager(-2)), *winston_lutz(imager(-1), ball_mm=(0, 0, 3))][::step]:
+def test_images_make_their_tests_one_by_one_and_in_reverse(linac):
+    balls = winston_lutz(imager(-1, **SMALL), ball_mm=(0, 0, 3), field_mm=16)
+    for data in reversed([*vmat_test("leaf_speed", imager(-2)), *balls]):
         linac.send(data)
     assert [(one.kind, one.verdict, one.images.count()) for one in linac.results] == [
         ("leaf_speed", "passed", 2),

@@ -72,6 +72,7 @@ def test_nothing_is_overdue_without_a_schedule_or_on_the_day_it_is_signed(linac)
     "text",
     [
         SHEET,
+        SHEET.replace("10X", "10X,Result,Comment,Notes").replace("99.5", "99.5,Pass,Warm,Late"),
         "Daily output, March\n\nDATE;time;6 MV;10 MV\n13.03.2026;07:10;100,4;99,5\n;;;\n16.03.2026;07:05;103,5;-\n"
         "17.03.2026;07:00;100;\n",
         "Date,Linac,Test,Energy,Reading\n2026-03-13 07:10,linac 1,Daily output,6x,100.4\n"
@@ -99,9 +100,11 @@ def test_a_sheet_gives_the_same_however_it_was_saved(linac, text):
         ("Date,Reading\n2026-03-13,100", "needs an energy"),
         ("Date,6X,6 MV\n2026-03-13,100,104", "more than one column"),
         ("Date,6X,10X high\n2026-03-13,100,104", "10X high"),
+        ("Date,6X,X10\n2026-03-13,100,104", "X10 may hold readings"),
+        ("Date,6X,6 SRS\n2026-03-13,100,104", "6 SRS may hold readings"),
         ("Date,6X\n" + "2026-03-13,100\n" * 10_001, "more than 10,000"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_sheet_with_any_doubt_imports_nothing(linac, text, words):
     with pytest.raises(InputError, match=words):
@@ -148,7 +151,9 @@ def test_a_viewer_signs_nothing(linac, client, make_user):
 def test_process_limits_come_from_passes(linac):
     linac.schedule()
     imported(linac)
-    baseline = Course.of(linac.machine, OUTPUT, MARCH, date(2026, 3, 31)).baseline(None, None)
+    course = Course.of(linac.machine, OUTPUT, MARCH, date(2026, 3, 31))
+    assert [value for _, value, _ in course.failed] == [3.5]
+    baseline = course.baseline(None, None)
     assert (baseline.process.mean, baseline.process.upper) == pytest.approx((0.2, 0.2 + 2.66 * 0.4))
 
 

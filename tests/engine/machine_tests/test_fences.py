@@ -76,6 +76,7 @@ def test_a_shifted_bank_fails_against_the_baseline():
     [
         ({"pickets_mm": [-60, -40, 0, 20, 40]}, "A picket seems to be missing"),
         ({"pickets_mm": [-60, -45, -20, 0, 30]}, "unevenly spaced"),
+        ({"pickets_mm": PICKETS_MM[:4]}, "as when the beam stopped"),
         ({"gaps_mm": {50: -4}}, "5 mm shorter at one end"),
         ({"jaws_mm": (-100, 20)}, "80 mm shorter at one end"),
         ({"jaws_mm": (-17, 17)}, "only 6 pairs"),
@@ -150,6 +151,11 @@ def test_bad_pixels_an_inverted_scale_and_odd_tags_change_nothing():
     clean, dirty = (finding(one).analysis.measured.leaves for one in (image, odd))
     for one, other in zip(clean, dirty, strict=True):
         assert (one.offset_mm, one.gap_mm) == pytest.approx((other.offset_mm, other.gap_mm), abs=0.05)
+
+
+def test_a_fence_that_lights_most_of_the_panels_edge_is_not_taken_for_inverted():
+    image = picket_fence(Imager(pixel_mm=0.5, shape=(300, 246)), offsets_mm={30: 0.6})
+    assert finding(image).failed_pairs == (29,)
 
 
 def test_pickets_with_flat_tops_count_once():

@@ -28,6 +28,13 @@ def test_small_deviations_in_all_segments_fail_on_their_mean():
     assert found.passed is False and len(found.reasons) == 1 and "on average" in found.reasons[0]
 
 
+def test_a_closed_pair_changes_no_segments_mean_and_still_cannot_pass():
+    test, field = vmat_test("leaf_speed")
+    rows = np.r_[:160, :8, 168:384]  # eight of them from outside the field
+    found = finding(edited(test, lambda pixels: pixels[rows]), field)
+    assert found.passed is None and "stuck or slow" in found.reasons[0]
+
+
 def test_each_test_takes_only_its_own_open_field():
     (speed, speed_open), (rate, rate_open) = vmat_test("leaf_speed"), vmat_test("dose_rate_gantry_speed")
     both = findings(speed, rate_open, rate, speed_open)

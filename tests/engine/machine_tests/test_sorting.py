@@ -15,7 +15,7 @@ from ml_engine.machine_tests.sorting import preview, sort_image
 from ml_engine.simulation.machine_tests import IMAGER, Imager, fence_plan, picket_fence, vmat_test
 from ml_engine.simulation.plans import simulate_plan
 from ml_engine.simulation.portal_file import portal_image_bytes
-from tests.machine_images import edited, finding, findings
+from tests.machine_images import edited, finding, findings, ragged_fence
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +36,16 @@ def test_an_image_that_contradicts_its_plan_goes_to_a_person(fence):
     assert sort_image(fence, patients).content == "unclear"
     assert sort_image(vmat_test("leaf_speed")[1], fence_plan("1.2")).content == "unclear"
     assert sort_image(vmat_test("leaf_speed")[1], patients).content == "other"
+
+
+def test_a_test_of_very_faulty_leaves_does_not_pass_for_a_patients_image():
+    def stuck(pixels):
+        pixels[100:115, 256:] = pixels[:15, 256:]
+        return pixels
+
+    for image in (ragged_fence(IMAGER), edited(vmat_test("leaf_speed")[0], stuck)):
+        found = sort_image(image)
+        assert found.content == "unclear" and found.may_be_faulty
 
 
 def test_the_header_rules_out_kv_and_calculated_images(fence):
