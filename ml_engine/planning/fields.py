@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ml_engine.errors import InputError
-from ml_engine.patient.grid import Vector, vector
+from ml_engine.patient.grid import Grid, Vector, vector
 
 MAX_FIELDS = 200
 MIN_MV, MAX_MV = 4, 25
@@ -63,6 +63,13 @@ def geometry_from(fields: Iterable[Field | float]) -> Geometry:
 def gantry_angles(fields: Iterable[Field]) -> tuple[float, ...]:
     """The gantry angles of the fixed beams, sorted and each once."""
     return tuple(sorted({field.gantry_deg for field in fields if not field.arc_deg}))
+
+
+def check_isocentres(fields: Iterable[Field], grid: Grid) -> None:
+    """Refuse a typed isocentre that lies outside the CT, whose fields would silently miss the patient."""
+    for centre_mm in filter(None, (field.isocentre_mm for field in fields)):
+        if not all(grid.axis_mm(n)[0] <= at_mm <= grid.axis_mm(n)[-1] for n, at_mm in enumerate(centre_mm)):
+            raise InputError("an isocentre lies outside the CT: give its DICOM x, y and z in mm")
 
 
 def _standard(field: Field) -> Field:

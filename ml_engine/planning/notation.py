@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from ml_engine.errors import InputError
 from ml_engine.patient.grid import Vector, vector
@@ -59,7 +59,7 @@ def _words(text: str) -> list[str]:
         doubtful = re.search(r"\d+,\d{3,}" if ";" in text else r"\d+,\d{2,}", text)
         listed = [word.replace(",", ".") for word in words]
     else:
-        doubtful = None if "." in text else re.search(r"\d+,[1-9](?!\d)", text)
+        doubtful = None if "." in text or _go_round_once(listed) else re.search(r"\d+,[1-9](?!\d)", text)
     if doubtful:
         whole, _, part = doubtful[0].partition(",")
         raise InputError(
@@ -67,6 +67,13 @@ def _words(text: str) -> list[str]:
             f"or {whole} {part} for two"
         )
     return listed
+
+
+def _go_round_once(words: list[str]) -> bool:
+    """Whether these are three or more angles in clockwise order, as 355,5,20 are and 0,51,4,102,9 are not."""
+    if len(words) < 3 or not all(re.fullmatch("[0-9]{1,3}", word) for word in words):
+        return False
+    return sum(int(a) >= int(b) for a, b in pairwise([*words, words[0]])) == 1
 
 
 def _field(word: str) -> Field:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from ml_engine.bundles import Bundle
     from ml_engine.formats.case_sources import ImportedCase
+    from ml_engine.patient.anatomy import Anatomy
     from ml_engine.planning.case import PlanningCase
     from ml_engine.planning.dvh_goals import DoseGoal
     from ml_engine.planning.fields import Geometry
@@ -125,6 +126,18 @@ def _asked(args: Namespace) -> list[str]:
     return [text.strip().lower() for text in args.gantry] or [OF_THE_PLAN] * (args.suggest is None)
 
 
+def _geometry(text: str, plan: "PlanGeometry", anatomy: "Anatomy", args: Namespace) -> "Geometry":
+    from ml_engine.planning.fields import check_isocentres
+    from ml_engine.voltron.geometry import parse_geometry
+
+    if text == OF_THE_PLAN:
+        # A plan of several energies keeps them on show, unless its usual one is replaced.
+        is_mixed = len({field.energy for field in plan.fields}) > 1 and not args.energy
+        return plan.fields_for("" if is_mixed else plan.energy)
+    check_isocentres(fields := parse_geometry(text, anatomy.position), anatomy.grid)
+    return fields
+
+
 def _equipment(plan: "PlanGeometry", args: Namespace) -> "Equipment":
     """What the options say, else what the given beam models are, else what the plan says."""
     from ml_engine.delivery.mlc import mlc_key
@@ -188,7 +201,6 @@ def _predict(path: Path, args: Namespace) -> Report:
     from ml_engine.planning.choices import archived_choices, build_case, suggest
     from ml_engine.planning.goals import default_goals
     from ml_engine.planning.templates import template_named
-    from ml_engine.voltron.geometry import parse_geometry
     from ml_engine.voltron.limits import check_case
     from ml_engine.voltron.shipped import check_fields
 
@@ -202,14 +214,7 @@ def _predict(path: Path, args: Namespace) -> Report:
     archived, position = imported.archived, imported.anatomy.position
     anatomy = imported.anatomy if archived else with_body(imported.anatomy)
     plan, plans = _plan(imported, args)
-    # A plan of several energies keeps them on show, unless its usual one is replaced.
-    is_mixed = len({field.energy for field in plan.fields}) > 1 and not args.energy
-    geometries = [
-        plan.fields_for("" if is_mixed else plan.energy)
-        if text == OF_THE_PLAN
-        else parse_geometry(text, position)
-        for text in _asked(args)
-    ]
+    geometries = [_geometry(text, plan, anatomy, args) for text in _asked(args)]
     equipment = _equipment(plan, args)
     notes += [f"Plan {each.label}: {remark}." for each in plans if (remark := each.refusal or each.caution)]
     notes += _unused_beams(equipment, geometries)

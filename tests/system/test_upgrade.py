@@ -42,6 +42,8 @@ def test_a_stored_installation_opens(backup, tmp_path):
         del found["plans"][len(kept["plans"]) :]  # an upgrade adds those that only a dose case held
         assert found == kept
         site.run("shell", "-c", WALK)
+        if backup.stem == "0.3.0":
+            site.run("shell", "-c", WALK.replace("walk", "predict_again"))
         if backup.stem == "0.1.0-clinic":
             site.run("shell", "-c", MEANING)
         site.run("verify")

@@ -14,7 +14,7 @@ from apps.dose.services.setups import Wishes, locked, put_in_force, todays_wishe
 from apps.jobs.models import Job
 from apps.jobs.services import cancel, enqueue, retry
 from ml_engine.errors import InputError
-from ml_engine.planning.fields import Field, Geometry, geometry_from
+from ml_engine.planning.fields import Field, Geometry, check_isocentres, geometry_from
 from ml_engine.voltron.plan_geometry import PlanGeometry
 
 MAX_GEOMETRIES = 100  # of one set-up
@@ -87,12 +87,7 @@ def _open_setup(user: User, case: Case) -> Setup:
 def _check(setup: Setup, fields: Geometry) -> None:
     if why := selectors.why_not_predicted(setup.version, fields):
         raise InputError(f"{why}. Choose another model under Roles and goals.")
-    grid = setup.case.facts.grid
-    for centre_mm in filter(None, (field.isocentre_mm for field in fields)):
-        if not all(grid.axis_mm(n)[0] <= at_mm <= grid.axis_mm(n)[-1] for n, at_mm in enumerate(centre_mm)):
-            raise InputError(
-                "An isocentre lies outside the CT. Give its x, y and z in mm, as the viewer shows them."
-            )
+    check_isocentres(fields, setup.case.facts.grid)
 
 
 @transaction.atomic

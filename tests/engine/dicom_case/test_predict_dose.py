@@ -13,8 +13,6 @@ from ml_engine.simulation.case_files import CaseExport, zipped
 from ml_engine.voltron.predict import PredictedDose
 from qaplatform.cli import main
 
-SAME_DOSE_GY = 0.5  # the optimiser magnifies rounding, which follows the order in which threads finish
-
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
@@ -43,8 +41,8 @@ def test_folder_zip_and_archive_give_one_dose_in_either_format(command, phantom,
     assert report["structures"][0]["predicted"]["mean_gy"] == pytest.approx(60, abs=6)
 
     dose_gy, written = np.load("c.npz")["dose_gy"], pydicom.dcmread("a.dcm")
-    assert abs(written.pixel_array * float(written.DoseGridScaling) - dose_gy).max() < SAME_DOSE_GY
-    assert abs(np.load("b.npz")["dose_gy"][:, ::-1, ::-1] - dose_gy).max() < SAME_DOSE_GY
+    assert abs(written.pixel_array * float(written.DoseGridScaling) - dose_gy).max() < 0.1
+    assert abs(np.load("b.npz")["dose_gy"][:, ::-1, ::-1] - dose_gy).max() < 0.1
     _, said, _ = command(
         "case.npz", "--gantry", "0,90", "--prescription", "30", "--default-goals", "--out", "c.npz"
     )
@@ -155,6 +153,7 @@ def test_a_template_sets_goals_and_warns_and_a_site_does_not(predicted):
         ("--gantry C0 --prescription Liver=60 --out a.npz", "no structure is named 'Liver'"),
         ("--gantry C0 --ignore PTV60 --out a.npz", "no target was recognised"),
         ("--gantry 51,4 --prescription 60 --out a.npz", "may be one number or two"),
+        ("--gantry 0at(0;0;300) --prescription 60 --out a.npz", "outside the CT"),
         ("--gantry C0 --arcs --out a.npz", "--arcs goes with --suggest"),
         ("--gantry C0 --template liver --out a.npz", "no such template"),
         ("--gantry C0 --site liver --out a.npz", "--site takes head-and-neck or general"),
@@ -184,4 +183,4 @@ def test_tg119_gives_the_same_dose_from_dicom_and_from_its_archive(command, real
     goals = ("--limit", "Core=25", "--limit", "BODY=30:100")  # the archive's, which DICOM does not carry
     assert command(real_data / "dose/dicom/tg119", "--gantry", "C5", *goals, "--out", "a.npz")[0] == 0
     assert command(real_data / "dose/test/TG119.npz", "--gantry", "C5", "--out", "b.npz")[0] == 0
-    assert abs(np.load("a.npz")["dose_gy"] - np.load("b.npz")["dose_gy"]).max() < SAME_DOSE_GY
+    assert np.array_equal(np.load("a.npz")["dose_gy"], np.load("b.npz")["dose_gy"])

@@ -18,7 +18,8 @@ from apps.accounts.services import save_user
 from apps.beams.demo import commission
 from apps.core.records import RecordField, as_stored
 from apps.deliveries.models import FieldDetail
-from apps.dose.models import DosePrediction
+from apps.dose.models import Case, DosePrediction
+from apps.dose.selectors import planning_case
 from apps.dose_checks import backlog
 from apps.imaging.volumes import read_volume
 from apps.jobs import runner
@@ -34,6 +35,7 @@ from apps.review.evidence import Evidence
 from apps.review.models import Kind
 from apps.review.standing import Standing
 from ml_engine.gpr.inputs import FieldInput
+from ml_engine.voltron.predict import predict
 
 PAGES_A_ROUTE = 14  # the oldest rows come first, and the clinic's later plans only trained its model
 API_LISTS = ("today", "machines", "worklist", "plans", "fields", "predictions", "models", "results", "runs")
@@ -122,6 +124,19 @@ def export_predicted_doses():
         dataset = pydicom.dcmread(io.BytesIO(client.get(reverse("dose:export", args=[each.pk])).content))
         exported_gy = dataset.pixel_array * float(dataset.DoseGridScaling)
         assert np.allclose(exported_gy, read_volume(each.dose_id), atol=0.01)
+
+
+def predict_again():
+    """The stored cases are ranked once more, and the stored models still predict."""
+    client = logged_in()
+    for case in Case.objects.filter(setup__predictions__isnull=False).distinct():
+        earlier = case.setup
+        client.post(reverse("dose:renew", args=[case.pk]))
+        run_jobs()
+        assert "ranked at equal coverage" in client.get(case.get_absolute_url()).text
+        patient = planning_case(earlier, earlier.isocentre_mm)
+        dose_gy = predict(patient, [0, 120], bundle_of(earlier.version)).dose_gy
+        assert 0.9 < np.median(dose_gy[patient.targets[0].mask]) / patient.targets[0].prescription_gy < 1.1
 
 
 def walk():
