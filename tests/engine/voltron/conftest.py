@@ -14,7 +14,7 @@ def case():
 @pytest.fixture(scope="session")
 def narrow():
     """The default networks, as small as they can be. Untrained, they correct nothing."""
-    return DoseModel.untrained("Narrow", default_preset(width=8, patch=32)).to_bundle()
+    return DoseModel.untrained("Narrow", default_preset(width=8, patch=16)).to_bundle()
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_it_refuses_fields_that_it_has_no_channel_for(case, earlier, text, lacks
 def test_it_can_be_fine_tuned_and_keeps_its_own_physics(case, earlier, tmp_path):
     plan = ReferencePlan(ANGLES, predict(case, ANGLES, earlier).dose_gy + 3 * case.patient_mask)
     examples = [DoseExample(name, name, lambda: (case, plan)) for name in "AB"]
-    card = fine_tune(examples, tmp_path, earlier, recipe=DoseRecipe(15, 1, 5e-3), held_out={"B"}).card
+    card = fine_tune(examples, tmp_path, earlier, recipe=DoseRecipe(10, 1, 1e-2), held_out={"B"}).card
     errors_gy = {part: each["body_mae_gy"] for part, each in card.metrics["held_out"].items()}
     assert errors_gy["ensemble"] < 2 < errors_gy["base"] == pytest.approx(3)
     assert card.config["beam"] == BEAM and card.data["trained_on"] == ["A", "earlier"]

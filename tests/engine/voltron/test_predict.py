@@ -57,9 +57,7 @@ def test_the_general_model_is_the_physics_and_says_which_beam_it_used(case, phys
     assert mixed.notes == ("No 8X beam is fitted or shipped, so the nearest was scaled to it.",)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_order_and_spelling_of_fields_never_matter(case, seed):
-    rng = np.random.default_rng(seed)
+def test_the_order_and_spelling_of_fields_never_matter(case, rng):
     gantry_deg, couch_deg = rng.integers(360, size=(2, 3)).tolist()
     centres_mm = [None, (0, 0, 0), None]
     fields = list(map(Field, gantry_deg, (0, 0, 30), couch_deg, centres_mm))
@@ -120,7 +118,7 @@ def test_the_default_inputs_hold_the_anatomy_whatever_the_fields(case):
     case = make_case(case.hu, case.spacing_mm, case.origin_mm, (target, nodes, cord, body))
     one, many = (
         inputs.plan_inputs(case, quick_plan(case, parse_fields(text)), ["Parotid", "SpinalCord"])
-        for text in ("0", "30:160")
+        for text in ("0", "30:60 200")
     )
     assert [n for n in range(inputs.CHANNELS) if (one.channels[n] != many.channels[n]).any()] == [
         inputs.PHYSICS

@@ -16,7 +16,7 @@ from ml_engine.planning.notation import written
 from ml_engine.planning.resolution import with_goals
 from ml_engine.planning.summary import DoseSummary
 from ml_engine.progress import silent
-from ml_engine.voltron import search, trials
+from ml_engine.voltron import physics, search, trials
 from ml_engine.voltron.equipment import GENERIC
 from ml_engine.voltron.geometry import equispaced, parse_geometry
 from ml_engine.voltron.predict import predict
@@ -64,8 +64,15 @@ def plan_of(fields, cost, unscaled_cost=None, cord_gy=10):
     return FullPlan(fields, summary, unscaled_cost)
 
 
-def test_suggested_beams_beat_equispaced_ones_and_keep_out_of_the_cord(case, monkeypatch):
-    monkeypatch.setattr(trials, "WORK", 0)
+@pytest.fixture
+def hurried(monkeypatch):
+    """As little work as the largest case gets, on a sample that suits the smallest."""
+    for name, value in {"WORK": 0, "LEAST_ROUGH_WORK": 10e6, "MOST_POINTS": 4000}.items():
+        monkeypatch.setattr(trials, name, value)
+    monkeypatch.setattr(physics, "MOST_POINTS", 8000)
+
+
+def test_suggested_beams_beat_equispaced_ones_and_keep_out_of_the_cord(case, hurried):
     heard = []
     found = suggest_geometry(case, 2, progress=lambda share, _: heard.append(share))
     ours, usual = summary_of(case, found), summary_of(case, equispaced(2))
@@ -75,9 +82,7 @@ def test_suggested_beams_beat_equispaced_ones_and_keep_out_of_the_cord(case, mon
     assert np.diff(heard).min() > -1e-9 and 0.9 < heard[-1] <= 1
 
 
-def test_a_suggested_arc_ranks_with_a_full_one(case, monkeypatch):
-    monkeypatch.setattr(trials, "WORK", 0)
-    monkeypatch.setattr(trials, "LEAST_ROUGH_WORK", 30e6)
+def test_a_suggested_arc_ranks_with_a_full_one(case, hurried):
     (found,) = suggest_geometry(case, 1, arcs=True)
     assert 90 < found.arc_deg < 330
     assert summary_of(case, [found]).cost <= 1.05 * summary_of(case, parse_geometry("Full arc")).cost

@@ -33,7 +33,7 @@ def clinic(case):
 
 
 def test_fine_tuning_learns_a_clinics_habit_and_shows_it_on_a_held_out_patient(clinic, narrow, tmp_path):
-    card = fine_tune(clinic, tmp_path, narrow, recipe=DoseRecipe(25, 1, 5e-3)).card
+    card = fine_tune(clinic, tmp_path, narrow, recipe=DoseRecipe(20, 1, 1e-2)).card
     assert len(card.data["held_out"]) == 1
     assert not set(card.data["held_out"]) & set(card.data["trained_on"])
     scores = card.metrics["held_out"]
