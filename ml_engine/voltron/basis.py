@@ -13,7 +13,7 @@ from ml_engine.voltron.inputs import Inputs, plan_inputs
 from ml_engine.voltron.lattice_plan import lattice_plan
 from ml_engine.voltron.limits import check_case
 from ml_engine.voltron.model import DoseModel
-from ml_engine.voltron.physics import on_case_grid, quick_plan
+from ml_engine.voltron.physics import Plans, on_case_grid, quick_plan
 from ml_engine.voltron.shipped import check_fields
 from ml_engine.voltron.slots import paper_inputs, slot_inputs
 
@@ -30,12 +30,17 @@ class Basis:
 
 
 def basis_of(
-    model: DoseModel, case: PlanningCase, fields: Geometry, equipment: Equipment, progress: Progress = silent
+    model: DoseModel,
+    case: PlanningCase,
+    fields: Geometry,
+    equipment: Equipment,
+    progress: Progress = silent,
+    made: Plans | None = None,
 ) -> Basis:
     check_fields(model.card, fields)
     if model.networks and model.networks.preset.slots:
         return _for_slots(model, case, fields, progress)
-    dose = quick_plan(case, fields, equipment, progress)
+    dose = quick_plan(case, fields, equipment, progress, made)
     inputs = plan_inputs(case, dose, model.card.config.get("organs", [])) if model.networks else None
     energies = sorted({field.energy or equipment.energy for field in fields})
     names = tuple(equipment.beam_for(energy).name for energy in energies)

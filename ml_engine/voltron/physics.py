@@ -33,6 +33,8 @@ POINTS_TIMES_DIRECTIONS, FEWEST_POINTS, MOST_POINTS = 500_000, 30_000, 70_000
 SMOOTHING, ARC_SMOOTHING = 0.0001, 0.002
 MOST_UNREACHED = 0.02  # of a target
 
+Plans = dict[Geometry, Dose]  # the quick plans made so far of one case on one equipment
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -88,8 +90,11 @@ def quick_plan(
     fields: Geometry,
     equipment: Equipment = GENERIC,
     progress: Progress = silent,
+    made: Plans | None = None,
 ) -> Dose:
     """The beamlets' doses are only near the engine's, so the optimiser goes on from each of its calculations."""
+    if made and fields in made:
+        return made[fields]
     check_case(case, fields)
     directions = directions_of(fields, case.isocentre_mm, equipment)
     problem = Problem.of(case, directions, equipment, points_for(len(directions)))
@@ -110,6 +115,8 @@ def quick_plan(
             optimiser.objectives.calibrate(
                 at_points_gy, cache(lambda name, dose=dose: _dvh(case, name, dose))
             )
+    if made is not None:
+        made[fields] = dose
     return dose
 
 

@@ -16,6 +16,7 @@ from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.experience import notes_on, only_geometry
 from ml_engine.voltron.inputs import PHYSICS
 from ml_engine.voltron.model import DoseModel, shipped_model
+from ml_engine.voltron.physics import Plans
 from ml_engine.voltron.presets import NETWORKS
 
 
@@ -43,17 +44,19 @@ def predict(
     *,
     parts: bool = False,
     equipment: Equipment = GENERIC,
+    made: Plans | None = None,
 ) -> PredictedDose:
     """Predict the dose of these fields or gantry angles. What the model does not cover raises InputError."""
     fields = geometry_from(fields)
     model = DoseModel.from_bundle(bundle) if isinstance(bundle, Bundle) else bundle or shipped_model()
     known = only_geometry(model.card, fields)
-    basis = basis_of(model, case, fields, equipment, within(progress, 0, 0.45 if known else 0.9))
+    basis = basis_of(model, case, fields, equipment, within(progress, 0, 0.45 if known else 0.9), made)
     dose_gy = np.zeros(case.hu.shape, np.float32) if basis.physics_gy is None else basis.physics_gy
     parts_gy = {"physics": dose_gy} if parts and basis.physics_gy is not None else {}
     # Networks that know one geometry would paint its beams over any other, so they correct that geometry's
     # quick plan, and the physics alone accounts for the difference.
-    inputs = (basis_of(model, case, known, equipment, within(progress, 0.45, 0.9)) if known else basis).inputs
+    seen = basis_of(model, case, known, equipment, within(progress, 0.45, 0.9), made) if known else basis
+    inputs = seen.inputs
     spread_gy = None
     if model.networks and inputs:
         progress(0.9, "running the networks")

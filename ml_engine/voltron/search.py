@@ -19,6 +19,7 @@ from ml_engine.progress import Progress, silent, within
 from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.geometry import equispaced
 from ml_engine.voltron.limits import check_case
+from ml_engine.voltron.physics import Plans
 from ml_engine.voltron.trials import FullPlan, RoughPlans
 
 MOST_BEAMS, MOST_ARCS = 18, 3
@@ -41,6 +42,7 @@ def suggest_geometry(
     arcs: bool = False,
     equipment: Equipment = GENERIC,
     progress: Progress = silent,
+    made: Plans | None = None,
 ) -> Geometry:
     """So many coplanar beams or arcs about the case's isocentre. The search is local, so a better set may exist."""
     kind, most = ("arcs", MOST_ARCS) if arcs else ("beams", MOST_BEAMS)
@@ -54,7 +56,7 @@ def suggest_geometry(
 
     def planned(fields: Geometry) -> FullPlan:
         start = 0.4 + 0.6 * next(done) / plans
-        return FullPlan.of(case, fields, equipment, within(progress, start, start + 0.6 / plans))
+        return FullPlan.of(case, fields, equipment, within(progress, start, start + 0.6 / plans), made)
 
     if arcs:
         costs = [rough.cost(each) for each in proposed]

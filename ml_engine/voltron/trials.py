@@ -16,7 +16,7 @@ from ml_engine.progress import Progress, within
 from ml_engine.voltron.directions import directions_of
 from ml_engine.voltron.equipment import Equipment
 from ml_engine.voltron.optimise import FIRST_ROUNDS
-from ml_engine.voltron.physics import Problem, on_case_grid, points_for, quick_plan, stages_for
+from ml_engine.voltron.physics import Plans, Problem, on_case_grid, points_for, quick_plan, stages_for
 
 POINTS_TIMES_DIRECTIONS, FEWEST_POINTS, MOST_POINTS = 100_000, 12_000, 30_000
 STEPS = 20  # of the optimiser in a rough plan, after its first short rounds
@@ -99,8 +99,15 @@ class FullPlan:
     unscaled_cost: float | None  # none where dose-volume goals come before cost
 
     @classmethod
-    def of(cls, case: PlanningCase, fields: Geometry, equipment: Equipment, progress: Progress) -> "FullPlan":
-        dose = quick_plan(case, fields, equipment, within(progress, 0, 1, "checking a geometry: "))
+    def of(
+        cls,
+        case: PlanningCase,
+        fields: Geometry,
+        equipment: Equipment,
+        progress: Progress,
+        made: Plans | None = None,
+    ) -> "FullPlan":
+        dose = quick_plan(case, fields, equipment, within(progress, 0, 1, "checking a geometry: "), made)
         dose_gy = on_case_grid(dose, case)
         return cls(
             fields, assess(case, dose_gy)[1], None if case.dvh_goals else sum(goal_costs(case, dose_gy))

@@ -99,6 +99,14 @@ def test_a_full_plan_has_the_figures_that_the_ranking_shows(case):
     assert rough.cost(frozenset((0, 12))) == pytest.approx(between, rel=0.3)
 
 
+def test_the_answers_prediction_takes_the_plan_that_the_search_made(case, hurried, monkeypatch):
+    made = {}
+    found = suggest_geometry(case, 1, made=made)
+    afresh_gy = predict(case, found).dose_gy
+    monkeypatch.delattr(physics, "dose_of_sectors")
+    assert np.array_equal(predict(case, found, made=made).dose_gy, afresh_gy)
+
+
 def test_a_larger_task_gets_fewer_full_plans(case):
     def plans(case, text):
         rough = RoughPlans(case, PIECES, parse_geometry(text), GENERIC, silent)
