@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import time, timedelta
 from typing import NamedTuple
 
 from django.db import Error as DatabaseError
@@ -18,6 +18,7 @@ from apps.machine_qa.models import Image, Result
 from apps.machine_qa.services import results
 from apps.machine_qa.services.images import plan_of
 from apps.machines.models import Machine
+from apps.machines.selectors import clinic
 from apps.plans.models import Plan
 from ml_engine.errors import InputError
 from ml_engine.machine_tests.grouping import Group, group_images
@@ -70,6 +71,7 @@ def _analysed(machine: Machine, test: str, images: Sequence[Image], doubt: str) 
         machine=machine,
         kind=test,
         taken_at=taken_at,
+        has_time=taken_at.astimezone(clinic().zone).time() != time(),  # some imagers state only the day
         source=Result.Source.IMAGES,
         key=_key(test, images),
         picture=files.store(found.picture),

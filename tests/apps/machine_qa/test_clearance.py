@@ -24,6 +24,7 @@ from apps.review.models import Review, Status
 from ml_engine.errors import InputError
 from tests.apps.machine_qa.linac import OUTPUTS, Linac, on, seen
 from tests.apps.predictions.clinic import arrive, commission, constant_model, verdict
+from tests.apps.review.cases import decide
 
 
 @pytest.fixture
@@ -72,6 +73,14 @@ def test_a_model_clears_again_only_after_a_pass_and_a_signature(linac, cleared, 
     assert status(linac, cleared) == Status.MEASURE
     linac.close()
     assert status(linac, cleared) == Status.SIGNATURE_DUE and verdict(cleared).outcome == Outcome.LOW_RISK
+
+
+def test_a_plan_accepted_on_a_models_word_comes_back_when_its_linac_fails(linac, cleared):
+    decide(linac.user, cleared)
+    assert status(linac, cleared) == Status.ACCEPTED
+    linac.schedule()
+    linac.read(104)
+    assert status(linac, cleared) == Status.MEASURE
 
 
 def test_a_pass_of_another_time_energy_test_or_linac_answers_nothing(linac, failure, other):
