@@ -79,16 +79,20 @@ document.addEventListener("change", ({ target }) => {
 // In English, a number box drops a comma, so 14,5 would become 145. It becomes a point instead.
 const hadComma = new WeakSet();
 document.addEventListener("beforeinput", (event) => {
-  if (event.target.type !== "number" || !event.data?.includes(",")) return;
+  const { target, data } = event;
+  if (target.type !== "number" || !/[.,]/.test(data ?? "")) return;
+  hadComma.delete(target);
+  if (!data.includes(",")) return;
   event.preventDefault();
-  hadComma.add(event.target);
-  document.execCommand("insertText", false, event.data.replaceAll(",", "."));
+  document.execCommand("insertText", false, data.replaceAll(",", "."));
+  hadComma.add(target);
+  refuseThousands(target);
 });
-// 1,000 may also be a thousand. It is refused until the box has been emptied and filled in without the comma.
-document.addEventListener("input", ({ target }) => {
-  if (!hadComma.has(target)) return;
-  const { value, validity } = target;
-  const advice = `A comma may mark decimals or thousands. Empty the box, and type ${value} or ${value.replace(".", "")}.`;
-  target.setCustomValidity(/^-?[1-9]\d{0,2}\.\d{3}$/.test(value) ? advice : "");
-  if (!value && !validity.badInput) hadComma.delete(target);
-});
+document.addEventListener("input", ({ target }) => target.type === "number" && refuseThousands(target));
+
+// Where a comma usually parts thousands, 1,000 may be either.
+function refuseThousands(box) {
+  const isDoubtful = hadComma.has(box) && (1000).toLocaleString() === "1,000" && /^-?[1-9]\d{0,2}\.\d{3}$/.test(box.value);
+  const advice = `A comma may mark decimals or thousands. Type it again as ${box.value} or ${box.value.replace(".", "")}.`;
+  box.setCustomValidity(isDoubtful ? advice : "");
+}
