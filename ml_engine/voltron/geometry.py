@@ -40,13 +40,14 @@ def parse_geometry(text: str, position: str = "HFS") -> Geometry:
     named = {_plain(key): fields for key, fields in (PRESETS | CONFIGURATIONS).items()}
     if name in named:
         return geometry_from(named[name])
-    if found := re.fullmatch(r"(\d{1,3})equispaced(?:from(\d{1,3}(?:\.\d+)?))?", name):
+    if found := re.fullmatch(r"(\d{1,3})equispaced(?:from(-?\d{1,3}(?:\.\d+)?))?", name):
         return geometry_from(equispaced(int(found[1]), float(found[2] or 0)))
     return parse_fields(text, position)
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s°_-]", "", name).lower()
+    """Hyphens part words as spaces do, but one that starts a number is its sign."""
+    return re.sub(r"[\s°_]|(?<=\w)-|-(?!\d)", "", name).lower()
 
 
 def name_of(fields: Geometry) -> str:

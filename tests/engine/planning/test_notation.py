@@ -98,3 +98,8 @@ def test_names():
     names = [name_of(parse_geometry(text)) for text in ("C3", "12 equispaced", "0 90 10:50", "5")]
     assert names == ["9 equispaced", "12 equispaced", "1 arc and 2 beams", "1 beam"]
     assert list(map(energy_named, ("6", "10 mv", "6X-FFF", ""))) == ["6X", "10X", "6FFF", ""]
+
+
+def test_a_presets_first_angle_keeps_its_sign():
+    assert written(parse_geometry("4 equispaced from -30")) == "60 150 240 330"
+    assert written(parse_geometry("4-equispaced-from-30")) == "30 120 210 300"
