@@ -1,4 +1,4 @@
-"""A geometry as the directions that get a fluence map each. An arc has one for every 10° or so."""
+"""A geometry as the directions that get a fluence map each. An arc has one for every 12° or so."""
 
 import math
 from collections.abc import Sequence
@@ -14,8 +14,9 @@ from ml_engine.planning.fields import Geometry
 from ml_engine.voltron.beamlets import to_engine
 from ml_engine.voltron.equipment import Equipment
 
-ARC_STEP_DEG = 12.0
-MOST_ARC_DIRECTIONS = 72  # many arcs together are stepped more coarsely, since they fill each other's gaps
+# Many arcs together are stepped more coarsely, to keep to so many directions. Past the widest step, a map
+# would no longer fit the target from the ends of its span.
+ARC_STEP_DEG, WIDEST_STEP_DEG, ARC_DIRECTIONS = 12.0, 30.0, 72
 _VIEW_DEG = 6.0
 
 
@@ -29,7 +30,8 @@ class Direction:
 def directions_of(
     fields: Geometry, isocentre_mm: Vector, equipment: Equipment, least_step_deg: float = ARC_STEP_DEG
 ) -> list[Direction]:
-    step_deg = max(least_step_deg, sum(field.arc_deg for field in fields) / MOST_ARC_DIRECTIONS)
+    shared_deg = sum(field.arc_deg for field in fields) / ARC_DIRECTIONS
+    step_deg = max(least_step_deg, min(shared_deg, WIDEST_STEP_DEG))
     found = []
     for field in fields:
         # Files round the isocentre differently, and the optimiser would magnify even a micrometre.

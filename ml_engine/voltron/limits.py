@@ -13,6 +13,7 @@ from ml_engine.planning.fields import Geometry
 MIN_TARGET_CC = 1.0
 MAX_TARGET_REACH_MM = 200.0  # half of a linac's largest field
 MAX_PATIENT_REACH_MM = 700.0
+MAX_TURNS = 30  # of all arcs together, which bounds memory
 MAX_AIR_HU = -970  # below any lung
 
 
@@ -20,6 +21,8 @@ def check_case(case: PlanningCase, fields: Geometry = ()) -> None:
     """Refuse, with the reason, a case that 5 mm beamlets about these fields' isocentres cannot plan."""
     if not any(each.role == RoiRole.BODY and each.mask.any() for each in case.structures):
         raise InputError("the case has no body outline")
+    if (turns := sum(field.arc_deg for field in fields) / 360) > MAX_TURNS:
+        raise InputError(f"the model covers arcs of up to {MAX_TURNS} whole turns together, not {turns:.1f}")
     volume_cc = np.count_nonzero(case.target_mask) * math.prod(case.spacing_mm) / 1000
     if volume_cc < MIN_TARGET_CC:
         raise InputError(

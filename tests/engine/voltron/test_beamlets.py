@@ -16,7 +16,7 @@ from ml_engine.planning.case import Goal, GoalKind
 from ml_engine.planning.fields import Field, geometry_from
 from ml_engine.planning.notation import parse_fields
 from ml_engine.voltron.beamlets import LATERAL, depth_factors
-from ml_engine.voltron.directions import MOST_ARC_DIRECTIONS, Direction, directions_of, sectors_for
+from ml_engine.voltron.directions import Direction, directions_of, sectors_for
 from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.objectives import Objectives
 from ml_engine.voltron.optimise import Optimiser
@@ -137,9 +137,10 @@ def test_an_arcs_directions_tile_its_span(start_deg, arc_deg, couch_deg):
     assert {each.aim.couch_deg for each in found} == {couch_deg}
 
 
-def test_many_arcs_share_a_bounded_number_of_directions():
-    arcs = geometry_from(Field(181, 358, couch_deg) for couch_deg in range(0, 80, 10))
-    assert len(directions_of(arcs, ORIGIN, GENERIC)) == MOST_ARC_DIRECTIONS
+@pytest.mark.parametrize(("count", "step_deg"), [(2, 12), (4, 20), (12, 30)])
+def test_many_arcs_are_stepped_more_coarsely_up_to_a_point(count, step_deg):
+    arcs = geometry_from(Field(180, 360, couch_deg) for couch_deg in range(count))
+    assert {each.span_deg for each in directions_of(arcs, ORIGIN, GENERIC)} == {step_deg}
 
 
 def test_each_field_has_its_own_isocentre_and_beam_or_else_the_usual_ones():

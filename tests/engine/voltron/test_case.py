@@ -138,6 +138,8 @@ def test_cases_outside_the_model_are_refused(case):
     ]:
         with pytest.raises(InputError, match=reason):
             check_case(replace(case, **changes))
+    with pytest.raises(InputError, match=r"30 whole turns together, not 30\.8"):
+        check_case(case, parse_fields(" ".join(f"181:179@{couch_deg}" for couch_deg in range(31))))
 
 
 def test_defaults_from_prescriptions_alone(case):
