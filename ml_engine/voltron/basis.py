@@ -8,6 +8,7 @@ from ml_engine.patient.grid import linear
 from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.fields import Geometry
 from ml_engine.progress import Progress, silent
+from ml_engine.voltron.directions import directions_of
 from ml_engine.voltron.equipment import Equipment
 from ml_engine.voltron.inputs import Inputs, plan_inputs
 from ml_engine.voltron.lattice_plan import lattice_plan
@@ -41,7 +42,8 @@ def basis_of(
     if model.networks and model.networks.preset.slots:
         return _for_slots(model, case, fields, progress)
     dose = quick_plan(case, fields, equipment, progress, made)
-    inputs = plan_inputs(case, dose, model.card.config.get("organs", [])) if model.networks else None
+    aims = [each.aim for each in directions_of(fields, case.isocentre_mm, equipment)]
+    inputs = plan_inputs(case, dose, aims, model.card.config.get("organs", [])) if model.networks else None
     energies = sorted({field.energy or equipment.energy for field in fields})
     names = tuple(equipment.beam_for(energy).name for energy in energies)
     return Basis(

@@ -17,7 +17,7 @@ from ml_engine.voltron.patches import DOSE, SUPPORT, Patches
 
 CHECKPOINT_EVERY_S = 60.0
 WARM_UP_STEPS = 30
-WEIGHT_DECAY = 0.01
+WEIGHT_DECAY = 0.2
 LOSS_CURVE_POINTS = 40
 PAPER_PATCHES_PER_PLAN = 16 * 40  # per epoch, times epochs
 
@@ -57,9 +57,10 @@ def fit(
     A step's patches depend only on its number, so a resumed run is the run that would have been.
     """
     device = next(networks.parameters()).device
-    on_gpu = device.type == "cuda"
+    # Twice as fast where the hardware has it, and many times slower where it is imitated.
+    bfloat16 = device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
     patches = Patches(samples, networks.preset, device)
-    optimiser = torch.optim.AdamW(networks.parameters(), weight_decay=WEIGHT_DECAY, fused=on_gpu)
+    optimiser = torch.optim.AdamW(networks.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     losses = torch.zeros(recipe.steps, len(networks), device=device)
     first = _restore(checkpoint, networks, optimiser, losses) if checkpoint.exists() else 0
     saved_s = time.monotonic()
@@ -70,10 +71,9 @@ def fit(
             _save(checkpoint, networks, optimiser, losses[:step])
             raise
         batch = patches.draw(recipe.batch, np.random.default_rng([recipe.seed, step]))
-        inputs = batch[:, :DOSE]
-        for number, network in enumerate(networks.values()):
-            with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
-                loss = loss_of(network(inputs), batch)
+        doses = networks.doses(batch[:, :DOSE], bfloat16)
+        for number, (network, dose) in enumerate(zip(networks.values(), doses, strict=True)):
+            loss = loss_of(dose, batch)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             losses[step, number] = loss.detach()

@@ -7,17 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
+from ml_engine.dose.views import Aim
 from ml_engine.patient.dose import Dose
 from ml_engine.patient.grid import Grid, bounding_box, cubic, nearest, vector
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.case import PlanningCase, Structure
 from ml_engine.planning.names import standard_name
+from ml_engine.voltron.rays import RAY_CHANNELS, ray_channels
 
 # Every preset has these three in the same places.
 CT, TARGETS, PHYSICS = 0, 1, 3
 PATIENT, NEAR, FAR, SLICE_SIZE, PIXEL_SIZE, FIRST_ORGAN = 2, 4, 5, 6, 7, 8
 ORGAN_CHANNELS = 8
-CHANNELS = FIRST_ORGAN + ORGAN_CHANNELS
+FIRST_RAY = FIRST_ORGAN + ORGAN_CHANNELS
+CHANNELS = FIRST_RAY + RAY_CHANNELS
+SERIAL_ORGANS = ("Brainstem", "SpinalCord")
 FALL_OFF_MM = {NEAR: 8.0, FAR: 40.0}
 # Voxels within these ranges, as (z, y, x), are kept, and any others are resampled to the usual size.
 USUAL_VOXEL_MM, FINEST_MM, COARSEST_MM = np.array([(2.5, 4.0, 4.0), (2.0, 3.4, 3.4), (3.3, 5.6, 5.6)])
@@ -48,7 +52,7 @@ def organs_of(case: PlanningCase) -> list[str]:
     return sorted(set(map(organ_of, case.structures)) - {""})
 
 
-def plan_inputs(case: PlanningCase, physics: Dose, organs: Sequence[str]) -> Inputs:
+def plan_inputs(case: PlanningCase, physics: Dose, aims: Sequence[Aim], organs: Sequence[str]) -> Inputs:
     """Doses and prescriptions are shares of the highest prescription."""
     box = case.grid.covering(physics.grid)
     grid = _network_grid(case.grid.crop(box).crop(bounding_box(case.patient_mask[box])))
@@ -72,6 +76,10 @@ def plan_inputs(case: PlanningCase, physics: Dose, organs: Sequence[str]) -> Inp
     for each in case.structures:
         if (organ := organ_of(each)) in organs:
             channels[FIRST_ORGAN + organs.index(organ)][nearest(each.mask, case.grid, grid)] = 1
+    serial = np.isin(organs, SERIAL_ORGANS)
+    named = channels[FIRST_ORGAN : FIRST_ORGAN + len(organs)]
+    groups = [named[serial].any(axis=0), named[~serial].any(axis=0)]
+    channels[FIRST_RAY:, patient] = ray_channels(grid, patient, levels, groups, aims)
     channels *= patient
     return Inputs(grid, channels, patient)
 

@@ -1,6 +1,6 @@
 """SOTA-UNet3D, Res-UNet3D and Trans-UNet3D: one four-level U-Net with three kinds of block."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +24,9 @@ class Conv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and torch.backends.mkldnn.is_available():
             settings: Any = (self.padding, self.stride, self.dilation, self.groups)
-            return torch.mkldnn_convolution(x, self.weight, self.bias, *settings)
+            kind = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+            bias = None if self.bias is None else self.bias.to(kind)
+            return torch.mkldnn_convolution(x.to(kind), self.weight.to(kind), bias, *settings)
         return super().forward(x)
 
 
@@ -149,14 +151,13 @@ def in_blocks(volume: Tensor) -> Tensor:
 
 
 class UNet3D(nn.Module):
-    """Maps (batch, channel, z, y, x) to dose as a share of the prescription.
+    """Gives one value for each voxel.
 
-    The default does its work on a grid that is half as fine, which costs an eighth.
+    The default takes its input ``in_blocks``, and works on that grid, which costs an eighth.
     """
 
     def __init__(self, kind: str, preset: Preset) -> None:
         super().__init__()
-        self.residual = preset.residual
         widths = [min(preset.width * 2**level, preset.max_width) for level in range(4)]
         block, norm = BLOCKS[kind], preset.group_norm
         self.stem = None if preset.slots else nn.Linear(8 * inputs.CHANNELS, widths[0])
@@ -171,15 +172,10 @@ class UNet3D(nn.Module):
         self.decoder = nn.ModuleList(block(2 * b, b, norm) for _, b in rising)
         self.head = Conv3d(widths[0], 1, 1) if preset.slots else FineHead(widths[0])
 
-    def forward(self, volume: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         if self.stem:
-            blocks = in_blocks(volume)
-            output = self.head(self._levels(self.stem(blocks.flatten(-2)).movedim(-1, 1)), blocks).float()
-        else:
-            output = self.head(self._levels(volume.contiguous(memory_format=torch.channels_last_3d))).float()
-        if self.residual:
-            return volume[:, inputs.PHYSICS, None] + RESIDUAL_SHARE * output
-        return HOTTEST_SHARE * output.sigmoid()
+            return self.head(self._levels(self.stem(x.flatten(-2)).movedim(-1, 1)), x)
+        return self.head(self._levels(x))
 
     def _levels(self, x: Tensor) -> Tensor:
         x, skips = self.encoder[0](x), []
@@ -225,7 +221,19 @@ class Voltron(nn.ModuleDict):
         self.load_state_dict({key: torch.tensor(values) for key, values in weights.items()})
 
     def forward(self, volume: Tensor) -> Tensor:
-        return torch.cat([network(volume) for network in self.values()], 1)
+        return torch.cat(list(self.doses(volume)), 1)
+
+    def doses(self, volume: Tensor, bfloat16: bool = False) -> Iterator[Tensor]:
+        """Maps (batch, channel, z, y, x) to each network's dose in turn, as a share of the prescription."""
+        x = volume.bfloat16() if bfloat16 else volume
+        x = x.contiguous(memory_format=torch.channels_last_3d) if self.preset.slots else in_blocks(x)
+        for network in self.values():
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=bfloat16):
+                output = network(x).float()
+            if self.preset.residual:
+                yield volume[:, inputs.PHYSICS, None] + RESIDUAL_SHARE * output
+            else:
+                yield HOTTEST_SHARE * output.sigmoid()
 
     @torch.inference_mode()
     def run(self, channels: np.ndarray) -> np.ndarray:

@@ -20,8 +20,7 @@ DOSE, SUPPORT = -2, -1
 TARGET_SHARE = 0.7  # of patches are centred in a target, and the rest anywhere in the patient
 JITTER_VOXELS = 8
 WARPED_SHARE, PAPER_WARPED_SHARE = 0.7, 0.3
-WARP_MODE = "bilinear"
-MAX_TURN_DEG = 15.0
+MAX_TURN_DEG = 8.0
 MAX_STRETCH = 0.1
 CT_NOISE = CT_SHIFT = 0.005
 CENTRES_KEPT = 2000
@@ -102,7 +101,8 @@ def _warped(patch: Tensor, turn_deg: float, along: float, across: float) -> Tens
     aspect = patch.shape[2] / patch.shape[3]
     matrix = [[cos, -sin * aspect, 0, 0], [sin / aspect, cos, 0, 0], [0, 0, along, 0]]
     where = functional.affine_grid(patch.new_tensor([matrix]), [1, *patch.shape], align_corners=False)
-    return functional.grid_sample(patch[None], where, WARP_MODE, align_corners=False)[0]
+    # Interpolation would blur the masks, which are sharp in every real patient.
+    return functional.grid_sample(patch[None], where, "nearest", align_corners=False)[0]
 
 
 def _smoothed(volume: Tensor, sigma_voxels: float) -> Tensor:
