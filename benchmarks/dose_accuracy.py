@@ -1,40 +1,64 @@
 """Predicted against planned doses, for every plan in a folder of case archives.
 
-python -m benchmarks.dose_accuracy FOLDER [--model DIR] [--prescription-only] [--misalign] [--json]
+python -m benchmarks.dose_accuracy FOLDER [--site SITE | --model DIR] [--prescription-only] [--figure PNG]
 """
 
-import json
+import math
 from argparse import ArgumentParser
-from dataclasses import asdict, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from ml_engine.bundles import Bundle
-from ml_engine.patient.grid import bounding_box, vector
-from ml_engine.planning.case import PlanningCase, ReferencePlan
+from ml_engine.patient.grid import bounding_box
+from ml_engine.patient.roles import RoiRole
+from ml_engine.planning.case import PlanningCase
 from ml_engine.planning.goals import default_goals
-from ml_engine.voltron.evaluate import DoseScore, mean_score, score_parts
-from ml_engine.voltron.model import SHIPPED_FOLDER, DoseModel
+from ml_engine.voltron.evaluate import score
+from ml_engine.voltron.model import DoseModel
 from ml_engine.voltron.predict import predict
+from ml_engine.voltron.shipped import SITES, folder_for
 from ml_engine.voltron.train import DoseExample, archive_examples
+from qaplatform.console import print_table
+
+HEADS = ["3%/3 mm", "On voxel centres", "MAE, Gy", "Dose score, Gy", "DVH score, Gy"]
 
 
-def misaligned(case: PlanningCase, plan: ReferencePlan) -> tuple[PlanningCase, ReferencePlan]:
-    """The same plan, but with our dose voxels and beamlets no longer where the planner had its own.
+def challenge_metrics_gy(case: PlanningCase, dose_gy: np.ndarray) -> np.ndarray:
+    """OpenKBP's: D1, D95 and D99 of a target, and the mean and D0.1cc of an organ, with no dose outside the body."""
+    dose_gy, metrics_gy = dose_gy * case.body_mask, []
+    hottest_voxels = max(1, round(100 / math.prod(case.spacing_mm)))
+    for each in case.structures:
+        own_gy = dose_gy[each.mask]
+        if each.role == RoiRole.TARGET:
+            metrics_gy += list(np.percentile(own_gy, (99, 5, 1)))
+        elif each.role == RoiRole.OAR and own_gy.size:
+            metrics_gy += [
+                own_gy.mean(),
+                np.percentile(own_gy, 100 * max(1 - hottest_voxels / own_gy.size, 0)),
+            ]
+    return np.array(metrics_gy)
 
-    Dropping the first slice, row and column moves the dose lattice by half a CT voxel, and the isocentre
-    moves by half a beamlet along z and x.
-    """
-    rest = (slice(1, None),) * 3
-    moved = replace(
-        case,
-        hu=case.hu[rest],
-        origin_mm=vector(np.add(case.origin_mm, case.spacing_mm)),
-        isocentre_mm=vector(np.add(case.isocentre_mm, (2.5, 0, 2.5))),
-        structures=tuple(replace(each, mask=each.mask[rest]) for each in case.structures),
-    )
-    return moved, replace(plan, dose_gy=plan.dose_gy[rest])
+
+def print_disagreement(voxels: list[np.ndarray]) -> None:
+    """Whether the networks' spread predicts the error. Each plan gives (spread, error, dose) of its voxels."""
+    spread_gy, error_gy, dose_gy = np.concatenate(voxels, axis=1)
+    fifths = np.array_split(np.argsort(spread_gy), 5)
+    rows = [
+        [f"{x:.2f}" for x in (spread_gy[at].max(), error_gy[at].mean(), np.percentile(error_gy[at], 95))]
+        for at in fifths
+    ]
+    print_table([["Disagreement up to, Gy", "Mean error, Gy", "95th percentile, Gy"], *rows])
+    # Both are small where there is no dose, which alone would correlate them.
+    bands = np.array_split(np.argsort(dose_gy), 10)
+    for label, value in {
+        "voxels": spearmanr(spread_gy, error_gy)[0],
+        "voxels of like dose": np.mean([spearmanr(spread_gy[at], error_gy[at])[0] for at in bands]),
+        "plans": spearmanr(*np.transpose([each.mean(axis=1)[:2] for each in voxels]))[0],
+    }.items():
+        print(f"Rank correlation of disagreement and error over {label}: {value:.2f}")
 
 
 def draw(model: DoseModel, examples: list[DoseExample], path: Path) -> None:
@@ -49,7 +73,7 @@ def draw(model: DoseModel, examples: list[DoseExample], path: Path) -> None:
         cut = (z, *bounding_box(case.patient_mask[z, None], 2)[1:])
         planned, predicted = (
             100 * dose_gy[cut] / case.prescription_gy
-            for dose_gy in (plan.dose_gy, predict(case, plan.gantry_deg, model).dose_gy)
+            for dose_gy in (plan.dose_gy, predict(case, plan.fields, model).dose_gy)
         )
         wash = [
             ax.imshow(x, "turbo", vmin=0, vmax=110)
@@ -69,36 +93,45 @@ def draw(model: DoseModel, examples: list[DoseExample], path: Path) -> None:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", type=Path, default=SHIPPED_FOLDER)
+    parser.add_argument("--site", choices=SITES, default="")
+    parser.add_argument("--model", type=Path)
     parser.add_argument("--prescription-only", action="store_true", help="use the default goals")
-    parser.add_argument("--misalign", action="store_true", help="shift our lattices off the planner's")
     parser.add_argument("--figure", type=Path, metavar="PNG", help="draw the first six plans instead")
-    parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
 
-    model = DoseModel.from_bundle(Bundle.load(args.model))
+    model = DoseModel.from_bundle(Bundle.load(args.model or folder_for(args.site)))
     if args.figure:
         draw(model, archive_examples(args.folder)[:6], args.figure)
         return
-    rows: dict[str, dict[str, DoseScore]] = {}
+    results: dict[str, dict[str, tuple[tuple[float, ...], np.ndarray]]] = {}  # by part, and then by plan
+    voxels = []
     for example in archive_examples(args.folder):
         if example.patient in model.card.data.get("trained_on", ()):
             parser.error(f"the model was trained on {example.patient}")
-        case, plan = misaligned(*example.load()) if args.misalign else example.load()
+        case, plan = example.load()
         if args.prescription_only:
             case = replace(case, goals=default_goals(case.structures))
-        rows[example.key.split()[0]] = score_parts(model, case, plan)
-    plans = list(rows.values())
-    rows["mean"] = {part: mean_score(row[part] for row in plans) for part in plans[0]}
+        got = predict(case, plan.fields, model, parts=bool(model.networks))
+        planned_gy = challenge_metrics_gy(case, plan.dose_gy)
+        for part, dose_gy in {**got.parts_gy, "prediction": got.dose_gy}.items():
+            scores = astuple(score(case, plan.dose_gy, dose_gy))
+            errors_gy = abs(challenge_metrics_gy(case, dose_gy) - planned_gy)
+            results.setdefault(part, {})[example.key.split()[0]] = scores, errors_gy
+        if got.spread_gy is not None:
+            volumes_gy = got.spread_gy, abs(got.dose_gy - plan.dose_gy), got.dose_gy
+            voxels.append(np.array([each[case.body_mask] for each in volumes_gy]))
 
-    if args.json:
-        print(json.dumps({name: {part: asdict(x) for part, x in row.items()} for name, row in rows.items()}))
-        return
-    print("3%/3 mm passing % / the same on voxel centres / MAE in Gy above 10% / MAE in Gy in the patient")
-    print(f"{'':18}", *(f"{part:>27}" for part in plans[0]))
-    for name, row in rows.items():
-        cells = ("{:9.1f} {:5.1f} {:5.2f} {:5.2f}".format(*asdict(x).values()) for x in row.values())
-        print(f"{name:18}", *cells)
+    groups = {name: [own] for name, own in results["prediction"].items()}
+    groups |= {f"Mean: {part}": list(plans.values()) for part, plans in results.items()}
+    rows = []
+    for name, group in groups.items():
+        scores, errors_gy = zip(*group, strict=True)
+        rows.append(
+            [name, *(f"{x:.2f}" for x in (*np.mean(scores, axis=0), np.concatenate(errors_gy).mean()))]
+        )
+    print_table([["Plan", *HEADS], *rows])
+    if voxels:
+        print_disagreement(voxels)
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ from typing import Any
 from qaplatform.console import print_table
 
 
-def predicted(case: Path, *options: str) -> dict[str, Any]:
+def predicted(case: Path, *options: str, out: Path | None = None) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "qaplatform", "predict_dose", str(case), *options]
         done = subprocess.run(
-            [*command, "--out", f"{folder}/dose.npz", "--json"], capture_output=True, text=True
+            [*command, "--out", out or f"{folder}/dose.npz", "--json"], capture_output=True, text=True
         )
     if done.returncode:
         sys.exit(done.stdout or done.stderr)

@@ -149,6 +149,11 @@ class PlanningCase:
         return union(self.targets)
 
     @cached_property
+    def body_mask(self) -> np.ndarray:
+        bodies = tuple(each for each in self.structures if each.role == RoiRole.BODY)
+        return union(bodies or self.structures)
+
+    @cached_property
     def patient_mask(self) -> np.ndarray:
         """Every structure together. What lies outside, such as the couch, counts as air."""
         return union(self.structures)

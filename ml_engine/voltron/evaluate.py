@@ -22,7 +22,7 @@ class DoseScore:
     gamma_percent: float  # passing at 3%/3 mm, global, above 10% of the reference's maximum
     gamma_voxels_percent: float  # the same, searching voxel centres only
     mae_gy: float  # above 10% of the reference's maximum
-    body_mae_gy: float  # inside the patient: for OpenKBP's cases, the challenge's dose score
+    body_mae_gy: float  # inside the body outline: for OpenKBP's cases, the challenge's dose score
 
 
 def score(case: PlanningCase, reference_gy: np.ndarray, predicted_gy: np.ndarray) -> DoseScore:
@@ -38,7 +38,7 @@ def score(case: PlanningCase, reference_gy: np.ndarray, predicted_gy: np.ndarray
     )
     error_gy = abs(predicted_gy - reference_gy)
     return DoseScore(
-        between, on_voxels, float(error_gy[above].mean()), float(error_gy[case.patient_mask].mean())
+        between, on_voxels, float(error_gy[above].mean()), float(error_gy[case.body_mask].mean())
     )
 
 

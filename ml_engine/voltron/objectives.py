@@ -178,7 +178,9 @@ class Objectives:
             is_coverage = (each.name, each.sign) == (self.coverage.name, -1)
             level_gy = (each.level_gy(dose_gy) + each.bias_gy) * (1 if is_coverage else scale)
             miss_gy = each.sign * (level_gy - each.limit_gy) + MARGIN * self.prescription_gy
-            each.aim_gy = float(np.clip(each.aim_gy + 0.7 * miss_gy, 0, FURTHEST_AIM * self.prescription_gy))
+            # A low limit may be out of reach for scatter alone, and aiming far under it would turn whole beams down.
+            furthest_gy = min(FURTHEST_AIM * self.prescription_gy, each.limit_gy / 4)
+            each.aim_gy = float(np.clip(each.aim_gy + 0.7 * miss_gy, 0, furthest_gy))
             if miss_gy > MARGIN * self.prescription_gy:
                 each.pressure = min(each.pressure * PRESSING, HARDEST)
 

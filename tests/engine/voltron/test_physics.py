@@ -14,9 +14,10 @@ from ml_engine.planning.case import Structure
 from ml_engine.planning.dvh_goals import parse_goals
 from ml_engine.planning.goals import default_goals, goal_costs, make_case
 from ml_engine.planning.resolution import with_goals
+from ml_engine.voltron.directions import directions_of
 from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.geometry import parse_geometry
-from ml_engine.voltron.physics import on_case_grid, quick_plan
+from ml_engine.voltron.physics import Problem, on_case_grid, quick_plan
 
 TARGET_MM = np.array([0, -6, 8])
 
@@ -136,6 +137,14 @@ def test_a_goal_that_cannot_be_met_does_not_ruin_the_target(case):
     assert summary.missed == 1
     assert summary.scaling.covers
     assert summary.histograms[0].d2_gy < 1.12 * 60
+
+
+def test_a_limit_under_the_scatter_is_not_aimed_at_from_below_zero(case):
+    asked = with_goals(case, parse_goals("Cord: Dmean < 0.2 Gy"))
+    problem = Problem.of(asked, directions_of(parse_geometry("0"), case.isocentre_mm, GENERIC), GENERIC, 2000)
+    objectives, dose_gy = problem.optimiser().objectives, np.full(len(problem.points.voxels), 60.0)
+    objectives.steer(dose_gy)
+    assert objectives.goals[0].term(dose_gy).high_gy == pytest.approx(0.15)
 
 
 def test_an_organ_smaller_than_a_dose_voxel_is_still_spared(case):
