@@ -25,6 +25,11 @@ def best_device() -> torch.device:
     return torch.device("cuda")
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Training in it is twice as fast where the hardware has it, and far slower where it is imitated."""
+    return device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def device_name() -> str:
     """What ``best_device`` chose, for people to read."""
     if best_device().type == "cuda":

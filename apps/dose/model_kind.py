@@ -50,9 +50,10 @@ class DoseKind(ModelKind, task=Task.DOSE):
     )
 
     def retiring_means(self) -> str:
-        if selectors.usable_versions().exclude(pk=self.version.pk).exists():
-            return "Cases that use it can try no more geometries until they are given another model."
-        return "It is the only dose model in use, so no dose can be predicted until it is brought back."
+        stopped = "Cases that use it can try no more geometries until they are given another model."
+        if self.version == selectors.default_version():
+            return f"It is the general model, which a case gets if its site has none. {stopped}"
+        return stopped
 
     def uses_by_status(self) -> dict[str, str]:
         site = selectors.model_site(self.version)

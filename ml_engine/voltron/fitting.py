@@ -1,4 +1,4 @@
-"""The training loop: AdamW with cosine annealing and a warm restart, on MSE + L1."""
+"""The training loop: cosine annealing with a warm restart, on MSE + L1."""
 
 import math
 import time
@@ -10,14 +10,15 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from ml_engine.device import has_bfloat16
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 from ml_engine.voltron.networks import Voltron
+from ml_engine.voltron.optimisers import Optimisers
 from ml_engine.voltron.patches import DOSE, SUPPORT, Patches
 
 CHECKPOINT_EVERY_S = 60.0
 WARM_UP_STEPS = 30
-WEIGHT_DECAY = 0.2
 LOSS_CURVE_POINTS = 40
 PAPER_PATCHES_PER_PLAN = 16 * 40  # per epoch, times epochs
 
@@ -57,10 +58,8 @@ def fit(
     A step's patches depend only on its number, so a resumed run is the run that would have been.
     """
     device = next(networks.parameters()).device
-    # Twice as fast where the hardware has it, and many times slower where it is imitated.
-    bfloat16 = device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
     patches = Patches(samples, networks.preset, device)
-    optimiser = torch.optim.AdamW(networks.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
+    optimiser = Optimisers(networks)
     losses = torch.zeros(recipe.steps, len(networks), device=device)
     first = _restore(checkpoint, networks, optimiser, losses) if checkpoint.exists() else 0
     saved_s = time.monotonic()
@@ -71,15 +70,13 @@ def fit(
             _save(checkpoint, networks, optimiser, losses[:step])
             raise
         batch = patches.draw(recipe.batch, np.random.default_rng([recipe.seed, step]))
-        doses = networks.doses(batch[:, :DOSE], bfloat16)
+        doses = networks.doses(batch[:, :DOSE], has_bfloat16(device))
         for number, (network, dose) in enumerate(zip(networks.values(), doses, strict=True)):
             loss = loss_of(dose, batch)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             losses[step, number] = loss.detach()
-        optimiser.param_groups[0]["lr"] = recipe.rate_at(step)
-        optimiser.step()
-        optimiser.zero_grad()
+        optimiser.step(recipe.rate_at(step))
         if time.monotonic() - saved_s > CHECKPOINT_EVERY_S or step + 1 == recipe.steps:
             _save(checkpoint, networks, optimiser, losses[: step + 1])
             saved_s = time.monotonic()
@@ -87,27 +84,19 @@ def fit(
     return {name: [round(float(span[:, n].mean()), 5) for span in spans] for n, name in enumerate(networks)}
 
 
-def _save(path: Path, networks: Voltron, optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
+def _save(path: Path, networks: Voltron, optimiser: Optimisers, losses: Tensor) -> None:
     if not losses.isfinite().all():
         raise InputError("training diverged: try a lower learning rate")
-    tensors = {"losses": losses}
-    for name, parameter in networks.named_parameters():
-        tensors[name] = parameter.detach()
-        tensors |= {f"{name}/{key}": value for key, value in optimiser.state.get(parameter, {}).items()}
+    tensors = {"losses": losses, **networks.state_dict(), **optimiser.state()}
     partial = path.with_suffix(".partial")
     safetensors.torch.save_file({key: value.cpu().contiguous() for key, value in tensors.items()}, partial)
     partial.replace(path)
 
 
-def _restore(path: Path, networks: Voltron, optimiser: torch.optim.Optimizer, losses: Tensor) -> int:
+def _restore(path: Path, networks: Voltron, optimiser: Optimisers, losses: Tensor) -> int:
     tensors = safetensors.torch.load_file(path)
     done = len(tensors["losses"])
     losses[:done] = tensors["losses"]
     networks.load_state_dict({name: tensors[name] for name, _ in networks.named_parameters()})
-    for name, parameter in networks.named_parameters() if done else ():
-        state = {
-            key: torch.empty_like(parameter).copy_(tensors[f"{name}/{key}"])
-            for key in ("exp_avg", "exp_avg_sq")
-        }
-        optimiser.state[parameter] = {**state, "step": tensors[f"{name}/step"].to(parameter.device)}
+    optimiser.restore(tensors)
     return done

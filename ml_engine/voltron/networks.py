@@ -24,7 +24,9 @@ class Conv3d(nn.Conv3d):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and torch.backends.mkldnn.is_available():
             settings: Any = (self.padding, self.stride, self.dilation, self.groups)
-            kind = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+            # In bfloat16, oneDNN gives wrong gradients for a volume that is thinner than the kernel.
+            is_rounded = torch.is_autocast_enabled("cpu") and min(x.shape[2:]) >= 3
+            kind = torch.bfloat16 if is_rounded else torch.float32
             bias = None if self.bias is None else self.bias.to(kind)
             return torch.mkldnn_convolution(x.to(kind), self.weight.to(kind), bias, *settings)
         return super().forward(x)
@@ -185,7 +187,9 @@ class UNet3D(nn.Module):
         x = self.bottleneck(x)
         for up, gate, block in zip(self.up, self.gates, self.decoder, strict=True):
             x = up(x)
-            x = block(torch.cat([gate(skips.pop(), x), x], 1))
+            decoded = block(torch.cat([gate(skips.pop(), x), x], 1))
+            # With no norm, a block can fall silent early in training, which would cut off every level below it.
+            x = x + decoded if self.stem else decoded
         return x
 
 

@@ -39,9 +39,9 @@ def image_list(request: Request) -> HttpResponse:
 
 @requires(Can.VIEW)
 def image_page(request: Request, pk: int) -> HttpResponse:
+    image = _opened(request, pk)
     if request.method == "POST" and Can.PHYSICS not in request.user.abilities:
         raise PermissionDenied
-    image = _opened(request, pk)
     return form_page(
         request,
         NameForm(request, image),

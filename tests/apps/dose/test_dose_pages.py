@@ -209,7 +209,7 @@ def test_fine_tuning_resumes_is_validated_on_held_out_patients_and_commissioned(
 def test_retiring_is_confirmed_and_can_be_undone(physicist_client):
     only = selectors.default_version()
     url = f"{only.get_absolute_url()}status/"
-    assert "the only dose model in use" in physicist_client.get(url).text
+    assert "It is the general model" in physicist_client.get(url).text
     form = open_form(physicist_client, url)
     assert "status" not in form.values
     assert "Nothing was changed" in form.submit(status="retired", reason="A slip").text

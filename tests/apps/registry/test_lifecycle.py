@@ -172,7 +172,8 @@ def test_signed_models_are_watched_once_a_day(sign, machine, run_jobs, monkeypat
 def test_every_shipped_model_has_its_page_and_its_pdf(physicist_client):
     by_task = {version.task: version for version in ModelVersion.objects.all()}
     assert set(by_task) == set(Task.values) - {Task.BEAM}
-    for version in by_task.values():
+    for version in {*by_task.values(), *ModelVersion.objects.filter(task=Task.DOSE)}:
         page = physicist_client.get(url := version.get_absolute_url()).text
-        assert "trained on simulated data" in page and "Sign and commission" not in page
+        assert ("trained on simulated data" in page) == (version.task != Task.DOSE)
+        assert "Sign and commission" not in page
         assert physicist_client.get(f"{url}report/").content.startswith(b"%PDF")

@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from ml_engine.bundles import Bundle
+from ml_engine.dose.views import Aim
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import read_case
+from ml_engine.patient.grid import Grid
 from ml_engine.patient.roles import RoiRole
 from ml_engine.planning.assessment import assess
 from ml_engine.planning.case import Structure
@@ -18,14 +20,15 @@ from ml_engine.planning.resolution import with_goals
 from ml_engine.planning.templates import template_named
 from ml_engine.simulation.phantoms import random_geometry
 from ml_engine.voltron import inputs, slots
-from ml_engine.voltron.equipment import Equipment
+from ml_engine.voltron.basis import basis_of
+from ml_engine.voltron.equipment import GENERIC, Equipment
 from ml_engine.voltron.evaluate import score
 from ml_engine.voltron.geometry import CONFIGURATIONS
 from ml_engine.voltron.model import DoseModel, shipped_model
 from ml_engine.voltron.networks import UpBlock
-from ml_engine.voltron.physics import quick_plan
 from ml_engine.voltron.predict import predict
 from ml_engine.voltron.presets import NETWORKS, default_preset, paper_preset
+from ml_engine.voltron.rays import ray_channels
 
 ANGLES = (0, 120, 240)
 
@@ -112,23 +115,45 @@ def test_networks_that_know_one_geometry_paint_none_of_it_over_another(case, opi
     assert "one other geometry" in other.notes[1]
 
 
-def test_the_default_inputs_hold_the_anatomy_whatever_the_fields(case):
+def test_the_default_inputs_hold_the_anatomy_whatever_the_fields(case, narrow):
     target, cord, body = case.structures
     nodes = Structure("Nodes", RoiRole.TARGET, np.roll(target.mask, -6, axis=2), 45.0)
     case = make_case(case.hu, case.spacing_mm, case.origin_mm, (target, nodes, cord, body))
-    one, many = (
-        inputs.plan_inputs(case, quick_plan(case, parse_fields(text)), ["Parotid", "SpinalCord"])
-        for text in ("0", "30:60 200")
+    organs = ["Parotid", "SpinalCord"]
+    model = DoseModel.from_bundle(
+        replace(narrow, card=replace(narrow.card, config={**narrow.card.config, "organs": organs}))
     )
-    assert [n for n in range(inputs.CHANNELS) if (one.channels[n] != many.channels[n]).any()] == [
-        inputs.PHYSICS
-    ]
+    one, many = (basis_of(model, case, parse_fields(text), GENERIC).inputs for text in ("0", "30:60 200"))
+    differing = [n for n in range(inputs.CHANNELS) if (one.channels[n] != many.channels[n]).any()]
+    assert differing == [inputs.PHYSICS, *range(inputs.FIRST_RAY, inputs.CHANNELS)]
     targets, voxel_cc = many.channels[inputs.TARGETS], np.prod(many.grid.spacing_mm) / 1000
     assert set(np.unique(targets)) == {0, 0.75, 1}
     assert np.median(many.channels[inputs.PHYSICS][targets == 1]) == pytest.approx(1, abs=0.02)
     organs_cc = many.channels[inputs.FIRST_ORGAN :][:2].sum(axis=(1, 2, 3)) * voxel_cc
     assert organs_cc == pytest.approx([0, cord.mask.sum() * 0.064], rel=0.03)
     assert not many.channels[:, ~many.support].any()
+
+
+def test_the_ray_channels_show_what_else_lies_on_a_voxels_ray():
+    """A beam from the front crosses a target, and behind its left half a serial organ."""
+    grid = Grid((20, 40, 20), (4, 4, 4), (-38, -78, -38))
+    patient, (target, organ, nothing) = np.ones(grid.shape, bool), np.zeros((3, *grid.shape), bool)
+    target[5:15, 15:25, 5:15] = organ[5:15, 28:38, 10:15] = True
+    rays = ray_channels(grid, patient, {1.0: target}, [organ, nothing], [Aim((0, 0, 0), 0, 0, 0)])
+    hit, _, clear_of_organ = rays.reshape(-1, *grid.shape)[:3, 10]
+    assert hit[20, 7] == pytest.approx(1, abs=0.05) and hit[20, 0] < 0.01
+    assert hit[5, 7] > hit[20, 7] > hit[35, 7] > 0.5
+    assert clear_of_organ[5, 7] > 0.9 * hit[5, 7] and clear_of_organ[5, 12] < 0.1 * hit[5, 12]
+
+
+def test_every_level_of_the_shipped_networks_takes_part(case):
+    """A network whose lower levels fell silent in training still gives a plausible dose."""
+    model = DoseModel.from_bundle(shipped_model("head-and-neck").to_bundle())
+    channels = basis_of(model, case, parse_fields("0 120 240"), GENERIC).inputs.channels
+    whole = model.networks.run(channels)
+    for network in model.networks.values():
+        network.up[0].register_forward_hook(lambda _module, _given, result: 0 * result)
+    assert (abs(model.networks.run(channels) - whole).max(axis=(1, 2, 3)) > 0.005).all()
 
 
 def test_a_bundle_keeps_kernels_as_bytes_and_loses_nothing_the_second_time(case, opinionated, tmp_path):

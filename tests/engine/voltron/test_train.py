@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ml_engine.bundles import Bundle
+from ml_engine.device import has_bfloat16
 from ml_engine.errors import InputError
 from ml_engine.formats.case_archive import write_case, write_reference_plan
 from ml_engine.planning.case import ReferencePlan
@@ -13,6 +14,7 @@ from ml_engine.planning.notation import parse_fields
 from ml_engine.voltron.fitting import DoseRecipe
 from ml_engine.voltron.inputs import TARGETS
 from ml_engine.voltron.model import DoseModel
+from ml_engine.voltron.networks import Conv3d
 from ml_engine.voltron.patches import DOSE, Patches
 from ml_engine.voltron.predict import predict
 from ml_engine.voltron.presets import Preset, paper_preset
@@ -73,6 +75,17 @@ def test_a_stopped_run_resumes_to_the_same_weights(clinic, narrow, tmp_path):
     assert resumed.tensors[last].all()
     if not torch.cuda.is_available():  # a GPU adds gradients in no fixed order
         assert resumed.to_files() == whole.to_files()
+
+
+@pytest.mark.parametrize("depth", [2, 4])
+def test_gradients_in_bfloat16_are_right_also_in_a_thin_volume(depth):
+    torch.manual_seed(0)
+    conv = Conv3d(64, 32, 3, padding=1).to(memory_format=torch.channels_last_3d)
+    volume = torch.randn(1, 64, depth, 4, 4).contiguous(memory_format=torch.channels_last_3d)
+    (exact,) = torch.autograd.grad(conv(volume).square().sum(), conv.weight)
+    with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(torch.device("cpu"))):
+        (rough,) = torch.autograd.grad(conv(volume).float().square().sum(), conv.weight)
+    assert (rough - exact).norm() < 0.02 * exact.norm()
 
 
 def test_the_held_out_patients_are_whole_and_new_to_the_model():

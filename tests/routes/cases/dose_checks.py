@@ -34,4 +34,4 @@ def check_again(site):
 def fraction_calculate(site):
     DeliveredDose.objects.update(volumes=None)
     site.submit(site.open("dose_checks:fraction", site.rows.delivered_dose), "Calculate the 3D dose")
-    assert DeliveredDose.objects.get().job.kind == "dose_checks.volumes"
+    assert DeliveredDose.objects.get(pk=site.rows.delivered_dose).job.kind == "dose_checks.volumes"
