@@ -1,6 +1,6 @@
 """Predicted against planned doses, for every plan in a folder of case archives.
 
-python -m benchmarks.dose_accuracy FOLDER [--site SITE | --model DIR] [--prescription-only] [--figure PNG]
+python -m benchmarks.dose_accuracy FOLDER [--site SITE | --model DIR] [--prescription-only] [--figure IMAGE]
 """
 
 import math
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--site", choices=SITES, default="")
     parser.add_argument("--model", type=Path)
     parser.add_argument("--prescription-only", action="store_true", help="use the default goals")
-    parser.add_argument("--figure", type=Path, metavar="PNG", help="draw the first six plans instead")
+    parser.add_argument("--figure", type=Path, metavar="IMAGE", help="draw the first six plans instead")
     args = parser.parse_args()
 
     model = DoseModel.from_bundle(Bundle.load(args.model or folder_for(args.site)))

@@ -16,6 +16,8 @@ DVH_PENALTY = 300.0
 # A missed dose-volume goal is pressed harder in each round, up to a point: one that cannot be met must not
 # ruin the rest. The last two are shares of the prescription.
 PRESSING, HARDEST, FURTHEST_AIM, MARGIN = 1.5, 12.0, 0.08, 0.005
+# A ceiling on so little of an organ is a maximum, as the cord's is. Only such a goal may take dose from a target.
+MAXIMUM_SHARE, MAXIMUM_CC = 0.02, 1.0
 f32 = np.float32
 
 
@@ -85,6 +87,9 @@ class _Steered:
     hottest: float | None  # none: the mean
     limit_gy: float
     sign: int  # +1 for a ceiling, −1 for a floor
+    yields: (
+        np.ndarray
+    )  # for each point, whether it is left to a target that is prescribed more than the limit
     bias_gy: float = 0.0  # the whole structure's value, less that of its points
     aim_gy: float = 0.0  # how far inside the limit the optimiser aims
     pressure: float = 1.0
@@ -101,11 +106,15 @@ class _Steered:
         band_gy = (-np.inf, bound_gy) if self.sign > 0 else (bound_gy, np.inf)
         penalty = DVH_PENALTY * self.pressure
         if self.hottest is None:
-            return Mean(self.points, self.shares, *band_gy, penalty)
+            points, shares = self.points[~self.yields], self.shares[~self.yields]
+            # The rest of an organ cannot make up for much of it lying in a target, so it is never asked for nothing.
+            left_gy = band_gy[1] - float(dose_gy[self.points] @ (self.shares * self.yields))
+            return Mean(points, shares, band_gy[0], max(left_gy, band_gy[1] * shares.sum() / 2), penalty)
         # The share that may miss is left to the points that miss most already.
         spared = self.hottest if self.sign > 0 else self.shares.sum() - self.hottest
         order = np.argsort(-self.sign * dose_gy[self.points])
         held = order[np.cumsum(self.shares[order]) > spared]
+        held = held[~self.yields[held]]
         return Bands.of(self.points[held], *band_gy, penalty * self.shares[held])
 
 
@@ -139,12 +148,20 @@ class Objectives:
             low_gy = -np.inf if goal.kind == GoalKind.OVERDOSE else goal.dose_gy
             parts.append(Bands.of(own[kept], low_gy, goal.dose_gy, weights))
         self.bands = Bands.joined(parts)
+        prescribed_gy = np.zeros(len(points.voxels), f32)
+        np.maximum.at(prescribed_gy, self.bands.point, self.bands.low_gy)
 
         def steered(goal: DoseGoal) -> _Steered:
             own, volume = members[goal.structure], whole(goal.structure)
             hottest, limit_gy = _as_dose_limit(goal, volume * voxel_cc)
             sign = 1 if goal.comparison.startswith("<") else -1
-            return _Steered(goal.structure, own, points.volumes[own] / volume, hottest, limit_gy, sign)
+            is_maximum = hottest is not None and hottest <= max(
+                MAXIMUM_SHARE, MAXIMUM_CC / (volume * voxel_cc)
+            )
+            yields = (prescribed_gy[own] > limit_gy) & (sign > 0 and not is_maximum)
+            return _Steered(
+                goal.structure, own, points.volumes[own] / volume, hottest, limit_gy, sign, yields
+            )
 
         self.goals = [steered(goal) for goal in case.dvh_goals if len(members[goal.structure])]
         self.coverage = steered(coverage_goal(case))

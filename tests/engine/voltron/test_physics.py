@@ -139,6 +139,17 @@ def test_a_goal_that_cannot_be_met_does_not_ruin_the_target(case):
     assert summary.histograms[0].d2_gy < 1.12 * 60
 
 
+@pytest.mark.parametrize(
+    ("goal", "covers"), [("Dmean < 30 Gy", True), ("V30Gy < 50%", True), ("Dmax < 30 Gy", False)]
+)
+def test_only_a_maximum_takes_dose_from_a_target_that_holds_the_organ(case, goal, covers):
+    inside = Structure("Larynx", RoiRole.OAR, ball(case.grid, TARGET_MM, 10))
+    asked = make_case(case.hu, case.spacing_mm, case.origin_mm, (*case.structures, inside))
+    asked = with_goals(asked, parse_goals(f"Larynx: {goal}"))
+    scaling = assess(asked, dose_of(asked, "0 120 240"))[1].scaling
+    assert scaling.needed < 1.05 if covers else not scaling.covers
+
+
 def test_a_limit_under_the_scatter_is_not_aimed_at_from_below_zero(case):
     asked = with_goals(case, parse_goals("Cord: Dmean < 0.2 Gy"))
     problem = Problem.of(asked, directions_of(parse_geometry("0"), case.isocentre_mm, GENERIC), GENERIC, 2000)
