@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ml_engine.delivery.maps import fluence
+from ml_engine.delivery.model import Delivery
 from ml_engine.dose.engine import THREADS, calculate
 from ml_engine.dose.irradiation import Irradiation
 from ml_engine.dose.medium import Medium
@@ -71,6 +72,7 @@ def measure(path: Path) -> list[str]:
     timed = []
     for beam, aim, parts in views[:: max(len(views) // TIMED_DIRECTIONS, 1)][:TIMED_DIRECTIONS]:
         delivery = parts[0].delivery
+        assert isinstance(delivery, Delivery)
         still = replace(delivery, gantry_deg=np.full(len(delivery.mu), aim.gantry_deg))
         timed.append(Irradiation(still, beam, shots[0].isocentre_mm))
     dose, peer_s = peer_dose(medium, timed)

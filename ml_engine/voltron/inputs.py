@@ -78,7 +78,7 @@ def plan_inputs(case: PlanningCase, physics: Dose, aims: Sequence[Aim], organs: 
             channels[FIRST_ORGAN + organs.index(organ)][nearest(each.mask, case.grid, grid)] = 1
     serial = np.isin(organs, SERIAL_ORGANS)
     named = channels[FIRST_ORGAN : FIRST_ORGAN + len(organs)]
-    groups = [named[serial].any(axis=0), named[~serial].any(axis=0)]
+    groups = [named[chosen].sum(axis=0) > 0 for chosen in (serial, ~serial)]
     channels[FIRST_RAY:, patient] = ray_channels(grid, patient, levels, groups, aims)
     channels *= patient
     return Inputs(grid, channels, patient)

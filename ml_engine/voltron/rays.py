@@ -49,7 +49,7 @@ def _from(
     targets: Mapping[float, np.ndarray],
     organs: Sequence[np.ndarray],
 ) -> np.ndarray:
-    seen_mm = aim.axes.astype(np.float32) @ (points_mm - np.float32(aim.isocentre_mm)).T
+    seen_mm = aim.axes.astype(np.float32) @ (points_mm - np.array(aim.isocentre_mm, np.float32)).T
     along_mm = seen_mm[2]
     places = np.rint(seen_mm[:2] * (SOURCE_AXIS_MM / BIN_MM / (SOURCE_AXIS_MM + along_mm))).astype(np.int32)
     places -= places.min(axis=1, keepdims=True)
