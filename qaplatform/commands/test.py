@@ -27,4 +27,5 @@ def run(args: Namespace) -> int:
     processes = [] if paths else shared_out
     os.chdir(ROOT)
     del os.environ["DJANGO_SETTINGS_MODULE"]  # the tests have their own
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # or idle threads spin on the other tests' cores
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "-q", "-k", args.k, *processes, *paths])

@@ -34,7 +34,7 @@ def until(condition, what):
         with contextlib.suppress(psycopg.OperationalError, requests.ConnectionError):
             if found := condition():
                 return found
-        time.sleep(0.1)
+        time.sleep(0.25)  # each try opens a connection, which takes time from the work awaited
     raise AssertionError(f"gave up waiting for {what}")
 
 
