@@ -12,7 +12,8 @@ from tests.support import PASSWORD
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    programs = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # lightest first
+    chromium = next(filter(None, map(shutil.which, programs)), None)
     if not chromium and not os.environ.get("CI"):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
