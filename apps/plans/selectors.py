@@ -29,7 +29,7 @@ def reread(plan: Plan) -> model.RTPlan:
 @lru_cache(maxsize=256)
 def outline_of(sha256: str) -> PlanOutline:
     """A stored RT Plan's directions and doses, which even one that cannot be checked has."""
-    from ml_engine.formats.rtplan import parse_outline
+    from ml_engine.formats.rtplan_outline import parse_outline
 
     return parse_outline(read(sha256))
 

@@ -150,7 +150,7 @@ def update_from_export(plan: Plan, read: model.RTPlan | PlanOutline, by: User | 
 
 def receive_plan(data: bytes, by: User | None = None) -> tuple[Plan, bool]:
     """Like ``import_plan``, but also keep a plan that cannot be checked and only gives beam directions."""
-    from ml_engine.formats.rtplan import parse_outline
+    from ml_engine.formats.rtplan_outline import parse_outline
 
     try:
         return import_plan(data, by)

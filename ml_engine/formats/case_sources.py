@@ -19,7 +19,7 @@ from ml_engine.formats.dicom import MAX_DICOM_BYTES, open_dicom
 from ml_engine.formats.dicom_headers import DicomHeader, NotOfACase, belongs, identify, slices_for
 from ml_engine.formats.packing import zip_members
 from ml_engine.formats.rtdose import MARK, is_prediction, read_dose
-from ml_engine.formats.rtplan import parse_outline
+from ml_engine.formats.rtplan_outline import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
 from ml_engine.patient.anatomy import Anatomy
 from ml_engine.patient.dose import Dose

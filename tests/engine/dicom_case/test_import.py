@@ -16,7 +16,7 @@ from ml_engine.formats.case_archive import read_case, read_reference_plan
 from ml_engine.formats.case_sources import load_case, zip_readers
 from ml_engine.formats.dicom_headers import identify
 from ml_engine.formats.rtdose import decimals, item, read_dose
-from ml_engine.formats.rtplan import parse_outline
+from ml_engine.formats.rtplan_outline import parse_outline
 from ml_engine.formats.rtstruct import read_anatomy
 from ml_engine.patient.anatomy import Anatomy
 from ml_engine.patient.contours import Contours
