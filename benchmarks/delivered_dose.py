@@ -16,10 +16,10 @@ import numpy as np
 from ml_engine.delivery.model import NO_JAW_MM, PlanBeam
 from ml_engine.dose_check.beam_choice import as_calculated, choose_beams, mlc_of
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
+from ml_engine.dose_check.delivered_results import DoseChange
 from ml_engine.dose_check.plan_check import along_whole_ct
 from ml_engine.dose_check.prepared import Prepared, prepare
 from ml_engine.dose_check.recalculation import Recalculation, dose_of, recalculate, shot_of
-from ml_engine.dose_check.results import DoseChange
 from ml_engine.formats import parse_log
 from ml_engine.formats.plan_case import load_plan_case
 from ml_engine.patient.dose import Dose

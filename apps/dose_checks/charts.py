@@ -4,7 +4,8 @@ from typing import Any
 from apps.core import charts
 from apps.dose_checks.models import DeliveredDose
 from apps.imaging.colours import structure_colours
-from ml_engine.dose_check.results import DeliveredCurve, PlanCheck
+from ml_engine.dose_check.delivered_results import DeliveredCurve
+from ml_engine.dose_check.results import PlanCheck
 from ml_engine.patient.roles import RoiRole
 
 ROLES = {"target": RoiRole.TARGET, "organ": RoiRole.OAR, "body": RoiRole.BODY}

@@ -8,14 +8,8 @@ from django.urls import reverse
 
 from apps.dose_checks import charts
 from apps.dose_checks.models import Basis, DeliveredDose, DeliveredVerdict, DoseCheck
-from ml_engine.dose_check.results import (
-    CourseDose,
-    DeliveredLimits,
-    DoseChange,
-    PlanCheck,
-    SampledStructure,
-    StructureCheck,
-)
+from ml_engine.dose_check.delivered_results import CourseDose, DeliveredLimits, DoseChange, SampledStructure
+from ml_engine.dose_check.results import PlanCheck, StructureCheck
 
 TONES = {"action": "bad", "tolerance": "warn"}
 FIGURES = {"mean_percent": "Mean", "d95_percent": "D95", "near_max_percent": "Near-maximum"}

@@ -14,8 +14,8 @@ from apps.machines.limits import LimitBook
 from apps.plans.models import Plan
 from ml_engine.dose_check.course import course_dose
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose, fraction_volume
+from ml_engine.dose_check.delivered_results import OUTCOMES, CourseDose, Effect
 from ml_engine.dose_check.prepared import Prepared
-from ml_engine.dose_check.results import OUTCOMES, CourseDose, Effect
 from ml_engine.errors import InputError
 from ml_engine.progress import Progress
 

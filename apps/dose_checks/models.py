@@ -13,14 +13,14 @@ from apps.imaging.models import AnatomyFacts
 from apps.jobs.models import Job
 from apps.machines.models import Machine, technique_choices
 from apps.plans.models import Plan
-from ml_engine.dose_check.results import (
+from ml_engine.dose_check.delivered_results import (
     CourseBasis,
     CourseDose,
     DeliveredLimits,
     Effect,
     FractionDose,
-    PlanCheck,
 )
+from ml_engine.dose_check.results import PlanCheck
 from ml_engine.patient.grid import Grid
 from ml_engine.planning.dvh_goals import DoseGoal
 

@@ -9,7 +9,7 @@ from apps.dose_checks.models import IS_DUE, DeliveredDose, DoseCheck, GoalSet, P
 from apps.jobs.models import Job
 from apps.jobs.selectors import LATE_AFTER
 from apps.plans.models import Plan
-from ml_engine.dose_check.results import CourseBasis, CourseDose
+from ml_engine.dose_check.delivered_results import CourseBasis, CourseDose
 
 RECENT_CHECKS, ALIKE_PERCENT = 20, 5.0
 

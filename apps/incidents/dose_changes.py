@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from apps.dose_checks.models import DeliveredDose, DeliveredVerdict
 from apps.dose_checks.selectors import courses, current_doses
-from ml_engine.dose_check.results import CourseDose
+from ml_engine.dose_check.delivered_results import CourseDose
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from ml_engine.criteria import TG218, Criteria
 from ml_engine.delivery.limits import Limits
-from ml_engine.dose_check.results import DeliveredLimits, GammaOptions, PlanLimits
+from ml_engine.dose_check.delivered_results import DeliveredLimits
+from ml_engine.dose_check.results import GammaOptions, PlanLimits
 from ml_engine.errors import InputError
 
 

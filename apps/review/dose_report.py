@@ -7,7 +7,8 @@ from apps.dose_checks.models import CheckVerdict, DeliveredDose, DeliveredVerdic
 from apps.dose_checks.status import status_of
 from apps.plans.models import Plan
 from apps.predictions.models import floored
-from ml_engine.dose_check.results import DoseFigures, Effect, PlanCheck, signed
+from ml_engine.dose_check.delivered_results import Effect
+from ml_engine.dose_check.results import DoseFigures, PlanCheck, signed
 
 MOST_CURVES = 10
 GENERIC = "A beam model that is not commissioned was used. It can show a gross error, but verifies nothing."

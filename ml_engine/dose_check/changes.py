@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ml_engine.dose_check.results import DeliveredLimits, DoseChange, Effect, StructureChange
+from ml_engine.dose_check.delivered_results import DeliveredLimits, DoseChange, Effect, StructureChange
 from ml_engine.patient.dvh import NEAR_MAXIMUM_CC
 
 DEFAULT_LIMITS = DeliveredLimits()

@@ -18,7 +18,7 @@ from ml_engine.dose_check.changes import (
     percents_of,
     structure_change,
 )
-from ml_engine.dose_check.results import (
+from ml_engine.dose_check.delivered_results import (
     OUTCOMES,
     CourseBasis,
     CourseDose,
@@ -26,8 +26,8 @@ from ml_engine.dose_check.results import (
     DeliveredLimits,
     DoseChange,
     FractionDose,
-    signed,
 )
+from ml_engine.dose_check.results import signed
 
 CURVE_POINTS = 100
 _SLACK = 0.05  # of a beam's MU, within which a beam counts as given, or as not given

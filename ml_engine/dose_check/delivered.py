@@ -19,10 +19,10 @@ from ml_engine.dose_check.changes import (
     structure_change,
 )
 from ml_engine.dose_check.course import packed
+from ml_engine.dose_check.delivered_results import DeliveredLimits, FieldDose, FractionDose, StructureChange
 from ml_engine.dose_check.logged import BeamDifference, LoggedField, difference, groups_of
 from ml_engine.dose_check.prepared import Prepared
 from ml_engine.dose_check.recalculation import beams_in_group, dose_of, shot_of
-from ml_engine.dose_check.results import DeliveredLimits, FieldDose, FractionDose, StructureChange
 from ml_engine.dose_check.structures import Lattice, box_of, mean_of
 from ml_engine.errors import InputError
 from ml_engine.patient.dose import Dose

@@ -11,8 +11,8 @@ from ml_engine.delivery.named_plan import match_in_plan
 from ml_engine.delivery.technique import technique
 from ml_engine.delivery.visits import NEW_FRACTION_AFTER, STILL_LEAVES
 from ml_engine.dose_check.delivered import LoggedField, fraction_dose
+from ml_engine.dose_check.delivered_results import FractionDose
 from ml_engine.dose_check.prepared import Prepared
-from ml_engine.dose_check.results import FractionDose
 from ml_engine.errors import InputError
 
 

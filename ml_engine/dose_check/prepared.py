@@ -14,9 +14,9 @@ from ml_engine.delivery.model import RTPlan
 from ml_engine.dose.medium import Medium
 from ml_engine.dose_check.beam_choice import BeamChoice
 from ml_engine.dose_check.changes import figures_gy
+from ml_engine.dose_check.delivered_results import CourseBasis, SampledStructure
 from ml_engine.dose_check.patient import Bolus, Patient
 from ml_engine.dose_check.recalculation import Recalculation
-from ml_engine.dose_check.results import CourseBasis, SampledStructure
 from ml_engine.dose_check.stored_plan import anonymous, plan_from_parts, plan_parts
 from ml_engine.dose_check.structures import Lattice, Structure, box_of, grown, mean_of
 from ml_engine.errors import InputError

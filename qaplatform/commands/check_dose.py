@@ -259,7 +259,7 @@ def _goal_rows(check: "PlanCheck") -> list[list[str]]:
 
 
 def _delivered_lines(delivered: Report) -> Iterator[str]:
-    from ml_engine.dose_check.results import DoseChange, Effect
+    from ml_engine.dose_check.delivered_results import DoseChange, Effect
 
     yield f"The logged beams changed the target's mean dose by {_cell(delivered['target_change_percent'], '+.2f')}%."
     for number, fraction in enumerate(delivered["fractions"], 1):

@@ -17,7 +17,8 @@ from apps.dose_checks.filtersets import CheckFilter
 from apps.dose_checks.models import CheckVerdict, DeliveredDose, DeliveredVerdict, DoseCheck
 from apps.dose_checks.status import CheckState, status_of
 from apps.plans.models import Plan
-from ml_engine.dose_check.results import CourseDose, DeliveredLimits, DoseChange, Effect, PlanCheck
+from ml_engine.dose_check.delivered_results import CourseDose, DeliveredLimits, DoseChange, Effect
+from ml_engine.dose_check.results import PlanCheck
 
 router = Router(tags=["Dose"])
 

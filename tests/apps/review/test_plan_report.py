@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.machines.models import Clinic
 from apps.measurements.services import point_doses
-from ml_engine.dose_check.results import Effect
+from ml_engine.dose_check.delivered_results import Effect
 from tests.apps.trends.rows import Records, noon
 from tests.simulated import fraction_of
 

@@ -16,7 +16,8 @@ from apps.registry.models import ModelVersion
 from ml_engine.delivery import analyse
 from ml_engine.delivery.limits import Limits
 from ml_engine.delivery.matching import field_signature
-from ml_engine.dose_check.results import CourseBasis, DeliveredLimits, PlanCheck
+from ml_engine.dose_check.delivered_results import CourseBasis, DeliveredLimits
+from ml_engine.dose_check.results import PlanCheck
 from ml_engine.formats import parse_log
 from ml_engine.patient.grid import Grid
 from tests.simulated import a_plan, log_of
