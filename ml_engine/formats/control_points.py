@@ -12,8 +12,7 @@ from ml_engine.delivery.model import (
 )
 from ml_engine.errors import InputError
 from ml_engine.formats.beam_devices import read_devices
-from ml_engine.formats.dicom import text
-from ml_engine.formats.rtplan_numbers import stated_number
+from ml_engine.formats.dicom import stated_number, text
 
 _WEIGHT_ROUNDING = 1e-3  # of the final weight
 

@@ -3,8 +3,9 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import numpy as np
 import pydicom
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
@@ -91,3 +92,25 @@ def _refuse_cut_short(dataset: Dataset) -> None:
 def text(dataset: Dataset, keyword: str) -> str:
     """An element's value as one clean line, or "" if it is missing."""
     return clean_text(str(dataset.get(keyword) or ""))
+
+
+def stated_number(dataset: Dataset, keyword: str) -> float | None:
+    """An element's number, or None if it is missing. An impossible one refuses the file."""
+    if (value := dataset.get(keyword)) in (None, ""):
+        return None
+    if not abs(number := float(value)) < 1e12:
+        raise InputError(f"impossible {keyword}")
+    return number
+
+
+def optional_numbers(dataset: Dataset, keyword: str, count: int, below: float = 1e5) -> tuple[float, ...]:
+    """So many numbers, or none, for an element whose fault is no reason to refuse the file."""
+    with suppress(TypeError, ValueError):
+        values = np.ravel(dataset.get(keyword)).astype(float)
+        if len(values) == count and (np.abs(values) < below).all():
+            return tuple(values.tolist())
+    return ()
+
+
+def optional_number(dataset: Dataset, keyword: str, below: float = 1e5) -> float | None:
+    return next(iter(optional_numbers(dataset, keyword, 1, below)), None)

@@ -21,8 +21,7 @@ from ml_engine.delivery.outline import BeamOutline
 from ml_engine.errors import InputError
 from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, checked
 from ml_engine.formats.control_points import metal_wedges, read_delivery
-from ml_engine.formats.dicom import text
-from ml_engine.formats.rtplan_numbers import optional_numbers, stated_number
+from ml_engine.formats.dicom import optional_number, optional_numbers, stated_number, text
 from ml_engine.formats.rtplan_outline import (
     TILTS,
     beam_references,
@@ -98,7 +97,7 @@ def _date(written: str) -> date | None:
 
 
 def _position_mm(dataset: Dataset, keyword: str) -> tuple[float, ...] | None:
-    return optional_numbers(dataset, keyword, 3) if keyword in dataset else None
+    return (optional_numbers(dataset, keyword, 3) or None) if keyword in dataset else None
 
 
 def _group_numbers(groups: list[Dataset]) -> dict[int, int]:
@@ -127,7 +126,7 @@ def _dose_point(
     """
     for one in item.ControlPointSequence[-1].get("ReferencedDoseReferenceSequence") or []:
         position_mm = points_mm.get(one.get("ReferencedDoseReferenceNumber"))
-        (share,) = optional_numbers(one, "CumulativeDoseReferenceCoefficient", 1) or (0,)
+        share = optional_number(one, "CumulativeDoseReferenceCoefficient") or 0
         if position_mm and share > 0:
             return DosePoint(position_mm, share)
     position_mm = _position_mm(reference, "BeamDoseSpecificationPoint")

@@ -15,8 +15,7 @@ from ml_engine.errors import InputError
 from ml_engine.formats.beam_devices import leaf_boundaries_mm
 from ml_engine.formats.checks import MAX_BEAMS_IN_FILE, MAX_MU
 from ml_engine.formats.control_points import long_turn_deg
-from ml_engine.formats.dicom import open_dicom, text
-from ml_engine.formats.rtplan_numbers import optional_numbers, stated_number
+from ml_engine.formats.dicom import open_dicom, optional_number, stated_number, text
 from ml_engine.patient.roles import StatedDose
 
 _MAX_CONTROL_POINTS = 50_000  # in a whole plan
@@ -155,7 +154,7 @@ def _beam_outline(item: Dataset, references: dict[int, Dataset], patient_positio
             _energy(item),
             bool(item.get("PrimaryFluenceModeSequence")),
             text(item, "TreatmentMachineName"),
-            (optional_numbers(points[0], "DoseRateSet", 1) or (None,))[0],
+            optional_number(points[0], "DoseRateSet"),
         ),
         mlc=_mlc(item),
         gantry_deg=stated("GantryAngle"),

@@ -1,14 +1,12 @@
 """What an RT Image's header says of its linac and its beam."""
 
-import math
 import re
 from contextlib import suppress
-from typing import Any
 
 from pydicom.dataset import Dataset
 
 from ml_engine.errors import InputError
-from ml_engine.formats.dicom import open_dicom, text
+from ml_engine.formats.dicom import open_dicom, optional_number, text
 from ml_engine.formats.rtimage import MAX_IMAGE_BYTES, RT_IMAGE, image_kind, time_taken
 from ml_engine.machine_tests.results import Angles, ImageHeader
 
@@ -29,11 +27,12 @@ def read_header(data: bytes) -> ImageHeader:
             raise InputError("not a DICOM RT Image")
         exposure = (image.get("ExposureSequence") or [Dataset()])[0]
         plan = (image.get("ReferencedRTPlanSequence") or [Dataset()])[0]
-        kind, kilovolts = image_kind(image), _number(exposure, "KVP") or _number(image, "KVP") or 0
+        kind = image_kind(image)
+        kilovolts = optional_number(exposure, "KVP") or optional_number(image, "KVP") or 0
         ruled_out = "It is a calculated image." if kind == "predicted" else ""
         if _KILOVOLTS[0] <= kilovolts <= _KILOVOLTS[1]:
             ruled_out = "It is a kV image."
-        beam_number = _number(image, "ReferencedBeamNumber")
+        beam_number = optional_number(image, "ReferencedBeamNumber", below=2**31)
         return ImageHeader(
             uid=text(image, "SOPInstanceUID"),
             label=text(image, "RTImageLabel"),
@@ -44,14 +43,14 @@ def read_header(data: bytes) -> ImageHeader:
             manufacturer=text(image, "Manufacturer"),
             patient_identifier=text(image, "PatientID"),
             plan_uid=text(plan, "ReferencedSOPInstanceUID"),
-            beam_number=int(beam_number) if beam_number is not None and abs(beam_number) < 2**31 else None,
+            beam_number=None if beam_number is None else int(beam_number),
             angles=Angles(
                 gantry_deg=_angle("GantryAngle", image, exposure),
                 collimator_deg=_angle("BeamLimitingDeviceAngle", image, exposure),
                 couch_deg=_angle("PatientSupportAngle", image, exposure),
             ),
             energy=_energy(text(image, "RTImageDescription"), kilovolts),
-            source_distance_mm=_number(image, "RTImageSID"),
+            source_distance_mm=optional_number(image, "RTImageSID"),
             y_jaws_mm=_y_jaws_mm(exposure),
             states_position=bool(image.get("XRayImageReceptorTranslation")),
             is_dose=kind == "measured",
@@ -59,16 +58,8 @@ def read_header(data: bytes) -> ImageHeader:
         )
 
 
-def _number(dataset: Dataset, keyword: str) -> float | None:
-    with suppress(TypeError, ValueError):
-        value: Any = dataset.get(keyword)
-        if math.isfinite(float(value)):
-            return float(value)
-    return None
-
-
 def _angle(keyword: str, *datasets: Dataset) -> float | None:
-    stated = (_number(dataset, keyword) for dataset in datasets)
+    stated = (optional_number(dataset, keyword) for dataset in datasets)
     return next((round(angle, 1) % 360 for angle in stated if angle is not None), None)
 
 

@@ -252,7 +252,7 @@ def test_damage_raises_only_input_errors(phantom, name):
     readers = {
         "CT.001.dcm": lambda data: read_anatomy(files["RS.dcm"], [slices[0], data], 2),
         "RS.dcm": lambda data: read_anatomy(data, slices, 2),
-        "RP.dcm": lambda data: read_geometry(data, "HFS"),
+        "RP.dcm": lambda data: geometry_of(parse_outline(data), "HFS"),
         "RD.dcm": lambda data: read_dose(data, "HFS").on(phantom.grid),
     }
     for _ in range(60):
